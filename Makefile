@@ -1,0 +1,110 @@
+# make          build/lib/libgputrace.so and build/bin/gputrace; installs nothing
+# make deps     install what the build and the tests need
+# make demo     set up, build, and explain a hang and a leak
+# make test     set up, build, and run the unit and end-to-end tests
+# make bench    what the recorder costs, as ratios
+# make lint     formatting and static checks; `make format` fixes the former
+# make install  into PREFIX (/usr/local), under DESTDIR; `make uninstall` undoes it
+
+VERSION := 0.1.0
+BUILD   ?= build
+PREFIX  ?= /usr/local
+VENV    := .deps/venv/bin
+JOBS    ?= $(shell nproc)
+
+CFLAGS   ?= -O2 -g
+CXXFLAGS ?= -O2 -g
+# `make lint` and `make test` make these errors. A plain build does not, so a newer compiler cannot break it.
+WARNINGS := -Wall -Wextra -Wshadow $(WERROR)
+COMPILE   = $(CXX) -std=c++20 -I. $(WARNINGS) $(CPPFLAGS) $(CXXFLAGS) -MMD -MP
+
+package_flags = $(filter-out -isystem/usr/include,$(patsubst -I%,-isystem%,$(shell pkg-config --cflags $(1) 2>/dev/null)))
+CUDA_FLAGS := $(addprefix -isystem,$(filter-out /usr/include,$(shell scripts/cuda-include.sh)))
+
+SHIM             := $(BUILD)/lib/libgputrace.so
+SHIM_SOURCES     := $(wildcard shim/*.cpp shim/*/*.cpp interposers/*.cpp)
+SHIM_OBJECTS     := $(SHIM_SOURCES:%.cpp=$(BUILD)/obj/%.o)
+# No exceptions, so no C++ runtime, but unwind tables, so that cancellation passes through the hooks. Not
+# marked for shadow stacks, which the vfork hook would break. No assertions, which need libstdc++.
+SHIM_FLAGS       := -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti -fno-threadsafe-statics \
+                    -fasynchronous-unwind-tables -fno-omit-frame-pointer -fcf-protection=none -fno-lto \
+                    -U_FORTIFY_SOURCE -U_GLIBCXX_ASSERTIONS $(CUDA_FLAGS)
+
+ANALYZER         := $(BUILD)/bin/gputrace
+ANALYZER_SOURCES := $(wildcard analyzer/*/*.cpp)
+ANALYZER_OBJECTS := $(ANALYZER_SOURCES:%.cpp=$(BUILD)/obj/%.o)
+ANALYZER_FLAGS   := $(call package_flags,libdw) $(call package_flags,fmt) $(call package_flags,CLI11) \
+                    $(call package_flags,nlohmann_json) -DGPUTRACE_VERSION=\"$(VERSION)\"
+ANALYZER_LIBS     = $(shell pkg-config --libs libdw libelf fmt)
+
+.PHONY: all check-deps deps demo test bench lint format install uninstall clean
+.DELETE_ON_ERROR:
+
+all: $(SHIM) $(ANALYZER)
+
+check-deps:
+	@CXX='$(CXX)' CPPFLAGS='$(CPPFLAGS)' scripts/check-deps.sh build
+
+$(SHIM_OBJECTS): $(BUILD)/obj/%.o: %.cpp | check-deps
+	@mkdir -p $(@D)
+	$(COMPILE) $(SHIM_FLAGS) -c $< -o $@
+
+# Linked as C, with every symbol resolved at load: lazy binding would run the loader inside a hook.
+$(SHIM): $(SHIM_OBJECTS) interposers/exports.map
+	@mkdir -p $(@D)
+	$(CC) -shared $(LDFLAGS) -Wl,-soname,libgputrace.so,--version-script=interposers/exports.map \
+	    -Wl,-z,now,-z,defs,-z,nodelete,-z,noexecstack,--build-id $(SHIM_OBJECTS) -pthread -o $@
+
+$(ANALYZER_OBJECTS): $(BUILD)/obj/%.o: %.cpp | check-deps
+	@mkdir -p $(@D)
+	$(COMPILE) $(ANALYZER_FLAGS) -c $< -o $@
+
+$(ANALYZER): $(ANALYZER_OBJECTS)
+	@mkdir -p $(@D)
+	$(CXX) $(LDFLAGS) $^ $(ANALYZER_LIBS) -o $@
+
+-include tests/build.mk
+
+deps:
+	@scripts/deps.sh build test
+
+# These start make again, since what it finds depends on what has just been installed.
+demo:
+	@scripts/deps.sh build
+	@$(MAKE) -s -j$(JOBS) all $(DEMO_PROGRAMS)
+	@scripts/demo.sh $(BUILD)
+
+test: deps
+	@$(MAKE) -s -j$(JOBS) WERROR=-Werror all test-programs
+	$(UNIT_TESTS)
+	$(VENV)/pytest --build $(BUILD) -n $(JOBS) -q
+
+bench: deps
+	@$(MAKE) -s -j$(JOBS) all bench-programs
+	python3 tests/bench/run.py $(BUILD)
+
+lint:
+	@scripts/deps.sh build test lint
+	@$(MAKE) -s run-lint
+
+.PHONY: run-lint
+run-lint:
+	SHIM_FLAGS='$(SHIM_FLAGS)' OTHER_FLAGS='$(ANALYZER_FLAGS) $(TEST_FLAGS)' JOBS=$(JOBS) scripts/lint.sh
+
+format:
+	@scripts/deps.sh lint
+	scripts/lint.sh --fix
+
+install: all
+	install -D -m 755 $(ANALYZER) '$(DESTDIR)$(PREFIX)/bin/gputrace'
+	install -D -m 644 $(SHIM) '$(DESTDIR)$(PREFIX)/lib/libgputrace.so'
+	@[ -n '$(DESTDIR)' ] || scripts/announce-install.sh '$(PREFIX)/lib'
+
+uninstall:
+	rm -f '$(DESTDIR)$(PREFIX)/bin/gputrace' '$(DESTDIR)$(PREFIX)/lib/libgputrace.so'
+	@[ -n '$(DESTDIR)' ] || [ "$$(id -u)" != 0 ] || /sbin/ldconfig
+
+clean:
+	rm -rf $(BUILD)
+
+-include $(SHIM_OBJECTS:.o=.d) $(ANALYZER_OBJECTS:.o=.d)

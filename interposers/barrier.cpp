@@ -1,0 +1,28 @@
+#include <pthread.h>
+
+#include "interposers/hook.h"
+
+namespace gputrace::interposers {
+namespace {
+
+template <class Function>
+GPUTRACE_INLINE int wait_at_barrier(Hook<Function>& hook, pthread_barrier_t* barrier) {
+    Call call(hook);
+    if (!call) return hook(barrier);
+    const int result = call.block(WaitKind::barrier, address_of(barrier), 0, [&] { return hook(barrier); });
+    call.finish(address_of(barrier), {result, result != 0 && result != PTHREAD_BARRIER_SERIAL_THREAD});
+    return result;
+}
+
+}  // namespace
+
+// clang-format off
+GPUTRACE_HOOK(locks, pthread_barrier_init,
+              (pthread_barrier_t* barrier, const pthread_barrierattr_t* attributes, unsigned count),
+              log_only(hook, address_of(barrier), from_error_number, [&] { return hook(barrier, attributes, count); }))
+GPUTRACE_HOOK(locks, pthread_barrier_destroy, (pthread_barrier_t* barrier),
+              log_only(hook, address_of(barrier), from_error_number, [&] { return hook(barrier); }))
+GPUTRACE_HOOK(locks, pthread_barrier_wait, (pthread_barrier_t* barrier), wait_at_barrier(hook, barrier))
+// clang-format on
+
+}  // namespace gputrace::interposers

@@ -1,0 +1,84 @@
+// Notices memory going away, and with it the locks inside: std::mutex is never initialized or destroyed
+// by a call. These hooks log no events.
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+
+#include "interposers/hook.h"
+#include "shim/locks/known_locks.h"
+#include "shim/stacks/modules.h"
+
+namespace gputrace::interposers {
+namespace {
+
+using BlockSize = size_t (*)(void*);
+
+// Reads no more than glibc's free is about to, so that a bad pointer fails as it would have.
+size_t size_of_glibc_block(void* block) {
+    constexpr size_t kFlags = 7;
+    constexpr size_t kIsMapped = 2;
+    const size_t header = static_cast<const size_t*>(block)[-1];
+    return (header & ~kFlags) - ((header & kIsMapped) != 0 ? 2 : 1) * sizeof header;
+}
+
+BlockSize choose_block_size() {
+    if (shim::symbol_beside("free", "gnu_get_libc_version") != nullptr) return size_of_glibc_block;
+    const auto own = reinterpret_cast<BlockSize>(shim::symbol_beside("free", "malloc_usable_size"));
+    return own != nullptr ? own : [](void*) { return size_t{0}; };
+}
+
+size_t size_of_block(void* block) {
+    // relaxed: any thread chooses the same.
+    static constinit std::atomic<BlockSize> chosen{};
+    if (chosen.load(std::memory_order_relaxed) == nullptr)
+        chosen.store(choose_block_size(), std::memory_order_relaxed);
+    return chosen.load(std::memory_order_relaxed)(block);
+}
+
+bool may_hold_locks() {
+    return shim::current_thread != nullptr && shim::current_thread->holds.may_hold_any();
+}
+
+void forget_range(uintptr_t begin, uintptr_t end) {
+    if (end <= begin || !shim::is_recording()) return;
+    shim::forget_locks(begin, end);
+    // An object can be freed with its mutex locked. A shared lock stays locked for other processes.
+    if (!may_hold_locks() || shim::current_thread->busy != nullptr) return;
+    if (shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME)) {
+        thread->holds.drop_if([&](const format::LockUse& held) {
+            return held.address >= begin && held.address < end && !is_shared(held.id);
+        });
+        shim::leave_recorder(*thread);
+    }
+}
+
+template <class Function>
+void free_block(Hook<Function>& hook, void* block) {
+    if (block != nullptr && (shim::knows_any_lock() || may_hold_locks())) {
+        forget_range(address_of(block), address_of(block) + size_of_block(block));
+    }
+    hook(block);
+}
+
+template <class Function>
+int unmap(Hook<Function>& hook, void* address, size_t length) {
+    forget_range(address_of(address), address_of(address) + length);
+    shim::forget_mappings();
+    return hook(address, length);
+}
+
+template <class Function>
+int close_library(Hook<Function>& hook, void* library) {
+    const int result = hook(library);
+    shim::notice_unloaded_modules(forget_range);
+    return result;
+}
+
+}  // namespace
+
+GPUTRACE_HOOK(locks, free, (void* block), free_block(hook, block))
+GPUTRACE_HOOK(locks, munmap, (void* address, size_t length), unmap(hook, address, length))
+GPUTRACE_HOOK(locks, dlclose, (void* library), close_library(hook, library))
+
+}  // namespace gputrace::interposers

@@ -1,0 +1,184 @@
+// A semaphore counts as a lock, and has a holder, until it shows that it is none: it starts at another
+// value than 1, is still positive after being taken, or is posted by a thread that did not take it.
+#include <fcntl.h>
+#include <semaphore.h>
+
+#include <cstdarg>
+#include <cstring>
+
+#include "interposers/locking.h"
+#include "shim/system/fixed_string.h"
+
+namespace gputrace::interposers {
+namespace {
+
+using shim::KnownLock;
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+// How glibc has laid out sem_t on 64-bit systems since 2.21.
+struct [[gnu::may_alias]] Layout {
+    uint32_t value;
+    uint32_t waiters;
+    int32_t is_shared;
+};
+
+uint32_t value_of(sem_t* semaphore) {
+    return __atomic_load_n(&reinterpret_cast<Layout*>(semaphore)->value, __ATOMIC_RELAXED);
+}
+
+KnownLock* know(sem_t* semaphore) {
+    return shim::know_lock(address_of(semaphore), reinterpret_cast<Layout*>(semaphore)->is_shared != 0);
+}
+
+LockUse use_of(sem_t* semaphore, const KnownLock* known, format::StackId stack) {
+    return {address_of(semaphore),
+            known != nullptr ? known->id.load(kRelaxed) : format::LockId::none,
+            stack,
+            LockKind::semaphore,
+            LockMode::exclusive,
+            known != nullptr ? known->flags.load(kRelaxed) : uint8_t(format::kNotALock),
+            0};
+}
+
+void rule_out_as_lock(sem_t* semaphore, KnownLock& known) {
+    learn_about(known, format::kNotALock);
+    if (shim::HoldBlock* holder = known.holder.exchange(nullptr))
+        holder->take_away(use_of(semaphore, &known, {}));
+}
+
+void record_taking(Call& call, sem_t* semaphore, KnownLock& known, const LockUse& use, Patience patience) {
+    // A holder that is still on record was relieved by a post that this process did not see.
+    shim::HoldBlock* previous = known.holder.load(kRelaxed);
+    if ((previous != nullptr && previous->take_away(use)) || value_of(semaphore) != 0) {
+        return rule_out_as_lock(semaphore, known);
+    }
+    known.holder.store(record_hold(call, use, patience));
+    // Sequentially consistent, with rule_out_as_lock: one of the two sees what the other did.
+    if ((known.flags.load() & format::kNotALock) != 0) rule_out_as_lock(semaphore, known);
+}
+
+template <class Function, class... Rest>
+GPUTRACE_INLINE int take(Hook<Function>& hook, Patience patience, sem_t* semaphore, Rest... rest) {
+    Call call(hook);
+    if (!call) return hook(semaphore, rest...);
+    KnownLock* known = know(semaphore);
+    LockUse use = use_of(semaphore, known, call.stack());
+    if (patience == Patience::none) use.flags |= format::kByTrying;
+    if ((use.flags & format::kNotALock) == 0) call.thread().holds.set_in_flight(use);
+    const int result = wait_for_lock(call, use, patience, value_of(semaphore) == 0, 0,
+                                     [&] { return hook(semaphore, rest...); });
+    const Outcome outcome = from_errno(result);
+    if (known != nullptr && known->id.load(kRelaxed) == use.id && !known->has(format::kNotALock)) {
+        if (result == 0) record_taking(call, semaphore, *known, use, patience);
+        if (call.elapsed() != 0 && known->has(format::kUsedAsLock))
+            shim::note_contention(use, call.elapsed());
+    }
+    call.thread().holds.clear_in_flight();
+    call.finish(use.address, outcome);
+    return result;
+}
+
+template <class Function>
+GPUTRACE_INLINE int post(Hook<Function>& hook, sem_t* semaphore) {
+    Call call(hook);
+    if (!call) {
+        // From a signal handler that interrupted the recorder. A hold must not be left standing.
+        KnownLock* known = shim::is_recording() ? shim::find_lock(address_of(semaphore)) : nullptr;
+        if (known != nullptr) rule_out_as_lock(semaphore, *known);
+        return hook(semaphore);
+    }
+    // All before the real call: the thread that it wakes may destroy the semaphore at once.
+    if (KnownLock* known = know(semaphore); known != nullptr && !known->has(format::kNotALock)) {
+        format::Hold hold{};
+        if (call.thread().holds.remove(use_of(semaphore, known, {}), hold)) {
+            known->holder.store(nullptr, kRelaxed);
+            learn_about(*known, format::kUsedAsLock);
+        } else {
+            rule_out_as_lock(semaphore, *known);
+        }
+    }
+    call.stamp();
+    const int result = call.forward([&] { return hook(semaphore); });
+    call.thread().holds.clear_in_flight();
+    call.finish(address_of(semaphore), from_errno(result));
+    return result;
+}
+
+template <class Function>
+GPUTRACE_INLINE int initialize(Hook<Function>& hook, sem_t* semaphore, int shared, unsigned value) {
+    Call call(hook);
+    if (!call) return hook(semaphore, shared, value);
+    call.stamp();
+    const int result = call.forward([&] { return hook(semaphore, shared, value); });
+    if (result == 0) {
+        shim::forget_lock(address_of(semaphore));
+        if (KnownLock* known = value == 1 ? nullptr : know(semaphore)) learn_about(*known, format::kNotALock);
+    }
+    call.finish(address_of(semaphore), from_errno(result));
+    return result;
+}
+
+// Destroying or closing.
+template <class Function>
+GPUTRACE_INLINE int retire(Hook<Function>& hook, sem_t* semaphore) {
+    // First, since another thread can be given the address as soon as it is unmapped.
+    if (shim::is_recording()) shim::forget_lock(address_of(semaphore));
+    const int result = log_only(hook, address_of(semaphore), from_errno, [&] { return hook(semaphore); });
+    shim::forget_mappings();
+    return result;
+}
+
+void record_opening(sem_t* semaphore, std::string_view name, bool starts_as_no_lock) {
+    shim::FixedString<288> file;
+    std::string_view bare = name;
+    while (bare.starts_with('/')) bare.remove_prefix(1);
+    file << "/dev/shm/sem." << bare;
+    KnownLock* known = shim::know_named_lock(address_of(semaphore), name, file.c_str());
+    if (known != nullptr && starts_as_no_lock) learn_about(*known, format::kNotALock);
+}
+
+}  // namespace
+
+// Variadic, so it has no row.
+extern "C" [[gnu::visibility("default")]] sem_t* gputrace_sem_open(const char* name, int flags,
+                                                                   ...) asm("sem_open");
+extern "C" sem_t* gputrace_sem_open(const char* name, int flags, ...) {
+    static constinit Hook<void()> hook{{"sem_open", shim::Part::semaphores}};
+    mode_t mode = 0;
+    unsigned value = 1;
+    if ((flags & O_CREAT) != 0) {
+        va_list rest;
+        va_start(rest, flags);
+        mode = va_arg(rest, mode_t);
+        value = va_arg(rest, unsigned);
+        va_end(rest);
+    }
+    const auto real = [&] {
+        return reinterpret_cast<decltype(&sem_open)>(hook.real())(name, flags, mode, value);
+    };
+    Call call(hook);
+    if (!call) return real();
+    sem_t* semaphore = call.forward(real);
+    call.stamp();
+    // Without O_EXCL it may have existed, and then `value` meant nothing.
+    if (semaphore != SEM_FAILED)
+        record_opening(semaphore, name, value != 1 && ((flags & O_EXCL) != 0 || value_of(semaphore) != 1));
+    call.finish(address_of(semaphore), from_errno(semaphore == SEM_FAILED ? -1 : 0));
+    return semaphore;
+}
+
+// clang-format off
+GPUTRACE_HOOK(semaphores, sem_init, (sem_t* semaphore, int shared, unsigned value), initialize(hook, semaphore, shared, value))
+GPUTRACE_HOOK(semaphores, sem_destroy, (sem_t* semaphore), retire(hook, semaphore))
+GPUTRACE_HOOK(semaphores, sem_close, (sem_t* semaphore), retire(hook, semaphore))
+GPUTRACE_HOOK(semaphores, sem_unlink, (const char* name), log_only(hook, 0, from_errno, [&] { return hook(name); }))
+GPUTRACE_HOOK(semaphores, sem_wait, (sem_t* semaphore), take(hook, Patience::unlimited, semaphore))
+GPUTRACE_HOOK(semaphores, sem_trywait, (sem_t* semaphore), take(hook, Patience::none, semaphore))
+GPUTRACE_HOOK(semaphores, sem_timedwait, (sem_t* semaphore, const timespec* until), take(hook, Patience::timed, semaphore, until))
+GPUTRACE_HOOK_SINCE(semaphores, sem_clockwait, "GLIBC_2.30", (sem_t* semaphore, clockid_t clock, const timespec* until),
+                    take(hook, Patience::timed, semaphore, clock, until))
+GPUTRACE_HOOK(semaphores, sem_post, (sem_t* semaphore), post(hook, semaphore))
+// clang-format on
+
+}  // namespace gputrace::interposers

@@ -1,0 +1,143 @@
+#include <pthread.h>
+#include <sys/prctl.h>
+
+#include <cstdarg>
+
+#include "interposers/hook.h"
+#include "shim/system/fixed_string.h"
+#include "shim/thread_life.h"
+
+namespace gputrace::interposers {
+namespace {
+
+using shim::ThreadLife;
+
+void* run_thread(void* data) {
+    auto& life = *static_cast<ThreadLife*>(data);
+    void* (*const routine)(void*) = life.routine;
+    void* const argument = life.argument;
+    life.offer_handle(pthread_self());
+    shim::begin_created_thread(life);
+    return routine(argument);
+}
+
+bool starts_detached(const pthread_attr_t* attributes) {
+    int state = PTHREAD_CREATE_JOINABLE;
+    if (attributes != nullptr) pthread_attr_getdetachstate(attributes, &state);
+    return state == PTHREAD_CREATE_DETACHED;
+}
+
+template <class Function>
+GPUTRACE_INLINE int create(Hook<Function>& hook, pthread_t* handle, const pthread_attr_t* attributes,
+                           void* (*routine)(void*), void* argument) {
+    Call call(hook);
+    if (!call) return hook(handle, attributes, routine, argument);
+    const bool detached = starts_detached(attributes);
+    ThreadLife* life = ThreadLife::begin(call.thread().serial, call.stack(), call.stamp());
+    if (life != nullptr) {
+        life->routine = std::exchange(routine, run_thread);
+        life->argument = std::exchange(argument, life);
+        life->record().detached = detached ? 1 : 0;
+    }
+    const int result = call.forward([&] { return hook(handle, attributes, routine, argument); });
+    call.thread().mark_ordering_point(shim::now());
+    const pthread_t created = result == 0 && life != nullptr ? life->learn_handle(handle) : 0;
+    if (life != nullptr && result != 0) life->cancel();
+    if (life != nullptr && result == 0) {
+        life->charge(call.time());
+        life->reach(ThreadLife::kCreatorReturned | (detached ? ThreadLife::kJoinedOrDetached : 0),
+                    shim::now());
+    }
+    call.finish(created, from_error_number(result));
+    return result;
+}
+
+template <class Function, class... Rest>
+GPUTRACE_INLINE int join(Hook<Function>& hook, Patience patience, pthread_t handle, Rest... rest) {
+    Call call(hook);
+    if (!call) return hook(handle, rest...);
+    // First: once it is joined, the handle can be another thread's.
+    ThreadLife* life = ThreadLife::find(handle);
+    const auto real = [&] { return hook(handle, rest...); };
+    const bool can_block = patience != Patience::none && handle != pthread_self();
+    const int result =
+        can_block ? call.block(WaitKind::thread, handle, wait_flags(patience), real) : call.forward(real);
+    call.stamp();
+    if (result == 0) call.thread().mark_ordering_point(call.time());
+    if (result == 0 && life != nullptr) life->join(call.thread().serial, call.time());
+    call.finish(handle, from_error_number(result));
+    return result;
+}
+
+template <class Function>
+GPUTRACE_INLINE int detach(Hook<Function>& hook, pthread_t handle) {
+    Call call(hook);
+    if (!call) return hook(handle);
+    ThreadLife* life = ThreadLife::find(handle);
+    call.stamp();
+    const int result = call.forward([&] { return hook(handle); });
+    if (result == 0 && life != nullptr) life->detach(call.time());
+    call.finish(handle, from_error_number(result));
+    return result;
+}
+
+template <class Function>
+GPUTRACE_INLINE void exit_thread(Hook<Function>& hook, void* value) {
+    if (Call call(hook); call) {
+        call.stamp();
+        call.finish(pthread_self(), {0, false});
+    }
+    hook(value);
+}
+
+template <class Function>
+GPUTRACE_INLINE int set_name(Hook<Function>& hook, pthread_t handle, const char* name) {
+    Call call(hook);
+    if (!call) return hook(handle, name);
+    call.stamp();
+    const int result = call.forward([&] { return hook(handle, name); });
+    if (ThreadLife* life = result == 0 ? ThreadLife::find(handle) : nullptr)
+        shim::copy_text(life->record().name, name);
+    call.finish(handle, from_error_number(result));
+    return result;
+}
+
+}  // namespace
+
+// The other way to name a thread. Variadic, so it has no row.
+extern "C" [[gnu::visibility("default")]] int gputrace_prctl(int option, ...) asm("prctl");
+extern "C" int gputrace_prctl(int option, ...) {
+    static constinit Hook<void()> hook{{"prctl", shim::Part::threads}};
+    unsigned long arguments[4];
+    va_list rest;
+    va_start(rest, option);
+    for (unsigned long& argument : arguments) argument = va_arg(rest, unsigned long);
+    va_end(rest);
+    const int result = reinterpret_cast<decltype(&prctl)>(hook.real())(option, arguments[0], arguments[1],
+                                                                       arguments[2], arguments[3]);
+    if (option != PR_SET_NAME || result != 0) return result;
+    if (Call call(hook); call) {
+        shim::kernel::call(SYS_prctl, PR_GET_NAME, call.thread().record->name);
+        call.stamp();
+        call.finish(pthread_self(), {0, false});
+    }
+    return result;
+}
+
+// clang-format off
+GPUTRACE_HOOK(threads, pthread_create,
+              (pthread_t* handle, const pthread_attr_t* attributes, void* (*routine)(void*), void* argument),
+              create(hook, handle, attributes, routine, argument))
+GPUTRACE_HOOK(threads, pthread_join, (pthread_t handle, void** value), join(hook, Patience::unlimited, handle, value))
+GPUTRACE_HOOK(threads, pthread_tryjoin_np, (pthread_t handle, void** value), join(hook, Patience::none, handle, value))
+GPUTRACE_HOOK(threads, pthread_timedjoin_np, (pthread_t handle, void** value, const timespec* until),
+              join(hook, Patience::timed, handle, value, until))
+GPUTRACE_HOOK_SINCE(threads, pthread_clockjoin_np, "GLIBC_2.31",
+                    (pthread_t handle, void** value, clockid_t clock, const timespec* until),
+                    join(hook, Patience::timed, handle, value, clock, until))
+GPUTRACE_HOOK(threads, pthread_detach, (pthread_t handle), detach(hook, handle))
+GPUTRACE_HOOK(threads, pthread_exit, (void* value), exit_thread(hook, value))
+GPUTRACE_HOOK(threads, pthread_setname_np, (pthread_t handle, const char* name), set_name(hook, handle, name))
+// clang-format on
+
+}  // namespace gputrace::interposers

@@ -1,0 +1,39 @@
+#include "shim/call.h"
+
+#include "shim/containers/pool.h"
+#include "shim/file/mapped_table.h"
+
+namespace gputrace::shim {
+namespace {
+
+std::atomic<uint32_t> last_id;
+
+}  // namespace
+
+format::CallCounts& Call::first_counts(CallName& name, Thread& thread) {
+    format::CallId id = name.id.load();
+    if (id == format::CallId::none) {
+        const auto fresh = format::CallId(next_below(last_id, kMostCalls));
+        if (name.id.compare_exchange_strong(id, fresh)) id = fresh;
+    }
+    if (thread.counts[size_t(id)] != nullptr) return *thread.counts[size_t(id)];
+    if (name.text.load() == format::TextId::none) name.text.store(store_text(name.name));
+    const format::TextId text = name.text.load();
+    if (id == format::CallId::none || text == format::TextId::none) return thread.spare_counts;
+    const auto stored = append_record<format::CallCounts>(format::Table::call_counts, 1 << 24);
+    if (!stored) return thread.spare_counts;
+    stored->call = id;
+    commit(stored->name, text);
+    return *(thread.counts[size_t(id)] = stored.record);
+}
+
+// A call that was left by cancellation, an exception or longjmp is no longer on the stack.
+void Call::drop_abandoned_waits(Thread& thread) {
+    for (; thread.wait_count != 0; --thread.wait_count) {
+        const Thread::CallInFlight& outer = thread.waits[thread.wait_count - 1];
+        if (thread.stacks.is_inside(outer.frame, outer.return_address)) break;
+    }
+    commit(thread.record->wait_count, thread.wait_count);
+}
+
+}  // namespace gputrace::shim

@@ -1,0 +1,145 @@
+// One intercepted call, from the hook's point of view.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "shim/file/clock.h"
+#include "shim/format/records.h"
+#include "shim/recorder.h"
+#include "shim/settings.h"
+#include "shim/thread.h"
+
+namespace gputrace::shim {
+
+// An intercepted function. It gets its id when it is first called.
+struct CallName {
+    const char* name;
+    Part part;
+    std::atomic<format::CallId> id{};
+    std::atomic<format::TextId> text{};
+};
+
+struct Outcome {
+    int32_t result;
+    bool failed;
+    format::Detail detail = format::Detail::none;
+    uint64_t amount = 0;
+};
+
+// Construct it in the hook, or in a function that is inlined there: the stack starts at that frame.
+// If it is false, the hook must only forward the call.
+class Call {
+public:
+    [[gnu::always_inline]] explicit Call(CallName& name, const arch::Frame* frame = GPUTRACE_THIS_FRAME)
+        : name_(name), frame_(frame), thread_(settings.skips(name.part) ? nullptr : enter_recorder(frame)) {
+        if (thread_ == nullptr) return;
+        // The settings may only just have been read.
+        if (settings.skips(name.part)) [[unlikely]] {
+            leave_recorder(*thread_);
+            thread_ = nullptr;
+            return;
+        }
+        stack_ = thread_->stacks.capture(frame);
+        if (thread_->wait_count != 0) [[unlikely]] {
+            drop_abandoned_waits(*thread_);
+        }
+        ++counts().count;
+    }
+    Call(const Call&) = delete;
+    Call& operator=(const Call&) = delete;
+    [[gnu::always_inline]] ~Call() {
+        if (thread_ != nullptr) leave_recorder(*thread_);
+    }
+
+    explicit operator bool() const { return thread_ != nullptr; }
+    Thread& thread() const { return *thread_; }
+    format::StackId stack() const { return stack_; }
+
+    // The event's time. Stamp a release before the real call and an acquisition after it, so that the
+    // events of different threads sort in the order in which they took effect.
+    [[gnu::always_inline]] format::Ticks stamp() { return time_ = now(); }
+    void stamp(format::Ticks time) { time_ = time; }
+    format::Ticks time() const { return time_; }
+
+    // How long the call took, if it was announced.
+    format::Ticks elapsed() const { return began_ == 0 || time_ < began_ ? 0 : time_ - began_; }
+
+    // Runs the real function outside the recorder. It may never return, or return by unwinding.
+    template <class Real>
+    [[gnu::always_inline]] auto forward(Real real) {
+        leave_recorder(*thread_);
+        const auto result = real();
+        thread_->busy = frame_;
+        // As in enter_recorder.
+        std::atomic_signal_fence(std::memory_order_seq_cst);
+        return result;
+    }
+
+    // Logs that the call has begun.
+    [[gnu::always_inline]] void announce(uint64_t object) {
+        began_ = stamp();
+        log(object, format::Phase::entered, {0, false});
+    }
+
+    // Forwards, with `wait` as what the thread is doing meanwhile, and stamps the return.
+    template <class Real>
+    [[gnu::always_inline]] auto block(format::Wait wait, Real real) {
+        if ((wait.flags & format::kSeenBusy) != 0) announce(wait.object);
+        wait.since = thread_->last_event;
+        wait.call = id();
+        wait.lock.stack = stack_;
+        const uint32_t outer = thread_->wait_count;
+        if (outer < format::ThreadRecord::kWaits) [[likely]] {
+            thread_->waits[outer] = {frame_, frame_->return_address, stack_, wait.kind};
+            thread_->record->waits[outer] = wait;
+            commit(thread_->record->wait_count, thread_->wait_count = outer + 1);
+        }
+        const auto result = forward(real);
+        commit(thread_->record->wait_count, thread_->wait_count = outer);
+        stamp();
+        return result;
+    }
+
+    // For a call that is expected to take a while.
+    template <class Real>
+    [[gnu::always_inline]] auto block(format::WaitKind kind, uint64_t object, uint8_t flags, Real real) {
+        return block({{}, object, 0, {}, kind, uint8_t(flags | format::kSeenBusy), 0}, real);
+    }
+
+    // Logs the return, at the time of the latest stamp.
+    [[gnu::always_inline]] void finish(uint64_t object, const Outcome& outcome) {
+        log(object, format::Phase::returned, outcome);
+        if (outcome.failed) ++counts().errors;
+        if (began_ != 0) counts().elapsed += elapsed();
+    }
+
+private:
+    static format::CallCounts& first_counts(CallName& name, Thread& thread);
+    static void drop_abandoned_waits(Thread& thread);
+
+    // relaxed: it is only a number.
+    format::CallId id() const { return name_.id.load(std::memory_order_relaxed); }
+
+    // Not kept across the real call: in a forked child they are others.
+    [[gnu::always_inline]] format::CallCounts& counts() {
+        format::CallCounts* counts = thread_->counts[size_t(id())];
+        return counts != nullptr ? *counts : first_counts(name_, *thread_);
+    }
+
+    [[gnu::always_inline]] void log(uint64_t object, format::Phase phase, const Outcome& outcome) {
+        const uint64_t packed = format::Event::pack(id(), phase, outcome.detail, outcome.amount);
+        thread_->ring.append({time_, object, stack_, outcome.result, packed});
+        thread_->last_event = time_;
+        keep_clock_anchored(time_);
+    }
+
+    CallName& name_;
+    const arch::Frame* frame_;
+    Thread* thread_;
+    format::StackId stack_{};
+    format::Ticks time_ = 0;
+    format::Ticks began_ = 0;
+};
+
+}  // namespace gputrace::shim

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "shim/containers/pool.h"
+
+namespace gputrace::shim {
+
+constexpr uint64_t hash_of(uint64_t a, uint64_t b = 0) {
+    const __uint128_t product = __uint128_t(a ^ 0x2d358dccaa6c78a5) * (b ^ 0x8bb84b93962eacc9);
+    return uint64_t(product) ^ uint64_t(product >> 64);
+}
+
+// A lock-free map from hashes to indexes of records that are kept elsewhere. `matches(index)` says
+// whether a record is the one wanted.
+//
+// A hash has one cache line of slots in each of a series of ever larger levels, and takes the first
+// free one. So nothing is ever moved or rehashed, and erasing needs no tombstone.
+//
+// Two threads that insert one key agree on the winner, unless a third erases another key from the same
+// line at that moment. Then both entries stay, and find() returns the earlier one.
+class HashIndex {
+public:
+    // An index, or 0.
+    template <class Matches>
+    uint32_t find(uint64_t hash, Matches matches) const {
+        for (unsigned level = 0; level < kLevels; ++level) {
+            // acquire: pairs with allocate_once.
+            const Slot* slots = levels_[level].load(std::memory_order_acquire);
+            if (slots == nullptr) break;
+            for (unsigned probe = 0; probe < kWays; ++probe) {
+                // acquire: pairs with the exchange in insert, which publishes the record.
+                const uint64_t entry = slots[position(hash, level, probe)].load(std::memory_order_acquire);
+                if (has_tag(entry, hash) && matches(uint32_t(entry))) return uint32_t(entry);
+            }
+        }
+        return 0;
+    }
+
+    // Returns `index`, or that of a matching record which got there first, or 0 if there is no room.
+    template <class Matches>
+    uint32_t insert(uint64_t hash, uint32_t index, Matches matches) {
+        if (const uint32_t existing = find(hash, matches)) return existing;
+        for (unsigned level = 0; level < kLevels; ++level) {
+            Slot* slots = allocate_once(levels_[level], size_of(level) * sizeof(Slot));
+            if (slots == nullptr) break;
+            for (unsigned probe = 0; probe < kWays; ++probe) {
+                Slot& slot = slots[position(hash, level, probe)];
+                // acquire and the exchange's release: as in find.
+                uint64_t entry = slot.load(std::memory_order_acquire);
+                if (entry == 0 && slot.compare_exchange_strong(entry, entry_for(hash, index))) return index;
+                if (has_tag(entry, hash) && matches(uint32_t(entry))) return uint32_t(entry);
+            }
+        }
+        return 0;
+    }
+
+    // True if this call removed it.
+    bool erase(uint64_t hash, uint32_t index) {
+        bool erased = false;
+        for (unsigned level = 0; level < kLevels; ++level) {
+            // acquire: pairs with allocate_once.
+            Slot* slots = levels_[level].load(std::memory_order_acquire);
+            for (unsigned probe = 0; slots != nullptr && probe < kWays; ++probe) {
+                Slot& slot = slots[position(hash, level, probe)];
+                uint64_t entry = entry_for(hash, index);
+                if (slot.load(std::memory_order_relaxed) == entry)
+                    erased |= slot.compare_exchange_strong(entry, 0);
+            }
+        }
+        return erased;
+    }
+
+    // For a forked child: starts again. The old levels stay mapped, shared with the parent.
+    void abandon() {
+        for (auto& level : levels_) level.store(nullptr, std::memory_order_relaxed);
+    }
+
+private:
+    using Slot = std::atomic<uint64_t>;  // the hash's upper half, then the index
+    static constexpr unsigned kWays = 8;
+    static constexpr unsigned kLevels = 6;
+
+    static constexpr size_t size_of(unsigned level) { return size_t{512} << 3 * level; }
+    static size_t position(uint64_t hash, unsigned level, unsigned probe) {
+        return (hash & (size_of(level) - kWays)) | ((hash + probe) & (kWays - 1));
+    }
+    static uint64_t tag_of(uint64_t hash) { return hash >> 32 | 1; }
+    static uint64_t entry_for(uint64_t hash, uint32_t index) { return tag_of(hash) << 32 | index; }
+    static bool has_tag(uint64_t entry, uint64_t hash) { return entry >> 32 == tag_of(hash); }
+
+    std::atomic<Slot*> levels_[kLevels];
+};
+
+}  // namespace gputrace::shim

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstdint>
+
+#include "shim/system/kernel.h"
+
+namespace gputrace::shim {
+
+// Installs `bytes` of zeros in an empty `slot`, unless another thread does so first.
+template <class T>
+T* allocate_once(std::atomic<T*>& slot, size_t bytes) {
+    // acquire: pairs with the exchange below.
+    T* installed = slot.load(std::memory_order_acquire);
+    if (installed != nullptr) return installed;
+    T* fresh = static_cast<T*>(kernel::allocate(bytes));
+    if (fresh == nullptr || slot.compare_exchange_strong(installed, fresh)) return fresh;
+    kernel::release(fresh, bytes);
+    return installed;
+}
+
+// Takes the next number from `counter`, or returns 0 if that would reach `limit`.
+inline uint32_t next_below(std::atomic<uint32_t>& counter, uint32_t limit) {
+    if (counter.load(std::memory_order_relaxed) + 1 >= limit) return 0;
+    const uint32_t number = counter.fetch_add(1, std::memory_order_relaxed) + 1;
+    return number < limit ? number : 0;
+}
+
+// A lock-free array in private memory that grows by blocks. Elements start as zeros, never move and are
+// never unmapped, so a stale index is always safe to read. Index 0 means "none".
+template <class T, uint32_t Capacity>
+class Pool {
+public:
+    // A new element's index, or 0.
+    uint32_t add() {
+        const uint32_t index = next_below(count_, Capacity);
+        return index != 0 && ensure(index) != nullptr ? index : 0;
+    }
+
+    // For elements whose indexes are chosen elsewhere.
+    T* ensure(uint32_t index) {
+        T* block =
+            index < Capacity ? allocate_once(blocks_[index / kPerBlock], kPerBlock * sizeof(T)) : nullptr;
+        return block == nullptr ? nullptr : block + index % kPerBlock;
+    }
+
+    // relaxed: whoever passed on the index also published its block.
+    T& operator[](uint32_t index) const {
+        return blocks_[index / kPerBlock].load(std::memory_order_relaxed)[index % kPerBlock];
+    }
+
+    uint32_t count() const { return std::min(count_.load(std::memory_order_relaxed), Capacity - 1); }
+
+    // Visits what add() has returned, and perhaps elements that are still all zeros.
+    template <class Visit>
+    void for_each(Visit visit) const {
+        for (uint32_t index = 1, last = count(); index <= last; ++index) {
+            // acquire: pairs with allocate_once.
+            T* block = blocks_[index / kPerBlock].load(std::memory_order_acquire);
+            if (block != nullptr) visit(block[index % kPerBlock]);
+        }
+    }
+
+    // For a forked child: starts again. The old blocks stay mapped, shared with the parent.
+    void abandon() {
+        for (auto& block : blocks_) {
+            if (block.load(std::memory_order_relaxed) != nullptr)
+                block.store(nullptr, std::memory_order_relaxed);
+        }
+        count_.store(0, std::memory_order_relaxed);
+    }
+
+private:
+    static constexpr uint32_t kPerBlock = std::bit_ceil(std::max<size_t>(1, (64 << 10) / sizeof(T)));
+
+    std::atomic<uint32_t> count_;
+    std::atomic<T*> blocks_[(Capacity + kPerBlock - 1) / kPerBlock];
+};
+
+}  // namespace gputrace::shim

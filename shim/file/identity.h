@@ -1,0 +1,14 @@
+#pragma once
+
+#include "shim/format/file.h"
+
+namespace gputrace::shim {
+
+// Host, boot, command line and the listed variables. A forked child has its parent's.
+void describe_program(format::FileHeader& header, char* const* environment);
+void inherit_program(format::FileHeader& header, const format::FileHeader& parent);
+
+// What tells this process from others with its pid.
+void describe_process(format::FileHeader& header);
+
+}  // namespace gputrace::shim

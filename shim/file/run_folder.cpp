@@ -1,0 +1,197 @@
+#include "shim/file/run_folder.h"
+
+#include <sys/auxv.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstring>
+#include <ctime>
+
+#include "shim/containers/hash_index.h"
+#include "shim/format/file.h"
+#include "shim/settings.h"
+#include "shim/system/complaint.h"
+#include "shim/system/fixed_string.h"
+#include "shim/system/kernel.h"
+
+namespace gputrace::shim {
+namespace {
+
+constexpr std::string_view kFolderVariable = "GPUTRACE_DIR";
+constexpr std::string_view kRunVariable = "GPUTRACE_RUN";
+// The run of a root that could not record. Its descendants do not try, and so do not complain again.
+constexpr std::string_view kNoRun = "off";
+
+using RunName = FixedString<64>;
+
+Path folder;
+Path folder_assignment;
+FixedString<96> run_assignment;
+std::atomic<bool> reported_incomplete;
+
+bool is_name_character(char c) {
+    return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' ||
+           c == '_' || c == '.';
+}
+
+// DATE-ID, in UTC: local time would need libc's lock and the zone files.
+void name_new_run(RunName& name) {
+    timespec now{};
+    kernel::call(SYS_clock_gettime, CLOCK_REALTIME, &now);
+    const std::chrono::year_month_day day{std::chrono::sys_days{std::chrono::days{now.tv_sec / 86400}}};
+    name.number(int(day.year()) * 10000 + unsigned(day.month()) * 100 + unsigned(day.day())) << "-";
+    name.number(now.tv_sec / 3600 % 24 * 10000 + now.tv_sec / 60 % 60 * 100 + now.tv_sec % 60, 10, 6) << "-";
+    name.number(uint32_t(hash_of(arch::cycles() ^ now.tv_nsec, kernel::pid())), 16, 8);
+}
+
+void name_run(const char* inherited, RunName& name) {
+    if (inherited != nullptr) name << inherited;
+    if (name.view().empty() || name.overflowed() || !std::ranges::all_of(name.view(), is_name_character)) {
+        name_new_run(name.clear());
+    }
+}
+
+void append_program_name(Path& path) {
+    const auto* program = reinterpret_cast<const char*>(getauxval(AT_EXECFN));
+    const char* slash = std::strrchr(program, '/');
+    const char* name = slash == nullptr ? program : slash + 1;
+    for (size_t i = 0; name[i] != '\0' && i < 40; ++i) {
+        path << (is_name_character(name[i]) ? std::string_view(name + i, 1) : "_");
+    }
+}
+
+int name_trace_folder(const char* chosen, const RunName& run) {
+    const bool is_default = chosen == nullptr || *chosen == '\0';
+    long error = 0;
+    if (is_default || *chosen != '/') {
+        const kernel::Scratch<char[4096]> directory;
+        error = directory ? kernel::call(SYS_getcwd, *directory, sizeof *directory) : -ENOMEM;
+        if (error > 0) folder << *directory << (error > 2 ? "/" : "");
+    }
+    if (is_default) {
+        append_program_name(folder << "gputrace-");
+        folder << "-" << run.view();
+    } else {
+        folder << chosen;
+    }
+    return error < 0 ? int(-error) : 0;
+}
+
+// Like mkdir -p, but EEXIST if the last folder was there already.
+int make_folders(char* path) {
+    long result = kernel::call(SYS_mkdirat, AT_FDCWD, path, 0700);
+    if (result != -ENOENT) return int(-result);
+    for (char* slash = std::strchr(path + 1, '/'); slash != nullptr; slash = std::strchr(slash + 1, '/')) {
+        *slash = '\0';
+        result = kernel::call(SYS_mkdirat, AT_FDCWD, path, 0700);
+        *slash = '/';
+        if (result != 0 && result != -EEXIST) return int(-result);
+    }
+    return int(-kernel::call(SYS_mkdirat, AT_FDCWD, path, 0700));
+}
+
+struct Markers {
+    Path whole;
+    Path incomplete;
+
+    void name() {
+        whole << folder.view() << "/" << format::kWholeMarker;
+        incomplete << folder.view() << "/" << format::kIncompleteMarker;
+    }
+};
+
+void mark_whole() {
+    const kernel::Scratch<Markers> markers;
+    if (!markers) return;
+    markers->name();
+    const kernel::Descriptor created(markers->whole.c_str(), O_WRONLY | O_CREAT | O_EXCL);
+}
+
+bool assigns(std::string_view entry, std::string_view name) {
+    return entry.starts_with(name) && entry.size() > name.size() && entry[name.size()] == '=';
+}
+
+size_t room_for(char* const* environment) {
+    size_t count = 0;
+    while (environment[count] != nullptr) ++count;
+    return count + 3;
+}
+
+// Copies `environment` with our run, and with our folder unless `keep_folder`.
+char** copy_with_run(char* const* environment, char** room, bool keep_folder) {
+    char** end = room;
+    for (; *environment != nullptr; ++environment) {
+        const bool replaced =
+            assigns(*environment, kRunVariable) || (!keep_folder && assigns(*environment, kFolderVariable));
+        if (!replaced) *end++ = *environment;
+    }
+    if (!keep_folder) *end++ = folder_assignment.data();
+    *end++ = run_assignment.data();
+    *end = nullptr;
+    return room;
+}
+
+}  // namespace
+
+RunRole enter_run(char* const* environment) {
+    const char* inherited = find_variable(environment, kRunVariable);
+    if (inherited != nullptr && inherited == kNoRun) return RunRole::untraced;
+    RunName run;
+    name_run(inherited, run);
+    int error = name_trace_folder(find_variable(environment, kFolderVariable), run);
+    folder_assignment << kFolderVariable << "=" << folder.view();
+    const std::string_view trace_folder = folder.view();
+    folder << "/" << format::kRunPrefix << run.view();
+    if (error == 0) error = folder.view().size() > 4000 ? ENAMETOOLONG : make_folders(folder.data());
+
+    const bool usable = error == 0 || error == EEXIST;
+    run_assignment << kRunVariable << "=" << (usable ? run.view() : kNoRun);
+    if (!usable) complain("cannot write a trace to ", trace_folder, error, "the program runs untraced");
+    if (error == 0) mark_whole();
+    return !usable ? RunRole::untraced : error == 0 ? RunRole::root : RunRole::descendant;
+}
+
+std::string_view run_folder() { return folder.view(); }
+
+void report_incomplete_run(int error, std::string_view consequence) {
+    if (reported_incomplete.exchange(true)) return;
+    // Renaming needs no free space, and succeeds in one process only.
+    if (const kernel::Scratch<Markers> markers; markers) {
+        markers->name();
+        const char* incomplete = markers->incomplete.c_str();
+        if (kernel::call(SYS_renameat, AT_FDCWD, markers->whole.c_str(), AT_FDCWD, incomplete) != 0 &&
+            kernel::call(SYS_faccessat, AT_FDCWD, incomplete, F_OK) == 0) {
+            return;
+        }
+    }
+    complain("cannot write to ", folder.view(), error, consequence);
+}
+
+size_t room_to_pass_run_on(char* const* environment) {
+    const char* preload = find_variable(environment, "LD_PRELOAD");
+    const bool needed = preload != nullptr && std::strstr(preload, "libgputrace") != nullptr &&
+                        find_variable(environment, kRunVariable) == nullptr && !run_assignment.view().empty();
+    return needed ? room_for(environment) : 0;
+}
+
+char** pass_run_on(char* const* environment, char** room) {
+    return copy_with_run(environment, room, find_variable(environment, kFolderVariable) != nullptr);
+}
+
+void export_run() {
+    const auto is_exported = [](std::string_view name, std::string_view assignment) {
+        const char* value = find_variable(environ, name);
+        return value != nullptr && assignment == value - name.size() - 1;
+    };
+    if (environ == nullptr || run_assignment.view().empty()) return;
+    if (is_exported(kFolderVariable, folder_assignment.view()) &&
+        is_exported(kRunVariable, run_assignment.view())) {
+        return;
+    }
+    // Not setenv: it allocates, and shells replace it with their own.
+    void* room = kernel::allocate(room_for(environ) * sizeof(char*));
+    if (room != nullptr) environ = copy_with_run(environ, static_cast<char**>(room), false);
+}
+
+}  // namespace gputrace::shim

@@ -1,0 +1,119 @@
+#include "shim/file/trace_file.h"
+
+#include <sys/resource.h>
+
+#include "shim/containers/hash_index.h"
+#include "shim/containers/pool.h"
+#include "shim/file/clock.h"
+#include "shim/file/run_folder.h"
+#include "shim/system/fixed_string.h"
+#include "shim/system/kernel.h"
+
+namespace gputrace::shim {
+namespace {
+
+struct Extent {
+    std::atomic<void*> memory;
+    size_t bytes;
+};
+
+constexpr format::Ticks kRetryAfter = 1'000'000'000;
+
+Path path;
+format::FileHeader* header;
+Pool<Extent, 32768> extents;
+std::atomic<uint64_t> file_size;  // 0 while there is no file
+std::atomic<format::Ticks> retry_at;
+
+long reserve_blocks(long descriptor, uint64_t offset, size_t bytes) {
+    // Going past the limit would raise SIGXFSZ.
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    kernel::call(SYS_prlimit64, 0, RLIMIT_FSIZE, 0, &limit);
+    if (offset + bytes > limit.rlim_cur) return -EFBIG;
+    const long result = kernel::call(SYS_fallocate, descriptor, 0, offset, bytes);
+    if (result != -EOPNOTSUPP && result != -ENOSYS) return result;
+    static char zeros[arch::kPageSize];
+    for (size_t done = 0; done < bytes; done += sizeof zeros) {
+        const long written = kernel::call(SYS_pwrite64, descriptor, zeros, sizeof zeros, offset + done);
+        if (written != sizeof zeros) return written < 0 ? written : -ENOSPC;
+    }
+    return 0;
+}
+
+// An address, or -errno.
+long map_extent(int open_flags, uint64_t offset, size_t bytes) {
+    const kernel::Descriptor file(path.c_str(), O_RDWR | O_NOFOLLOW | open_flags);
+    if (file.error() != 0) return -file.error();
+    if (const long error = reserve_blocks(file.number(), offset, bytes)) return error;
+    const uint32_t index = extents.add();
+    if (index == 0) return -ENOMEM;
+    const long address =
+        kernel::call(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), offset);
+    if (address < 0) return address;
+    // Reading ahead would fill the page cache with zeros on the first touch.
+    kernel::call(SYS_madvise, address, bytes, MADV_RANDOM);
+    extents[index].bytes = bytes;
+    // release: pairs with detach_trace_file, in a child that another thread forks.
+    extents[index].memory.store(reinterpret_cast<void*>(address), std::memory_order_release);
+    return address;
+}
+
+}  // namespace
+
+int create_trace_file() {
+    const int32_t pid = kernel::pid();
+    const uint64_t image = hash_of(hash_of(arch::cycles(), pid), realtime_ns()) | 1;
+    path.clear() << run_folder() << "/";
+    (path.number(pid) << "-").number(image, 16, 16) << format::kImageSuffix;
+    const long address = map_extent(O_CREAT | O_EXCL, 0, arch::kPageSize);
+    if (address < 0) {
+        if (address != -EEXIST) kernel::call(SYS_unlinkat, AT_FDCWD, path.c_str(), 0);
+        return int(-address);
+    }
+    header = reinterpret_cast<format::FileHeader*>(address);
+    header->version = format::kVersion;
+    header->oldest_reader = 1;
+    header->image = format::ImageId(image);
+    header->pid = pid;
+    file_size.store(arch::kPageSize);
+    return 0;
+}
+
+format::FileHeader& file_header() { return *header; }
+
+format::ChunkHeader* grow_trace_file(size_t bytes) {
+    if (file_size.load(std::memory_order_relaxed) == 0) return nullptr;
+    // On a full disk, every event would otherwise pay for a failed attempt.
+    if (now() >= retry_at.load(std::memory_order_relaxed)) {
+        bytes = kernel::whole_pages(bytes);
+        const uint64_t offset = file_size.fetch_add(bytes, std::memory_order_relaxed);
+        const long address = map_extent(0, offset, bytes);
+        if (address >= 0) return reinterpret_cast<format::ChunkHeader*>(address);
+        uint64_t end = offset + bytes;
+        file_size.compare_exchange_strong(end, offset, std::memory_order_relaxed);
+        retry_at.store(now() + kRetryAfter, std::memory_order_relaxed);
+        report_incomplete_run(int(-address), "the program runs on, and its trace will have gaps");
+    }
+    count_loss(format::Loss::file_space);
+    return nullptr;
+}
+
+void detach_trace_file() {
+    file_size.store(0);
+    retry_at.store(0);
+    extents.for_each([](Extent& extent) {
+        // acquire: pairs with map_extent.
+        void* memory = extent.memory.load(std::memory_order_acquire);
+        if (memory == nullptr) return;
+        kernel::call(SYS_mmap, memory, extent.bytes, PROT_READ | PROT_WRITE,
+                     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    });
+    extents.abandon();
+}
+
+void count_loss(format::Loss loss, uint64_t count) {
+    if (header != nullptr)
+        std::atomic_ref(header->losses[size_t(loss)]).fetch_add(count, std::memory_order_relaxed);
+}
+
+}  // namespace gputrace::shim

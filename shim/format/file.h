@@ -1,0 +1,165 @@
+// The trace format, part 1: folders, files and chunks. This header and records.h are its specification.
+//
+//   TRACE/                        GPUTRACE_DIR; any number of runs
+//     run-DATE-ID/                one root process and its descendants
+//       whole | incomplete        an empty file, renamed when a process cannot record everything
+//       outcome.json              written by `gputrace run`: {"pid", "wait_status", "monotonic_ns"}
+//       PID-IMAGE.gpt             one file per process image; fork and exec each start a new one
+//
+//   .gpt file   ┌────────────┬───────┬───────┬─────────┬───────┬──
+//               │ FileHeader │ chunk │ chunk │ (zeros) │ chunk │ ...    each at a multiple of kAlignment
+//               └────────────┴───────┴───────┴─────────┴───────┴──
+//   chunk       ┌─────────────┬───────────────┬───────────────────┬──
+//               │ ChunkHeader │ record[first] │ record[first + 1] │ ...
+//               └─────────────┴───────────────┴───────────────────┴──
+//
+// A table is all the chunks of one kind, in any order. Numbers are little-endian.
+//
+// The writer can be killed between any two instructions. So every record has one field, marked
+// "commit", that is written last, and is zero while the record is unused or being rewritten.
+//
+// Files hold no paths of the trace, no file offsets and nothing that needs a final write. They can be
+// kept on local storage and copied to the trace folder at any moment, and any chunk can be left out of
+// a copy. That is how an ended process becomes a summary: without its rings, but with the stacks,
+// modules and text that its children refer to.
+//
+// The format grows without a new version by new tables, by fields at the end of a record, and by new
+// enumerators. Readers skip what they do not know, and read missing fields as zero. Any other change
+// raises kVersion and FileHeader::oldest_reader.
+#pragma once
+
+#include <cstdint>
+
+namespace gputrace::format {
+
+inline constexpr uint32_t kVersion = 1;
+inline constexpr uint64_t kFileMagic = 0x4543415254555047;   // "GPUTRACE"
+inline constexpr uint64_t kChunkMagic = 0x4b4e554843545047;  // "GPTCHUNK"
+inline constexpr uint64_t kAlignment = 4096;
+
+inline constexpr char kRunPrefix[] = "run-";
+inline constexpr char kImageSuffix[] = ".gpt";
+inline constexpr char kWholeMarker[] = "whole";
+inline constexpr char kIncompleteMarker[] = "incomplete";
+inline constexpr char kOutcomeFile[] = "outcome.json";
+
+enum class ImageId : uint64_t { none = 0 };       // random, so equal pids on two hosts do not collide
+enum class ThreadSerial : uint32_t { none = 0 };  // counts an image's threads; never reused, unlike a tid
+enum class StackId : uint32_t { none = 0 };       // index in Table::stacks
+enum class ModuleId : uint32_t { none = 0 };      // index in Table::modules
+enum class TextId : uint32_t { none = 0 };        // index in Table::text
+enum class CallId : uint16_t { none = 0 };        // named by CallCounts
+
+// A reading of the image's clock. ClockAnchors translate it.
+using Ticks = uint64_t;
+
+enum class Table : uint32_t {
+    text = 1,
+    modules,
+    stacks,
+    threads,
+    rings,
+    starter_rings,  // small rings, so that a thread with little to say takes little room
+    call_counts,
+    holds,
+    order_facts,
+    lock_notes,
+    contention,
+    sites,
+    allocations,
+    children,
+    end,
+};
+
+struct ChunkHeader {
+    uint64_t magic;  // commit
+    Table table;
+    uint32_t record_size;
+    uint32_t first;
+    uint32_t count;
+    uint8_t unused[40];
+};
+static_assert(sizeof(ChunkHeader) == 64);
+
+// Every way in which a trace can know less than what happened: name, and what was lost.
+#define GPUTRACE_LOSSES(X)                                                           \
+    X(nested_calls, "calls made by a signal handler that interrupted the recorder")  \
+    X(early_calls, "calls made before the recorder could start")                     \
+    X(untracked_calls, "calls by threads that the recorder had no room for")         \
+    X(file_space, "times that the trace file could not grow")                        \
+    X(stacks, "stacks that could not be stored")                                     \
+    X(holds, "held locks that could not be stored")                                  \
+    X(known_locks, "locks that could not be told apart from others")                 \
+    X(lock_notes, "facts about how a lock is used that could not be stored")         \
+    X(order_facts, "lock-order facts dropped from a full or busy table")             \
+    X(deep_nesting, "acquisitions under too many other locks to record their order") \
+    X(contention, "lock waits left out of the contention totals")                    \
+    X(allocations, "allocations, handles or threads left out of the leak timelines") \
+    X(threads, "threads whose creation could not be stored")                         \
+    X(children, "child processes whose start or end could not be stored")
+
+enum class Loss : uint32_t {
+#define GPUTRACE_ENUMERATOR(name, meaning) name,
+    GPUTRACE_LOSSES(GPUTRACE_ENUMERATOR)
+#undef GPUTRACE_ENUMERATOR
+};
+
+enum class ClockSource : uint32_t { monotonic_ns, cycle_counter };
+
+struct ClockAnchor {
+    Ticks ticks;
+    uint64_t monotonic_ns;
+};
+
+enum class ImageState : uint32_t {
+    running,   // or killed: only the parent's ChildRecord or outcome.json can say
+    exited,    // exit_code is valid
+    replaced,  // by exec
+};
+
+struct FileHeader {
+    uint64_t magic;  // commit
+    uint32_t version;
+    uint32_t oldest_reader;  // the lowest kVersion that reads this file correctly
+
+    // Identity. Images with the same boot_id, pid_namespace, pid and kernel_start are one process.
+    ImageId image;
+    int32_t pid;
+    int32_t parent_pid;
+    uint64_t pid_namespace;
+    uint64_t kernel_start;  // field 22 of /proc/PID/stat
+    char boot_id[40];
+    char host[72];
+    TextId command;      // arguments, separated by spaces
+    TextId environment;  // NAME=VALUE lines for a fixed list of variables; a launcher's job id is among them
+
+    // Fork. Text, modules and stacks below these indexes are those of the parent's image.
+    ImageId forked_from;
+    ThreadSerial forking_thread;
+    int32_t forking_tid;
+    StackId fork_stack;
+    uint32_t first_text;
+    uint32_t first_module;
+    uint32_t first_stack;
+
+    // Time. `latest[anchors % 2]` is complete, and is renewed at least each time the image's age doubles.
+    ClockSource clock;
+    uint32_t anchors;
+    uint64_t start_realtime_ns;
+    ClockAnchor start;
+    ClockAnchor latest[2];
+
+    // End.
+    Ticks ended;
+    int32_t exit_code;
+    ImageState state;  // commit for the two fields above
+
+    // Non-zero if the allocator frees memory without calling the `free` hook, so that two locks which
+    // had one address at different times may have been taken for one.
+    uint32_t frees_unseen;
+    uint32_t unused;
+    uint64_t losses[64];  // by Loss
+};
+static_assert(sizeof(FileHeader) == 800);
+
+}  // namespace gputrace::format

@@ -1,0 +1,196 @@
+#include "shim/ledger.h"
+
+#include <algorithm>
+
+#include "shim/containers/hash_index.h"
+#include "shim/file/mapped_table.h"
+
+namespace gputrace::shim {
+namespace {
+
+using format::Sample;
+using format::SiteRecord;
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+constexpr uint32_t kMostSites = 16384;
+constexpr uint32_t kMostAllocations = 1 << 22;
+
+struct Site {
+    SiteRecord* record;
+    std::atomic_flag is_sampling;
+};
+
+struct Allocation {
+    std::atomic<uint64_t> handle;
+    std::atomic<format::Resource> resource;
+    SiteId site;
+    uint64_t amount;
+    format::AllocationRecord* record;
+};
+
+// Both by their index in the file.
+Pool<Site, kMostSites> sites;
+Pool<Allocation, kMostAllocations> allocations;
+HashIndex site_index;
+HashIndex allocation_index;
+RecyclingTable<format::AllocationRecord, format::Table::allocations, kMostAllocations> allocation_records;
+std::atomic<uint64_t> steps;
+
+uint64_t add_to(uint64_t& field, uint64_t amount) {
+    return std::atomic_ref(field).fetch_add(amount, kRelaxed) + amount;
+}
+
+uint32_t find_site(format::Resource resource, int16_t device, format::StackId stack, format::Ticks time,
+                   uint64_t step) {
+    const uint64_t hash = hash_of(uint64_t(stack), uint64_t(resource) << 16 | uint16_t(device));
+    const auto matches = [&](uint32_t index) {
+        const SiteRecord& site = *sites[index].record;
+        return site.stack == stack && site.resource == resource && site.device == device;
+    };
+    if (const uint32_t known = site_index.find(hash, matches)) return known;
+    const auto stored = append_record<SiteRecord>(format::Table::sites, kMostSites);
+    Site* site = stored ? sites.ensure(stored.index) : nullptr;
+    if (site == nullptr) return 0;
+    site->record = stored.record;
+    stored->device = device;
+    stored->stack = stack;
+    stored->first = time;
+    stored->first_step = step;
+    commit(stored->resource, resource);
+    return site_index.insert(hash, stored.index, matches);
+}
+
+bool in_one_stretch(const SiteRecord& site, format::Ticks a, format::Ticks b) {
+    return (a - site.first) >> site.coarseness == (b - site.first) >> site.coarseness;
+}
+
+void merge_into(Sample& earlier, const Sample& later) {
+    earlier = {later.time, later.level, std::min(earlier.low, later.low), std::max(earlier.high, later.high)};
+}
+
+void coarsen(SiteRecord& site) {
+    while (site.sample_count == SiteRecord::kSamples && site.coarseness < 63) {
+        ++site.coarseness;
+        uint32_t kept = 1;
+        for (uint32_t i = 1; i < site.sample_count; ++i) {
+            if (in_one_stretch(site, site.samples[kept - 1].time, site.samples[i].time)) {
+                merge_into(site.samples[kept - 1], site.samples[i]);
+            } else {
+                site.samples[kept++] = site.samples[i];
+            }
+        }
+        commit(site.sample_count, kept);
+    }
+}
+
+// If another thread is sampling this site, one point of the timeline is left out. The totals are exact.
+void sample(Site& site, format::Ticks time) {
+    // acquire: pairs with the clear below.
+    if (site.is_sampling.test_and_set(std::memory_order_acquire)) return;
+    SiteRecord& record = *site.record;
+    coarsen(record);
+    const uint32_t count = record.sample_count;
+    const uint64_t level = std::atomic_ref(record.live).load(kRelaxed);
+    const Sample latest{std::max(time, count == 0 ? record.first : record.samples[count - 1].time), level,
+                        level, level};
+    if (count != 0 && in_one_stretch(record, record.samples[count - 1].time, latest.time)) {
+        merge_into(record.samples[count - 1], latest);
+    } else if (count < SiteRecord::kSamples) {
+        record.samples[count] = latest;
+        commit(record.sample_count, count + 1);
+    }
+    site.is_sampling.clear(std::memory_order_release);
+}
+
+uint64_t hash_of_handle(format::Resource resource, uint64_t handle) {
+    return hash_of(handle, uint64_t(resource));
+}
+
+void make_findable(uint32_t index) {
+    const Allocation& allocation = allocations[index];
+    const uint64_t hash =
+        hash_of_handle(allocation.resource.load(kRelaxed), allocation.handle.load(kRelaxed));
+    if (allocation_index.insert(hash, index, [](uint32_t) { return false; }) != 0) return;
+    // Its release would never be seen, and it would pass for a leak.
+    count_loss(format::Loss::allocations);
+    end_release(AllocationId(index), true, allocation.record->time);
+}
+
+}  // namespace
+
+SiteId charge_site(format::Resource resource, int16_t device, format::StackId stack, uint64_t amount,
+                   format::Ticks time) {
+    const uint64_t step = steps.fetch_add(1, kRelaxed) + 1;
+    const uint32_t index = find_site(resource, device, stack, time, step);
+    if (index == 0) {
+        count_loss(format::Loss::allocations);
+        return SiteId::none;
+    }
+    SiteRecord& record = *sites[index].record;
+    add_to(record.acquired, amount);
+    add_to(record.acquired_count, 1);
+    add_to(record.live_count, 1);
+    commit(record.last_step, step);
+    if (raise_to(record.peak, add_to(record.live, amount))) {
+        add_to(record.rises, 1);
+        commit(record.last_rise, time);
+        commit(record.last_rise_step, step);
+    }
+    sample(sites[index], time);
+    return SiteId(index);
+}
+
+void credit_site(SiteId site, uint64_t amount, format::Ticks time) {
+    if (site == SiteId::none) return;
+    add_to(sites[uint32_t(site)].record->live, -amount);
+    add_to(sites[uint32_t(site)].record->live_count, -uint64_t{1});
+    sample(sites[uint32_t(site)], time);
+}
+
+void record_allocation(format::Resource resource, uint64_t handle, uint64_t amount, int16_t device,
+                       format::StackId stack, format::Ticks time) {
+    // A handle that is given out again has been released in some way that no hook saw.
+    end_release(begin_release(resource, handle), true, time);
+    const auto stored = allocation_records.take();
+    Allocation* allocation = stored ? allocations.ensure(stored.index) : nullptr;
+    if (allocation == nullptr) return count_loss(format::Loss::allocations);
+    allocation->handle.store(handle, kRelaxed);
+    allocation->resource.store(resource, kRelaxed);
+    allocation->site = charge_site(resource, device, stack, amount, time);
+    allocation->amount = amount;
+    allocation->record = stored.record;
+    stored->amount = amount;
+    stored->time = time;
+    stored->site = uint32_t(allocation->site);
+    commit(stored->handle, handle);
+    make_findable(stored.index);
+}
+
+AllocationId begin_release(format::Resource resource, uint64_t handle) {
+    const uint64_t hash = hash_of_handle(resource, handle);
+    const uint32_t index = allocation_index.find(hash, [&](uint32_t i) {
+        return allocations[i].handle.load(kRelaxed) == handle &&
+               allocations[i].resource.load(kRelaxed) == resource;
+    });
+    return AllocationId(index != 0 && allocation_index.erase(hash, index) ? index : 0);
+}
+
+void end_release(AllocationId allocation, bool succeeded, format::Ticks time) {
+    const auto index = uint32_t(allocation);
+    if (index == 0) return;
+    if (!succeeded) return make_findable(index);
+    credit_site(allocations[index].site, allocations[index].amount, time);
+    withdraw(allocations[index].record->handle);
+    allocation_records.give_back(index);
+}
+
+void restart_ledger_after_fork() {
+    sites.abandon();
+    allocations.abandon();
+    site_index.abandon();
+    allocation_index.abandon();
+    allocation_records.abandon();
+    steps.store(0);
+}
+
+}  // namespace gputrace::shim

@@ -1,0 +1,248 @@
+#include "shim/locks/holds.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "shim/containers/free_list.h"
+#include "shim/containers/pool.h"
+#include "shim/file/clock.h"
+#include "shim/file/mapped_table.h"
+
+namespace gputrace::shim {
+namespace {
+
+using format::HolderState;
+
+constexpr uint32_t kMostBlocks = 1 << 17;
+// These two bound the searches, which are linear.
+constexpr unsigned kMostBlocksPerThread = 150;
+constexpr int kMostOrphanedBlocks = 2048;
+
+Pool<HoldBlock, kMostBlocks> blocks;
+FreeList<kMostBlocks> spare_blocks;
+std::atomic<int> orphaned_blocks;
+
+// acquire: pairs with set_state.
+HolderState state_of(HoldBlock& block) {
+    return std::atomic_ref(block.own.state).load(std::memory_order_acquire);
+}
+
+bool is_orphaned(HolderState state) {
+    return state == HolderState::exited || state == HolderState::left_behind_by_fork;
+}
+
+void set_state(HoldBlock& block, HolderState state) {
+    block.mirror->thread = block.own.thread;
+    block.mirror->image = block.own.image;
+    block.mirror->pid = block.own.pid;
+    block.mirror->tid = block.own.tid;
+    block.mirror->ended = block.own.ended;
+    commit(block.mirror->state, state);
+    commit(block.own.state, state);
+}
+
+// With no room in the file the block is its own mirror, and still serves the lock-order graph.
+void give_mirror(HoldBlock& block) {
+    const auto stored = append_record<format::HoldBlock>(format::Table::holds, kMostBlocks);
+    if (!stored) count_loss(format::Loss::holds);
+    block.mirror = stored ? stored.record : &block.own;
+}
+
+bool is_empty(HoldBlock& block) {
+    for (unsigned slot = 0; slot < HoldBlock::kHolds; ++slot) {
+        if (block.address_at(slot) != 0) return false;
+    }
+    return true;
+}
+
+void recycle(HoldBlock& block) {
+    set_state(block, HolderState::unused);
+    for (unsigned slot = 0; slot < HoldBlock::kHolds; ++slot) {
+        commit(block.mirror->holds[slot].lock.address, 0);
+        commit(block.own.holds[slot].lock.address, 0);
+    }
+    spare_blocks.push(block.index);
+}
+
+void orphan(HoldBlock& block, HolderState state) {
+    for (unsigned slot = 0; slot < HoldBlock::kHolds; ++slot) {
+        if (const uint64_t address = block.address_at(slot)) orphan_count(address).fetch_add(1);
+    }
+    orphaned_blocks.fetch_add(1);
+    set_state(block, state);
+}
+
+bool clear_entry(HoldBlock& block, unsigned slot, uint64_t address) {
+    HolderState state = state_of(block);
+    // The mirror first: once its own entry is free, the owner may use both again.
+    uint64_t expected = address;
+    if (block.mirror != &block.own)
+        std::atomic_ref(block.mirror->holds[slot].lock.address).compare_exchange_strong(expected, 0);
+    expected = address;
+    if (!std::atomic_ref(block.own.holds[slot].lock.address).compare_exchange_strong(expected, 0))
+        return false;
+    if (!is_orphaned(state)) return true;
+    orphan_count(address).fetch_sub(1);
+    if (is_empty(block) &&
+        std::atomic_ref(block.own.state).compare_exchange_strong(state, HolderState::unused)) {
+        orphaned_blocks.fetch_sub(1);
+        recycle(block);
+    }
+    return true;
+}
+
+void keep_in_flight_lock(HoldBlock& block) {
+    format::Hold hold{block.in_flight, now()};
+    hold.lock.flags |= format::kUnconfirmed;
+    unsigned free_slot = HoldBlock::kHolds;
+    for (unsigned slot = HoldBlock::kHolds; slot-- > 0;) {
+        if (block.has_at(slot, hold.lock)) return;
+        if (block.address_at(slot) == 0) free_slot = slot;
+    }
+    if (hold.lock.address != 0 && free_slot != HoldBlock::kHolds) block.own.holds[free_slot] = hold;
+}
+
+void drop_shared_locks(HoldBlock& block) {
+    for (format::Hold& hold : block.own.holds) {
+        if (is_shared(hold.lock.id)) hold.lock.address = 0;
+    }
+}
+
+void mirror_afresh(HoldBlock& block) {
+    give_mirror(block);
+    std::copy(std::begin(block.own.holds), std::end(block.own.holds), block.mirror->holds);
+}
+
+}  // namespace
+
+bool HoldBlock::take_away(const format::LockUse& lock) {
+    for (unsigned slot = 0; slot < kHolds; ++slot) {
+        if (has_at(slot, lock) && clear_entry(*this, slot, lock.address)) return true;
+    }
+    return false;
+}
+
+void clear_contradicted_orphans(const format::LockUse& lock) {
+    blocks.for_each([&](HoldBlock& block) {
+        if (!is_orphaned(state_of(block))) return;
+        for (unsigned slot = 0; slot < HoldBlock::kHolds; ++slot) {
+            if (block.address_at(slot) != lock.address) continue;
+            const format::LockUse& held = block.own.holds[slot].lock;
+            const bool both_read = lock.mode == format::LockMode::read && held.mode == format::LockMode::read;
+            // A shared lock lives on elsewhere when its address here goes to another.
+            const bool is_elsewhere = is_shared(held.id) && held.id != lock.id;
+            if (!both_read && !is_elsewhere) clear_entry(block, slot, lock.address);
+        }
+    });
+}
+
+void clear_foreign_hold(const format::LockUse& lock) {
+    bool cleared = false;
+    blocks.for_each([&](HoldBlock& block) {
+        cleared = cleared || (state_of(block) != HolderState::unused && block.take_away(lock));
+    });
+}
+
+void Holds::begin_thread(format::ThreadSerial serial, int32_t tid) {
+    // The lane's previous thread may have taken a block after its end was recorded.
+    end_thread(now());
+    serial_ = serial;
+    tid_ = tid;
+}
+
+void Holds::end_thread(format::Ticks time) {
+    while (HoldBlock* block = first_) {
+        first_ = block->next;
+        block->own.ended = time;
+        if (!is_empty(*block) && orphaned_blocks.load() < kMostOrphanedBlocks) {
+            orphan(*block, HolderState::exited);
+            continue;
+        }
+        if (!is_empty(*block)) count_loss(format::Loss::holds);
+        recycle(*block);
+    }
+}
+
+void Holds::restart_after_fork(format::ThreadSerial serial, int32_t tid) {
+    const format::ThreadSerial old_serial = std::exchange(serial_, serial);
+    tid_ = tid;
+    spare_blocks.abandon();
+    orphaned_blocks.store(0);
+    for (auto& count : orphan_counts) {
+        if (count.load(std::memory_order_relaxed) != 0) count.store(0, std::memory_order_relaxed);
+    }
+    blocks.for_each([&](HoldBlock& block) {
+        if (block.index == 0) return;
+        const HolderState state = block.own.state;
+        const bool survives = state == HolderState::running && block.own.thread == old_serial;
+        if (state == HolderState::running && !survives) keep_in_flight_lock(block);
+        drop_shared_locks(block);
+        if (survives) {
+            mirror_afresh(block);
+            label(block);
+        } else if (state != HolderState::unused && !is_empty(block)) {
+            mirror_afresh(block);
+            orphan(block, state == HolderState::running ? HolderState::left_behind_by_fork : state);
+        } else {
+            block.mirror = &block.own;
+            recycle(block);
+        }
+    });
+}
+
+void Holds::label(HoldBlock& block) const {
+    block.own.thread = serial_;
+    block.own.image = file_header().image;
+    block.own.pid = file_header().pid;
+    block.own.tid = tid_;
+    block.own.ended = 0;
+    set_state(block, HolderState::running);
+}
+
+HoldBlock* Holds::append_block() {
+    HoldBlock** end = &first_;
+    for (unsigned count = 0; *end != nullptr; end = &(*end)->next) {
+        if (++count == kMostBlocksPerThread) return nullptr;
+    }
+    uint32_t index = spare_blocks.pop();
+    if (index == 0) index = blocks.add();
+    if (index == 0) return nullptr;
+    HoldBlock& block = blocks[index];
+    if (block.mirror == nullptr || block.mirror == &block.own) give_mirror(block);
+    block.next = nullptr;
+    block.index = index;
+    block.top = 0;
+    block.in_flight.address = 0;
+    label(block);
+    return *end = &block;
+}
+
+Holds::Added Holds::add_among_others(const format::Hold& hold) {
+    HoldBlock* free_block = nullptr;
+    unsigned free_slot = 0;
+    bool is_nested = false;
+    for (HoldBlock* block = first_; block != nullptr; block = block->next) {
+        for (unsigned slot = 0; slot <= block->top && slot < HoldBlock::kHolds; ++slot) {
+            if (block->has_at(slot, hold.lock)) {
+                ++block->depths[slot];
+                return {block, false};
+            }
+            if (block->address_at(slot) != 0) {
+                is_nested = true;
+            } else if (free_block == nullptr) {
+                free_block = block;
+                free_slot = slot;
+            }
+        }
+    }
+    if (free_block == nullptr) free_block = append_block();
+    if (free_block == nullptr) {
+        count_loss(format::Loss::holds);
+        return {nullptr, false};
+    }
+    free_block->top = std::max(free_block->top, free_slot + 1);
+    free_block->put(free_slot, hold);
+    return {free_block, is_nested};
+}
+
+}  // namespace gputrace::shim

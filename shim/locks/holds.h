@@ -1,0 +1,157 @@
+// Which thread holds which locks.
+//
+// Each block exists twice: in private memory, which a fork snapshots, and in the file. A thread adds to
+// its own blocks only. Any thread may clear an entry, since a lock can be released by a thread that did
+// not take it; so entries never move, and a free one has address 0.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "shim/file/trace_file.h"
+#include "shim/format/records.h"
+
+namespace gputrace::shim {
+
+struct HoldBlock {
+    static constexpr unsigned kHolds = format::HoldBlock::kHolds;
+
+    format::HoldBlock* mirror;
+    HoldBlock* next;  // of the same thread
+    uint32_t index;
+    uint32_t top;  // entries from here up are free
+    // A lock that the thread is taking or releasing. A fork can catch it on either side of the real
+    // call, and mostly does: the thread stops at its first write to a page that is being shared.
+    format::LockUse in_flight;
+    uint32_t depths[kHolds];  // recursive acquisitions beyond the first
+    format::HoldBlock own;
+
+    // acquire: pairs with the commit in put, for threads that look through others' blocks.
+    uint64_t address_at(unsigned slot) {
+        return std::atomic_ref(own.holds[slot].lock.address).load(std::memory_order_acquire);
+    }
+
+    bool has_at(unsigned slot, const format::LockUse& lock) {
+        return address_at(slot) == lock.address && own.holds[slot].lock.id == lock.id;
+    }
+
+    void put(unsigned slot, const format::Hold& hold) {
+        depths[slot] = 0;
+        write(own.holds[slot], hold);
+        write(mirror->holds[slot], hold);
+    }
+
+    // Another thread's way to clear the entry for `lock`. False if there is none.
+    bool take_away(const format::LockUse& lock);
+
+private:
+    static void write(format::Hold& target, const format::Hold& hold) {
+        target.since = hold.since;
+        target.lock.id = hold.lock.id;
+        target.lock.stack = hold.lock.stack;
+        target.lock.kind = hold.lock.kind;
+        target.lock.mode = hold.lock.mode;
+        target.lock.flags = hold.lock.flags;
+        commit(target.lock.address, hold.lock.address);
+    }
+};
+
+// How many holds whose thread is gone (it ended, or a fork left it behind) hash to each counter.
+inline std::atomic<uint16_t> orphan_counts[4096];
+
+inline std::atomic<uint16_t>& orphan_count(uint64_t address) {
+    return orphan_counts[(address >> 3 ^ address >> 15) % std::size(orphan_counts)];
+}
+
+// `lock` has just been taken, so orphans that would have prevented that are out of date.
+void clear_contradicted_orphans(const format::LockUse& lock);
+
+// `lock` is being released by a thread that does not hold it.
+void clear_foreign_hold(const format::LockUse& lock);
+
+// One thread's holds. All zeros is its initial state.
+class Holds {
+public:
+    struct Added {
+        HoldBlock* block;  // null if the hold was not stored
+        bool is_nested;    // the thread holds other locks, and did not hold this one
+    };
+
+    void begin_thread(format::ThreadSerial serial, int32_t tid);
+
+    // What the thread still holds becomes orphans.
+    void end_thread(format::Ticks time);
+
+    // In a forked child: this thread keeps its private locks, and those of the other threads
+    // become orphans. Shared locks are still the parent's.
+    void restart_after_fork(format::ThreadSerial serial, int32_t tid);
+
+    void set_in_flight(const format::LockUse& lock) {
+        if (first_ == nullptr) [[unlikely]] {
+            if (append_block() == nullptr) return;
+        }
+        first_->in_flight = lock;
+    }
+
+    void clear_in_flight() {
+        if (first_ != nullptr) commit(first_->in_flight.address, 0);
+    }
+
+    Added add(const format::Hold& hold) {
+        if (orphan_count(hold.lock.address).load(std::memory_order_relaxed) != 0) [[unlikely]] {
+            clear_contradicted_orphans(hold.lock);
+        }
+        if (first_ == nullptr || first_->top != 0 || first_->next != nullptr) return add_among_others(hold);
+        first_->top = 1;
+        first_->put(0, hold);
+        return {first_, false};
+    }
+
+    // Undoes one acquisition, and gives its hold. False if this thread does not hold `lock`.
+    bool remove(const format::LockUse& lock, format::Hold& removed) {
+        for (HoldBlock* block = first_; block != nullptr; block = block->next) {
+            for (unsigned slot = block->top; slot-- > 0;) {
+                if (!block->has_at(slot, lock)) continue;
+                removed = block->own.holds[slot];
+                if (block->depths[slot] != 0) {
+                    --block->depths[slot];
+                } else {
+                    first_->in_flight = removed.lock;
+                    erase(*block, slot);
+                }
+                return true;
+            }
+        }
+        return false;
+    }
+
+    bool may_hold_any() const { return first_ != nullptr && (first_->top != 0 || first_->next != nullptr); }
+
+    // Drops the holds for which `drop` returns true.
+    template <class Drop>
+    void drop_if(Drop drop) {
+        for (HoldBlock* block = first_; block != nullptr; block = block->next) {
+            for (unsigned slot = 0; slot < block->top; ++slot) {
+                if (block->address_at(slot) != 0 && drop(block->own.holds[slot].lock)) erase(*block, slot);
+            }
+        }
+    }
+
+private:
+    static void erase(HoldBlock& block, unsigned slot) {
+        withdraw(block.mirror->holds[slot].lock.address);
+        commit(block.own.holds[slot].lock.address, 0);
+        // acquire, in address_at: pairs with take_away, which is done with the mirror by then.
+        while (block.top > 0 && block.address_at(block.top - 1) == 0) --block.top;
+    }
+
+    Added add_among_others(const format::Hold& hold);
+    HoldBlock* append_block();
+    void label(HoldBlock& block) const;
+
+    HoldBlock* first_;
+    format::ThreadSerial serial_;
+    int32_t tid_;
+};
+
+}  // namespace gputrace::shim

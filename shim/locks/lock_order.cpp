@@ -1,0 +1,272 @@
+#include "shim/locks/lock_order.h"
+
+#include <bitset>
+#include <span>
+
+#include "shim/containers/free_list.h"
+#include "shim/containers/hash_index.h"
+#include "shim/file/clock.h"
+#include "shim/file/mapped_table.h"
+#include "shim/locks/known_locks.h"
+#include "shim/thread.h"
+
+namespace gputrace::shim {
+namespace {
+
+using format::LockId;
+using format::OrderFact;
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+constexpr uint32_t kMostFacts = 16384;
+
+// One thread, between two of its creates or joins, that has shown a Shape.
+struct Witness {
+    std::atomic<const Thread*> thread;
+    std::atomic<format::Ticks> since;
+    Stored<OrderFact> fact;
+
+    // Once the thread has moved on, the witness can make way without being recorded again.
+    bool is_past() const {
+        const Thread* who = thread.load(kRelaxed);
+        return who == nullptr || who->since.load(kRelaxed) != since.load(kRelaxed);
+    }
+};
+
+// A lock and the set of locks held around it. The first witnesses are kept for good, and the others
+// make way for later ones, so that a program with a thread per task fills nothing up.
+struct Shape {
+    static constexpr unsigned kKept = 4;
+    std::atomic<uint64_t> hash;  // 0 while unused
+    uint32_t index;
+    uint32_t held_count;
+    LockId taken;
+    LockId held[OrderFact::kMostHeld];
+    Witness witnesses[8];
+};
+
+// Changes are made under `writing`. Readers take no lock: they read atomics only, and a stale answer
+// costs one needless or one postponed record.
+Pool<Shape, kMostFacts> shapes;
+FreeList<kMostFacts> spare_shapes;
+HashIndex shape_index;
+RecyclingTable<OrderFact, format::Table::order_facts, kMostFacts> facts;
+uint32_t facts_in_use;
+std::atomic<bool> writing;
+std::atomic<bool> writer_is_stuck;
+std::atomic<bool> is_full;
+
+// The writer may have been stopped in a signal handler, or have left by longjmp. So waiting has a
+// deadline, and once that has been missed nobody waits again until the writer is back.
+bool begin_writing() {
+    // acquire: pairs with end_writing.
+    if (!writing.exchange(true, std::memory_order_acquire)) return true;
+    const uint64_t deadline = monotonic_ns() + 50'000'000;
+    for (unsigned attempt = 0; !writer_is_stuck.load(kRelaxed); ++attempt) {
+        if (attempt > 2000) kernel::pause_briefly();
+        if (!writing.load(kRelaxed) && !writing.exchange(true, std::memory_order_acquire)) return true;
+        if (attempt > 2000 && monotonic_ns() > deadline) writer_is_stuck.store(true, kRelaxed);
+    }
+    return false;
+}
+
+void end_writing() {
+    writer_is_stuck.store(false, kRelaxed);
+    writing.store(false, std::memory_order_release);
+}
+
+Shape* find_shape(uint64_t hash) {
+    const uint32_t index =
+        shape_index.find(hash, [&](uint32_t i) { return shapes[i].hash.load(kRelaxed) == hash; });
+    return index == 0 ? nullptr : &shapes[index];
+}
+
+// Where `thread` would be recorded, or null if it is there already or there is no place for it.
+Witness* place_for(Shape& shape, const Thread& thread) {
+    Witness* place = nullptr;
+    for (Witness& witness : shape.witnesses) {
+        const Thread* who = witness.thread.load(kRelaxed);
+        if (who == nullptr) return &witness;
+        const format::Ticks since = witness.since.load(kRelaxed);
+        if (who == &thread && since == thread.since.load(kRelaxed)) return nullptr;
+        const bool is_replaceable = &witness >= shape.witnesses + Shape::kKept && witness.is_past();
+        if (is_replaceable && (place == nullptr || since < place->since.load(kRelaxed))) place = &witness;
+    }
+    return place;
+}
+
+void evict(Shape& shape) {
+    shape_index.erase(shape.hash.exchange(0, kRelaxed), shape.index);
+    for (Witness& witness : shape.witnesses) {
+        if (witness.thread.exchange(nullptr, kRelaxed) == nullptr) continue;
+        withdraw(witness.fact->thread);
+        facts.give_back(witness.fact.index);
+        --facts_in_use;
+    }
+    spare_shapes.push(shape.index);
+}
+
+// Finds the shapes that may be on a cycle, by peeling off those whose lock leads nowhere or whose held
+// locks nothing leads to. Hash collisions only keep too much.
+struct CycleFilter {
+    using LockSet = std::bitset<1 << 18>;
+    LockSet is_held;
+    LockSet is_taken;
+    std::bitset<kMostFacts> is_peeled;
+
+    static size_t bit(LockId id) { return hash_of(uint64_t(id)) % LockSet().size(); }
+
+    void peel() {
+        is_held.reset();
+        is_taken.reset();
+        shapes.for_each([&](const Shape& shape) {
+            if (shape.hash.load(kRelaxed) == 0 || is_peeled[shape.index]) return;
+            is_taken[bit(shape.taken)] = true;
+            for (const LockId id : std::span(shape.held, shape.held_count)) is_held[bit(id)] = true;
+        });
+        shapes.for_each([&](const Shape& shape) {
+            // Other processes may know the rest of a cycle through a shared lock.
+            const bool is_reached =
+                std::ranges::any_of(std::span(shape.held, shape.held_count),
+                                    [&](LockId id) { return is_shared(id) || is_taken[bit(id)]; });
+            if (!is_reached || !(is_shared(shape.taken) || is_held[bit(shape.taken)]))
+                is_peeled[shape.index] = true;
+        });
+    }
+};
+
+// A lock that has gone can join no new cycle, so its facts go first, and nothing is lost with them.
+// If that is not enough the later facts about live locks go too; they come back if they recur.
+void make_room() {
+    const kernel::Scratch<CycleFilter> filter;
+    if (!filter) return;
+    for (int round = 0; round < 6; ++round) filter->peel();
+    const auto can_go = [&](const Shape& shape) {
+        return shape.hash.load(kRelaxed) != 0 && filter->is_peeled[shape.index];
+    };
+    shapes.for_each([&](Shape& shape) {
+        if (!can_go(shape)) return;
+        if (!still_exists(shape.taken) ||
+            std::ranges::none_of(std::span(shape.held, shape.held_count), still_exists)) {
+            evict(shape);
+        }
+    });
+    uint64_t lost = 0;
+    for (uint32_t index = shapes.count(); index > 0 && facts_in_use > kMostFacts / 2; --index) {
+        if (Shape* shape = shapes.ensure(index); shape != nullptr && can_go(*shape)) {
+            evict(*shape);
+            ++lost;
+        }
+    }
+    count_loss(format::Loss::order_facts, lost);
+    // What is left is all on cycles, and another attempt would find the same.
+    is_full.store(facts_in_use > kMostFacts * 7 / 8, kRelaxed);
+}
+
+Shape* add_shape(uint64_t hash, const OrderFact& fact) {
+    uint32_t index = spare_shapes.pop();
+    if (index == 0) index = shapes.add();
+    if (index == 0) return nullptr;
+    Shape& shape = shapes[index];
+    shape.index = index;
+    shape.taken = fact.taken.id;
+    shape.held_count = fact.held_count;
+    for (unsigned i = 0; i < fact.held_count; ++i) shape.held[i] = fact.held[i].id;
+    shape.hash.store(hash, kRelaxed);
+    shape_index.insert(hash, index, [](uint32_t) { return false; });
+    return &shape;
+}
+
+bool store(const Thread& thread, uint64_t hash, const OrderFact& fact) {
+    if (facts_in_use + 2 >= kMostFacts) make_room();
+    Shape* shape = find_shape(hash);
+    if (shape == nullptr && (shape = add_shape(hash, fact)) == nullptr) return false;
+    Witness* witness = place_for(*shape, thread);
+    if (witness == nullptr) return true;
+    if (witness->thread.load(kRelaxed) == nullptr) {
+        witness->fact = facts.take();
+        if (!witness->fact) return false;
+        ++facts_in_use;
+    }
+    withdraw(witness->fact->thread);
+    witness->fact->tid = thread.tid;
+    witness->fact->time = fact.time;
+    witness->fact->since = thread.since.load(kRelaxed);
+    witness->fact->held_count = fact.held_count;
+    witness->fact->taken = fact.taken;
+    std::copy_n(fact.held, fact.held_count, witness->fact->held);
+    commit(witness->fact->thread, thread.serial);
+    witness->since.store(thread.since.load(kRelaxed), kRelaxed);
+    witness->thread.store(&thread, kRelaxed);
+    return true;
+}
+
+// Gives `use` its id. False if that failed.
+bool identify(format::LockUse& use) {
+    KnownLock* lock = know_lock(use.address, false);
+    if (lock == nullptr) return is_shared(use.id);
+    if (!lock->is_ordered.load(kRelaxed)) lock->is_ordered.store(true);
+    if (!is_shared(use.id)) use.id = lock->id.load(kRelaxed);
+    return true;
+}
+
+// Fills in `fact.held`, and returns how many locks belong there.
+unsigned collect_held(Thread& thread, OrderFact& fact) {
+    unsigned count = 0;
+    thread.holds.drop_if([&](const format::LockUse& held) {
+        if (held.address == fact.taken.address) return false;
+        if (held.kind == format::LockKind::semaphore) {
+            // A post by another thread can slip in just before the hold is written.
+            const KnownLock* lock = find_lock(held.address);
+            if (lock == nullptr || lock->id.load(kRelaxed) != held.id) return !is_shared(held.id);
+            if (lock->has(format::kNotALock)) return true;
+            // This is how Python makes the signal that a condition variable waits for.
+            if ((held.flags & format::kByTrying) != 0 && !lock->has(format::kUsedAsLock)) return false;
+        }
+        if (count < OrderFact::kMostHeld) fact.held[count] = held;
+        ++count;
+        return false;
+    });
+    return count;
+}
+
+uint64_t hash_of_use(const format::LockUse& use) { return hash_of(uint64_t(use.id), uint64_t(use.mode)); }
+
+}  // namespace
+
+void note_lock_order(Thread& thread, const format::LockUse& taken, format::Ticks time) {
+    OrderFact fact;  // NOLINT(cppcoreguidelines-pro-type-member-init): clearing it would double the cost
+    fact.time = time;
+    fact.taken = taken;
+    fact.held_count = collect_held(thread, fact);
+    if (fact.held_count == 0) return;
+    // Leaving some out could leave out the gate lock that makes a cycle harmless.
+    if (fact.held_count > OrderFact::kMostHeld) return count_loss(format::Loss::deep_nesting);
+
+    uint64_t held_sum = 0;
+    for (format::LockUse& held : std::span(fact.held, fact.held_count)) {
+        if (!identify(held)) return;
+        held_sum += hash_of_use(held);
+    }
+    if (!identify(fact.taken)) return;
+    const uint64_t hash = std::max<uint64_t>(1, hash_of(held_sum, hash_of_use(fact.taken)));
+    if (Shape* shape = find_shape(hash); shape != nullptr && place_for(*shape, thread) == nullptr) return;
+
+    bool stored = false;
+    if (!is_full.load(kRelaxed) && begin_writing()) {
+        stored = store(thread, hash, fact);
+        end_writing();
+    }
+    if (!stored) count_loss(format::Loss::order_facts);
+}
+
+void restart_lock_order_after_fork() {
+    shapes.abandon();
+    spare_shapes.abandon();
+    shape_index.abandon();
+    facts.abandon();
+    facts_in_use = 0;
+    is_full.store(false);
+    end_writing();
+}
+
+}  // namespace gputrace::shim

@@ -1,0 +1,58 @@
+// Whether, and into which file, this process records: start-up, fork, exec and exit.
+#pragma once
+
+#include <atomic>
+
+#include "shim/format/file.h"
+#include "shim/system/arch.h"
+#include "shim/thread.h"
+
+#define GPUTRACE_THIS_FRAME static_cast<const ::gputrace::shim::arch::Frame*>(__builtin_frame_address(0))
+
+namespace gputrace::shim {
+
+// The kernel clears this page in a forked child. So the first hook there notices the fork, even if it
+// runs in an earlier fork handler than ours, or no handlers run at all.
+struct alignas(arch::kPageSize) Gate {
+    std::atomic<bool> is_open;
+};
+extern Gate gate;
+
+Thread* enter_recorder_slowly(const arch::Frame* frame);
+
+// The calling thread's state, marked busy; or null if this call cannot be recorded.
+[[gnu::always_inline]] inline Thread* enter_recorder(const arch::Frame* frame) {
+    Thread* thread = current_thread;
+    // relaxed: a thread that has its state has been through the slow path.
+    if (thread == nullptr || thread->busy != nullptr || !gate.is_open.load(std::memory_order_relaxed))
+        [[unlikely]] {
+        return enter_recorder_slowly(frame);
+    }
+    thread->busy = frame;
+    // Pairs with a signal handler on this thread, which reads `busy`.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return thread;
+}
+
+[[gnu::always_inline]] inline void leave_recorder(Thread& thread) {
+    // As in enter_recorder.
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    thread.busy = nullptr;
+}
+
+// For hooks that use lock-free tables only, and no thread state.
+inline bool is_recording() {
+    // acquire: pairs with the store that opens the gate.
+    return gate.is_open.load(std::memory_order_acquire);
+}
+
+// In the child of a fork that may have run no handlers.
+void notice_fork();
+
+// The first thing that a thread made by the pthread_create hook does.
+void begin_created_thread(ThreadLife& life);
+
+// Does nothing in the child of a vfork, which shares its parent's file.
+void set_image_state(format::ImageState state, int exit_code = 0);
+
+}  // namespace gputrace::shim

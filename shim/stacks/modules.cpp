@@ -1,0 +1,163 @@
+#include "shim/stacks/modules.h"
+
+#include <link.h>
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "shim/containers/hash_index.h"
+#include "shim/containers/pool.h"
+#include "shim/file/mapped_table.h"
+#include "shim/system/address_map.h"
+#include "shim/system/kernel.h"
+#include "shim/system/next_symbol.h"
+
+namespace gputrace::shim {
+namespace {
+
+constexpr uint32_t kMostModules = 16384;
+
+Pool<Module, kMostModules> modules;
+
+// struct dl_find_object of glibc 2.35, which older headers lack.
+struct FoundObject {
+    uint64_t flags;
+    uintptr_t begin;
+    uintptr_t end;
+    const link_map* object;
+    uint64_t rest[12];
+};
+
+bool is_elf_header(uintptr_t address) {
+    return kernel::readable(address) &&
+           std::memcmp(reinterpret_cast<const void*>(address), ELFMAG, SELFMAG) == 0;
+}
+
+// Sets `mapping.file_start` and `mapping.path`. The loader answers in nanoseconds and with no
+// descriptor, but only from glibc 2.35, and it does not know absolute paths for all modules.
+bool locate_module(uintptr_t pc, Mapping& mapping) {
+    const auto find_object = reinterpret_cast<int (*)(uintptr_t, FoundObject*)>(
+        symbol_beside("gnu_get_libc_version", "_dl_find_object"));
+    FoundObject found{};
+    if (find_object != nullptr && find_object(pc, &found) != 0) return false;
+    if (found.object != nullptr && found.object->l_name[0] == '/' && is_elf_header(found.begin)) {
+        mapping.file_start = found.begin;
+        mapping.path << found.object->l_name;
+        return true;
+    }
+    return find_mapping(pc, mapping) && is_elf_header(mapping.file_start);
+}
+
+void read_build_id(const ElfW(Phdr) & segment, format::ModuleRecord& record) {
+    const size_t mask = segment.p_align == 8 ? 7 : 3;
+    const auto* notes = reinterpret_cast<const char*>(record.bias + segment.p_vaddr);
+    if (!kernel::readable(record.bias + segment.p_vaddr)) return;
+    for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= segment.p_memsz;) {
+        const auto* note = reinterpret_cast<const ElfW(Nhdr)*>(notes + at);
+        const size_t contents = (at + sizeof *note + note->n_namesz + mask) & ~mask;
+        at = (contents + note->n_descsz + mask) & ~mask;
+        if (at <= segment.p_memsz && note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 &&
+            std::memcmp(note + 1, "GNU", 4) == 0) {
+            record.build_id_size = uint8_t(std::min<size_t>(note->n_descsz, sizeof record.build_id));
+            std::memcpy(record.build_id, notes + contents, record.build_id_size);
+        }
+    }
+}
+
+// Fills in `record` from the program headers, and returns .eh_frame_hdr.
+const uint8_t* read_segments(uintptr_t start, format::ModuleRecord& record) {
+    const auto* elf = reinterpret_cast<const ElfW(Ehdr)*>(start);
+    const std::span segments(reinterpret_cast<const ElfW(Phdr)*>(start + elf->e_phoff), elf->e_phnum);
+    // patchelf can move the headers to where their file offset is not their address.
+    if (!kernel::readable(start + elf->e_phoff) ||
+        !kernel::readable(start + elf->e_phoff + segments.size_bytes() - 1)) {
+        return nullptr;
+    }
+    const auto first = std::ranges::find(segments, ElfW(Word){PT_LOAD}, &ElfW(Phdr)::p_type);
+    if (first == segments.end() || first->p_offset >= arch::kPageSize) return nullptr;
+    record.begin = start;
+    record.bias = start - (first->p_vaddr - first->p_offset);
+    const uint8_t* eh_frame_header = nullptr;
+    for (const ElfW(Phdr) & segment : segments) {
+        const uintptr_t address = record.bias + segment.p_vaddr;
+        if (segment.p_type == PT_LOAD) record.end = std::max(record.end, address + segment.p_memsz);
+        if (segment.p_type == PT_NOTE) read_build_id(segment, record);
+        if (segment.p_type == PT_GNU_EH_FRAME) eh_frame_header = reinterpret_cast<const uint8_t*>(address);
+        if (segment.p_type == PT_DYNAMIC)
+            record.is_recorder = address == reinterpret_cast<uintptr_t>(_DYNAMIC) ? 1 : 0;
+    }
+    return eh_frame_header;
+}
+
+uint64_t fingerprint_of(const format::ModuleRecord& record, std::string_view path) {
+    uint64_t hash = hash_of(record.begin, record.end);
+    for (const char c : path) hash = hash_of(hash, uint8_t(c));
+    for (const uint8_t byte : record.build_id) hash = hash_of(hash, byte);
+    return hash | 1;
+}
+
+format::ModuleId store_module(const format::ModuleRecord& record, std::string_view path) {
+    const format::TextId text = store_text(path);
+    const auto stored = append_record<format::ModuleRecord>(format::Table::modules, kMostModules);
+    if (!stored || text == format::TextId::none) return format::kNoModule;
+    *stored.record = record;
+    commit(stored->path, text);
+    return format::ModuleId(stored.index);
+}
+
+const Module* add_module(uintptr_t pc) {
+    const kernel::Scratch<Mapping> mapping;
+    if (!mapping || !locate_module(pc, *mapping)) return nullptr;
+    format::ModuleRecord record{};
+    const uint8_t* eh_frame_header = read_segments(mapping->file_start, record);
+    if (pc < record.begin || pc >= record.end) return nullptr;
+
+    // A plugin that is loaded again and again keeps its rules and stacks. Without a build id, it may
+    // have been rebuilt meanwhile.
+    const uint64_t fingerprint = fingerprint_of(record, mapping->path.view());
+    Module* module = nullptr;
+    modules.for_each([&](Module& other) {
+        // acquire: pairs with the store below.
+        if (record.build_id_size != 0 && other.fingerprint.load(std::memory_order_acquire) == fingerprint)
+            module = &other;
+    });
+    if (module == nullptr) {
+        const uint32_t index = modules.add();
+        if (index == 0) return nullptr;
+        module = &modules[index];
+        module->id = store_module(record, mapping->path.view());
+        module->begin = record.begin;
+        module->end = record.end;
+        module->bias = record.bias;
+        module->eh_frame_header = eh_frame_header;
+        module->fingerprint.store(fingerprint, std::memory_order_release);
+    }
+    // release: pairs with the loads in module_at and notice_unloaded_modules.
+    module->loaded.store(true, std::memory_order_release);
+    return module;
+}
+
+}  // namespace
+
+const Module* module_at(uintptr_t pc) {
+    const Module* found = nullptr;
+    modules.for_each([&](const Module& module) {
+        if (module.loaded.load(std::memory_order_acquire) && pc >= module.begin && pc < module.end)
+            found = &module;
+    });
+    return found != nullptr ? found : add_module(pc);
+}
+
+void notice_unloaded_modules(void (*forget)(uintptr_t begin, uintptr_t end)) {
+    library_closings.fetch_add(1, std::memory_order_relaxed);
+    modules.for_each([&](Module& module) {
+        if (!module.loaded.load(std::memory_order_acquire) || kernel::readable(module.begin)) return;
+        module.loaded.store(false, std::memory_order_relaxed);
+        // release: pairs with StackWalker::walk, which must then see `loaded` as false.
+        module_epoch.fetch_add(1, std::memory_order_release);
+        forget(module.begin, module.end);
+    });
+}
+
+}  // namespace gputrace::shim

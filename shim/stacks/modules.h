@@ -1,0 +1,34 @@
+// The executable and libraries that stacks pass through.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "shim/format/file.h"
+
+namespace gputrace::shim {
+
+struct Module {
+    std::atomic<bool> loaded;
+    format::ModuleId id;
+    uintptr_t begin;
+    uintptr_t end;
+    uintptr_t bias;
+    const uint8_t* eh_frame_header;
+    std::atomic<uint64_t> fingerprint;  // of its address, path and build id
+};
+
+// Counts unloadings, after which remembered stacks may be wrong.
+inline std::atomic<uint32_t> module_epoch;
+
+// Counts calls of dlclose, after which the address of a library's function may be wrong.
+inline std::atomic<uint32_t> library_closings;
+
+// The module of code that is on this thread's stack, and so cannot be unloaded meanwhile; or null.
+// Never takes the loader's lock.
+const Module* module_at(uintptr_t pc);
+
+// After a dlclose: passes the addresses of each module that has gone to `forget`.
+void notice_unloaded_modules(void (*forget)(uintptr_t begin, uintptr_t end));
+
+}  // namespace gputrace::shim

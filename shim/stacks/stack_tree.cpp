@@ -1,0 +1,86 @@
+#include "shim/stacks/stack_tree.h"
+
+#include "shim/containers/hash_index.h"
+#include "shim/containers/pool.h"
+#include "shim/file/mapped_table.h"
+
+namespace gputrace::shim {
+namespace {
+
+constexpr uint32_t kMostCodes = 1 << 20;
+constexpr uint32_t kMostNodes = 1 << 22;
+
+struct Node {
+    format::StackId caller;
+    CodeId code;
+};
+
+Pool<Code, kMostCodes> codes;
+HashIndex code_index;
+// In front of the index: a walk looks up every frame, and the same few thousand recur.
+std::atomic<const Code*> recent_codes[4096];
+
+// By StackId. A private copy, since a forked child has no mapping of its parent's file.
+Pool<Node, kMostNodes> nodes;
+HashIndex node_index;
+
+bool is_current(const Code& code, uintptr_t pc) {
+    return code.pc == pc && (code.module == nullptr || code.module->loaded.load(std::memory_order_relaxed));
+}
+
+const Code* find_or_learn(uintptr_t pc, uint64_t hash) {
+    const auto matches = [&](uint32_t index) { return is_current(codes[index], pc); };
+    if (const uint32_t known = code_index.find(hash, matches)) return &codes[known];
+
+    // The module may be one that was unloaded and is back, with the rules that it had.
+    const Module* module = module_at(pc);
+    if (const uint32_t known = code_index.find(hash, matches)) return &codes[known];
+    const uint32_t index = codes.add();
+    if (index == 0) return nullptr;
+    const FrameRule rule = module == nullptr ? FrameRule{} : read_frame_rule(module->eh_frame_header, pc);
+    codes[index] = {pc, module, rule, CodeId(index)};
+    const uint32_t winner = code_index.insert(hash, index, matches);
+    return &codes[winner == 0 ? index : winner];
+}
+
+void describe(CodeId id, format::StackNode& node) {
+    if (id == CodeId::cut_short) {
+        commit(node.module, format::kCutShort);
+        return;
+    }
+    const Code& code = codes[uint32_t(id)];
+    const format::ModuleId module = code.module == nullptr ? format::kNoModule : code.module->id;
+    node.offset = module == format::kNoModule ? code.pc : code.pc - code.module->bias;
+    commit(node.module, module);
+}
+
+}  // namespace
+
+const Code* code_at(uintptr_t pc) {
+    const uint64_t hash = hash_of(pc);
+    std::atomic<const Code*>& recent = recent_codes[hash % std::size(recent_codes)];
+    // acquire: pairs with the store below.
+    const Code* code = recent.load(std::memory_order_acquire);
+    if (code != nullptr && is_current(*code, pc)) return code;
+    code = find_or_learn(pc, hash);
+    recent.store(code, std::memory_order_release);
+    return code;
+}
+
+format::StackId extend_stack(format::StackId caller, CodeId code) {
+    const uint64_t hash = hash_of(uint64_t(caller), uint64_t(code));
+    const auto matches = [&](uint32_t index) {
+        return nodes[index].caller == caller && nodes[index].code == code;
+    };
+    if (const uint32_t known = node_index.find(hash, matches)) return format::StackId(known);
+
+    const auto stored = append_record<format::StackNode>(format::Table::stacks, kMostNodes);
+    Node* node = stored ? nodes.ensure(stored.index) : nullptr;
+    if (node == nullptr) return format::StackId::none;
+    *node = {caller, code};
+    stored->caller = caller;
+    describe(code, *stored.record);
+    return format::StackId(node_index.insert(hash, stored.index, matches));
+}
+
+}  // namespace gputrace::shim

@@ -1,0 +1,29 @@
+// What the process has learned about code addresses, and the prefix tree of the stacks that it has seen.
+// Both only grow, without locks, so a forked child can go on using them.
+#pragma once
+
+#include <cstdint>
+
+#include "shim/format/file.h"
+#include "shim/stacks/frame_rule.h"
+#include "shim/stacks/modules.h"
+
+namespace gputrace::shim {
+
+// `cut_short` stands for a stack's unknown callers.
+enum class CodeId : uint32_t { cut_short = 0 };
+
+struct Code {
+    uintptr_t pc;
+    const Module* module;
+    FrameRule rule;
+    CodeId id;
+};
+
+// Null if there is no room.
+const Code* code_at(uintptr_t pc);
+
+// The stack in which `caller` has reached `code`, or none if there is no room.
+format::StackId extend_stack(format::StackId caller, CodeId code);
+
+}  // namespace gputrace::shim

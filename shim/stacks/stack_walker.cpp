@@ -1,0 +1,190 @@
+#include "shim/stacks/stack_walker.h"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+
+#include "shim/containers/hash_index.h"
+#include "shim/file/trace_file.h"
+#include "shim/system/kernel.h"
+
+namespace gputrace::shim {
+
+using Base = Location::Base;
+
+// The registers of one walk. It reads only pages that are known to be readable, so a wrong rule or a
+// smashed stack ends the walk and not the program.
+class StackWalker::Unwinder {
+public:
+    enum class Outcome { stepped, complete, stuck };
+
+    Unwinder(StackWalker& walker, const arch::Frame* frame)
+        : walker_(walker),
+          pc_(frame->return_address - 1),
+          stack_pointer_(reinterpret_cast<uintptr_t>(frame + 1)),
+          frame_pointer_slot_(reinterpret_cast<uintptr_t>(&frame->caller_frame_pointer)) {
+        const auto address = reinterpret_cast<uintptr_t>(frame);
+        if (!walker.covers(address)) start_range(address & ~(arch::kPageSize - 1));
+        walker.checks_[walker.check_count_++] = {&frame->return_address, frame->return_address};
+    }
+
+    uintptr_t pc() const { return pc_; }
+
+    Outcome step(const FrameRule& rule) {
+        if (rule.return_address.base == Base::undefined) return Outcome::complete;
+        uintptr_t cfa = 0;
+        if (!locate(rule.cfa, 0, cfa) || (rule.cfa_is_indirect && !read(cfa, cfa))) return Outcome::stuck;
+        if (cfa <= stack_pointer_ && !rule.is_signal_frame) return Outcome::stuck;
+        uintptr_t return_address = 0;
+        if (!locate(rule.return_address, cfa, return_address) || !read(return_address, return_address)) {
+            return Outcome::stuck;
+        }
+        if (return_address == 0) return Outcome::complete;
+        if (rule.frame_pointer.base != Base::unchanged) {
+            uintptr_t slot = 0;
+            frame_pointer_slot_ = locate(rule.frame_pointer, cfa, slot) ? slot : 0;
+            has_frame_pointer_ = false;
+        }
+        stack_pointer_ = cfa;
+        pc_ = rule.is_signal_frame ? return_address : return_address - 1;
+        return Outcome::stepped;
+    }
+
+private:
+    bool locate(Location location, uintptr_t cfa, uintptr_t& address) {
+        switch (location.base) {
+            case Base::cfa: address = cfa; break;
+            case Base::stack_pointer: address = stack_pointer_; break;
+            case Base::frame_pointer:
+                // Read only when needed: elsewhere the register holds data, which would spoil the memo.
+                has_frame_pointer_ = has_frame_pointer_ || read(frame_pointer_slot_, frame_pointer_);
+                if (!has_frame_pointer_) return false;
+                address = frame_pointer_;
+                break;
+            default: return false;
+        }
+        address += location.offset;
+        return true;
+    }
+
+    bool read(uintptr_t address, uintptr_t& value) {
+        if (address % sizeof value != 0 || (!walker_.covers(address) && !reach(address))) return false;
+        const auto* at = reinterpret_cast<const uintptr_t*>(address);
+        value = *at;
+        walker_.checks_[walker_.check_count_++] = {at, value};
+        return true;
+    }
+
+    // Grows the known range up to `address`, or moves it there if that is on another stack.
+    bool reach(uintptr_t address) {
+        constexpr uintptr_t kLargestFrame = 1 << 20;
+        Range& range = walker_.readable_;
+        while (address - range.end < kLargestFrame) {
+            if (earlier_.contains(range.end)) {
+                range.end = earlier_.end;
+            } else if (kernel::readable(range.end)) {
+                range.end += arch::kPageSize;
+            } else {
+                break;
+            }
+        }
+        if (range.contains(address)) return true;
+        if (earlier_.contains(address)) {
+            std::swap(range, earlier_);
+            return true;
+        }
+        if (!kernel::readable(address)) return false;
+        start_range(address & ~(arch::kPageSize - 1));
+        return true;
+    }
+
+    void start_range(uintptr_t page) {
+        earlier_ = walker_.readable_;
+        walker_.readable_ = {page, page + arch::kPageSize};
+    }
+
+    StackWalker& walker_;
+    Range earlier_{};
+    uintptr_t pc_;
+    uintptr_t stack_pointer_;
+    uintptr_t frame_pointer_slot_;
+    uintptr_t frame_pointer_ = 0;
+    bool has_frame_pointer_ = false;
+};
+
+format::StackId StackWalker::walk(const arch::Frame* frame, Memo* set) {
+    // acquire: pairs with notice_unloaded_modules.
+    const uint32_t epoch = module_epoch.load(std::memory_order_acquire);
+    if (epoch != epoch_ || check_count_ + kMostChecksPerWalk > std::size(checks_)) forget_memos();
+    epoch_ = epoch;
+
+    const uint32_t first_check = check_count_;
+    Unwinder unwinder(*this, frame);
+    auto outcome = Unwinder::Outcome::stepped;
+    unsigned depth = 0;
+    while (outcome == Unwinder::Outcome::stepped && depth < kMostFrames) {
+        const Code* code = code_at(unwinder.pc());
+        if (code == nullptr) break;
+        frames_[depth++] = code->id;
+        outcome = unwinder.step(code->rule);
+    }
+    const bool cut_short = outcome != Unwinder::Outcome::complete;
+    if (cut_short) frames_[depth++] = CodeId::cut_short;
+    const format::StackId stack = intern(depth);
+
+    std::copy_backward(set, set + kWays - 1, set + kWays);
+    *set = {frame, stack, uint16_t(first_check), uint16_t(check_count_ - first_check), cut_short};
+    latest_ = set;
+    if (stack == format::StackId::none) {
+        count_loss(format::Loss::stacks);
+        set->frame = nullptr;  // there may be room next time
+    }
+    return stack;
+}
+
+// Successive stacks share most of their outer frames, and those need no look-up.
+format::StackId StackWalker::intern(unsigned depth) {
+    unsigned level = 0;
+    while (level < std::min(depth, previous_depth_) && previous_[level].code == frames_[depth - 1 - level])
+        ++level;
+    format::StackId stack = level == 0 ? format::StackId::none : previous_[level - 1].stack;
+    for (; level < depth; ++level) {
+        previous_depth_ = level;
+        stack = extend_stack(stack, frames_[depth - 1 - level]);
+        if (stack == format::StackId::none) return stack;
+        previous_[level] = {frames_[depth - 1 - level], stack};
+        previous_depth_ = level + 1;
+    }
+    return stack;
+}
+
+void StackWalker::forget_memos() {
+    if (check_count_ != 0) std::memset(static_cast<void*>(memos_), 0, sizeof memos_);
+    check_count_ = 0;
+}
+
+void StackWalker::reset() {
+    forget_memos();
+    readable_ = {};
+}
+
+bool StackWalker::is_inside(const arch::Frame* frame, uintptr_t return_address) const {
+    const std::span checks(checks_ + latest_->first, latest_->count);
+    for (const Check& check : checks.subspan(1)) {
+        if (check.at == &frame->return_address) return check.value == return_address;
+    }
+    return latest_->cut_short != 0 && checks.back().at < &frame->return_address;
+}
+
+uint64_t StackWalker::owner_of(uintptr_t address) const {
+    uint64_t hash = 0;
+    unsigned callers = 0;
+    for (const Check& check : std::span(checks_ + latest_->first, latest_->count)) {
+        if (reinterpret_cast<uintptr_t>(check.at) < address || covers(check.value)) continue;
+        hash = hash_of(hash, check.value);
+        if (++callers == 4) break;
+    }
+    return hash;
+}
+
+}  // namespace gputrace::shim

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+
+#include "shim/format/file.h"
+#include "shim/stacks/stack_tree.h"
+#include "shim/system/arch.h"
+
+namespace gputrace::shim {
+
+// One thread's stack capture. All zeros is its initial state.
+//
+// A walk depends on nothing but the words that it reads from the stack. So each walk is remembered with
+// those words, and if they are all still there, so is the stack. They are compared in the order in
+// which they were read, which makes each read as safe as it was in the walk.
+class StackWalker {
+public:
+    [[gnu::always_inline]] format::StackId capture(const arch::Frame* frame) {
+        Memo* set = memos_[(reinterpret_cast<uintptr_t>(frame) * 31 + frame->return_address) * kSpread >> 58];
+        if (epoch_ == module_epoch.load(std::memory_order_relaxed)) [[likely]] {
+            for (Memo* memo = set; memo != set + kWays; ++memo) {
+                if (memo->frame == frame && still_holds(*memo)) {
+                    latest_ = memo;
+                    return memo->stack;
+                }
+            }
+        }
+        return walk(frame, set);
+    }
+
+    // Whether the latest capture was made inside the call that had this frame and return address.
+    bool is_inside(const arch::Frame* frame, uintptr_t return_address) const;
+
+    // Whether `address` is in the part of this thread's stack that walks have covered.
+    bool covers(uintptr_t address) const { return readable_.contains(address); }
+    uintptr_t low() const { return readable_.begin; }
+    uintptr_t high() const { return readable_.end; }
+
+    // Tells apart the calls whose frames have held `address`, by their callers in the latest capture.
+    uint64_t owner_of(uintptr_t address) const;
+
+    // For the next thread.
+    void reset();
+
+private:
+    static constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
+    static constexpr unsigned kWays = 4;
+    static constexpr unsigned kMostFrames = 256;
+    static constexpr unsigned kMostChecksPerWalk = 3 * kMostFrames + 1;
+
+    struct Check {
+        const uintptr_t* at;
+        uintptr_t value;
+    };
+    struct Memo {
+        const arch::Frame* frame;
+        format::StackId stack;
+        uint16_t first;
+        uint16_t count : 15;
+        uint16_t cut_short : 1;
+    };
+    struct Range {
+        uintptr_t begin;
+        uintptr_t end;
+        bool contains(uintptr_t address) const { return address - begin < end - begin; }
+    };
+    struct Step {
+        CodeId code;
+        format::StackId stack;
+    };
+    class Unwinder;
+
+    bool still_holds(const Memo& memo) const {
+        const Check* end = checks_ + memo.first + memo.count;
+#pragma GCC unroll 4
+        for (const Check* check = checks_ + memo.first; check != end; ++check) {
+            if (*check->at != check->value) return false;
+        }
+        return true;
+    }
+
+    format::StackId walk(const arch::Frame* frame, Memo* set);
+    format::StackId intern(unsigned depth);
+    void forget_memos();
+
+    uint32_t epoch_;
+    uint32_t check_count_;
+    uint32_t previous_depth_;
+    const Memo* latest_;
+    Range readable_;
+    Memo memos_[64][kWays];
+    CodeId frames_[kMostFrames + 1];  // of the walk in progress, innermost first
+    Step previous_[kMostFrames + 1];  // of the last walk, outermost first
+    Check checks_[8192];
+};
+
+}  // namespace gputrace::shim

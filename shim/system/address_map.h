@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+
+#include "shim/system/fixed_string.h"
+
+namespace gputrace::shim {
+
+struct Mapping {
+    uintptr_t begin;
+    uintptr_t end;
+    uintptr_t file_start;  // where the same file's first page is mapped and readable, or 0
+    uint64_t offset;       // of `begin` in the file
+    uint64_t device;
+    uint64_t inode;
+    bool shared;
+    Path path;
+};
+
+// Looks an address up in /proc/self/maps. Slow: up to milliseconds.
+bool find_mapping(uintptr_t address, Mapping& mapping);
+
+}  // namespace gputrace::shim

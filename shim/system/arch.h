@@ -1,0 +1,67 @@
+// Everything that depends on the processor.
+#pragma once
+
+#include <pthread.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#ifndef __x86_64__
+#error "Only x86-64 is supported. A port needs this file and interposers/exports.map."
+#endif
+
+namespace gputrace::shim::arch {
+
+inline constexpr size_t kPageSize = 4096;
+
+// The kernel's name for the clock source behind cycles(). It keeps that source only while the counters
+// of all processors agree.
+inline constexpr char kCycleClockSource[] = "tsc\n";
+
+inline uint64_t cycles() { return __builtin_ia32_rdtsc(); }
+
+inline long system_call(long number, long a, long b, long c, long d, long e, long f) {
+    long result = 0;
+    register long r10 asm("r10") = d;
+    register long r8 asm("r8") = e;
+    register long r9 asm("r9") = f;
+    asm volatile("syscall"
+                 : "=a"(result)
+                 : "a"(number), "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                 : "rcx", "r11", "memory");
+    return result;
+}
+
+// What __builtin_frame_address(0) points at. The caller's stack pointer is just above it.
+struct Frame {
+    uintptr_t caller_frame_pointer;
+    uintptr_t return_address;
+};
+
+// DWARF register numbers.
+inline constexpr unsigned kFramePointer = 6;
+inline constexpr unsigned kStackPointer = 7;
+
+inline bool spin_lock_is_taken(const pthread_spinlock_t* lock) {
+    return __atomic_load_n(lock, __ATOMIC_RELAXED) <= 0;
+}
+
+// Defines vfork, which cannot be a C function: the child returns first, and overwrites the return
+// address that the parent still needs. So that address waits in a register, as it does in libc.
+// Calls `uint64_t before(Frame*)`, and in both processes `pid_t after(long result, uint64_t token, Frame*)`.
+#define GPUTRACE_DEFINE_VFORK(before, after)                                                     \
+    asm(".pushsection .text\n .globl vfork\n .type vfork, @function\n vfork:\n .cfi_startproc\n" \
+        "push %rbp\n .cfi_adjust_cfa_offset 8\n"                                                 \
+        "mov %rsp, %rdi\n call " #before                                                         \
+        "\n mov %rax, %rsi\n"                                                                    \
+        "pop %rbp\n .cfi_adjust_cfa_offset -8\n"                                                 \
+        "pop %rdi\n .cfi_adjust_cfa_offset -8\n .cfi_register %rip, %rdi\n"                      \
+        "mov $58, %eax\n syscall\n"                                                              \
+        "push %rdi\n .cfi_adjust_cfa_offset 8\n .cfi_offset %rip, -8\n"                          \
+        "push %rbp\n .cfi_adjust_cfa_offset 8\n"                                                 \
+        "mov %rax, %rdi\n mov %rsp, %rdx\n call " #after                                         \
+        "\n"                                                                                     \
+        "pop %rbp\n .cfi_adjust_cfa_offset -8\n"                                                 \
+        "ret\n .cfi_endproc\n .size vfork, . - vfork\n .popsection")
+
+}  // namespace gputrace::shim::arch

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string_view>
+
+#include "shim/system/fixed_string.h"
+
+namespace gputrace::shim {
+
+// Notes which file stderr is, so that nothing is written to another that later takes its number.
+void remember_stderr();
+
+// Prints "gputrace: PROBLEM SUBJECT: what `error` means; CONSEQUENCE" as one line. `error` may be 0.
+void complain(std::string_view problem, std::string_view subject, int error, std::string_view consequence);
+
+}  // namespace gputrace::shim

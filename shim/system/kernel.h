@@ -1,0 +1,93 @@
+// System calls that leave errno alone and are no cancellation points. A failure is -errno.
+#pragma once
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <ctime>
+
+#include "shim/system/arch.h"
+
+namespace gputrace::shim::kernel {
+
+template <class A = long, class B = long, class C = long, class D = long, class E = long, class F = long>
+long call(long number, A a = 0, B b = 0, C c = 0, D d = 0, E e = 0, F f = 0) {
+    long result = 0;
+    do {
+        result = arch::system_call(number, (long)a, (long)b, (long)c, (long)d, (long)e, (long)f);
+    } while (result == -EINTR && number != SYS_close);
+    return result;
+}
+
+inline int32_t pid() { return int32_t(call(SYS_getpid)); }
+inline int32_t tid() { return int32_t(call(SYS_gettid)); }
+
+// Sleeps, since yielding does not let a thread of lower priority run.
+inline void pause_briefly() {
+    const timespec duration{0, 20'000};
+    arch::system_call(SYS_nanosleep, reinterpret_cast<long>(&duration), 0, 0, 0, 0, 0);
+}
+
+constexpr size_t whole_pages(size_t bytes) { return (bytes + arch::kPageSize - 1) & ~(arch::kPageSize - 1); }
+
+// Zeroed private memory, or null.
+inline void* allocate(size_t bytes) {
+    const long address = call(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return address < 0 ? nullptr : reinterpret_cast<void*>(address);
+}
+
+inline void release(void* memory, size_t bytes) { call(SYS_munmap, memory, bytes); }
+
+// The kernel copies a signal mask in before it looks at the invalid first argument.
+inline bool readable(uintptr_t address) {
+    return address >= arch::kPageSize &&
+           call(SYS_rt_sigprocmask, -1, address & ~uintptr_t{7}, 0, 8) == -EINVAL;
+}
+
+class Descriptor {
+public:
+    Descriptor(const char* path, int flags)
+        : number_(call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0600)) {}
+    Descriptor(const Descriptor&) = delete;
+    Descriptor& operator=(const Descriptor&) = delete;
+    ~Descriptor() {
+        if (number_ >= 0) call(SYS_close, number_);
+    }
+    long number() const { return number_; }
+    int error() const { return number_ < 0 ? int(-number_) : 0; }
+
+private:
+    long number_;
+};
+
+// Reads the start of a small file, and ends it with a NUL. Returns its length.
+inline size_t read_file(const char* path, char* buffer, size_t size) {
+    const Descriptor file(path, O_RDONLY);
+    const long length = file.error() != 0 ? 0 : call(SYS_read, file.number(), buffer, size - 1);
+    buffer[length < 0 ? 0 : length] = '\0';
+    return length < 0 ? 0 : size_t(length);
+}
+
+// A temporary that is too large for a small thread's stack. T starts as zeros.
+template <class T>
+class Scratch {
+public:
+    Scratch() : memory_(static_cast<T*>(allocate(sizeof(T)))) {}
+    Scratch(const Scratch&) = delete;
+    Scratch& operator=(const Scratch&) = delete;
+    ~Scratch() {
+        if (memory_ != nullptr) release(memory_, sizeof(T));
+    }
+    explicit operator bool() const { return memory_ != nullptr; }
+    T* operator->() const { return memory_; }
+    T& operator*() const { return *memory_; }
+
+private:
+    T* memory_;
+};
+
+}  // namespace gputrace::shim::kernel

@@ -1,0 +1,149 @@
+#include "shim/system/next_symbol.h"
+
+#include <link.h>
+
+#include <cstdint>
+#include <cstring>
+
+namespace gputrace::shim {
+namespace {
+
+class SymbolTable {
+public:
+    SymbolTable(uintptr_t bias, const ElfW(Dyn) * dynamic) : bias_(bias) {
+        for (; dynamic != nullptr && dynamic->d_tag != DT_NULL; ++dynamic) {
+            // The loader relocates some of these entries in place, and none of the vDSO's.
+            const uintptr_t stored = dynamic->d_un.d_ptr;
+            const void* address = reinterpret_cast<const void*>(stored < bias ? stored + bias : stored);
+            switch (dynamic->d_tag) {
+                case DT_SYMTAB: symbols_ = static_cast<const ElfW(Sym)*>(address); break;
+                case DT_STRTAB: strings_ = static_cast<const char*>(address); break;
+                case DT_GNU_HASH: gnu_hash_ = static_cast<const uint32_t*>(address); break;
+                case DT_HASH: hash_ = static_cast<const uint32_t*>(address); break;
+                case DT_VERSYM: versions_ = static_cast<const ElfW(Half)*>(address); break;
+                case DT_VERDEF: definitions_ = static_cast<const char*>(address); break;
+                default: break;
+            }
+        }
+    }
+
+    // With no `version`, the default one.
+    void* find(const char* name, const char* version = nullptr) const {
+        if (symbols_ == nullptr || strings_ == nullptr) return nullptr;
+        if (gnu_hash_ != nullptr) return find_hashed(name, version);
+        for (uint32_t index = 1; hash_ != nullptr && index < hash_[1]; ++index) {
+            if (void* address = match(index, name, version)) return address;
+        }
+        return nullptr;
+    }
+
+private:
+    void* find_hashed(const char* name, const char* version) const {
+        uint32_t hash = 5381;
+        for (const char* c = name; *c != '\0'; ++c) hash = hash * 33 + uint8_t(*c);
+        const uint32_t bucket_count = gnu_hash_[0];
+        const uint32_t first_symbol = gnu_hash_[1];
+        const uint32_t* buckets = gnu_hash_ + 4 + gnu_hash_[2] * (sizeof(ElfW(Addr)) / 4);
+        uint32_t index = bucket_count == 0 ? 0 : buckets[hash % bucket_count];
+        for (; index != 0 && index >= first_symbol; ++index) {
+            if (void* address = match(index, name, version)) return address;
+            if ((buckets[bucket_count + index - first_symbol] & 1) != 0) break;
+        }
+        return nullptr;
+    }
+
+    void* match(uint32_t index, const char* name, const char* version) const {
+        const ElfW(Sym)& symbol = symbols_[index];
+        if (symbol.st_shndx == SHN_UNDEF || std::strcmp(strings_ + symbol.st_name, name) != 0) return nullptr;
+        const unsigned stored = versions_ == nullptr ? VER_NDX_GLOBAL : versions_[index];
+        const bool hidden = (stored & 0x8000) != 0;
+        if (version == nullptr ? hidden : !is_version(stored & 0x7fff, version)) return nullptr;
+        void* address = reinterpret_cast<void*>(bias_ + symbol.st_value);
+        return ELF64_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC ? reinterpret_cast<void* (*)()>(address)()
+                                                              : address;
+    }
+
+    bool is_version(unsigned index, const char* version) const {
+        for (const char* at = definitions_; at != nullptr;) {
+            const auto* definition = reinterpret_cast<const ElfW(Verdef)*>(at);
+            const auto* first_name = reinterpret_cast<const ElfW(Verdaux)*>(at + definition->vd_aux);
+            if (definition->vd_ndx == index)
+                return std::strcmp(strings_ + first_name->vda_name, version) == 0;
+            at = definition->vd_next == 0 ? nullptr : at + definition->vd_next;
+        }
+        return false;
+    }
+
+    uintptr_t bias_;
+    const ElfW(Sym) * symbols_ = nullptr;
+    const char* strings_ = nullptr;
+    const uint32_t* gnu_hash_ = nullptr;
+    const uint32_t* hash_ = nullptr;
+    const ElfW(Half) * versions_ = nullptr;
+    const char* definitions_ = nullptr;
+};
+
+void* find_in(const link_map* object, const char* name) {
+    return object == nullptr ? nullptr : SymbolTable(object->l_addr, object->l_ld).find(name);
+}
+
+// The shim's successor. If the shim was not preloaded it may come after libc, and then that is libc.
+const link_map* next_definer(const char* name) {
+    const link_map* ahead = nullptr;
+    bool passed_shim = false;
+    for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+        if (object->l_ld == _DYNAMIC) {
+            passed_shim = true;
+        } else if (find_in(object, name) != nullptr) {
+            if (passed_shim) return object;
+            ahead = object;
+        }
+    }
+    return ahead;
+}
+
+struct Search {
+    const char* name;
+    const char* version;
+    void* exact;
+    void* any;
+    bool passed_shim;
+};
+
+int search_object(dl_phdr_info* object, size_t /*size*/, void* data) {
+    auto& search = *static_cast<Search*>(data);
+    for (unsigned i = 0; i < object->dlpi_phnum; ++i) {
+        if (object->dlpi_phdr[i].p_type != PT_DYNAMIC) continue;
+        const auto* dynamic = reinterpret_cast<ElfW(Dyn)*>(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
+        // What comes before the shim may be another tool's hook, which has just called ours.
+        if (search.passed_shim) {
+            const SymbolTable table(object->dlpi_addr, dynamic);
+            if (search.version != nullptr) search.exact = table.find(search.name, search.version);
+            if (search.any == nullptr) search.any = table.find(search.name);
+        }
+        search.passed_shim = search.passed_shim || dynamic == _DYNAMIC;
+    }
+    return search.exact != nullptr ? 1 : 0;
+}
+
+}  // namespace
+
+void* next_libc_symbol(const char* name) { return find_in(next_definer(name), name); }
+
+void* symbol_beside(const char* sibling, const char* name) { return find_in(next_definer(sibling), name); }
+
+void* next_library_symbol(const char* name, const char* version) {
+    Search search{name, version, nullptr, nullptr, false};
+    dl_iterate_phdr(search_object, &search);
+    return search.exact != nullptr ? search.exact : search.any;
+}
+
+bool is_defined_ahead(const char* name) {
+    const link_map* object = _r_debug.r_map;
+    for (; object != nullptr && object->l_ld != _DYNAMIC; object = object->l_next) {
+        if (find_in(object, name) != nullptr) return true;
+    }
+    return false;
+}
+
+}  // namespace gputrace::shim

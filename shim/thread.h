@@ -1,0 +1,65 @@
+// The recorder's private state for one thread. It is handed on, with its lane, when the thread is gone.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "shim/format/records.h"
+#include "shim/locks/holds.h"
+#include "shim/ring.h"
+#include "shim/stacks/stack_walker.h"
+#include "shim/system/arch.h"
+
+namespace gputrace::shim {
+
+class ThreadLife;
+
+inline constexpr unsigned kMostCalls = 1024;
+
+struct Thread {
+    struct CallInFlight {
+        const arch::Frame* frame;
+        uintptr_t return_address;
+        format::StackId stack;
+        format::WaitKind kind;
+    };
+
+    // The hook whose own code is running. It is null during the real call, which may call other hooks.
+    const arch::Frame* busy;
+    format::ThreadRecord* record;
+    format::Ticks last_event;
+    format::ThreadSerial serial;
+    int32_t tid;
+    uint32_t wait_count;
+    uint32_t allocations;  // how many it has recorded, so that an outer hook can tell that an inner one did
+    Holds holds;
+    CallInFlight waits[format::ThreadRecord::kWaits];
+    // When the thread began, or last created or joined another. Relaxed: others only compare it.
+    std::atomic<format::Ticks> since;
+    Ring ring;
+    ThreadLife* life;
+    uint32_t index;
+    uint32_t exit_rounds;
+    // Written to while the file has no room, and after the thread's end.
+    format::ThreadRecord spare_record;
+    format::CallCounts spare_counts;
+    format::CallCounts* counts[kMostCalls];
+    StackWalker stacks;
+
+    void mark_ordering_point(format::Ticks time) { since.store(time, std::memory_order_relaxed); }
+};
+
+// Initial-exec and with no destructor, so that using it never calls into libc.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local Thread* current_thread = nullptr;
+
+// Once per image, before the first attach_thread.
+void prepare_threads();
+
+// State for the calling thread, which has `life` if the pthread_create hook saw it made. Null if there
+// is no room.
+Thread* attach_thread(ThreadLife* life);
+
+// In a forked child, for its only thread. `survivor` is null if that had no state.
+Thread* restart_threads_after_fork(Thread* survivor);
+
+}  // namespace gputrace::shim
