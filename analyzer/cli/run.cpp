@@ -1,0 +1,162 @@
+// `gputrace run`: the same as preloading by hand, and it also sees how the job ends.
+#include <fcntl.h>
+#include <fmt/chrono.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <filesystem>
+#include <iostream>
+#include <random>
+#include <sstream>
+
+#include "analyzer/cli/commands.h"
+#include "analyzer/output/text.h"
+#include "analyzer/read/input_error.h"
+#include "analyzer/read/trace_folder.h"
+
+namespace gputrace::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kForwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+
+std::string variable(const char* name) {
+    const char* value = std::getenv(name);
+    return value != nullptr ? value : "";
+}
+
+// Ours goes first, so that the hooks stand in front of an allocator's.
+void prepend(const char* name, const std::string& entry) {
+    const std::string rest = variable(name);
+    setenv(name, (rest.empty() ? entry : entry + ":" + rest).c_str(), 1);
+}
+
+void preload_shim() {
+    const fs::path shim = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libgputrace.so";
+    if (!fs::exists(shim)) throw InputError(fmt::format("cannot find the recorder: {} does not exist", shim.string()));
+    if (shim.string().find(':') != std::string::npos) {
+        throw InputError(fmt::format("cannot preload {}: the loader allows no colon in a path", shim.string()));
+    }
+    // LD_PRELOAD is split at spaces too, and LD_LIBRARY_PATH is not.
+    const bool has_space = shim.string().find(' ') != std::string::npos;
+    if (has_space) prepend("LD_LIBRARY_PATH", shim.parent_path());
+    prepend("LD_PRELOAD", has_space ? shim.filename() : shim);
+}
+
+// Returns the run's folder, which the shim will create.
+fs::path name_run(const std::string& program, std::string folder) {
+    const std::string id = fmt::format("{:%Y%m%d-%H%M%S}-{:08x}", fmt::gmtime(std::time(nullptr)), std::random_device()());
+    if (folder.empty()) folder = variable("GPUTRACE_DIR");
+    if (folder.empty()) folder = fmt::format("gputrace-{}-{}", fs::path(program).filename().string().substr(0, 40), id);
+    setenv("GPUTRACE_DIR", folder.c_str(), 1);
+    setenv("GPUTRACE_RUN", id.c_str(), 1);
+    return fs::path(folder) / (format::kRunPrefix + id);
+}
+
+// Not posix_spawn, which leaves two of glibc's own signals ignored and cannot run a script without #!.
+// Returns the pid, or -errno.
+pid_t start(const std::vector<std::string>& command, const sigset_t& mask, sighandler_t on_child) {
+    std::vector<char*> arguments;
+    arguments.reserve(command.size() + 1);
+    for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
+    arguments.push_back(nullptr);
+    int failure[2];
+    if (pipe2(failure, O_CLOEXEC) != 0) return -errno;
+    const pid_t pid = fork();
+    int error = errno;
+    if (pid == 0) {
+        std::signal(SIGCHLD, on_child);
+        sigprocmask(SIG_SETMASK, &mask, nullptr);
+        execvp(arguments[0], arguments.data());
+        error = errno;
+        _exit(write(failure[1], &error, sizeof error) < 0 ? 126 : 127);
+    }
+    close(failure[1]);
+    const bool failed = pid < 0 || ::read(failure[0], &error, sizeof error) > 0;
+    close(failure[0]);
+    return failed ? -error : pid;
+}
+
+int wait_forwarding(pid_t job, const sigset_t& signals) {
+    int status = 0;
+    while (waitpid(job, &status, WNOHANG) == 0) {
+        siginfo_t info{};
+        // What the terminal sends reaches the job by itself, and a second Ctrl-C means something else to it.
+        if (sigwaitinfo(&signals, &info) > 0 && info.si_signo != SIGCHLD && info.si_pid != job &&
+            (info.si_code != SI_KERNEL || info.si_signo == SIGHUP)) {
+            kill(job, info.si_signo);
+        }
+    }
+    return status;
+}
+
+// To stderr, since stdout is the job's. Whatever goes wrong here, the job's status is what counts.
+void give_verdict(const fs::path& folder, const std::string& program, int status) {
+    output::Text text(std::cerr);
+    std::error_code error;
+    if (!fs::exists(folder, error)) {
+        // If the folder could not be made, the shim has said so.
+        fs::path nearest = fs::absolute(folder, error);
+        while (nearest.has_relative_path() && !fs::exists(nearest, error)) nearest = nearest.parent_path();
+        if (!fs::is_directory(nearest, error) || access(nearest.c_str(), W_OK) != 0) return;
+        return text.line("gputrace: no trace was written; {} may be static or setuid, which cannot be preloaded", program);
+    }
+    try {
+        std::ostringstream printed;
+        if (report(printed, {{folder}, "", {}}) == kAlarming || WIFSIGNALED(status)) {
+            std::cerr << '\n' << printed.str();
+        } else {
+            text.line("gputrace: no errors or warnings; the trace is in {}", folder.parent_path().string());
+        }
+    } catch (const std::exception& failure) {
+        text.line("gputrace: {}", failure.what());
+    }
+}
+
+// By the same signal, so that a shell or scheduler sees what it would have; the job has left any core.
+int end_like(int status) {
+    if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
+    const rlimit no_core{0, 0};
+    setrlimit(RLIMIT_CORE, &no_core);
+    sigset_t only;
+    sigemptyset(&only);
+    sigaddset(&only, WTERMSIG(status));
+    std::signal(WTERMSIG(status), SIG_DFL);
+    sigprocmask(SIG_UNBLOCK, &only, nullptr);
+    raise(WTERMSIG(status));
+    return 128 + WTERMSIG(status);
+}
+
+}  // namespace
+
+int run(const std::vector<std::string>& command, const std::string& folder) {
+    preload_shim();
+    const fs::path run_folder = name_run(command[0], folder);
+
+    sigset_t signals;
+    sigset_t original;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGCHLD);
+    for (const int number : kForwarded) sigaddset(&signals, number);
+    sigprocmask(SIG_BLOCK, &signals, &original);
+    // If it is ignored, the kernel keeps no status.
+    const pid_t job = start(command, original, std::signal(SIGCHLD, SIG_DFL));
+    if (job < 0) {
+        output::Text(std::cerr).line("gputrace: cannot run {}: {}", command[0], std::strerror(-job));
+        return job == -ENOENT ? 127 : 126;
+    }
+    const int status = wait_forwarding(job, signals);
+
+    std::signal(SIGPIPE, SIG_IGN);
+    std::signal(SIGXFSZ, SIG_IGN);
+    const auto now = std::chrono::duration_cast<Time>(std::chrono::steady_clock::now().time_since_epoch());
+    read::write_outcome(run_folder, {job, status, uint64_t(now.count())});
+    give_verdict(run_folder, command[0], status);
+    return end_like(status);
+}
+
+}  // namespace gputrace::cli

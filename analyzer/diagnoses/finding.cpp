@@ -1,0 +1,69 @@
+#include "analyzer/diagnoses/finding.h"
+
+#include <algorithm>
+
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+bool same_place(const Frame& a, const Frame& b) {
+    return a.function == b.function && a.file == b.file && a.line == b.line &&
+           (a.line != 0 || (a.module == b.module && a.offset == b.offset));
+}
+
+bool same_stack(const Party& a, const Party& b) {
+    return !a.stack.frames.empty() && std::ranges::equal(a.stack.frames, b.stack.frames, same_place);
+}
+
+bool merge_into_any(std::vector<Party>& parties, const Party& party) {
+    const auto same = std::ranges::find_if(parties, [&](const Party& other) { return same_stack(party, other); });
+    if (same == parties.end()) return false;
+    std::vector<int32_t>& tids = same->other_tids;
+    tids.push_back(party.tid);
+    tids.insert(tids.end(), party.other_tids.begin(), party.other_tids.end());
+    std::ranges::sort(tids);
+    tids.erase(std::unique(tids.begin(), tids.end()), tids.end());
+    std::erase(tids, same->tid);
+    if (same->bytes && party.bytes) *same->bytes += *party.bytes;
+    if (same->count && party.count) *same->count += *party.count;
+    return true;
+}
+
+}  // namespace
+
+bool Finding::blame(Party party) {
+    if (merge_into_any(culprits, party)) return true;
+    if (culprits.size() == kMostCulprits) return false;
+    culprits.push_back(std::move(party));
+    return true;
+}
+
+void Finding::add_victim(Party party) {
+    if (!merge_into_any(victims, party)) victims.push_back(std::move(party));
+}
+
+void add_or_merge(Findings& findings, Finding finding) {
+    const auto same = std::ranges::find_if(findings, [&](const Finding& other) {
+        return other.kind == finding.kind && other.severity == finding.severity &&
+               std::ranges::is_permutation(other.culprits, finding.culprits, same_stack);
+    });
+    if (same == findings.end()) return findings.push_back(std::move(finding));
+    for (Party& culprit : finding.culprits) same->blame(std::move(culprit));
+    for (Party& victim : finding.victims) same->add_victim(std::move(victim));
+}
+
+Party party(const Run& run, ThreadId thread, std::string role, StackRef stack) {
+    return {std::move(role), wording::thread(run, thread), run[run[thread].process].pid, run[thread].tid, run[stack], {}, {}, {}};
+}
+
+Party waiting_party(const Run& run, ThreadId thread) {
+    const std::optional<Wait>& wait = run[thread].wait;
+    return party(run, thread, wording::wait(run, run[thread]), wait ? wait->lock.stack : StackRef{});
+}
+
+Party holding_party(const Run& run, const Hold& hold, std::string role) {
+    return {std::move(role), wording::holder(run, hold), hold.pid, hold.tid, run[hold.lock.stack], {}, {}, {}};
+}
+
+}  // namespace gputrace

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzer/model/run.h"
+
+namespace gputrace {
+
+// Most important first.
+enum class Severity { error, warning, note };
+
+// One stack in a finding, and the threads that have it.
+struct Party {
+    std::string role;  // follows its thread's name: "waits for mutex cache_lock"
+    std::string who;
+    int32_t pid = 0;
+    int32_t tid = 0;
+    Stack stack;
+    std::vector<int32_t> other_tids;
+    std::optional<uint64_t> bytes;
+    std::optional<uint64_t> count;
+};
+
+struct Finding {
+    static constexpr size_t kMostCulprits = 6;
+
+    std::string kind;
+    Severity severity = Severity::note;
+    std::string summary;
+    std::string advice;
+    std::vector<Party> culprits;
+    std::vector<Party> victims;
+
+    // Both merge a party into one with the same stack. False if there are too many culprits already.
+    bool blame(Party party);
+    void add_victim(Party party);
+};
+
+using Findings = std::vector<Finding>;
+
+// Eight workers with one mistake are one finding: merges those of a kind that blame the same stacks.
+void add_or_merge(Findings& findings, Finding finding);
+
+Party party(const Run& run, ThreadId thread, std::string role, StackRef stack);
+Party waiting_party(const Run& run, ThreadId thread);
+Party holding_party(const Run& run, const Hold& hold, std::string role);
+
+}  // namespace gputrace

@@ -1,0 +1,234 @@
+#include "analyzer/model/build_run.h"
+
+#include <algorithm>
+#include <span>
+#include <sstream>
+
+#include "analyzer/model/lineage.h"
+
+namespace gputrace {
+namespace {
+
+template <class Enum>
+bool is_within(Enum value, Enum first, Enum last) {
+    return value >= first && value <= last;
+}
+
+bool is_known(LockKind kind) { return is_within(kind, LockKind::mutex, LockKind::semaphore); }
+
+std::map<std::string, std::string> parse_environment(const std::string& text) {
+    std::map<std::string, std::string> variables;
+    std::istringstream lines(text);
+    for (std::string name, value; std::getline(lines, name, '=') && std::getline(lines, value);) variables[name] = value;
+    return variables;
+}
+
+// Adds one image's records to the run.
+class ImageTranslator {
+public:
+    ImageTranslator(const read::Image& image, ProcessId id, Directory& directory, Run& run)
+        : image_(image), file_(image.file), id_(id), directory_(directory), run_(run), call_names_(call_names(image)) {}
+
+    // Images must come in order: holds can refer to an ancestor's threads.
+    void translate() {
+        add_process();
+        add_threads();
+        file_.holds.for_each([&](const format::HoldBlock& block) { add_holds(block); });
+        file_.order_facts.for_each([&](const format::OrderFact& fact) { add_fact(fact); });
+        file_.lock_notes.for_each([&](const format::LockNote& note) { add_note(note); });
+        file_.contention.for_each([&](const format::Contention& totals) { add_contention(totals); });
+        file_.sites.for_each([&](const format::SiteRecord& site) { add_site(site); });
+        file_.call_counts.for_each([&](const format::CallCounts& counts) { add_counts(counts); });
+        for (size_t i = 0; i < run_.losses.size(); ++i) run_.losses[i].count += file_.header.losses[i];
+        run_.overwritten_events += file_.overwritten_events;
+    }
+
+private:
+    Time time(format::Ticks ticks) const { return Time(image_.clock.time(ticks)); }
+    Time duration(format::Ticks ticks) const { return Time(image_.clock.duration(ticks)); }
+    bool has_lost(format::Loss loss) const { return file_.header.losses[size_t(loss)] != 0; }
+    Process& process() { return run_.processes.back(); }
+
+    LockId lock_id(format::LockId id, uint64_t address) const {
+        if (is_shared(id)) return {LockId::Basis::shared, {}, uint64_t(id)};
+        if (id != format::LockId::none) return {LockId::Basis::lifetime, id_, uint64_t(id)};
+        return {LockId::Basis::address, id_, address};
+    }
+
+    LockUse lock_use(const format::LockUse& use) const {
+        const LockMode mode = use.mode == LockMode::read ? LockMode::read : LockMode::exclusive;
+        return {lock_id(use.id, use.address), use.address, {id_, use.stack}, use.kind, mode, use.flags};
+    }
+
+    void add_process() {
+        directory_.processes.emplace(file_.header.image, id_);
+        Process& added = run_.processes.emplace_back();
+        added.pid = file_.header.pid;
+        added.host = read::text_of(file_.header.host);
+        added.command = image_.text(file_.header.command);
+        added.environment = parse_environment(image_.text(file_.header.environment));
+        added.started = time(file_.header.start.ticks);
+        added.knows_all_lock_ends = file_.header.frees_unseen == 0;
+        added.knows_all_semaphores = !has_lost(format::Loss::lock_notes) && !file_.is_cut_off;
+    }
+
+    std::optional<Wait> innermost_wait(const format::ThreadRecord& record) {
+        if (record.wait_count == 0 || record.wait_count > format::ThreadRecord::kWaits || record.ended != 0) return std::nullopt;
+        const format::Wait& wait = record.waits[record.wait_count - 1];
+        const bool has_lock = wait.kind == WaitKind::lock || wait.kind == WaitKind::condition;
+        if (!is_within(wait.kind, WaitKind::call, WaitKind::fork) || (has_lock && !is_known(wait.lock.kind))) return std::nullopt;
+        return Wait{wait.kind,
+                    call_names_[wait.call],
+                    wait.object,
+                    lock_use(wait.lock),
+                    time(wait.since),
+                    (wait.flags & format::kTimed) != 0,
+                    (wait.flags & format::kSeenBusy) != 0,
+                    wait.owner};
+    }
+
+    void add_threads() {
+        std::vector<const format::ThreadRecord*> records;
+        file_.threads.for_each([&](const format::ThreadRecord& record) {
+            if (record.serial != format::ThreadSerial::none) records.push_back(&record);
+        });
+        std::ranges::sort(records, {}, &format::ThreadRecord::serial);
+        process().knows_all_threads = !has_lost(format::Loss::threads) && !file_.is_cut_off &&
+                                      (records.empty() || size_t(records.back()->serial) == records.size());
+        std::erase_if(records, [](const format::ThreadRecord* record) { return record->tid == 0; });
+        for (size_t i = 0; i < records.size(); ++i) {
+            directory_.threads.emplace(std::pair(id_, records[i]->serial), ThreadId(run_.threads.size() + i));
+        }
+        for (const format::ThreadRecord* record : records) add_thread(*record);
+    }
+
+    void add_thread(const format::ThreadRecord& record) {
+        if (record.tid == process().pid && !process().main_thread) process().main_thread = ThreadId(run_.threads.size());
+        Thread& thread = run_.threads.emplace_back();
+        thread.process = id_;
+        thread.tid = record.tid;
+        thread.handle = record.handle;
+        thread.name = read::text_of(record.name);
+        thread.creator = directory_.thread(id_, record.creator);
+        thread.creation_stack = {id_, record.creation_stack};
+        thread.created = time(record.created);
+        if (record.ended != 0) thread.ended = time(record.ended);
+        if (record.joined != 0) thread.joiner = directory_.thread(id_, record.joiner);
+        if (record.joined != 0) thread.joined = time(record.joined);
+        thread.is_detached = record.detached != 0;
+        thread.wait = innermost_wait(record);
+    }
+
+    void add_holds(const format::HoldBlock& block) {
+        if (!is_within(block.state, HolderState::running, HolderState::left_behind_by_fork)) return;
+        const std::optional<ProcessId> origin = directory_.process(block.image);
+        for (const format::Hold& hold : block.holds) {
+            if (hold.lock.address == 0 || !is_known(hold.lock.kind)) continue;
+            run_.holds.push_back({lock_use(hold.lock), time(hold.since), block.state, id_, origin,
+                                  origin ? directory_.thread(*origin, block.thread) : std::nullopt, block.pid, block.tid,
+                                  block.ended != 0 ? time(block.ended) : Time{}});
+        }
+    }
+
+    void add_fact(const format::OrderFact& record) {
+        if (record.thread == format::ThreadSerial::none || record.held_count > format::OrderFact::kMostHeld) return;
+        const std::span held(record.held, record.held_count);
+        if (!is_known(record.taken.kind) || !std::ranges::all_of(held, is_known, &format::LockUse::kind)) return;
+        OrderFact fact{id_, directory_.thread(id_, record.thread), record.tid, time(record.time), time(record.since),
+                       lock_use(record.taken), {}};
+        for (const format::LockUse& use : held) fact.held.push_back(lock_use(use));
+        run_.order_facts.push_back(std::move(fact));
+    }
+
+    void add_note(const format::LockNote& record) {
+        if (record.id == format::LockId::none) return;
+        LockNote& note = run_.lock_notes[lock_id(record.id, 0)];
+        note.flags |= record.flags;
+        if (note.name.empty()) note.name = read::text_of(record.name);
+    }
+
+    void add_contention(const format::Contention& record) {
+        if (!is_known(record.lock.kind)) return;
+        run_.contention.push_back({lock_use(record.lock), record.waits, duration(record.waited), duration(record.longest)});
+    }
+
+    void add_site(const format::SiteRecord& record) {
+        if (!is_within(record.resource, Resource::device_memory, Resource::thread) || record.acquired_count == 0) return;
+        Site site{record.resource,
+                  record.device >= 0 ? std::optional<int>(record.device) : std::nullopt,
+                  {id_, record.stack},
+                  record.live,
+                  record.live_count,
+                  record.acquired,
+                  record.acquired_count,
+                  record.peak,
+                  record.rises,
+                  time(record.first),
+                  time(std::max(record.first, record.last_rise)),
+                  record.first_step,
+                  std::max(record.first_step, record.last_rise_step),
+                  {}};
+        for (const format::Sample& sample : std::span(record.samples, std::min(record.sample_count, format::SiteRecord::kSamples))) {
+            site.samples.push_back({time(sample.time), sample.level, sample.low, sample.high});
+        }
+        std::ranges::stable_sort(site.samples, {}, &Sample::time);
+        // The last change is missing if two threads made one at once, or the process was killed in it.
+        if (site.samples.empty() || site.samples.back().level != site.live) {
+            site.samples.push_back({site.samples.empty() ? site.first : site.samples.back().time, site.live, site.live, site.live});
+        }
+        process().acquisitions = std::max(process().acquisitions, record.last_step);
+        run_.sites.push_back(std::move(site));
+    }
+
+    void add_counts(const format::CallCounts& record) {
+        if (record.name == format::TextId::none || call_names_[record.call].empty()) return;
+        CallTotals& totals = run_.calls[call_names_[record.call]];
+        totals.count += record.count;
+        totals.errors += record.errors;
+        totals.elapsed = std::min(totals.elapsed + duration(record.elapsed), Time::max() / 2);
+    }
+
+    const read::Image& image_;
+    const read::ImageFile& file_;
+    ProcessId id_;
+    Directory& directory_;
+    Run& run_;
+    std::map<format::CallId, std::string> call_names_;
+};
+
+}  // namespace
+
+std::map<format::CallId, std::string> call_names(const read::Image& image) {
+    std::map<format::CallId, std::string> names;
+    image.file.call_counts.for_each([&](const format::CallCounts& counts) {
+        if (counts.name != format::TextId::none && !names.contains(counts.call)) names[counts.call] = image.text(counts.name);
+    });
+    return names;
+}
+
+Run build_run(const read::Recording& recording) {
+    Run run;
+    run.id = recording.folders.front().id;
+    run.began = std::chrono::sys_time<Time>(Time(recording.start_realtime_ns & INT64_MAX));
+    run.damage = recording.damage;
+    run.names = names_for(recording);
+    for (const read::RunFolder& folder : recording.folders) {
+        run.folders.push_back(folder.path);
+        run.other_runs.insert(run.other_runs.end(), folder.other_runs.begin(), folder.other_runs.end());
+        if (folder.is_incomplete) {
+            run.damage.emplace_back("the recorder could not write all of this run, so processes or records may be missing");
+        }
+    }
+#define GPUTRACE_LOSS(name, meaning) {#name, meaning},
+    run.losses = {GPUTRACE_LOSSES(GPUTRACE_LOSS)};
+#undef GPUTRACE_LOSS
+
+    Directory directory;
+    for (size_t i = 0; i < recording.images.size(); ++i) {
+        ImageTranslator(recording.images[i], ProcessId(i), directory, run).translate();
+    }
+    trace_lineage(recording, directory, run);
+    return run;
+}
+
+}  // namespace gputrace

@@ -1,0 +1,218 @@
+// What happened in a run, in the user's terms. Diagnoses and outputs see this, never the files.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "analyzer/symbols/names.h"
+#include "shim/format/records.h"
+
+namespace gputrace {
+
+using format::HolderState;
+using format::LockKind;
+using format::LockMode;
+using format::Resource;
+using format::WaitKind;
+
+// Since the run began, where it is a point in time.
+using Time = std::chrono::nanoseconds;
+
+enum class ThreadId : uint32_t {};  // index in Run::threads
+
+// Equal for the same lock, in whichever process and at whichever address.
+struct LockId {
+    enum class Basis : uint8_t { address, lifetime, shared };
+    Basis basis = Basis::address;
+    ProcessId process{};  // unless shared
+    uint64_t value = 0;
+
+    bool is_shared() const { return basis == Basis::shared; }
+    auto operator<=>(const LockId&) const = default;
+};
+
+struct LockUse {
+    LockId id;
+    uint64_t address = 0;
+    StackRef stack;
+    LockKind kind = LockKind::mutex;
+    LockMode mode = LockMode::exclusive;
+    uint8_t flags = 0;
+
+    bool has(format::LockFlag flag) const { return (flags & flag) != 0; }
+};
+
+// What the run's processes learned about one lock.
+struct LockNote {
+    uint8_t flags = 0;
+    std::string name;
+};
+
+struct Ending {
+    enum class Kind { unknown, running, exited, killed, replaced };
+    Kind kind = Kind::unknown;
+    int code = 0;  // exit status or signal
+    Time time{};   // now, if it is running; its last sign of life, if unknown
+
+    bool is_over() const { return kind != Kind::running && kind != Kind::unknown; }
+    bool is_clean() const { return kind == Kind::exited && code == 0; }
+};
+
+struct Process {
+    int32_t pid = 0;
+    std::string host;
+    std::string command;
+    std::map<std::string, std::string> environment;
+    std::optional<ProcessId> parent;
+    std::optional<ProcessId> replaced_by;
+    std::optional<ThreadId> main_thread;
+    bool is_forked = false;  // from `parent`, whose locks it has copies of
+    int32_t forking_tid = 0;
+    StackRef fork_stack;
+    Time started{};
+    Ending ending;
+    std::optional<Time> reaped;
+    uint64_t acquisitions = 0;        // the last step of its sites' clock
+    bool knows_all_threads = true;    // every create and join is on record
+    bool knows_all_lock_ends = true;  // every freed lock was noticed
+    bool knows_all_semaphores = true;
+};
+
+struct Wait {
+    WaitKind kind = WaitKind::lock;
+    std::string call;
+    uint64_t object = 0;
+    LockUse lock;  // its stack is the wait's, whatever the kind
+    Time since{};
+    bool is_timed = false;
+    bool was_seen_busy = true;
+    int32_t owner_tid = 0;
+};
+
+struct Thread {
+    ProcessId process{};
+    int32_t tid = 0;
+    uint64_t handle = 0;
+    std::string name;
+    std::optional<ThreadId> creator;  // in the parent, for a process's main thread
+    StackRef creation_stack;
+    Time created{};
+    std::optional<Time> ended;
+    std::optional<ThreadId> joiner;
+    Time joined{};
+    bool is_detached = false;
+    std::optional<Wait> wait;  // the innermost, as the trace ends
+};
+
+struct Hold {
+    LockUse lock;
+    Time since{};
+    HolderState state = HolderState::running;
+    ProcessId process{};  // whose copy of the lock this is
+    std::optional<ProcessId> holder_process;
+    std::optional<ThreadId> holder;
+    int32_t pid = 0;
+    int32_t tid = 0;
+    Time holder_ended{};
+};
+
+struct OrderFact {
+    ProcessId process{};
+    std::optional<ThreadId> thread;
+    int32_t tid = 0;
+    Time time{};
+    Time since{};  // no create or join has ordered the thread after anything between this and `time`
+    LockUse taken;
+    std::vector<LockUse> held;
+};
+
+struct Contention {
+    LockUse lock;
+    uint64_t waits = 0;
+    Time waited{};
+    Time longest{};
+};
+
+struct Sample {
+    Time time{};
+    uint64_t level = 0;
+    uint64_t low = 0;
+    uint64_t high = 0;
+};
+
+// The fields are those of format::SiteRecord.
+struct Site {
+    Resource resource = Resource::device_memory;
+    std::optional<int> device;
+    StackRef stack;
+    uint64_t live = 0;
+    uint64_t live_count = 0;
+    uint64_t acquired = 0;
+    uint64_t acquired_count = 0;
+    uint64_t peak = 0;
+    uint64_t rises = 0;
+    Time first{};
+    Time last_rise{};
+    uint64_t first_step = 0;
+    uint64_t last_rise_step = 0;
+    std::vector<Sample> samples;  // by time
+};
+
+struct CallTotals {
+    uint64_t count = 0;
+    uint64_t errors = 0;
+    Time elapsed{};
+};
+
+struct Loss {
+    std::string name;
+    std::string meaning;
+    uint64_t count = 0;
+};
+
+struct Run {
+    std::string id;
+    std::vector<std::string> folders;
+    std::vector<std::string> other_runs;
+    std::chrono::sys_time<Time> began;
+
+    std::vector<Process> processes;
+    std::vector<Thread> threads;
+    std::vector<Hold> holds;
+    std::vector<OrderFact> order_facts;
+    std::map<LockId, LockNote> lock_notes;
+    std::vector<Contention> contention;
+    std::vector<Site> sites;
+    std::map<std::string, CallTotals> calls;
+
+    std::vector<Loss> losses;  // of every kind, also those that are zero
+    uint64_t overwritten_events = 0;
+    std::vector<std::string> damage;
+
+    std::unique_ptr<Names> names;
+
+    const Process& operator[](ProcessId process) const { return processes[size_t(process)]; }
+    const Thread& operator[](ThreadId thread) const { return threads[size_t(thread)]; }
+    const Stack& operator[](StackRef stack) const { return names->stack(stack); }
+
+    // What the process became after any execs.
+    ProcessId last_image(ProcessId process) const {
+        while (const auto next = (*this)[process].replaced_by) process = *next;
+        return process;
+    }
+
+    // How the run's first process ended.
+    const Ending& ending() const { return (*this)[last_image(ProcessId{0})].ending; }
+
+    bool is_noted(const LockUse& lock, format::LockFlag flag) const {
+        const auto note = lock_notes.find(lock.id);
+        return lock.has(flag) || (note != lock_notes.end() && (note->second.flags & flag) != 0);
+    }
+};
+
+}  // namespace gputrace

@@ -1,0 +1,63 @@
+#include "analyzer/model/thread_order.h"
+
+namespace gputrace {
+namespace {
+
+bool skipped_thread_hooks(const Process& process) {
+    const auto skipped = process.environment.find("GPUTRACE_SKIP");
+    return skipped != process.environment.end() && skipped->second.find("threads") != std::string::npos;
+}
+
+}  // namespace
+
+ThreadOrder::ThreadOrder(const Run& run) : run_(run), created_by_(run.threads.size()) {
+    for (size_t i = 0; i < run.threads.size(); ++i) {
+        if (const auto creator = run.threads[i].creator) created_by_[size_t(*creator)].push_back(ThreadId(i));
+    }
+}
+
+bool ThreadOrder::may_overlap(const OrderFact& a, const OrderFact& b) const {
+    const OrderFact& earlier = a.time <= b.time ? a : b;
+    const OrderFact& later = a.time <= b.time ? b : a;
+    if (skipped_thread_hooks(run_[earlier.process]) || skipped_thread_hooks(run_[later.process])) return false;
+    // Only a start or a join puts a thread after others, and this one has had neither since.
+    if (earlier.time > later.since) return true;
+    if (!earlier.thread || !later.thread) return false;
+    // Made by thrd_create or by libc itself, at a point that no hook saw.
+    if (!run_[*later.thread].creator && run_[later.process].main_thread != later.thread) return false;
+    if (!run_[earlier.process].knows_all_threads || !run_[later.process].knows_all_threads) return false;
+    const std::map<ThreadId, Time>& ordered = followers(earlier);
+    const auto found = ordered.find(*later.thread);
+    return found == ordered.end() || found->second > later.time;
+}
+
+const std::map<ThreadId, Time>& ThreadOrder::followers(const OrderFact& fact) const {
+    // Bounds the memory that a graph with many facts and many threads can take.
+    if (followers_.size() > 512 && !followers_.contains(&fact)) followers_.clear();
+    const auto [entry, is_new] = followers_.try_emplace(&fact);
+    std::map<ThreadId, Time>& from = entry->second;
+    std::vector<ThreadId> changed;
+    const auto reach = [&](ThreadId thread, Time time) {
+        const auto [known, is_first] = from.emplace(thread, time);
+        if (!is_first && known->second <= time) return;
+        known->second = time;
+        changed.push_back(thread);
+    };
+    if (is_new && fact.thread) reach(*fact.thread, fact.time);
+    while (!changed.empty()) {
+        const ThreadId id = changed.back();
+        changed.pop_back();
+        for (const ThreadId child : created_by_[size_t(id)]) {
+            if (run_[child].created >= from[id]) reach(child, run_[child].created);
+        }
+        // Reaping a process follows all of its threads.
+        for (const std::optional<ThreadId> ending : {std::optional(id), run_[run_.last_image(run_[id].process)].main_thread}) {
+            if (!ending || !run_[*ending].joiner) continue;
+            const ThreadId joiner = *run_[*ending].joiner;
+            if (ending == id || run_[joiner].process != run_[*ending].process) reach(joiner, run_[*ending].joined);
+        }
+    }
+    return from;
+}
+
+}  // namespace gputrace

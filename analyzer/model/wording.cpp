@@ -1,0 +1,147 @@
+#include "analyzer/model/wording.h"
+
+#include <fmt/format.h>
+
+#include <csignal>
+#include <filesystem>
+#include <map>
+
+namespace gputrace::wording {
+namespace {
+
+// Three significant digits, and no trailing zeros.
+std::string rounded(double value) { return value >= 999.5 ? fmt::format("{:.0f}", value) : fmt::format("{:.3g}", value); }
+
+}  // namespace
+
+std::string duration(Time time) {
+    constexpr std::pair<double, const char*> kUnits[] = {{86400e9, "days"}, {3600e9, "h"}, {60e9, "min"},
+                                                         {1e9, "s"},        {1e6, "ms"},   {1e3, "us"}};
+    const auto nanoseconds = double(time.count());
+    for (const auto& [size, unit] : kUnits) {
+        if (nanoseconds >= (size > 1e9 ? 2 * size : size)) return fmt::format("{} {}", rounded(nanoseconds / size), unit);
+    }
+    return fmt::format("{} ns", std::max<int64_t>(time.count(), 0));
+}
+
+std::string bytes(uint64_t count) {
+    auto value = double(count);
+    for (const char* unit : {"B", "KiB", "MiB", "GiB"}) {
+        if (value < 1024) return fmt::format("{} {}", rounded(value), unit);
+        value /= 1024;
+    }
+    return fmt::format("{} TiB", rounded(value));
+}
+
+std::string counted(uint64_t count, const std::string& noun) {
+    return fmt::format("{} {}{}", count, noun, count == 1 ? "" : noun.ends_with('s') ? "es" : "s");
+}
+
+std::string amount(Resource resource, uint64_t amount) {
+    switch (resource) {
+        case Resource::device_memory: return bytes(amount) + " of device memory";
+        case Resource::cublas_handle: return counted(amount, "cuBLAS handle");
+        case Resource::thread: return counted(amount, "thread");
+    }
+    return std::to_string(amount);
+}
+
+std::string listed(const std::vector<std::string>& items) {
+    constexpr size_t kMost = 6;
+    std::string text;
+    for (size_t i = 0; i < items.size(); ++i) {
+        if (i == kMost - 1 && items.size() > kMost) return fmt::format("{} and {} more", text, items.size() - i);
+        text += (i == 0 ? "" : i + 1 == items.size() ? " and " : ", ") + items[i];
+    }
+    return text;
+}
+
+std::string capitalized(std::string text) {
+    if (!text.empty() && text[0] >= 'a' && text[0] <= 'z') text[0] = char(text[0] - 'a' + 'A');
+    return text;
+}
+
+std::string signal(int number) {
+    static const std::map<int, std::string> names = {
+        {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},   {SIGTRAP, "SIGTRAP"},
+        {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"}, {SIGUSR1, "SIGUSR1"},
+        {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"}, {SIGPIPE, "SIGPIPE"}, {SIGALRM, "SIGALRM"}, {SIGTERM, "SIGTERM"},
+        {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}, {SIGSYS, "SIGSYS"}};
+    return names.contains(number) ? names.at(number) : fmt::format("signal {}", number);
+}
+
+std::string ending(const Ending& ending) {
+    switch (ending.kind) {
+        case Ending::Kind::running: return "is still running";
+        case Ending::Kind::exited: return fmt::format("exited with status {}", ending.code);
+        case Ending::Kind::killed: return "was killed by " + signal(ending.code);
+        case Ending::Kind::replaced: return "replaced itself with another program";
+        case Ending::Kind::unknown: break;
+    }
+    return "stopped without exiting";
+}
+
+std::string lock_kind(LockKind kind) {
+    switch (kind) {
+        case LockKind::mutex: return "mutex";
+        case LockKind::rwlock: return "rwlock";
+        case LockKind::spin_lock: return "spin lock";
+        case LockKind::semaphore: return "semaphore";
+    }
+    return "lock";
+}
+
+std::string lock_name(const Run& run, const LockUse& lock) {
+    const auto note = run.lock_notes.find(lock.id);
+    if (note != run.lock_notes.end() && !note->second.name.empty()) return note->second.name;
+    return run.names->variable(lock.stack.process, lock.address).value_or(fmt::format("{:#x}", lock.address));
+}
+
+std::string lock(const Run& run, const LockUse& lock) { return lock_kind(lock.kind) + " " + lock_name(run, lock); }
+
+std::string lock_in_mode(const Run& run, const LockUse& use) {
+    if (use.kind != LockKind::rwlock) return lock(run, use);
+    return lock(run, use) + (use.mode == LockMode::read ? " for reading" : " for writing");
+}
+
+std::string thread(const Run& run, ThreadId id) {
+    const Thread& thread = run[id];
+    const Process& process = run[thread.process];
+    if (process.main_thread == id) {
+        return process.parent ? fmt::format("process {}", process.pid) : fmt::format("main thread {}", thread.tid);
+    }
+    const std::string name = thread.name.empty() ? "" : fmt::format(" ({})", thread.name);
+    return fmt::format("thread {}{}{}", thread.tid, name, process.parent ? fmt::format(" of process {}", process.pid) : "");
+}
+
+std::string holder(const Run& run, const Hold& hold) {
+    return hold.holder ? thread(run, *hold.holder) : fmt::format("thread {}", hold.tid);
+}
+
+std::string place(const Stack& stack) {
+    const Frame* frame = stack.call_site();
+    if (frame == nullptr) return "an unknown place";
+    if (frame->line == 0) return frame->name();
+    return fmt::format("{} ({}:{})", frame->name(), std::filesystem::path(frame->file).filename().string(), frame->line);
+}
+
+std::string wait(const Run& run, const Thread& thread) {
+    if (!thread.wait) return "is running";
+    const Wait& wait = *thread.wait;
+    switch (wait.kind) {
+        case WaitKind::lock: return "waits for " + lock_in_mode(run, wait.lock);
+        case WaitKind::condition: return "waits on a condition variable, and needs " + lock(run, wait.lock) + " back";
+        case WaitKind::barrier: return "waits at a barrier";
+        case WaitKind::child: return wait.object == 0 ? "waits for a child process" : fmt::format("waits for process {}", wait.object);
+        case WaitKind::thread:
+            for (const Thread& other : run.threads) {
+                if (other.process == thread.process && other.handle == wait.object && !other.ended) {
+                    return fmt::format("waits to join thread {}", other.tid);
+                }
+            }
+            return "waits to join a thread";
+        default: return "is inside " + wait.call;
+    }
+}
+
+}  // namespace gputrace::wording

@@ -1,0 +1,74 @@
+#include "analyzer/output/json.h"
+
+#include "analyzer/output/text.h"
+
+namespace gputrace::output {
+namespace {
+
+constexpr int kSchema = 1;
+
+void write(std::ostream& stream, const Json& value, int indent) {
+    stream << value.dump(indent, ' ', true, Json::error_handler_t::replace) << '\n';
+}
+
+Json json_of(const Ending& ending) {
+    switch (ending.kind) {
+        case Ending::Kind::running: return {{"state", "running"}};
+        case Ending::Kind::exited: return {{"state", "exited"}, {"status", ending.code}};
+        case Ending::Kind::killed: return {{"state", "killed"}, {"signal", ending.code}};
+        case Ending::Kind::replaced: return {{"state", "replaced"}};
+        case Ending::Kind::unknown: break;
+    }
+    return {{"state", "unknown"}};
+}
+
+Json json_of(const Run& run) {
+    Json processes = Json::array();
+    for (const Process& process : run.processes) {
+        processes.push_back({{"pid", process.pid},
+                             {"parent_pid", process.parent ? Json(run[*process.parent].pid) : Json()},
+                             {"host", process.host},
+                             {"command", process.command},
+                             {"start_ns", process.started.count()},
+                             {"end_ns", process.ending.time.count()},
+                             {"ending", json_of(process.ending)}});
+    }
+    return {{"id", run.id},
+            {"folders", run.folders},
+            {"other_runs", run.other_runs},
+            {"start_unix_ns", run.began.time_since_epoch().count()},
+            {"processes", processes}};
+}
+
+}  // namespace
+
+Json json_of(const Stack& stack) {
+    const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+    Json frames = Json::array();
+    for (const Frame& frame : stack.frames) {
+        frames.push_back({{"function", frame.name()},
+                          {"file", or_null(frame.file)},
+                          {"line", frame.line == 0 ? Json() : Json(frame.line)},
+                          {"module", or_null(frame.module)},
+                          {"offset", json_address(frame.offset)}});
+        if (frame.is_inlined) frames.back()["inlined"] = true;
+    }
+    if (stack.is_cut_short && !frames.empty()) frames.back()["callers_unknown"] = true;
+    return frames;
+}
+
+std::string json_address(uint64_t address) { return fmt::format("{:#x}", address); }
+
+void write_json_line(std::ostream& stream, const Json& value) { write(stream, value, -1); }
+
+void write_document(std::ostream& stream, const Run& run, const Json& body) {
+    Json document = {{"schema", kSchema}};
+    document.update(body);
+    document["run"] = json_of(run);
+    Json& losses = document["losses"] = Json::object();
+    for (const Loss& loss : run.losses) losses[loss.name] = loss.count;
+    document["blind_spots"] = blind_spots(run);
+    write(stream, document, 2);
+}
+
+}  // namespace gputrace::output

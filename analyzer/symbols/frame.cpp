@@ -1,0 +1,57 @@
+#include "analyzer/symbols/frame.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <string_view>
+
+namespace gputrace {
+namespace {
+
+std::string_view base_name(std::string_view path) { return path.substr(path.rfind('/') + 1); }
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
+    return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return text.starts_with(prefix); });
+}
+
+bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
+}
+
+}  // namespace
+
+std::string Frame::name() const {
+    if (!function.empty()) return function;
+    return module.empty() ? fmt::format("{:#x}", offset) : fmt::format("{}+{:#x}", base_name(module), offset);
+}
+
+bool Frame::is_in_library() const {
+    return module.empty() || is_in_nvidia_library() || starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||
+           starts_with_any(base_name(module), {"libc.so", "libstdc++.so", "libgomp", "libpython", "python", "ld-linux"}) ||
+           contains_any(module, {"/site-packages/", "/dist-packages/", "/lib-dynload/"}) ||
+           contains_any(file, {"/usr/include/", "/include/c++/"}) ||
+           starts_with_any(function, {"std::", "__gthread_", "__gnu_cxx::"}) || function == "_start";
+}
+
+bool Frame::is_in_nvidia_library() const {
+    return starts_with_any(base_name(module), {"libcuda.", "libcudart", "libcublas", "libcudnn", "libcufft", "libcurand",
+                                               "libcusolver", "libcusparse", "libcupti", "libnccl", "libnvidia-",
+                                               "libnvrtc", "libnvJitLink"});
+}
+
+const Frame* Stack::call_site() const {
+    const auto own = std::ranges::find_if_not(frames, &Frame::is_in_library);
+    return own != frames.end() ? &*own : frames.empty() ? nullptr : frames.data();
+}
+
+std::string Stack::signature() const {
+    std::string text;
+    for (const Frame& frame : frames) {
+        // Without a line, only the offset tells two calls in one function apart.
+        text += frame.line != 0 ? fmt::format("{} {}:{}\n", frame.function, frame.file, frame.line)
+                                : fmt::format("{} {}+{}\n", frame.function, frame.module, frame.offset);
+    }
+    return text;
+}
+
+}  // namespace gputrace

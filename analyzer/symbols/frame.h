@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace gputrace {
+
+struct Frame {
+    std::string function;  // empty if there is no symbol
+    std::string file;
+    int line = 0;
+    std::string module;  // its path; empty for generated code
+    uint64_t offset = 0;
+    bool is_inlined = false;
+
+    // The function, or else module+offset.
+    std::string name() const;
+
+    // In the system's or a package's code, rather than the user's own.
+    bool is_in_library() const;
+    bool is_in_nvidia_library() const;
+};
+
+struct Stack {
+    std::vector<Frame> frames;  // innermost first
+    bool is_cut_short = false;
+
+    // The frame to name when there is room for one: the user's innermost, if there is any.
+    const Frame* call_site() const;
+
+    // Equal for stacks that read the same, in any process.
+    std::string signature() const;
+};
+
+}  // namespace gputrace

@@ -1,0 +1,86 @@
+#include "analyzer/symbols/names.h"
+
+#include <cstdlib>
+#include <map>
+
+#include "analyzer/read/recording.h"
+#include "analyzer/symbols/module_symbols.h"
+
+namespace gputrace {
+namespace {
+
+class RecordedNames final : public Names {
+public:
+    explicit RecordedNames(const read::Recording& recording) : recording_(recording) {
+        // Some distributions set this, and libdw would then wait for a server that a cluster cannot reach.
+        unsetenv("DEBUGINFOD_URLS");
+    }
+
+    const Stack& stack(StackRef reference) override {
+        const auto [entry, is_new] = stacks_.try_emplace(reference);
+        if (is_new) entry->second = resolve(recording_.images.at(size_t(reference.process)), reference.id);
+        return entry->second;
+    }
+
+    std::optional<std::string> variable(ProcessId process, uint64_t address) override {
+        const read::Image& image = recording_.images.at(size_t(process));
+        std::optional<std::string> name;
+        for (const read::Image* owner = &image; owner != nullptr; owner = owner->forked_from) {
+            owner->file.modules.for_each([&](const format::ModuleRecord& module) {
+                if (name || module.path == format::TextId::none || address < module.begin || address >= module.end) return;
+                name = symbols_of(*owner, module).variable_at(address - module.bias);
+            });
+        }
+        return name;
+    }
+
+    std::vector<std::string> problems() const override {
+        std::vector<std::string> sentences;
+        for (const auto& [key, module] : modules_) {
+            if (!module.problem().empty()) sentences.push_back(module.problem());
+        }
+        return sentences;
+    }
+
+private:
+    Stack resolve(const read::Image& image, format::StackId id) {
+        constexpr size_t kMostFrames = 4096;
+        Stack stack;
+        while (id != format::StackId::none) {
+            const format::StackNode* node = image.stack_node(id);
+            stack.is_cut_short = node == nullptr || node->module == format::kCutShort || stack.frames.size() > kMostFrames;
+            if (stack.is_cut_short) break;
+            const format::ModuleRecord* module = image.module(node->module);
+            if (module == nullptr) {
+                stack.frames.emplace_back().offset = node->offset;
+            } else if (module->is_recorder == 0) {
+                const std::vector<Frame>& frames = symbols_of(image, *module).frames_at(node->offset);
+                stack.frames.insert(stack.frames.end(), frames.begin(), frames.end());
+            }
+            id = node->caller;
+        }
+        return stack;
+    }
+
+    symbols::ModuleSymbols& symbols_of(const read::Image& image, const format::ModuleRecord& module) {
+        symbols::ModuleSymbols*& known = by_record_[&module];
+        if (known == nullptr) {
+            const std::string path = image.text(module.path);
+            const std::vector<uint8_t> build_id(module.build_id,
+                                                module.build_id + std::min<size_t>(module.build_id_size, sizeof module.build_id));
+            known = &modules_.try_emplace({path, build_id}, path, build_id).first->second;
+        }
+        return *known;
+    }
+
+    const read::Recording& recording_;
+    std::map<StackRef, Stack> stacks_;
+    std::map<std::pair<std::string, std::vector<uint8_t>>, symbols::ModuleSymbols> modules_;
+    std::map<const format::ModuleRecord*, symbols::ModuleSymbols*> by_record_;
+};
+
+}  // namespace
+
+std::unique_ptr<Names> names_for(const read::Recording& recording) { return std::make_unique<RecordedNames>(recording); }
+
+}  // namespace gputrace
