@@ -27,7 +27,8 @@ struct LibraryHook<Missing, Result(Arguments...)> : shim::CallName {
         const bool is_current = found_at.load(std::memory_order_acquire) == closings;
         Real function = found.load(std::memory_order_relaxed);
         if (function == nullptr || !is_current) [[unlikely]] {
-            function = reinterpret_cast<Real>(shim::next_library_symbol(symbol, version));
+            function =
+                reinterpret_cast<Real>(shim::next_library_symbol(symbol, version, shim::is_forked_child()));
             found.store(function, std::memory_order_relaxed);
             found_at.store(closings, std::memory_order_release);
         }
@@ -65,7 +66,7 @@ GPUTRACE_INLINE auto release_resource(shim::CallName& name, format::Resource res
     const shim::AllocationId allocation = shim::begin_release(resource, handle);
     const format::Ticks began = call.stamp();
     const auto result = call.block(WaitKind::call, handle, 0, real);
-    shim::end_release(allocation, result == 0, began);
+    if (!call.has_forked()) shim::end_release(allocation, result == 0, began);
     call.finish(handle, {int32_t(result), result != 0});
     return result;
 }

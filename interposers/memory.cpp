@@ -2,12 +2,15 @@
 // by a call. These hooks log no events.
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <sys/shm.h>
 
 #include <cstdlib>
 
 #include "interposers/hook.h"
 #include "shim/locks/known_locks.h"
 #include "shim/stacks/modules.h"
+#include "shim/system/address_map.h"
+#include "shim/system/kernel.h"
 
 namespace gputrace::interposers {
 namespace {
@@ -69,9 +72,21 @@ int unmap(Hook<Function>& hook, void* address, size_t length) {
 }
 
 template <class Function>
+int detach_segment(Hook<Function>& hook, const void* address) {
+    if (shim::is_recording() && shim::knows_any_lock()) {
+        const shim::kernel::Scratch<shim::Mapping> segment;
+        if (segment && find_mapping(address_of(address), *segment))
+            forget_range(segment->begin, segment->end);
+    }
+    shim::forget_mappings();
+    return hook(address);
+}
+
+template <class Function>
 int close_library(Hook<Function>& hook, void* library) {
     const int result = hook(library);
-    shim::notice_unloaded_modules(forget_range);
+    shim::library_closings.fetch_add(1, std::memory_order_relaxed);
+    if (shim::is_recording()) shim::notice_unloaded_modules(forget_range);
     return result;
 }
 
@@ -79,6 +94,7 @@ int close_library(Hook<Function>& hook, void* library) {
 
 GPUTRACE_HOOK(locks, free, (void* block), free_block(hook, block))
 GPUTRACE_HOOK(locks, munmap, (void* address, size_t length), unmap(hook, address, length))
+GPUTRACE_HOOK(locks, shmdt, (const void* address), detach_segment(hook, address))
 GPUTRACE_HOOK(locks, dlclose, (void* library), close_library(hook, library))
 
 }  // namespace gputrace::interposers

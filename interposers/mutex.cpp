@@ -17,7 +17,8 @@ GPUTRACE_INLINE LockView view_mutex(pthread_mutex_t* mutex) {
     return {
         .address = address_of(mutex),
         .kind = LockKind::mutex,
-        .flags = uint8_t((kind & kRobust) != 0 ? format::kRobust : 0),
+        .flags = uint8_t(((kind & kRobust) != 0 ? format::kRobust : 0) |
+                         (type == PTHREAD_MUTEX_RECURSIVE ? format::kRecursive : 0)),
         .may_be_shared = (kind & kShared) != 0,
         .is_busy = __atomic_load_n(&mutex->__data.__lock, __ATOMIC_RELAXED) != 0,
         .checks_owner = type == PTHREAD_MUTEX_RECURSIVE || type == PTHREAD_MUTEX_ERRORCHECK,

@@ -1,3 +1,4 @@
+#include <linux/seccomp.h>
 #include <pthread.h>
 #include <sys/prctl.h>
 
@@ -40,6 +41,7 @@ GPUTRACE_INLINE int create(Hook<Function>& hook, pthread_t* handle, const pthrea
         life->record().detached = detached ? 1 : 0;
     }
     const int result = call.forward([&] { return hook(handle, attributes, routine, argument); });
+    if (call.has_forked()) return result;
     call.thread().mark_ordering_point(shim::now());
     const pthread_t created = result == 0 && life != nullptr ? life->learn_handle(handle) : 0;
     if (life != nullptr && result != 0) life->cancel();
@@ -64,7 +66,7 @@ GPUTRACE_INLINE int join(Hook<Function>& hook, Patience patience, pthread_t hand
         can_block ? call.block(WaitKind::thread, handle, wait_flags(patience), real) : call.forward(real);
     call.stamp();
     if (result == 0) call.thread().mark_ordering_point(call.time());
-    if (result == 0 && life != nullptr) life->join(call.thread().serial, call.time());
+    if (result == 0 && life != nullptr && !call.has_forked()) life->join(call.thread().serial, call.time());
     call.finish(handle, from_error_number(result));
     return result;
 }
@@ -76,7 +78,7 @@ GPUTRACE_INLINE int detach(Hook<Function>& hook, pthread_t handle) {
     ThreadLife* life = ThreadLife::find(handle);
     call.stamp();
     const int result = call.forward([&] { return hook(handle); });
-    if (result == 0 && life != nullptr) life->detach(call.time());
+    if (result == 0 && life != nullptr && !call.has_forked()) life->detach(call.time());
     call.finish(handle, from_error_number(result));
     return result;
 }
@@ -104,7 +106,7 @@ GPUTRACE_INLINE int set_name(Hook<Function>& hook, pthread_t handle, const char*
 
 }  // namespace
 
-// The other way to name a thread. Variadic, so it has no row.
+// The other way to name a thread, among much else. Variadic, so it has no row.
 extern "C" [[gnu::visibility("default")]] int gputrace_prctl(int option, ...) asm("prctl");
 extern "C" int gputrace_prctl(int option, ...) {
     static constinit Hook<void()> hook{{"prctl", shim::Part::threads}};
@@ -113,6 +115,10 @@ extern "C" int gputrace_prctl(int option, ...) {
     va_start(rest, option);
     for (unsigned long& argument : arguments) argument = va_arg(rest, unsigned long);
     va_end(rest);
+    // A sandbox may kill the process for a system call that only the recorder makes.
+    if (option == PR_SET_SECCOMP && (arguments[0] == SECCOMP_MODE_STRICT || arguments[1] != 0)) {
+        shim::stop_recording(format::Loss::sandboxed);
+    }
     const int result = reinterpret_cast<decltype(&prctl)>(hook.real())(option, arguments[0], arguments[1],
                                                                        arguments[2], arguments[3]);
     if (option != PR_SET_NAME || result != 0) return result;

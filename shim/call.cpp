@@ -6,7 +6,7 @@
 namespace gputrace::shim {
 namespace {
 
-std::atomic<uint32_t> last_id;
+constinit std::atomic<uint32_t> last_id{};
 
 }  // namespace
 
@@ -27,13 +27,13 @@ format::CallCounts& Call::first_counts(CallName& name, Thread& thread) {
     return *(thread.counts[size_t(id)] = stored.record);
 }
 
-// A call that was left by cancellation, an exception or longjmp is no longer on the stack.
+// A call that was left by cancellation or an exception is no longer on the stack.
 void Call::drop_abandoned_waits(Thread& thread) {
-    for (; thread.wait_count != 0; --thread.wait_count) {
+    while (thread.wait_count != 0) {
         const Thread::CallInFlight& outer = thread.waits[thread.wait_count - 1];
         if (thread.stacks.is_inside(outer.frame, outer.return_address)) break;
+        thread.abandon_wait();
     }
-    commit(thread.record->wait_count, thread.wait_count);
 }
 
 }  // namespace gputrace::shim

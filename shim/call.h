@@ -40,6 +40,7 @@ public:
             thread_ = nullptr;
             return;
         }
+        generation_ = fork_generation;
         stack_ = thread_->stacks.capture(frame);
         if (thread_->wait_count != 0) [[unlikely]] {
             drop_abandoned_waits(*thread_);
@@ -55,6 +56,10 @@ public:
     explicit operator bool() const { return thread_ != nullptr; }
     Thread& thread() const { return *thread_; }
     format::StackId stack() const { return stack_; }
+
+    // Whether this is the child of a fork that a signal handler made during the real call. Then what the
+    // hook looked up before that call is void.
+    bool has_forked() const { return generation_ != fork_generation; }
 
     // The event's time. Stamp a release before the real call and an acquisition after it, so that the
     // events of different threads sort in the order in which they took effect.
@@ -137,6 +142,7 @@ private:
     CallName& name_;
     const arch::Frame* frame_;
     Thread* thread_;
+    uint32_t generation_ = 0;
     format::StackId stack_{};
     format::Ticks time_ = 0;
     format::Ticks began_ = 0;

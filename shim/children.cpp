@@ -12,9 +12,9 @@ using format::ChildRecord;
 
 constexpr uint32_t kMostChildren = 1 << 17;
 
-RecyclingTable<ChildRecord, format::Table::children, kMostChildren, 16384> records;
-Pool<std::atomic<ChildRecord*>, kMostChildren> record_at;
-HashIndex unreaped;
+constinit RecyclingTable<ChildRecord, format::Table::children, kMostChildren, 16384> records{};
+constinit Pool<std::atomic<ChildRecord*>, kMostChildren> record_at{};
+constinit HashIndex unreaped{};
 
 Stored<ChildRecord> new_record(int32_t pid, format::ThreadSerial creator, format::StackId stack,
                                format::Ticks time) {

@@ -29,12 +29,13 @@ struct Allocation {
 };
 
 // Both by their index in the file.
-Pool<Site, kMostSites> sites;
-Pool<Allocation, kMostAllocations> allocations;
-HashIndex site_index;
-HashIndex allocation_index;
-RecyclingTable<format::AllocationRecord, format::Table::allocations, kMostAllocations> allocation_records;
-std::atomic<uint64_t> steps;
+constinit Pool<Site, kMostSites> sites{};
+constinit Pool<Allocation, kMostAllocations> allocations{};
+constinit HashIndex site_index{};
+constinit HashIndex allocation_index{};
+constinit RecyclingTable<format::AllocationRecord, format::Table::allocations, kMostAllocations>
+    allocation_records{};
+constinit std::atomic<uint64_t> steps{};
 
 uint64_t add_to(uint64_t& field, uint64_t amount) {
     return std::atomic_ref(field).fetch_add(amount, kRelaxed) + amount;

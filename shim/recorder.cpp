@@ -28,15 +28,16 @@ extern "C" int __register_atfork(void (*)(), void (*)(), void (*)(),
 
 namespace gputrace::shim {
 
-Gate gate;
+constinit Gate gate{};
 
 namespace {
 
 enum class Phase { unstarted, starting, recording, off };
 
 // Sequentially consistent: it publishes all that starting sets up.
-std::atomic<Phase> phase;
-std::atomic<uint64_t> early_calls;
+constinit std::atomic<Phase> phase{};
+constinit std::atomic<uint64_t> early_calls{};
+int32_t first_pid;
 
 // What keeps a thread on the slow path, where current_thread is null.
 struct Detour {
@@ -70,6 +71,7 @@ bool frees_are_unseen() {
 void start() {
     Phase expected = Phase::unstarted;
     if (environ == nullptr || !phase.compare_exchange_strong(expected, Phase::starting)) return;
+    first_pid = kernel::pid();
     remember_stderr();
     const RunRole role = enter_run(environ);
     read_settings(environ, role == RunRole::root);
@@ -113,6 +115,7 @@ void restart_in_child() {
     format::FileHeader& header = file_header();
     start_clock(header);
     describe_fork(header, parent, thread);
+    ++fork_generation;
     restart_tables(header);
     restart_known_locks_after_fork();
     restart_lock_order_after_fork();
@@ -197,7 +200,7 @@ Thread* enter_recorder_slowly(const arch::Frame* frame) {
         }
         // Releases have gone unrecorded since then.
         thread->busy = frame;
-        thread->stacks.reset();
+        thread->stacks.forget_memos();
         thread->holds.drop_if([](const format::LockUse&) {
             count_loss(format::Loss::holds);
             return true;
@@ -222,6 +225,15 @@ void begin_created_thread(ThreadLife& life) {
         // A signal handler or another tool's start routine got here first, and made a record of its own.
         life.reach(ThreadLife::kEnded, now());
     }
+}
+
+bool is_forked_child() { return first_pid != 0 && kernel::pid() != first_pid; }
+
+void stop_recording(format::Loss reason) {
+    if (!is_recording() || kernel::pid() != file_header().pid) return;
+    count_loss(reason);
+    phase.store(Phase::off);
+    gate.is_open.store(false);
 }
 
 void set_image_state(format::ImageState state, int exit_code) {

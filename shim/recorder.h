@@ -52,6 +52,12 @@ void notice_fork();
 // The first thing that a thread made by the pthread_create hook does.
 void begin_created_thread(ThreadLife& life);
 
+// Whether or not it records.
+bool is_forked_child();
+
+// For good, also in children that this process forks.
+void stop_recording(format::Loss reason);
+
 // Does nothing in the child of a vfork, which shares its parent's file.
 void set_image_state(format::ImageState state, int exit_code = 0);
 

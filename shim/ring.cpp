@@ -12,7 +12,7 @@ namespace {
 // With the two headers, one page.
 constexpr uint32_t kStarterEvents = 124;
 
-std::atomic<uint32_t> last_lane;
+constinit std::atomic<uint32_t> last_lane{};
 
 format::RingHeader* new_ring(format::Table table, uint32_t capacity) {
     const auto size = uint32_t(sizeof(format::RingHeader) + capacity * sizeof(format::Event));

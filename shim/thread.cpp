@@ -19,8 +19,8 @@ namespace {
 
 constexpr uint32_t kMostThreads = 1 << 17;
 
-Pool<Thread, kMostThreads> threads;
-FreeList<kMostThreads> ended_threads;
+constinit Pool<Thread, kMostThreads> threads{};
+constinit FreeList<kMostThreads> ended_threads{};
 
 // A key's destructor is the one notice of a thread's end that covers return, pthread_exit and
 // cancellation. Looked up, because linking to these would tie the shim to glibc 2.34.
@@ -29,11 +29,11 @@ decltype(&pthread_setspecific) set_specific;
 
 void end_thread(Thread& thread) {
     const format::Ticks time = now();
+    while (thread.wait_count != 0) thread.abandon_wait();
     thread.holds.end_thread(time);
     // The next thread gets the same stack.
     forget_locks(thread.stacks.low(), thread.stacks.high());
     thread.mark_ordering_point(time);
-    commit(thread.record->wait_count, thread.wait_count = 0);
     commit(thread.record->ended, time);
     thread.record = &thread.spare_record;
     if (ThreadLife* life = std::exchange(thread.life, nullptr)) life->reach(ThreadLife::kEnded, time);
@@ -41,10 +41,15 @@ void end_thread(Thread& thread) {
 }
 
 void on_thread_exit(void* value) {
+    // Asynchronous cancellation can strike inside the recorder.
+    if (std::exchange(static_cast<Thread*>(value)->busy, nullptr) != nullptr)
+        static_cast<Thread*>(value)->stacks.forget_memos();
     // Other keys' destructors still take and release locks, so come again in the last round.
     if (++static_cast<Thread*>(value)->exit_rounds < PTHREAD_DESTRUCTOR_ITERATIONS) {
         set_specific(exit_key, value);
-    } else if (Thread* thread = enter_recorder(GPUTRACE_THIS_FRAME)) {
+        return;
+    }
+    if (Thread* thread = enter_recorder(GPUTRACE_THIS_FRAME)) {
         end_thread(*thread);
         leave_recorder(*thread);
     }
@@ -73,7 +78,7 @@ void describe_thread(Thread& thread, ThreadLife* life) {
     thread.tid = kernel::tid();
     thread.last_event = time;
     thread.wait_count = 0;
-    thread.mark_ordering_point(time);
+    thread.mark_ordering_point(life != nullptr ? thread.record->created : time);
     // Other threads have their creator's name until they are given one.
     if (thread.tid == file_header().pid) kernel::call(SYS_prctl, PR_GET_NAME, thread.record->name);
     commit(thread.record->tid, thread.tid);
@@ -82,6 +87,14 @@ void describe_thread(Thread& thread, ThreadLife* life) {
 }
 
 }  // namespace
+
+void Thread::abandon_wait() {
+    commit(record->wait_count, --wait_count);
+    // libc takes the mutex again before a cancelled wait unwinds.
+    const format::Wait& wait = record->waits[wait_count];
+    if (wait.kind == format::WaitKind::condition) holds.add({wait.lock, now()});
+    holds.clear_in_flight();
+}
 
 void prepare_threads() {
     // Later keys need malloc.
@@ -104,8 +117,9 @@ Thread* attach_thread(ThreadLife* life) {
     Thread& thread = threads[index];
     thread.index = index;
     thread.busy = nullptr;
-    thread.exit_rounds = 0;
-    thread.stacks.reset();
+    // One that was found running may be in its last rounds already.
+    thread.exit_rounds = life != nullptr ? 0 : PTHREAD_DESTRUCTOR_ITERATIONS;
+    thread.stacks.begin_thread();
     describe_thread(thread, life);
     thread.holds.begin_thread(thread.serial, thread.tid);
     if (set_specific != nullptr) set_specific(exit_key, &thread);

@@ -46,6 +46,9 @@ struct Thread {
     format::CallCounts* counts[kMostCalls];
     StackWalker stacks;
 
+    // The innermost call in flight has been left by unwinding.
+    void abandon_wait();
+
     void mark_ordering_point(format::Ticks time) { since.store(time, std::memory_order_relaxed); }
 };
 

@@ -12,10 +12,10 @@ constexpr uint32_t kMostThreads = 1 << 20;
 constexpr uint8_t kGone = ThreadLife::kEnded | ThreadLife::kJoinedOrDetached;
 constexpr uint8_t kAll = kGone | ThreadLife::kCreatorReturned;
 
-RecyclingTable<format::ThreadRecord, format::Table::threads, kMostThreads, 2048> records;
-Pool<ThreadLife, kMostThreads> lives;  // by index in the file
-HashIndex by_handle;
-std::atomic<uint32_t> last_serial;
+constinit RecyclingTable<format::ThreadRecord, format::Table::threads, kMostThreads, 2048> records{};
+constinit Pool<ThreadLife, kMostThreads> lives{};  // by index in the file
+constinit HashIndex by_handle{};
+constinit std::atomic<uint32_t> last_serial{};
 
 }  // namespace
 

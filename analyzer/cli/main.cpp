@@ -9,8 +9,10 @@ namespace {
 
 CLI::App* add_reading_command(CLI::App& app, const char* name, const char* description, Request& request) {
     CLI::App* command = app.add_subcommand(name, description);
-    command->add_option("trace", request.traces, "Trace or run folders (default: GPUTRACE_DIR, or the newest trace here)");
-    command->add_option("--run", request.run, "Which run of the trace (default: the newest)")->type_name("ID");
+    command->add_option("trace", request.traces,
+                        "Trace or run folders (default: GPUTRACE_DIR, or the newest trace here)");
+    command->add_option("--run", request.run, "Which run of the trace (default: the newest)")
+        ->type_name("ID");
     command->add_flag("--json", request.style.json, "Print JSON");
     command->add_flag("--full", request.style.full, "Print whole stacks, and leave nothing out");
     return command;
@@ -24,10 +26,15 @@ void add_event_filters(CLI::App& command, EventFilter& filter) {
     add_list("--pid", filter.pids, "Only these processes")->type_name("PID,...");
     add_list("--tid", filter.tids, "Only these threads")->type_name("TID,...");
     add_list("--call", filter.calls, "Only these calls, such as 'sem_*'")->type_name("PATTERN,...");
-    add_list("--object", filter.objects, "Only calls on these locks or allocations")->type_name("ADDRESS,...");
-    command.add_option("--since", filter.since, "Only from this long after the run began")->type_name("SECONDS");
-    command.add_option("--until", filter.until, "Only up to this long after the run began")->type_name("SECONDS");
-    command.add_option("--last", filter.last, "Only the last of those that pass")->type_name("COUNT")->check(CLI::Range(0, INT_MAX).description(""));
+    add_list("--object", filter.objects, "Only calls on these locks or allocations")
+        ->type_name("ADDRESS,...");
+    command.add_option("--since", filter.since, "Only from this long after the run began")
+        ->type_name("SECONDS");
+    command.add_option("--until", filter.until, "Only up to this long after the run began")
+        ->type_name("SECONDS");
+    command.add_option("--last", filter.last, "Only the last of those that pass")
+        ->type_name("COUNT")
+        ->check(CLI::Range(0, INT_MAX).description(""));
 }
 
 // In `gputrace run [OPTIONS] [--] COMMAND...`; otherwise argc.
@@ -43,7 +50,8 @@ int first_word_of_job(int argc, char** argv) {
 }
 
 int dispatch(int argc, char** argv) {
-    CLI::App app("A flight recorder for GPU jobs: says why a job hung or leaked, even after kill -9.", "gputrace");
+    CLI::App app("A flight recorder for GPU jobs: says why a job hung or leaked, even after kill -9.",
+                 "gputrace");
     app.set_version_flag("--version", "gputrace " GPUTRACE_VERSION);
     app.require_subcommand(0, 1);
     app.footer(
@@ -55,16 +63,19 @@ int dispatch(int argc, char** argv) {
     std::vector<std::string> job;
     std::string folder;
     CLI::App* run_command = app.add_subcommand("run", "Record a command, and give the verdict if it fails");
-    run_command->add_option("-o,--dir", folder, "The trace folder (default: GPUTRACE_DIR, or a new one here)")->type_name("FOLDER");
+    run_command->add_option("-o,--dir", folder, "The trace folder (default: GPUTRACE_DIR, or a new one here)")
+        ->type_name("FOLDER");
     run_command->add_option("command", job, "The command and its arguments")->required();
 
     Request request;
     EventFilter filter;
     add_reading_command(app, "report", "Say what went wrong; exits 1 if anything did", request);
-    CLI::App* locks_command = add_reading_command(app, "locks", "Show the lock-order graph and the most contended locks", request);
+    CLI::App* locks_command =
+        add_reading_command(app, "locks", "Show the lock-order graph and the most contended locks", request);
     locks_command->add_flag("--dot", request.style.dot, "Print the graph for Graphviz")->excludes("--json");
     add_reading_command(app, "leaks", "Draw what each call site held over time", request);
-    add_event_filters(*add_reading_command(app, "events", "List the recorded calls, merged by time", request), filter);
+    add_event_filters(*add_reading_command(app, "events", "List the recorded calls, merged by time", request),
+                      filter);
     add_reading_command(app, "stats", "Count calls, errors and time by function", request);
 
     // CLI11 would take the job's arguments for its own, and split those that look like lists.

@@ -17,7 +17,9 @@ std::vector<read::RunFolder> chosen_runs(const Request& request) {
     std::vector<read::RunFolder> folders;
     for (const std::string& trace : request.traces) {
         read::RunFolder folder = read::choose_run(trace, request.run);
-        const auto is_same = [&](const read::RunFolder& other) { return std::filesystem::equivalent(other.path, folder.path); };
+        const auto is_same = [&](const read::RunFolder& other) {
+            return std::filesystem::equivalent(other.path, folder.path);
+        };
         if (std::ranges::none_of(folders, is_same)) folders.push_back(std::move(folder));
     }
     return folders;
@@ -26,7 +28,8 @@ std::vector<read::RunFolder> chosen_runs(const Request& request) {
 struct OpenTrace {
     explicit OpenTrace(const Request& request) : recording(chosen_runs(request)), run(build_run(recording)) {
         if (request.run.empty() && !run.other_runs.empty()) {
-            output::Text(std::cerr).line("gputrace: reading the newest of {} runs, {}; --run chooses another", run.other_runs.size() + 1, run.id);
+            output::Text(std::cerr).line("gputrace: reading the newest of {} runs, {}; --run chooses another",
+                                         run.other_runs.size() + 1, run.id);
         }
     }
 
@@ -41,10 +44,13 @@ bool allows(const std::vector<T>& wanted, T value) {
 
 bool passes(const EventFilter& filter, const Run& run, const Event& event) {
     const double seconds = std::chrono::duration<double>(event.time).count();
-    const auto matches = [&](const std::string& pattern) { return fnmatch(pattern.c_str(), event.call.c_str(), 0) == 0; };
-    return allows(filter.pids, run[event.stack.process].pid) && allows(filter.tids, event.tid) && allows(filter.objects, event.object) &&
-           (filter.calls.empty() || std::ranges::any_of(filter.calls, matches)) && seconds >= filter.since.value_or(seconds) &&
-           seconds <= filter.until.value_or(seconds);
+    const auto matches = [&](const std::string& pattern) {
+        return fnmatch(pattern.c_str(), event.call.c_str(), 0) == 0;
+    };
+    return allows(filter.pids, run[event.stack.process].pid) && allows(filter.tids, event.tid) &&
+           allows(filter.objects, event.object) &&
+           (filter.calls.empty() || std::ranges::any_of(filter.calls, matches)) &&
+           seconds >= filter.since.value_or(seconds) && seconds <= filter.until.value_or(seconds);
 }
 
 }  // namespace
@@ -75,7 +81,8 @@ int events(std::ostream& stream, const Request& request, const EventFilter& filt
     const OpenTrace trace(request);
     std::vector<Event> chosen = read_events(trace.recording);
     std::erase_if(chosen, [&](const Event& event) { return !passes(filter, trace.run, event); });
-    if (filter.last && *filter.last < chosen.size()) chosen.erase(chosen.begin(), chosen.end() - ptrdiff_t(*filter.last));
+    if (filter.last && *filter.last < chosen.size())
+        chosen.erase(chosen.begin(), chosen.end() - ptrdiff_t(*filter.last));
     output::show_events(stream, request.style, trace.run, chosen);
     return kHealthy;
 }

@@ -36,10 +36,13 @@ void prepend(const char* name, const std::string& entry) {
 }
 
 void preload_shim() {
-    const fs::path shim = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libgputrace.so";
-    if (!fs::exists(shim)) throw InputError(fmt::format("cannot find the recorder: {} does not exist", shim.string()));
+    const fs::path shim =
+        fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libgputrace.so";
+    if (!fs::exists(shim))
+        throw InputError(fmt::format("cannot find the recorder: {} does not exist", shim.string()));
     if (shim.string().find(':') != std::string::npos) {
-        throw InputError(fmt::format("cannot preload {}: the loader allows no colon in a path", shim.string()));
+        throw InputError(
+            fmt::format("cannot preload {}: the loader allows no colon in a path", shim.string()));
     }
     // LD_PRELOAD is split at spaces too, and LD_LIBRARY_PATH is not.
     const bool has_space = shim.string().find(' ') != std::string::npos;
@@ -49,9 +52,11 @@ void preload_shim() {
 
 // Returns the run's folder, which the shim will create.
 fs::path name_run(const std::string& program, std::string folder) {
-    const std::string id = fmt::format("{:%Y%m%d-%H%M%S}-{:08x}", fmt::gmtime(std::time(nullptr)), std::random_device()());
+    const std::string id =
+        fmt::format("{:%Y%m%d-%H%M%S}-{:08x}", fmt::gmtime(std::time(nullptr)), std::random_device()());
     if (folder.empty()) folder = variable("GPUTRACE_DIR");
-    if (folder.empty()) folder = fmt::format("gputrace-{}-{}", fs::path(program).filename().string().substr(0, 40), id);
+    if (folder.empty())
+        folder = fmt::format("gputrace-{}-{}", fs::path(program).filename().string().substr(0, 40), id);
     setenv("GPUTRACE_DIR", folder.c_str(), 1);
     setenv("GPUTRACE_RUN", id.c_str(), 1);
     return fs::path(folder) / (format::kRunPrefix + id);
@@ -99,11 +104,13 @@ void give_verdict(const fs::path& folder, const std::string& program, int status
     output::Text text(std::cerr);
     std::error_code error;
     if (!fs::exists(folder, error)) {
-        // If the folder could not be made, the shim has said so.
-        fs::path nearest = fs::absolute(folder, error);
-        while (nearest.has_relative_path() && !fs::exists(nearest, error)) nearest = nearest.parent_path();
-        if (!fs::is_directory(nearest, error) || access(nearest.c_str(), W_OK) != 0) return;
-        return text.line("gputrace: no trace was written; {} may be static or setuid, which cannot be preloaded", program);
+        // If the folder cannot be made, the shim has said so.
+        const bool had_trace_folder = fs::exists(folder.parent_path(), error);
+        if (!fs::create_directories(folder, error)) return;
+        fs::remove(folder, error);
+        if (!had_trace_folder) fs::remove(folder.parent_path(), error);
+        return text.line(
+            "gputrace: no trace was written; {} may be static or setuid, which cannot be preloaded", program);
     }
     try {
         std::ostringstream printed;

@@ -12,7 +12,8 @@ namespace {
 // The child of the fork that left the holder behind. It may have forked again since.
 const Process& first_heir(const Run& run, const Hold& hold) {
     const Process* heir = &run[hold.process];
-    while (heir->is_forked && heir->parent && heir->parent != hold.holder_process && run[*heir->parent].is_forked) {
+    while (heir->is_forked && heir->parent && heir->parent != hold.holder_process &&
+           run[*heir->parent].is_forked) {
         heir = &run[*heir->parent];
     }
     return *heir;
@@ -21,24 +22,37 @@ const Process& first_heir(const Run& run, const Hold& hold) {
 void describe_inherited(const Run& run, const Hold& hold, const std::string& waiting, Finding& finding) {
     const Process& heir = first_heir(run, hold);
     finding.kind = "lock-inherited-across-fork";
-    finding.summary = fmt::format("{}, which thread {} of process {} held at the fork, in {}; the child got the lock but not the thread.",
-                                  waiting, hold.tid, hold.pid, wording::place(run[hold.lock.stack]));
-    finding.advice = "Start workers with the spawn method, or fork before that thread starts, or take the lock around the "
-                     "fork with pthread_atfork.";
+    finding.summary = fmt::format(
+        "{}, which thread {} of process {} held at the fork, in {}; the child got the lock but not the "
+        "thread.",
+        waiting, hold.tid, hold.pid, wording::place(run[hold.lock.stack]));
+    finding.advice =
+        "Start workers with the spawn method, or fork before that thread starts, or take the lock around the "
+        "fork with pthread_atfork.";
     finding.blame(holding_party(run, hold, "held the lock at fork"));
     const std::string forker = heir.forking_tid == hold.pid ? "main thread" : "thread";
-    finding.blame({"forked here", fmt::format("{} {}", forker, heir.forking_tid), hold.pid, heir.forking_tid, run[heir.fork_stack], {}, {}, {}});
+    finding.blame({"forked here",
+                   fmt::format("{} {}", forker, heir.forking_tid),
+                   hold.pid,
+                   heir.forking_tid,
+                   run[heir.fork_stack],
+                   {},
+                   {},
+                   {}});
 }
 
 void describe_abandoned(const Run& run, const Hold& hold, const std::string& waiting, Finding& finding) {
     const bool thread_ended = hold.state == HolderState::exited;
     const std::string fate = thread_ended ? "exited" : wording::ending(run[hold.process].ending);
     finding.kind = "lock-holder-exited";
-    finding.summary = fmt::format("{}, which {} took in {} and still held when it {}.", waiting, wording::holder(run, hold),
-                                  wording::place(run[hold.lock.stack]), fate);
-    finding.advice = thread_ended ? "Release the lock on every path out of that code, with std::lock_guard, `with` or `finally`."
-                                  : "Find out why that process ended. A robust mutex would survive the death of its holder.";
-    finding.blame(holding_party(run, hold, fmt::format("took {} here, and {}", wording::lock(run, hold.lock), fate)));
+    finding.summary = fmt::format("{}, which {} took in {} and still held when it {}.", waiting,
+                                  wording::holder(run, hold), wording::place(run[hold.lock.stack]), fate);
+    finding.advice =
+        thread_ended
+            ? "Release the lock on every path out of that code, with std::lock_guard, `with` or `finally`."
+            : "Find out why that process ended. A robust mutex would survive the death of its holder.";
+    finding.blame(
+        holding_party(run, hold, fmt::format("took {} here, and {}", wording::lock(run, hold.lock), fate)));
 }
 
 }  // namespace
@@ -48,13 +62,16 @@ Findings find_abandoned_locks(const Evidence& evidence) {
     std::map<const Hold*, std::vector<ThreadId>> waiters_by_hold;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Hold* hold = evidence.waits.dead_end(ThreadId(i));
-        if (hold != nullptr && !evidence.waits.is_deadlocked(ThreadId(i))) waiters_by_hold[hold].push_back(ThreadId(i));
+        if (hold != nullptr && !evidence.waits.is_deadlocked(ThreadId(i)))
+            waiters_by_hold[hold].push_back(ThreadId(i));
     }
 
     Findings findings;
     for (auto& [hold, waiters] : waiters_by_hold) {
         // A process that was killed inside a deadlock has left its locks, but that is not the cause.
-        if (hold->state == HolderState::running && hold->holder && evidence.waits.is_deadlocked(*hold->holder)) continue;
+        if (hold->state == HolderState::running && hold->holder &&
+            evidence.waits.is_deadlocked(*hold->holder))
+            continue;
         // Those on a condition variable may be idle, and matter only if nobody else is stuck.
         const auto is_idle = [&](ThreadId waiter) { return run[waiter].wait->kind == WaitKind::condition; };
         if (!std::ranges::all_of(waiters, is_idle)) std::erase_if(waiters, is_idle);
@@ -63,15 +80,17 @@ Findings find_abandoned_locks(const Evidence& evidence) {
         // Daemon threads are left like this when a program finishes.
         const auto has_finished = [&](ThreadId waiter) { return run[run[waiter].process].ending.is_clean(); };
         finding.severity = std::ranges::all_of(waiters, has_finished) ? Severity::note : Severity::error;
-        const std::string waiting = wording::capitalized(
-            fmt::format("{} waits for {}", wording::thread(run, waiters[0]), wording::lock(run, run[waiters[0]].wait->lock)));
+        const std::string waiting =
+            wording::capitalized(fmt::format("{} waits for {}", wording::thread(run, waiters[0]),
+                                             wording::lock(run, run[waiters[0]].wait->lock)));
         if (hold->state == HolderState::left_behind_by_fork) {
             describe_inherited(run, *hold, waiting, finding);
         } else {
             describe_abandoned(run, *hold, waiting, finding);
         }
         for (const ThreadId waiter : waiters) finding.add_victim(waiting_party(run, waiter));
-        for (const ThreadId victim : evidence.waits.stuck_behind(waiters)) finding.add_victim(waiting_party(run, victim));
+        for (const ThreadId victim : evidence.waits.stuck_behind(waiters))
+            finding.add_victim(waiting_party(run, victim));
         add_or_merge(findings, std::move(finding));
     }
     return findings;

@@ -33,43 +33,59 @@ std::vector<const Hold*> holds_within(const WaitGraph& waits, const std::vector<
 bool is_taken_on_the_way(const Stack& taking, const Stack& waiting) {
     const auto site = std::ranges::find_if_not(taking.frames, &Frame::is_in_library);
     if (site == taking.frames.end()) return false;
-    const auto is_shown = [&](const Frame& frame) { return std::ranges::count(waiting.frames, frame.name(), &Frame::name) != 0; };
-    return std::all_of(site, taking.frames.end(), [&](const Frame& frame) { return frame.is_in_library() || is_shown(frame); });
+    const auto is_shown = [&](const Frame& frame) {
+        return std::ranges::count(waiting.frames, frame.name(), &Frame::name) != 0;
+    };
+    return std::all_of(site, taking.frames.end(),
+                       [&](const Frame& frame) { return frame.is_in_library() || is_shown(frame); });
 }
 
 void describe_self_deadlock(const Run& run, const WaitGraph& waits, ThreadId thread, Finding& finding) {
     const Hold* hold = edge_between(waits, thread, thread).hold;
     finding.kind = "self-deadlock";
-    finding.summary = fmt::format("Self-deadlock: {} {} in {}", wording::thread(run, thread), wording::wait(run, run[thread]),
-                                  wording::place(run[run[thread].wait->lock.stack]));
-    if (hold != nullptr) finding.summary += fmt::format(", which it already took in {}", wording::place(run[hold->lock.stack]));
+    finding.summary =
+        fmt::format("Self-deadlock: {} {} in {}", wording::thread(run, thread),
+                    wording::wait(run, run[thread]), wording::place(run[run[thread].wait->lock.stack]));
+    if (hold != nullptr)
+        finding.summary +=
+            fmt::format(", which it already took in {}", wording::place(run[hold->lock.stack]));
     finding.summary += ".";
     finding.advice = hold != nullptr && hold->lock.mode == LockMode::read
                          ? "Release the read lock before taking the write lock: an rwlock cannot be upgraded."
                          : "Release the lock on every path before taking it again, or use a recursive lock.";
 }
 
-void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<ThreadId>& cycle, Finding& finding) {
+void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<ThreadId>& cycle,
+                    Finding& finding) {
     std::vector<std::string> links;
     finding.kind = "deadlock";
-    finding.advice = "Take these locks in one order everywhere, or take them together, as std::scoped_lock does.";
+    finding.advice =
+        "Take these locks in one order everywhere, or take them together, as std::scoped_lock does.";
     for (size_t i = 0; i < cycle.size(); ++i) {
         const ThreadId next = cycle[(i + 1) % cycle.size()];
         const WaitGraph::Edge& edge = edge_between(waits, cycle[i], next);
-        std::string link = fmt::format("{} {}", wording::thread(run, cycle[i]), wording::wait(run, run[cycle[i]]));
+        std::string link =
+            fmt::format("{} {}", wording::thread(run, cycle[i]), wording::wait(run, run[cycle[i]]));
         if (edge.hold != nullptr) link += fmt::format(" (held by {})", run[next].tid);
         if (is_behind_writer(run, cycle[i], edge)) {
             link += fmt::format(" (behind the queued writer {})", run[next].tid);
-            finding.advice = "This rwlock makes new readers wait for queued writers. Do not take it for reading while holding "
-                             "it, or anything that its readers need.";
+            finding.advice =
+                "This rwlock makes new readers wait for queued writers. Do not take it for reading while "
+                "holding "
+                "it, or anything that its readers need.";
         } else if (run[cycle[i]].wait->kind == WaitKind::condition) {
-            finding.advice = "Release other locks before waiting on a condition variable: the wait releases only its own mutex.";
+            finding.advice =
+                "Release other locks before waiting on a condition variable: the wait releases only its own "
+                "mutex.";
         } else if (edge.hold == nullptr) {
-            finding.advice = "Do not wait for a thread or process while holding something that it needs in order to finish.";
+            finding.advice =
+                "Do not wait for a thread or process while holding something that it needs in order to "
+                "finish.";
         }
         links.push_back(std::move(link));
     }
-    finding.summary = fmt::format("Deadlock, a cycle of {}: {}.", wording::counted(cycle.size(), "thread"), wording::listed(links));
+    finding.summary = fmt::format("Deadlock, a cycle of {}: {}.", wording::counted(cycle.size(), "thread"),
+                                  wording::listed(links));
 }
 
 // A semaphore that has never been posted may be a signal, which a daemon thread can be left waiting for.
@@ -81,7 +97,9 @@ bool may_be_idle(const Run& run, ThreadId member) {
 
 Finding explain(const Run& run, const WaitGraph& waits, const std::vector<ThreadId>& members) {
     Finding finding;
-    finding.severity = std::ranges::any_of(members, [&](ThreadId id) { return may_be_idle(run, id); }) ? Severity::note : Severity::error;
+    finding.severity = std::ranges::any_of(members, [&](ThreadId id) { return may_be_idle(run, id); })
+                           ? Severity::note
+                           : Severity::error;
     const std::vector<ThreadId> cycle = waits.cycle_of(members);
     if (cycle.size() == 1) describe_self_deadlock(run, waits, cycle[0], finding);
     if (cycle.size() > 1) describe_cycle(run, waits, cycle, finding);
@@ -91,14 +109,18 @@ Finding explain(const Run& run, const WaitGraph& waits, const std::vector<Thread
         Party waiter = waiting_party(run, member);
         for (const Hold* hold : holds) {
             if (hold->holder != member) continue;
-            waiter.role += fmt::format(", holding {} from {}", wording::lock_in_mode(run, hold->lock), wording::place(run[hold->lock.stack]));
+            waiter.role += fmt::format(", holding {} from {}", wording::lock_in_mode(run, hold->lock),
+                                       wording::place(run[hold->lock.stack]));
         }
         if (!finding.blame(waiter)) finding.add_victim(waiter);
     }
     // A lock that some earlier call left locked is the likelier mistake, and is on no waiting stack.
     for (const Hold* hold : holds) {
-        if (!hold->holder || is_taken_on_the_way(run[hold->lock.stack], run[run[*hold->holder].wait->lock.stack])) continue;
-        finding.blame(holding_party(run, *hold, fmt::format("took {} here", wording::lock_in_mode(run, hold->lock))));
+        if (!hold->holder ||
+            is_taken_on_the_way(run[hold->lock.stack], run[run[*hold->holder].wait->lock.stack]))
+            continue;
+        finding.blame(
+            holding_party(run, *hold, fmt::format("took {} here", wording::lock_in_mode(run, hold->lock))));
     }
     for (const ThreadId victim : waits.stuck_behind(members)) finding.add_victim(waiting_party(run, victim));
     return finding;
@@ -111,7 +133,8 @@ Findings find_deadlocks(const Evidence& evidence) {
     for (const std::vector<ThreadId>& members : evidence.waits.deadlocks()) {
         add_or_merge(findings, explain(evidence.run, evidence.waits, members));
     }
-    std::ranges::stable_sort(findings, std::greater(), [](const Finding& finding) { return finding.victims.size(); });
+    std::ranges::stable_sort(findings, std::greater(),
+                             [](const Finding& finding) { return finding.victims.size(); });
     return findings;
 }
 

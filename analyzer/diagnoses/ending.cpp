@@ -25,7 +25,8 @@ std::vector<ThreadId> lock_waiters(const Evidence& evidence) {
         if (!thread.wait || thread.wait->kind != WaitKind::lock || !thread.wait->was_seen_busy) continue;
         const Ending& ending = run[thread.process].ending;
         if (ending.is_over() && run[thread.process].parent) continue;
-        if (thread.wait->lock.kind != LockKind::semaphore || !evidence.waits.holds_against(ThreadId(i)).empty()) {
+        if (thread.wait->lock.kind != LockKind::semaphore ||
+            !evidence.waits.holds_against(ThreadId(i)).empty()) {
             waiters.push_back(ThreadId(i));
         }
     }
@@ -39,11 +40,14 @@ void show_oldest_lock_wait(const Evidence& evidence, Finding& finding) {
     if (waiters.empty()) return;
     const Wait& oldest = *run[waiters[0]].wait;
     const std::vector<const Hold*> holds = evidence.waits.holds_against(waiters[0]);
-    finding.summary += fmt::format(" The oldest wait for a lock is for {}, ", wording::lock(run, oldest.lock));
-    finding.summary += holds.empty() ? "whose holder is unknown." : fmt::format("which {} holds.", wording::holder(run, *holds[0]));
+    finding.summary +=
+        fmt::format(" The oldest wait for a lock is for {}, ", wording::lock(run, oldest.lock));
+    finding.summary += holds.empty() ? "whose holder is unknown."
+                                     : fmt::format("which {} holds.", wording::holder(run, *holds[0]));
     for (const Hold* hold : holds) {
         std::string role = fmt::format("took {} here", wording::lock_in_mode(run, hold->lock));
-        if (hold->holder && run[*hold->holder].wait) role += ", and now " + wording::wait(run, run[*hold->holder]);
+        if (hold->holder && run[*hold->holder].wait)
+            role += ", and now " + wording::wait(run, run[*hold->holder]);
         finding.blame(holding_party(run, *hold, role));
     }
     for (const ThreadId waiter : waiters) {
@@ -56,19 +60,29 @@ void show_oldest_lock_wait(const Evidence& evidence, Finding& finding) {
 Findings find_crash(const Evidence& evidence) {
     const Ending& ending = evidence.run.ending();
     if (!is_crash(ending)) return {};
-    return {{"crash", Severity::error,
-             fmt::format("Process {} crashed with {}.", evidence.run.processes[0].pid, wording::signal(ending.code)),
-             "`gputrace events --last 20` shows its last recorded calls.", {}, {}}};
+    return {{"crash",
+             Severity::error,
+             fmt::format("Process {} crashed with {}.", evidence.run.processes[0].pid,
+                         wording::signal(ending.code)),
+             "`gputrace events --last 20` shows its last recorded calls.",
+             {},
+             {}}};
 }
 
 Findings describe_unfinished_job(const Evidence& evidence) {
     const Ending& ending = evidence.run.ending();
-    if (ending.kind == Ending::Kind::exited || ending.kind == Ending::Kind::replaced || is_alarming(evidence.earlier)) return {};
-    Finding finding{ending.kind == Ending::Kind::running ? "still-running" : "killed", Severity::note,
-                    fmt::format("The job {}, with no deadlock among its locks and joins.", wording::ending(ending)),
-                    "If it was stuck, `gputrace events --last 20` shows the last recorded calls. Waits for pipes, sockets, "
-                    "futexes and the GPU are not recorded.",
-                    {}, {}};
+    if (ending.kind == Ending::Kind::exited || ending.kind == Ending::Kind::replaced ||
+        is_alarming(evidence.earlier))
+        return {};
+    Finding finding{
+        ending.kind == Ending::Kind::running ? "still-running" : "killed",
+        Severity::note,
+        fmt::format("The job {}, with no deadlock among its locks and joins.", wording::ending(ending)),
+        "If it was stuck, `gputrace events --last 20` shows the last recorded calls. Waits for pipes, "
+        "sockets, "
+        "futexes and the GPU are not recorded.",
+        {},
+        {}};
     show_oldest_lock_wait(evidence, finding);
     return {finding};
 }

@@ -17,7 +17,8 @@ bool same_stack(const Party& a, const Party& b) {
 }
 
 bool merge_into_any(std::vector<Party>& parties, const Party& party) {
-    const auto same = std::ranges::find_if(parties, [&](const Party& other) { return same_stack(party, other); });
+    const auto same =
+        std::ranges::find_if(parties, [&](const Party& other) { return same_stack(party, other); });
     if (same == parties.end()) return false;
     std::vector<int32_t>& tids = same->other_tids;
     tids.push_back(party.tid);
@@ -54,7 +55,14 @@ void add_or_merge(Findings& findings, Finding finding) {
 }
 
 Party party(const Run& run, ThreadId thread, std::string role, StackRef stack) {
-    return {std::move(role), wording::thread(run, thread), run[run[thread].process].pid, run[thread].tid, run[stack], {}, {}, {}};
+    return {std::move(role),
+            wording::thread(run, thread),
+            run[run[thread].process].pid,
+            run[thread].tid,
+            run[stack],
+            {},
+            {},
+            {}};
 }
 
 Party waiting_party(const Run& run, ThreadId thread) {
@@ -63,7 +71,8 @@ Party waiting_party(const Run& run, ThreadId thread) {
 }
 
 Party holding_party(const Run& run, const Hold& hold, std::string role) {
-    return {std::move(role), wording::holder(run, hold), hold.pid, hold.tid, run[hold.lock.stack], {}, {}, {}};
+    return {
+        std::move(role), wording::holder(run, hold), hold.pid, hold.tid, run[hold.lock.stack], {}, {}, {}};
 }
 
 }  // namespace gputrace

@@ -21,8 +21,8 @@ bool is_inside_nvidia(const Run& run, const OrderStep& step) {
 // Where frees go unseen, a lock on the heap may be two that had one address.
 bool may_be_two_locks(const Run& run, const OrderStep& step) {
     const LockUse& lock = *step.held;
-    return !run[step.fact->process].knows_all_lock_ends && lock.kind != LockKind::semaphore && !lock.id.is_shared() &&
-           !run.names->variable(step.fact->process, lock.address);
+    return !run[step.fact->process].knows_all_lock_ends && lock.kind != LockKind::semaphore &&
+           !lock.id.is_shared() && !run.names->variable(step.fact->process, lock.address);
 }
 
 // The locks that deadlocked threads wait for, by process and address: a wait may have no better name.
@@ -43,24 +43,38 @@ Finding explain(const Run& run, const OrderCycle& cycle) {
         const OrderFact& fact = *step.fact;
         const std::string taken = wording::lock_in_mode(run, fact.taken);
         const std::string held = wording::lock_in_mode(run, *step.held);
-        orders.push_back(fmt::format("{} takes {} while holding {}", wording::place(run[fact.taken.stack]), taken, held));
-        const Party taker{fmt::format("took {}, holding {} from {}", taken, held, wording::place(run[step.held->stack])),
-                          fact.thread ? wording::thread(run, *fact.thread) : fmt::format("thread {}", fact.tid),
-                          run[fact.process].pid, fact.tid, run[fact.taken.stack], {}, {}, {}};
+        orders.push_back(
+            fmt::format("{} takes {} while holding {}", wording::place(run[fact.taken.stack]), taken, held));
+        const Party taker{
+            fmt::format("took {}, holding {} from {}", taken, held, wording::place(run[step.held->stack])),
+            fact.thread ? wording::thread(run, *fact.thread) : fmt::format("thread {}", fact.tid),
+            run[fact.process].pid,
+            fact.tid,
+            run[fact.taken.stack],
+            {},
+            {},
+            {}};
         if (!finding.blame(taker)) finding.add_victim(taker);
     }
     finding.kind = cycle.is_one_thread ? "inconsistent-lock-order" : "lock-order-inversion";
-    finding.summary = fmt::format("{}: {}.", cycle.is_one_thread ? "Inconsistent lock order in one thread" : "Possible deadlock, by lock-order inversion",
+    finding.summary = fmt::format("{}: {}.",
+                                  cycle.is_one_thread ? "Inconsistent lock order in one thread"
+                                                      : "Possible deadlock, by lock-order inversion",
                                   wording::listed(orders));
-    finding.advice = "Take these locks in one order everywhere, or take them together, as std::scoped_lock does.";
+    finding.advice =
+        "Take these locks in one order everywhere, or take them together, as std::scoped_lock does.";
 
     if (cycle.is_one_thread) {
         finding.advice = "It can deadlock once two threads run this code. " + finding.advice;
-    } else if (std::ranges::all_of(cycle.steps, [&](const OrderStep& step) { return is_inside_nvidia(run, step); })) {
-        finding.advice = "This is inside NVIDIA's libraries, which may guard it in ways that cannot be seen from outside.";
-    } else if (std::ranges::any_of(cycle.steps, [&](const OrderStep& step) { return may_be_two_locks(run, step); })) {
-        finding.advice = "This program's allocator hides frees, so two locks that had one address may have been taken for "
-                         "one. Run it with the system's malloc to be sure.";
+    } else if (std::ranges::all_of(cycle.steps,
+                                   [&](const OrderStep& step) { return is_inside_nvidia(run, step); })) {
+        finding.advice =
+            "This is inside NVIDIA's libraries, which may guard it in ways that cannot be seen from outside.";
+    } else if (std::ranges::any_of(cycle.steps,
+                                   [&](const OrderStep& step) { return may_be_two_locks(run, step); })) {
+        finding.advice =
+            "This program's allocator hides frees, so two locks that had one address may have been taken for "
+            "one. Run it with the system's malloc to be sure.";
     } else {
         finding.severity = Severity::warning;
     }
@@ -75,14 +89,19 @@ Findings find_lock_order_inversions(const Evidence& evidence) {
     const auto deadlocked = deadlocked_locks(evidence);
     Findings findings;
     for (const OrderCycle& cycle : search.cycles) {
-        const bool has_happened = std::ranges::all_of(
-            cycle.steps, [&](const OrderStep& step) { return deadlocked.contains({step.fact->process, step.fact->taken.address}); });
+        const bool has_happened = std::ranges::all_of(cycle.steps, [&](const OrderStep& step) {
+            return deadlocked.contains({step.fact->process, step.fact->taken.address});
+        });
         if (!has_happened) add_or_merge(findings, explain(evidence.run, cycle));
     }
     if (!search.is_exhaustive) {
-        findings.push_back({"lock-graph-too-dense", Severity::note,
-                            "The lock-order graph has too many cycles to check them all; the shortest were checked.",
-                            "`gputrace locks` shows the graph.", {}, {}});
+        findings.push_back(
+            {"lock-graph-too-dense",
+             Severity::note,
+             "The lock-order graph has too many cycles to check them all; the shortest were checked.",
+             "`gputrace locks` shows the graph.",
+             {},
+             {}});
     }
     return findings;
 }

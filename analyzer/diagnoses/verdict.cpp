@@ -7,7 +7,8 @@ namespace {
 
 // Among findings of one severity, this is the order.
 constexpr Findings (*kDiagnoses[])(const Evidence&) = {
-    find_deadlocks, find_abandoned_locks, find_crash, describe_unfinished_job, find_lock_order_inversions, find_leaks,
+    find_deadlocks,          find_abandoned_locks,       find_crash,
+    describe_unfinished_job, find_lock_order_inversions, find_leaks,
 };
 
 }  // namespace
@@ -24,7 +25,8 @@ Findings verdict(const Run& run) {
 }
 
 bool is_alarming(const Findings& findings) {
-    return std::ranges::any_of(findings, [](const Finding& finding) { return finding.severity != Severity::note; });
+    return std::ranges::any_of(findings,
+                               [](const Finding& finding) { return finding.severity != Severity::note; });
 }
 
 }  // namespace gputrace

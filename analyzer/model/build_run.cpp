@@ -19,7 +19,8 @@ bool is_known(LockKind kind) { return is_within(kind, LockKind::mutex, LockKind:
 std::map<std::string, std::string> parse_environment(const std::string& text) {
     std::map<std::string, std::string> variables;
     std::istringstream lines(text);
-    for (std::string name, value; std::getline(lines, name, '=') && std::getline(lines, value);) variables[name] = value;
+    for (std::string name, value; std::getline(lines, name, '=') && std::getline(lines, value);)
+        variables[name] = value;
     return variables;
 }
 
@@ -27,17 +28,25 @@ std::map<std::string, std::string> parse_environment(const std::string& text) {
 class ImageTranslator {
 public:
     ImageTranslator(const read::Image& image, ProcessId id, Directory& directory, Run& run)
-        : image_(image), file_(image.file), id_(id), directory_(directory), run_(run), call_names_(call_names(image)) {}
+        : image_(image),
+          file_(image.file),
+          id_(id),
+          directory_(directory),
+          run_(run),
+          call_names_(call_names(image)) {}
 
     // Images must come in order: holds can refer to an ancestor's threads.
     void translate() {
         add_process();
         add_threads();
-        file_.holds.for_each([&](const format::HoldBlock& block) { add_holds(block); });
+        // What it held, waited for and had allocated is as it was when recording stopped, not at the end.
+        if (!has_lost(format::Loss::sandboxed)) {
+            file_.holds.for_each([&](const format::HoldBlock& block) { add_holds(block); });
+            file_.sites.for_each([&](const format::SiteRecord& site) { add_site(site); });
+        }
         file_.order_facts.for_each([&](const format::OrderFact& fact) { add_fact(fact); });
         file_.lock_notes.for_each([&](const format::LockNote& note) { add_note(note); });
         file_.contention.for_each([&](const format::Contention& totals) { add_contention(totals); });
-        file_.sites.for_each([&](const format::SiteRecord& site) { add_site(site); });
         file_.call_counts.for_each([&](const format::CallCounts& counts) { add_counts(counts); });
         for (size_t i = 0; i < run_.losses.size(); ++i) run_.losses[i].count += file_.header.losses[i];
         run_.overwritten_events += file_.overwritten_events;
@@ -73,10 +82,12 @@ private:
     }
 
     std::optional<Wait> innermost_wait(const format::ThreadRecord& record) {
-        if (record.wait_count == 0 || record.wait_count > format::ThreadRecord::kWaits || record.ended != 0) return std::nullopt;
+        if (record.wait_count == 0 || record.wait_count > format::ThreadRecord::kWaits || record.ended != 0)
+            return std::nullopt;
         const format::Wait& wait = record.waits[record.wait_count - 1];
         const bool has_lock = wait.kind == WaitKind::lock || wait.kind == WaitKind::condition;
-        if (!is_within(wait.kind, WaitKind::call, WaitKind::fork) || (has_lock && !is_known(wait.lock.kind))) return std::nullopt;
+        if (!is_within(wait.kind, WaitKind::call, WaitKind::fork) || (has_lock && !is_known(wait.lock.kind)))
+            return std::nullopt;
         return Wait{wait.kind,
                     call_names_[wait.call],
                     wait.object,
@@ -103,7 +114,8 @@ private:
     }
 
     void add_thread(const format::ThreadRecord& record) {
-        if (record.tid == process().pid && !process().main_thread) process().main_thread = ThreadId(run_.threads.size());
+        if (record.tid == process().pid && !process().main_thread)
+            process().main_thread = ThreadId(run_.threads.size());
         Thread& thread = run_.threads.emplace_back();
         thread.process = id_;
         thread.tid = record.tid;
@@ -116,26 +128,40 @@ private:
         if (record.joined != 0) thread.joiner = directory_.thread(id_, record.joiner);
         if (record.joined != 0) thread.joined = time(record.joined);
         thread.is_detached = record.detached != 0;
-        thread.wait = innermost_wait(record);
+        if (!has_lost(format::Loss::sandboxed)) thread.wait = innermost_wait(record);
     }
 
     void add_holds(const format::HoldBlock& block) {
         if (!is_within(block.state, HolderState::running, HolderState::left_behind_by_fork)) return;
         const std::optional<ProcessId> origin = directory_.process(block.image);
-        for (const format::Hold& hold : block.holds) {
-            if (hold.lock.address == 0 || !is_known(hold.lock.kind)) continue;
-            run_.holds.push_back({lock_use(hold.lock), time(hold.since), block.state, id_, origin,
-                                  origin ? directory_.thread(*origin, block.thread) : std::nullopt, block.pid, block.tid,
-                                  block.ended != 0 ? time(block.ended) : Time{}});
-        }
+        const std::optional<ThreadId> holder =
+            origin ? directory_.thread(*origin, block.thread) : std::nullopt;
+        const auto add = [&](const format::Hold& hold) {
+            if (hold.lock.address == 0 || !is_known(hold.lock.kind)) return;
+            run_.holds.push_back({lock_use(hold.lock), time(hold.since), block.state, id_, origin, holder,
+                                  block.pid, block.tid, block.ended != 0 ? time(block.ended) : Time{}});
+        };
+        std::ranges::for_each(block.holds, add);
+        // One that was queuing for the lock did not have it.
+        const bool was_queuing = holder && run_[*holder].wait && run_[*holder].wait->was_seen_busy;
+        format::Hold caught{block.in_flight, file_.last_event};
+        caught.lock.flags |= format::kUnconfirmed;
+        if (block.state == HolderState::running && !image_.is_running && !was_queuing) add(caught);
     }
 
     void add_fact(const format::OrderFact& record) {
-        if (record.thread == format::ThreadSerial::none || record.held_count > format::OrderFact::kMostHeld) return;
+        if (record.thread == format::ThreadSerial::none || record.held_count > format::OrderFact::kMostHeld)
+            return;
         const std::span held(record.held, record.held_count);
-        if (!is_known(record.taken.kind) || !std::ranges::all_of(held, is_known, &format::LockUse::kind)) return;
-        OrderFact fact{id_, directory_.thread(id_, record.thread), record.tid, time(record.time), time(record.since),
-                       lock_use(record.taken), {}};
+        if (!is_known(record.taken.kind) || !std::ranges::all_of(held, is_known, &format::LockUse::kind))
+            return;
+        OrderFact fact{id_,
+                       directory_.thread(id_, record.thread),
+                       record.tid,
+                       time(record.time),
+                       time(record.since),
+                       lock_use(record.taken),
+                       {}};
         for (const format::LockUse& use : held) fact.held.push_back(lock_use(use));
         run_.order_facts.push_back(std::move(fact));
     }
@@ -149,11 +175,14 @@ private:
 
     void add_contention(const format::Contention& record) {
         if (!is_known(record.lock.kind)) return;
-        run_.contention.push_back({lock_use(record.lock), record.waits, duration(record.waited), duration(record.longest)});
+        run_.contention.push_back(
+            {lock_use(record.lock), record.waits, duration(record.waited), duration(record.longest)});
     }
 
     void add_site(const format::SiteRecord& record) {
-        if (!is_within(record.resource, Resource::device_memory, Resource::thread) || record.acquired_count == 0) return;
+        if (!is_within(record.resource, Resource::device_memory, Resource::thread) ||
+            record.acquired_count == 0)
+            return;
         Site site{record.resource,
                   record.device >= 0 ? std::optional<int>(record.device) : std::nullopt,
                   {id_, record.stack},
@@ -168,13 +197,15 @@ private:
                   record.first_step,
                   std::max(record.first_step, record.last_rise_step),
                   {}};
-        for (const format::Sample& sample : std::span(record.samples, std::min(record.sample_count, format::SiteRecord::kSamples))) {
+        for (const format::Sample& sample :
+             std::span(record.samples, std::min(record.sample_count, format::SiteRecord::kSamples))) {
             site.samples.push_back({time(sample.time), sample.level, sample.low, sample.high});
         }
         std::ranges::stable_sort(site.samples, {}, &Sample::time);
         // The last change is missing if two threads made one at once, or the process was killed in it.
         if (site.samples.empty() || site.samples.back().level != site.live) {
-            site.samples.push_back({site.samples.empty() ? site.first : site.samples.back().time, site.live, site.live, site.live});
+            site.samples.push_back({site.samples.empty() ? site.first : site.samples.back().time, site.live,
+                                    site.live, site.live});
         }
         process().acquisitions = std::max(process().acquisitions, record.last_step);
         run_.sites.push_back(std::move(site));
@@ -201,7 +232,8 @@ private:
 std::map<format::CallId, std::string> call_names(const read::Image& image) {
     std::map<format::CallId, std::string> names;
     image.file.call_counts.for_each([&](const format::CallCounts& counts) {
-        if (counts.name != format::TextId::none && !names.contains(counts.call)) names[counts.call] = image.text(counts.name);
+        if (counts.name != format::TextId::none && !names.contains(counts.call))
+            names[counts.call] = image.text(counts.name);
     });
     return names;
 }
@@ -216,7 +248,8 @@ Run build_run(const read::Recording& recording) {
         run.folders.push_back(folder.path);
         run.other_runs.insert(run.other_runs.end(), folder.other_runs.begin(), folder.other_runs.end());
         if (folder.is_incomplete) {
-            run.damage.emplace_back("the recorder could not write all of this run, so processes or records may be missing");
+            run.damage.emplace_back(
+                "the recorder could not write all of this run, so processes or records may be missing");
         }
     }
 #define GPUTRACE_LOSS(name, meaning) {#name, meaning},

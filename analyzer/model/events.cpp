@@ -13,8 +13,15 @@ void add_events(const read::Image& image, ProcessId process, std::vector<Event>&
     std::map<std::tuple<int32_t, format::CallId, format::StackId>, size_t> open;
     for (const auto& [tid, record] : image.file.read_events()) {
         const std::string& name = names[record.call()];
-        Event event{Time(image.clock.time(record.time)), tid, name.empty() ? "unknown" : name, record.object,
-                    {process, record.stack}, std::nullopt, std::nullopt, record.detail(), record.amount()};
+        Event event{Time(image.clock.time(record.time)),
+                    tid,
+                    name.empty() ? "unknown" : name,
+                    record.object,
+                    {process, record.stack},
+                    std::nullopt,
+                    std::nullopt,
+                    record.detail(),
+                    record.amount()};
         const std::tuple key(tid, record.call(), record.stack);
         if (record.phase() == format::Phase::entered) {
             open[key] = events.size();
@@ -32,7 +39,8 @@ void add_events(const read::Image& image, ProcessId process, std::vector<Event>&
 
 std::vector<Event> read_events(const read::Recording& recording) {
     std::vector<Event> events;
-    for (size_t i = 0; i < recording.images.size(); ++i) add_events(recording.images[i], ProcessId(i), events);
+    for (size_t i = 0; i < recording.images.size(); ++i)
+        add_events(recording.images[i], ProcessId(i), events);
     std::ranges::stable_sort(events, {}, &Event::time);
     return events;
 }

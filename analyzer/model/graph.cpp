@@ -9,7 +9,8 @@ namespace {
 // Tarjan's algorithm, with its own stack: a chain of waiters can be as long as there are threads.
 class Components {
 public:
-    explicit Components(const Graph& graph) : graph_(graph), order_(graph.size()), low_(graph.size()), is_open_(graph.size()) {
+    explicit Components(const Graph& graph)
+        : graph_(graph), order_(graph.size()), low_(graph.size()), is_open_(graph.size()) {
         for (size_t node = 0; node < graph.size(); ++node) {
             if (order_[node] == 0) search_from(node);
         }
@@ -48,7 +49,8 @@ private:
             open_.pop_back();
         }
         std::ranges::sort(members);
-        if (members.size() > 1 || std::ranges::count(graph_[root], root) != 0) cyclic.push_back(std::move(members));
+        if (members.size() > 1 || std::ranges::count(graph_[root], root) != 0)
+            cyclic.push_back(std::move(members));
     }
 
     const Graph& graph_;

@@ -49,7 +49,8 @@ public:
                 if (child.pid != 0) apply(ProcessId(i), child);
             });
             if (image.outcome && run_.last_image(ProcessId(i)) == ProcessId(i)) {
-                end(ProcessId(i), image.outcome->wait_status, Time(image.clock.from_monotonic(image.outcome->monotonic_ns)));
+                end(ProcessId(i), image.outcome->wait_status,
+                    Time(image.clock.from_monotonic(image.outcome->monotonic_ns)));
             }
         }
     }
@@ -62,7 +63,8 @@ private:
     std::optional<ProcessId> image_at(const Pid& pid, Time time) const {
         const auto found = images_by_pid_.find(pid);
         if (found == images_by_pid_.end()) return std::nullopt;
-        const auto after = std::ranges::upper_bound(found->second, time, {}, [&](ProcessId id) { return run_[id].started; });
+        const auto after =
+            std::ranges::upper_bound(found->second, time, {}, [&](ProcessId id) { return run_[id].started; });
         return after == found->second.begin() ? std::nullopt : std::optional(after[-1]);
     }
 
@@ -87,7 +89,8 @@ private:
             placed.is_forked = true;
             placed.forking_tid = header.forking_tid;
             placed.fork_stack = {id, header.fork_stack};
-            set_creator(id, directory_.thread(*placed.parent, header.forking_thread), placed.fork_stack, placed.started);
+            set_creator(id, directory_.thread(*placed.parent, header.forking_thread), placed.fork_stack,
+                        placed.started);
         } else if (previous && image_of(*previous).file.header.kernel_start == header.kernel_start) {
             placed.parent = process(*previous).parent;
             process(*previous).replaced_by = id;
@@ -108,10 +111,12 @@ private:
         if (images == images_by_pid_.end()) return;
 
         // If the child was not traced, these may be images of another process with its pid.
-        const auto first = std::ranges::lower_bound(images->second, created, {}, [&](ProcessId id) { return run_[id].started; });
+        const auto first = std::ranges::lower_bound(images->second, created, {},
+                                                    [&](ProcessId id) { return run_[id].started; });
         if (first == images->second.end() || run_[*first].started > reaped) return;
         if (child.created != 0) {
-            set_creator(*first, directory_.thread(parent, child.creator), {parent, child.creation_stack}, created);
+            set_creator(*first, directory_.thread(parent, child.creator), {parent, child.creation_stack},
+                        created);
         }
         const std::optional<ProcessId> last = image_at(pid, reaped);
         if (child.reaped == 0 || !last) return;

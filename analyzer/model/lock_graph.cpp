@@ -10,10 +10,13 @@ namespace gputrace {
 namespace {
 
 bool is_lock(const Run& run, const LockUse& use) {
-    return use.kind != LockKind::semaphore || (run[use.stack.process].knows_all_semaphores && !run.is_noted(use, format::kNotALock));
+    return use.kind != LockKind::semaphore ||
+           (run[use.stack.process].knows_all_semaphores && !run.is_noted(use, format::kNotALock));
 }
 
-bool both_read(const LockUse& a, const LockUse& b) { return a.mode == LockMode::read && b.mode == LockMode::read; }
+bool both_read(const LockUse& a, const LockUse& b) {
+    return a.mode == LockMode::read && b.mode == LockMode::read;
+}
 
 bool same_thread(const OrderFact& a, const OrderFact& b) {
     return a.process == b.process && a.tid == b.tid && a.thread == b.thread;
@@ -45,20 +48,25 @@ private:
 
     // Readers get past each other, unless a writer can queue between them.
     bool blocks(const LockUse& held, const LockUse& wanted) const {
-        return !both_read(held, wanted) || (wanted.has(format::kPrefersWriters) && run_.is_noted(wanted, format::kHasWriter));
+        return !both_read(held, wanted) ||
+               (wanted.has(format::kPrefersWriters) && run_.is_noted(wanted, format::kHasWriter));
     }
 
     bool share_a_gate(const OrderFact& a, const OrderFact& b) const {
         return std::ranges::any_of(a.held, [&](const LockUse& mine) {
             // A semaphore that later served as a signal may well have been a gate at the time.
-            return std::ranges::any_of(b.held, [&](const LockUse& theirs) { return mine.id == theirs.id && !both_read(mine, theirs); });
+            return std::ranges::any_of(b.held, [&](const LockUse& theirs) {
+                return mine.id == theirs.id && !both_read(mine, theirs);
+            });
         });
     }
 
     bool fits(const OrderStep& step) const {
         if (!path_.empty() && !blocks(*step.held, path_.back().fact->taken)) return false;
         return std::ranges::all_of(path_, [&](const OrderStep& other) {
-            if (same_thread(*step.fact, *other.fact) != is_one_thread_ || share_a_gate(*step.fact, *other.fact)) return false;
+            if (same_thread(*step.fact, *other.fact) != is_one_thread_ ||
+                share_a_gate(*step.fact, *other.fact))
+                return false;
             return is_one_thread_ || order_.may_overlap(*step.fact, *other.fact);
         });
     }
@@ -86,7 +94,8 @@ private:
     }
 
     void close_cycle() {
-        if (!blocks(*path_.front().held, path_.back().fact->taken) || found_.cycles.size() >= kMostCycles) return;
+        if (!blocks(*path_.front().held, path_.back().fact->taken) || found_.cycles.size() >= kMostCycles)
+            return;
         // The same locks by other threads, or the same lines on other locks, are the same mistake.
         std::set<StackRef> stacks;
         for (const OrderStep& step : path_) stacks.insert(step.fact->taken.stack);
@@ -131,7 +140,8 @@ std::vector<OrderFact> pending_facts(const Run& run, const WaitGraph& waits) {
         const Thread& thread = run[*hold.holder];
         if (!waits_for_lock(thread) || waits.edges(*hold.holder).empty()) continue;
         const Wait& wait = *thread.wait;
-        const OrderFact fact{thread.process, hold.holder, thread.tid, wait.since, wait.since, identified(wait.lock), {}};
+        const OrderFact fact{thread.process, hold.holder,           thread.tid, wait.since,
+                             wait.since,     identified(wait.lock), {}};
         by_thread.try_emplace(*hold.holder, fact).first->second.held.push_back(identified(hold.lock));
     }
     std::vector<OrderFact> facts;

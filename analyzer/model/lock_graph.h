@@ -44,14 +44,17 @@ public:
     const std::vector<Edge>& edges() const { return edges_; }
 
     // Whether the edge is on any cycle, harmless or not.
-    bool is_on_cycle(const Edge& edge) const { return component_[edge.from] != 0 && component_[edge.from] == component_[edge.to]; }
+    bool is_on_cycle(const Edge& edge) const {
+        return component_[edge.from] != 0 && component_[edge.from] == component_[edge.to];
+    }
 
     struct Search {
         std::vector<OrderCycle> cycles;  // shortest first
         bool is_exhaustive = true;
     };
 
-    // The cycles that could deadlock: those that no gate lock, creation, join or pair of readers makes harmless.
+    // The cycles that could deadlock: those that no gate lock, creation, join or pair of readers makes
+    // harmless.
     Search find_possible_deadlocks() const;
 
 private:

@@ -19,7 +19,8 @@ ThreadOrder::ThreadOrder(const Run& run) : run_(run), created_by_(run.threads.si
 bool ThreadOrder::may_overlap(const OrderFact& a, const OrderFact& b) const {
     const OrderFact& earlier = a.time <= b.time ? a : b;
     const OrderFact& later = a.time <= b.time ? b : a;
-    if (skipped_thread_hooks(run_[earlier.process]) || skipped_thread_hooks(run_[later.process])) return false;
+    if (skipped_thread_hooks(run_[earlier.process]) || skipped_thread_hooks(run_[later.process]))
+        return false;
     // Only a start or a join puts a thread after others, and this one has had neither since.
     if (earlier.time > later.since) return true;
     if (!earlier.thread || !later.thread) return false;
@@ -51,10 +52,12 @@ const std::map<ThreadId, Time>& ThreadOrder::followers(const OrderFact& fact) co
             if (run_[child].created >= from[id]) reach(child, run_[child].created);
         }
         // Reaping a process follows all of its threads.
-        for (const std::optional<ThreadId> ending : {std::optional(id), run_[run_.last_image(run_[id].process)].main_thread}) {
+        for (const std::optional<ThreadId> ending :
+             {std::optional(id), run_[run_.last_image(run_[id].process)].main_thread}) {
             if (!ending || !run_[*ending].joiner) continue;
             const ThreadId joiner = *run_[*ending].joiner;
-            if (ending == id || run_[joiner].process != run_[*ending].process) reach(joiner, run_[*ending].joined);
+            if (ending == id || run_[joiner].process != run_[*ending].process)
+                reach(joiner, run_[*ending].joined);
         }
     }
     return from;

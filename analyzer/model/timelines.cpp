@@ -34,9 +34,11 @@ uint64_t kept_since(const Site& site, Time time) {
 bool grew_steadily(const Site& site) {
     const Time span = site.last_rise - site.first;
     uint64_t kept[5] = {};
-    for (int quarter = 1; quarter < 4; ++quarter) kept[quarter] = kept_since(site, site.first + span / 4 * quarter);
+    for (int quarter = 1; quarter < 4; ++quarter)
+        kept[quarter] = kept_since(site, site.first + span / 4 * quarter);
     kept[4] = site.live;
-    return kept[1] < kept[2] && kept[2] < kept[3] && kept[3] < kept[4] && kept[4] - kept[3] >= (kept[4] - kept[1]) / 10;
+    return kept[1] < kept[2] && kept[2] < kept[3] && kept[3] < kept[4] &&
+           kept[4] - kept[3] >= (kept[4] - kept[1]) / 10;
 }
 
 // Judged by both clocks: time passes in steps that acquire nothing, and steps pass in no time.
@@ -52,12 +54,14 @@ bool grew_until_the_end(const Site& site, const Process& process) {
 }
 
 bool is_growing(const Site& site, const Process& process) {
-    if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(site, process)) return false;
+    if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(site, process))
+        return false;
     // Growth that is over in a blink has the scheduler's shape, not the program's. It counts only if it
     // is plainly a loop's: very long, or taking turns with other work.
     const Time span = site.last_rise - site.first;
     const bool takes_turns = site.last_rise_step - site.first_step >= site.rises * 3 / 2;
-    const bool is_a_loop = takes_turns || site.rises >= (site.resource == Resource::thread ? kLargestPool + 1 : kVeryMany);
+    const bool is_a_loop =
+        takes_turns || site.rises >= (site.resource == Resource::thread ? kLargestPool + 1 : kVeryMany);
     return is_a_loop ? span < 250ms || grew_steadily(site) : span >= 10ms && grew_steadily(site);
 }
 
@@ -115,10 +119,12 @@ std::vector<Timeline> timelines_of(const Run& run) {
         const Process& process = run[timeline.site.stack.process];
         timeline.end = std::max(process.ending.time, timeline.site.samples.back().time);
         // Without a stack, it is the sum of unrelated sites.
-        timeline.is_growing = timeline.site.stack.id != format::StackId::none && is_growing(timeline.site, process);
+        timeline.is_growing =
+            timeline.site.stack.id != format::StackId::none && is_growing(timeline.site, process);
     }
     std::ranges::stable_sort(timelines, {}, [](const Timeline& timeline) {
-        return std::tuple(!timeline.is_growing, timeline.site.resource, ~timeline.site.live, ~timeline.site.peak);
+        return std::tuple(!timeline.is_growing, timeline.site.resource, ~timeline.site.live,
+                          ~timeline.site.peak);
     });
     return timelines;
 }

@@ -20,15 +20,18 @@ auto values_at(const Map& map, const typename Map::key_type& key) {
 }
 
 bool waits_for_ever(const Thread& thread) {
-    return thread.wait && !thread.wait->is_timed && thread.wait->kind != WaitKind::call && thread.wait->kind != WaitKind::fork;
+    return thread.wait && !thread.wait->is_timed && thread.wait->kind != WaitKind::call &&
+           thread.wait->kind != WaitKind::fork;
 }
 
-// A hold that a fork caught in mid-call yields to any other, and to libc's word on who the owner is.
+// A hold that a fork or a kill caught in mid-call yields to any other, and to libc's word on who the owner
+// is.
 void drop_doubtful(std::vector<const Hold*>& holds, const Wait& wait) {
     const auto is_unconfirmed = [](const Hold* hold) { return hold->lock.has(format::kUnconfirmed); };
     const bool has_confirmed = !std::ranges::all_of(holds, is_unconfirmed);
     std::erase_if(holds, [&](const Hold* hold) {
-        return is_unconfirmed(hold) && (has_confirmed || !wait.was_seen_busy || (wait.owner_tid != 0 && wait.owner_tid != hold->tid));
+        return is_unconfirmed(hold) &&
+               (has_confirmed || !wait.was_seen_busy || (wait.owner_tid != 0 && wait.owner_tid != hold->tid));
     });
 }
 
@@ -38,13 +41,15 @@ void drop_superseded(std::vector<const Hold*>& holds) {
     if (holds.empty()) return;
     const Hold* latest = std::ranges::max(holds, {}, &Hold::since);
     std::erase_if(holds, [&](const Hold* hold) {
-        return hold != latest && (hold->lock.mode == LockMode::exclusive || latest->lock.mode == LockMode::exclusive);
+        return hold != latest &&
+               (hold->lock.mode == LockMode::exclusive || latest->lock.mode == LockMode::exclusive);
     });
 }
 
 }  // namespace
 
-WaitGraph::WaitGraph(const Run& run) : run_(run), nodes_(run.threads.size()), stuck_edges_(run.threads.size()) {
+WaitGraph::WaitGraph(const Run& run)
+    : run_(run), nodes_(run.threads.size()), stuck_edges_(run.threads.size()) {
     for (const Hold& hold : run.holds) holds_.emplace(hold.lock.id, &hold);
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
@@ -57,7 +62,8 @@ WaitGraph::WaitGraph(const Run& run) : run_(run), nodes_(run.threads.size()), st
         if (thread.ended) continue;
         by_handle_[{thread.process, thread.handle}] = ThreadId(i);
         free_threads_[thread.process] += waits_for_ever(thread) ? 0 : 1;
-        if (waits_for_ever(thread) && thread.wait->kind == WaitKind::lock && thread.wait->lock.mode == LockMode::exclusive) {
+        if (waits_for_ever(thread) && thread.wait->kind == WaitKind::lock &&
+            thread.wait->lock.mode == LockMode::exclusive) {
             queued_writers_.emplace(thread.wait->lock.id, ThreadId(i));
         }
     }
@@ -112,7 +118,8 @@ std::vector<const Hold*> WaitGraph::holds_against(ThreadId waiter) const {
 bool WaitGraph::could_be_signalled(ThreadId waiter, const Hold& hold) const {
     const LockUse& wanted = run_[waiter].wait->lock;
     if (wanted.kind != LockKind::semaphore || wanted.has(format::kUsedAsLock)) return false;
-    return hold.lock.has(format::kByTrying) || wanted.id.is_shared() || free_threads_.at(run_[waiter].process) != 0;
+    return hold.lock.has(format::kByTrying) || wanted.id.is_shared() ||
+           free_threads_.at(run_[waiter].process) != 0;
 }
 
 bool WaitGraph::has_outlived(const Thread& waiter, const Ending& holder) const {
@@ -129,24 +136,28 @@ void WaitGraph::add_lock_edges(ThreadId waiter, Node& node) const {
     const Wait& wait = *thread.wait;
     const auto set_dead_end = [&](const Hold* hold) {
         // A robust mutex is handed on when its holder dies, but a fork's copy of one is not.
-        if (!wait.lock.has(format::kRobust) || hold->state == HolderState::left_behind_by_fork) node.dead_end = hold;
+        if (!wait.lock.has(format::kRobust) || hold->state == HolderState::left_behind_by_fork)
+            node.dead_end = hold;
     };
     for (const Hold* hold : holds_against(waiter)) {
         if (hold->state != HolderState::running) {
             // If the lock looked free after its holder had gone, the hold is out of date.
-            const bool ended_meanwhile = hold->state == HolderState::exited && hold->holder_ended > wait.since;
+            const bool ended_meanwhile =
+                hold->state == HolderState::exited && hold->holder_ended > wait.since;
             if (wait.was_seen_busy || ended_meanwhile) set_dead_end(hold);
             continue;
         }
         const Ending& ending = run_[hold->process].ending;
         const bool is_elsewhere = hold->process != thread.process;
         if (is_elsewhere && has_outlived(thread, ending)) set_dead_end(hold);
-        if (hold->holder && !(is_elsewhere && ending.is_over() && ending.time < wait.since)) {
+        if (hold->holder && !hold->lock.has(format::kUnconfirmed) &&
+            !(is_elsewhere && ending.is_over() && ending.time < wait.since)) {
             node.edges.push_back({*hold->holder, hold});
         }
     }
     if (wait.lock.mode == LockMode::read && wait.lock.has(format::kPrefersWriters) && wait.was_seen_busy) {
-        for (const ThreadId writer : values_at(queued_writers_, wait.lock.id)) node.edges.push_back({writer, nullptr});
+        for (const ThreadId writer : values_at(queued_writers_, wait.lock.id))
+            node.edges.push_back({writer, nullptr});
     }
 }
 
@@ -189,7 +200,8 @@ std::vector<bool> WaitGraph::find_stuck() const {
 
 std::vector<ThreadId> WaitGraph::cycle_of(const std::vector<ThreadId>& deadlock) const {
     std::vector<ThreadId> cycle;
-    for (const size_t node : shortest_cycle(stuck_edges_, size_t(deadlock.front()))) cycle.push_back(ThreadId(node));
+    for (const size_t node : shortest_cycle(stuck_edges_, size_t(deadlock.front())))
+        cycle.push_back(ThreadId(node));
     return cycle;
 }
 
@@ -199,7 +211,8 @@ std::vector<ThreadId> WaitGraph::stuck_behind(const std::vector<ThreadId>& cause
     for (size_t i = 0; i < reached.size(); ++i) {
         for (const ThreadId waiter : nodes_[size_t(reached[i])].waiters) {
             const bool is_stuck = !stuck_edges_[size_t(waiter)].empty();
-            if (is_stuck && run_[waiter].wait->kind != WaitKind::condition && seen.insert(waiter).second) reached.push_back(waiter);
+            if (is_stuck && run_[waiter].wait->kind != WaitKind::condition && seen.insert(waiter).second)
+                reached.push_back(waiter);
         }
     }
     return {reached.begin() + ptrdiff_t(causes.size()), reached.end()};

@@ -10,7 +10,9 @@ namespace gputrace::wording {
 namespace {
 
 // Three significant digits, and no trailing zeros.
-std::string rounded(double value) { return value >= 999.5 ? fmt::format("{:.0f}", value) : fmt::format("{:.3g}", value); }
+std::string rounded(double value) {
+    return value >= 999.5 ? fmt::format("{:.0f}", value) : fmt::format("{:.3g}", value);
+}
 
 }  // namespace
 
@@ -19,7 +21,8 @@ std::string duration(Time time) {
                                                          {1e9, "s"},        {1e6, "ms"},   {1e3, "us"}};
     const auto nanoseconds = double(time.count());
     for (const auto& [size, unit] : kUnits) {
-        if (nanoseconds >= (size > 1e9 ? 2 * size : size)) return fmt::format("{} {}", rounded(nanoseconds / size), unit);
+        if (nanoseconds >= (size > 1e9 ? 2 * size : size))
+            return fmt::format("{} {}", rounded(nanoseconds / size), unit);
     }
     return fmt::format("{} ns", std::max<int64_t>(time.count(), 0));
 }
@@ -50,7 +53,8 @@ std::string listed(const std::vector<std::string>& items) {
     constexpr size_t kMost = 6;
     std::string text;
     for (size_t i = 0; i < items.size(); ++i) {
-        if (i == kMost - 1 && items.size() > kMost) return fmt::format("{} and {} more", text, items.size() - i);
+        if (i == kMost - 1 && items.size() > kMost)
+            return fmt::format("{} and {} more", text, items.size() - i);
         text += (i == 0 ? "" : i + 1 == items.size() ? " and " : ", ") + items[i];
     }
     return text;
@@ -63,10 +67,11 @@ std::string capitalized(std::string text) {
 
 std::string signal(int number) {
     static const std::map<int, std::string> names = {
-        {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},   {SIGTRAP, "SIGTRAP"},
-        {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"}, {SIGUSR1, "SIGUSR1"},
-        {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"}, {SIGPIPE, "SIGPIPE"}, {SIGALRM, "SIGALRM"}, {SIGTERM, "SIGTERM"},
-        {SIGXCPU, "SIGXCPU"}, {SIGXFSZ, "SIGXFSZ"}, {SIGSYS, "SIGSYS"}};
+        {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},
+        {SIGTRAP, "SIGTRAP"}, {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},   {SIGFPE, "SIGFPE"},
+        {SIGKILL, "SIGKILL"}, {SIGUSR1, "SIGUSR1"}, {SIGSEGV, "SIGSEGV"}, {SIGUSR2, "SIGUSR2"},
+        {SIGPIPE, "SIGPIPE"}, {SIGALRM, "SIGALRM"}, {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"},
+        {SIGXFSZ, "SIGXFSZ"}, {SIGSYS, "SIGSYS"}};
     return names.contains(number) ? names.at(number) : fmt::format("signal {}", number);
 }
 
@@ -97,7 +102,9 @@ std::string lock_name(const Run& run, const LockUse& lock) {
     return run.names->variable(lock.stack.process, lock.address).value_or(fmt::format("{:#x}", lock.address));
 }
 
-std::string lock(const Run& run, const LockUse& lock) { return lock_kind(lock.kind) + " " + lock_name(run, lock); }
+std::string lock(const Run& run, const LockUse& lock) {
+    return lock_kind(lock.kind) + " " + lock_name(run, lock);
+}
 
 std::string lock_in_mode(const Run& run, const LockUse& use) {
     if (use.kind != LockKind::rwlock) return lock(run, use);
@@ -108,10 +115,12 @@ std::string thread(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
     const Process& process = run[thread.process];
     if (process.main_thread == id) {
-        return process.parent ? fmt::format("process {}", process.pid) : fmt::format("main thread {}", thread.tid);
+        return process.parent ? fmt::format("process {}", process.pid)
+                              : fmt::format("main thread {}", thread.tid);
     }
     const std::string name = thread.name.empty() ? "" : fmt::format(" ({})", thread.name);
-    return fmt::format("thread {}{}{}", thread.tid, name, process.parent ? fmt::format(" of process {}", process.pid) : "");
+    return fmt::format("thread {}{}{}", thread.tid, name,
+                       process.parent ? fmt::format(" of process {}", process.pid) : "");
 }
 
 std::string holder(const Run& run, const Hold& hold) {
@@ -122,7 +131,8 @@ std::string place(const Stack& stack) {
     const Frame* frame = stack.call_site();
     if (frame == nullptr) return "an unknown place";
     if (frame->line == 0) return frame->name();
-    return fmt::format("{} ({}:{})", frame->name(), std::filesystem::path(frame->file).filename().string(), frame->line);
+    return fmt::format("{} ({}:{})", frame->name(), std::filesystem::path(frame->file).filename().string(),
+                       frame->line);
 }
 
 std::string wait(const Run& run, const Thread& thread) {
@@ -130,9 +140,12 @@ std::string wait(const Run& run, const Thread& thread) {
     const Wait& wait = *thread.wait;
     switch (wait.kind) {
         case WaitKind::lock: return "waits for " + lock_in_mode(run, wait.lock);
-        case WaitKind::condition: return "waits on a condition variable, and needs " + lock(run, wait.lock) + " back";
+        case WaitKind::condition:
+            return "waits on a condition variable, and needs " + lock(run, wait.lock) + " back";
         case WaitKind::barrier: return "waits at a barrier";
-        case WaitKind::child: return wait.object == 0 ? "waits for a child process" : fmt::format("waits for process {}", wait.object);
+        case WaitKind::child:
+            return wait.object == 0 ? "waits for a child process"
+                                    : fmt::format("waits for process {}", wait.object);
         case WaitKind::thread:
             for (const Thread& other : run.threads) {
                 if (other.process == thread.process && other.handle == wait.object && !other.ended) {

@@ -8,21 +8,21 @@
 
 namespace gputrace::wording {
 
-std::string duration(Time time);                                       // "1.2 s"
-std::string bytes(uint64_t count);                                     // "1.5 GiB"
-std::string counted(uint64_t count, const std::string& noun);          // "3 threads"
-std::string amount(Resource resource, uint64_t amount);                // "2 MiB of device memory", "3 threads"
-std::string listed(const std::vector<std::string>& items);             // "a, b and c"
+std::string duration(Time time);                               // "1.2 s"
+std::string bytes(uint64_t count);                             // "1.5 GiB"
+std::string counted(uint64_t count, const std::string& noun);  // "3 threads"
+std::string amount(Resource resource, uint64_t amount);        // "2 MiB of device memory", "3 threads"
+std::string listed(const std::vector<std::string>& items);     // "a, b and c"
 std::string capitalized(std::string text);
-std::string signal(int number);                                        // "SIGKILL"
-std::string ending(const Ending& ending);                              // "was killed by SIGKILL"
-std::string lock_kind(LockKind kind);                                  // "spin lock"
-std::string lock_name(const Run& run, const LockUse& lock);            // "cache_lock", or its address
-std::string lock(const Run& run, const LockUse& lock);                 // "mutex cache_lock"
-std::string lock_in_mode(const Run& run, const LockUse& lock);         // "rwlock index for reading"
-std::string thread(const Run& run, ThreadId id);                       // "thread 812 (loader)"
-std::string holder(const Run& run, const Hold& hold);                  // as `thread`
-std::string place(const Stack& stack);                                 // "refill (pool.cpp:12)"
-std::string wait(const Run& run, const Thread& thread);                // "waits for mutex cache_lock"
+std::string signal(int number);                                 // "SIGKILL"
+std::string ending(const Ending& ending);                       // "was killed by SIGKILL"
+std::string lock_kind(LockKind kind);                           // "spin lock"
+std::string lock_name(const Run& run, const LockUse& lock);     // "cache_lock", or its address
+std::string lock(const Run& run, const LockUse& lock);          // "mutex cache_lock"
+std::string lock_in_mode(const Run& run, const LockUse& lock);  // "rwlock index for reading"
+std::string thread(const Run& run, ThreadId id);                // "thread 812 (loader)"
+std::string holder(const Run& run, const Hold& hold);           // as `thread`
+std::string place(const Stack& stack);                          // "refill (pool.cpp:12)"
+std::string wait(const Run& run, const Thread& thread);         // "waits for mutex cache_lock"
 
 }  // namespace gputrace::wording

@@ -33,8 +33,10 @@ std::string outcome_of(const Event& event) {
     const auto number = int(event.amount);
     if (event.detail == Detail::bytes) text += ", " + wording::bytes(event.amount);
     if (event.detail == Detail::error_number) text += fmt::format(" ({})", std::strerror(number));
-    if (event.detail == Detail::wait_status && WIFEXITED(number)) text += fmt::format(" (status {})", WEXITSTATUS(number));
-    if (event.detail == Detail::wait_status && WIFSIGNALED(number)) text += fmt::format(" ({})", wording::signal(WTERMSIG(number)));
+    if (event.detail == Detail::wait_status && WIFEXITED(number))
+        text += fmt::format(" (status {})", WEXITSTATUS(number));
+    if (event.detail == Detail::wait_status && WIFSIGNALED(number))
+        text += fmt::format(" ({})", wording::signal(WTERMSIG(number)));
     if (event.duration) text += " after " + wording::duration(*event.duration);
     return text;
 }
@@ -43,19 +45,24 @@ std::string outcome_of(const Event& event) {
 
 void show_events(std::ostream& stream, const Style& style, const Run& run, const std::vector<Event>& events) {
     Text text(stream, style.full);
-    if (!style.json) text.line("{:>14} {:>7} {:>7}  {:<26} {:<15} {:<22} {}", "seconds", "pid", "tid", "call", "object", "result", "from");
+    if (!style.json)
+        text.line("{:>14} {:>7} {:>7}  {:<26} {:<15} {:<22} {}", "seconds", "pid", "tid", "call", "object",
+                  "result", "from");
     for (const Event& event : events) {
         if (!stream) return;
         if (style.json) {
             write_json_line(stream, json_of_event(run, event));
             continue;
         }
-        text.line("{:14.6f} {:>7} {:>7}  {:<26} {:<#15x} {:<22} {}", std::chrono::duration<double>(event.time).count(),
-                  run[event.stack.process].pid, event.tid, event.call, event.object, outcome_of(event), wording::place(run[event.stack]));
+        text.line("{:14.6f} {:>7} {:>7}  {:<26} {:<#15x} {:<22} {}",
+                  std::chrono::duration<double>(event.time).count(), run[event.stack.process].pid, event.tid,
+                  event.call, event.object, outcome_of(event), wording::place(run[event.stack]));
         if (style.full) text.stack(run[event.stack], 36);
     }
     if (style.json) return;
-    if (run.overwritten_events != 0) text.line("The rings wrapped: {} older records are gone. GPUTRACE_RING keeps more.", run.overwritten_events);
+    if (run.overwritten_events != 0)
+        text.line("The rings wrapped: {} older records are gone. GPUTRACE_RING keeps more.",
+                  run.overwritten_events);
     text.footer(run);
 }
 

@@ -37,28 +37,35 @@ void draw(Text& text, const Timeline& timeline, Time start, int rows) {
     const Time width = (timeline.end - start) / kColumns + Time(1);
     std::vector<int> heights;
     for (int column = 0; column < kColumns; ++column) {
-        const uint64_t level = std::min(site.peak, timeline.highest_in(start + width * column, start + width * (column + 1)));
-        heights.push_back(int(std::ceil(double(level) / double(std::max<uint64_t>(site.peak, 1)) * rows * 8)));
+        const uint64_t level =
+            std::min(site.peak, timeline.highest_in(start + width * column, start + width * (column + 1)));
+        heights.push_back(
+            int(std::ceil(double(level) / double(std::max<uint64_t>(site.peak, 1)) * rows * 8)));
     }
     for (int row = rows - 1; row >= 0; --row) {
         std::string bars;
         for (const int height : heights) bars += kBars[std::clamp(height - row * 8, 0, 8)];
-        text.line("  {:>9} │{}", row == rows - 1 ? level_text(site, site.peak) : "", bars.erase(bars.find_last_not_of(' ') + 1));
+        text.line("  {:>9} │{}", row == rows - 1 ? level_text(site, site.peak) : "",
+                  bars.erase(bars.find_last_not_of(' ') + 1));
     }
     text.line("  {:>9} └{:─<{}}", "", "", kColumns);
-    text.line("  {:>9}  {:<30}{:>30}", "", start == Time{} ? "0" : wording::duration(start), wording::duration(timeline.end));
+    text.line("  {:>9}  {:<30}{:>30}", "", start == Time{} ? "0" : wording::duration(start),
+              wording::duration(timeline.end));
 }
 
 void show_timeline(Text& text, const Run& run, const Timeline& timeline) {
     const Site& site = timeline.site;
     const Process& process = run[site.stack.process];
-    std::string heading = fmt::format("{}: {} at the end", wording::capitalized(trend_of(timeline)), wording::amount(site.resource, site.live));
+    std::string heading = fmt::format("{}: {} at the end", wording::capitalized(trend_of(timeline)),
+                                      wording::amount(site.resource, site.live));
     if (timeline.is_growing) {
         const double rate = timeline.growth_per_second();
-        heading += site.resource == Resource::device_memory ? fmt::format(", +{}/s", wording::bytes(uint64_t(std::min(rate, 1e18))))
-                                                            : fmt::format(", +{:.{}f}/s", rate, rate < 10 ? 3 : 0);
+        heading += site.resource == Resource::device_memory
+                       ? fmt::format(", +{}/s", wording::bytes(uint64_t(std::min(rate, 1e18))))
+                       : fmt::format(", +{:.{}f}/s", rate, rate < 10 ? 3 : 0);
     }
-    text.line("{} ({} of {} not released, process {})", heading, site.live_count, site.acquired_count, process.pid);
+    text.line("{} ({} of {} not released, process {})", heading, site.live_count, site.acquired_count,
+              process.pid);
     text.stack(run[site.stack], 4);
     draw(text, timeline, std::min(process.started, timeline.end), timeline.is_growing ? 5 : 2);
 }
@@ -67,9 +74,14 @@ Json json_of_timeline(const Run& run, const Timeline& timeline) {
     const Site& site = timeline.site;
     Json points = Json::array();
     for (const Sample& sample : site.samples) {
-        points.push_back({{"time_ns", sample.time.count()}, {"level", sample.level}, {"low", sample.low}, {"high", sample.high}});
+        points.push_back({{"time_ns", sample.time.count()},
+                          {"level", sample.level},
+                          {"low", sample.low},
+                          {"high", sample.high}});
     }
-    Json entry = {{"resource", key_of(site.resource)}, {"pid", run[site.stack.process].pid}, {"trend", trend_of(timeline)}};
+    Json entry = {{"resource", key_of(site.resource)},
+                  {"pid", run[site.stack.process].pid},
+                  {"trend", trend_of(timeline)}};
     if (site.resource == Resource::device_memory) entry["bytes"] = site.live;
     entry.update({{"count", site.live_count},
                   {"peak", site.peak},
@@ -91,7 +103,8 @@ void show_leaks(std::ostream& stream, const Style& style, const Run& run) {
     }
     Text text(stream, style.full);
     const auto growing = size_t(std::ranges::count_if(timelines, &Timeline::is_growing));
-    text.line("{} acquired device memory, cuBLAS handles or threads; {} kept growing.", wording::counted(timelines.size(), "call site"),
+    text.line("{} acquired device memory, cuBLAS handles or threads; {} kept growing.",
+              wording::counted(timelines.size(), "call site"),
               growing == 0 ? "none" : std::to_string(growing));
     const size_t shown = text.shown(timelines.size(), std::clamp<size_t>(growing + 2, 5, 20));
     for (const Timeline& timeline : std::span(timelines).first(shown)) {

@@ -15,7 +15,8 @@ using Edge = LockGraph::Edge;
 
 class LocksView {
 public:
-    explicit LocksView(const Run& run) : run_(run), waits_(run), graph_(run, waits_), contended_(most_contended(run)) {
+    explicit LocksView(const Run& run)
+        : run_(run), waits_(run), graph_(run, waits_), contended_(most_contended(run)) {
         for (const Edge& edge : graph_.edges()) edges_.push_back(&edge);
         std::ranges::stable_partition(edges_, [&](const Edge* edge) { return graph_.is_on_cycle(*edge); });
     }
@@ -26,12 +27,13 @@ public:
         const size_t shown = text.shown(edges_.size(), 20);
         std::vector<std::vector<std::string>> rows;
         for (const Edge* edge : std::span(edges_).first(shown)) {
-            rows.push_back({graph_.is_on_cycle(*edge) ? "cycle" : "", name_of(edge->from), "->", name_of(edge->to),
-                            wording::place(run_[edge->steps[0].fact->taken.stack])});
+            rows.push_back({graph_.is_on_cycle(*edge) ? "cycle" : "", name_of(edge->from), "->",
+                            name_of(edge->to), wording::place(run_[edge->steps[0].fact->taken.stack])});
         }
         text.table("<<<<<", rows);
         text.omitted(edges_.size() - shown, "edges");
-        if (!edges_.empty() && graph_.is_on_cycle(*edges_[0])) text.line("`gputrace report` says which cycles can deadlock.");
+        if (!edges_.empty() && graph_.is_on_cycle(*edges_[0]))
+            text.line("`gputrace report` says which cycles can deadlock.");
         write_contention(text);
         write_waits(text);
         text.footer(run_);
@@ -76,10 +78,14 @@ public:
         for (const ThreadId id : waiters()) {
             Json holders = Json::array();
             for (const Hold* hold : waits_.holds_against(id)) {
-                holders.push_back({{"pid", hold->pid}, {"tid", hold->tid}, {"stack", json_of(run_[hold->lock.stack])}});
+                holders.push_back(
+                    {{"pid", hold->pid}, {"tid", hold->tid}, {"stack", json_of(run_[hold->lock.stack])}});
             }
             const LockUse& lock = run_[id].wait->lock;
-            waits.push_back({{"lock", json_of_lock(lock)}, {"tid", run_[id].tid}, {"stack", json_of(run_[lock.stack])}, {"holders", holders}});
+            waits.push_back({{"lock", json_of_lock(lock)},
+                             {"tid", run_[id].tid},
+                             {"stack", json_of(run_[lock.stack])},
+                             {"holders", holders}});
         }
         return {{"locks", locks}, {"edges", edges}, {"contention", contention}, {"waits", waits}};
     }
@@ -88,7 +94,8 @@ private:
     // Graphviz reads backslash escapes and HTML entities in labels.
     static std::string quoted(const std::string& text) {
         std::string label = "\"";
-        for (const char c : printable(text)) label += c == '"' ? "\\\"" : c == '\\' ? "\\\\" : c == '&' ? "&amp;" : std::string(1, c);
+        for (const char c : printable(text))
+            label += c == '"' ? "\\\"" : c == '\\' ? "\\\\" : c == '&' ? "&amp;" : std::string(1, c);
         return label + '"';
     }
 
@@ -112,7 +119,8 @@ private:
         std::vector<ThreadId> found;
         for (size_t i = 0; i < run_.threads.size(); ++i) {
             const std::optional<Wait>& wait = run_.threads[i].wait;
-            if (wait && wait->kind == WaitKind::lock && !waits_.holds_against(ThreadId(i)).empty()) found.push_back(ThreadId(i));
+            if (wait && wait->kind == WaitKind::lock && !waits_.holds_against(ThreadId(i)).empty())
+                found.push_back(ThreadId(i));
         }
         return found;
     }
@@ -124,8 +132,9 @@ private:
         const size_t shown = text.shown(contended_.size(), 10);
         std::vector<std::vector<std::string>> rows = {{"waited", "waits", "longest", "lock", "mostly in"}};
         for (const Contention& totals : std::span(contended_).first(shown)) {
-            rows.push_back({wording::duration(totals.waited), std::to_string(totals.waits), wording::duration(totals.longest),
-                            name_of(totals.lock), wording::place(run_[totals.lock.stack])});
+            rows.push_back({wording::duration(totals.waited), std::to_string(totals.waits),
+                            wording::duration(totals.longest), name_of(totals.lock),
+                            wording::place(run_[totals.lock.stack])});
         }
         text.table(">>><<", rows);
         text.omitted(contended_.size() - shown, "locks");
@@ -139,8 +148,9 @@ private:
         const size_t shown = text.shown(waiting.size(), 10);
         for (const ThreadId id : std::span(waiting).first(shown)) {
             const Hold& hold = *waits_.holds_against(id)[0];
-            text.line("  {} {}, which {} took in {}", wording::thread(run_, id), wording::wait(run_, run_[id]),
-                      wording::holder(run_, hold), wording::place(run_[hold.lock.stack]));
+            text.line("  {} {}, which {} took in {}", wording::thread(run_, id),
+                      wording::wait(run_, run_[id]), wording::holder(run_, hold),
+                      wording::place(run_[hold.lock.stack]));
         }
         text.omitted(waiting.size() - shown, "threads");
     }

@@ -35,7 +35,9 @@ Json json_of(const Finding& finding) {
 }
 
 void show_party(Text& text, const Party& party) {
-    const std::string others = party.other_tids.empty() ? "" : fmt::format(" (and {} more with this stack)", party.other_tids.size());
+    const std::string others = party.other_tids.empty()
+                                   ? ""
+                                   : fmt::format(" (and {} more with this stack)", party.other_tids.size());
     text.line("  {} {}{}", wording::capitalized(party.who), party.role, others);
     text.stack(party.stack, 6);
 }

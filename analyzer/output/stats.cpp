@@ -11,9 +11,11 @@ void show_stats(std::ostream& stream, const Style& style, const Run& run) {
     if (style.json) {
         Json calls = Json::object();
         for (const auto& [name, totals] : run.calls) {
-            calls[name] = {{"count", totals.count}, {"errors", totals.errors}, {"time_ns", totals.elapsed.count()}};
+            calls[name] = {
+                {"count", totals.count}, {"errors", totals.errors}, {"time_ns", totals.elapsed.count()}};
         }
-        return write_document(stream, run, {{"calls", calls}, {"overwritten_events", run.overwritten_events}});
+        return write_document(stream, run,
+                              {{"calls", calls}, {"overwritten_events", run.overwritten_events}});
     }
     std::vector<std::pair<std::string, CallTotals>> calls(run.calls.begin(), run.calls.end());
     std::ranges::stable_sort(calls, std::greater(), [](const auto& call) { return call.second.count; });

@@ -29,7 +29,9 @@ size_t printable_length(std::string_view text) {
     return is_valid && !moves_text ? length : 0;
 }
 
-std::string shortened(std::string text, size_t most) { return text.size() <= most ? text : text.substr(0, most - 3) + "..."; }
+std::string shortened(std::string text, size_t most) {
+    return text.size() <= most ? text : text.substr(0, most - 3) + "...";
+}
 
 std::string source_line(const Frame& frame) {
     constexpr uintmax_t kLargest = 16 << 20;
@@ -51,7 +53,9 @@ std::string location_of(const Frame& frame) {
     if (frame.line == 0) return frame.function.empty() ? "" : fs::path(frame.module).filename().string();
     std::error_code error;
     const std::string here = fs::current_path(error).string() + "/";
-    return fmt::format("{}:{}", !error && frame.file.starts_with(here) ? frame.file.substr(here.size()) : frame.file, frame.line);
+    return fmt::format("{}:{}",
+                       !error && frame.file.starts_with(here) ? frame.file.substr(here.size()) : frame.file,
+                       frame.line);
 }
 
 }  // namespace
@@ -60,7 +64,8 @@ std::string printable(std::string_view text) {
     std::string safe;
     while (!text.empty()) {
         const size_t length = printable_length(text);
-        safe += length != 0 ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", uint8_t(text[0]));
+        safe +=
+            length != 0 ? std::string(text.substr(0, length)) : fmt::format("\\x{:02x}", uint8_t(text[0]));
         text.remove_prefix(std::max<size_t>(length, 1));
     }
     return safe;
@@ -80,7 +85,8 @@ void Text::stack(const Stack& stack, size_t indent) {
         }
         ++count;
         const std::string location = location_of(frame);
-        line("{}{}{}{}", margin, is_full_ ? frame.name() : shortened(frame.name(), 100), location.empty() ? "" : "  ", location);
+        line("{}{}{}{}", margin, is_full_ ? frame.name() : shortened(frame.name(), 100),
+             location.empty() ? "" : "  ", location);
         const std::string source = has_own && &frame == stack.call_site() ? source_line(frame) : "";
         if (!source.empty()) line("{}  | {}", margin, source);
     }
@@ -118,11 +124,13 @@ void Text::footer(const Run& run) {
     const Process& root = run[run.last_image(ProcessId{0})];
     blank();
     line("Job:   {}", shortened(root.command, 200));
-    line("       began {:%F %T} UTC on {}, {}, {} after {}{}", fmt::gmtime(std::chrono::floor<std::chrono::seconds>(run.began).time_since_epoch().count()), root.host,
-         wording::counted(pids.size(), "process"), wording::ending(root.ending), root.ending.kind == Ending::Kind::unknown ? "at least " : "",
-         wording::duration(last));
+    line("       began {:%F %T} UTC on {}, {}, {} after {}{}",
+         fmt::gmtime(std::chrono::floor<std::chrono::seconds>(run.began).time_since_epoch().count()),
+         root.host, wording::counted(pids.size(), "process"), wording::ending(root.ending),
+         root.ending.kind == Ending::Kind::unknown ? "at least " : "", wording::duration(last));
     for (const std::string& folder : run.folders) line("Trace: {}", folder);
-    if (!run.other_runs.empty()) line("       also in this folder, for --run: {}", wording::listed(run.other_runs));
+    if (!run.other_runs.empty())
+        line("       also in this folder, for --run: {}", wording::listed(run.other_runs));
     const std::vector<std::string> gaps = blind_spots(run);
     for (size_t i = 0; i < shown(gaps.size(), 8); ++i) line("Blind spot: {}", gaps[i]);
     omitted(gaps.size() - shown(gaps.size(), 8), "blind spots");
@@ -131,10 +139,12 @@ void Text::footer(const Run& run) {
 std::vector<std::string> blind_spots(const Run& run) {
     std::vector<std::string> sentences = run.damage;
     for (const Loss& loss : run.losses) {
-        if (loss.count != 0) sentences.push_back(fmt::format("{}: {} ({})", loss.meaning, loss.count, loss.name));
+        if (loss.count != 0)
+            sentences.push_back(fmt::format("{}: {} ({})", loss.meaning, loss.count, loss.name));
     }
     const auto& environment = run.processes[0].environment;
-    if (const auto skipped = environment.find("GPUTRACE_SKIP"); skipped != environment.end() && !skipped->second.empty()) {
+    if (const auto skipped = environment.find("GPUTRACE_SKIP");
+        skipped != environment.end() && !skipped->second.empty()) {
         sentences.push_back("left out by GPUTRACE_SKIP: " + skipped->second);
     }
     std::ranges::move(run.names->problems(), std::back_inserter(sentences));

@@ -21,7 +21,8 @@ using format::RingHeader;
 class File {
 public:
     // Not blocking, in case it is a pipe.
-    explicit File(const std::filesystem::path& path) : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+    explicit File(const std::filesystem::path& path)
+        : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
         if (descriptor_ < 0) throw DamagedFile(std::strerror(errno));
     }
     File(const File&) = delete;
@@ -36,7 +37,8 @@ public:
     // What lies past the end of the file is left as it is.
     void read(uint64_t offset, void* target, size_t size) const {
         for (size_t done = 0; done < size;) {
-            const ssize_t count = pread(descriptor_, static_cast<char*>(target) + done, size - done, off_t(offset + done));
+            const ssize_t count =
+                pread(descriptor_, static_cast<char*>(target) + done, size - done, off_t(offset + done));
             if (count <= 0) return;
             done += count;
         }
@@ -88,7 +90,8 @@ void load_chunk(const File& file, const Chunk& chunk, Table<Record>& table) {
     file.read(chunk.records, bytes.data(), bytes.size());
     std::vector<Record>& records = table.chunks[chunk.header.first];
     records.assign(chunk.header.count, Record{});
-    for (size_t i = 0; i < records.size(); ++i) std::memcpy(&records[i], &bytes[i * stride], std::min(stride, sizeof(Record)));
+    for (size_t i = 0; i < records.size(); ++i)
+        std::memcpy(&records[i], &bytes[i * stride], std::min(stride, sizeof(Record)));
 }
 
 void find_rings(const File& file, const Chunk& chunk, ImageFile& image) {
@@ -103,13 +106,16 @@ void find_rings(const File& file, const Chunk& chunk, ImageFile& image) {
     }
 }
 
-uint64_t oldest_valid(uint64_t head, uint32_t capacity) { return head - std::min<uint64_t>(head, capacity - 1); }
+uint64_t oldest_valid(uint64_t head, uint32_t capacity) {
+    return head - std::min<uint64_t>(head, capacity - 1);
+}
 
 void summarize_rings(const File& file, ImageFile& image) {
     for (const auto& [lane, ring] : image.rings) {
         if (ring.header.head == 0) continue;
         const uint64_t slot = (ring.header.head - 1) % ring.header.capacity;
-        image.last_event = std::max(image.last_event, file.read<Event>(ring.offset + sizeof(RingHeader) + slot * sizeof(Event)).time);
+        image.last_event = std::max(
+            image.last_event, file.read<Event>(ring.offset + sizeof(RingHeader) + slot * sizeof(Event)).time);
         image.overwritten_events += oldest_valid(ring.header.head, ring.header.capacity);
     }
 }
@@ -167,10 +173,12 @@ std::optional<ImageFile> ImageFile::load(const std::filesystem::path& path) {
     image.path = path;
     image.header = file.read<format::FileHeader>(0);
     if (image.header.magic == 0 && file.size() <= 4 * format::kAlignment) return std::nullopt;
-    if (image.header.magic != format::kFileMagic) throw DamagedFile("it does not begin as a gputrace file does");
+    if (image.header.magic != format::kFileMagic)
+        throw DamagedFile("it does not begin as a gputrace file does");
     if (image.header.oldest_reader > format::kVersion) {
-        throw InputError(fmt::format("{} has trace format {}, which is newer than this gputrace reads ({}); upgrade gputrace",
-                                     path.string(), image.header.version, format::kVersion));
+        throw InputError(fmt::format(
+            "{} has trace format {}, which is newer than this gputrace reads ({}); upgrade gputrace",
+            path.string(), image.header.version, format::kVersion));
     }
     if (file.size() < sizeof image.header) throw DamagedFile("it is cut off inside its header");
     image.is_cut_off = !for_each_chunk(file, [&](const Chunk& chunk) { load_any_chunk(file, chunk, image); });
@@ -194,7 +202,8 @@ bool ImageFile::is_running() const {
     std::istringstream after_name(stat.substr(stat.rfind(')') + 1));
     const std::vector<std::string> fields(std::istream_iterator<std::string>(after_name), {});
     // Fields 3, 20 and 22. A process whose main thread has left is a zombie with other threads.
-    return fields.size() > 19 && (fields[0] != "Z" || fields[17] != "1") && fields[19] == std::to_string(header.kernel_start);
+    return fields.size() > 19 && (fields[0] != "Z" || fields[17] != "1") &&
+           fields[19] == std::to_string(header.kernel_start);
 }
 
 void ImageFile::keep_lasting_waits() {

@@ -22,7 +22,8 @@ void load_folder(const RunFolder& folder, Recording& recording) {
             if (file->is_cut_off) recording.damage.push_back(fmt::format("{} is cut off", path.string()));
             const bool is_root = folder.outcome && folder.outcome->pid == file->header.pid;
             const bool is_running = file->is_running();
-            recording.images.push_back({std::move(*file), nullptr, {}, is_running, is_root ? folder.outcome : std::nullopt});
+            recording.images.push_back(
+                {std::move(*file), nullptr, {}, is_running, is_root ? folder.outcome : std::nullopt});
         } catch (const DamagedFile& error) {
             recording.damage.push_back(fmt::format("cannot read {}: {}", path.string(), error.what()));
         }
@@ -73,16 +74,16 @@ void link_forks(Recording& recording) {
         if (const auto parent = earlier.find(header.forked_from); parent != earlier.end()) {
             image.forked_from = parent->second;
         } else if (header.forked_from != format::ImageId::none) {
-            recording.damage.push_back(
-                fmt::format("the file of process {}'s parent is missing, and with it parts of its stacks", header.pid));
+            recording.damage.push_back(fmt::format(
+                "the file of process {}'s parent is missing, and with it parts of its stacks", header.pid));
         }
         earlier.emplace(header.image, &image);
     }
 }
 
 template <class Record>
-const Record* find_inherited(const Image* image, Table<Record> ImageFile::*table, uint32_t format::FileHeader::*first_own,
-                             uint32_t index) {
+const Record* find_inherited(const Image* image, Table<Record> ImageFile::*table,
+                             uint32_t format::FileHeader::*first_own, uint32_t index) {
     while (image != nullptr && index < image->file.header.*first_own) image = image->forked_from;
     return image == nullptr || index == 0 ? nullptr : (image->file.*table).find(index);
 }
@@ -90,20 +91,25 @@ const Record* find_inherited(const Image* image, Table<Record> ImageFile::*table
 }  // namespace
 
 int64_t Clock::time(format::Ticks ticks) const {
-    return origin_ns + bounded((static_cast<long double>(ticks) - static_cast<long double>(origin.ticks)) * ns_per_tick);
+    return origin_ns +
+           bounded((static_cast<long double>(ticks) - static_cast<long double>(origin.ticks)) * ns_per_tick);
 }
 
-int64_t Clock::duration(format::Ticks ticks) const { return bounded(static_cast<long double>(ticks) * ns_per_tick); }
+int64_t Clock::duration(format::Ticks ticks) const {
+    return bounded(static_cast<long double>(ticks) * ns_per_tick);
+}
 
 int64_t Clock::from_monotonic(uint64_t monotonic_ns) const {
-    return origin_ns + bounded(static_cast<long double>(monotonic_ns) - static_cast<long double>(origin.monotonic_ns));
+    return origin_ns +
+           bounded(static_cast<long double>(monotonic_ns) - static_cast<long double>(origin.monotonic_ns));
 }
 
 std::string Image::text(format::TextId id) const {
     constexpr size_t kLongest = 1 << 16;
     std::string result;
     for (auto index = uint32_t(id); result.size() < kLongest; ++index) {
-        const format::TextUnit* unit = find_inherited(this, &ImageFile::text, &format::FileHeader::first_text, index);
+        const format::TextUnit* unit =
+            find_inherited(this, &ImageFile::text, &format::FileHeader::first_text, index);
         const std::string piece = unit == nullptr ? "" : text_of(unit->bytes);
         result += piece;
         if (piece.size() < sizeof(format::TextUnit)) break;
@@ -112,7 +118,8 @@ std::string Image::text(format::TextId id) const {
 }
 
 const format::StackNode* Image::stack_node(format::StackId id) const {
-    const format::StackNode* node = find_inherited(this, &ImageFile::stacks, &format::FileHeader::first_stack, uint32_t(id));
+    const format::StackNode* node =
+        find_inherited(this, &ImageFile::stacks, &format::FileHeader::first_stack, uint32_t(id));
     return node != nullptr && node->module != format::ModuleId::none && node->caller < id ? node : nullptr;
 }
 
@@ -128,7 +135,8 @@ Recording::Recording(std::vector<RunFolder> run_folders) : folders(std::move(run
         if (image.is_running) image.file.keep_lasting_waits();
     }
     set_clocks(*this);
-    std::ranges::stable_sort(images, {}, [](const Image& image) { return image.clock.time(image.file.header.start.ticks); });
+    std::ranges::stable_sort(
+        images, {}, [](const Image& image) { return image.clock.time(image.file.header.start.ticks); });
     link_forks(*this);
 }
 

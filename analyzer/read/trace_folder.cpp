@@ -19,7 +19,8 @@ namespace fs = std::filesystem;
 
 std::vector<fs::path> entries_of(const fs::path& folder, std::error_code& error) {
     std::vector<fs::path> entries;
-    for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator(); entry.increment(error)) {
+    for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
+         entry.increment(error)) {
         entries.push_back(entry->path());
     }
     std::ranges::sort(entries);
@@ -43,8 +44,8 @@ bool exists_quietly(const fs::path& path) {
 }
 
 bool is_run_folder(const fs::path& folder) {
-    return exists_quietly(folder / format::kWholeMarker) || exists_quietly(folder / format::kIncompleteMarker) ||
-           !images_in(folder).empty();
+    return exists_quietly(folder / format::kWholeMarker) ||
+           exists_quietly(folder / format::kIncompleteMarker) || !images_in(folder).empty();
 }
 
 std::string id_of(const fs::path& run) {
@@ -63,7 +64,8 @@ struct DatedRun {
 uint64_t start_of(const fs::path& run) {
     std::optional<uint64_t> earliest;
     for (const fs::path& image : images_in(run)) {
-        if (const auto started = ImageFile::start_time(image)) earliest = std::min(earliest.value_or(*started), *started);
+        if (const auto started = ImageFile::start_time(image))
+            earliest = std::min(earliest.value_or(*started), *started);
     }
     if (earliest) return *earliest;
     std::error_code ignored;
@@ -100,7 +102,8 @@ void check_is_folder(const fs::path& trace) {
     entries_of(trace, error);
     if (error == std::errc::not_a_directory && exists_quietly(trace)) {
         const bool is_part = trace.extension() == format::kImageSuffix;
-        throw InputError(fmt::format("{} is not a trace: it is a file, and a trace is a folder{}", trace.string(),
+        throw InputError(fmt::format("{} is not a trace: it is a file, and a trace is a folder{}",
+                                     trace.string(),
                                      is_part ? " (give the folder that holds this file)" : ""));
     }
     if (error) throw InputError(fmt::format("cannot read {}: {}", trace.string(), error.message()));
@@ -113,8 +116,8 @@ RunFolder choose_run(const fs::path& trace, const std::string& id) {
     std::vector<DatedRun> runs = runs_in(trace);
     if (runs.empty() && is_run_folder(trace)) runs.push_back({0, trace});
     if (runs.empty()) {
-        throw InputError(fmt::format("{} is not a trace: it holds no {}* folder with recorded processes", trace.string(),
-                                     format::kRunPrefix));
+        throw InputError(fmt::format("{} is not a trace: it holds no {}* folder with recorded processes",
+                                     trace.string(), format::kRunPrefix));
     }
     RunFolder run;
     for (const DatedRun& candidate : runs) {
@@ -127,7 +130,8 @@ RunFolder choose_run(const fs::path& trace, const std::string& id) {
         }
     }
     if (run.path.empty()) {
-        throw InputError(fmt::format("{} has no run {}; it has {}", trace.string(), id, fmt::join(run.other_runs, ", ")));
+        throw InputError(
+            fmt::format("{} has no run {}; it has {}", trace.string(), id, fmt::join(run.other_runs, ", ")));
     }
     run.id = id_of(run.path);
     run.images = images_in(run.path);
@@ -148,7 +152,8 @@ fs::path default_trace(const fs::path& directory) {
     }
     if (newest) return newest->path.parent_path().lexically_normal();
     if (is_run_folder(directory)) return directory;
-    throw InputError("no trace found in this directory; give its path, or record one with `gputrace run -- COMMAND`");
+    throw InputError(
+        "no trace found in this directory; give its path, or record one with `gputrace run -- COMMAND`");
 }
 
 void write_outcome(const fs::path& run_folder, const Outcome& outcome) {

@@ -15,7 +15,8 @@ bool starts_with_any(std::string_view text, std::initializer_list<std::string_vi
 }
 
 bool contains_any(std::string_view text, std::initializer_list<std::string_view> parts) {
-    return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
+    return std::ranges::any_of(
+        parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
 }  // namespace
@@ -26,17 +27,19 @@ std::string Frame::name() const {
 }
 
 bool Frame::is_in_library() const {
-    return module.empty() || is_in_nvidia_library() || starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||
-           starts_with_any(base_name(module), {"libc.so", "libstdc++.so", "libgomp", "libpython", "python", "ld-linux"}) ||
+    return module.empty() || is_in_nvidia_library() ||
+           starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||
+           starts_with_any(base_name(module),
+                           {"libc.so", "libstdc++.so", "libgomp", "libpython", "python", "ld-linux"}) ||
            contains_any(module, {"/site-packages/", "/dist-packages/", "/lib-dynload/"}) ||
            contains_any(file, {"/usr/include/", "/include/c++/"}) ||
            starts_with_any(function, {"std::", "__gthread_", "__gnu_cxx::"}) || function == "_start";
 }
 
 bool Frame::is_in_nvidia_library() const {
-    return starts_with_any(base_name(module), {"libcuda.", "libcudart", "libcublas", "libcudnn", "libcufft", "libcurand",
-                                               "libcusolver", "libcusparse", "libcupti", "libnccl", "libnvidia-",
-                                               "libnvrtc", "libnvJitLink"});
+    return starts_with_any(base_name(module), {"libcuda.", "libcudart", "libcublas", "libcudnn", "libcufft",
+                                               "libcurand", "libcusolver", "libcusparse", "libcupti",
+                                               "libnccl", "libnvidia-", "libnvrtc", "libnvJitLink"});
 }
 
 const Frame* Stack::call_site() const {

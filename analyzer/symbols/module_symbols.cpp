@@ -45,14 +45,16 @@ void add_ranges(Dwarf_Die die, std::vector<Range>& ranges) {
 template <class Visit>
 void for_each_child(Dwarf_Die parent, Visit visit) {
     Dwarf_Die child;
-    for (int more = dwarf_child(&parent, &child); more == 0; more = dwarf_siblingof(&child, &child)) visit(child);
+    for (int more = dwarf_child(&parent, &child); more == 0; more = dwarf_siblingof(&child, &child))
+        visit(child);
 }
 
 // Lambdas and local classes put functions inside other functions, so all of the tree is searched.
 void add_functions(Dwarf_Die scope, std::vector<Range>& functions, int depth = 0) {
     for_each_child(scope, [&](Dwarf_Die child) {
         if (dwarf_tag(&child) == DW_TAG_subprogram) add_ranges(child, functions);
-        if (depth < 64 && dwarf_tag(&child) != DW_TAG_inlined_subroutine) add_functions(child, functions, depth + 1);
+        if (depth < 64 && dwarf_tag(&child) != DW_TAG_inlined_subroutine)
+            add_functions(child, functions, depth + 1);
     });
 }
 
@@ -61,7 +63,8 @@ void add_inlined_calls(Dwarf_Die scope, uint64_t address, std::vector<Dwarf_Die>
     for_each_child(scope, [&](Dwarf_Die child) {
         const int tag = dwarf_tag(&child);
         const bool is_inlined = tag == DW_TAG_inlined_subroutine;
-        if ((!is_inlined && tag != DW_TAG_lexical_block) || depth > 256 || dwarf_haspc(&child, address) != 1) return;
+        if ((!is_inlined && tag != DW_TAG_lexical_block) || depth > 256 || dwarf_haspc(&child, address) != 1)
+            return;
         if (is_inlined) calls.push_back(child);
         add_inlined_calls(child, address, calls, depth + 1);
     });
@@ -120,7 +123,8 @@ std::string_view without_return_type(std::string_view name) {
 class ModuleSymbols::DebugInfo {
 public:
     explicit DebugInfo(Dwfl_Module* module) {
-        for (Dwarf_Die* unit = nullptr; (unit = dwfl_module_nextcu(module, unit, &bias_)) != nullptr;) add_ranges(*unit, units_);
+        for (Dwarf_Die* unit = nullptr; (unit = dwfl_module_nextcu(module, unit, &bias_)) != nullptr;)
+            add_ranges(*unit, units_);
         std::ranges::sort(units_, {}, &Range::begin);
     }
 
@@ -146,7 +150,8 @@ public:
             Frame caller = frames.back();
             frames.back().function = name_of(*call);
             frames.back().is_inlined = true;
-            caller.file = source_path(unit, dwarf_filesrc(files, number_attribute(*call, DW_AT_call_file), nullptr, nullptr));
+            caller.file = source_path(
+                unit, dwarf_filesrc(files, number_attribute(*call, DW_AT_call_file), nullptr, nullptr));
             caller.line = int(number_attribute(*call, DW_AT_call_line));
             frames.push_back(std::move(caller));
         }
@@ -198,22 +203,29 @@ void ModuleSymbols::read_symbol_table() {
     for (int index = 1, count = dwfl_module_getsymtab(module_); index < count; ++index) {
         GElf_Sym symbol;
         GElf_Addr address = 0;
-        const char* name = dwfl_module_getsym_info(module_, index, &symbol, &address, nullptr, nullptr, nullptr);
+        const char* name =
+            dwfl_module_getsym_info(module_, index, &symbol, &address, nullptr, nullptr, nullptr);
         if (name == nullptr || symbol.st_size == 0 || symbol.st_shndx == SHN_UNDEF) continue;
         const int type = GELF_ST_TYPE(symbol.st_info);
-        if (type == STT_FUNC || type == STT_OBJECT) symbols_.push_back({address, address + symbol.st_size, name});
+        if (type == STT_FUNC || type == STT_OBJECT)
+            symbols_.push_back({address, address + symbol.st_size, name});
     }
     // Of several names for one address the last is used, and the public one has the fewest underscores.
-    std::ranges::sort(symbols_, {}, [](const Symbol& symbol) { return std::pair(symbol.begin, ~std::strspn(symbol.name, "_")); });
+    std::ranges::sort(symbols_, {}, [](const Symbol& symbol) {
+        return std::pair(symbol.begin, ~std::strspn(symbol.name, "_"));
+    });
 }
 
-const ModuleSymbols::Symbol* ModuleSymbols::symbol_at(uint64_t address) const { return range_at(symbols_, address); }
+const ModuleSymbols::Symbol* ModuleSymbols::symbol_at(uint64_t address) const {
+    return range_at(symbols_, address);
+}
 
 const std::vector<Frame>& ModuleSymbols::frames_at(uint64_t address) {
     const auto [entry, is_new] = frames_.try_emplace(address);
     if (is_new) {
         const Symbol* symbol = symbol_at(address);
-        entry->second.push_back({symbol != nullptr ? readable_name(symbol->name) : "", "", 0, path_, address, false});
+        entry->second.push_back(
+            {symbol != nullptr ? readable_name(symbol->name) : "", "", 0, path_, address, false});
         if (debug_info_ != nullptr) debug_info_->refine(address, entry->second);
     }
     return entry->second;
@@ -229,20 +241,24 @@ std::optional<std::string> ModuleSymbols::variable_at(uint64_t address) const {
 std::string readable_name(const char* symbol) {
     // Versions follow an @, and the compiler's suffixes (.cold, .isra.0) a dot. Go has dots in its names.
     std::string bare(symbol, std::strcspn(symbol, "@"));
-    for (const char* suffix : {".cold", ".isra.", ".part.", ".constprop.", ".lto_priv.", ".localalias", ".llvm."}) {
+    for (const char* suffix :
+         {".cold", ".isra.", ".part.", ".constprop.", ".lto_priv.", ".localalias", ".llvm."}) {
         bare.resize(std::min(bare.find(suffix), bare.size()));
     }
     const std::unique_ptr<char, decltype(&std::free)> demangled(
-        bare.starts_with("_Z") ? abi::__cxa_demangle(bare.c_str(), nullptr, nullptr, nullptr) : nullptr, std::free);
+        bare.starts_with("_Z") ? abi::__cxa_demangle(bare.c_str(), nullptr, nullptr, nullptr) : nullptr,
+        std::free);
     if (demangled == nullptr) return bare;
 
     std::string_view name = demangled.get();
     const size_t close = name.rfind(')');
-    const bool is_function = close != std::string_view::npos && name.find_first_of(":>}", close) == std::string_view::npos;
+    const bool is_function =
+        close != std::string_view::npos && name.find_first_of(":>}", close) == std::string_view::npos;
     if (is_function) name = without_return_type(name.substr(0, opening_of(name, close)));
     std::string result(name);
     constexpr std::string_view kAnonymous = "(anonymous namespace)::";
-    for (size_t at = 0; (at = result.find(kAnonymous, at)) != std::string::npos;) result.erase(at, kAnonymous.size());
+    for (size_t at = 0; (at = result.find(kAnonymous, at)) != std::string::npos;)
+        result.erase(at, kAnonymous.size());
     return result;
 }
 

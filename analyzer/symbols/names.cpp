@@ -27,7 +27,9 @@ public:
         std::optional<std::string> name;
         for (const read::Image* owner = &image; owner != nullptr; owner = owner->forked_from) {
             owner->file.modules.for_each([&](const format::ModuleRecord& module) {
-                if (name || module.path == format::TextId::none || address < module.begin || address >= module.end) return;
+                if (name || module.path == format::TextId::none || address < module.begin ||
+                    address >= module.end)
+                    return;
                 name = symbols_of(*owner, module).variable_at(address - module.bias);
             });
         }
@@ -48,7 +50,8 @@ private:
         Stack stack;
         while (id != format::StackId::none) {
             const format::StackNode* node = image.stack_node(id);
-            stack.is_cut_short = node == nullptr || node->module == format::kCutShort || stack.frames.size() > kMostFrames;
+            stack.is_cut_short =
+                node == nullptr || node->module == format::kCutShort || stack.frames.size() > kMostFrames;
             if (stack.is_cut_short) break;
             const format::ModuleRecord* module = image.module(node->module);
             if (module == nullptr) {
@@ -66,8 +69,9 @@ private:
         symbols::ModuleSymbols*& known = by_record_[&module];
         if (known == nullptr) {
             const std::string path = image.text(module.path);
-            const std::vector<uint8_t> build_id(module.build_id,
-                                                module.build_id + std::min<size_t>(module.build_id_size, sizeof module.build_id));
+            const std::vector<uint8_t> build_id(
+                module.build_id,
+                module.build_id + std::min<size_t>(module.build_id_size, sizeof module.build_id));
             known = &modules_.try_emplace({path, build_id}, path, build_id).first->second;
         }
         return *known;
@@ -81,6 +85,8 @@ private:
 
 }  // namespace
 
-std::unique_ptr<Names> names_for(const read::Recording& recording) { return std::make_unique<RecordedNames>(recording); }
+std::unique_ptr<Names> names_for(const read::Recording& recording) {
+    return std::make_unique<RecordedNames>(recording);
+}
 
 }  // namespace gputrace

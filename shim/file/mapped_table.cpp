@@ -19,10 +19,10 @@ struct TableState {
     uint32_t inherited;          // the highest index that is the parent's
 };
 
-TableState tables[size_t(Table::end)];
+constinit TableState tables[size_t(Table::end)]{};
 // By chunk and then table, so that a small process touches one page of it.
-std::atomic<ChunkHeader*> chunks[kMostChunks][size_t(Table::end)];
-std::atomic<uint32_t> chunks_in_use;
+constinit std::atomic<ChunkHeader*> chunks[kMostChunks][size_t(Table::end)]{};
+constinit std::atomic<uint32_t> chunks_in_use{};
 
 struct Placement {
     uint32_t chunk;

@@ -25,10 +25,10 @@ constexpr std::string_view kNoRun = "off";
 
 using RunName = FixedString<64>;
 
-Path folder;
-Path folder_assignment;
-FixedString<96> run_assignment;
-std::atomic<bool> reported_incomplete;
+constinit Path folder{};
+constinit Path folder_assignment{};
+constinit FixedString<96> run_assignment{};
+constinit std::atomic<bool> reported_incomplete{};
 
 bool is_name_character(char c) {
     return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' ||

@@ -19,11 +19,11 @@ struct Extent {
 
 constexpr format::Ticks kRetryAfter = 1'000'000'000;
 
-Path path;
+constinit Path path{};
 format::FileHeader* header;
-Pool<Extent, 32768> extents;
-std::atomic<uint64_t> file_size;  // 0 while there is no file
-std::atomic<format::Ticks> retry_at;
+constinit Pool<Extent, 32768> extents{};
+constinit std::atomic<uint64_t> file_size{};  // 0 while there is no file
+constinit std::atomic<format::Ticks> retry_at{};
 
 long reserve_blocks(long descriptor, uint64_t offset, size_t bytes) {
     // Going past the limit would raise SIGXFSZ.

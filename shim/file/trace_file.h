@@ -31,6 +31,9 @@ inline bool raise_to(uint64_t& field, uint64_t value) {
     return seen < value;
 }
 
+// Raised in a forked child, while that has one thread. Indexes and records from before are void there.
+inline uint32_t fork_generation = 1;
+
 // Creates the file. Its header is not committed yet. Returns 0 or an error number.
 int create_trace_file();
 

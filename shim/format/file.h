@@ -96,7 +96,8 @@ static_assert(sizeof(ChunkHeader) == 64);
     X(contention, "lock waits left out of the contention totals")                    \
     X(allocations, "allocations, handles or threads left out of the leak timelines") \
     X(threads, "threads whose creation could not be stored")                         \
-    X(children, "child processes whose start or end could not be stored")
+    X(children, "child processes whose start or end could not be stored")            \
+    X(sandboxed, "processes that were no longer recorded once they installed a seccomp filter")
 
 enum class Loss : uint32_t {
 #define GPUTRACE_ENUMERATOR(name, meaning) name,

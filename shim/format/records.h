@@ -114,11 +114,12 @@ enum class LockMode : uint8_t { exclusive, read };
 enum LockFlag : uint8_t {
     kPrefersWriters = 1,  // a queued writer blocks new readers
     kByTrying = 2,        // taken by a call that cannot block
-    kUnconfirmed = 4,     // at a fork, the thread was just taking or releasing it
+    kUnconfirmed = 4,     // at a fork or kill, the thread was just taking or releasing it
     kUsedAsLock = 8,      // a semaphore that has been posted by the thread that took it
     kNotALock = 16,       // a semaphore that counts, or is posted by a thread that did not take it
     kHasWriter = 32,      // a kPrefersWriters lock that someone has taken for writing
     kRobust = 64,         // a mutex that is handed on when its holder dies
+    kRecursive = 128,     // its holder can take it again
 };
 
 // One use of a lock by one thread.
@@ -151,7 +152,9 @@ struct HoldBlock {
     int32_t pid;
     int32_t tid;
     Ticks ended;
-    uint8_t unused[32];
+    // A shared lock that the thread is taking or releasing. If it is killed now, it may have it.
+    LockUse in_flight;  // commit: address
+    uint8_t unused[8];
     Hold holds[kHolds];
 };
 static_assert(sizeof(HoldBlock) == 512);

@@ -8,8 +8,8 @@ namespace {
 
 constexpr uint32_t kMostRecords = 16384;
 
-Pool<format::Contention*, kMostRecords> records;
-HashIndex record_index;
+constinit Pool<format::Contention*, kMostRecords> records{};
+constinit HashIndex record_index{};
 
 format::Contention* record_for(const format::LockUse& lock, uint32_t limit) {
     const uint64_t hash = hash_of(lock.address, uint64_t(lock.stack));

@@ -18,9 +18,9 @@ constexpr uint32_t kMostBlocks = 1 << 17;
 constexpr unsigned kMostBlocksPerThread = 150;
 constexpr int kMostOrphanedBlocks = 2048;
 
-Pool<HoldBlock, kMostBlocks> blocks;
-FreeList<kMostBlocks> spare_blocks;
-std::atomic<int> orphaned_blocks;
+constinit Pool<HoldBlock, kMostBlocks> blocks{};
+constinit FreeList<kMostBlocks> spare_blocks{};
+constinit std::atomic<int> orphaned_blocks{};
 
 // acquire: pairs with set_state.
 HolderState state_of(HoldBlock& block) {
@@ -212,7 +212,7 @@ HoldBlock* Holds::append_block() {
     block.next = nullptr;
     block.index = index;
     block.top = 0;
-    block.in_flight.address = 0;
+    block.in_flight.address = block.mirror->in_flight.address = 0;
     label(block);
     return *end = &block;
 }
@@ -224,7 +224,10 @@ Holds::Added Holds::add_among_others(const format::Hold& hold) {
     for (HoldBlock* block = first_; block != nullptr; block = block->next) {
         for (unsigned slot = 0; slot <= block->top && slot < HoldBlock::kHolds; ++slot) {
             if (block->has_at(slot, hold.lock)) {
-                ++block->depths[slot];
+                // Otherwise the earlier hold ended unseen: the lock was overwritten with a fresh one.
+                const bool can_nest =
+                    (hold.lock.flags & format::kRecursive) != 0 || hold.lock.mode == format::LockMode::read;
+                can_nest ? void(++block->depths[slot]) : block->put(slot, hold);
                 return {block, false};
             }
             if (block->address_at(slot) != 0) {

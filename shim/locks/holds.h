@@ -37,22 +37,21 @@ struct HoldBlock {
 
     void put(unsigned slot, const format::Hold& hold) {
         depths[slot] = 0;
-        write(own.holds[slot], hold);
-        write(mirror->holds[slot], hold);
+        own.holds[slot].since = mirror->holds[slot].since = hold.since;
+        write(own.holds[slot].lock, hold.lock);
+        write(mirror->holds[slot].lock, hold.lock);
     }
 
     // Another thread's way to clear the entry for `lock`. False if there is none.
     bool take_away(const format::LockUse& lock);
 
-private:
-    static void write(format::Hold& target, const format::Hold& hold) {
-        target.since = hold.since;
-        target.lock.id = hold.lock.id;
-        target.lock.stack = hold.lock.stack;
-        target.lock.kind = hold.lock.kind;
-        target.lock.mode = hold.lock.mode;
-        target.lock.flags = hold.lock.flags;
-        commit(target.lock.address, hold.lock.address);
+    static void write(format::LockUse& target, const format::LockUse& lock) {
+        target.id = lock.id;
+        target.stack = lock.stack;
+        target.kind = lock.kind;
+        target.mode = lock.mode;
+        target.flags = lock.flags;
+        commit(target.address, lock.address);
     }
 };
 
@@ -91,10 +90,16 @@ public:
             if (append_block() == nullptr) return;
         }
         first_->in_flight = lock;
+        if (is_shared(lock.id)) [[unlikely]] {
+            withdraw(first_->mirror->in_flight.address);
+            HoldBlock::write(first_->mirror->in_flight, lock);
+        }
     }
 
     void clear_in_flight() {
-        if (first_ != nullptr) commit(first_->in_flight.address, 0);
+        if (first_ == nullptr) return;
+        if (is_shared(first_->in_flight.id)) commit(first_->mirror->in_flight.address, 0);
+        commit(first_->in_flight.address, 0);
     }
 
     Added add(const format::Hold& hold) {
@@ -116,7 +121,7 @@ public:
                 if (block->depths[slot] != 0) {
                     --block->depths[slot];
                 } else {
-                    first_->in_flight = removed.lock;
+                    set_in_flight(removed.lock);
                     erase(*block, slot);
                 }
                 return true;

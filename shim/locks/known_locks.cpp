@@ -18,20 +18,19 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr uint32_t kMostLocks = 1 << 20;
 
 // A private lock's id is its record's generation times kMostLocks, plus the record's index.
-Pool<KnownLock, kMostLocks> locks;
-FreeList<kMostLocks> spare_locks;
-HashIndex index_by_address;
-AddressSet addresses;
-RecyclingTable<format::LockNote, format::Table::lock_notes, 1 << 16, 1024> notes;
-uint32_t fork_generation = 1;
+constinit Pool<KnownLock, kMostLocks> locks{};
+constinit FreeList<kMostLocks> spare_locks{};
+constinit HashIndex index_by_address{};
+constinit AddressSet addresses{};
+constinit RecyclingTable<format::LockNote, format::Table::lock_notes, 1 << 16, 1024> notes{};
 
 // The mapping looked up last, so that an array of shared locks costs one look-up. It is kept only for
 // some milliseconds, because mappings can also change in ways that no hook sees.
-struct {
+constinit struct {
     std::atomic_flag in_use;
     std::atomic<format::Ticks> valid_until;
     Mapping mapping;
-} recent;
+} recent{};
 
 LockId shared_id(uint64_t device, uint64_t inode, uint64_t offset) {
     return LockId(hash_of(hash_of(device, inode), offset) | format::kSharedLockBit);
@@ -183,7 +182,6 @@ bool still_exists(LockId id) {
 }
 
 void restart_known_locks_after_fork() {
-    ++fork_generation;
     notes.abandon();
     recent.valid_until.store(0);
     recent.in_use.clear();

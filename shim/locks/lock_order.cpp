@@ -46,14 +46,14 @@ struct Shape {
 
 // Changes are made under `writing`. Readers take no lock: they read atomics only, and a stale answer
 // costs one needless or one postponed record.
-Pool<Shape, kMostFacts> shapes;
-FreeList<kMostFacts> spare_shapes;
-HashIndex shape_index;
-RecyclingTable<OrderFact, format::Table::order_facts, kMostFacts> facts;
+constinit Pool<Shape, kMostFacts> shapes{};
+constinit FreeList<kMostFacts> spare_shapes{};
+constinit HashIndex shape_index{};
+constinit RecyclingTable<OrderFact, format::Table::order_facts, kMostFacts> facts{};
 uint32_t facts_in_use;
-std::atomic<bool> writing;
-std::atomic<bool> writer_is_stuck;
-std::atomic<bool> is_full;
+constinit std::atomic<bool> writing{};
+constinit std::atomic<bool> writer_is_stuck{};
+constinit std::atomic<bool> is_full{};
 
 // The writer may have been stopped in a signal handler, or have left by longjmp. So waiting has a
 // deadline, and once that has been missed nobody waits again until the writer is back.
@@ -229,6 +229,18 @@ unsigned collect_held(Thread& thread, OrderFact& fact) {
     return count;
 }
 
+// A fork handler can put a fresh mutex in place of a held one by assignment. Its first word is then 0.
+bool drop_overwritten_mutexes(Thread& thread) {
+    bool dropped = false;
+    thread.holds.drop_if([&](const format::LockUse& held) {
+        const bool is_stale = fork_generation > 1 && held.kind == format::LockKind::mutex &&
+                              kernel::word_equals(held.address, 0);
+        dropped = dropped || is_stale;
+        return is_stale;
+    });
+    return dropped;
+}
+
 uint64_t hash_of_use(const format::LockUse& use) { return hash_of(uint64_t(use.id), uint64_t(use.mode)); }
 
 }  // namespace
@@ -250,6 +262,8 @@ void note_lock_order(Thread& thread, const format::LockUse& taken, format::Ticks
     if (!identify(fact.taken)) return;
     const uint64_t hash = std::max<uint64_t>(1, hash_of(held_sum, hash_of_use(fact.taken)));
     if (Shape* shape = find_shape(hash); shape != nullptr && place_for(*shape, thread) == nullptr) return;
+
+    if (drop_overwritten_mutexes(thread)) return note_lock_order(thread, taken, time);
 
     bool stored = false;
     if (!is_full.load(kRelaxed) && begin_writing()) {

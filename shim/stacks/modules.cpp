@@ -18,7 +18,7 @@ namespace {
 
 constexpr uint32_t kMostModules = 16384;
 
-Pool<Module, kMostModules> modules;
+constinit Pool<Module, kMostModules> modules{};
 
 // struct dl_find_object of glibc 2.35, which older headers lack.
 struct FoundObject {
@@ -49,7 +49,7 @@ bool locate_module(uintptr_t pc, Mapping& mapping) {
     return find_mapping(pc, mapping) && is_elf_header(mapping.file_start);
 }
 
-void read_build_id(const ElfW(Phdr) & segment, format::ModuleRecord& record) {
+void read_build_id(const ElfW(Phdr) & segment, format::ModuleRecord& record, uintptr_t& witness) {
     const size_t mask = segment.p_align == 8 ? 7 : 3;
     const auto* notes = reinterpret_cast<const char*>(record.bias + segment.p_vaddr);
     if (!kernel::readable(record.bias + segment.p_vaddr)) return;
@@ -61,12 +61,13 @@ void read_build_id(const ElfW(Phdr) & segment, format::ModuleRecord& record) {
             std::memcmp(note + 1, "GNU", 4) == 0) {
             record.build_id_size = uint8_t(std::min<size_t>(note->n_descsz, sizeof record.build_id));
             std::memcpy(record.build_id, notes + contents, record.build_id_size);
+            if (record.build_id_size >= 8) witness = reinterpret_cast<uintptr_t>(notes + contents);
         }
     }
 }
 
 // Fills in `record` from the program headers, and returns .eh_frame_hdr.
-const uint8_t* read_segments(uintptr_t start, format::ModuleRecord& record) {
+const uint8_t* read_segments(uintptr_t start, format::ModuleRecord& record, uintptr_t& witness) {
     const auto* elf = reinterpret_cast<const ElfW(Ehdr)*>(start);
     const std::span segments(reinterpret_cast<const ElfW(Phdr)*>(start + elf->e_phoff), elf->e_phnum);
     // patchelf can move the headers to where their file offset is not their address.
@@ -82,7 +83,7 @@ const uint8_t* read_segments(uintptr_t start, format::ModuleRecord& record) {
     for (const ElfW(Phdr) & segment : segments) {
         const uintptr_t address = record.bias + segment.p_vaddr;
         if (segment.p_type == PT_LOAD) record.end = std::max(record.end, address + segment.p_memsz);
-        if (segment.p_type == PT_NOTE) read_build_id(segment, record);
+        if (segment.p_type == PT_NOTE) read_build_id(segment, record, witness);
         if (segment.p_type == PT_GNU_EH_FRAME) eh_frame_header = reinterpret_cast<const uint8_t*>(address);
         if (segment.p_type == PT_DYNAMIC)
             record.is_recorder = address == reinterpret_cast<uintptr_t>(_DYNAMIC) ? 1 : 0;
@@ -110,7 +111,8 @@ const Module* add_module(uintptr_t pc) {
     const kernel::Scratch<Mapping> mapping;
     if (!mapping || !locate_module(pc, *mapping)) return nullptr;
     format::ModuleRecord record{};
-    const uint8_t* eh_frame_header = read_segments(mapping->file_start, record);
+    uintptr_t witness = mapping->file_start + offsetof(ElfW(Ehdr), e_shoff);
+    const uint8_t* eh_frame_header = read_segments(mapping->file_start, record, witness);
     if (pc < record.begin || pc >= record.end) return nullptr;
 
     // A plugin that is loaded again and again keeps its rules and stacks. Without a build id, it may
@@ -131,6 +133,8 @@ const Module* add_module(uintptr_t pc) {
         module->end = record.end;
         module->bias = record.bias;
         module->eh_frame_header = eh_frame_header;
+        module->witness_address = witness;
+        std::memcpy(module->witness, reinterpret_cast<const void*>(witness), sizeof module->witness);
         module->fingerprint.store(fingerprint, std::memory_order_release);
     }
     // release: pairs with the loads in module_at and notice_unloaded_modules.
@@ -138,25 +142,34 @@ const Module* add_module(uintptr_t pc) {
     return module;
 }
 
+// True if it was taken to be loaded, and has gone.
+bool notice_if_unloaded(Module& module) {
+    if (!module.loaded.load(std::memory_order_acquire)) return false;
+    if (kernel::word_equals(module.witness_address, module.witness[0]) &&
+        kernel::word_equals(module.witness_address + 4, module.witness[1])) {
+        return false;
+    }
+    module.loaded.store(false, std::memory_order_relaxed);
+    // release: pairs with StackWalker::walk, which must then see `loaded` as false.
+    module_epoch.fetch_add(1, std::memory_order_release);
+    return true;
+}
+
 }  // namespace
 
 const Module* module_at(uintptr_t pc) {
     const Module* found = nullptr;
-    modules.for_each([&](const Module& module) {
-        if (module.loaded.load(std::memory_order_acquire) && pc >= module.begin && pc < module.end)
-            found = &module;
+    modules.for_each([&](Module& module) {
+        if (!module.loaded.load(std::memory_order_acquire) || pc < module.begin || pc >= module.end) return;
+        // Its tables are about to be read, and not every unloading passes through the dlclose hook.
+        if (!notice_if_unloaded(module)) found = &module;
     });
     return found != nullptr ? found : add_module(pc);
 }
 
 void notice_unloaded_modules(void (*forget)(uintptr_t begin, uintptr_t end)) {
-    library_closings.fetch_add(1, std::memory_order_relaxed);
     modules.for_each([&](Module& module) {
-        if (!module.loaded.load(std::memory_order_acquire) || kernel::readable(module.begin)) return;
-        module.loaded.store(false, std::memory_order_relaxed);
-        // release: pairs with StackWalker::walk, which must then see `loaded` as false.
-        module_epoch.fetch_add(1, std::memory_order_release);
-        forget(module.begin, module.end);
+        if (notice_if_unloaded(module)) forget(module.begin, module.end);
     });
 }
 

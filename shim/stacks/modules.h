@@ -15,6 +15,9 @@ struct Module {
     uintptr_t end;
     uintptr_t bias;
     const uint8_t* eh_frame_header;
+    // Eight bytes of its build id or header, to tell it from whatever is mapped there after it.
+    uintptr_t witness_address;
+    uint32_t witness[2];
     std::atomic<uint64_t> fingerprint;  // of its address, path and build id
 };
 

@@ -15,14 +15,14 @@ struct Node {
     CodeId code;
 };
 
-Pool<Code, kMostCodes> codes;
-HashIndex code_index;
+constinit Pool<Code, kMostCodes> codes{};
+constinit HashIndex code_index{};
 // In front of the index: a walk looks up every frame, and the same few thousand recur.
-std::atomic<const Code*> recent_codes[4096];
+constinit std::atomic<const Code*> recent_codes[4096]{};
 
 // By StackId. A private copy, since a forked child has no mapping of its parent's file.
-Pool<Node, kMostNodes> nodes;
-HashIndex node_index;
+constinit Pool<Node, kMostNodes> nodes{};
+constinit HashIndex node_index{};
 
 bool is_current(const Code& code, uintptr_t pc) {
     return code.pc == pc && (code.module == nullptr || code.module->loaded.load(std::memory_order_relaxed));

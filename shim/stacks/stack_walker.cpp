@@ -1,5 +1,8 @@
 #include "shim/stacks/stack_walker.h"
 
+#include <pthread.h>
+#include <sys/auxv.h>
+
 #include <algorithm>
 #include <cstring>
 #include <span>
@@ -11,6 +14,8 @@
 namespace gputrace::shim {
 
 using Base = Location::Base;
+
+static uintptr_t page_of(uintptr_t address) { return address & ~(arch::kPageSize - 1); }
 
 // The registers of one walk. It reads only pages that are known to be readable, so a wrong rule or a
 // smashed stack ends the walk and not the program.
@@ -24,11 +29,13 @@ public:
           stack_pointer_(reinterpret_cast<uintptr_t>(frame + 1)),
           frame_pointer_slot_(reinterpret_cast<uintptr_t>(&frame->caller_frame_pointer)) {
         const auto address = reinterpret_cast<uintptr_t>(frame);
-        if (!walker.covers(address)) start_range(address & ~(arch::kPageSize - 1));
+        if (!walker.covers(address)) walker.extend_home(address);
+        stayed_home_ = walker.covers(address);
         walker.checks_[walker.check_count_++] = {&frame->return_address, frame->return_address};
     }
 
     uintptr_t pc() const { return pc_; }
+    bool stayed_home() const { return stayed_home_; }
 
     Outcome step(const FrameRule& rule) {
         if (rule.return_address.base == Base::undefined) return Outcome::complete;
@@ -75,36 +82,19 @@ private:
         return true;
     }
 
-    // Grows the known range up to `address`, or moves it there if that is on another stack.
     bool reach(uintptr_t address) {
-        constexpr uintptr_t kLargestFrame = 1 << 20;
-        Range& range = walker_.readable_;
-        while (address - range.end < kLargestFrame) {
-            if (earlier_.contains(range.end)) {
-                range.end = earlier_.end;
-            } else if (kernel::readable(range.end)) {
-                range.end += arch::kPageSize;
-            } else {
-                break;
-            }
-        }
-        if (range.contains(address)) return true;
-        if (earlier_.contains(address)) {
-            std::swap(range, earlier_);
-            return true;
-        }
-        if (!kernel::readable(address)) return false;
-        start_range(address & ~(arch::kPageSize - 1));
+        // From a signal's own stack, a walk comes back to the thread's.
+        walker_.extend_home(address);
+        if (walker_.covers(address)) return true;
+        stayed_home_ = false;
+        if (page_of(address) != readable_page_ && !kernel::readable(address)) return false;
+        readable_page_ = page_of(address);
         return true;
     }
 
-    void start_range(uintptr_t page) {
-        earlier_ = walker_.readable_;
-        walker_.readable_ = {page, page + arch::kPageSize};
-    }
-
     StackWalker& walker_;
-    Range earlier_{};
+    bool stayed_home_;
+    uintptr_t readable_page_ = 1;
     uintptr_t pc_;
     uintptr_t stack_pointer_;
     uintptr_t frame_pointer_slot_;
@@ -135,10 +125,8 @@ format::StackId StackWalker::walk(const arch::Frame* frame, Memo* set) {
     std::copy_backward(set, set + kWays - 1, set + kWays);
     *set = {frame, stack, uint16_t(first_check), uint16_t(check_count_ - first_check), cut_short};
     latest_ = set;
-    if (stack == format::StackId::none) {
-        count_loss(format::Loss::stacks);
-        set->frame = nullptr;  // there may be room next time
-    }
+    if (stack == format::StackId::none) count_loss(format::Loss::stacks);
+    if (stack == format::StackId::none || !unwinder.stayed_home()) set->frame = nullptr;
     return stack;
 }
 
@@ -163,9 +151,28 @@ void StackWalker::forget_memos() {
     check_count_ = 0;
 }
 
-void StackWalker::reset() {
+// libc puts a thread's descriptor at the top of its stack. The main thread's is far below its stack, at
+// whose top the kernel leaves the random bytes.
+void StackWalker::begin_thread() {
     forget_memos();
-    readable_ = {};
+    const bool is_main = pthread_self() < reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+    const uintptr_t top = page_of(is_main ? getauxval(AT_RANDOM) : pthread_self());
+    home_ = {top, top + arch::kPageSize};
+    elsewhere_ = {};
+}
+
+// An address is in the thread's stack if no guard page lies between them.
+void StackWalker::extend_home(uintptr_t address) {
+    constexpr uintptr_t kLargestGap = 256 << 20;
+    if (home_.begin - address > kLargestGap || elsewhere_.contains(address)) return;
+    uintptr_t page = page_of(address);
+    while (page < home_.begin && !elsewhere_.contains(page) && kernel::readable(page))
+        page += arch::kPageSize;
+    if (page == home_.begin) {
+        home_.begin = page_of(address);
+    } else {
+        elsewhere_ = {page_of(address), elsewhere_.contains(page) ? elsewhere_.end : page};
+    }
 }
 
 bool StackWalker::is_inside(const arch::Frame* frame, uintptr_t return_address) const {

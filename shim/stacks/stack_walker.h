@@ -12,7 +12,8 @@ namespace gputrace::shim {
 //
 // A walk depends on nothing but the words that it reads from the stack. So each walk is remembered with
 // those words, and if they are all still there, so is the stack. They are compared in the order in
-// which they were read, which makes each read as safe as it was in the walk.
+// which they were read. Only walks within the thread's own stack are remembered: a fiber's stack, or
+// what lies beside it, can be unmapped at any time.
 class StackWalker {
 public:
     [[gnu::always_inline]] format::StackId capture(const arch::Frame* frame) {
@@ -32,15 +33,18 @@ public:
     bool is_inside(const arch::Frame* frame, uintptr_t return_address) const;
 
     // Whether `address` is in the part of this thread's stack that walks have covered.
-    bool covers(uintptr_t address) const { return readable_.contains(address); }
-    uintptr_t low() const { return readable_.begin; }
-    uintptr_t high() const { return readable_.end; }
+    bool covers(uintptr_t address) const { return home_.contains(address); }
+    uintptr_t low() const { return home_.begin; }
+    uintptr_t high() const { return home_.end; }
 
     // Tells apart the calls whose frames have held `address`, by their callers in the latest capture.
     uint64_t owner_of(uintptr_t address) const;
 
-    // For the next thread.
-    void reset();
+    // For the calling thread, which is new to this walker.
+    void begin_thread();
+
+    // After a walk that was interrupted for good.
+    void forget_memos();
 
 private:
     static constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
@@ -81,13 +85,14 @@ private:
 
     format::StackId walk(const arch::Frame* frame, Memo* set);
     format::StackId intern(unsigned depth);
-    void forget_memos();
+    void extend_home(uintptr_t address);
 
     uint32_t epoch_;
     uint32_t check_count_;
     uint32_t previous_depth_;
     const Memo* latest_;
-    Range readable_;
+    Range home_;       // of the thread's own stack, from the deepest walk to the top
+    Range elsewhere_;  // known not to be part of it
     Memo memos_[64][kWays];
     CodeId frames_[kMostFrames + 1];  // of the walk in progress, innermost first
     Step previous_[kMostFrames + 1];  // of the last walk, outermost first

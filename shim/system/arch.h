@@ -18,6 +18,8 @@ inline constexpr size_t kPageSize = 4096;
 // of all processors agree.
 inline constexpr char kCycleClockSource[] = "tsc\n";
 
+inline constexpr char kFirstLibcVersion[] = "GLIBC_2.2.5";
+
 inline uint64_t cycles() { return __builtin_ia32_rdtsc(); }
 
 inline long system_call(long number, long a, long b, long c, long d, long e, long f) {

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <cerrno>
@@ -48,10 +50,28 @@ inline bool readable(uintptr_t address) {
            call(SYS_rt_sigprocmask, -1, address & ~uintptr_t{7}, 0, 8) == -EINVAL;
 }
 
+// Whether the aligned word at `address` is mapped and equals `value`, with no risk if another thread
+// unmaps it. This futex operation compares first, and is then told to wake nobody.
+inline bool word_equals(uintptr_t address, uint32_t value) {
+    return call(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, address, value) == 0;
+}
+
+// Another thread may close and reuse a number that it believes to be free, as a daemon does when it
+// redirects its streams. So the descriptor moves away from the lowest numbers and is then checked:
+// otherwise the recorder could read, extend or map a file of the program's.
 class Descriptor {
 public:
-    Descriptor(const char* path, int flags)
-        : number_(call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0600)) {}
+    Descriptor(const char* path, int flags) {
+        for (int attempt = 0; attempt < 4 && number_ == -EBADF; ++attempt) {
+            number_ = call(SYS_openat, AT_FDCWD, path, flags | O_CLOEXEC, 0600);
+            if (number_ < 0) return;
+            flags &= ~O_EXCL;
+            struct stat wanted {};
+            // Without the path there is nothing to compare with, and it has only just been opened.
+            if (call(SYS_newfstatat, AT_FDCWD, path, &wanted, 0) != 0) call(SYS_fstat, number_, &wanted);
+            move_aside(wanted);
+        }
+    }
     Descriptor(const Descriptor&) = delete;
     Descriptor& operator=(const Descriptor&) = delete;
     ~Descriptor() {
@@ -61,7 +81,27 @@ public:
     int error() const { return number_ < 0 ? int(-number_) : 0; }
 
 private:
-    long number_;
+    // Below 64, where the kernel's first table ends: growing that takes milliseconds.
+    static constexpr int kAside = 50;
+
+    static bool is_open_on(long number, const struct stat& file) {
+        struct stat found {};
+        return call(SYS_fstat, number, &found) == 0 && found.st_dev == file.st_dev &&
+               found.st_ino == file.st_ino;
+    }
+
+    void move_aside(const struct stat& wanted) {
+        const long aside = call(SYS_fcntl, number_, F_DUPFD_CLOEXEC, kAside);
+        if (aside >= 0) {
+            if (is_open_on(number_, wanted)) call(SYS_close, number_);
+            number_ = aside;
+        }
+        if (is_open_on(number_, wanted)) return;
+        if (aside >= 0) call(SYS_close, aside);
+        number_ = -EBADF;
+    }
+
+    long number_ = -EBADF;
 };
 
 // Reads the start of a small file, and ends it with a NUL. Returns its length.

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "shim/system/arch.h"
+
 namespace gputrace::shim {
 namespace {
 
@@ -84,7 +86,15 @@ private:
 };
 
 void* find_in(const link_map* object, const char* name) {
-    return object == nullptr ? nullptr : SymbolTable(object->l_addr, object->l_ld).find(name);
+    if (object == nullptr) return nullptr;
+    const SymbolTable table(object->l_addr, object->l_ld);
+    if (void* address = table.find(name)) return address;
+    // glibc's malloc debugger has no default versions, and still takes over from libc.
+    void* address = table.find(name, arch::kFirstLibcVersion);
+    return address != nullptr && table.find("malloc") == nullptr &&
+                   table.find("malloc", arch::kFirstLibcVersion) != nullptr
+               ? address
+               : nullptr;
 }
 
 // The shim's successor. If the shim was not preloaded it may come after libc, and then that is libc.
@@ -105,25 +115,22 @@ const link_map* next_definer(const char* name) {
 struct Search {
     const char* name;
     const char* version;
-    void* exact;
-    void* any;
-    bool passed_shim;
+    void* found;
 };
 
-int search_object(dl_phdr_info* object, size_t /*size*/, void* data) {
+int search_objects(dl_phdr_info* /*first*/, size_t /*size*/, void* data) {
     auto& search = *static_cast<Search*>(data);
-    for (unsigned i = 0; i < object->dlpi_phnum; ++i) {
-        if (object->dlpi_phdr[i].p_type != PT_DYNAMIC) continue;
-        const auto* dynamic = reinterpret_cast<ElfW(Dyn)*>(object->dlpi_addr + object->dlpi_phdr[i].p_vaddr);
-        // What comes before the shim may be another tool's hook, which has just called ours.
-        if (search.passed_shim) {
-            const SymbolTable table(object->dlpi_addr, dynamic);
-            if (search.version != nullptr) search.exact = table.find(search.name, search.version);
-            if (search.any == nullptr) search.any = table.find(search.name);
-        }
-        search.passed_shim = search.passed_shim || dynamic == _DYNAMIC;
+    // What comes before the shim may be another tool's hook, which has just called ours.
+    const link_map* object = _r_debug.r_map;
+    while (object != nullptr && object->l_ld != _DYNAMIC) object = object->l_next;
+    while (object != nullptr && (object = object->l_next) != nullptr) {
+        const SymbolTable table(object->l_addr, object->l_ld);
+        void* exact = search.version != nullptr ? table.find(search.name, search.version) : nullptr;
+        if (exact != nullptr || search.found == nullptr)
+            search.found = exact != nullptr ? exact : table.find(search.name);
+        if (exact != nullptr || (search.version == nullptr && search.found != nullptr)) break;
     }
-    return search.exact != nullptr ? 1 : 0;
+    return 1;
 }
 
 }  // namespace
@@ -132,10 +139,11 @@ void* next_libc_symbol(const char* name) { return find_in(next_definer(name), na
 
 void* symbol_beside(const char* sibling, const char* name) { return find_in(next_definer(sibling), name); }
 
-void* next_library_symbol(const char* name, const char* version) {
-    Search search{name, version, nullptr, nullptr, false};
-    dl_iterate_phdr(search_object, &search);
-    return search.exact != nullptr ? search.exact : search.any;
+void* next_library_symbol(const char* name, const char* version, bool is_forked_child) {
+    Search search{name, version, nullptr};
+    // Only for its lock, which keeps the list still. A forked child may have inherited that held.
+    is_forked_child ? search_objects(nullptr, 0, &search) : dl_iterate_phdr(search_objects, &search);
+    return search.found;
 }
 
 bool is_defined_ahead(const char* name) {

@@ -12,9 +12,9 @@ void* next_libc_symbol(const char* name);
 // `name` as defined by the very object that provides next_libc_symbol(`sibling`), or null.
 void* symbol_beside(const char* sibling, const char* name);
 
-// The first definition in any other object, preferring one of the given version. Briefly takes the
-// lock on the loader's list of objects.
-void* next_library_symbol(const char* name, const char* version);
+// The first definition in any later object, preferring one of the given version. Briefly takes the
+// lock on the loader's list of objects, except in a forked child.
+void* next_library_symbol(const char* name, const char* version, bool is_forked_child = false);
 
 // Whether an object ahead of the shim defines `name`, so that the shim's hook is never called.
 bool is_defined_ahead(const char* name);

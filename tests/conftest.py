@@ -1,0 +1,24 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import Bench
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", default="build", help="the folder that make built into")
+
+
+@pytest.fixture(scope="session")
+def build(request):
+    return Path(request.config.getoption("--build")).resolve()
+
+
+@pytest.fixture
+def bench(build, tmp_path):
+    """A folder in which to run programs under the shim. Whatever still runs afterwards is killed."""
+    bench = Bench(build, tmp_path)
+    yield bench
+    bench.close()
+    for trace in tmp_path.glob("trace*"):
+        shutil.rmtree(trace, ignore_errors=True)

@@ -1,0 +1,162 @@
+"""The traced program behaves as it does untraced, also when the recorder cannot work."""
+
+import os
+import re
+import resource
+import shutil
+import subprocess
+
+import pytest
+from harness import functions
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "errno_and_dlerror",
+        "nothing_extra_to_see",
+        "closes_everything_and_moves",
+        "cancellation",
+        "sem_post_in_handler",
+        "fork_in_handler",
+        "smallest_stacks",
+        "late_calls",
+        "thread_frees_its_handle",
+        "fork_during_dlopen",
+        "fiber_beside_a_mapping",
+        "asynchronous_cancellation",
+        "sandbox",
+    ],
+)
+def test_same_as_untraced(bench, scenario):
+    command = bench.scenario("traps", scenario, bench.build / "scenarios/first_plugin.so")
+    untraced = bench.untraced(command)
+    trace = bench.record(command)
+    assert (untraced.returncode, untraced.stdout, untraced.stderr) == (0, trace.process.stdout, "")
+    assert trace.process.stderr == ""
+    assert trace.alarms() == []
+
+
+@pytest.mark.parametrize("preload", ["{}:libjemalloc.so.2", "libjemalloc.so.2:{}"])
+def test_beside_an_allocator_that_locks(bench, preload):
+    command = bench.scenario("traps", "allocates_in_threads_and_forks")
+    trace = bench.record(command, {"LD_PRELOAD": preload.format(bench.shim)})
+    assert trace.process.stderr == ""
+    assert trace.calls()["fork"]["count"] == 4
+    assert trace.alarms() == []
+
+
+def test_beside_the_malloc_debugger(bench):
+    env = {"LD_PRELOAD": f"{bench.shim}:libc_malloc_debug.so.0", "MALLOC_CHECK_": 3}
+    assert bench.record(bench.scenario("traps", "works_with_children"), env).process.stdout == "done\n"
+
+
+def test_recording_goes_on_after_a_handler_jumps_out_of_a_hook(bench):
+    trace = bench.record(bench.scenario("traps", "longjmp_from_handler"))
+    assert "after_the_jumps" in functions(*trace.events("--last", 1))
+
+
+def test_a_child_made_without_libc_gets_its_own_file(bench):
+    trace = bench.record(bench.scenario("traps", "raw_fork"))
+    parent, child = trace.json("report")["run"]["processes"]
+    assert [event["pid"] for event in trace.events("--call", "sem_init")] == [child["pid"]] != [parent["pid"]]
+
+
+def test_the_shim_needs_only_glibc_2_28_and_exports_only_hooks(bench):
+    headers = subprocess.check_output(["objdump", "-p", bench.shim], text=True)
+    assert set(re.findall(r"NEEDED\s+(\S+)", headers)) <= {
+        "libc.so.6",
+        "libpthread.so.0",
+        "ld-linux-x86-64.so.2",
+    }
+    symbols = subprocess.check_output(["objdump", "-T", bench.shim], text=True).splitlines()
+    imported = [
+        int(minor) for line in symbols if "*UND*" in line for minor in re.findall(r"GLIBC_2\.(\d+)", line)
+    ]
+    assert imported and max(imported) <= 28
+    exported = [line.split()[-1] for line in symbols if " .text" in line]
+    assert "pthread_mutex_lock" in exported
+    assert [name for name in exported if "gputrace" in name or name.startswith("_ZS")] == []
+
+
+def test_the_shim_has_no_globals_that_are_initialized_after_early_calls(bench):
+    assert "_GLOBAL__sub_I" not in subprocess.check_output(["nm", bench.shim], text=True)
+
+
+def one_complaint(process):
+    (line,) = process.stderr.splitlines()
+    assert process.stdout == "done\n" and line.startswith("gputrace: ")
+    return line
+
+
+@pytest.mark.parametrize(
+    ("folder", "cause"), [("/proc/nowhere/trace", "No such file"), ("file/x", "Not a dir")]
+)
+def test_a_folder_that_cannot_be_made(bench, folder, cause):
+    (bench.folder / "file").touch()
+    trace = bench.record(bench.scenario("traps", "works_with_children"), {"GPUTRACE_DIR": folder})
+    assert folder in one_complaint(trace.process) and cause in trace.process.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("RING", "lots"),
+        ("RING", "0"),
+        ("STALL", "-1"),
+        ("SKIP", "locks,gpu"),
+        ("EVENTS", "\x1b"),
+        ("HEAP", "yes"),
+    ],
+)
+def test_a_malformed_variable(bench, name, value):
+    trace = bench.record(bench.scenario("traps", "works_with_children"), {f"GPUTRACE_{name}": value})
+    assert f"GPUTRACE_{name}=" in one_complaint(trace.process) and "\x1b" not in trace.process.stderr
+    assert trace.calls()["fork"]["count"] == 3
+
+
+@pytest.mark.parametrize("pages", [0, 1, 3, 6, 20])
+def test_a_limit_on_file_size(bench, pages):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (pages * 4096, pages * 4096))
+
+    trace = bench.record(bench.scenario("traps", "works_with_children"), preexec_fn=limit)
+    assert "File too large" in one_complaint(trace.process)
+    if pages > 0:
+        assert trace.losses()["file_space"] > 0 and trace.alarms() == []
+
+
+@pytest.mark.parametrize("size", ["4k", "40k", "400k"])
+def test_a_full_disk(bench, size):
+    private = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"])]
+    if bench.untraced([*private, "mount", "-t", "tmpfs", "none", bench.folder]).returncode != 0:
+        pytest.skip("no permission to mount a small file system")
+    script = f'mkdir small && mount -t tmpfs -o size={size} none small && LD_PRELOAD="$0" exec "$@"'
+    command = [*private, "sh", "-c", script, bench.shim, *bench.scenario("traps", "works_with_children")]
+    process = bench.untraced(command, {"GPUTRACE_DIR": "small/trace"})
+    assert process.returncode == 0 and "No space left on device" in one_complaint(process)
+
+
+def test_no_descriptor_to_grow_the_file_with(bench):
+    trace = bench.record(bench.scenario("traps", "no_descriptors_left"))
+    assert "Too many open files" in trace.process.stderr
+    assert "Blind spot" in trace.text("report") and trace.alarms() == []
+
+
+def test_a_trace_deleted_during_the_run(bench):
+    trace, env = bench.new_trace()
+    program = bench.start(bench.scenario("traps", "works_when_told"), env, stdin=subprocess.PIPE)
+    bench.await_line(program)
+    shutil.rmtree(trace.path)
+    _, stderr = program.communicate("\n")
+    assert program.returncode == 0 and len(stderr.splitlines()) == 1
+
+
+def test_a_complaint_to_a_closed_pipe_raises_no_signal(bench):
+    reader, writer = os.pipe()
+    os.close(reader)
+    trace = bench.record(
+        bench.scenario("traps", "works_with_children"), {"GPUTRACE_RING": "x"}, stderr=writer
+    )
+    os.close(writer)
+    assert trace.process.stdout == "done\n"

@@ -1,0 +1,310 @@
+// Things that programs do which a preloaded library can break. Each exits with 0 if unharmed.
+#include <dirent.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <semaphore.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <csetjmp>
+#include <csignal>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "tests/scenarios/scenario.h"
+
+static std::mutex some_lock;
+
+// Enough to need new stacks, a full ring and a new thread, and so the file to grow.
+NAMED static void work() {
+    std::thread([] {
+        for (int i = 0; i < 1000; ++i) const std::lock_guard held(some_lock);
+    }).join();
+    for (int i = 0; i < 1000; ++i) const std::lock_guard held(some_lock);
+}
+
+static int count_entries(const char* folder) {
+    int count = 0;
+    DIR* listing = opendir(folder);
+    while (readdir(listing) != nullptr) ++count;
+    closedir(listing);
+    return count;
+}
+
+SCENARIO(errno_and_dlerror) {
+    EXPECT(dlopen("/nonexistent.so", RTLD_NOW) == nullptr);
+    errno = EDOM;
+    for (int i = 0; i < 1000; ++i) const std::lock_guard held(some_lock);
+    auto& shared = in_shared_memory<SharedMutex>();
+    EXPECT(shared.lock() == 0 && shared.unlock() == 0);
+    EXPECT(errno == EDOM && dlerror() != nullptr);
+}
+
+SCENARIO(nothing_extra_to_see) {
+    for (int i = 0; i < 1000; ++i) const std::lock_guard held(some_lock);
+    std::printf("%d descriptors, %d threads\n", count_entries("/proc/self/fd"),
+                count_entries("/proc/self/task"));
+    for (const char* name :
+         {"cuMemAlloc_v2", "cudaMalloc", "cublasCreate_v2", "cuInit", "cuGetProcAddress"}) {
+        std::printf("%s %d\n", name, dlsym(RTLD_DEFAULT, name) != nullptr ? 1 : 0);
+    }
+    EXPECT(wait(nullptr) == -1 && errno == ECHILD);
+}
+
+SCENARIO(closes_everything_and_moves) {
+    for (int descriptor = 0; descriptor < 1024; ++descriptor) close(descriptor);
+    EXPECT(chdir("/") == 0);
+    clearenv();
+    work();
+    EXPECT(open("/dev/null", O_RDONLY) == 0);
+}
+
+SCENARIO(no_descriptors_left) {
+    const rlimit few{3, 3};
+    setrlimit(RLIMIT_NOFILE, &few);
+    work();
+}
+
+SCENARIO(cancellation) {
+    static std::atomic<int> unwound;
+    struct Guard {
+        ~Guard() { ++unwound; }
+    };
+    static pthread_cond_t never = PTHREAD_COND_INITIALIZER;
+    static sem_t empty;
+    sem_init(&empty, 0, 0);
+    void (*const waits[])() = {
+        [] {
+            const std::unique_lock held(some_lock);
+            for (;;) pthread_cond_wait(&never, some_lock.native_handle());
+        },
+        [] { sem_wait(&empty); },
+    };
+    for (const auto wait_for_ever : waits) {
+        std::thread thread([=] {
+            const Guard guard;
+            wait_for_ever();
+        });
+        pthread_cancel(thread.native_handle());
+        thread.join();
+    }
+    EXPECT(unwound == 2 && some_lock.try_lock());
+}
+
+static void tick_every(long microseconds, void (*handler)(int)) {
+    std::signal(SIGPROF, handler);
+    sigevent event{};
+    event.sigev_notify = SIGEV_SIGNAL;
+    event.sigev_signo = SIGPROF;
+    timer_t timer{};
+    const itimerspec period{{0, microseconds * 1000}, {0, microseconds * 1000}};
+    EXPECT(timer_create(CLOCK_MONOTONIC, &event, &timer) == 0 &&
+           timer_settime(timer, 0, &period, nullptr) == 0);
+}
+
+SCENARIO(sem_post_in_handler) {
+    static sem_t ticks;
+    static std::atomic<int> posted;
+    sem_init(&ticks, 0, 0);
+    tick_every(200, [](int) { posted += sem_post(&ticks) == 0 ? 1 : 0; });
+    while (posted < 1000) const std::lock_guard held(some_lock);
+    std::signal(SIGPROF, SIG_IGN);
+    int value = 0;
+    EXPECT(sem_getvalue(&ticks, &value) == 0 && value == posted);
+}
+
+NAMED static void after_the_jumps() { const std::lock_guard held(some_lock); }
+
+SCENARIO(longjmp_from_handler) {
+    static sigjmp_buf again;
+    static std::atomic<int> jumps;
+    static sem_t plenty;
+    sem_init(&plenty, 0, 0);
+    if (sigsetjmp(again, 1) == 0) tick_every(300, [](int) { siglongjmp(again, 1); });
+    if (++jumps < 300) {
+        for (;;) sem_post(&plenty);
+    }
+    std::signal(SIGPROF, SIG_IGN);
+    sem_post(&plenty);
+    after_the_jumps();
+}
+
+SCENARIO(fork_in_handler) {
+    static std::atomic<int> forks;
+    static std::atomic<bool> is_child;
+    tick_every(5000, [](int) {
+        if (forks == 40) return;
+        const pid_t child = fork();
+        is_child = child == 0;
+        if (child != 0) EXPECT(status_of(child) == 0);
+        ++forks;
+    });
+    while (forks < 40 && !is_child) const std::lock_guard held(some_lock);
+    for (int i = 0; i < 500; ++i) const std::lock_guard held(some_lock);
+}
+
+// No fork handler runs, and no hook sees it.
+SCENARIO(raw_fork) {
+    work();
+    const auto child = pid_t(syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
+    if (child == 0) {
+        sem_t only_here;
+        _exit(sem_init(&only_here, 0, 0));
+    }
+    EXPECT(status_of(child) == 0);
+}
+
+SCENARIO(smallest_stacks) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    EXPECT(pthread_attr_setstacksize(&attributes, std::max<long>(16 << 10, PTHREAD_STACK_MIN)) == 0);
+    const auto body = [](void*) -> void* {
+        auto& shared = in_shared_memory<SharedMutex>();
+        for (int i = 0; i < 200; ++i) {
+            const std::lock_guard outer(some_lock);
+            const std::lock_guard inner(shared);
+        }
+        EXPECT(status_of(in_child([] {})) == 0);
+        return nullptr;
+    };
+    pthread_t thread = 0;
+    EXPECT(pthread_create(&thread, &attributes, body, nullptr) == 0 && pthread_join(thread, nullptr) == 0);
+}
+
+SCENARIO(late_calls) {
+    pthread_key_t key = 0;
+    pthread_key_create(&key, [](void*) { some_lock.unlock(); });
+    std::thread([&] {
+        some_lock.lock();
+        pthread_setspecific(key, &key);
+    }).join();
+    std::atexit(work);
+    std::thread([] { work(); }).detach();
+    pthread_exit(nullptr);
+}
+
+// The thread unmaps its own handle, possibly before pthread_create has returned.
+SCENARIO(thread_frees_its_handle) {
+    static std::atomic<int> done;
+    const auto body = [](void* page) -> void* {
+        pthread_detach(pthread_self());
+        munmap(page, 4096);
+        ++done;
+        return nullptr;
+    };
+    for (int i = 0; i < 1000; ++i) {
+        pthread_t* handle = &in_shared_memory<pthread_t>();
+        void* volatile page = handle;
+        EXPECT(pthread_create(handle, nullptr, body, page) == 0);
+        while (done < i - 4) std::this_thread::yield();
+    }
+    while (done < 1000) std::this_thread::yield();
+}
+
+static void call_plugin(const char* path, int (*close_plugin)(void*) = dlclose) {
+    void* plugin = dlopen(path, RTLD_NOW);
+    EXPECT(plugin != nullptr);
+    reinterpret_cast<void (*)()>(dlsym(plugin, "run_plugin"))();
+    close_plugin(plugin);
+}
+
+SCENARIO(plugins_in_turn) {
+    for (char** path = arguments; *path != nullptr; ++path) call_plugin(*path);
+}
+
+SCENARIO(fork_during_dlopen) {
+    const std::jthread loader([](const std::stop_token& stop) {
+        while (!stop.stop_requested()) call_plugin(arguments[0]);
+    });
+    for (int i = 0; i < 200; ++i) {
+        EXPECT(status_of(in_child([] { Mutex().lock(); })) == 0);
+    }
+}
+
+// The loader's own dlclose, as a library that was loaded with RTLD_DEEPBIND gets it.
+SCENARIO(plugins_closed_unseen) {
+    const auto close_unseen =
+        reinterpret_cast<int (*)(void*)>(dlsym(dlopen("libc.so.6", RTLD_NOW), "dlclose"));
+    for (char** path = arguments; *path != nullptr; ++path)
+        call_plugin(*path, close_unseen != nullptr ? close_unseen : dlclose);
+}
+
+// A hand-written fiber whose unwind rules lead past its stack, into a mapping that later goes.
+extern "C" void run_on_stack(void* top, void (*body)());
+asm(".pushsection .text\n run_on_stack:\n .cfi_startproc\n push %rbx\n .cfi_adjust_cfa_offset 8\n mov %rsp, "
+    "%rbx\n"
+    "mov %rdi, %rsp\n call *%rsi\n mov %rbx, %rsp\n pop %rbx\n ret\n .cfi_endproc\n .popsection");
+
+SCENARIO(fiber_beside_a_mapping) {
+    constexpr size_t kStack = 64 << 10;
+    char* memory = in_shared_memory<std::array<char, kStack + 4096>>().data();
+    for (int round = 0; round < 2; ++round) {
+        run_on_stack(memory + kStack, [] { const std::lock_guard held(some_lock); });
+        if (round == 0) munmap(memory + kStack, 4096);
+    }
+}
+
+SCENARIO(asynchronous_cancellation) {
+    for (int i = 0; i < 400; ++i) {
+        static std::atomic<bool> is_running;
+        is_running = false;
+        const auto body = [](void*) -> void* {
+            sem_t own;
+            sem_init(&own, 0, 0);
+            pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, nullptr);  // NOLINT(bugprone-*)
+            for (is_running = true;;) sem_post(&own);
+        };
+        pthread_t thread = 0;
+        EXPECT(pthread_create(&thread, nullptr, body, nullptr) == 0);
+        while (!is_running) usleep(50);
+        EXPECT(pthread_cancel(thread) == 0 && pthread_join(thread, nullptr) == 0);
+    }
+}
+
+SCENARIO(sandbox) {
+    sock_filter kill_on_open[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    const sock_fprog filter{std::size(kill_on_open), kill_on_open};
+    EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+    for (int i = 0; i < 1000; ++i) const std::lock_guard held(some_lock);
+}
+
+SCENARIO(allocates_in_threads_and_forks) {
+    std::vector<std::jthread> threads;
+    threads.reserve(4);
+    for (int i = 0; i < 4; ++i) {
+        threads.emplace_back([] {
+            for (size_t size = 1; size < 4'000'000; size += size / 64 + 1)
+                EXPECT(std::vector<char>(size, 1).back() == 1);
+            EXPECT(status_of(in_child([] { EXPECT(std::string(100'000, 'x').back() == 'x'); })) == 0);
+        });
+    }
+}
+
+SCENARIO(works_when_told) {
+    say_ready();
+    EXPECT(getchar() == '\n');
+    work();
+    EXPECT(status_of(in_child(work)) == 0);
+}
+
+SCENARIO(works_with_children) {
+    work();
+    for (int i = 0; i < 3; ++i) EXPECT(status_of(in_child(work)) == 0);
+    EXPECT(std::system("true") == 0);
+    std::puts("done");
+}

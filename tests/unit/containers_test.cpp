@@ -1,0 +1,97 @@
+#include <memory>
+#include <random>
+#include <set>
+#include <thread>
+#include <vector>
+
+#include "shim/containers/address_set.h"
+#include "shim/containers/free_list.h"
+#include "shim/containers/hash_index.h"
+#include "tests/unit/catch.h"
+
+namespace gputrace::shim {
+namespace {
+
+template <class Body>
+void in_threads(unsigned count, Body body) {
+    std::vector<std::jthread> threads;
+    for (unsigned i = 0; i < count; ++i) threads.emplace_back(body, i);
+}
+
+auto is(uint32_t wanted) {
+    return [wanted](uint32_t index) { return index == wanted; };
+}
+
+}  // namespace
+
+TEST_CASE("a hash index behaves as a set") {
+    HashIndex index{};
+    std::set<uint32_t> reference;
+    std::mt19937 random(1);
+    int wrong = 0;
+    for (int step = 0; step < 200'000; ++step) {
+        const auto key = uint32_t(1 + random() % 20'000);
+        wrong += int(index.find(hash_of(key), is(key)) != (reference.contains(key) ? key : 0));
+        if (random() % 3 == 0) {
+            wrong += int(index.erase(hash_of(key), key) != (reference.erase(key) == 1));
+        } else {
+            wrong += int(index.insert(hash_of(key), key, is(key)) != key);
+            reference.insert(key);
+        }
+    }
+    CHECK(wrong == 0);
+}
+
+TEST_CASE("threads that insert the same keys agree on the winners") {
+    constexpr uint32_t kKeys = 50'000;
+    HashIndex index{};
+    std::vector<std::vector<uint32_t>> winners(4);
+    in_threads(4, [&](unsigned thread) {
+        for (uint32_t key = 1; key <= kKeys; ++key) {
+            winners[thread].push_back(
+                index.insert(hash_of(key), key * 4 + thread, [&](uint32_t i) { return i / 4 == key; }));
+        }
+    });
+    CHECK(std::ranges::count(winners, winners[0]) == 4);
+}
+
+TEST_CASE("a free list gives an index to one thread at a time") {
+    const auto list = std::make_unique<FreeList<64>>();
+    std::atomic<int> users[9] = {};
+    std::atomic<int> clashes = 0;
+    for (uint32_t index = 1; index <= 8; ++index) list->push(index);
+    in_threads(4, [&](unsigned) {
+        for (int step = 0; step < 100'000; ++step) {
+            const uint32_t index = list->pop();
+            clashes += int(index == 0 || ++users[index] != 1);
+            --users[index];
+            list->push(index);
+        }
+    });
+    CHECK(clashes == 0);
+}
+
+TEST_CASE("a delayed free list keeps back the latest") {
+    const auto list = std::make_unique<FreeList<64, 2>>();
+    for (uint32_t index = 1; index <= 3; ++index) list->push(index);
+    CHECK(list->pop() == 1);
+    CHECK(list->pop() == 0);
+}
+
+TEST_CASE("an address set gives exactly the members of a range") {
+    const auto set = std::make_unique<AddressSet>();
+    std::set<uintptr_t> reference;
+    std::mt19937 random(1);
+    const auto any_address = [&] { return 0x7f0000000000 + random() % (1 << 18) * 4; };
+    for (int step = 0; step < 3000; ++step) {
+        for (int i = 0; i < 8; ++i) set->insert(*reference.insert(any_address()).first);
+        const uintptr_t begin = any_address();
+        const uintptr_t end = begin + (uintptr_t{4} << random() % (step % 500 == 499 ? 40 : 14));
+        std::set<uintptr_t> extracted;
+        set->extract(begin, end, [&](uintptr_t address) { extracted.insert(address); });
+        REQUIRE(extracted == std::set(reference.lower_bound(begin), reference.lower_bound(end)));
+        reference.erase(reference.lower_bound(begin), reference.lower_bound(end));
+    }
+}
+
+}  // namespace gputrace::shim

@@ -1,0 +1,62 @@
+#include <cmath>
+
+#include "tests/unit/catch.h"
+#include "tests/unit/trace_builder.h"
+
+namespace gputrace::test {
+namespace {
+
+template <class Level>
+std::vector<uint64_t> levels(int count, Level level) {
+    std::vector<uint64_t> all;
+    for (int step = 1; step <= count; ++step) all.push_back(uint64_t(level(step)));
+    return all;
+}
+
+const auto one_more = [](int step) { return step; };
+
+bool leaks(const std::vector<uint64_t>& shape, Time period, int quiet_periods = 0) {
+    TraceBuilder trace;
+    trace.holds(at("step"), shape, period);
+    trace.passes(period * quiet_periods);
+    trace.ends(1, Ending::Kind::exited);
+    return verdict(trace).is_alarming();
+}
+
+}  // namespace
+
+TEST_CASE("growth is judged by its shape, at any time scale") {
+    for (const Time period : {Time(5ms), Time(1s), Time(1h)}) {
+        CAPTURE(period.count());
+        CHECK(leaks(levels(50, one_more), period));
+        CHECK(leaks(levels(200, [](int step) { return step / 10 * 10 + step % 10 * 3; }),
+                    period));  // under a sawtooth
+        CHECK(!leaks(levels(5, one_more), period));
+        CHECK(!leaks(levels(50, one_more), period, 50));                         // a model, then training
+        CHECK(!leaks(levels(195, [](int step) { return step % 50; }), period));  // freed every epoch
+        CHECK(!leaks(levels(100, [](int step) { return 1e6 * -std::expm1(-step / 10.0); }),
+                     period));  // a cache filling up
+        CHECK(!leaks(levels(100, [](int step) { return step < 100 ? step : 0; }),
+                     period));  // all freed in the end
+    }
+}
+
+TEST_CASE("starting a pool is no leak, also if nothing is known of the process afterwards") {
+    TraceBuilder trace;
+    trace.holds(at("start_pool"), levels(128, one_more), 1ms, Resource::thread);
+    trace.ends(1, Ending::Kind::unknown);
+    CHECK(!verdict(trace).is_alarming());
+}
+
+TEST_CASE("the site that grows is blamed, not the one that holds most") {
+    TraceBuilder trace;
+    trace.holds(at("load_model"), levels(40, [](int step) { return step << 20; }), 1ms);
+    trace.holds(at("keep_loss"), levels(100, one_more), 10ms);
+    trace.ends(1, Ending::Kind::exited);
+    const Verdict result = verdict(trace);
+    CHECK((result.is() == "warning device-memory-leak" && result.blames("keep_loss") &&
+           !result.blames("load_model")));
+    CHECK(result.findings[0].culprits.at(0).bytes == 100);
+}
+
+}  // namespace gputrace::test

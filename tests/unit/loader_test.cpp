@@ -1,0 +1,33 @@
+// The shim's own ways round the loader, against the loader's answers.
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <memory>
+
+#include "shim/system/address_map.h"
+#include "shim/system/next_symbol.h"
+#include "tests/unit/catch.h"
+
+namespace gputrace::shim {
+
+TEST_CASE("symbols are found where dlsym finds them") {
+    for (const char* name : {"pthread_mutex_lock", "pthread_cond_wait", "posix_spawn", "free", "strlen"}) {
+        CHECK(next_libc_symbol(name) == dlsym(RTLD_NEXT, name));
+    }
+    CHECK(next_library_symbol("pthread_cond_wait", "GLIBC_2.2.5") ==
+          dlvsym(RTLD_NEXT, "pthread_cond_wait", "GLIBC_2.2.5"));
+    CHECK(next_library_symbol("no_such_function", nullptr) == nullptr);
+}
+
+TEST_CASE("the address map locates a module as dladdr does") {
+    const void* function = dlsym(RTLD_NEXT, "qsort");
+    Dl_info module;
+    REQUIRE(dladdr(function, &module) != 0);
+    const auto mapping = std::make_unique<Mapping>();
+    REQUIRE(find_mapping(reinterpret_cast<uintptr_t>(function), *mapping));
+    CHECK(mapping->file_start == reinterpret_cast<uintptr_t>(module.dli_fbase));
+    CHECK(std::filesystem::equivalent(mapping->path.c_str(), module.dli_fname));
+    CHECK(!find_mapping(8, *mapping));
+}
+
+}  // namespace gputrace::shim

@@ -1,0 +1,40 @@
+#include "analyzer/output/text.h"
+
+#include "analyzer/model/wording.h"
+#include "analyzer/symbols/module_symbols.h"
+#include "tests/unit/catch.h"
+
+namespace gputrace {
+
+TEST_CASE("text from a traced program cannot control the terminal") {
+    using output::printable;
+    CHECK(printable("données 数据 ▁█") == "données 数据 ▁█");
+    CHECK(printable("a\x1b[2J\n\x7f") == R"(a\x1b[2J\x0a\x7f)");
+    CHECK(printable("\xc2\x9b") == R"(\xc2\x9b)");          // the one-character form of ESC [
+    CHECK(printable("\xe2\x81\xa9") == R"(\xe2\x81\xa9)");  // changes the text's direction
+    CHECK(printable("\xc0\x9b\xff\xe2\x96") == R"(\xc0\x9b\xff\xe2\x96)");
+}
+
+TEST_CASE("symbols read as they do in the source") {
+    using symbols::readable_name;
+    CHECK(readable_name("_ZN6loader5Cache6insertEi") == "loader::Cache::insert");
+    CHECK(readable_name("_ZNK6loader5Cache4sizeEv.isra.0") == "loader::Cache::size");
+    CHECK(readable_name("_ZN12_GLOBAL__N_16refillEv") == "refill");
+    CHECK(readable_name("_Z4needISt5mutexEvRT_") == "need<std::mutex>");
+    CHECK(readable_name("_ZZ4mainENKUlvE_clEv") == "main::{lambda()#1}::operator()");
+    CHECK(readable_name("_ZZ5trainvE4lock") == "train()::lock");
+    CHECK(readable_name("pthread_create@@GLIBC_2.34") == "pthread_create");
+    CHECK(readable_name("i") == "i");
+}
+
+TEST_CASE("amounts are rounded to three digits") {
+    using namespace std::chrono_literals;
+    CHECK(wording::bytes(1000) == "1000 B");
+    CHECK(wording::bytes(3 << 29) == "1.5 GiB");
+    CHECK(wording::duration(999'900us) == "1000 ms");
+    CHECK(wording::duration(90s) == "90 s");
+    CHECK(wording::duration(72h) == "3 days");
+    CHECK(wording::listed({"a", "b", "c", "d", "e", "f", "g"}) == "a, b, c, d, e and 2 more");
+}
+
+}  // namespace gputrace
