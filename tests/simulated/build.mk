@@ -21,6 +21,10 @@ $(SIMULATED_OBJECTS): $(BUILD)/obj/%.o: %.cpp | check-deps
 	@mkdir -p $(@D)
 	$(COMPILE) -fPIC -fno-semantic-interposition -fno-exceptions $(CUDA_FLAGS) -c $< -o $@
 
+$(SIMULATED_OBJ)/runtime/version12.o: tests/simulated/runtime/version.cpp | check-deps
+	@mkdir -p $(@D)
+	$(COMPILE) -fPIC -DRUNTIME_VERSION=12080 $(CUDA_FLAGS) -c $< -o $@
+
 # $(1) is the symbol version, if any, and $(2) the pattern of the names to export.
 define link_simulated
 	@mkdir -p $(@D)
@@ -31,7 +35,9 @@ endef
 
 $(SIMULATED_DIR)/libcuda.so.1: $(SIMULATED_DRIVER)
 	$(call link_simulated,,cu[A-Z]*)
-$(SIMULATED_CUDARTS): $(SIMULATED_RUNTIME)
+$(SIMULATED_DIR)/libcudart.so.13: $(SIMULATED_RUNTIME)
+$(SIMULATED_DIR)/libcudart.so.12: $(SIMULATED_RUNTIME:%/version.o=%/version12.o)
+$(SIMULATED_CUDARTS):
 	$(call link_simulated,$(@F),cuda[A-Z]*; __cuda*)
 $(SIMULATED_DIR)/libcudart_static.a: $(SIMULATED_RUNTIME)
 	@mkdir -p $(@D)
