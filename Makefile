@@ -22,7 +22,7 @@ package_flags = $(filter-out -isystem/usr/include,$(patsubst -I%,-isystem%,$(she
 CUDA_FLAGS := $(addprefix -isystem,$(filter-out /usr/include,$(shell scripts/cuda-include.sh)))
 
 SHIM             := $(BUILD)/lib/libgputrace.so
-SHIM_SOURCES     := $(wildcard shim/*.cpp shim/*/*.cpp interposers/*.cpp)
+SHIM_SOURCES     := $(wildcard shim/*.cpp shim/*/*.cpp interposers/*.cpp interposers/*/*.cpp)
 SHIM_OBJECTS     := $(SHIM_SOURCES:%.cpp=$(BUILD)/obj/%.o)
 # No exceptions, so no C++ runtime, but unwind tables, so that cancellation passes through the hooks. Not
 # marked for shadow stacks, which the vfork hook would break. No assertions, which need libstdc++.
@@ -53,7 +53,8 @@ $(SHIM_OBJECTS): $(BUILD)/obj/%.o: %.cpp | check-deps
 $(SHIM): $(SHIM_OBJECTS) interposers/exports.map
 	@mkdir -p $(@D)
 	$(CC) -shared $(LDFLAGS) -Wl,-soname,libgputrace.so,--version-script=interposers/exports.map \
-	    -Wl,-z,now,-z,defs,-z,nodelete,-z,noexecstack,--build-id $(SHIM_OBJECTS) -pthread -o $@
+	    -Wl,-z,now,-z,defs,-z,nodelete,-z,noexecstack,--build-id $(SHIM_OBJECTS) -pthread \
+	    -Wl,--push-state,--no-as-needed -ldl -Wl,--pop-state -o $@
 
 $(ANALYZER_OBJECTS): $(BUILD)/obj/%.o: %.cpp | check-deps
 	@mkdir -p $(@D)

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <utility>
 
 #include "shim/file/clock.h"
 #include "shim/format/records.h"
@@ -96,7 +97,7 @@ public:
         wait.lock.stack = stack_;
         const uint32_t outer = thread_->wait_count;
         if (outer < format::ThreadRecord::kWaits) [[likely]] {
-            thread_->waits[outer] = {frame_, frame_->return_address, stack_, wait.kind};
+            thread_->waits[outer] = {frame_, frame_->return_address, name_.name, stack_, wait.kind};
             thread_->record->waits[outer] = wait;
             commit(thread_->record->wait_count, thread_->wait_count = outer + 1);
         }
@@ -119,12 +120,20 @@ public:
         if (began_ != 0) counts().elapsed += elapsed();
     }
 
+    // relaxed: it is only a number.
+    format::CallId id() const { return name_.id.load(std::memory_order_relaxed); }
+
+    // A library can hand a call on to its namesake in another. Then this one becomes false, and uncounted.
+    void yield_to_namesake() {
+        if (thread_ == nullptr || thread_->wait_count == 0) return;
+        if (__builtin_strcmp(thread_->waits[thread_->wait_count - 1].name, name_.name) != 0) return;
+        --counts().count;
+        leave_recorder(*std::exchange(thread_, nullptr));
+    }
+
 private:
     static format::CallCounts& first_counts(CallName& name, Thread& thread);
     static void drop_abandoned_waits(Thread& thread);
-
-    // relaxed: it is only a number.
-    format::CallId id() const { return name_.id.load(std::memory_order_relaxed); }
 
     // Not kept across the real call: in a forked child they are others.
     [[gnu::always_inline]] format::CallCounts& counts() {

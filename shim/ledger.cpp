@@ -22,7 +22,10 @@ struct Site {
 
 struct Allocation {
     std::atomic<uint64_t> handle;
-    std::atomic<format::Resource> resource;
+    std::atomic<uint8_t> space;
+    std::atomic<int16_t> device;
+    std::atomic<uint64_t> owner;
+    std::atomic<format::Ticks> time;
     SiteId site;
     uint64_t amount;
     format::AllocationRecord* record;
@@ -49,7 +52,8 @@ uint32_t find_site(format::Resource resource, int16_t device, format::StackId st
         return site.stack == stack && site.resource == resource && site.device == device;
     };
     if (const uint32_t known = site_index.find(hash, matches)) return known;
-    const auto stored = append_record<SiteRecord>(format::Table::sites, kMostSites);
+    const auto stored = append_record<SiteRecord>(
+        format::Table::sites, stack == format::StackId::none ? kMostSites : kMostSites - 256);
     Site* site = stored ? sites.ensure(stored.index) : nullptr;
     if (site == nullptr) return 0;
     site->record = stored.record;
@@ -103,15 +107,22 @@ void sample(Site& site, format::Ticks time) {
     site.is_sampling.clear(std::memory_order_release);
 }
 
-uint64_t hash_of_handle(format::Resource resource, uint64_t handle) {
-    return hash_of(handle, uint64_t(resource));
+uint64_t hash_of_entry(const Allocation& allocation) {
+    return hash_of(allocation.handle.load(kRelaxed), allocation.space.load(kRelaxed));
+}
+
+uint32_t find_allocation(Handle handle) {
+    return allocation_index.find(hash_of(handle.value, handle.space), [&](uint32_t i) {
+        return allocations[i].handle.load(kRelaxed) == handle.value &&
+               allocations[i].space.load(kRelaxed) == handle.space;
+    });
 }
 
 void make_findable(uint32_t index) {
     const Allocation& allocation = allocations[index];
-    const uint64_t hash =
-        hash_of_handle(allocation.resource.load(kRelaxed), allocation.handle.load(kRelaxed));
-    if (allocation_index.insert(hash, index, [](uint32_t) { return false; }) != 0) return;
+
+    if (allocation_index.insert(hash_of_entry(allocation), index, [](uint32_t) { return false; }) != 0)
+        return;
     // Its release would never be seen, and it would pass for a leak.
     count_loss(format::Loss::allocations);
     end_release(AllocationId(index), true, allocation.record->time);
@@ -122,18 +133,21 @@ void make_findable(uint32_t index) {
 SiteId charge_site(format::Resource resource, int16_t device, format::StackId stack, uint64_t amount,
                    format::Ticks time) {
     const uint64_t step = steps.fetch_add(1, kRelaxed) + 1;
-    const uint32_t index = find_site(resource, device, stack, time, step);
+    uint32_t index = find_site(resource, device, stack, time, step);
     if (index == 0) {
+        // Without its stack, it still counts towards the device's total.
         count_loss(format::Loss::allocations);
-        return SiteId::none;
+        index = find_site(resource, device, format::StackId::none, time, step);
     }
+    if (index == 0) return SiteId::none;
     SiteRecord& record = *sites[index].record;
     add_to(record.acquired, amount);
     add_to(record.acquired_count, 1);
-    add_to(record.live_count, 1);
+    const uint64_t count = add_to(record.live_count, 1);
     commit(record.last_step, step);
     if (raise_to(record.peak, add_to(record.live, amount))) {
         add_to(record.rises, 1);
+        commit(record.count_at_peak, count);
         commit(record.last_rise, time);
         commit(record.last_rise_step, step);
     }
@@ -148,32 +162,57 @@ void credit_site(SiteId site, uint64_t amount, format::Ticks time) {
     sample(sites[uint32_t(site)], time);
 }
 
-void record_allocation(format::Resource resource, uint64_t handle, uint64_t amount, int16_t device,
-                       format::StackId stack, format::Ticks time) {
+void record_allocation(const Acquisition& acquisition, format::StackId stack, format::Ticks time) {
     // A handle that is given out again has been released in some way that no hook saw.
-    end_release(begin_release(resource, handle), true, time);
+    end_release(begin_release(acquisition.handle), true, time);
     const auto stored = allocation_records.take();
     Allocation* allocation = stored ? allocations.ensure(stored.index) : nullptr;
     if (allocation == nullptr) return count_loss(format::Loss::allocations);
-    allocation->handle.store(handle, kRelaxed);
-    allocation->resource.store(resource, kRelaxed);
-    allocation->site = charge_site(resource, device, stack, amount, time);
-    allocation->amount = amount;
+    allocation->handle.store(acquisition.handle.value, kRelaxed);
+    allocation->space.store(acquisition.handle.space, kRelaxed);
+    allocation->device.store(acquisition.device, kRelaxed);
+    allocation->time.store(time, kRelaxed);
+    allocation->owner.store(acquisition.owner, kRelaxed);
+    allocation->site = charge_site(acquisition.resource, acquisition.device, stack, acquisition.amount, time);
+    allocation->amount = acquisition.amount;
     allocation->record = stored.record;
-    stored->amount = amount;
+    stored->amount = acquisition.amount;
     stored->time = time;
     stored->site = uint32_t(allocation->site);
-    commit(stored->handle, handle);
+    commit(stored->handle, acquisition.handle.value);
     make_findable(stored.index);
 }
 
-AllocationId begin_release(format::Resource resource, uint64_t handle) {
-    const uint64_t hash = hash_of_handle(resource, handle);
-    const uint32_t index = allocation_index.find(hash, [&](uint32_t i) {
-        return allocations[i].handle.load(kRelaxed) == handle &&
-               allocations[i].resource.load(kRelaxed) == resource;
-    });
-    return AllocationId(index != 0 && allocation_index.erase(hash, index) ? index : 0);
+int16_t device_of(Handle handle) {
+    const uint32_t index = find_allocation(handle);
+    return index == 0 ? format::kUnknownDevice : allocations[index].device.load(kRelaxed);
+}
+
+void release_owned(uint64_t owner, format::Ticks time) {
+    for (uint32_t index = last_record(format::Table::allocations); index > 0; --index) {
+        const Allocation* allocation = allocations.ensure(index);
+        if (allocation == nullptr || allocation->owner.load(kRelaxed) != owner ||
+            allocation->time.load(kRelaxed) > time)
+            continue;
+        if (allocation_index.erase(hash_of_entry(*allocation), index))
+            end_release(AllocationId(index), true, time);
+    }
+}
+
+uint64_t mark_failure(int16_t device) {
+    for (uint32_t index = last_record(format::Table::sites); index > 0; --index) {
+        auto* site = static_cast<SiteRecord*>(locate_record(format::Table::sites, index, sizeof(SiteRecord)));
+        if (site == nullptr || site->device != device) continue;
+        commit(site->live_at_failure, std::atomic_ref(site->live).load(kRelaxed));
+        commit(site->count_at_failure, std::atomic_ref(site->live_count).load(kRelaxed));
+    }
+    return steps.load(kRelaxed);
+}
+
+AllocationId begin_release(Handle handle) {
+    const uint32_t index = find_allocation(handle);
+    return AllocationId(
+        index != 0 && allocation_index.erase(hash_of(handle.value, handle.space), index) ? index : 0);
 }
 
 void end_release(AllocationId allocation, bool succeeded, format::Ticks time) {

@@ -14,14 +14,35 @@ SiteId charge_site(format::Resource resource, int16_t device, format::StackId st
                    format::Ticks time);
 void credit_site(SiteId site, uint64_t amount, format::Ticks time);
 
-// For resources that are later released by a handle or address.
-void record_allocation(format::Resource resource, uint64_t handle, uint64_t amount, int16_t device,
-                       format::StackId stack, format::Ticks time);
+// What a resource is later released by. Values of different spaces can be equal.
+struct Handle {
+    uint8_t space;
+    uint64_t value;
+};
+
+struct Acquisition {
+    format::Resource resource;
+    Handle handle;
+    uint64_t amount;
+    int16_t device = format::kUnknownDevice;
+    uint64_t owner = 0;  // what takes it along when it goes, or 0
+};
+
+void record_allocation(const Acquisition& acquisition, format::StackId stack, format::Ticks time);
+
+// The device of a live allocation.
+int16_t device_of(Handle handle);
+
+// Releases what `owner` had by `time`.
+void release_owned(uint64_t owner, format::Ticks time);
+
+// Notes what each of the device's sites holds now, and returns the ledger's step.
+uint64_t mark_failure(int16_t device);
 
 // A release has two halves, around the real call: another thread can be given the same handle before
 // that call returns, and the call can fail. Of nested releases of one handle, the outermost counts.
 enum class AllocationId : uint32_t { none = 0 };
-AllocationId begin_release(format::Resource resource, uint64_t handle);
+AllocationId begin_release(Handle handle);
 void end_release(AllocationId allocation, bool succeeded, format::Ticks time);
 
 // A forked child owns none of its parent's resources.

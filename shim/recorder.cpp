@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "shim/children.h"
+#include "shim/devices.h"
 #include "shim/file/clock.h"
 #include "shim/file/identity.h"
 #include "shim/file/mapped_table.h"
@@ -122,6 +123,7 @@ void restart_in_child() {
     restart_contention_after_fork();
     restart_ledger_after_fork();
     restart_children_after_fork();
+    restart_devices_after_fork();
     current_thread = restart_threads_after_fork(thread);
     open_gate();
 }
@@ -225,6 +227,11 @@ void begin_created_thread(ThreadLife& life) {
         // A signal handler or another tool's start routine got here first, and made a record of its own.
         life.reach(ThreadLife::kEnded, now());
     }
+}
+
+bool start_recording() {
+    if (phase.load() == Phase::unstarted) start();
+    return phase.load() == Phase::recording;
 }
 
 bool is_forked_child() { return first_pid != 0 && kernel::pid() != first_pid; }

@@ -52,6 +52,9 @@ void notice_fork();
 // The first thing that a thread made by the pthread_create hook does.
 void begin_created_thread(ThreadLife& life);
 
+// For a hook that may be the first to run, and makes no Call. True if the process records.
+bool start_recording();
+
 // Whether or not it records.
 bool is_forked_child();
 

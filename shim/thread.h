@@ -20,6 +20,7 @@ struct Thread {
     struct CallInFlight {
         const arch::Frame* frame;
         uintptr_t return_address;
+        const char* name;
         format::StackId stack;
         format::WaitKind kind;
     };
@@ -31,7 +32,8 @@ struct Thread {
     format::ThreadSerial serial;
     int32_t tid;
     uint32_t wait_count;
-    uint32_t allocations;  // how many it has recorded, so that an outer hook can tell that an inner one did
+    uint32_t inner_acquisitions;  // counts the driver's, so that a hook around them does not record one again
+    uint32_t inner_failures;      // likewise
     Holds holds;
     CallInFlight waits[format::ThreadRecord::kWaits];
     // When the thread began, or last created or joined another. Relaxed: others only compare it.

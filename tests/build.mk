@@ -21,7 +21,7 @@ $(UNIT_TESTS): $(UNIT_OBJECTS) $(UNIT_SHIM) $(filter-out $(BUILD)/obj/analyzer/c
 
 # Built as users' programs are: optimized, and with no frame pointers.
 PROGRAM_FLAGS  = -std=c++20 -I. -O2 -g -fomit-frame-pointer $(WARNINGS) $(CUDA_FLAGS) -MMD -MP -MF $@.d -pthread
-SIMULATED_LIBS = -L$(BUILD)/simulated -Wl,-rpath,'$$ORIGIN/../simulated' -Wl,--as-needed -lcublas -lcudart -lcuda
+SIMULATED_LIBS = -L$(BUILD)/simulated -Wl,-rpath,'$$ORIGIN/../simulated' -Wl,--as-needed -lcudnn -lcublasLt -lcublas -lcudart -lcuda
 
 SCENARIOS := $(patsubst tests/scenarios/%.cpp,$(BUILD)/scenarios/%,$(wildcard tests/scenarios/*.cpp))
 PLUGINS   := $(patsubst tests/scenarios/plugins/%.cpp,$(BUILD)/scenarios/%.so,$(wildcard tests/scenarios/plugins/*.cpp))
@@ -31,7 +31,7 @@ DEMO_PROGRAMS := $(EXAMPLES)
 
 define link_program
 	@mkdir -p $(@D)
-	$(CXX) $(PROGRAM_FLAGS) $(1) $< $(SIMULATED_LIBS) -ldl -o $@
+	$(CXX) $(PROGRAM_FLAGS) $(1) $< $(2) $(SIMULATED_LIBS) -ldl -o $@
 endef
 
 $(SCENARIOS): $(BUILD)/scenarios/%: tests/scenarios/%.cpp | $(SIMULATED)
@@ -43,8 +43,22 @@ $(EXAMPLES): $(BUILD)/examples/%: docs/examples/%.cpp | $(SIMULATED)
 $(BENCHES): $(BUILD)/bench/%: tests/bench/%.cpp | $(SIMULATED)
 	$(call link_program)
 
+# One client, reaching CUDA in each of the ways that a build can choose.
+CLIENT   := tests/scenarios/plugins/cuda_client.cpp
+VARIANTS := $(addprefix $(BUILD)/scenarios/cuda_client_,static.so 12.so per_thread.so own_copy.so)
+$(BUILD)/scenarios/cuda_client_static.so: CLIENT_FLAGS = $(BUILD)/simulated/libcudart_static.a -Wl,--exclude-libs,ALL
+$(BUILD)/scenarios/cuda_client_12.so: CLIENT_FLAGS = $(BUILD)/simulated/libcudart.so.12
+$(BUILD)/scenarios/cuda_client_per_thread.so: CLIENT_FLAGS = -DCUDA_API_PER_THREAD_DEFAULT_STREAM
+$(BUILD)/scenarios/cuda_client_own_copy.so: CLIENT_FLAGS = $(BUILD)/simulated/libcudart-copy.so.13
+$(VARIANTS): $(CLIENT) | $(SIMULATED) $(BUILD)/simulated/libcudart-copy.so.13
+	$(call link_program,-shared -fPIC,$(CLIENT_FLAGS))
+
+# As a wheel bundles it: another soname, and the same symbol versions.
+$(BUILD)/simulated/libcudart-copy.so.13: $(SIMULATED_RUNTIME)
+	$(call link_simulated,libcudart.so.13,cuda[A-Z]*; __cuda*)
+
 .PHONY: test-programs bench-programs
-test-programs: $(UNIT_TESTS) $(SCENARIOS) $(PLUGINS) $(EXAMPLES)
+test-programs: $(UNIT_TESTS) $(SCENARIOS) $(PLUGINS) $(VARIANTS) $(EXAMPLES)
 bench-programs: $(BENCHES)
 
 -include tests/clients/build.mk tests/gpu/build.mk

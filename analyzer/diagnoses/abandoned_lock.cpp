@@ -20,7 +20,6 @@ const Process& first_heir(const Run& run, const Hold& hold) {
 }
 
 void describe_inherited(const Run& run, const Hold& hold, const std::string& waiting, Finding& finding) {
-    const Process& heir = first_heir(run, hold);
     finding.kind = "lock-inherited-across-fork";
     finding.summary = fmt::format(
         "{}, which thread {} of process {} held at the fork, in {}; the child got the lock but not the "
@@ -30,15 +29,7 @@ void describe_inherited(const Run& run, const Hold& hold, const std::string& wai
         "Start workers with the spawn method, or fork before that thread starts, or take the lock around the "
         "fork with pthread_atfork.";
     finding.blame(holding_party(run, hold, "held the lock at fork"));
-    const std::string forker = heir.forking_tid == hold.pid ? "main thread" : "thread";
-    finding.blame({"forked here",
-                   fmt::format("{} {}", forker, heir.forking_tid),
-                   hold.pid,
-                   heir.forking_tid,
-                   run[heir.fork_stack],
-                   {},
-                   {},
-                   {}});
+    finding.blame(forking_party(run, first_heir(run, hold)));
 }
 
 void describe_abandoned(const Run& run, const Hold& hold, const std::string& waiting, Finding& finding) {

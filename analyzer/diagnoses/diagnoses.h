@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/finding.h"
 #include "analyzer/model/run.h"
+#include "analyzer/model/timelines.h"
 #include "analyzer/model/wait_graph.h"
 
 namespace gputrace {
@@ -12,6 +13,7 @@ namespace gputrace {
 struct Evidence {
     const Run& run;
     const WaitGraph& waits;
+    const std::vector<Timeline>& timelines;
     const Findings& earlier;  // of the diagnoses listed before this one
 };
 
@@ -19,8 +21,17 @@ Findings find_crash(const Evidence& evidence);
 Findings find_deadlocks(const Evidence& evidence);
 Findings find_abandoned_locks(const Evidence& evidence);
 Findings find_lock_order_inversions(const Evidence& evidence);
+Findings find_memory_exhaustion(const Evidence& evidence);
+Findings find_sticky_errors(const Evidence& evidence);
+Findings find_cuda_after_fork(const Evidence& evidence);
+Findings find_stray_contexts(const Evidence& evidence);
 Findings find_leaks(const Evidence& evidence);
 Findings describe_unfinished_job(const Evidence& evidence);
+
+// Earliest first.
+std::vector<const Failure*> failures_of_kind(const Run& run, FailureKind kind);
+
+const char* leak_advice(Resource resource);
 
 // All findings, most important first.
 Findings verdict(const Run& run);

@@ -55,6 +55,20 @@ void show_oldest_lock_wait(const Evidence& evidence, Finding& finding) {
     }
 }
 
+void show_device_waits(const Run& run, Finding& finding) {
+    for (size_t i = 0; i < run.threads.size(); ++i) {
+        const Thread& thread = run.threads[i];
+        if (!thread.wait || thread.wait->kind != WaitKind::device ||
+            run[thread.process].ending.kind == Ending::Kind::exited)
+            continue;
+        if (finding.victims.empty()) {
+            finding.summary += fmt::format(" {} {}.", wording::capitalized(wording::thread(run, ThreadId(i))),
+                                           wording::wait(run, thread));
+        }
+        finding.add_victim(waiting_party(run, ThreadId(i)));
+    }
+}
+
 }  // namespace
 
 Findings find_crash(const Evidence& evidence) {
@@ -79,10 +93,10 @@ Findings describe_unfinished_job(const Evidence& evidence) {
         Severity::note,
         fmt::format("The job {}, with no deadlock among its locks and joins.", wording::ending(ending)),
         "If it was stuck, `gputrace events --last 20` shows the last recorded calls. Waits for pipes, "
-        "sockets, "
-        "futexes and the GPU are not recorded.",
+        "sockets and futexes are not recorded.",
         {},
         {}};
+    show_device_waits(evidence.run, finding);
     show_oldest_lock_wait(evidence, finding);
     return {finding};
 }

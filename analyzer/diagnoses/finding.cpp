@@ -44,9 +44,19 @@ void Finding::add_victim(Party party) {
     if (!merge_into_any(victims, party)) victims.push_back(std::move(party));
 }
 
+bool blames(const Findings& findings, const Stack& stack) {
+    return std::ranges::any_of(findings, [&](const Finding& finding) {
+        return finding.severity != Severity::note &&
+               std::ranges::any_of(finding.culprits, [&](const Party& culprit) {
+                   return std::ranges::equal(culprit.stack.frames, stack.frames, same_place);
+               });
+    });
+}
+
 void add_or_merge(Findings& findings, Finding finding) {
     const auto same = std::ranges::find_if(findings, [&](const Finding& other) {
-        return other.kind == finding.kind && other.severity == finding.severity &&
+        return !finding.culprits.empty() && other.kind == finding.kind &&
+               other.severity == finding.severity &&
                std::ranges::is_permutation(other.culprits, finding.culprits, same_stack);
     });
     if (same == findings.end()) return findings.push_back(std::move(finding));
@@ -63,6 +73,40 @@ Party party(const Run& run, ThreadId thread, std::string role, StackRef stack) {
             {},
             {},
             {}};
+}
+
+Party party(const Run& run, int32_t tid, std::string role, StackRef stack) {
+    for (size_t i = run.threads.size(); i-- > 0;) {
+        if (run.threads[i].process == stack.process && run.threads[i].tid == tid)
+            return party(run, ThreadId(i), std::move(role), stack);
+    }
+    return {std::move(role),
+            "thread " + std::to_string(tid),
+            run[stack.process].pid,
+            tid,
+            run[stack],
+            {},
+            {},
+            {}};
+}
+
+Party site_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count) {
+    const int32_t pid = run[site.stack.process].pid;
+    return {std::move(role),
+            "process " + std::to_string(pid),
+            pid,
+            pid,
+            run[site.stack],
+            {},
+            is_measured_in_bytes(site.resource) ? std::optional(amount) : std::nullopt,
+            count};
+}
+
+Party forking_party(const Run& run, const Process& child) {
+    const int32_t pid = child.parent ? run[*child.parent].pid : 0;
+    const std::string who =
+        (child.forking_tid == pid ? "main thread " : "thread ") + std::to_string(child.forking_tid);
+    return {"forked here", who, pid, child.forking_tid, run[child.fork_stack], {}, {}, {}};
 }
 
 Party waiting_party(const Run& run, ThreadId thread) {

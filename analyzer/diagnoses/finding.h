@@ -41,10 +41,16 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
+// Whether any of them blames this stack.
+bool blames(const Findings& findings, const Stack& stack);
+
 // Eight workers with one mistake are one finding: merges those of a kind that blame the same stacks.
 void add_or_merge(Findings& findings, Finding finding);
 
 Party party(const Run& run, ThreadId thread, std::string role, StackRef stack);
+Party party(const Run& run, int32_t tid, std::string role, StackRef stack);
+Party site_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count);
+Party forking_party(const Run& run, const Process& child);
 Party waiting_party(const Run& run, ThreadId thread);
 Party holding_party(const Run& run, const Hold& hold, std::string role);
 

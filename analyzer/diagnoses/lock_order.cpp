@@ -45,15 +45,10 @@ Finding explain(const Run& run, const OrderCycle& cycle) {
         const std::string held = wording::lock_in_mode(run, *step.held);
         orders.push_back(
             fmt::format("{} takes {} while holding {}", wording::place(run[fact.taken.stack]), taken, held));
-        const Party taker{
+        const Party taker = party(
+            run, fact.tid,
             fmt::format("took {}, holding {} from {}", taken, held, wording::place(run[step.held->stack])),
-            fact.thread ? wording::thread(run, *fact.thread) : fmt::format("thread {}", fact.tid),
-            run[fact.process].pid,
-            fact.tid,
-            run[fact.taken.stack],
-            {},
-            {},
-            {}};
+            fact.taken.stack);
         if (!finding.blame(taker)) finding.add_victim(taker);
     }
     finding.kind = cycle.is_one_thread ? "inconsistent-lock-order" : "lock-order-inversion";

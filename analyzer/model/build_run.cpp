@@ -4,6 +4,7 @@
 #include <span>
 #include <sstream>
 
+#include "analyzer/model/build_resources.h"
 #include "analyzer/model/lineage.h"
 
 namespace gputrace {
@@ -42,7 +43,7 @@ public:
         // What it held, waited for and had allocated is as it was when recording stopped, not at the end.
         if (!has_lost(format::Loss::sandboxed)) {
             file_.holds.for_each([&](const format::HoldBlock& block) { add_holds(block); });
-            file_.sites.for_each([&](const format::SiteRecord& site) { add_site(site); });
+            add_resources(image_, id_, call_names_, run_);
         }
         file_.order_facts.for_each([&](const format::OrderFact& fact) { add_fact(fact); });
         file_.lock_notes.for_each([&](const format::LockNote& note) { add_note(note); });
@@ -86,16 +87,19 @@ private:
             return std::nullopt;
         const format::Wait& wait = record.waits[record.wait_count - 1];
         const bool has_lock = wait.kind == WaitKind::lock || wait.kind == WaitKind::condition;
-        if (!is_within(wait.kind, WaitKind::call, WaitKind::fork) || (has_lock && !is_known(wait.lock.kind)))
+        if (!is_within(wait.kind, WaitKind::call, WaitKind::device) ||
+            (has_lock && !is_known(wait.lock.kind)))
             return std::nullopt;
-        return Wait{wait.kind,
-                    call_names_[wait.call],
-                    wait.object,
-                    lock_use(wait.lock),
-                    time(wait.since),
-                    (wait.flags & format::kTimed) != 0,
-                    (wait.flags & format::kSeenBusy) != 0,
-                    wait.owner};
+        return Wait{
+            wait.kind,
+            call_names_[wait.call],
+            wait.object,
+            lock_use(wait.lock),
+            time(wait.since),
+            (wait.flags & format::kTimed) != 0,
+            (wait.flags & format::kSeenBusy) != 0,
+            has_lock ? wait.owner : 0,
+            wait.kind == WaitKind::device && wait.owner >= 0 ? std::optional(wait.owner) : std::nullopt};
     }
 
     void add_threads() {
@@ -177,38 +181,6 @@ private:
         if (!is_known(record.lock.kind)) return;
         run_.contention.push_back(
             {lock_use(record.lock), record.waits, duration(record.waited), duration(record.longest)});
-    }
-
-    void add_site(const format::SiteRecord& record) {
-        if (!is_within(record.resource, Resource::device_memory, Resource::thread) ||
-            record.acquired_count == 0)
-            return;
-        Site site{record.resource,
-                  record.device >= 0 ? std::optional<int>(record.device) : std::nullopt,
-                  {id_, record.stack},
-                  record.live,
-                  record.live_count,
-                  record.acquired,
-                  record.acquired_count,
-                  record.peak,
-                  record.rises,
-                  time(record.first),
-                  time(std::max(record.first, record.last_rise)),
-                  record.first_step,
-                  std::max(record.first_step, record.last_rise_step),
-                  {}};
-        for (const format::Sample& sample :
-             std::span(record.samples, std::min(record.sample_count, format::SiteRecord::kSamples))) {
-            site.samples.push_back({time(sample.time), sample.level, sample.low, sample.high});
-        }
-        std::ranges::stable_sort(site.samples, {}, &Sample::time);
-        // The last change is missing if two threads made one at once, or the process was killed in it.
-        if (site.samples.empty() || site.samples.back().level != site.live) {
-            site.samples.push_back({site.samples.empty() ? site.first : site.samples.back().time, site.live,
-                                    site.live, site.live});
-        }
-        process().acquisitions = std::max(process().acquisitions, record.last_step);
-        run_.sites.push_back(std::move(site));
     }
 
     void add_counts(const format::CallCounts& record) {

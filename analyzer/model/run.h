@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/model/resources.h"
 #include "analyzer/symbols/names.h"
 #include "shim/format/records.h"
 
@@ -17,11 +18,7 @@ namespace gputrace {
 using format::HolderState;
 using format::LockKind;
 using format::LockMode;
-using format::Resource;
 using format::WaitKind;
-
-// Since the run began, where it is a point in time.
-using Time = std::chrono::nanoseconds;
 
 enum class ThreadId : uint32_t {};  // index in Run::threads
 
@@ -92,6 +89,7 @@ struct Wait {
     bool is_timed = false;
     bool was_seen_busy = true;
     int32_t owner_tid = 0;
+    std::optional<int> device = std::nullopt;
 };
 
 struct Thread {
@@ -138,31 +136,6 @@ struct Contention {
     Time longest{};
 };
 
-struct Sample {
-    Time time{};
-    uint64_t level = 0;
-    uint64_t low = 0;
-    uint64_t high = 0;
-};
-
-// The fields are those of format::SiteRecord.
-struct Site {
-    Resource resource = Resource::device_memory;
-    std::optional<int> device;
-    StackRef stack;
-    uint64_t live = 0;
-    uint64_t live_count = 0;
-    uint64_t acquired = 0;
-    uint64_t acquired_count = 0;
-    uint64_t peak = 0;
-    uint64_t rises = 0;
-    Time first{};
-    Time last_rise{};
-    uint64_t first_step = 0;
-    uint64_t last_rise_step = 0;
-    std::vector<Sample> samples;  // by time
-};
-
 struct CallTotals {
     uint64_t count = 0;
     uint64_t errors = 0;
@@ -188,6 +161,10 @@ struct Run {
     std::map<LockId, LockNote> lock_notes;
     std::vector<Contention> contention;
     std::vector<Site> sites;
+    std::vector<Card> cards;
+    std::vector<Failure> failures;
+    std::vector<Launch> launches;
+    std::vector<CachingAllocator> allocators;
     std::map<std::string, CallTotals> calls;
 
     std::vector<Loss> losses;  // of every kind, also those that are zero
@@ -198,6 +175,7 @@ struct Run {
 
     const Process& operator[](ProcessId process) const { return processes[size_t(process)]; }
     const Thread& operator[](ThreadId thread) const { return threads[size_t(thread)]; }
+    const Card& operator[](CardId card) const { return cards[size_t(card)]; }
     const Stack& operator[](StackRef stack) const { return names->stack(stack); }
 
     // What the process became after any execs.

@@ -49,6 +49,8 @@ bool grew_until_the_end(const Site& site, const Process& process) {
         quiet += site.resource == Resource::thread && site.rises <= kLargestPool ? 250ms : 25ms;
     }
     const uint64_t quiet_steps = process.acquisitions - std::min(process.acquisitions, site.last_rise_step);
+    // A framework allocates tensors for all that it does, and then takes its time to exit.
+    if (site.resource == Resource::tensor) quiet = {};
     return quiet <= std::max<Time>((site.last_rise - site.first) / 2, 1ms) &&
            quiet_steps <= (site.last_rise_step - site.first_step) / 2;
 }
@@ -61,8 +63,18 @@ bool is_growing(const Site& site, const Process& process) {
     const Time span = site.last_rise - site.first;
     const bool takes_turns = site.last_rise_step - site.first_step >= site.rises * 3 / 2;
     const bool is_a_loop =
-        takes_turns || site.rises >= (site.resource == Resource::thread ? kLargestPool + 1 : kVeryMany);
+        takes_turns || site.rises >= (is_measured_in_bytes(site.resource) ? kVeryMany : kLargestPool + 1);
     return is_a_loop ? span < 250ms || grew_steadily(site) : span >= 10ms && grew_steadily(site);
+}
+
+// Python frees what a loop has kept as the script ends. That is too late to count as releasing it.
+Site before_teardown(Site site) {
+    if (site.resource != Resource::tensor || site.live >= site.peak / 2) return site;
+    std::erase_if(site.samples, [&](const Sample& sample) { return sample.time >= site.last_rise; });
+    site.samples.push_back({site.last_rise, site.peak, site.peak, site.peak});
+    site.live = site.peak;
+    site.live_count = site.count_at_peak;
+    return site;
 }
 
 void merge_into(Site& site, const Site& other) {
@@ -79,6 +91,9 @@ void merge_into(Site& site, const Site& other) {
     site.samples = std::move(samples);
     site.live += other.live;
     site.live_count += other.live_count;
+    site.live_at_failure += other.live_at_failure;
+    site.count_at_failure += other.count_at_failure;
+    site.count_at_peak += other.count_at_peak;
     site.acquired += other.acquired;
     site.acquired_count += other.acquired_count;
     site.peak = std::max({site.peak, other.peak, std::ranges::max(site.samples, {}, &Sample::high).high});
@@ -101,6 +116,13 @@ uint64_t Timeline::highest_in(Time from, Time to) const {
     return highest;
 }
 
+bool is_pool_segment(const Run& run, const Site& site) {
+    return site.resource == Resource::device_memory &&
+           std::ranges::any_of(run[site.stack].frames, [](const Frame& frame) {
+               return frame.module.find("/libc10_cuda") != std::string::npos;
+           });
+}
+
 double Timeline::growth_per_second() const {
     const std::chrono::duration<double> span = site.last_rise - site.first;
     return span.count() > 0 ? double(site.live) / span.count() : 0;
@@ -108,7 +130,7 @@ double Timeline::growth_per_second() const {
 
 std::vector<Timeline> timelines_of(const Run& run) {
     std::vector<Timeline> timelines;
-    std::map<std::tuple<ProcessId, Resource, std::optional<int>, std::string>, size_t> known;
+    std::map<std::tuple<ProcessId, Resource, std::optional<Device>, std::string>, size_t> known;
     for (const Site& site : run.sites) {
         const std::tuple key(site.stack.process, site.resource, site.device, run[site.stack].signature());
         const auto [entry, is_new] = known.emplace(key, timelines.size());
@@ -119,8 +141,9 @@ std::vector<Timeline> timelines_of(const Run& run) {
         const Process& process = run[timeline.site.stack.process];
         timeline.end = std::max(process.ending.time, timeline.site.samples.back().time);
         // Without a stack, it is the sum of unrelated sites.
-        timeline.is_growing =
-            timeline.site.stack.id != format::StackId::none && is_growing(timeline.site, process);
+        Site kept = before_teardown(timeline.site);
+        timeline.is_growing = kept.stack.id != format::StackId::none && is_growing(kept, process);
+        if (timeline.is_growing) timeline.site = std::move(kept);
     }
     std::ranges::stable_sort(timelines, {}, [](const Timeline& timeline) {
         return std::tuple(!timeline.is_growing, timeline.site.resource, ~timeline.site.live,

@@ -20,6 +20,9 @@ struct Timeline {
     double growth_per_second() const;
 };
 
+// Whether PyTorch's allocator took this memory, to hand it out as tensors.
+bool is_pool_segment(const Run& run, const Site& site);
+
 // One per process, resource and stack as it reads: a compiler can make many call instructions of one
 // line. Growing sites come first, and then those that hold most.
 std::vector<Timeline> timelines_of(const Run& run);

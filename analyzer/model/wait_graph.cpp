@@ -21,7 +21,7 @@ auto values_at(const Map& map, const typename Map::key_type& key) {
 
 bool waits_for_ever(const Thread& thread) {
     return thread.wait && !thread.wait->is_timed && thread.wait->kind != WaitKind::call &&
-           thread.wait->kind != WaitKind::fork;
+           thread.wait->kind != WaitKind::fork && thread.wait->kind != WaitKind::device;
 }
 
 // A hold that a fork or a kill caught in mid-call yields to any other, and to libc's word on who the owner

@@ -41,12 +41,30 @@ std::string counted(uint64_t count, const std::string& noun) {
 }
 
 std::string amount(Resource resource, uint64_t amount) {
-    switch (resource) {
-        case Resource::device_memory: return bytes(amount) + " of device memory";
-        case Resource::cublas_handle: return counted(amount, "cuBLAS handle");
-        case Resource::thread: return counted(amount, "thread");
-    }
-    return std::to_string(amount);
+    const std::string noun = terms_for(resource).noun;
+    return is_measured_in_bytes(resource) ? bytes(amount) + " of " + noun : counted(amount, noun);
+}
+
+std::string device(const Run& run, const std::optional<Device>& device) {
+    if (!device) return "an unknown device";
+    const std::string& name = run[device->card].name;
+    return fmt::format("device {}{}", device->ordinal, name.empty() ? "" : " (" + name + ")");
+}
+
+std::string cuda_error(int code) {
+    static const std::map<int, std::string> meanings = {{214, "an uncorrectable ECC error"},
+                                                        {220, "an uncorrectable NVLink error"},
+                                                        {700, "an illegal memory address"},
+                                                        {702, "a launch timeout"},
+                                                        {710, "a device-side assert"},
+                                                        {714, "a device stack error"},
+                                                        {715, "an illegal instruction"},
+                                                        {716, "a misaligned address"},
+                                                        {717, "an address in the wrong address space"},
+                                                        {718, "an invalid program counter"},
+                                                        {719, "a launch failure"}};
+    return meanings.contains(code) ? fmt::format("{} (CUDA error {})", meanings.at(code), code)
+                                   : fmt::format("CUDA error {}", code);
 }
 
 std::string listed(const std::vector<std::string>& items) {
@@ -153,6 +171,10 @@ std::string wait(const Run& run, const Thread& thread) {
                 }
             }
             return "waits to join a thread";
+        case WaitKind::device:
+            return fmt::format("is inside {}{}{}", wait.call,
+                               wait.device ? fmt::format(" on device {}", *wait.device) : "",
+                               wait.object != 0 ? fmt::format(", for {:#x}", wait.object) : "");
         default: return "is inside " + wait.call;
     }
 }

@@ -13,21 +13,12 @@ namespace {
 
 constexpr int kColumns = 60;
 
-const char* key_of(Resource resource) {
-    switch (resource) {
-        case Resource::device_memory: return "device_memory";
-        case Resource::cublas_handle: return "cublas_handle";
-        case Resource::thread: break;
-    }
-    return "thread";
-}
-
 const char* trend_of(const Timeline& timeline) {
     return timeline.is_growing ? "growing" : timeline.site.live == 0 ? "released" : "level";
 }
 
 std::string level_text(const Site& site, uint64_t level) {
-    return site.resource == Resource::device_memory ? wording::bytes(level) : std::to_string(level);
+    return is_measured_in_bytes(site.resource) ? wording::bytes(level) : std::to_string(level);
 }
 
 // A bar for each stretch of the process's life, in eighths of a row.
@@ -60,12 +51,12 @@ void show_timeline(Text& text, const Run& run, const Timeline& timeline) {
                                       wording::amount(site.resource, site.live));
     if (timeline.is_growing) {
         const double rate = timeline.growth_per_second();
-        heading += site.resource == Resource::device_memory
+        heading += is_measured_in_bytes(site.resource)
                        ? fmt::format(", +{}/s", wording::bytes(uint64_t(std::min(rate, 1e18))))
                        : fmt::format(", +{:.{}f}/s", rate, rate < 10 ? 3 : 0);
     }
-    text.line("{} ({} of {} not released, process {})", heading, site.live_count, site.acquired_count,
-              process.pid);
+    text.line("{} ({} of {} not released, process {}{})", heading, site.live_count, site.acquired_count,
+              process.pid, site.device ? fmt::format(", device {}", site.device->ordinal) : "");
     text.stack(run[site.stack], 4);
     draw(text, timeline, std::min(process.started, timeline.end), timeline.is_growing ? 5 : 2);
 }
@@ -79,10 +70,11 @@ Json json_of_timeline(const Run& run, const Timeline& timeline) {
                           {"low", sample.low},
                           {"high", sample.high}});
     }
-    Json entry = {{"resource", key_of(site.resource)},
+    Json entry = {{"resource", terms_for(site.resource).key},
                   {"pid", run[site.stack.process].pid},
+                  {"device", site.device ? Json(site.device->ordinal) : Json()},
                   {"trend", trend_of(timeline)}};
-    if (site.resource == Resource::device_memory) entry["bytes"] = site.live;
+    if (is_measured_in_bytes(site.resource)) entry["bytes"] = site.live;
     entry.update({{"count", site.live_count},
                   {"peak", site.peak},
                   {"acquisitions", site.acquired_count},
@@ -92,6 +84,56 @@ Json json_of_timeline(const Run& run, const Timeline& timeline) {
     return entry;
 }
 
+struct CardTotals {
+    uint64_t bytes = 0;
+    uint64_t tensor_bytes = 0;
+    uint64_t reserved = 0;
+};
+
+std::vector<CardTotals> totals_by_card(const Run& run) {
+    std::vector<CardTotals> totals(run.cards.size());
+    for (const Site& site : run.sites) {
+        if (site.device && site.resource == Resource::device_memory)
+            totals[size_t(site.device->card)].bytes += site.live;
+        if (site.device && site.resource == Resource::tensor)
+            totals[size_t(site.device->card)].tensor_bytes += site.live;
+    }
+    for (const CachingAllocator& allocator : run.allocators) {
+        totals[size_t(allocator.device.card)].reserved += allocator.reserved;
+    }
+    return totals;
+}
+
+Json json_of_cards(const Run& run) {
+    Json cards = Json::array();
+    for (const CardTotals& totals : totals_by_card(run)) {
+        const Card& card = run.cards[cards.size()];
+        cards.push_back({{"uuid", card.uuid},
+                         {"name", card.name},
+                         {"capacity", card.capacity},
+                         {"bytes", totals.bytes},
+                         {"tensor_bytes", totals.tensor_bytes},
+                         {"reserved_bytes", totals.reserved}});
+    }
+    return cards;
+}
+
+void show_cards(Text& text, const Run& run) {
+    std::vector<std::vector<std::string>> rows = {
+        {"device", "uuid", "capacity", "live at the end", "tensors", "reserved for tensors"}};
+    for (const CardTotals& totals : totals_by_card(run)) {
+        const Card& card = run.cards[rows.size() - 1];
+        const auto if_any = [&](uint64_t bytes) {
+            return totals.reserved != 0 ? wording::bytes(bytes) : "-";
+        };
+        rows.push_back({card.name, card.uuid.substr(0, 12), wording::bytes(card.capacity),
+                        wording::bytes(totals.bytes), if_any(totals.tensor_bytes), if_any(totals.reserved)});
+    }
+    if (rows.size() == 1) return;
+    text.blank();
+    text.table("<<>>>>", rows);
+}
+
 }  // namespace
 
 void show_leaks(std::ostream& stream, const Style& style, const Run& run) {
@@ -99,13 +141,14 @@ void show_leaks(std::ostream& stream, const Style& style, const Run& run) {
     if (style.json) {
         Json sites = Json::array();
         for (const Timeline& timeline : timelines) sites.push_back(json_of_timeline(run, timeline));
-        return write_document(stream, run, {{"sites", sites}});
+        return write_document(stream, run, {{"sites", sites}, {"devices", json_of_cards(run)}});
     }
     Text text(stream, style.full);
     const auto growing = size_t(std::ranges::count_if(timelines, &Timeline::is_growing));
-    text.line("{} acquired device memory, cuBLAS handles or threads; {} kept growing.",
+    text.line("{} acquired GPU memory, CUDA handles or threads; {} kept growing.",
               wording::counted(timelines.size(), "call site"),
               growing == 0 ? "none" : std::to_string(growing));
+    show_cards(text, run);
     const size_t shown = text.shown(timelines.size(), std::clamp<size_t>(growing + 2, 5, 20));
     for (const Timeline& timeline : std::span(timelines).first(shown)) {
         text.blank();

@@ -48,7 +48,8 @@ void show_finding(Text& text, const Finding& finding) {
     for (const Party& culprit : finding.culprits) show_party(text, culprit);
     if (!finding.victims.empty()) {
         text.blank();
-        text.line("  {}", finding.severity == Severity::error ? "Stuck because of this:" : "Also involved:");
+        text.line("  {}", finding.severity == Severity::error ? "Stuck or failed because of this:"
+                                                              : "Also involved:");
     }
     const size_t shown = text.shown(finding.victims.size(), 4);
     for (size_t i = 0; i < shown; ++i) show_party(text, finding.victims[i]);

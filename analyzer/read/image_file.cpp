@@ -133,6 +133,9 @@ void load_any_chunk(const File& file, const Chunk& chunk, ImageFile& image) {
         case format::Table::contention: return load_chunk(file, chunk, image.contention);
         case format::Table::sites: return load_chunk(file, chunk, image.sites);
         case format::Table::children: return load_chunk(file, chunk, image.children);
+        case format::Table::devices: return load_chunk(file, chunk, image.devices);
+        case format::Table::failures: return load_chunk(file, chunk, image.failures);
+        case format::Table::launches: return load_chunk(file, chunk, image.launches);
         case format::Table::rings:
         case format::Table::starter_rings: return find_rings(file, chunk, image);
         default: return;

@@ -74,6 +74,9 @@ struct ImageFile {
     Table<format::Contention> contention;
     Table<format::SiteRecord> sites;
     Table<format::ChildRecord> children;
+    Table<format::DeviceRecord> devices;
+    Table<format::FailureRecord> failures;
+    Table<format::LaunchRecord> launches;
 
     struct Ring {
         uint64_t offset;

@@ -72,6 +72,8 @@ uint32_t reserve_records(Table table, uint32_t count, uint32_t limit, uint32_t r
     return before + count < limit ? before + 1 : 0;
 }
 
+uint32_t last_record(Table table) { return tables[size_t(table)].last.load(std::memory_order_relaxed); }
+
 void* locate_record(Table table, uint32_t index, uint32_t record_size) {
     const uint32_t position = index - 1 - tables[size_t(table)].inherited;
     const Placement placement = place(position, record_size);

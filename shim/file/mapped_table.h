@@ -15,6 +15,9 @@ namespace gputrace::shim {
 // has no room for them.
 uint32_t reserve_records(format::Table table, uint32_t count, uint32_t limit, uint32_t record_size);
 
+// The highest index reserved so far.
+uint32_t last_record(format::Table table);
+
 // Null if the file has no room for it.
 void* locate_record(format::Table table, uint32_t index, uint32_t record_size);
 

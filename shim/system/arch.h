@@ -48,6 +48,24 @@ inline bool spin_lock_is_taken(const pthread_spinlock_t* lock) {
     return __atomic_load_n(lock, __ATOMIC_RELAXED) <= 0;
 }
 
+// Exports `symbol`, which may have a version, as a jump through the hidden pointer `target`.
+#define GPUTRACE_DEFINE_JUMP(label, symbol, target)                                                          \
+    asm(".pushsection .text\n .globl " label "\n .type " label ", @function\n" label                         \
+        ":\n .cfi_startproc\n"                                                                               \
+        "jmp *" target "(%rip)\n .cfi_endproc\n .size " label ", . - " label "\n .symver " label ", " symbol \
+        "\n .popsection")
+
+// Defines dlsym, which must reach the real one by a jump: that finds its caller, and so the meaning of
+// RTLD_NEXT and RTLD_DEFAULT, from the return address. `decide(handle, name)` returns two pointers:
+// the answer, or else null and the real dlsym.
+#define GPUTRACE_DEFINE_DLSYM(decide)                                                            \
+    asm(".pushsection .text\n .globl dlsym\n .type dlsym, @function\n dlsym:\n .cfi_startproc\n" \
+        "push %rdi\n push %rsi\n push %rsi\n .cfi_adjust_cfa_offset 24\n call " #decide          \
+        "\n"                                                                                     \
+        "pop %rsi\n pop %rsi\n pop %rdi\n .cfi_adjust_cfa_offset -24\n"                          \
+        "test %rax, %rax\n jz 1f\n ret\n 1: jmp *%rdx\n"                                         \
+        ".cfi_endproc\n .size dlsym, . - dlsym\n .popsection")
+
 // Defines vfork, which cannot be a C function: the child returns first, and overwrites the return
 // address that the parent still needs. So that address waits in a register, as it does in libc.
 // Calls `uint64_t before(Frame*)`, and in both processes `pid_t after(long result, uint64_t token, Frame*)`.

@@ -1,5 +1,6 @@
 #include "shim/system/next_symbol.h"
 
+#include <dlfcn.h>
 #include <link.h>
 
 #include <cstdint>
@@ -12,7 +13,7 @@ namespace {
 
 class SymbolTable {
 public:
-    SymbolTable(uintptr_t bias, const ElfW(Dyn) * dynamic) : bias_(bias) {
+    SymbolTable(uintptr_t bias, const ElfW(Dyn) * dynamic) : bias_(bias), dynamic_(dynamic) {
         for (; dynamic != nullptr && dynamic->d_tag != DT_NULL; ++dynamic) {
             // The loader relocates some of these entries in place, and none of the vDSO's.
             const uintptr_t stored = dynamic->d_un.d_ptr;
@@ -22,6 +23,7 @@ public:
                 case DT_STRTAB: strings_ = static_cast<const char*>(address); break;
                 case DT_GNU_HASH: gnu_hash_ = static_cast<const uint32_t*>(address); break;
                 case DT_HASH: hash_ = static_cast<const uint32_t*>(address); break;
+                case DT_SONAME: soname_ = stored; break;
                 case DT_VERSYM: versions_ = static_cast<const ElfW(Half)*>(address); break;
                 case DT_VERDEF: definitions_ = static_cast<const char*>(address); break;
                 default: break;
@@ -37,6 +39,16 @@ public:
             if (void* address = match(index, name, version)) return address;
         }
         return nullptr;
+    }
+
+    const char* soname() const { return soname_ != 0 ? strings_ + soname_ : ""; }
+
+    bool needs(const char* library) const {
+        for (const ElfW(Dyn)* entry = dynamic_; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
+            if (entry->d_tag == DT_NEEDED && std::strcmp(strings_ + entry->d_un.d_val, library) == 0)
+                return true;
+        }
+        return false;
     }
 
 private:
@@ -77,6 +89,8 @@ private:
     }
 
     uintptr_t bias_;
+    const ElfW(Dyn) * dynamic_;
+    uintptr_t soname_ = 0;
     const ElfW(Sym) * symbols_ = nullptr;
     const char* strings_ = nullptr;
     const uint32_t* gnu_hash_ = nullptr;
@@ -112,25 +126,35 @@ const link_map* next_definer(const char* name) {
     return ahead;
 }
 
-struct Search {
-    const char* name;
-    const char* version;
-    void* found;
-};
+// Visits the objects after the shim. What comes before may be another tool's hook, which has just called
+// ours.
+template <class Visit>
+void for_each_later_object(bool is_forked_child, Visit visit) {
+    const auto visit_all = [](dl_phdr_info*, size_t, void* data) {
+        const link_map* object = _r_debug.r_map;
+        while (object != nullptr && object->l_ld != _DYNAMIC) object = object->l_next;
+        while (object != nullptr && (object = object->l_next) != nullptr)
+            (*static_cast<Visit*>(data))(SymbolTable(object->l_addr, object->l_ld));
+        return 1;
+    };
+    // Only for its lock, which keeps the list still. A forked child may have inherited that held.
+    is_forked_child ? visit_all(nullptr, 0, &visit) : dl_iterate_phdr(visit_all, &visit);
+}
 
-int search_objects(dl_phdr_info* /*first*/, size_t /*size*/, void* data) {
-    auto& search = *static_cast<Search*>(data);
-    // What comes before the shim may be another tool's hook, which has just called ours.
-    const link_map* object = _r_debug.r_map;
-    while (object != nullptr && object->l_ld != _DYNAMIC) object = object->l_next;
-    while (object != nullptr && (object = object->l_next) != nullptr) {
-        const SymbolTable table(object->l_addr, object->l_ld);
-        void* exact = search.version != nullptr ? table.find(search.name, search.version) : nullptr;
-        if (exact != nullptr || search.found == nullptr)
-            search.found = exact != nullptr ? exact : table.find(search.name);
-        if (exact != nullptr || (search.version == nullptr && search.found != nullptr)) break;
+const link_map* object_around(uintptr_t code) {
+    const link_map* nearest = nullptr;
+    for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+        if (object->l_addr <= code && (nearest == nullptr || object->l_addr > nearest->l_addr))
+            nearest = object;
     }
-    return 1;
+    return nearest;
+}
+
+// The loader's own search, which looks through the global scope only.
+void* global_symbol(const char* name, const char* version) {
+    return version != nullptr
+               ? reinterpret_cast<decltype(&dlvsym)>(next_libc_symbol("dlvsym"))(RTLD_NEXT, name, version)
+               : reinterpret_cast<decltype(&dlsym)>(next_libc_symbol("dlsym"))(RTLD_NEXT, name);
 }
 
 }  // namespace
@@ -139,11 +163,32 @@ void* next_libc_symbol(const char* name) { return find_in(next_definer(name), na
 
 void* symbol_beside(const char* sibling, const char* name) { return find_in(next_definer(sibling), name); }
 
-void* next_library_symbol(const char* name, const char* version, bool is_forked_child) {
-    Search search{name, version, nullptr};
-    // Only for its lock, which keeps the list still. A forked child may have inherited that held.
-    is_forked_child ? search_objects(nullptr, 0, &search) : dl_iterate_phdr(search_objects, &search);
-    return search.found;
+void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child) {
+    void* unversioned = nullptr;
+    void* first = nullptr;
+    void* needed = nullptr;
+    bool is_ambiguous = false;
+    for_each_later_object(is_forked_child, [&](const SymbolTable& table) {
+        if (unversioned == nullptr && version != nullptr) unversioned = table.find(name);
+        void* address = table.find(name, version);
+        if (address == nullptr) return;
+        is_ambiguous = first != nullptr;
+        if (first == nullptr) first = address;
+        const link_map* user = needed == nullptr ? object_around(caller) : nullptr;
+        if (user != nullptr && SymbolTable(user->l_addr, user->l_ld).needs(table.soname())) needed = address;
+    });
+    if (!is_ambiguous || needed == nullptr || needed == first) return first != nullptr ? first : unversioned;
+    // A wheel has brought its own copy of a library. That counts unless another is in the global scope.
+    void* global = global_symbol(name, version);
+    if (global == nullptr) reinterpret_cast<decltype(&dlerror)>(next_libc_symbol("dlerror"))();
+    return global != nullptr ? global : needed;
+}
+
+bool is_exported_as(const char* name, const void* address, bool is_forked_child) {
+    bool found = false;
+    for_each_later_object(is_forked_child,
+                          [&](const SymbolTable& table) { found = found || table.find(name) == address; });
+    return found;
 }
 
 bool is_defined_ahead(const char* name) {

@@ -3,6 +3,8 @@
 // it sees libraries that were loaded RTLD_LOCAL.
 #pragma once
 
+#include <cstdint>
+
 namespace gputrace::shim {
 
 // The first definition after the shim among the objects loaded at start-up. Takes no lock, so `name`
@@ -12,9 +14,10 @@ void* next_libc_symbol(const char* name);
 // `name` as defined by the very object that provides next_libc_symbol(`sibling`), or null.
 void* symbol_beside(const char* sibling, const char* name);
 
-// The first definition in any later object, preferring one of the given version. Briefly takes the
-// lock on the loader's list of objects, except in a forked child.
-void* next_library_symbol(const char* name, const char* version, bool is_forked_child = false);
+// The definition that the code at `caller` would have been bound to without the shim. `version` may be
+// null. These two briefly take the lock on the loader's list of objects, except in a forked child.
+void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child);
+bool is_exported_as(const char* name, const void* address, bool is_forked_child);
 
 // Whether an object ahead of the shim defines `name`, so that the shim's hook is never called.
 bool is_defined_ahead(const char* name);

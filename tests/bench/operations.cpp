@@ -46,6 +46,17 @@ static void use_device() {
     EXPECT(cuCtxSetCurrent(context) == CUDA_SUCCESS);
 }
 
+SCENARIO(launch) {
+    use_device();
+    CUmodule module = nullptr;
+    CUfunction kernel = nullptr;
+    EXPECT(cuModuleLoadData(&module, "image") == CUDA_SUCCESS &&
+           cuModuleGetFunction(&kernel, module, "step") == CUDA_SUCCESS);
+    time_each(50'000, [&] {
+        EXPECT(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr) == CUDA_SUCCESS);
+    });
+}
+
 SCENARIO(allocation) {
     use_device();
     time_each(20'000, [] {

@@ -15,6 +15,7 @@ ROWS = {
     "lock and unlock, stack depth 40": [OPERATIONS, "lock", "40"],
     "create and join a thread": [OPERATIONS, "thread"],
     "fork and wait": [OPERATIONS, "fork_and_wait"],
+    "cuLaunchKernel (simulated device)": [OPERATIONS, "launch"],
     "cuMemAlloc and cuMemFree (simulated device)": [OPERATIONS, "allocation"],
 }
 

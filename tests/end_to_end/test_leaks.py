@@ -10,6 +10,8 @@ from harness import functions
         ("device_memory", "device-memory-leak", "keep_activations", {"bytes": 150 * 65536}, "9.38 MiB"),
         ("driver_memory", "device-memory-leak", "keep_through_driver", {"bytes": 150 * 65536}, "150 alloc"),
         ("handles", "handle-leak", "multiply", {"count": 150}, "150 cuBLAS handles"),
+        ("handle_per_thread", "handle-leak", "multiply", {"count": 150}, "600 MiB of device memory"),
+        ("streams", "handle-leak", "make_stream", {"count": 150}, "150 CUDA streams"),
         ("running_threads", "thread-leak", "start_prefetcher", {"count": 150}, "all still running"),
         ("unjoined_threads", "thread-leak", "start_prefetcher", {"count": 150}, "never joined"),
     ],

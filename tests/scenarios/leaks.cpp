@@ -62,6 +62,19 @@ NAMED static void start_prefetcher(void* (*body)(void*)) {
     EXPECT(pthread_create(&thread, nullptr, body, nullptr) == 0);
 }
 
+NAMED static void make_stream() {
+    cudaStream_t stream = nullptr;
+    EXPECT(cudaStreamCreate(&stream) == cudaSuccess);
+}
+
+SCENARIO(streams) {
+    train(150, [](int) { make_stream(); });
+}
+
+SCENARIO(handle_per_thread) {
+    train(150, [](int) { std::thread(multiply, false).join(); });
+}
+
 SCENARIO(running_threads) {
     train(150, [](int) { start_prefetcher([](void*) -> void* { sleep_for_ever(); }); });
 }

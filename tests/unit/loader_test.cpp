@@ -14,9 +14,9 @@ TEST_CASE("symbols are found where dlsym finds them") {
     for (const char* name : {"pthread_mutex_lock", "pthread_cond_wait", "posix_spawn", "free", "strlen"}) {
         CHECK(next_libc_symbol(name) == dlsym(RTLD_NEXT, name));
     }
-    CHECK(next_library_symbol("pthread_cond_wait", "GLIBC_2.2.5") ==
+    CHECK(library_symbol("pthread_cond_wait", "GLIBC_2.2.5", 0, false) ==
           dlvsym(RTLD_NEXT, "pthread_cond_wait", "GLIBC_2.2.5"));
-    CHECK(next_library_symbol("no_such_function", nullptr) == nullptr);
+    CHECK(library_symbol("no_such_function", nullptr, 0, false) == nullptr);
 }
 
 TEST_CASE("the address map locates a module as dladdr does") {

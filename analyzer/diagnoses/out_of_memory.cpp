@@ -1,0 +1,203 @@
+// A device ran out of memory. The blame goes to what had piled up, and the call that failed is a victim.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+// One site as the failure found it.
+struct Holder {
+    const Site* site;
+    uint64_t bytes;
+    std::optional<uint64_t> count;  // known for the failing process only
+    bool was_growing;
+};
+
+struct Ledger {
+    std::vector<Holder> holders;  // largest first; tensors instead of the pool segments that hold them
+    uint64_t total = 0;           // at the driver
+    uint64_t in_other_processes = 0;
+};
+
+// A failure ends a loop after a few steps as well as after millions. So the test is only that the site
+// kept its own pace up to the failure, by the clock that counts allocations.
+bool was_growing(const Site& site, const Failure& failure) {
+    constexpr uint64_t kFew = 4;
+    if (site.rises < kFew || site.stack.id == format::StackId::none) return false;
+    if (site.stack.process != failure.stack.process)
+        return failure.time - site.last_rise <= (site.last_rise - site.first) / 4;
+    const uint64_t span = site.last_rise_step - site.first_step;
+    const uint64_t quiet = failure.step - std::min(failure.step, site.last_rise_step);
+    return site.live_at_failure >= site.peak / 2 && quiet <= std::max(3 * span / (site.rises - 1), span / 8);
+}
+
+bool is_on_same_card(const Site& site, const Failure& failure) {
+    if (site.device && failure.device) return site.device->card == failure.device->card;
+    return !site.device && !failure.device && site.stack.process == failure.stack.process;
+}
+
+Ledger ledger_at(const Evidence& evidence, const Failure& failure) {
+    const Run& run = evidence.run;
+    Ledger ledger;
+    for (const Timeline& timeline : evidence.timelines) {
+        const Site& site = timeline.site;
+        const bool is_own = site.stack.process == failure.stack.process;
+        const Ending& ending = run[site.stack.process].ending;
+        if ((site.resource != Resource::device_memory && site.resource != Resource::tensor) ||
+            !is_on_same_card(site, failure))
+            continue;
+        if (!is_own && ending.is_over() && ending.time < failure.time) continue;
+        const uint64_t bytes = is_own ? site.live_at_failure : timeline.level_at(failure.time);
+        if (site.resource == Resource::device_memory) ledger.total += bytes;
+        if (site.resource == Resource::device_memory && !is_own) ledger.in_other_processes += bytes;
+        const bool sees_tensors =
+            std::ranges::count(run.allocators, site.stack.process, &CachingAllocator::process) != 0;
+        if (bytes == 0 || (sees_tensors && is_pool_segment(run, site))) continue;
+        ledger.holders.push_back({&site, bytes, is_own ? std::optional(site.count_at_failure) : std::nullopt,
+                                  was_growing(site, failure)});
+    }
+    std::ranges::stable_sort(ledger.holders, std::greater(), &Holder::bytes);
+    return ledger;
+}
+
+// Those that were growing, if they hold enough to matter, and another process's that holds most of the
+// device; otherwise the largest.
+std::vector<Holder> to_blame(const Ledger& ledger, const Failure& failure) {
+    std::vector<Holder> growing;
+    std::vector<Holder> large;
+    for (const Holder& holder : ledger.holders) {
+        const bool is_intruder =
+            holder.site->stack.process != failure.stack.process && holder.bytes > ledger.total / 2;
+        if (is_intruder || (holder.was_growing && holder.bytes >= ledger.total / 50))
+            growing.push_back(holder);
+        if (large.empty() || (large.size() < 3 && holder.bytes >= ledger.total / 10)) large.push_back(holder);
+    }
+    return growing.empty() ? large : growing;
+}
+
+std::string extent_of(const Holder& holder, const Failure& failure) {
+    std::string text = holder.site->resource == Resource::tensor
+                           ? wording::amount(Resource::tensor, holder.bytes)
+                           : wording::bytes(holder.bytes);
+    if (holder.count) text += " in " + wording::counted(*holder.count, "allocation");
+    const std::chrono::duration<double> span = failure.time - holder.site->first;
+    if (holder.was_growing && span.count() > 0) {
+        text += fmt::format(", growing by {}/s",
+                            wording::bytes(uint64_t(std::min(double(holder.bytes) / span.count(), 1e18))));
+    }
+    return text;
+}
+
+// The allocator emptied its cache and got what it wanted, or the program made do with less and went on.
+bool has_recovered(const Run& run, const Failure& failure) {
+    constexpr uint64_t kWentOn = 16;
+    const Ending& ending = run[failure.stack.process].ending;
+    const bool has_failed =
+        ending.kind == Ending::Kind::exited ? ending.code != 0 : ending.is_over() && ending.code == SIGABRT;
+    return failure.later_successes != 0 &&
+           (failure.largest_later >= std::max<uint64_t>(failure.requested, 1) || !has_failed ||
+            failure.later_successes >= kWentOn);
+}
+
+std::string request_of(const Run& run, const Failure& failure) {
+    const std::string amount = failure.requested != 0 ? wording::bytes(failure.requested) : "memory";
+    return fmt::format("{} asked for {}", wording::place(run[failure.stack]), amount);
+}
+
+Finding describe_recovery(const Run& run, const Failure& failure) {
+    Finding finding{"out-of-memory",
+                    Severity::note,
+                    fmt::format("{} ran out of memory {}, and the program recovered: last when {}.",
+                                wording::capitalized(wording::device(run, failure.device)),
+                                wording::counted(failure.count, "time"), request_of(run, failure)),
+                    "Each retry costs time, and the job is close to the limit. `gputrace leaks` shows what "
+                    "holds the memory.",
+                    {},
+                    {}};
+    finding.add_victim(party(run, failure.tid, "failed in " + failure.call, failure.stack));
+    return finding;
+}
+
+Finding explain(const Evidence& evidence, const Failure& failure) {
+    const Run& run = evidence.run;
+    const Ledger ledger = ledger_at(evidence, failure);
+    const uint64_t capacity = failure.device ? run[failure.device->card].capacity : 0;
+    // Less than the request was free, so at least this much was in use without a call that was seen.
+    const uint64_t unexplained = capacity - std::min(capacity, ledger.total + failure.requested);
+    const bool is_others_fault = failure.requested != 0 && unexplained > ledger.total;
+    const bool could_never_fit = capacity != 0 && failure.requested > capacity;
+    const std::vector<Holder> culprits =
+        is_others_fault || could_never_fit ? std::vector<Holder>{} : to_blame(ledger, failure);
+
+    Finding finding{"out-of-memory",
+                    Severity::error,
+                    "Out of memory on " + wording::device(run, failure.device) + ": ",
+                    "",
+                    {},
+                    {}};
+    if (could_never_fit) {
+        finding.summary += request_of(run, failure) + ", which is more than the whole device has.";
+        finding.advice = "Check how that size was computed, or split the work.";
+        finding.blame(
+            party(run, failure.tid, "asked for " + wording::bytes(failure.requested), failure.stack));
+    } else if (culprits.empty()) {
+        finding.summary += request_of(run, failure) + ", and most of the memory in use is not this job's.";
+        finding.advice =
+            "Look for other processes on this GPU with nvidia-smi, or choose another with "
+            "CUDA_VISIBLE_DEVICES.";
+    } else {
+        finding.summary += fmt::format("{} held {}, when {}.", wording::place(run[culprits[0].site->stack]),
+                                       extent_of(culprits[0], failure), request_of(run, failure));
+        finding.advice = culprits[0].was_growing ? leak_advice(culprits[0].site->resource)
+                                                 : "Nothing was piling up: the job needs more than the "
+                                                   "device has. Use a smaller batch or model.";
+    }
+
+    finding.summary += fmt::format(" The job held {}", wording::bytes(ledger.total));
+    if (capacity != 0) finding.summary += " of " + wording::bytes(capacity);
+    if (ledger.in_other_processes != 0)
+        finding.summary +=
+            fmt::format(", {} of it in its other processes", wording::bytes(ledger.in_other_processes));
+    if (unexplained != 0) {
+        finding.summary +=
+            fmt::format("; {} {} is unexplained (contexts, graphs, other processes)",
+                        failure.requested != 0 ? "at least" : "up to", wording::bytes(unexplained));
+    }
+    finding.summary += ".";
+    if (failure.reserved != 0) {
+        finding.summary += fmt::format(" PyTorch had {} allocated and {} reserved.",
+                                       wording::bytes(failure.allocated), wording::bytes(failure.reserved));
+        if (failure.reserved - std::min(failure.reserved, failure.allocated) >
+            std::max(failure.requested, failure.reserved / 10)) {
+            finding.advice =
+                "Its cache had enough, but in pieces: try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
+        }
+    }
+
+    for (const Holder& holder : culprits) {
+        Party culprit = site_party(run, *holder.site, "held " + extent_of(holder, failure), holder.bytes, 0);
+        culprit.count = holder.count;
+        finding.blame(std::move(culprit));
+    }
+    finding.add_victim(party(run, failure.tid, "failed in " + failure.call, failure.stack));
+    return finding;
+}
+
+}  // namespace
+
+Findings find_memory_exhaustion(const Evidence& evidence) {
+    Findings findings;
+    for (const Failure* failure : failures_of_kind(evidence.run, FailureKind::out_of_memory)) {
+        add_or_merge(findings, has_recovered(evidence.run, *failure)
+                                   ? describe_recovery(evidence.run, *failure)
+                                   : explain(evidence, *failure));
+    }
+    return findings;
+}
+
+}  // namespace gputrace

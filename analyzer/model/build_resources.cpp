@@ -1,0 +1,145 @@
+#include "analyzer/model/build_resources.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+namespace gputrace {
+namespace {
+
+// As nvidia-smi prints it.
+std::string uuid_of(const format::DeviceRecord& record) {
+    if (std::ranges::count(record.uuid, 0) == sizeof record.uuid) return "";
+    std::string text = "GPU";
+    for (size_t i = 0; i < sizeof record.uuid; ++i) {
+        text +=
+            fmt::format("{}{:02x}", i == 0 || (i >= 4 && i <= 10 && i % 2 == 0) ? "-" : "", record.uuid[i]);
+    }
+    return text;
+}
+
+class ResourceTranslator {
+public:
+    ResourceTranslator(const read::Image& image, ProcessId process,
+                       const std::map<format::CallId, std::string>& call_names, Run& run)
+        : image_(image), process_(process), call_names_(call_names), run_(run) {}
+
+    void translate() {
+        image_.file.devices.for_each([&](const format::DeviceRecord& record) { add_device(record); });
+        image_.file.sites.for_each([&](const format::SiteRecord& record) { add_site(record); });
+        image_.file.failures.for_each([&](const format::FailureRecord& record) { add_failure(record); });
+        image_.file.launches.for_each([&](const format::LaunchRecord& record) {
+            if (record.time == 0) return;
+            run_.launches.push_back({time(record.time),
+                                     device(record.device),
+                                     name_of(record.call),
+                                     record.tid,
+                                     {process_, record.stack}});
+        });
+    }
+
+private:
+    Time time(format::Ticks ticks) const { return Time(image_.clock.time(ticks)); }
+
+    std::string name_of(format::CallId call) const {
+        return call_names_.contains(call) ? call_names_.at(call) : "a CUDA call";
+    }
+
+    std::optional<Device> device(int ordinal) const {
+        return cards_.contains(ordinal) ? std::optional(Device{cards_.at(ordinal), ordinal}) : std::nullopt;
+    }
+
+    void add_device(const format::DeviceRecord& record) {
+        if (record.is_valid == 0 || record.device < 0) return;
+        Card card{run_[process_].host, uuid_of(record), read::text_of(record.name), record.capacity};
+        const auto same = std::ranges::find_if(run_.cards, [&](const Card& other) {
+            return !card.uuid.empty() && other.uuid == card.uuid && other.host == card.host;
+        });
+        const auto id = CardId(same - run_.cards.begin());
+        if (same == run_.cards.end()) run_.cards.push_back(std::move(card));
+        cards_[record.device] = id;
+        if (record.reserved != 0)
+            run_.allocators.push_back({process_, {id, record.device}, record.allocated, record.reserved});
+    }
+
+    std::vector<Sample> samples_of(const format::SiteRecord& record) const {
+        std::vector<Sample> samples;
+        for (const format::Sample& sample :
+             std::span(record.samples, std::min(record.sample_count, format::SiteRecord::kSamples))) {
+            samples.push_back({time(sample.time), sample.level, sample.low, sample.high});
+        }
+        std::ranges::stable_sort(samples, {}, &Sample::time);
+        // The last change is missing if two threads made one at once, or the process was killed in it.
+        if (samples.empty() || samples.back().level != record.live) {
+            samples.push_back({samples.empty() ? time(record.first) : samples.back().time, record.live,
+                               record.live, record.live});
+        }
+        return samples;
+    }
+
+    void add_site(const format::SiteRecord& record) {
+        if (record.resource < Resource::device_memory || record.resource > Resource::cudnn_handle ||
+            record.acquired_count == 0)
+            return;
+        run_.sites.push_back({
+            .resource = record.resource,
+            .device = device(record.device),
+            .stack = {process_, record.stack},
+            .live = record.live,
+            .live_count = record.live_count,
+            .acquired = record.acquired,
+            .acquired_count = record.acquired_count,
+            .peak = record.peak,
+            .count_at_peak = record.count_at_peak,
+            .rises = record.rises,
+            .live_at_failure = record.live_at_failure,
+            .count_at_failure = record.count_at_failure,
+            .first = time(record.first),
+            .last_rise = time(std::max(record.first, record.last_rise)),
+            .first_step = record.first_step,
+            .last_rise_step = std::max(record.first_step, record.last_rise_step),
+            .samples = samples_of(record),
+        });
+        uint64_t& steps = run_.processes[size_t(process_)].acquisitions;
+        steps = std::max(steps, record.last_step);
+    }
+
+    void add_failure(const format::FailureRecord& record) {
+        if (record.kind < FailureKind::out_of_memory || record.kind > FailureKind::after_fork) return;
+        run_.failures.push_back({
+            .kind = record.kind,
+            .device = device(record.device),
+            .call = name_of(record.call),
+            .result = record.result,
+            .tid = record.tid,
+            .stack = {process_, record.stack},
+            .time = time(record.time),
+            .step = record.step,
+            .count = record.count,
+            .requested = record.requested,
+            .allocated = record.allocated,
+            .reserved = record.reserved,
+            .later_successes = record.later_successes,
+            .largest_later = record.largest_later,
+            .origin_stack = {process_, record.origin_stack},
+            .origin_pid = record.origin_pid,
+            .origin_tid = record.origin_tid,
+        });
+    }
+
+    const read::Image& image_;
+    ProcessId process_;
+    const std::map<format::CallId, std::string>& call_names_;
+    Run& run_;
+    std::map<int, CardId> cards_;
+};
+
+}  // namespace
+
+void add_resources(const read::Image& image, ProcessId process,
+                   const std::map<format::CallId, std::string>& call_names, Run& run) {
+    ResourceTranslator(image, process, call_names, run).translate();
+}
+
+}  // namespace gputrace

@@ -1,0 +1,117 @@
+#include "interposers/cuda/library_hook.h"
+
+#include <dlfcn.h>
+
+#include <cstring>
+#include <span>
+
+#include "shim/containers/hash_index.h"
+#include "shim/containers/pool.h"
+#include "shim/stacks/modules.h"
+
+namespace gputrace::interposers {
+
+// The linker marks the ends of the section that the rows are listed in.
+extern "C" [[gnu::visibility("hidden")]] LibraryHook* const __start_gputrace_hooks[];
+extern "C" [[gnu::visibility("hidden")]] LibraryHook* const __stop_gputrace_hooks[];
+extern "C" [[gnu::visibility("hidden")]] const char __ehdr_start[];
+extern "C" [[gnu::visibility("hidden")]] const char _end[];
+
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+struct CallSite {
+    const LibraryHook* hook;
+    uintptr_t caller;
+    std::atomic<void*> real;
+    std::atomic<uint32_t> closings;  // shim::library_closings when it was found: the library may be gone
+};
+
+constinit shim::Pool<CallSite, 1 << 18> call_sites{};
+constinit shim::HashIndex call_site_index{};
+
+std::span<LibraryHook* const> hooks() { return {__start_gputrace_hooks, __stop_gputrace_hooks}; }
+
+bool may_substitute(const void* real) {
+    // A driver that is linked without -Bsymbolic hands out our exports by itself.
+    const bool is_ours =
+        real >= static_cast<const void*>(__ehdr_start) && real < static_cast<const void*>(_end);
+    return real != nullptr && !is_ours && shim::start_recording() && !shim::settings.skips(shim::Part::cuda);
+}
+
+void* entry_bound_to(LibraryHook& hook, void* real, bool may_bind) {
+    for (unsigned i = 0; i < LibraryHook::kBindings; ++i) {
+        void* bound = hook.bound[i].load();
+        if (bound == nullptr && may_bind && hook.bound[i].compare_exchange_strong(bound, real)) bound = real;
+        if (bound == real) return hook.entries[i];
+    }
+    return nullptr;
+}
+
+void* or_unhooked(void* entry, void* real) {
+    if (entry == nullptr) shim::count_loss(format::Loss::cuda_variants);
+    return entry != nullptr ? entry : real;
+}
+
+LibraryHook* hook_for(const char* symbol) {
+    if (symbol == nullptr || symbol[0] != 'c' || symbol[1] != 'u') return nullptr;
+    for (LibraryHook* hook : hooks()) {
+        if (std::strcmp(hook->symbol, symbol) == 0) return hook;
+    }
+    return nullptr;
+}
+
+}  // namespace
+
+void* real_function(const LibraryHook& hook, uintptr_t caller) {
+    const uint64_t hash = shim::hash_of(caller, address_of(&hook));
+    const auto matches = [&](uint32_t i) {
+        return call_sites[i].caller == caller && call_sites[i].hook == &hook;
+    };
+    const uint32_t closings = shim::library_closings.load(kRelaxed);
+    uint32_t index = call_site_index.find(hash, matches);
+    // acquire: pairs with the store below.
+    if (index != 0 && call_sites[index].closings.load(std::memory_order_acquire) == closings) {
+        return call_sites[index].real.load(kRelaxed);
+    }
+    void* real = shim::library_symbol(hook.symbol, hook.version, caller, shim::is_forked_child());
+    const bool is_new = index == 0;
+    if (real == nullptr || (is_new && (index = call_sites.add()) == 0)) return real;
+    CallSite& site = call_sites[index];
+    site.real.store(real, kRelaxed);
+    site.closings.store(closings, std::memory_order_release);
+    if (is_new) {
+        site.hook = &hook;
+        site.caller = caller;
+        call_site_index.insert(hash, index, matches);
+    }
+    return real;
+}
+
+bool is_hooked_symbol(const char* symbol) { return hook_for(symbol) != nullptr; }
+
+void* substitute_symbol(const char* symbol, void* real) {
+    LibraryHook* hook = hook_for(symbol);
+    return hook != nullptr && may_substitute(real) ? or_unhooked(entry_bound_to(*hook, real, true), real)
+                                                   : real;
+}
+
+// One name has several forms, by version and stream flag. Only the address says which one this is.
+void* substitute_variant(const char* name, void* real) {
+    if (name == nullptr || !may_substitute(real)) return real;
+    bool is_hooked = false;
+    for (const bool may_bind : {false, true}) {
+        for (LibraryHook* hook : hooks()) {
+            if (hook->layer != Layer::driver ||
+                (std::strcmp(hook->name, name) != 0 && std::strcmp(hook->symbol, name) != 0))
+                continue;
+            is_hooked = true;
+            if (may_bind && !shim::is_exported_as(hook->symbol, real, shim::is_forked_child())) continue;
+            if (void* entry = entry_bound_to(*hook, real, may_bind)) return entry;
+        }
+    }
+    return is_hooked ? or_unhooked(nullptr, real) : real;
+}
+
+}  // namespace gputrace::interposers

@@ -1,0 +1,75 @@
+// Streams, events, and the work that goes into them.
+#include <cudaTypedefs.h>
+
+#include "interposers/cuda/cuda_call.h"
+
+namespace gputrace::interposers {
+namespace {
+
+CUresult launch(auto real, auto... arguments) {
+    CudaCall call(real.hook);
+    if (!call) return real(arguments...);
+    const uint64_t stream = address_of(stream_of(real.hook, arguments...));
+    const CUresult result = call.run(stream, [&] { return real(arguments...); });
+    // With CUDA_LAUNCH_BLOCKING, the launch that returns the error is the one that caused it.
+    shim::record_launch(
+        {call.time(), stream, call.stack(), call.thread().tid, call.id(), call.place.device, 0});
+    call.conclude(result, stream, Purpose::work);
+    return result;
+}
+
+// CUDA 13 can name a context other than the current one.
+CUresult synchronize_context(auto real, auto... context) {
+    CudaCall call(real.hook);
+    if (!call) return real(context...);
+    const bool is_current = ((context == nullptr || address_of(context) == call.place.context) && ...);
+    if (!is_current) ((call.place.device = shim::device_of(handle_in(kContext, context))), ...);
+    const format::Ticks began = call.stamp();
+    const CUresult result = call.run(0, [&] { return real(context...); });
+    if (result == CUDA_SUCCESS) shim::forget_launches(call.place.device, began);
+    call.conclude(result, 0, Purpose::work);
+    return result;
+}
+
+#if CUDA_VERSION >= 13000
+using SynchronizeGiven = PFN_cuCtxSynchronize_v13000;
+#else
+using SynchronizeGiven = CUresult (*)(CUcontext);
+#endif
+
+}  // namespace
+
+// clang-format off
+GPUTRACE_DRIVER_HOOK(cuStreamCreate, cuStreamCreate, PFN_cuStreamCreate_v2000, create_stream)
+GPUTRACE_DRIVER_HOOK(cuStreamCreateWithPriority, cuStreamCreateWithPriority, PFN_cuStreamCreateWithPriority_v5050, create_stream)
+GPUTRACE_DRIVER_HOOK(cuStreamDestroy, cuStreamDestroy, PFN_cuStreamDestroy_v4000, release<kStream>)
+GPUTRACE_DRIVER_HOOK(cuStreamDestroy, cuStreamDestroy_v2, PFN_cuStreamDestroy_v4000, release<kStream>)
+GPUTRACE_DRIVER_HOOK(cuEventCreate, cuEventCreate, PFN_cuEventCreate_v2000, create_event)
+GPUTRACE_DRIVER_HOOK(cuEventDestroy, cuEventDestroy, PFN_cuEventDestroy_v4000, release<kEvent>)
+GPUTRACE_DRIVER_HOOK(cuEventDestroy, cuEventDestroy_v2, PFN_cuEventDestroy_v4000, release<kEvent>)
+
+GPUTRACE_DRIVER_HOOK(cuCtxSynchronize, cuCtxSynchronize, PFN_cuCtxSynchronize_v2000, synchronize_context)
+GPUTRACE_DRIVER_HOOK(cuCtxSynchronize, cuCtxSynchronize_v2, SynchronizeGiven, synchronize_context)
+GPUTRACE_DRIVER_STREAM_HOOK(cuStreamSynchronize, cuStreamSynchronize, _ptsz, PFN_cuStreamSynchronize_v2000, span)
+GPUTRACE_DRIVER_STREAM_HOOK(cuStreamQuery, cuStreamQuery, _ptsz, PFN_cuStreamQuery_v2000, span)
+GPUTRACE_DRIVER_HOOK(cuEventSynchronize, cuEventSynchronize, PFN_cuEventSynchronize_v2000, span)
+GPUTRACE_DRIVER_HOOK(cuEventQuery, cuEventQuery, PFN_cuEventQuery_v2000, span)
+
+GPUTRACE_DRIVER_STREAM_HOOK(cuLaunchKernel, cuLaunchKernel, _ptsz, PFN_cuLaunchKernel_v4000, launch)
+GPUTRACE_DRIVER_STREAM_HOOK(cuLaunchKernelEx, cuLaunchKernelEx, _ptsz, PFN_cuLaunchKernelEx_v11060, launch)
+GPUTRACE_DRIVER_STREAM_HOOK(cuLaunchCooperativeKernel, cuLaunchCooperativeKernel, _ptsz, PFN_cuLaunchCooperativeKernel_v9000, launch)
+GPUTRACE_DRIVER_STREAM_HOOK(cuGraphLaunch, cuGraphLaunch, _ptsz, PFN_cuGraphLaunch_v10000, launch)
+GPUTRACE_DRIVER_STREAM_HOOK(cuLaunchHostFunc, cuLaunchHostFunc, _ptsz, PFN_cuLaunchHostFunc_v10000, span)
+GPUTRACE_DRIVER_STREAM_HOOK(cuStreamAddCallback, cuStreamAddCallback, _ptsz, PFN_cuStreamAddCallback_v5000, span)
+
+GPUTRACE_DRIVER_HOOK(cuModuleLoad, cuModuleLoad, PFN_cuModuleLoad_v2000, span)
+GPUTRACE_DRIVER_HOOK(cuModuleLoadData, cuModuleLoadData, PFN_cuModuleLoadData_v2000, span)
+GPUTRACE_DRIVER_HOOK(cuModuleLoadDataEx, cuModuleLoadDataEx, PFN_cuModuleLoadDataEx_v2010, span)
+GPUTRACE_DRIVER_HOOK(cuModuleLoadFatBinary, cuModuleLoadFatBinary, PFN_cuModuleLoadFatBinary_v2000, span)
+GPUTRACE_DRIVER_HOOK(cuModuleUnload, cuModuleUnload, PFN_cuModuleUnload_v2000, release<kModule>)
+GPUTRACE_DRIVER_HOOK(cuLibraryLoadData, cuLibraryLoadData, PFN_cuLibraryLoadData_v12000, span)
+GPUTRACE_DRIVER_HOOK(cuLibraryLoadFromFile, cuLibraryLoadFromFile, PFN_cuLibraryLoadFromFile_v12000, span)
+GPUTRACE_DRIVER_HOOK(cuLibraryUnload, cuLibraryUnload, PFN_cuLibraryUnload_v12000, release<kModule>)
+// clang-format on
+
+}  // namespace gputrace::interposers

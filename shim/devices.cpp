@@ -1,0 +1,126 @@
+#include "shim/devices.h"
+
+#include <cstring>
+
+#include "shim/file/mapped_table.h"
+#include "shim/ledger.h"
+
+namespace gputrace::shim {
+namespace {
+
+using format::FailureKind;
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+constexpr uint32_t kLaunchesKept = 32;
+
+// Pointers are published by exchange and read with acquire.
+struct Device {
+    std::atomic<format::DeviceRecord*> record;
+    std::atomic<format::FailureRecord*> out_of_memory;
+    std::atomic_flag is_failing;
+};
+
+struct State {
+    Device devices[kMostDevices + 1];  // the unknown device first
+    std::atomic<format::LaunchRecord*> launches[kLaunchesKept];
+    std::atomic<uint32_t> launch_count;
+    std::atomic<bool> has_sticky_error;
+    std::atomic<bool> has_failed_after_fork;
+};
+constinit State state{};
+
+Device& device_at(int16_t device) {
+    return state.devices[device >= 0 && device < kMostDevices ? device + 1 : 0];
+}
+
+// The loser of a race leaves an uncommitted record.
+template <class Record>
+Record* ensure_record(std::atomic<Record*>& slot, format::Table table) {
+    Record* record = slot.load(std::memory_order_acquire);
+    if (record != nullptr) return record;
+    Record* fresh = append_record<Record>(table, 1 << 16).record;
+    return slot.compare_exchange_strong(record, fresh) ? fresh : record;
+}
+
+void write(format::FailureRecord* target, const format::FailureRecord& failure) {
+    if (target == nullptr) return;
+    withdraw(target->kind);
+    constexpr size_t kRest = offsetof(format::FailureRecord, device);
+    std::memcpy(reinterpret_cast<char*>(target) + kRest, reinterpret_cast<const char*>(&failure) + kRest,
+                sizeof failure - kRest);
+    commit(target->kind, failure.kind);
+}
+
+void record_out_of_memory(format::FailureRecord& failure) {
+    Device& device = device_at(failure.device);
+    // Of two threads that fail at one moment, either will do. acquire: pairs with the clear below.
+    if (device.is_failing.test_and_set(std::memory_order_acquire)) return;
+    format::FailureRecord* record = ensure_record(device.out_of_memory, format::Table::failures);
+    if (const format::DeviceRecord* totals = device.record.load(std::memory_order_acquire)) {
+        failure.allocated = totals->allocated;
+        failure.reserved = totals->reserved;
+    }
+    failure.step = mark_failure(failure.device);
+    failure.count = record != nullptr ? record->count + 1 : 1;
+    write(record, failure);
+    device.is_failing.clear(std::memory_order_release);
+}
+
+}  // namespace
+
+format::DeviceRecord* device_record(int16_t device, void (*describe)(format::DeviceRecord&)) {
+    if (device < 0 || device >= kMostDevices) return nullptr;
+    format::DeviceRecord* record = device_at(device).record.load(std::memory_order_acquire);
+    if (record != nullptr) return record;
+    format::DeviceRecord* fresh = append_record<format::DeviceRecord>(format::Table::devices, 1 << 16).record;
+    if (fresh == nullptr) return nullptr;
+    fresh->device = device;
+    describe(*fresh);
+    if (!device_at(device).record.compare_exchange_strong(record, fresh)) return record;
+    commit(fresh->is_valid, 1);
+    return fresh;
+}
+
+void record_failure(format::FailureRecord failure) {
+    if (failure.kind == FailureKind::out_of_memory) return record_out_of_memory(failure);
+    std::atomic<bool>& has_one =
+        failure.kind == FailureKind::sticky_error ? state.has_sticky_error : state.has_failed_after_fork;
+    if (!has_one.exchange(true))
+        write(append_record<format::FailureRecord>(format::Table::failures, 1 << 16).record, failure);
+}
+
+void note_success(int16_t device, format::ThreadSerial thread, uint64_t bytes) {
+    format::FailureRecord* failure = device_at(device).out_of_memory.load(std::memory_order_acquire);
+    if (failure == nullptr || std::atomic_ref(failure->thread).load(kRelaxed) != thread) return;
+    std::atomic_ref(failure->later_successes).fetch_add(1, kRelaxed);
+    raise_to(failure->largest_later, bytes);
+}
+
+void record_launch(const format::LaunchRecord& launch) {
+    if (state.has_sticky_error.load(kRelaxed)) return;
+    auto& slot = state.launches[state.launch_count.fetch_add(1, kRelaxed) % kLaunchesKept];
+    format::LaunchRecord* record = ensure_record(slot, format::Table::launches);
+    if (record == nullptr) return;
+    withdraw(record->time);
+    record->stream = launch.stream;
+    record->stack = launch.stack;
+    record->tid = launch.tid;
+    record->call = launch.call;
+    record->device = launch.device;
+    commit(record->time, launch.time);
+}
+
+void forget_launches(int16_t device, format::Ticks time) {
+    if (state.has_sticky_error.load(kRelaxed)) return;
+    for (auto& slot : state.launches) {
+        format::LaunchRecord* record = slot.load(std::memory_order_acquire);
+        if (record == nullptr || record->device != device) continue;
+        format::Ticks launched = std::atomic_ref(record->time).load(kRelaxed);
+        if (launched != 0 && launched < time)
+            std::atomic_ref(record->time).compare_exchange_strong(launched, 0);
+    }
+}
+
+void restart_devices_after_fork() { std::memset(static_cast<void*>(&state), 0, sizeof state); }
+
+}  // namespace gputrace::shim

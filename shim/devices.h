@@ -1,0 +1,28 @@
+// What is known of each device, what failed on it, and what was launched last.
+#pragma once
+
+#include <cstdint>
+
+#include "shim/format/records.h"
+
+namespace gputrace::shim {
+
+inline constexpr int kMostDevices = 64;
+
+// `describe` fills in a new record. Null for an unknown device, or if there is no room.
+format::DeviceRecord* device_record(int16_t device, void (*describe)(format::DeviceRecord&));
+
+// Fills in the rest of `failure`, and stores it unless an earlier one of its kind is the one to keep.
+void record_failure(format::FailureRecord failure);
+
+// An allocation has succeeded, which may show that a failure was only a first try.
+void note_success(int16_t device, format::ThreadSerial thread, uint64_t bytes);
+
+void record_launch(const format::LaunchRecord& launch);
+
+// All that was launched on the device before `time` has finished without an error.
+void forget_launches(int16_t device, format::Ticks time);
+
+void restart_devices_after_fork();
+
+}  // namespace gputrace::shim

@@ -1,0 +1,139 @@
+"""The ledger and the verdicts about the GPU. On the simulated device."""
+
+import pytest
+from harness import functions
+
+MIB = 1 << 20
+
+
+def live(trace):
+    sites = trace.json("leaks")["sites"]
+    return {(site["resource"], site["device"], site["bytes"]) for site in sites if site.get("bytes")}
+
+
+def ledger(bench, *arguments):
+    return bench.record(bench.scenario("cuda_ledger", *arguments))
+
+
+def test_every_family_of_allocation(bench):
+    trace = ledger(bench, "families")
+    on_device = [1001, 1002, int(trace.process.stdout), 10 * 20 * 8, (64 + 16 + 4) * 2]
+    assert live(trace) == {("device_memory", 1, size) for size in on_device} | {
+        ("pinned_memory", 1, size) for size in (2001, 2002, 2003)
+    }
+
+
+OUTLIVES_CONTEXT = {("device_memory", 0, 1002), ("device_memory", 0, 2 * MIB)}
+
+
+@pytest.mark.parametrize(
+    ("scenario", "expected"),
+    [
+        ("all_freed", set()),
+        ("pool_of_another_device", {("device_memory", 1, 1001)}),
+        (
+            "virtual_memory",
+            {("device_memory", 1, 2 * MIB), ("device_memory", 1, 16 * MIB), ("pinned_memory", None, 6 * MIB)},
+        ),
+        ("context_destroyed", OUTLIVES_CONTEXT),
+        ("primary_reset", OUTLIVES_CONTEXT),
+        ("primary_released 2", OUTLIVES_CONTEXT),
+        ("primary_released 1", OUTLIVES_CONTEXT | {("device_memory", 0, 1001), ("pinned_memory", 0, 2001)}),
+        ("graph_capture", {("device_memory", 0, 1002)}),
+    ],
+)
+def test_the_ledger_follows_the_driver_s_rules(bench, scenario, expected):
+    trace = ledger(bench, *scenario.split())
+    assert live(trace) == expected
+    assert trace.losses() == ({"graph_allocations": 1} if scenario == "graph_capture" else {})
+
+
+def failing(bench, *arguments, env=None, status=1):
+    return bench.record(bench.scenario("cuda_failures", *arguments), env, status)
+
+
+def test_out_of_memory_blames_what_grew_with_its_bytes_at_the_failure(bench):
+    trace = failing(bench, "leak_then_clean_up")
+    finding = trace.alarm()
+    assert (finding["kind"], finding["severity"]) == ("out-of-memory", "error")
+    (culprit,) = finding["culprits"]
+    assert "keep_loss" in functions(culprit) and culprit["bytes"] == int(trace.process.stdout)
+    assert "run_forward" in functions(*finding["victims"])
+    assert "growing by" in finding["summary"] and "asked for 64 MiB" in finding["summary"]
+
+
+def test_the_example_of_a_pool(bench):
+    trace = bench.record([bench.build / "examples/out_of_memory"], status=1)
+    finding, steps = trace.alarm(), len(trace.process.stdout.splitlines())
+    (culprit,) = finding["culprits"]
+    assert "evaluate" in functions(culprit) and "forward" in functions(*finding["victims"])
+    assert (culprit["bytes"], culprit["count"]) == (steps * 4 * MIB, steps)
+
+
+def test_with_nothing_growing_the_largest_holder_is_named(bench):
+    finding = failing(bench, "model_too_large").alarm()
+    assert [culprit["bytes"] for culprit in finding["culprits"]] == [800 * MIB]
+    assert "growing" not in finding["summary"]
+
+
+def test_memory_that_the_trace_does_not_explain(bench):
+    finding = failing(bench, "one_request", 200, env={"SIMULATED_CUDA_USED_ELSEWHERE": 900 * MIB}).alarm()
+    assert finding["culprits"] == [] and "at least 824 MiB is unexplained" in finding["summary"]
+
+
+def test_a_request_that_could_never_fit(bench):
+    assert "more than the whole device" in failing(bench, "one_request", 5000).alarm()["summary"]
+
+
+def test_a_successful_retry_is_a_note(bench):
+    findings = failing(bench, "retried_after_emptying_a_cache", status=0).findings()
+    assert [(finding["kind"], finding["severity"]) for finding in findings] == [("out-of-memory", "note")]
+
+
+def test_a_handle_that_cannot_be_made_is_a_victim(bench):
+    finding = failing(bench, "no_room_for_a_handle").alarm()
+    assert "keep_loss" in functions(*finding["culprits"]) and "make_handle" in functions(*finding["victims"])
+
+
+def test_processes_share_a_ledger_only_if_their_devices_are_one_card(bench):
+    same = failing(bench, "two_processes", 1)
+    assert len(same.json("leaks")["devices"]) == 1
+    assert "hog" in functions(*same.alarm()["culprits"])
+    different = failing(bench, "two_processes", 0)
+    assert len(different.json("leaks")["devices"]) == 2
+    assert "hog" not in functions(*different.alarm()["culprits"])
+
+
+def test_cuda_after_fork_blames_the_initialization(bench):
+    finding = failing(bench, "used_after_fork", status=0).alarm()
+    assert (finding["kind"], finding["severity"]) == ("cuda-after-fork", "error")
+    assert {"probe_gpu", "start_worker"} <= functions(*finding["culprits"])
+    assert "run_forward" in functions(*finding["victims"])
+    assert failing(bench, "forked_before_use", status=0).alarms() == []
+
+
+def test_a_context_on_gpu_0_from_every_rank(bench):
+    env = {"SIMULATED_CUDA_DEVICES": 4}
+    finding = failing(bench, "ranks", 1, env=env, status=0).alarm()
+    assert finding["kind"] == "stray-contexts" and "probe_gpu" in functions(*finding["culprits"])
+    assert finding["culprits"][0]["count"] == 3
+    assert failing(bench, "ranks", 0, env=env, status=0).alarms() == []
+
+
+def test_a_sticky_error_blames_the_launches_since_all_was_well(bench):
+    env = {"SIMULATED_CUDA_FAIL": "cuStreamSynchronize:1:700"}
+    finding = failing(bench, "faulting_kernel", env=env).alarm()
+    assert finding["kind"] == "cuda-error" and "illegal memory address" in finding["summary"]
+    blamed = functions(*finding["culprits"])
+    assert "gather_rows" in blamed and not blamed & {"warm_up", "after_the_fault", "read_loss"}
+    assert "read_loss" in functions(*finding["victims"])
+
+
+def test_a_blocked_call_is_the_thread_s_wait_with_device_and_stream(bench):
+    command = bench.scenario("cuda_failures", "stuck_in_synchronize")
+    env = {"SIMULATED_CUDA_STALL": "cuStreamSynchronize:1:forever"}
+    trace = bench.record_until(command, lambda live: "cuStreamSync" in live.findings()[0]["summary"], env)
+    (note,) = trace.findings()
+    stream = trace.events("--call", "cuStreamCreate")[0]["object"]
+    assert f"cuStreamSynchronize on device 1, for {stream}" in note["summary"]
+    assert "wait_for_stream" in functions(*note["victims"])

@@ -1,0 +1,66 @@
+"""Every way into CUDA is seen, and counted once. On the simulated device."""
+
+import pytest
+
+
+def record(bench, *arguments, env=None):
+    env = {"LD_LIBRARY_PATH": bench.build / "simulated"} | (env or {})
+    command = bench.scenario("cuda_routes", *arguments)
+    assert bench.untraced(command, env).returncode == 0
+    return bench.record(command, env)
+
+
+def client(bench, variant):
+    return bench.build / f"scenarios/cuda_client{variant}.so"
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        "dlsym_on_a_handle",
+        "dlsym_in_the_global_scope",
+        "proc_address_of_cuda_11",
+        "proc_address_of_itself",
+        "driver_entry_point",
+        "runtime_by_name",
+    ],
+)
+def test_a_function_that_is_looked_up(bench, route):
+    trace = record(bench, route)
+    assert [device["bytes"] for device in trace.json("leaks")["devices"]] == [1000]
+    assert trace.calls()["cuMemAlloc"]["count"] == 1 and trace.losses() == {}
+
+
+@pytest.mark.parametrize(
+    "variants", [[""], ["_static"], ["_per_thread"], ["", "_12", "_static"], ["", "_own_copy"]], ids=str
+)
+def test_local_plugins_each_reach_their_own_runtime(bench, variants):
+    trace = record(bench, "plugins", *(client(bench, variant) for variant in variants))
+    assert [device["bytes"] for device in trace.json("leaks")["devices"]] == [1000 * len(variants)]
+    calls = trace.calls()
+    assert calls["cuMemAlloc"]["count"] == 2 * len(variants)
+    shared = [variant for variant in variants if variant != "_static"]
+    assert calls.get("cudaMalloc", {"count": 0})["count"] == 2 * len(shared)
+
+
+def test_the_per_thread_default_stream_is_told_from_the_legacy_one(bench):
+    for variant, stream in [("", "0x0"), ("_per_thread", "0x2")]:
+        trace = record(bench, "plugins", client(bench, variant))
+        assert [event["object"] for event in trace.events("--call", "cuStreamSynchronize")] == [stream]
+
+
+def test_skipping_cuda_substitutes_nothing(bench):
+    assert "libgputrace" in record(bench, "whose_function").process.stdout
+    skip = {"GPUTRACE_SKIP": "cuda"}
+    assert "libcuda.so" in record(bench, "whose_function", env=skip).process.stdout
+    trace = record(bench, "plugins", client(bench, ""), env=skip)
+    assert [name for name in trace.calls() if name.startswith("cu")] == []
+
+
+def test_handles_events_copies_modules_and_callbacks_are_recorded(bench):
+    trace = bench.record(bench.scenario("cuda_failures", "other_calls"))
+    expected = """cudnnCreate cudnnDestroy cublasLtCreate cuModuleLoadData cuLaunchKernel cudaEventCreate
+        cuEventCreate cuEventSynchronize cudaMemcpy cuLaunchHostFunc cuCtxSynchronize cudaDeviceReset"""
+    assert set(expected.split()) <= set(trace.calls())
+    live = [site["resource"] for site in trace.json("leaks")["sites"] if site["count"]]
+    assert set(live) - {"thread"} == {"cublaslt_handle", "cudnn_handle"}

@@ -1,0 +1,166 @@
+// Jobs that fail on the simulated device, which has 1 GiB unless the test says otherwise.
+#include <cublas_v2.h>
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <vector>
+
+#include "tests/scenarios/scenario.h"
+
+constexpr size_t kMiB = 1 << 20;
+
+static void* try_allocating(size_t bytes) {
+    void* memory = nullptr;
+    return cudaMalloc(&memory, bytes) == cudaSuccess ? memory : nullptr;
+}
+
+NAMED static void load_model(size_t bytes_per_layer) {
+    for (int layer = 0; layer < 50; ++layer) EXPECT(try_allocating(bytes_per_layer) != nullptr);
+}
+
+NAMED static void keep_loss(std::vector<void*>& history) { history.push_back(try_allocating(8 * kMiB)); }
+
+NAMED static bool run_forward(size_t bytes) {
+    void* activations = try_allocating(bytes);
+    return activations != nullptr && cudaFree(activations) == cudaSuccess;
+}
+
+// Unwinding frees the evidence before the program ends.
+SCENARIO(leak_then_clean_up) {
+    load_model(16 * kMiB);
+    std::vector<void*> history;
+    while (run_forward(64 * kMiB)) keep_loss(history);
+    std::printf("%zu\n", history.size() * 8 * kMiB);
+    for (void* loss : history) cudaFree(loss);
+    std::exit(1);
+}
+
+SCENARIO(model_too_large) {
+    load_model(16 * kMiB);
+    for (size_t batch = 8 * kMiB; run_forward(batch);) batch += 8 * kMiB;
+    _exit(1);
+}
+
+SCENARIO(one_request) { _exit(run_forward(number_argument() * kMiB) ? 0 : 1); }
+
+SCENARIO(retried_after_emptying_a_cache) {
+    void* cache = try_allocating(800 * kMiB);
+    EXPECT(!run_forward(400 * kMiB) && cudaFree(cache) == cudaSuccess && run_forward(400 * kMiB));
+}
+
+NAMED static bool make_handle() {
+    cublasHandle_t handle = nullptr;
+    return cublasCreate(&handle) == CUBLAS_STATUS_SUCCESS;
+}
+
+SCENARIO(no_room_for_a_handle) {
+    std::vector<void*> history;
+    do {
+        keep_loss(history);
+    } while (history.back() != nullptr);
+    while (make_handle()) {
+    }
+    _exit(1);
+}
+
+NAMED static void hog() { EXPECT(try_allocating(900 * kMiB) != nullptr); }
+
+// Both call their card device 0.
+SCENARIO(two_processes) {
+    auto& barrier = in_shared_memory<Barrier>();
+    const pid_t other = in_child([&] {
+        setenv("CUDA_VISIBLE_DEVICES", arguments[0], 1);
+        hog();
+        barrier.wait();
+        barrier.wait();
+    });
+    setenv("CUDA_VISIBLE_DEVICES", "1", 1);
+    barrier.wait();
+    load_model(2 * kMiB);
+    EXPECT(!run_forward(1000 * kMiB));
+    barrier.wait();
+    status_of(other);
+    _exit(1);
+}
+
+NAMED static void probe_gpu() { EXPECT(cudaFree(nullptr) == cudaSuccess); }
+
+NAMED static void start_worker(void (*body)()) { status_of(in_child(body)); }
+
+SCENARIO(used_after_fork) {
+    probe_gpu();
+    start_worker([] { _exit(run_forward(kMiB) ? 0 : 1); });
+}
+
+SCENARIO(forked_before_use) {
+    start_worker([] { EXPECT(run_forward(kMiB)); });
+    probe_gpu();
+    start_worker([] {});
+}
+
+SCENARIO(ranks) {
+    for (int rank = 0; rank < 4; ++rank) {
+        in_child([&] {
+            if (number_argument() != 0) probe_gpu();
+            EXPECT(cudaSetDevice(rank) == cudaSuccess && run_forward(64 * kMiB));
+        });
+    }
+    while (wait(nullptr) > 0) {
+    }
+}
+
+static CUfunction some_kernel() {
+    CUmodule module = nullptr;
+    CUfunction kernel = nullptr;
+    probe_gpu();
+    EXPECT(cuModuleLoadData(&module, "image") == CUDA_SUCCESS &&
+           cuModuleGetFunction(&kernel, module, "step") == CUDA_SUCCESS);
+    return kernel;
+}
+
+static void launch(CUfunction kernel) {
+    cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr);
+}
+
+NAMED static void warm_up(CUfunction kernel) { launch(kernel); }
+NAMED static void gather_rows(CUfunction kernel) { launch(kernel); }
+NAMED static void after_the_fault(CUfunction kernel) { launch(kernel); }
+NAMED static bool read_loss() { return cudaStreamSynchronize(nullptr) == cudaSuccess; }
+
+SCENARIO(faulting_kernel) {
+    CUfunction kernel = some_kernel();
+    warm_up(kernel);
+    EXPECT(cudaDeviceSynchronize() == cudaSuccess);
+    gather_rows(kernel);
+    EXPECT(!read_loss());
+    for (int i = 0; i < 10'000; ++i) after_the_fault(kernel);
+    _exit(1);
+}
+
+NAMED static void wait_for_stream(cudaStream_t stream) { cudaStreamSynchronize(stream); }
+
+SCENARIO(stuck_in_synchronize) {
+    cudaStream_t stream = nullptr;
+    EXPECT(cudaSetDevice(1) == cudaSuccess && cudaStreamCreate(&stream) == cudaSuccess);
+    wait_for_stream(stream);
+}
+
+// cuDNN's header may not be there.
+extern "C" int cudnnCreate(void**);
+extern "C" int cudnnDestroy(void*);
+extern "C" int cublasLtCreate(void**);
+
+SCENARIO(other_calls) {
+    void* handles[3] = {};
+    EXPECT(cudnnCreate(&handles[0]) == 0 && cudnnCreate(&handles[1]) == 0 && cudnnDestroy(handles[0]) == 0);
+    EXPECT(cublasLtCreate(&handles[2]) == 0);
+    launch(some_kernel());
+    cudaEvent_t event = nullptr;
+    char host[8] = {};
+    static bool was_called;
+    EXPECT(cudaEventCreate(&event) == cudaSuccess && cudaEventSynchronize(event) == cudaSuccess);
+    EXPECT(cudaMemcpy(try_allocating(8), host, 8, cudaMemcpyHostToDevice) == cudaSuccess);
+    EXPECT(cuLaunchHostFunc(
+               nullptr, [](void*) { was_called = true; }, nullptr) == CUDA_SUCCESS);
+    EXPECT(cudaDeviceSynchronize() == cudaSuccess && was_called && cudaDeviceReset() == cudaSuccess);
+}
