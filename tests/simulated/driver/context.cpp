@@ -97,6 +97,11 @@ CUresult reset_primary(CUdevice device) {
     return CUDA_SUCCESS;
 }
 
+CUresult set_primary_flags(CUdevice device, unsigned flags) {
+    return is_device(device) ? answer(&driver.devices[device].primary.flags, flags)
+                             : CUDA_ERROR_INVALID_DEVICE;
+}
+
 // Replaces a null context with the current one. A context with a sticky error still answers questions.
 CUresult resolve(CUcontext& context) {
     if (!context) context = this_thread.current();
@@ -142,6 +147,10 @@ API_NEEDING(init, cuDevicePrimaryCtxRelease, , 7000, (CUdevice device), release_
 API_NEEDING(init, cuDevicePrimaryCtxRelease, _v2, 11000, (CUdevice device), release_primary(device));
 API_NEEDING(init, cuDevicePrimaryCtxReset, , 7000, (CUdevice device), reset_primary(device));
 API_NEEDING(init, cuDevicePrimaryCtxReset, _v2, 11000, (CUdevice device), reset_primary(device));
+API_NEEDING(init, cuDevicePrimaryCtxSetFlags, , 7000, (CUdevice device, unsigned flags),
+            set_primary_flags(device, flags));
+API_NEEDING(init, cuDevicePrimaryCtxSetFlags, _v2, 11000, (CUdevice device, unsigned flags),
+            set_primary_flags(device, flags));
 
 API(cuDevicePrimaryCtxRetain, , 7000, (CUcontext * context, CUdevice ordinal)) {
     ENTER(init);
@@ -160,12 +169,6 @@ API(cuDevicePrimaryCtxGetState, , 7000, (CUdevice device, unsigned* flags, int* 
     if (!is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
     TRY(answer(flags, driver.devices[device].primary.flags));
     return answer(active, is_active(&driver.devices[device].primary));
-}
-
-API(cuDevicePrimaryCtxSetFlags, _v2, 11000, (CUdevice device, unsigned flags)) {
-    ENTER(init);
-    if (!is_device(device)) return CUDA_ERROR_INVALID_DEVICE;
-    return answer(&driver.devices[device].primary.flags, flags);
 }
 
 API(cuCtxSetCurrent, , 4000, (CUcontext context)) {

@@ -119,6 +119,9 @@ API_WITH_TWIN(cuMemsetD16Async, , _ptsz, 3020,
 API_WITH_TWIN(cuMemsetD32Async, , _ptsz, 3020,
               (CUdeviceptr to, uint32_t value, size_t count, CUstream stream),
               fill(call, to, value, count, stream));
+API_WITH_TWIN(cuStreamWriteValue32, , _ptsz, 8000,
+              (CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned),
+              fill(call, to, value, 1, stream));
 API_WITH_TWIN(cuStreamWriteValue32, _v2, _ptsz, 11070,
               (CUstream stream, CUdeviceptr to, cuuint32_t value, unsigned),
               fill(call, to, value, 1, stream));
