@@ -1,0 +1,99 @@
+"""Does one thing with PyTorch, then prints its allocator's figures. Kernels do nothing when simulated."""
+
+import json
+import os
+import random
+import sys
+import time
+
+import torch
+
+MIB = 1 << 20
+kept = []
+
+
+def allocate(size, device="cuda"):
+    return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+def finish():
+    """Leaves everything allocated, so that the trace ends with what was printed."""
+    devices = range(torch.cuda.device_count())
+    figures = {
+        "allocated": [torch.cuda.memory_allocated(device) for device in devices],
+        "reserved": [torch.cuda.memory_reserved(device) for device in devices],
+    }
+    print(json.dumps(figures), flush=True)
+    os._exit(0)
+
+
+def churn():
+    choices = random.Random(1)
+    for step in range(600):
+        size = choices.choice([1, 700, 40_000, MIB + 1, 5 * MIB, 23 * MIB])
+        kept.append(allocate(size, f"cuda:{step % 2}"))
+        if len(kept) > 40:
+            del kept[choices.randrange(len(kept))]
+        if step % 250 == 249:
+            torch.cuda.empty_cache()
+    values = torch.arange(1000.0)
+    assert torch.equal(values.pin_memory().to("cuda", non_blocking=True).to("cuda:1").cpu(), values)
+    finish()
+
+
+def emptied():
+    kept.extend(allocate(size * MIB) for size in range(1, 30))
+    kept.clear()
+    torch.cuda.empty_cache()
+    finish()
+
+
+def captured():
+    source, target = torch.arange(8.0).cuda(), torch.empty(8, device="cuda")
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        kept.append(source * 2)
+        target.copy_(source)
+    graph.replay()
+    assert torch.equal(target.cpu(), torch.arange(8.0))
+    finish()
+
+
+def train(keep):
+    weights = torch.randn(50_000, device="cuda", requires_grad=True)
+    optimizer = torch.optim.SGD([weights], lr=0.1, momentum=0.9)
+    for _ in range(300):
+        loss = (weights * torch.randn(50_000, device="cuda")).sin().sum()
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+        kept.append(keep(loss))
+        time.sleep(0.002)
+
+
+def healthy():
+    train(lambda loss: loss.item())
+
+
+def leaking():
+    train(lambda loss: loss)
+
+
+def exhausted():
+    try:
+        while True:
+            kept.append(torch.ones(MIB, device="cuda"))
+            allocate(64 * MIB)
+    finally:
+        print(json.dumps({"kept": 4 * MIB * len(kept)}), flush=True)
+
+
+def retried():
+    """The cache holds most of the device in a block that is too small, and must be emptied first."""
+    allocate(600 * MIB)
+    kept.append(allocate(700 * MIB))
+    assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
+    finish()
+
+
+globals()[sys.argv[1]]()

@@ -1,0 +1,62 @@
+"""Real CUDA PyTorch, with its real caching allocator, on the simulated driver and the stand-in runtime."""
+
+import pytest
+from clients import BLIND_SPOTS, PATIENCE, answer, python_job, record_on_simulated, simulated, total
+from harness import functions
+
+EXPANDABLE = {"PYTORCH_ALLOC_CONF": "expandable_segments:True"}
+each_allocator = pytest.mark.parametrize("env", [{}, EXPANDABLE], ids=["plain", "expandable"])
+
+
+def record(bench, job, env=None, status=0):
+    return record_on_simulated(bench, python_job("pytorch_job.py", job), env, status)
+
+
+@each_allocator
+@pytest.mark.parametrize("job", ["churn", "emptied", "captured"])
+def test_traced_bytes_equal_pytorchs_own(bench, job, env):
+    trace = record(bench, job, env)
+    figures = answer(trace.process)
+    devices = {device["name"]: device for device in trace.json("leaks")["devices"]}
+    cards = [devices.get(f"Simulated GPU {card}", {"bytes": 0, "tensor_bytes": 0}) for card in (0, 1)]
+    assert [card["tensor_bytes"] for card in cards] == figures["allocated"]
+    assert [card["bytes"] for card in cards] == figures["reserved"]
+    assert ("cuMemCreate" in trace.calls()) == bool(env)
+    assert not BLIND_SPOTS & set(trace.losses())
+
+
+def test_tracing_changes_nothing_that_the_allocator_does(bench):
+    untraced = bench.untraced(python_job("pytorch_job.py", "churn"), simulated(bench), timeout=PATIENCE)
+    assert answer(record(bench, "churn").process) == answer(untraced)
+
+
+@each_allocator
+def test_keeping_every_loss_is_a_tensor_leak(bench, env):
+    leak = record(bench, "leaking", env).alarm()
+    assert (leak["kind"], leak["severity"]) == ("tensor-leak", "warning")
+    # The smallest block is 512 bytes.
+    assert (leak["culprits"][0]["count"], leak["culprits"][0]["bytes"]) == (300, 300 * 512)
+    assert any("sum" in name for name in functions(*leak["culprits"]) if name)
+
+
+@each_allocator
+def test_a_healthy_loop_raises_no_alarm(bench, env):
+    assert record(bench, "healthy", env).alarms() == []
+
+
+@each_allocator
+def test_out_of_memory_blames_the_tensors_that_piled_up(bench, env):
+    trace = record(bench, "exhausted", env, status=1)
+    assert "torch.OutOfMemoryError" in trace.process.stderr
+    verdict = trace.alarm()
+    assert (verdict["kind"], verdict["severity"]) == ("out-of-memory", "error")
+    assert verdict["culprits"][0]["bytes"] == answer(trace.process)["kept"]
+    assert any("ones" in name for name in functions(verdict["culprits"][0]) if name)
+    assert not any("ones" in name for name in functions(*verdict["victims"]) if name)
+
+
+def test_a_failure_that_the_allocator_retried_is_a_note(bench):
+    trace = record(bench, "retried")
+    assert trace.alarms() == []
+    assert "out-of-memory" in [finding["kind"] for finding in trace.findings()]
+    assert total(trace, "bytes") == 700 << 20
