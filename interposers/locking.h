@@ -46,10 +46,10 @@ GPUTRACE_INLINE shim::HoldBlock* record_hold(Call& call, const LockUse& use, Pat
 
 // Makes the real call, as a wait for `use` unless it cannot block.
 template <class Real>
-GPUTRACE_INLINE int wait_for_lock(Call& call, const LockUse& use, Patience patience, bool is_busy,
-                                  int32_t owner, Real real) {
+GPUTRACE_INLINE auto wait_for_lock(Call& call, const LockUse& use, Patience patience, bool is_busy,
+                                   int32_t owner, Real real) {
     if (patience == Patience::none) {
-        const int result = call.forward(real);
+        const auto result = call.forward(real);
         call.stamp();
         return result;
     }

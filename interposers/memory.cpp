@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "interposers/hook.h"
+#include "interposers/python/frames.h"
 #include "shim/locks/known_locks.h"
 #include "shim/stacks/modules.h"
 #include "shim/system/address_map.h"
@@ -68,6 +69,7 @@ template <class Function>
 int unmap(Hook<Function>& hook, void* address, size_t length) {
     forget_range(address_of(address), address_of(address) + length);
     shim::forget_mappings();
+    python::before_unmapping();
     return hook(address, length);
 }
 

@@ -2,6 +2,7 @@
 #include <pthread.h>
 
 #include "interposers/locking.h"
+#include "interposers/python/gil.h"
 
 namespace gputrace::interposers {
 namespace {
@@ -29,6 +30,7 @@ GPUTRACE_INLINE LockView view_mutex(pthread_mutex_t* mutex) {
 template <class Function, class... Rest>
 GPUTRACE_INLINE int wait_on_condition(Hook<Function>& hook, uint8_t flags, pthread_cond_t* condition,
                                       pthread_mutex_t* mutex, Rest... rest) {
+    if (gil::has(condition)) return gil::wait(hook, condition, mutex, rest...);
     Call call(hook);
     if (!call) return hook(condition, mutex, rest...);
     shim::Holds& holds = call.thread().holds;
@@ -52,17 +54,26 @@ GPUTRACE_INLINE int wait_on_condition(Hook<Function>& hook, uint8_t flags, pthre
 
 template <class Function>
 GPUTRACE_INLINE int wake(Hook<Function>& hook, pthread_cond_t* condition) {
+    if (gil::has(condition)) return gil::pass(hook, condition);
     return log_only(hook, address_of(condition), from_error_number, [&] { return hook(condition); });
+}
+
+template <class Function>
+GPUTRACE_INLINE int initialize(Hook<Function>& hook, pthread_mutex_t* mutex,
+                               const pthread_mutexattr_t* attributes) {
+    const int result = renew_lock(hook, mutex, attributes);
+    gil::notice_initialization(mutex);
+    return result;
 }
 
 }  // namespace
 
 // clang-format off
 GPUTRACE_HOOK(locks, pthread_mutex_init, (pthread_mutex_t* mutex, const pthread_mutexattr_t* attributes),
-              renew_lock(hook, mutex, attributes))
+              initialize(hook, mutex, attributes))
 GPUTRACE_HOOK(locks, pthread_mutex_destroy, (pthread_mutex_t* mutex), renew_lock(hook, mutex))
 GPUTRACE_HOOK(locks, pthread_mutex_lock, (pthread_mutex_t* mutex),
-              take_lock<view_mutex>(hook, Patience::unlimited, mutex))
+              gil::has(mutex) ? gil::lock(hook, mutex) : take_lock<view_mutex>(hook, Patience::unlimited, mutex))
 GPUTRACE_HOOK(locks, pthread_mutex_trylock, (pthread_mutex_t* mutex),
               take_lock<view_mutex>(hook, Patience::none, mutex))
 GPUTRACE_HOOK(locks, pthread_mutex_timedlock, (pthread_mutex_t* mutex, const timespec* until),
@@ -70,7 +81,8 @@ GPUTRACE_HOOK(locks, pthread_mutex_timedlock, (pthread_mutex_t* mutex, const tim
 GPUTRACE_HOOK_SINCE(locks, pthread_mutex_clocklock, "GLIBC_2.30",
                     (pthread_mutex_t* mutex, clockid_t clock, const timespec* until),
                     take_lock<view_mutex>(hook, Patience::timed, mutex, clock, until))
-GPUTRACE_HOOK(locks, pthread_mutex_unlock, (pthread_mutex_t* mutex), release_lock<view_mutex>(hook, mutex))
+GPUTRACE_HOOK(locks, pthread_mutex_unlock, (pthread_mutex_t* mutex), 
+              gil::has(mutex) ? gil::unlock(hook, mutex) : release_lock<view_mutex>(hook, mutex))
 
 GPUTRACE_HOOK_VERSION(locks, pthread_cond_wait, "GLIBC_2.3.2", (pthread_cond_t* condition, pthread_mutex_t* mutex),
                       wait_on_condition(hook, 0, condition, mutex))

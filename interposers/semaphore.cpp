@@ -6,13 +6,11 @@
 #include <cstdarg>
 #include <cstring>
 
-#include "interposers/locking.h"
+#include "interposers/lock_or_signal.h"
 #include "shim/system/fixed_string.h"
 
 namespace gputrace::interposers {
 namespace {
-
-using shim::KnownLock;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 
@@ -32,30 +30,7 @@ KnownLock* know(sem_t* semaphore) {
 }
 
 LockUse use_of(sem_t* semaphore, const KnownLock* known, format::StackId stack) {
-    return {address_of(semaphore),
-            known != nullptr ? known->id.load(kRelaxed) : format::LockId::none,
-            stack,
-            LockKind::semaphore,
-            LockMode::exclusive,
-            known != nullptr ? known->flags.load(kRelaxed) : uint8_t(format::kNotALock),
-            0};
-}
-
-void rule_out_as_lock(sem_t* semaphore, KnownLock& known) {
-    learn_about(known, format::kNotALock);
-    if (shim::HoldBlock* holder = known.holder.exchange(nullptr))
-        holder->take_away(use_of(semaphore, &known, {}));
-}
-
-void record_taking(Call& call, sem_t* semaphore, KnownLock& known, const LockUse& use, Patience patience) {
-    // A holder that is still on record was relieved by a post that this process did not see.
-    shim::HoldBlock* previous = known.holder.load(kRelaxed);
-    if ((previous != nullptr && previous->take_away(use)) || value_of(semaphore) != 0) {
-        return rule_out_as_lock(semaphore, known);
-    }
-    known.holder.store(record_hold(call, use, patience));
-    // Sequentially consistent, with rule_out_as_lock: one of the two sees what the other did.
-    if ((known.flags.load() & format::kNotALock) != 0) rule_out_as_lock(semaphore, known);
+    return use_of_known(address_of(semaphore), LockKind::semaphore, known, stack);
 }
 
 template <class Function, class... Rest>
@@ -63,6 +38,8 @@ GPUTRACE_INLINE int take(Hook<Function>& hook, Patience patience, sem_t* semapho
     Call call(hook);
     if (!call) return hook(semaphore, rest...);
     KnownLock* known = know(semaphore);
+    if (std::exchange(call.thread().is_entering_python_lock, false) && known != nullptr)
+        rule_out_as_lock(*known);
     LockUse use = use_of(semaphore, known, call.stack());
     if (patience == Patience::none) use.flags |= format::kByTrying;
     if ((use.flags & format::kNotALock) == 0) call.thread().holds.set_in_flight(use);
@@ -70,7 +47,8 @@ GPUTRACE_INLINE int take(Hook<Function>& hook, Patience patience, sem_t* semapho
                                      [&] { return hook(semaphore, rest...); });
     const Outcome outcome = from_errno(result);
     if (known != nullptr && known->id.load(kRelaxed) == use.id && !known->has(format::kNotALock)) {
-        if (result == 0) record_taking(call, semaphore, *known, use, patience);
+        if (result == 0)
+            value_of(semaphore) != 0 ? rule_out_as_lock(*known) : record_taking(call, *known, use, patience);
         if (call.elapsed() != 0 && known->has(format::kUsedAsLock))
             shim::note_contention(use, call.elapsed());
     }
@@ -85,19 +63,11 @@ GPUTRACE_INLINE int post(Hook<Function>& hook, sem_t* semaphore) {
     if (!call) {
         // From a signal handler that interrupted the recorder. A hold must not be left standing.
         KnownLock* known = shim::is_recording() ? shim::find_lock(address_of(semaphore)) : nullptr;
-        if (known != nullptr) rule_out_as_lock(semaphore, *known);
+        if (known != nullptr) rule_out_as_lock(*known);
         return hook(semaphore);
     }
     // All before the real call: the thread that it wakes may destroy the semaphore at once.
-    if (KnownLock* known = know(semaphore); known != nullptr && !known->has(format::kNotALock)) {
-        format::Hold hold{};
-        if (call.thread().holds.remove(use_of(semaphore, known, {}), hold)) {
-            known->holder.store(nullptr, kRelaxed);
-            learn_about(*known, format::kUsedAsLock);
-        } else {
-            rule_out_as_lock(semaphore, *known);
-        }
-    }
+    if (KnownLock* known = know(semaphore)) record_release(call, *known);
     call.stamp();
     const int result = call.forward([&] { return hook(semaphore); });
     call.thread().holds.clear_in_flight();
@@ -129,12 +99,13 @@ GPUTRACE_INLINE int retire(Hook<Function>& hook, sem_t* semaphore) {
     return result;
 }
 
-void record_opening(sem_t* semaphore, std::string_view name, bool starts_as_no_lock) {
+void record_opening(sem_t* semaphore, std::string_view name, format::StackId stack, bool starts_as_no_lock) {
     shim::FixedString<288> file;
     std::string_view bare = name;
     while (bare.starts_with('/')) bare.remove_prefix(1);
     file << "/dev/shm/sem." << bare;
     KnownLock* known = shim::know_named_lock(address_of(semaphore), name, file.c_str());
+    if (known != nullptr) note_origin(*known, stack);
     if (known != nullptr && starts_as_no_lock) learn_about(*known, format::kNotALock);
 }
 
@@ -163,7 +134,8 @@ extern "C" sem_t* gputrace_sem_open(const char* name, int flags, ...) {
     call.stamp();
     // Without O_EXCL it may have existed, and then `value` meant nothing.
     if (semaphore != SEM_FAILED)
-        record_opening(semaphore, name, value != 1 && ((flags & O_EXCL) != 0 || value_of(semaphore) != 1));
+        record_opening(semaphore, name, call.stack(),
+                       value != 1 && ((flags & O_EXCL) != 0 || value_of(semaphore) != 1));
     call.finish(address_of(semaphore), from_errno(semaphore == SEM_FAILED ? -1 : 0));
     return semaphore;
 }

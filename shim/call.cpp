@@ -2,6 +2,7 @@
 
 #include "shim/containers/pool.h"
 #include "shim/file/mapped_table.h"
+#include "shim/locks/contention.h"
 
 namespace gputrace::shim {
 namespace {
@@ -25,6 +26,18 @@ format::CallCounts& Call::first_counts(CallName& name, Thread& thread) {
     stored->call = id;
     commit(stored->name, text);
     return *(thread.counts[size_t(id)] = stored.record);
+}
+
+void Call::note_time_with_gil(format::WaitKind kind, format::LockKind lock, format::StackId stack,
+                              format::Ticks elapsed) {
+    // Some tens of microseconds, which a launch that does not wait stays under.
+    constexpr format::Ticks kNoticeable = 100'000;
+    // Python's own waits let go of the GIL inside the call.
+    if (elapsed < kNoticeable || lock == format::LockKind::python_lock || kind == format::WaitKind::fork ||
+        kind == format::WaitKind::call)
+        return;
+    note_contention({format::kGilAddress, format::LockId::none, stack, format::LockKind::gil, {}, 0, 0},
+                    elapsed);
 }
 
 // A call that was left by cancellation or an exception is no longer on the stack.

@@ -28,6 +28,16 @@ struct Outcome {
     uint64_t amount = 0;
 };
 
+// Set once an interpreter is known: joins its frames to a native stack.
+inline std::atomic<format::StackId (*)(Thread&, format::StackId)> add_interpreted_frames;
+
+[[gnu::always_inline]] inline format::StackId capture_stack(Thread& thread, const arch::Frame* frame) {
+    const format::StackId native = thread.stacks.capture(frame);
+    // acquire: pairs with the store that sets it, after all that it needs.
+    const auto add_frames = add_interpreted_frames.load(std::memory_order_acquire);
+    return add_frames == nullptr ? native : add_frames(thread, native);
+}
+
 // Construct it in the hook, or in a function that is inlined there: the stack starts at that frame.
 // If it is false, the hook must only forward the call.
 class Call {
@@ -42,7 +52,7 @@ public:
             return;
         }
         generation_ = fork_generation;
-        stack_ = thread_->stacks.capture(frame);
+        stack_ = capture_stack(*thread_, frame);
         if (thread_->wait_count != 0) [[unlikely]] {
             drop_abandoned_waits(*thread_);
         }
@@ -104,6 +114,9 @@ public:
         const auto result = forward(real);
         commit(thread_->record->wait_count, thread_->wait_count = outer);
         stamp();
+        if (began_ != 0 && thread_->holds_gil && outer == 0) [[unlikely]] {
+            note_time_with_gil(wait.kind, wait.lock.kind, stack_, elapsed());
+        }
         return result;
     }
 
@@ -134,6 +147,8 @@ public:
 private:
     static format::CallCounts& first_counts(CallName& name, Thread& thread);
     static void drop_abandoned_waits(Thread& thread);
+    static void note_time_with_gil(format::WaitKind kind, format::LockKind lock, format::StackId stack,
+                                   format::Ticks elapsed);
 
     // Not kept across the real call: in a forked child they are others.
     [[gnu::always_inline]] format::CallCounts& counts() {

@@ -89,11 +89,13 @@ void record_failure(format::FailureRecord failure) {
         write(append_record<format::FailureRecord>(format::Table::failures, 1 << 16).record, failure);
 }
 
-void note_success(int16_t device, format::ThreadSerial thread, uint64_t bytes) {
+format::StackId note_success(int16_t device, format::ThreadSerial thread, uint64_t bytes) {
     format::FailureRecord* failure = device_at(device).out_of_memory.load(std::memory_order_acquire);
-    if (failure == nullptr || std::atomic_ref(failure->thread).load(kRelaxed) != thread) return;
-    std::atomic_ref(failure->later_successes).fetch_add(1, kRelaxed);
+    if (failure == nullptr || std::atomic_ref(failure->thread).load(kRelaxed) != thread)
+        return format::StackId::none;
+    const bool is_next = std::atomic_ref(failure->later_successes).fetch_add(1, kRelaxed) == 0;
     raise_to(failure->largest_later, bytes);
+    return is_next && bytes == failure->requested ? failure->stack : format::StackId::none;
 }
 
 void record_launch(const format::LaunchRecord& launch) {

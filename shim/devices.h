@@ -15,8 +15,9 @@ format::DeviceRecord* device_record(int16_t device, void (*describe)(format::Dev
 // Fills in the rest of `failure`, and stores it unless an earlier one of its kind is the one to keep.
 void record_failure(format::FailureRecord failure);
 
-// An allocation has succeeded, which may show that a failure was only a first try.
-void note_success(int16_t device, format::ThreadSerial thread, uint64_t bytes);
+// An allocation has succeeded, which may show that a failure was only a first try. Returns the stack of
+// that try if this is its repetition: a pool retries from another line, on behalf of the same call site.
+format::StackId note_success(int16_t device, format::ThreadSerial thread, uint64_t bytes);
 
 void record_launch(const format::LaunchRecord& launch);
 

@@ -55,7 +55,8 @@ constexpr Variable kVariables[] = {
      "ignoring all but locks, semaphores, threads, processes, cuda, python, signals and monitor"},
     {"GPUTRACE_RING", read_ring, "expected KiB from 8 to 1048576, using 128"},
     {"GPUTRACE_STALL", is_positive_number, "expected a positive number of seconds, using 60"},
-    {"GPUTRACE_EVENTS", [](std::string_view value) { return value == "all"; }, "expected 'all', ignoring it"},
+    {"GPUTRACE_EVENTS", [](std::string_view value) { return settings.logs_gil_calls = value == "all"; },
+     "expected 'all', ignoring it"},
     {"GPUTRACE_HEAP", [](std::string_view value) { return value == "0" || value == "1"; },
      "expected 0 or 1, ignoring it"},
 };

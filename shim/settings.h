@@ -11,6 +11,7 @@ enum class Part : uint8_t { locks, semaphores, threads, processes, cuda, python,
 struct Settings {
     uint32_t skipped = 0;  // a bit per Part
     uint32_t ring_events = 4096;
+    bool logs_gil_calls = false;
 
     bool skips(Part part) const { return (skipped >> unsigned(part) & 1) != 0; }
 };

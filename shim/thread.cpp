@@ -81,6 +81,7 @@ void describe_thread(Thread& thread, ThreadLife* life) {
     thread.mark_ordering_point(life != nullptr ? thread.record->created : time);
     // Other threads have their creator's name until they are given one.
     if (thread.tid == file_header().pid) kernel::call(SYS_prctl, PR_GET_NAME, thread.record->name);
+    if (thread.holds_gil) thread.record->gil = format::GilState::holds;
     commit(thread.record->tid, thread.tid);
     if (life != nullptr) life->set_handle(pthread_self());
     thread.ring.begin_thread(thread.tid);
@@ -119,6 +120,7 @@ Thread* attach_thread(ThreadLife* life) {
     thread.busy = nullptr;
     // One that was found running may be in its last rounds already.
     thread.exit_rounds = life != nullptr ? 0 : PTHREAD_DESTRUCTOR_ITERATIONS;
+    thread.holds_gil = thread.is_entering_python_lock = false;
     thread.stacks.begin_thread();
     describe_thread(thread, life);
     thread.holds.begin_thread(thread.serial, thread.tid);

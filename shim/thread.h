@@ -34,6 +34,8 @@ struct Thread {
     uint32_t wait_count;
     uint32_t inner_acquisitions;  // counts the driver's, so that a hook around them does not record one again
     uint32_t inner_failures;      // likewise
+    bool holds_gil;
+    bool is_entering_python_lock;  // the next semaphore that it takes is only that lock's insides
     Holds holds;
     CallInFlight waits[format::ThreadRecord::kWaits];
     // When the thread began, or last created or joined another. Relaxed: others only compare it.

@@ -34,7 +34,11 @@ void describe_inherited(const Run& run, const Hold& hold, const std::string& wai
 
 void describe_abandoned(const Run& run, const Hold& hold, const std::string& waiting, Finding& finding) {
     const bool thread_ended = hold.state == HolderState::exited;
-    const std::string fate = thread_ended ? "exited" : wording::ending(run[hold.process].ending);
+    std::string fate = thread_ended ? "exited" : wording::ending(run[hold.process].ending);
+    for (const Exception& exception : run.exceptions) {
+        if (exception.stack.process == hold.holder_process && exception.tid == hold.tid)
+            fate = "died of " + exception.type;
+    }
     finding.kind = "lock-holder-exited";
     finding.summary = fmt::format("{}, which {} took in {} and still held when it {}.", waiting,
                                   wording::holder(run, hold), wording::place(run[hold.lock.stack]), fate);

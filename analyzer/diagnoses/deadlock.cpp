@@ -50,17 +50,18 @@ void describe_self_deadlock(const Run& run, const WaitGraph& waits, ThreadId thr
         finding.summary +=
             fmt::format(", which it already took in {}", wording::place(run[hold->lock.stack]));
     finding.summary += ".";
-    finding.advice = hold != nullptr && hold->lock.mode == LockMode::read
-                         ? "Release the read lock before taking the write lock: an rwlock cannot be upgraded."
-                         : "Release the lock on every path before taking it again, or use a recursive lock.";
+    finding.advice =
+        hold != nullptr && hold->lock.mode == LockMode::read
+            ? "Release the read lock before taking the write lock: an rwlock cannot be upgraded."
+            : "Release the lock on every path before taking it again, or use a recursive lock. A signal "
+              "handler or finalizer must not take one that the code it interrupts may hold.";
 }
 
 void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<ThreadId>& cycle,
                     Finding& finding) {
     std::vector<std::string> links;
     finding.kind = "deadlock";
-    finding.advice =
-        "Take these locks in one order everywhere, or take them together, as std::scoped_lock does.";
+    finding.advice = "Take these locks in one order everywhere.";
     for (size_t i = 0; i < cycle.size(); ++i) {
         const ThreadId next = cycle[(i + 1) % cycle.size()];
         const WaitGraph::Edge& edge = edge_between(waits, cycle[i], next);
@@ -73,6 +74,11 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
                 "This rwlock makes new readers wait for queued writers. Do not take it for reading while "
                 "holding "
                 "it, or anything that its readers need.";
+        } else if (run[cycle[i]].wait->lock.kind == LockKind::gil) {
+            finding.advice =
+                "Release the GIL before blocking in native code (py::gil_scoped_release, "
+                "Py_BEGIN_ALLOW_THREADS), or "
+                "do not call into Python while holding a native lock.";
         } else if (run[cycle[i]].wait->kind == WaitKind::condition) {
             finding.advice =
                 "Release other locks before waiting on a condition variable: the wait releases only its own "
@@ -92,7 +98,7 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
 bool may_be_idle(const Run& run, ThreadId member) {
     const Thread& thread = run[member];
     return run[thread.process].ending.is_clean() && thread.wait->kind == WaitKind::lock &&
-           thread.wait->lock.kind == LockKind::semaphore && !thread.wait->lock.has(format::kUsedAsLock);
+           may_be_signal(thread.wait->lock.kind) && !thread.wait->lock.has(format::kUsedAsLock);
 }
 
 Finding explain(const Run& run, const WaitGraph& waits, const std::vector<ThreadId>& members) {
@@ -109,6 +115,10 @@ Finding explain(const Run& run, const WaitGraph& waits, const std::vector<Thread
         Party waiter = waiting_party(run, member);
         for (const Hold* hold : holds) {
             if (hold->holder != member) continue;
+            if (hold->lock.kind == LockKind::gil) {
+                waiter.role += ", holding the GIL";
+                continue;
+            }
             waiter.role += fmt::format(", holding {} from {}", wording::lock_in_mode(run, hold->lock),
                                        wording::place(run[hold->lock.stack]));
         }
@@ -116,7 +126,7 @@ Finding explain(const Run& run, const WaitGraph& waits, const std::vector<Thread
     }
     // A lock that some earlier call left locked is the likelier mistake, and is on no waiting stack.
     for (const Hold* hold : holds) {
-        if (!hold->holder ||
+        if (!hold->holder || hold->lock.kind == LockKind::gil ||
             is_taken_on_the_way(run[hold->lock.stack], run[run[*hold->holder].wait->lock.stack]))
             continue;
         finding.blame(

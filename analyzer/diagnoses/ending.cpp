@@ -22,11 +22,12 @@ std::vector<ThreadId> lock_waiters(const Evidence& evidence) {
     std::vector<ThreadId> waiters;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Thread& thread = run.threads[i];
-        if (!thread.wait || thread.wait->kind != WaitKind::lock || !thread.wait->was_seen_busy) continue;
+        if (!thread.wait || thread.wait->kind != WaitKind::lock || !thread.wait->was_seen_busy ||
+            thread.wait->lock.kind == LockKind::gil)
+            continue;
         const Ending& ending = run[thread.process].ending;
         if (ending.is_over() && run[thread.process].parent) continue;
-        if (thread.wait->lock.kind != LockKind::semaphore ||
-            !evidence.waits.holds_against(ThreadId(i)).empty()) {
+        if (!may_be_signal(thread.wait->lock.kind) || !evidence.waits.holds_against(ThreadId(i)).empty()) {
             waiters.push_back(ThreadId(i));
         }
     }

@@ -18,10 +18,20 @@ bool is_inside_nvidia(const Run& run, const OrderStep& step) {
     });
 }
 
+bool is_inside_python_library(const Run& run, const OrderStep& step) {
+    const auto is_library_s = [&](const LockUse& use) {
+        const std::vector<Frame>& frames = run[use.stack].frames;
+        const auto taker = std::ranges::find(frames, true, &Frame::is_python);
+        return may_be_signal(use.kind) && taker != frames.end() && taker->is_in_library() &&
+               !taker->file.ends_with("/synchronize.py");
+    };
+    return is_library_s(*step.held) && is_library_s(step.fact->taken);
+}
+
 // Where frees go unseen, a lock on the heap may be two that had one address.
 bool may_be_two_locks(const Run& run, const OrderStep& step) {
     const LockUse& lock = *step.held;
-    return !run[step.fact->process].knows_all_lock_ends && lock.kind != LockKind::semaphore &&
+    return !run[step.fact->process].knows_all_lock_ends && !may_be_signal(lock.kind) &&
            !lock.id.is_shared() && !run.names->variable(step.fact->process, lock.address);
 }
 
@@ -56,8 +66,7 @@ Finding explain(const Run& run, const OrderCycle& cycle) {
                                   cycle.is_one_thread ? "Inconsistent lock order in one thread"
                                                       : "Possible deadlock, by lock-order inversion",
                                   wording::listed(orders));
-    finding.advice =
-        "Take these locks in one order everywhere, or take them together, as std::scoped_lock does.";
+    finding.advice = "Take these locks in one order everywhere.";
 
     if (cycle.is_one_thread) {
         finding.advice = "It can deadlock once two threads run this code. " + finding.advice;
@@ -65,6 +74,9 @@ Finding explain(const Run& run, const OrderCycle& cycle) {
                                    [&](const OrderStep& step) { return is_inside_nvidia(run, step); })) {
         finding.advice =
             "This is inside NVIDIA's libraries, which may guard it in ways that cannot be seen from outside.";
+    } else if (std::ranges::all_of(
+                   cycle.steps, [&](const OrderStep& step) { return is_inside_python_library(run, step); })) {
+        finding.advice = "This is inside Python libraries, whose own protocols may well rule it out.";
     } else if (std::ranges::any_of(cycle.steps,
                                    [&](const OrderStep& step) { return may_be_two_locks(run, step); })) {
         finding.advice =

@@ -153,9 +153,11 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
     } else {
         finding.summary += fmt::format("{} held {}, when {}.", wording::place(run[culprits[0].site->stack]),
                                        extent_of(culprits[0], failure), request_of(run, failure));
-        finding.advice = culprits[0].was_growing ? leak_advice(culprits[0].site->resource)
-                                                 : "Nothing was piling up: the job needs more than the "
-                                                   "device has. Use a smaller batch or model.";
+        finding.advice =
+            "Nothing was piling up: the job needs more than the device has. Use a smaller batch or model.";
+        if (culprits[0].site->stack.process != failure.stack.process)
+            finding.advice = "Give each process its own GPU, or cap what each may take.";
+        if (culprits[0].was_growing) finding.advice = leak_advice(culprits[0].site->resource);
     }
 
     finding.summary += fmt::format(" The job held {}", wording::bytes(ledger.total));

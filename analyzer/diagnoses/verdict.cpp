@@ -7,10 +7,12 @@ namespace {
 
 // Among findings of one severity, this is the order.
 constexpr Findings (*kDiagnoses[])(const Evidence&) = {
-    find_sticky_errors,      find_memory_exhaustion,     find_cuda_after_fork,
-    find_deadlocks,          find_abandoned_locks,       find_crash,
-    describe_unfinished_job, find_lock_order_inversions, find_leaks,
-    find_stray_contexts,
+    find_sticky_errors,         find_memory_exhaustion,
+    find_cuda_after_fork,       find_deadlocks,
+    find_abandoned_locks,       find_crash,
+    find_uncaught_exceptions,   describe_unfinished_job,
+    find_lock_order_inversions, find_leaks,
+    find_stray_contexts,        find_blocking_with_gil,
 };
 
 }  // namespace

@@ -15,7 +15,7 @@ bool is_within(Enum value, Enum first, Enum last) {
     return value >= first && value <= last;
 }
 
-bool is_known(LockKind kind) { return is_within(kind, LockKind::mutex, LockKind::semaphore); }
+bool is_known(LockKind kind) { return is_within(kind, LockKind::mutex, LockKind::gil); }
 
 std::map<std::string, std::string> parse_environment(const std::string& text) {
     std::map<std::string, std::string> variables;
@@ -48,6 +48,8 @@ public:
         file_.order_facts.for_each([&](const format::OrderFact& fact) { add_fact(fact); });
         file_.lock_notes.for_each([&](const format::LockNote& note) { add_note(note); });
         file_.contention.for_each([&](const format::Contention& totals) { add_contention(totals); });
+        file_.exceptions.for_each(
+            [&](const format::ExceptionRecord& exception) { add_exception(exception); });
         file_.call_counts.for_each([&](const format::CallCounts& counts) { add_counts(counts); });
         for (size_t i = 0; i < run_.losses.size(); ++i) run_.losses[i].count += file_.header.losses[i];
         run_.overwritten_events += file_.overwritten_events;
@@ -85,7 +87,12 @@ private:
     std::optional<Wait> innermost_wait(const format::ThreadRecord& record) {
         if (record.wait_count == 0 || record.wait_count > format::ThreadRecord::kWaits || record.ended != 0)
             return std::nullopt;
-        const format::Wait& wait = record.waits[record.wait_count - 1];
+        // A Python lock or join waits on a semaphore of its own, which says nothing.
+        const format::Wait* innermost = &record.waits[record.wait_count - 1];
+        const bool is_wrapped = record.wait_count > 1 && innermost[-1].lock.kind == LockKind::python_lock &&
+                                innermost->lock.kind == LockKind::semaphore &&
+                                (innermost->lock.flags & format::kNotALock) != 0;
+        const format::Wait& wait = is_wrapped ? innermost[-1] : *innermost;
         const bool has_lock = wait.kind == WaitKind::lock || wait.kind == WaitKind::condition;
         if (!is_within(wait.kind, WaitKind::call, WaitKind::device) ||
             (has_lock && !is_known(wait.lock.kind)))
@@ -132,7 +139,34 @@ private:
         if (record.joined != 0) thread.joiner = directory_.thread(id_, record.joiner);
         if (record.joined != 0) thread.joined = time(record.joined);
         thread.is_detached = record.detached != 0;
-        if (!has_lost(format::Loss::sandboxed)) thread.wait = innermost_wait(record);
+        if (has_lost(format::Loss::sandboxed)) return;
+        thread.wait = innermost_wait(record);
+        add_gil_state(record, thread);
+    }
+
+    void add_gil_state(const format::ThreadRecord& record, Thread& thread) {
+        LockUse gil{{LockId::Basis::address, id_, format::kGilAddress},
+                    format::kGilAddress,
+                    {id_, record.gil_stack},
+                    LockKind::gil};
+        if (record.gil == format::GilState::waits && !thread.ended)
+            thread.wait = Wait{WaitKind::lock, "take_gil", 0, gil, time(record.gil_since)};
+        // In one of Python's own waits, it was just about to let go.
+        const bool is_letting_go = thread.wait && thread.wait->lock.kind == LockKind::python_lock;
+        if (record.gil != format::GilState::holds || is_letting_go) return;
+        gil.stack = thread.wait ? thread.wait->lock.stack : StackRef{};
+        run_.holds.push_back({gil, Time{}, thread.ended ? HolderState::exited : HolderState::running, id_,
+                              id_, ThreadId(run_.threads.size() - 1), process().pid, thread.tid,
+                              thread.ended.value_or(Time{})});
+    }
+
+    void add_exception(const format::ExceptionRecord& record) {
+        if (record.type == format::TextId::none) return;
+        run_.exceptions.push_back({image_.text(record.type),
+                                   image_.text(record.message),
+                                   record.tid,
+                                   {id_, record.stack},
+                                   time(record.time)});
     }
 
     void add_holds(const format::HoldBlock& block) {
@@ -166,6 +200,7 @@ private:
                        time(record.since),
                        lock_use(record.taken),
                        {}};
+        fact.is_under_gil = record.under_gil != 0;
         for (const format::LockUse& use : held) fact.held.push_back(lock_use(use));
         run_.order_facts.push_back(std::move(fact));
     }
@@ -174,6 +209,7 @@ private:
         if (record.id == format::LockId::none) return;
         LockNote& note = run_.lock_notes[lock_id(record.id, 0)];
         note.flags |= record.flags;
+        if (note.origin.id == format::StackId::none) note.origin = {id_, record.origin};
         if (note.name.empty()) note.name = read::text_of(record.name);
     }
 

@@ -10,7 +10,8 @@ std::vector<Contention> most_contended(const Run& run) {
     std::vector<Contention> by_lock;
     std::map<LockId, size_t> known;
     for (const Contention& part : by_stack) {
-        if (part.waits == 0 || run.is_noted(part.lock, format::kNotALock)) continue;
+        if (part.waits == 0 || part.lock.kind == LockKind::gil || run.is_noted(part.lock, format::kNotALock))
+            continue;
         const auto [entry, is_new] = known.emplace(part.lock.id, by_lock.size());
         if (is_new) by_lock.push_back({part.lock});
         Contention& totals = by_lock[entry->second];

@@ -10,7 +10,7 @@ namespace gputrace {
 namespace {
 
 bool is_lock(const Run& run, const LockUse& use) {
-    return use.kind != LockKind::semaphore ||
+    return !may_be_signal(use.kind) ||
            (run[use.stack.process].knows_all_semaphores && !run.is_noted(use, format::kNotALock));
 }
 
@@ -53,6 +53,7 @@ private:
     }
 
     bool share_a_gate(const OrderFact& a, const OrderFact& b) const {
+        if (a.is_under_gil && b.is_under_gil && a.process == b.process) return true;
         return std::ranges::any_of(a.held, [&](const LockUse& mine) {
             // A semaphore that later served as a signal may well have been a gate at the time.
             return std::ranges::any_of(b.held, [&](const LockUse& theirs) {

@@ -48,6 +48,7 @@ struct LockUse {
 struct LockNote {
     uint8_t flags = 0;
     std::string name;
+    StackRef origin;
 };
 
 struct Ending {
@@ -127,6 +128,16 @@ struct OrderFact {
     Time since{};  // no create or join has ordered the thread after anything between this and `time`
     LockUse taken;
     std::vector<LockUse> held;
+    bool is_under_gil = false;
+};
+
+// One that nothing caught.
+struct Exception {
+    std::string type;
+    std::string message;
+    int32_t tid = 0;
+    StackRef stack;
+    Time time{};
 };
 
 struct Contention {
@@ -160,6 +171,7 @@ struct Run {
     std::vector<OrderFact> order_facts;
     std::map<LockId, LockNote> lock_notes;
     std::vector<Contention> contention;
+    std::vector<Exception> exceptions;
     std::vector<Site> sites;
     std::vector<Card> cards;
     std::vector<Failure> failures;

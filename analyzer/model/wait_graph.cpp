@@ -117,7 +117,7 @@ std::vector<const Hold*> WaitGraph::holds_against(ThreadId waiter) const {
 // self-deadlock only if the semaphore has served as a lock, or nobody is left who could post it.
 bool WaitGraph::could_be_signalled(ThreadId waiter, const Hold& hold) const {
     const LockUse& wanted = run_[waiter].wait->lock;
-    if (wanted.kind != LockKind::semaphore || wanted.has(format::kUsedAsLock)) return false;
+    if (!may_be_signal(wanted.kind) || wanted.has(format::kUsedAsLock)) return false;
     return hold.lock.has(format::kByTrying) || wanted.id.is_shared() ||
            free_threads_.at(run_[waiter].process) != 0;
 }

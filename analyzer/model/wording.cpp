@@ -14,6 +14,40 @@ std::string rounded(double value) {
     return value >= 999.5 ? fmt::format("{:.0f}", value) : fmt::format("{:.3g}", value);
 }
 
+std::string file_and_line(const Frame& frame) {
+    return fmt::format("{}:{}", std::filesystem::path(frame.file).filename().string(), frame.line);
+}
+
+// A forked child's locks were first taken in an ancestor.
+const LockNote* note_about(const Run& run, LockId id) {
+    while (!run.lock_notes.contains(id) && id.basis == LockId::Basis::lifetime && run[id.process].is_forked &&
+           run[id.process].parent) {
+        id.process = *run[id.process].parent;
+    }
+    return run.lock_notes.contains(id) ? &run.lock_notes.at(id) : nullptr;
+}
+
+// What the program itself called, if the wait is inside one of the standard library's primitives.
+std::string python_primitive(const Stack& stack) {
+    std::string primitive;
+    for (const Frame& frame : stack.frames) {
+        if (!frame.is_python) continue;
+        const std::filesystem::path file = frame.file;
+        const std::string module =
+            file.parent_path().filename() == "multiprocessing" ? "multiprocessing" : file.stem().string();
+        if (!frame.is_in_library() ||
+            (module != "threading" && module != "queue" && module != "multiprocessing"))
+            break;
+        if (frame.function.starts_with('_') || frame.function == "run") break;
+        const bool is_threading_s_wait = module == "threading" && frame.function == "wait";
+        const std::string type = is_threading_s_wait ? (primitive.empty() ? "Condition." : "Event.")
+                                 : file.stem().string().starts_with("queue") ? "Queue."
+                                                                             : "";
+        primitive = fmt::format("{}.{}{}", module, type, frame.function);
+    }
+    return primitive;
+}
+
 }  // namespace
 
 std::string duration(Time time) {
@@ -110,18 +144,30 @@ std::string lock_kind(LockKind kind) {
         case LockKind::rwlock: return "rwlock";
         case LockKind::spin_lock: return "spin lock";
         case LockKind::semaphore: return "semaphore";
+        case LockKind::python_lock: return "lock";
+        case LockKind::gil: return "GIL";
     }
     return "lock";
 }
 
 std::string lock_name(const Run& run, const LockUse& lock) {
-    const auto note = run.lock_notes.find(lock.id);
-    if (note != run.lock_notes.end() && !note->second.name.empty()) return note->second.name;
+    if (lock.kind == LockKind::gil) return "GIL";
+    if (const LockNote* note = note_about(run, lock.id)) {
+        const Frame* origin = run[note->origin].call_site();
+        if (origin != nullptr && origin->is_python) return "from " + file_and_line(*origin);
+        if (!note->name.empty()) return note->name;
+    }
     return run.names->variable(lock.stack.process, lock.address).value_or(fmt::format("{:#x}", lock.address));
 }
 
 std::string lock(const Run& run, const LockUse& lock) {
-    return lock_kind(lock.kind) + " " + lock_name(run, lock);
+    if (lock.kind == LockKind::gil) return "the GIL";
+    const std::string name = lock_name(run, lock);
+    if (lock.kind == LockKind::python_lock)
+        return fmt::format("the threading.{} {}", lock.has(format::kRecursive) ? "RLock" : "Lock", name);
+    return (lock.kind == LockKind::semaphore && name.starts_with("from ") ? "the multiprocessing lock"
+                                                                          : lock_kind(lock.kind)) +
+           " " + name;
 }
 
 std::string lock_in_mode(const Run& run, const LockUse& use) {
@@ -149,15 +195,21 @@ std::string place(const Stack& stack) {
     const Frame* frame = stack.call_site();
     if (frame == nullptr) return "an unknown place";
     if (frame->line == 0) return frame->name();
-    return fmt::format("{} ({}:{})", frame->name(), std::filesystem::path(frame->file).filename().string(),
-                       frame->line);
+    return fmt::format("{} ({})", frame->name(), file_and_line(*frame));
 }
 
 std::string wait(const Run& run, const Thread& thread) {
     if (!thread.wait) return "is running";
     const Wait& wait = *thread.wait;
     switch (wait.kind) {
-        case WaitKind::lock: return "waits for " + lock_in_mode(run, wait.lock);
+        case WaitKind::lock: {
+            const std::string primitive =
+                wait.lock.kind == LockKind::gil ? "" : python_primitive(run[wait.lock.stack]);
+            if (!primitive.empty() && run.is_noted(wait.lock, format::kNotALock))
+                return "waits in " + primitive;
+            return "waits for " + lock_in_mode(run, wait.lock) +
+                   (primitive.empty() ? "" : " inside " + primitive);
+        }
         case WaitKind::condition:
             return "waits on a condition variable, and needs " + lock(run, wait.lock) + " back";
         case WaitKind::barrier: return "waits at a barrier";

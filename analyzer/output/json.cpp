@@ -50,7 +50,8 @@ Json json_of(const Stack& stack) {
                           {"file", or_null(frame.file)},
                           {"line", frame.line == 0 ? Json() : Json(frame.line)},
                           {"module", or_null(frame.module)},
-                          {"offset", json_address(frame.offset)}});
+                          {"offset", frame.is_python ? Json() : Json(json_address(frame.offset))}});
+        if (frame.is_python) frames.back()["python"] = true;
         if (frame.is_inlined) frames.back()["inlined"] = true;
     }
     if (stack.is_cut_short && !frames.empty()) frames.back()["callers_unknown"] = true;

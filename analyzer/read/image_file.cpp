@@ -136,6 +136,7 @@ void load_any_chunk(const File& file, const Chunk& chunk, ImageFile& image) {
         case format::Table::devices: return load_chunk(file, chunk, image.devices);
         case format::Table::failures: return load_chunk(file, chunk, image.failures);
         case format::Table::launches: return load_chunk(file, chunk, image.launches);
+        case format::Table::exceptions: return load_chunk(file, chunk, image.exceptions);
         case format::Table::rings:
         case format::Table::starter_rings: return find_rings(file, chunk, image);
         default: return;
@@ -221,6 +222,8 @@ void ImageFile::keep_lasting_waits() {
             const bool has_lasted = later != nullptr && later->wait_count == records[i].wait_count &&
                                     std::memcmp(later->waits, records[i].waits, sizeof later->waits) == 0;
             if (!has_lasted) records[i].wait_count = 0;
+            if (!has_lasted || later->gil != records[i].gil || later->gil_since != records[i].gil_since)
+                records[i].gil = format::GilState::none;
         }
     }
 }

@@ -77,6 +77,7 @@ struct ImageFile {
     Table<format::DeviceRecord> devices;
     Table<format::FailureRecord> failures;
     Table<format::LaunchRecord> launches;
+    Table<format::ExceptionRecord> exceptions;
 
     struct Ring {
         uint64_t offset;

@@ -27,11 +27,14 @@ std::string Frame::name() const {
 }
 
 bool Frame::is_in_library() const {
+    if (is_python)
+        return file.starts_with("<frozen") ||
+               contains_any(file, {"/lib/python3", "/lib64/python3", "-packages/"});
     return module.empty() || is_in_nvidia_library() ||
            starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||
            starts_with_any(base_name(module),
                            {"libc.so", "libstdc++.so", "libgomp", "libpython", "python", "ld-linux"}) ||
-           contains_any(module, {"/site-packages/", "/dist-packages/", "/lib-dynload/"}) ||
+           contains_any(module, {"/site-packages/", "/dist-packages/", "/lib-dynload/", "/libffi"}) ||
            contains_any(file, {"/usr/include/", "/include/c++/"}) ||
            starts_with_any(function, {"std::", "__gthread_", "__gnu_cxx::"}) || function == "_start";
 }

@@ -13,6 +13,7 @@ struct Frame {
     std::string module;  // its path; empty for generated code
     uint64_t offset = 0;
     bool is_inlined = false;
+    bool is_python = false;
 
     // The function, or else module+offset.
     std::string name() const;

@@ -225,7 +225,7 @@ const std::vector<Frame>& ModuleSymbols::frames_at(uint64_t address) {
     if (is_new) {
         const Symbol* symbol = symbol_at(address);
         entry->second.push_back(
-            {symbol != nullptr ? readable_name(symbol->name) : "", "", 0, path_, address, false});
+            {symbol != nullptr ? readable_name(symbol->name) : "", "", 0, path_, address});
         if (debug_info_ != nullptr) debug_info_->refine(address, entry->second);
     }
     return entry->second;

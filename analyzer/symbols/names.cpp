@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analyzer/read/recording.h"
+#include "analyzer/symbols/interleave.h"
 #include "analyzer/symbols/module_symbols.h"
 
 namespace gputrace {
@@ -46,23 +47,51 @@ public:
 
 private:
     Stack resolve(const read::Image& image, format::StackId id) {
-        constexpr size_t kMostFrames = 4096;
-        Stack stack;
+        const format::StackNode* top = image.stack_node(id);
+        if (top == nullptr || top->module != format::kWithPython)
+            return symbols::flatten(read_path(image, id));
+        return symbols::interleave(read_path(image, top->caller),
+                                   read_path(image, format::StackId(top->offset)));
+    }
+
+    static symbols::Step python_step(const read::Image& image, uint64_t node) {
+        const std::string text = image.text(format::TextId(node));
+        const size_t split = std::min(text.find('\n'), text.size());
+        Frame frame{text.substr(0, split),
+                    text.substr(std::min(split + 1, text.size())),
+                    int(node >> 32 & INT32_MAX),
+                    "",
+                    0,
+                    false,
+                    true};
+        return {{std::move(frame)}, (node & format::kPythonEntryBit) != 0, false};
+    }
+
+    symbols::Step native_step(const read::Image& image, const format::StackNode& node) {
+        const format::ModuleRecord* module = image.module(node.module);
+        if (module == nullptr) return {{Frame{"", "", 0, "", node.offset}}};
+        if (module->is_recorder != 0) return {};
+        const std::vector<Frame>& frames =
+            symbols_of(image, *module).frames_at(node.offset & ~format::kEvaluatorBit);
+        if (module->is_python == 0) return {frames};
+        const bool is_evaluator = (node.offset & format::kEvaluatorBit) != 0 ||
+                                  frames.back().function.starts_with("_PyEval_EvalFrameDefault");
+        return {frames, is_evaluator, is_evaluator || symbols::is_interpreter_s_own(frames.back())};
+    }
+
+    symbols::Path read_path(const read::Image& image, format::StackId id) {
+        constexpr size_t kLongest = 4096;
+        symbols::Path path;
         while (id != format::StackId::none) {
             const format::StackNode* node = image.stack_node(id);
-            stack.is_cut_short =
-                node == nullptr || node->module == format::kCutShort || stack.frames.size() > kMostFrames;
-            if (stack.is_cut_short) break;
-            const format::ModuleRecord* module = image.module(node->module);
-            if (module == nullptr) {
-                stack.frames.emplace_back().offset = node->offset;
-            } else if (module->is_recorder == 0) {
-                const std::vector<Frame>& frames = symbols_of(image, *module).frames_at(node->offset);
-                stack.frames.insert(stack.frames.end(), frames.begin(), frames.end());
-            }
+            path.is_cut_short =
+                node == nullptr || node->module == format::kCutShort || path.steps.size() > kLongest;
+            if (path.is_cut_short) break;
+            path.steps.push_back(node->module == format::kPythonFrame ? python_step(image, node->offset)
+                                                                      : native_step(image, *node));
             id = node->caller;
         }
-        return stack;
+        return path;
     }
 
     symbols::ModuleSymbols& symbols_of(const read::Image& image, const format::ModuleRecord& module) {

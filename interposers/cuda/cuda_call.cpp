@@ -39,9 +39,11 @@ void CudaCall::record(Acquisition acquisition) {
         hook_.layer == Layer::runtime && thread().inner_acquisitions != acquisitions_before_;
     if (acquisition.handle.value == 0 || is_counted_inside) return;
     describe_device(acquisition.device);
-    shim::record_allocation(acquisition, stack(), time());
-    if (acquisition.resource == Resource::device_memory)
-        shim::note_success(acquisition.device, thread().serial, acquisition.amount);
+    const format::StackId first_try =
+        acquisition.resource == Resource::device_memory
+            ? shim::note_success(acquisition.device, thread().serial, acquisition.amount)
+            : format::StackId::none;
+    shim::record_allocation(acquisition, first_try != format::StackId::none ? first_try : stack(), time());
 }
 
 format::FailureRecord CudaCall::failure(format::FailureKind kind, int result) const {

@@ -97,7 +97,8 @@ format::DeviceRecord* describe_device(int16_t device) { return shim::device_reco
 
 void remember_context(uint64_t context, int16_t device, bool is_primary) {
     const int16_t* known = device_by_context.find(context);
-    if (known == nullptr || *known != device) device_by_context.insert(context, device);
+    if (known != nullptr && *known != device) device_by_context.erase(context);
+    device_by_context.find_or_insert(context, device);
     if (is_primary && device >= 0 && device < shim::kMostDevices)
         primary_contexts[device].store(context, kRelaxed);
 }

@@ -13,6 +13,12 @@ namespace gputrace::shim {
 // destroying a handle is what orders the accesses to its value.
 template <class Value, uint32_t Capacity>
 class HandleMap {
+    auto has(uint64_t handle) const {
+        return [this, handle](uint32_t index) {
+            return entries_[index].handle.load(std::memory_order_relaxed) == handle;
+        };
+    }
+
 public:
     Value* find(uint64_t handle) const {
         const uint32_t index = index_of(handle);
@@ -22,21 +28,29 @@ public:
     // Replaces any earlier value. Null if there is no room.
     Value* insert(uint64_t handle, const Value& value) {
         erase(handle);
+        return find_or_insert(handle, value);
+    }
+
+    // For threads that may learn the same value at once.
+    Value* find_or_insert(uint64_t handle, const Value& value) {
         uint32_t index = spare_.pop();
         if (index == 0) index = entries_.add();
         if (index == 0) return nullptr;
         entries_[index].value = value;
         entries_[index].handle.store(handle, std::memory_order_relaxed);
-        return index_.insert(hash_of(handle), index, [](uint32_t) { return false; }) != 0
-                   ? &entries_[index].value
-                   : nullptr;
+        const uint32_t winner = index_.insert(hash_of(handle), index, has(handle));
+        if (winner != index) recycle(index);
+        return winner != 0 ? &entries_[winner].value : nullptr;
     }
 
-    void erase(uint64_t handle) {
-        const uint32_t index = index_of(handle);
-        if (index == 0 || !index_.erase(hash_of(handle), index)) return;
-        entries_[index].handle.store(0, std::memory_order_relaxed);
-        spare_.push(index);
+    // True if it was there.
+    bool erase(uint64_t handle) {
+        bool was_there = false;
+        while (const uint32_t index = index_of(handle)) {
+            if (index_.erase(hash_of(handle), index)) recycle(index);
+            was_there = true;
+        }
+        return was_there;
     }
 
     template <class Visit>
@@ -53,10 +67,11 @@ private:
         Value value;
     };
 
-    uint32_t index_of(uint64_t handle) const {
-        return index_.find(hash_of(handle), [&](uint32_t i) {
-            return entries_[i].handle.load(std::memory_order_relaxed) == handle;
-        });
+    uint32_t index_of(uint64_t handle) const { return index_.find(hash_of(handle), has(handle)); }
+
+    void recycle(uint32_t index) {
+        entries_[index].handle.store(0, std::memory_order_relaxed);
+        spare_.push(index);
     }
 
     Pool<Entry, Capacity> entries_;

@@ -19,7 +19,8 @@ struct ModuleRecord {
     TextId path;  // commit
     uint8_t is_recorder;
     uint8_t build_id_size;
-    uint8_t unused[2];
+    uint8_t is_python;  // holds the interpreter
+    uint8_t unused;
     uint64_t bias;   // run-time address minus ELF address
     uint64_t begin;  // run-time addresses, data included
     uint64_t end;
@@ -31,6 +32,20 @@ static_assert(sizeof(ModuleRecord) == 64);
 inline constexpr ModuleId kFirstPseudoModule{0xffffff00};
 inline constexpr ModuleId kNoModule{0xffffff00};  // generated code; the offset is the address
 inline constexpr ModuleId kCutShort{0xffffff01};  // outermost node of a stack whose callers are unknown
+
+// A Python frame. Its offset:
+//  63      62                32 31                              0
+// ┌───────┬────────────────────┬─────────────────────────────────┐
+// │ entry │ line               │ TextId of "FUNCTION\nFILE"      │
+// └───────┴────────────────────┴─────────────────────────────────┘
+// An entry frame is the outermost of those that one native call of the evaluator runs.
+inline constexpr ModuleId kPythonFrame{0xffffff02};
+inline constexpr uint64_t kPythonEntryBit = uint64_t{1} << 63;
+// Joins two stacks, so that neither is stored again for each of the other. `caller` is the native one,
+// and the offset is the StackId of the Python one. Readers interleave them.
+inline constexpr ModuleId kWithPython{0xffffff03};
+// Set in a native node's offset if the frame is the evaluator's.
+inline constexpr uint64_t kEvaluatorBit = uint64_t{1} << 63;
 
 // Table::stacks, a prefix tree. A stack is its innermost node, and `caller` is always a lower index.
 struct StackNode {
@@ -108,7 +123,15 @@ enum class LockId : uint64_t { none = 0 };
 inline constexpr uint64_t kSharedLockBit = uint64_t{1} << 63;
 constexpr bool is_shared(LockId id) { return (uint64_t(id) & kSharedLockBit) != 0; }
 
-enum class LockKind : uint8_t { mutex = 1, rwlock, spin_lock, semaphore };
+enum class LockKind : uint8_t { mutex = 1, rwlock, spin_lock, semaphore, python_lock, gil };
+
+// Whether it can also be a signal, released by a thread that did not take it.
+constexpr bool may_be_signal(LockKind kind) {
+    return kind == LockKind::semaphore || kind == LockKind::python_lock;
+}
+
+// In Contention, the GIL has this address, and stands for time that its holder spent blocked.
+inline constexpr uint64_t kGilAddress = 1;
 enum class LockMode : uint8_t { exclusive, read };
 
 enum LockFlag : uint8_t {
@@ -168,7 +191,7 @@ struct OrderFact {
     Ticks time;
     Ticks since;  // the thread's start, or its latest create, fork, join or wait for a child
     uint32_t held_count;
-    uint32_t unused;
+    uint32_t under_gil;
     LockUse taken;
     LockUse held[kMostHeld];
 };
@@ -176,9 +199,10 @@ static_assert(sizeof(OrderFact) == 248);
 
 // Table::lock_notes: what one image learned about a lock. Notes of all images add up.
 struct LockNote {
-    LockId id;      // commit
-    uint8_t flags;  // kNotALock, kHasWriter
-    char name[55];  // of a named semaphore
+    LockId id;       // commit
+    StackId origin;  // where it was opened, or first taken
+    uint8_t flags;   // kNotALock, kHasWriter
+    char name[51];   // of a named semaphore
 };
 static_assert(sizeof(LockNote) == 64);
 
@@ -222,6 +246,8 @@ struct Wait {
 };
 static_assert(sizeof(Wait) == 48);
 
+enum class GilState : uint32_t { none, holds, waits };
+
 // Table::threads. Records of threads that have ended and been joined or detached are reused, oldest
 // first; gaps among the serials show that.
 struct ThreadRecord {
@@ -229,7 +255,7 @@ struct ThreadRecord {
     ThreadSerial serial;  // commit
     int32_t tid;          // 0 until it runs
     uint64_t handle;      // pthread_t
-    char name[16];
+    char name[80];
     ThreadSerial creator;
     StackId creation_stack;
     Ticks created;
@@ -237,11 +263,14 @@ struct ThreadRecord {
     Ticks joined;  // 0 until then
     ThreadSerial joiner;
     uint32_t detached;
-    uint32_t unused[13];
+    GilState gil;
+    StackId gil_stack;  // where it began to wait
+    Ticks gil_since;
+    uint32_t unused[9];
     uint32_t wait_count;  // commit for `waits`
     Wait waits[kWaits];   // calls in flight, outermost first
 };
-static_assert(sizeof(ThreadRecord) == 320);
+static_assert(sizeof(ThreadRecord) == 384);
 
 // Table::children. Records of children that have been waited for are reused, oldest first.
 struct ChildRecord {
@@ -255,6 +284,16 @@ struct ChildRecord {
     uint32_t unused;
 };
 static_assert(sizeof(ChildRecord) == 40);
+
+// Table::exceptions: a Python exception that ended a thread or process.
+struct ExceptionRecord {
+    TextId type;  // commit
+    TextId message;
+    StackId stack;  // where it was raised
+    int32_t tid;
+    Ticks time;
+};
+static_assert(sizeof(ExceptionRecord) == 24);
 
 // ---- Resources ----------------------------------------------------------------------------------
 

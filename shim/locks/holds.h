@@ -130,6 +130,15 @@ public:
         return false;
     }
 
+    bool has(const format::LockUse& lock) const {
+        for (HoldBlock* block = first_; block != nullptr; block = block->next) {
+            for (unsigned slot = 0; slot < block->top; ++slot) {
+                if (block->has_at(slot, lock)) return true;
+            }
+        }
+        return false;
+    }
+
     bool may_hold_any() const { return first_ != nullptr && (first_->top != 0 || first_->next != nullptr); }
 
     // Drops the holds for which `drop` returns true.

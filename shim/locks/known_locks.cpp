@@ -102,6 +102,7 @@ format::LockNote* note_for(KnownLock& lock, std::string_view name = {}) {
     }
     withdraw(note->id);
     note->flags = 0;
+    note->origin = format::StackId::none;
     copy_text(note->name, name);
     commit(note->id, lock.id.load(kRelaxed));
     lock.note.store(uint64_t{fork_generation} << 32 | note.index, std::memory_order_release);
@@ -130,6 +131,11 @@ KnownLock* know_named_lock(uint64_t address, std::string_view name, const char* 
         add_lock(address, exists ? shared_id(status.st_dev, status.st_ino, 0) : look_up_shared_id(address));
     if (lock != nullptr) note_for(*lock, name);
     return lock;
+}
+
+void note_origin(KnownLock& lock, format::StackId stack) {
+    format::LockNote* note = note_for(lock);
+    if (note != nullptr && note->origin == format::StackId::none) note->origin = stack;
 }
 
 void learn_about(KnownLock& lock, format::LockFlag flag) {

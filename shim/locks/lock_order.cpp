@@ -192,6 +192,7 @@ bool store(const Thread& thread, uint64_t hash, const OrderFact& fact) {
     witness->fact->time = fact.time;
     witness->fact->since = thread.since.load(kRelaxed);
     witness->fact->held_count = fact.held_count;
+    witness->fact->under_gil = fact.under_gil;
     witness->fact->taken = fact.taken;
     std::copy_n(fact.held, fact.held_count, witness->fact->held);
     commit(witness->fact->thread, thread.serial);
@@ -214,7 +215,7 @@ unsigned collect_held(Thread& thread, OrderFact& fact) {
     unsigned count = 0;
     thread.holds.drop_if([&](const format::LockUse& held) {
         if (held.address == fact.taken.address) return false;
-        if (held.kind == format::LockKind::semaphore) {
+        if (may_be_signal(held.kind)) {
             // A post by another thread can slip in just before the hold is written.
             const KnownLock* lock = find_lock(held.address);
             if (lock == nullptr || lock->id.load(kRelaxed) != held.id) return !is_shared(held.id);
@@ -254,7 +255,9 @@ void note_lock_order(Thread& thread, const format::LockUse& taken, format::Ticks
     // Leaving some out could leave out the gate lock that makes a cycle harmless.
     if (fact.held_count > OrderFact::kMostHeld) return count_loss(format::Loss::deep_nesting);
 
-    uint64_t held_sum = 0;
+    // A Python lock is waited for without it.
+    fact.under_gil = thread.holds_gil && taken.kind != format::LockKind::python_lock ? 1 : 0;
+    uint64_t held_sum = fact.under_gil;
     for (format::LockUse& held : std::span(fact.held, fact.held_count)) {
         if (!identify(held)) return;
         held_sum += hash_of_use(held);

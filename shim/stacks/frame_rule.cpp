@@ -23,6 +23,7 @@ public:
 
     bool done() const { return at_ >= end_; }
     const uint8_t* position() const { return at_; }
+    const uint8_t* end() const { return end_; }
 
     template <class T>
     T fixed() {
@@ -254,19 +255,45 @@ const uint8_t* find_entry(const uint8_t* header, uintptr_t pc) {
     return after == rows ? nullptr : header + after[-1].entry;
 }
 
-}  // namespace
+// The frame description entry.
+struct Fde {
+    Cie cie;
+    CodeRange code{};
+    Cursor instructions{nullptr, nullptr};
+};
 
-FrameRule read_frame_rule(const uint8_t* eh_frame_header, uintptr_t pc) {
-    const uint8_t* entry = find_entry(eh_frame_header, pc);
+// Its code is empty if `entry` is no such entry.
+Fde read_fde(const uint8_t* entry) {
     if (entry == nullptr) return {};
     Cursor cursor = Cursor::of_entry(entry);
     const auto distance_to_cie = cursor.fixed<uint32_t>();
     if (distance_to_cie == 0) return {};
     const Cie cie = read_cie(entry + 4 - distance_to_cie);
-    const uintptr_t function = cursor.pointer(cie.pointer_encoding);
-    if (pc - function >= cursor.pointer(cie.pointer_encoding & 0x0f)) return {};
+    const uintptr_t begin = cursor.pointer(cie.pointer_encoding);
+    const uintptr_t size = cursor.pointer(cie.pointer_encoding & 0x0f);
     if (cie.has_augmentation_data) cursor.block();
-    return Interpreter(cie).rule_at(pc, function, cursor);
+    return {cie, {begin, begin + size}, cursor};
+}
+
+FrameRule rule_at(const Fde& fde, uintptr_t pc) {
+    return fde.code.contains(pc) ? Interpreter(fde.cie).rule_at(pc, fde.code.begin, fde.instructions)
+                                 : FrameRule{};
+}
+
+}  // namespace
+
+FrameRule read_frame_rule(const uint8_t* eh_frame_header, uintptr_t pc) {
+    return rule_at(read_fde(find_entry(eh_frame_header, pc)), pc);
+}
+
+void find_function(const uint8_t* eh_frame_header, uintptr_t pc, CodeRange (&parts)[2]) {
+    const Fde own = read_fde(find_entry(eh_frame_header, pc));
+    if (!own.code.contains(pc)) return;
+    parts[0] = own.code;
+    // The other part has the next entry, and unlike a function it begins with a frame already made.
+    const Fde next = read_fde(own.instructions.end());
+    const Location cfa = rule_at(next, next.code.begin).cfa;
+    if (cfa.base == Base::frame_pointer || cfa.offset > int32_t(sizeof(uintptr_t))) parts[1] = next.code;
 }
 
 }  // namespace gputrace::shim

@@ -27,6 +27,16 @@ struct FrameRule {
     bool is_signal_frame;     // the caller was interrupted, so its address is no return address
 };
 
+struct CodeRange {
+    uintptr_t begin;
+    uintptr_t end;
+    bool contains(uintptr_t pc) const { return pc - begin < end - begin; }
+};
+
+// The code of the function at `pc`, and the rarely run part that GCC has moved elsewhere, if any. In a
+// stripped file that has no symbol.
+void find_function(const uint8_t* eh_frame_header, uintptr_t pc, CodeRange (&parts)[2]);
+
 // All `unknown` if the module has no rule for `pc`.
 FrameRule read_frame_rule(const uint8_t* eh_frame_header, uintptr_t pc);
 

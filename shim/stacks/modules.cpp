@@ -128,13 +128,14 @@ const Module* add_module(uintptr_t pc) {
         const uint32_t index = modules.add();
         if (index == 0) return nullptr;
         module = &modules[index];
-        module->id = store_module(record, mapping->path.view());
         module->begin = record.begin;
         module->end = record.end;
         module->bias = record.bias;
         module->eh_frame_header = eh_frame_header;
         module->witness_address = witness;
         std::memcpy(module->witness, reinterpret_cast<const void*>(witness), sizeof module->witness);
+        record.is_python = recognize_interpreter(*module) ? 1 : 0;
+        module->id = store_module(record, mapping->path.view());
         module->fingerprint.store(fingerprint, std::memory_order_release);
     }
     // release: pairs with the loads in module_at and notice_unloaded_modules.

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "shim/format/file.h"
+#include "shim/stacks/frame_rule.h"
 
 namespace gputrace::shim {
 
@@ -19,7 +20,14 @@ struct Module {
     uintptr_t witness_address;
     uint32_t witness[2];
     std::atomic<uint64_t> fingerprint;  // of its address, path and build id
+    CodeRange evaluator[2];             // an interpreter's main loop
+
+    bool is_evaluator(uintptr_t pc) const { return evaluator[0].contains(pc) || evaluator[1].contains(pc); }
 };
+
+// Defined by the interposers, and called when a module first appears in a stack. True if it holds an
+// interpreter, and then `evaluator` may have been set.
+bool recognize_interpreter(Module& module);
 
 // Counts unloadings, after which remembered stacks may be wrong.
 inline std::atomic<uint32_t> module_epoch;

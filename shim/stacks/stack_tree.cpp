@@ -12,7 +12,8 @@ constexpr uint32_t kMostNodes = 1 << 22;
 
 struct Node {
     format::StackId caller;
-    CodeId code;
+    format::ModuleId kind;  // none for native code
+    uint64_t key;           // a CodeId, or the offset
 };
 
 constinit Pool<Code, kMostCodes> codes{};
@@ -51,6 +52,7 @@ void describe(CodeId id, format::StackNode& node) {
     const Code& code = codes[uint32_t(id)];
     const format::ModuleId module = code.module == nullptr ? format::kNoModule : code.module->id;
     node.offset = module == format::kNoModule ? code.pc : code.pc - code.module->bias;
+    if (code.module != nullptr && code.module->is_evaluator(code.pc)) node.offset |= format::kEvaluatorBit;
     commit(node.module, module);
 }
 
@@ -68,18 +70,23 @@ const Code* code_at(uintptr_t pc) {
 }
 
 format::StackId extend_stack(format::StackId caller, CodeId code) {
-    const uint64_t hash = hash_of(uint64_t(caller), uint64_t(code));
-    const auto matches = [&](uint32_t index) {
-        return nodes[index].caller == caller && nodes[index].code == code;
+    return extend_stack(caller, format::ModuleId::none, uint64_t(code));
+}
+
+format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint64_t offset) {
+    const uint64_t hash = hash_of(uint64_t(kind) << 32 | uint64_t(caller), offset);
+    const auto matches = [&](uint32_t i) {
+        return nodes[i].key == offset && nodes[i].caller == caller && nodes[i].kind == kind;
     };
     if (const uint32_t known = node_index.find(hash, matches)) return format::StackId(known);
 
     const auto stored = append_record<format::StackNode>(format::Table::stacks, kMostNodes);
     Node* node = stored ? nodes.ensure(stored.index) : nullptr;
     if (node == nullptr) return format::StackId::none;
-    *node = {caller, code};
+    *node = {caller, kind, offset};
     stored->caller = caller;
-    describe(code, *stored.record);
+    stored->offset = offset;
+    kind == format::ModuleId::none ? describe(CodeId(offset), *stored.record) : commit(stored->module, kind);
     return format::StackId(node_index.insert(hash, stored.index, matches));
 }
 

@@ -26,4 +26,7 @@ const Code* code_at(uintptr_t pc);
 // The stack in which `caller` has reached `code`, or none if there is no room.
 format::StackId extend_stack(format::StackId caller, CodeId code);
 
+// The same for a node of one of the format's pseudo-modules.
+format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint64_t offset);
+
 }  // namespace gputrace::shim

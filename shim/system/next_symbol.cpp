@@ -191,6 +191,10 @@ bool is_exported_as(const char* name, const void* address, bool is_forked_child)
     return found;
 }
 
+void* symbol_in(uintptr_t bias, const void* dynamic, const char* name) {
+    return SymbolTable(bias, static_cast<const ElfW(Dyn)*>(dynamic)).find(name);
+}
+
 bool is_defined_ahead(const char* name) {
     const link_map* object = _r_debug.r_map;
     for (; object != nullptr && object->l_ld != _DYNAMIC; object = object->l_next) {

@@ -19,6 +19,9 @@ void* symbol_beside(const char* sibling, const char* name);
 void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child);
 bool is_exported_as(const char* name, const void* address, bool is_forked_child);
 
+// `name` as defined by the loaded object with this dynamic section, or null.
+void* symbol_in(uintptr_t bias, const void* dynamic, const char* name);
+
 // Whether an object ahead of the shim defines `name`, so that the shim's hook is never called.
 bool is_defined_ahead(const char* name);
 

@@ -15,6 +15,11 @@ ROWS = {
     "lock and unlock, stack depth 40": [OPERATIONS, "lock", "40"],
     "create and join a thread": [OPERATIONS, "thread"],
     "fork and wait": [OPERATIONS, "fork_and_wait"],
+    "`with lock` in Python, two stacks of depth 30": [
+        sys.executable,
+        Path(__file__).parent / "python_stack.py",
+        "30",
+    ],
     "cuLaunchKernel (simulated device)": [OPERATIONS, "launch"],
     "cuMemAlloc and cuMemFree (simulated device)": [OPERATIONS, "allocation"],
 }

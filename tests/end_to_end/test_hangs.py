@@ -74,8 +74,7 @@ def test_the_python_example(bench):
     trace = bench.record_hang([sys.executable, ROOT / "docs/examples/hang.py"], victims=1)
     finding = trace.alarm()
     assert finding["kind"] == "deadlock"
-    workers = {tid for party in finding["culprits"] for tid in [party["tid"], *party.get("other_tids", [])]}
-    assert len(workers) == 2
+    assert {"store_episode", "update_policy"} <= functions(*finding["culprits"])
 
 
 @pytest.mark.parametrize(

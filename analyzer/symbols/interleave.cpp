@@ -1,0 +1,50 @@
+#include "analyzer/symbols/interleave.h"
+
+#include <algorithm>
+#include <filesystem>
+
+namespace gputrace::symbols {
+
+Stack flatten(const Path& path) {
+    Stack stack{{}, path.is_cut_short};
+    for (const Step& step : path.steps)
+        stack.frames.insert(stack.frames.end(), step.frames.begin(), step.frames.end());
+    return stack;
+}
+
+Stack interleave(const Path& native, const Path& python) {
+    Stack stack{{}, native.is_cut_short || python.is_cut_short};
+    const auto append = [&](const Step& step) {
+        stack.frames.insert(stack.frames.end(), step.frames.begin(), step.frames.end());
+    };
+    auto next = python.steps.begin();
+    const auto append_group = [&] {
+        while (next != python.steps.end()) {
+            append(*next);
+            if (next++->is_boundary) break;
+        }
+    };
+    // With whole stacks the counts are equal, unless the innermost evaluator has not linked its frame yet
+    // or has unlinked it already. With one cut short, only their inner ends line up.
+    auto surplus = std::ranges::count(native.steps, true, &Step::is_boundary) -
+                   std::ranges::count(python.steps, true, &Step::is_boundary);
+    if (stack.is_cut_short) surplus = 0;
+    for (const Step& step : native.steps) {
+        if (!step.is_interpreter) append(step);
+        for (; step.is_interpreter && surplus < 0; ++surplus) append_group();
+        if (!step.is_boundary) continue;
+        surplus > 0 ? void(--surplus) : append_group();
+    }
+    while (next != python.steps.end()) append_group();
+    return stack;
+}
+
+bool is_interpreter_s_own(const Frame& frame) {
+    const std::string file = std::filesystem::path(frame.module).filename();
+    if (file.starts_with("python") || file.starts_with("libpython") || frame.function.empty()) return true;
+    const std::string folder = std::filesystem::path(frame.file).parent_path().filename();
+    return frame.function.starts_with("Py") || frame.function.starts_with("_Py") || folder == "Objects" ||
+           folder == "Python" || folder == "Modules";
+}
+
+}  // namespace gputrace::symbols

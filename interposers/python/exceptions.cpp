@@ -1,0 +1,124 @@
+// Exceptions that end a thread or a process. The main thread's goes to sys.excepthook. threading and
+// multiprocessing fetch theirs with sys.exc_info or sys.exception, whichever hook they then call.
+#include "interposers/hook.h"
+#include "interposers/python/frames.h"
+#include "shim/file/mapped_table.h"
+#include "shim/stacks/stack_tree.h"
+#include "shim/system/kernel.h"
+
+namespace gputrace::interposers::python {
+namespace {
+
+Method::Function real_excepthook;
+Method::Function real_exc_info;
+Method::Function real_exception;
+
+struct Description {
+    Text message;
+    struct {
+        Object* code;
+        int position;
+    } frames[256];  // outermost first
+    unsigned depth;
+};
+
+// Its plain arguments. str() could run the program's own code, a second time.
+void read_message(Object* exception, Text& message) {
+    const Reference arguments = attribute(exception, "args");
+    for (ptrdiff_t i = 0; arguments.is_a(api.PyTuple_Type) && i < api.PyTuple_Size(arguments.get()); ++i) {
+        Object* argument = api.PyTuple_GetItem(arguments.get(), i);
+        const Object* type = type_of(argument);
+        if (type != api.PyUnicode_Type && type != api.PyLong_Type && type != api.PyFloat_Type) continue;
+        const Reference text(api.PyObject_Str(argument));
+        if (text.get() != nullptr) append_text(message << (message.view().empty() ? "" : ", "), text.get());
+    }
+}
+
+// The exception keeps its traceback, and that the code objects, alive.
+void read_traceback(Object* exception, Description& description) {
+    constexpr size_t kNext = 16;
+    constexpr size_t kFrame = 24;
+    constexpr size_t kPosition = 32;
+    const Reference traceback(api.PyException_GetTraceback(exception));
+    size_t length = 0;
+    for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) ++length;
+    for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) {
+        if (length-- > std::size(description.frames)) continue;
+        const Reference code(api.PyFrame_GetCode(field<Object*>(entry, kFrame)));
+        description.frames[description.depth++] = {code.get(), field<int>(entry, kPosition)};
+    }
+}
+
+bool is_exception(const Object* object) {
+    constexpr size_t kTypeFlags = 168;
+    return (field<unsigned long>(type_of(object), kTypeFlags) & 1UL << 30) != 0;
+}
+
+void record_exception(Object* exception) {
+    const shim::kernel::Scratch<Description> description;
+    if (!description || !is_exception(exception)) return;
+    const std::string_view type = field<const char*>(type_of(exception), kTypeName);
+    if (type == "SystemExit") return;
+    read_message(exception, description->message);
+    read_traceback(exception, *description);
+
+    shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
+    if (thread == nullptr) return;
+    if (const auto stored = shim::append_record<format::ExceptionRecord>(format::Table::exceptions, 1024)) {
+        format::StackId stack = format::StackId::none;
+        for (const auto& frame : std::span(description->frames, description->depth)) {
+            if (const uint64_t node = describe_frame(frame.code, frame.position))
+                stack = shim::extend_stack(stack, format::kPythonFrame, node);
+        }
+        *stored.record = {format::TextId::none, shim::store_text(description->message.view()), stack,
+                          thread->tid, shim::now()};
+        shim::commit(stored->type, shim::store_text(type));
+    } else {
+        shim::count_loss(format::Loss::exceptions);
+    }
+    leave_recorder(*thread);
+}
+
+bool is_being_reported() {
+    shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
+    if (thread == nullptr) return false;
+    const Role role = role_of_caller();
+    const bool is_reported = role == Role::reports_thread_failure ||
+                             (role == Role::prints_exception && role_of_caller(1) == Role::starts_process);
+    leave_recorder(*thread);
+    return is_reported;
+}
+
+Object* exc_info(Object* self, void* a, void* b, void* c) {
+    Object* triple = real_exc_info(self, a, b, c);
+    if (triple != nullptr && is_being_reported()) record_exception(api.PyTuple_GetItem(triple, 1));
+    return triple;
+}
+
+Object* exception(Object* self, void* a, void* b, void* c) {
+    Object* value = real_exception(self, a, b, c);
+    if (value != nullptr && is_being_reported()) record_exception(value);
+    return value;
+}
+
+// Its arguments come as an array and a count.
+Object* excepthook(Object* self, void* arguments, void* count, void* c) {
+    if (address_of(count) == 3) record_exception(static_cast<Object**>(arguments)[1]);
+    return real_excepthook(self, arguments, count, c);
+}
+
+}  // namespace
+
+bool hook_exceptions(std::span<Method> table) {
+    constexpr int kTakesArray = 0x80;
+    for (const Method& method : table) {
+        if (std::strcmp(method.name, "excepthook") == 0 && method.flags == kTakesArray)
+            real_excepthook = replace(table, "excepthook", excepthook);
+    }
+    if (real_excepthook == nullptr) return false;
+    real_exc_info = replace(table, "exc_info", exc_info);
+    real_exception = replace(table, "exception", exception);
+    return true;
+}
+
+}  // namespace gputrace::interposers::python

@@ -1,0 +1,262 @@
+#include "interposers/python/frames.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "shim/call.h"
+#include "shim/containers/handle_map.h"
+#include "shim/file/mapped_table.h"
+#include "shim/stacks/stack_tree.h"
+
+namespace gputrace::interposers::python {
+namespace {
+
+using format::StackId;
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+constexpr unsigned kMostFrames = 512;
+
+struct Function {
+    format::TextId text;
+    Role role;
+    bool is_artificial;
+};
+
+struct Name {
+    uint64_t hash;
+    format::TextId text;
+};
+
+// One Python frame, as far as its stack node depends on it.
+struct Position {
+    Object* code;
+    int32_t offset;
+    int32_t is_entry;
+    bool operator==(const Position&) const = default;
+};
+
+struct Cache {
+    struct Step {
+        Position position;
+        StackId stack;
+    };
+    struct Line {
+        Object* code;
+        int32_t offset;
+        uint32_t epoch;
+        uint64_t node;
+    };
+
+    uint32_t epoch;
+    uint32_t depth;
+    StackId last_native;
+    StackId last_python;
+    StackId last_joined;
+    Position current[kMostFrames];  // innermost first
+    Step previous[kMostFrames];     // outermost first
+    Line lines[512];
+};
+
+constinit shim::HandleMap<Function, 1 << 20> functions{};  // by code object, until that is freed
+constinit shim::Pool<Name, 1 << 20> names{};
+constinit shim::HashIndex name_index{};
+constinit shim::Pool<Cache, 1 << 17> caches{};  // by Thread::index
+// Counts known code objects that were freed, and whose addresses others may get. Relaxed: the GIL orders
+// a freeing before any frame that runs the successor.
+constinit std::atomic<uint32_t> code_epoch{1};
+constinit std::atomic<int> readers_without_gil{};
+constinit std::atomic<bool> layout_is_wrong{};
+void (*deallocate_code)(Object*);
+
+Role role_of(std::string_view text) {
+    struct Known {
+        std::string_view name;
+        std::string_view file;
+        Role role;
+    };
+    constexpr Known kKnown[] = {
+        {"wait\n", "/threading.py", Role::waits_for_signal},
+        {"_set_tstate_lock\n", "/threading.py", Role::marks_thread},
+        {"_wait_for_tstate_lock\n", "/threading.py", Role::joins_thread},
+        {"_shutdown\n", "/threading.py", Role::joins_thread},
+        {"_bootstrap_inner\n", "/threading.py", Role::starts_thread},
+        {"invoke_excepthook\n", "/threading.py", Role::reports_thread_failure},
+        {"print_exc\n", "/traceback.py", Role::prints_exception},
+        {"_bootstrap\n", "/multiprocessing/process.py", Role::starts_process},
+    };
+    const auto* known = std::ranges::find_if(
+        kKnown, [&](const Known& k) { return text.starts_with(k.name) && text.ends_with(k.file); });
+    return known != std::end(kKnown) ? known->role : Role::none;
+}
+
+// Code that is compiled again and again has its name stored once.
+format::TextId intern(std::string_view text) {
+    uint64_t hash = 0;
+    for (const char c : text) hash = shim::hash_of(hash, uint8_t(c));
+    const auto matches = [&](uint32_t index) { return names[index].hash == hash; };
+    if (const uint32_t known = name_index.find(hash, matches)) return names[known].text;
+    const format::TextId id = shim::store_text(text);
+    if (const uint32_t index = id != format::TextId::none ? names.add() : 0) {
+        names[index] = {hash, id};
+        name_index.insert(hash, index, matches);
+    }
+    return id;
+}
+
+Function function_of(Object* code) {
+    if (const Function* known = functions.find(reinterpret_cast<uintptr_t>(code))) return *known;
+    const auto* name = field<const Object*>(code, api.layout.code_name);
+    const auto* file = field<const Object*>(code, api.layout.code_file);
+    Text text;
+    append_text(text, name);
+    append_text(text << "\n", file);
+    // 3.13 runs such a frame after each __init__.
+    const Function function{intern(text.view()), role_of(text.view()), text.view() == "__init__\n__init__"};
+    if (function.text != format::TextId::none)
+        functions.find_or_insert(reinterpret_cast<uintptr_t>(code), function);
+    return function;
+}
+
+void forget_code(Object* code) {
+    if (functions.erase(reinterpret_cast<uintptr_t>(code))) code_epoch.fetch_add(1, kRelaxed);
+    deallocate_code(code);
+}
+
+const char* innermost_frame() {
+    const void* state = api.PyGILState_GetThisThreadState();
+    if (state == nullptr || layout_is_wrong.load(kRelaxed)) return nullptr;
+    // The id is 0 for a moment as a thread starts. Any other mismatch is a patched interpreter.
+    if (const auto id = field<pthread_t>(state, api.layout.thread_id); id != pthread_self()) {
+        if (id != 0 && api.minor_version < 13 && !layout_is_wrong.exchange(true))
+            shim::count_loss(format::Loss::python_layout);
+        return nullptr;
+    }
+    const char* frame = field<const char*>(state, api.layout.thread_frame);
+    return api.layout.indirect_frame < 0 || frame == nullptr
+               ? frame
+               : field<const char*>(frame, api.layout.indirect_frame);
+}
+
+// Fills `frames`, innermost first. Returns how many there are, or one more than fit.
+unsigned read_frames(Position* frames, unsigned most) {
+    constexpr uint8_t kOwnedByEvaluator = 3;
+    const Layout layout = api.layout;
+    unsigned count = 0;
+    for (const char* frame = innermost_frame(); frame != nullptr;
+         frame = field<const char*>(frame, layout.frame_previous)) {
+        if (layout.frame_owner != 0 && field<uint8_t>(frame, layout.frame_owner) >= kOwnedByEvaluator) {
+            if (count != 0) frames[count - 1].is_entry = 1;
+            continue;
+        }
+        if (count == most) return most + 1;
+        // From 3.14 the low bits are tags.
+        const uintptr_t code = field<uintptr_t>(frame, layout.frame_code) & ~uintptr_t{3};
+        if (layout.code_instructions == 0) {
+            frames[count++] = {reinterpret_cast<Object*>(code),
+                               field<int32_t>(frame, layout.frame_position) * layout.index_scale, 1};
+        } else {
+            const auto offset =
+                int32_t(field<uintptr_t>(frame, layout.frame_position) - code - layout.code_instructions);
+            frames[count++] = {reinterpret_cast<Object*>(code), offset,
+                               layout.frame_is_entry != 0 ? field<uint8_t>(frame, layout.frame_is_entry) : 0};
+        }
+    }
+    return count;
+}
+
+bool is_code(const Object* object) { return object != nullptr && type_of(object) == api.PyCode_Type; }
+
+StackId extend(Cache& cache, StackId caller, const Position& position) {
+    Cache::Line& line =
+        cache.lines[shim::hash_of(reinterpret_cast<uintptr_t>(position.code), position.offset) %
+                    std::size(cache.lines)];
+    if (line.code != position.code || line.offset != position.offset || line.epoch != cache.epoch) {
+        if (!is_code(position.code)) return caller;
+        line = {position.code, position.offset, cache.epoch, describe_frame(position.code, position.offset)};
+    }
+    if (line.node == 0) return caller;
+    return shim::extend_stack(caller, format::kPythonFrame,
+                              line.node | (position.is_entry != 0 ? format::kPythonEntryBit : 0));
+}
+
+// Only the frames that have changed since this thread's last stack need looking up.
+StackId read_stack(Cache& cache) {
+    const unsigned found = read_frames(cache.current, kMostFrames);
+    const unsigned count = std::min(found, kMostFrames);
+    const uint32_t epoch = code_epoch.load(kRelaxed);
+    if (std::exchange(cache.epoch, epoch) != epoch || found > count) cache.depth = 0;
+    unsigned level = 0;
+    while (level < std::min(count, cache.depth) &&
+           cache.previous[level].position == cache.current[count - 1 - level])
+        ++level;
+    StackId stack = level != 0      ? cache.previous[level - 1].stack
+                    : found > count ? shim::extend_stack(StackId::none, shim::CodeId::cut_short)
+                                    : StackId::none;
+    for (; level < count; ++level) {
+        const StackId caller = std::exchange(stack, extend(cache, stack, cache.current[count - 1 - level]));
+        if (stack == StackId::none && caller != StackId::none) {
+            shim::count_loss(format::Loss::stacks);
+            cache.depth = 0;
+            return StackId::none;
+        }
+        cache.previous[level] = {cache.current[count - 1 - level], stack};
+        cache.depth = found > count ? 0 : level + 1;
+    }
+    return stack;
+}
+
+StackId add_python_frames(shim::Thread& thread, StackId native) {
+    Cache* cache = caches.ensure(thread.index);
+    if (cache == nullptr) return native;
+    StackId python = StackId::none;
+    if (thread.holds_gil) {
+        python = read_stack(*cache);
+    } else {
+        // Sequentially consistent, with before_unmapping.
+        ++readers_without_gil;
+        if (api.is_finalizing() == 0) python = read_stack(*cache);
+        --readers_without_gil;
+    }
+    if (python == StackId::none) return native;
+    if (native != cache->last_native || python != cache->last_python) {
+        cache->last_native = native;
+        cache->last_python = python;
+        cache->last_joined = shim::extend_stack(native, format::kWithPython, uint64_t(python));
+    }
+    return cache->last_joined != StackId::none ? cache->last_joined : native;
+}
+
+}  // namespace
+
+void start_reading_frames() {
+    auto* slot =
+        reinterpret_cast<void (**)(Object*)>(reinterpret_cast<char*>(api.PyCode_Type) + kTypeDeallocator);
+    deallocate_code = *slot;
+    shim::commit(*slot, forget_code);
+    // release: pairs with capture_stack.
+    shim::add_interpreted_frames.store(add_python_frames, std::memory_order_release);
+}
+
+Role role_of_caller(unsigned levels_up) {
+    Position frames[2];
+    const bool exists = read_frames(frames, levels_up + 1) > levels_up && is_code(frames[levels_up].code);
+    return exists ? function_of(frames[levels_up].code).role : Role::none;
+}
+
+uint64_t describe_frame(Object* code, int position) {
+    const Function function = function_of(code);
+    if (function.is_artificial || function.text == format::TextId::none) return 0;
+    return uint64_t(std::max(api.PyCode_Addr2Line(code, position), 0)) << 32 | uint32_t(function.text);
+}
+
+void before_unmapping() {
+    if (readers_without_gil.load() == 0 || api.is_finalizing() == 0) return;
+    // The count can be stale, from a thread that a fork left behind. So this happens only once.
+    static constinit std::atomic<bool> has_waited{};
+    if (has_waited.exchange(true)) return;
+    for (int pauses = 0; pauses < 1000 && readers_without_gil.load() != 0; ++pauses)
+        shim::kernel::pause_briefly();
+}
+
+}  // namespace gputrace::interposers::python

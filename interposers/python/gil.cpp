@@ -1,0 +1,41 @@
+#include "interposers/python/gil.h"
+
+#include "interposers/python/interpreter.h"
+
+namespace gputrace::interposers::gil {
+
+using format::GilState;
+
+void notice_initialization(pthread_mutex_t* mutex) {
+    [[gnu::tls_model("initial-exec")]] static constinit thread_local uintptr_t previous = 0;
+    const uintptr_t start = address_of(mutex) - offsetof(State, switch_mutex);
+    const bool follows_first = std::exchange(previous, address_of(mutex)) == start + offsetof(State, mutex);
+    // It lies in the runtime's own static data.
+    if (follows_first && python::api.module.contains(start) &&
+        reinterpret_cast<State*>(start)->interval != 0) {
+        State* none = nullptr;
+        state.compare_exchange_strong(none, reinterpret_cast<State*>(start));
+    }
+}
+
+void note_waiting() {
+    shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
+    if (thread == nullptr) return;
+    if (thread->record->gil != GilState::waits) {
+        thread->record->gil_stack = capture_stack(*thread, GPUTRACE_THIS_FRAME);
+        thread->record->gil_since = shim::now();
+        shim::commit(thread->record->gil, GilState::waits);
+    }
+    leave_recorder(*thread);
+}
+
+// Other code takes the mutex too, and changes nothing.
+void note_outcome(bool is_locked) {
+    shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
+    if (thread == nullptr) return;
+    thread->holds_gil = is_locked && (was_free || thread->holds_gil);
+    shim::commit(thread->record->gil, thread->holds_gil ? GilState::holds : GilState::none);
+    leave_recorder(*thread);
+}
+
+}  // namespace gputrace::interposers::gil

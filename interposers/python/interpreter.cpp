@@ -1,0 +1,207 @@
+#include "interposers/python/interpreter.h"
+
+#include <link.h>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "interposers/python/frames.h"
+#include "shim/file/trace_file.h"
+#include "shim/settings.h"
+#include "shim/stacks/modules.h"
+#include "shim/system/next_symbol.h"
+
+namespace gputrace::interposers::python {
+namespace {
+
+class LoadedFile {
+public:
+    explicit LoadedFile(const shim::Module& module) : bias_(module.bias) {
+        const auto* elf = reinterpret_cast<const ElfW(Ehdr)*>(module.begin);
+        segments_ = {reinterpret_cast<const ElfW(Phdr)*>(module.begin + elf->e_phoff), elf->e_phnum};
+        for (const ElfW(Phdr) & segment : segments_) {
+            if (segment.p_type == PT_DYNAMIC)
+                dynamic_ = reinterpret_cast<const void*>(bias_ + segment.p_vaddr);
+            if (segment.p_type == PT_GNU_RELRO) read_only_ = range_of(segment);
+        }
+    }
+
+    void* symbol(const char* name) const { return shim::symbol_in(bias_, dynamic_, name); }
+
+    // Visits each run of entries in its writable data that looks like a table of built-in functions.
+    // The lock types have no exported name, and asking for them would take an import and the GIL.
+    template <class Visit>
+    void for_each_method_table(Visit visit) const {
+        for (const ElfW(Phdr) & segment : segments_) {
+            if (segment.p_type != PT_LOAD || (segment.p_flags & PF_W) == 0) continue;
+            const uintptr_t end = bias_ + segment.p_vaddr + segment.p_filesz;
+            for (uintptr_t at = (bias_ + segment.p_vaddr + 7) & ~uintptr_t{7}; at + 2 * sizeof(Method) <= end;
+                 at += 8) {
+                auto* first = reinterpret_cast<Method*>(at);
+                size_t count = 0;
+                while (at + (count + 2) * sizeof(Method) <= end && is_method(first[count])) ++count;
+                if (count == 0 || first[count].name != nullptr || read_only_.contains(at)) continue;
+                visit(std::span(first, count));
+                at += count * sizeof(Method);
+            }
+        }
+    }
+
+private:
+    shim::CodeRange range_of(const ElfW(Phdr) & segment) const {
+        return {bias_ + segment.p_vaddr, bias_ + segment.p_vaddr + segment.p_filesz};
+    }
+
+    bool is_within(const void* pointer, unsigned permission) const {
+        return std::ranges::any_of(segments_, [&](const ElfW(Phdr) & segment) {
+            return segment.p_type == PT_LOAD && (segment.p_flags & permission) != 0 &&
+                   range_of(segment).contains(reinterpret_cast<uintptr_t>(pointer));
+        });
+    }
+
+    bool is_method(const Method& method) const {
+        return method.flags > 0 && method.flags < 0x400 &&
+               api.module.contains(reinterpret_cast<uintptr_t>(method.name)) &&
+               is_within(reinterpret_cast<const void*>(method.function), PF_X) &&
+               is_within(method.name, PF_R);
+    }
+
+    uintptr_t bias_;
+    std::span<const ElfW(Phdr)> segments_;
+    const void* dynamic_ = nullptr;
+    shim::CodeRange read_only_{};
+};
+
+unsigned minor_version_of(const LoadedFile& file) {
+    if (const auto* version = static_cast<const unsigned long*>(file.symbol("Py_Version")))
+        return *version >> 24 == 3 ? *version >> 16 & 0xff : 0;
+    return file.symbol("Py_NewRef") != nullptr ? 10 : file.symbol("PyFrame_GetBack") != nullptr ? 9 : 0;
+}
+
+// From 3.13 the runtime begins with its own offsets, in words whose order changes with the minor version.
+bool read_published_layout(const LoadedFile& file, size_t thread_words, size_t frame_words,
+                           size_t code_words) {
+    const auto* words = static_cast<const uint64_t*>(file.symbol("_PyRuntime"));
+    const bool has_gil = words != nullptr && std::memcmp(words, "xdebugpy", 8) == 0 && words[2] == 0;
+    if (!has_gil) return false;
+    const auto at = [&](size_t index) { return uint16_t(words[index]); };
+    api.layout = {.thread_id = at(thread_words + 1),
+                  .thread_frame = at(thread_words),
+                  .indirect_frame = -1,
+                  .frame_previous = at(frame_words),
+                  .frame_code = at(frame_words + 1),
+                  .frame_position = at(frame_words + 2),
+                  .frame_is_entry = 0,
+                  .frame_owner = at(frame_words + 4),
+                  .code_name = at(code_words + 1),
+                  .code_file = at(code_words),
+                  .code_instructions = at(code_words + 8),
+                  .index_scale = 0,
+                  .ascii_text = 40,
+                  .wide_text = 56};
+    return true;
+}
+
+bool choose_layout(const LoadedFile& file) {
+    switch (api.minor_version) {
+        case 9: api.layout = {176, 24, -1, 24, 32, 104, 0, 0, 112, 104, 0, 1, 48, 72}; return true;
+        case 10: api.layout = {176, 24, -1, 24, 32, 96, 0, 0, 112, 104, 0, 2, 48, 72}; return true;
+        case 11: api.layout = {152, 56, 8, 48, 32, 56, 68, 0, 120, 112, 184, 0, 48, 72}; return true;
+        case 12: api.layout = {136, 56, 0, 8, 0, 56, 0, 70, 120, 112, 192, 0, 40, 56}; return true;
+        case 13: return read_published_layout(file, 23, 29, 35);
+        case 14: return read_published_layout(file, 26, 32, 40);
+        default: return false;
+    }
+}
+
+bool resolve_api(const LoadedFile& file) {
+    bool has_all = true;
+#define GPUTRACE_RESOLVE(name, ...) \
+    has_all = (api.name = reinterpret_cast<decltype(api.name)>(file.symbol(#name))) != nullptr && has_all;
+    GPUTRACE_PYTHON_API(GPUTRACE_RESOLVE)
+#undef GPUTRACE_RESOLVE
+    api.is_finalizing = reinterpret_cast<int (*)()>(
+        file.symbol(api.minor_version >= 13 ? "Py_IsFinalizing" : "_Py_IsFinalizing"));
+    if (!has_all || api.is_finalizing == nullptr) return false;
+    // A build with larger object headers has something else here.
+    const char* type_name = field<const char*>(api.PyCode_Type, kTypeName);
+    return api.module.contains(reinterpret_cast<uintptr_t>(type_name)) && std::strcmp(type_name, "code") == 0;
+}
+
+void hook_methods(const LoadedFile& file) {
+    struct Wanted {
+        const char* by_entry;  // that no other table has
+        bool (*hook)(std::span<Method>);
+        bool is_missing;
+    };
+    Wanted wanted[] = {{"acquire_lock", hook_locks, true},
+                       {"_acquire_restore", hook_recursive_locks, true},
+                       {"_set_done", hook_thread_handles, api.minor_version >= 13},
+                       {"exc_info", hook_exceptions, true}};
+    file.for_each_method_table([&](std::span<Method> table) {
+        for (const Method& method : table) {
+            for (Wanted& one : wanted) {
+                if (one.is_missing && std::strcmp(method.name, one.by_entry) == 0)
+                    one.is_missing = !one.hook(table);
+            }
+        }
+    });
+    shim::count_loss(format::Loss::python_hooks, std::ranges::count(wanted, true, &Wanted::is_missing));
+}
+
+constinit std::atomic<bool> has_interpreter{};
+
+bool attach(shim::Module& module) {
+    const LoadedFile file(module);
+    const auto evaluator = reinterpret_cast<uintptr_t>(file.symbol("_PyEval_EvalFrameDefault"));
+    if (evaluator == 0 && file.symbol("Py_GetVersion") == nullptr &&
+        file.symbol("PyPy_GetVersion") == nullptr)
+        return false;
+    if (shim::settings.skips(shim::Part::python)) return false;
+    // Two threads can come upon one module at once.
+    if (has_interpreter.exchange(true)) return api.module.begin == module.begin;
+    api.module = {module.begin, module.end};
+    api.minor_version = minor_version_of(file);
+    if (evaluator == 0 || !choose_layout(file) || !resolve_api(file)) {
+        api.module = {};
+        shim::count_loss(format::Loss::python_layout);
+        return false;
+    }
+    find_function(module.eh_frame_header, evaluator, module.evaluator);
+    start_reading_frames();
+    hook_methods(file);
+    return true;
+}
+
+}  // namespace
+
+Method::Function replace(std::span<Method> table, const char* name, Method::Function hook) {
+    for (Method& method : table) {
+        if (std::strcmp(method.name, name) == 0) return std::exchange(method.function, hook);
+    }
+    return nullptr;
+}
+
+void append_text(Text& text, const Object* string) {
+    constexpr size_t kLength = 16;
+    constexpr size_t kState = 32;
+    // Two bits of interning, three of bytes per character, and one each for compact and ASCII.
+    const auto state = field<uint8_t>(string, kState);
+    const unsigned width = state >> 2 & 7;
+    if ((state & 0x20) == 0 || width > 4) return;
+    const char* data = reinterpret_cast<const char*>(string) +
+                       ((state & 0x40) != 0 ? api.layout.ascii_text : api.layout.wide_text);
+    for (ptrdiff_t i = 0, length = field<ptrdiff_t>(string, kLength); i < length && !text.overflowed(); ++i) {
+        uint32_t point = 0;
+        std::memcpy(&point, data + i * width, width);
+        const unsigned more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+        char bytes[4] = {char(more == 0 ? (point == 0 ? '?' : point) : 0xff80 >> more | point >> 6 * more)};
+        for (unsigned k = 1; k <= more; ++k) bytes[k] = char(0x80 | (point >> 6 * (more - k) & 0x3f));
+        text << std::string_view(bytes, more + 1);
+    }
+}
+
+}  // namespace gputrace::interposers::python
+
+bool gputrace::shim::recognize_interpreter(Module& module) { return interposers::python::attach(module); }

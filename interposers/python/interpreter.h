@@ -1,0 +1,139 @@
+// The CPython in this process, found by its exported symbols. The shim has none of its headers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "shim/stacks/frame_rule.h"
+#include "shim/system/fixed_string.h"
+
+namespace gputrace::interposers::python {
+
+struct Object;
+
+template <class T>
+T field(const void* object, size_t offset) {
+    T value;
+    std::memcpy(&value, static_cast<const char*>(object) + offset,
+                sizeof value);  // NOLINT(bugprone-sizeof-expression)
+    return value;
+}
+
+// Offsets that are the same in every version with a GIL.
+inline constexpr size_t kObjectType = 8;
+inline constexpr size_t kTypeName = 24;
+inline constexpr size_t kTypeDeallocator = 48;
+inline constexpr size_t kTypeMethods = 232;
+inline constexpr size_t kTypeBase = 256;
+
+inline Object* type_of(const Object* object) { return field<Object*>(object, kObjectType); }
+
+// And those that are not. 0 stands for a field that the version lacks, where a comment says so.
+struct Layout {
+    uint16_t thread_id;
+    uint16_t thread_frame;   // to the innermost frame, or
+    int16_t indirect_frame;  // unless negative, to a structure that has it at this offset
+    uint16_t frame_previous;
+    uint16_t frame_code;
+    uint16_t frame_position;  // a pointer into the code object, or before 3.11 an index
+    uint16_t frame_is_entry;  // or 0
+    uint16_t frame_owner;     // or 0; from 3.12 an entry is marked by a frame that the evaluator owns
+    uint16_t code_name;
+    uint16_t code_file;
+    uint16_t code_instructions;  // or 0
+    uint16_t index_scale;        // bytes per unit of frame_position, before 3.11
+    uint16_t ascii_text;
+    uint16_t wide_text;
+};
+
+// What the hooks call, or compare with: name in the interpreter, and type. The first two need no GIL.
+#define GPUTRACE_PYTHON_API(X)                               \
+    X(PyGILState_GetThisThreadState, void*())                \
+    X(PyCode_Addr2Line, int(Object*, int))                   \
+    X(PyDict_GetItem, Object*(Object*, Object*))             \
+    X(PyDict_GetItemString, Object*(Object*, const char*))   \
+    X(PyErr_Clear, void())                                   \
+    X(PyException_GetTraceback, Object*(Object*))            \
+    X(PyFloat_AsDouble, double(Object*))                     \
+    X(PyFrame_GetCode, Object*(Object*))                     \
+    X(PyImport_GetModuleDict, Object*())                     \
+    X(PyLong_AsUnsignedLong, unsigned long(Object*))         \
+    X(PyLong_FromUnsignedLong, Object*(unsigned long))       \
+    X(PyObject_GetAttrString, Object*(Object*, const char*)) \
+    X(PyObject_Str, Object*(Object*))                        \
+    X(PyTuple_GetItem, Object*(Object*, ptrdiff_t))          \
+    X(PyTuple_Size, ptrdiff_t(Object*))                      \
+    X(Py_DecRef, void(Object*))                              \
+    X(PyBool_Type, Object)                                   \
+    X(PyCode_Type, Object)                                   \
+    X(PyDict_Type, Object)                                   \
+    X(PyFloat_Type, Object)                                  \
+    X(PyLong_Type, Object)                                   \
+    X(PyTuple_Type, Object)                                  \
+    X(PyUnicode_Type, Object)                                \
+    X(_Py_TrueStruct, Object)
+
+struct Interpreter {
+#define GPUTRACE_MEMBER(name, ...) std::add_pointer_t<__VA_ARGS__> name;
+    GPUTRACE_PYTHON_API(GPUTRACE_MEMBER)
+#undef GPUTRACE_MEMBER
+    int (*is_finalizing)();
+    Layout layout;
+    unsigned minor_version;
+    shim::CodeRange module;
+};
+
+// Complete before any of the Python hooks can run.
+inline constinit Interpreter api{};
+
+// A new reference, which may be null. Only with the GIL, and never inside a Call: releasing an object
+// can run any Python code.
+class Reference {
+public:
+    explicit Reference(Object* object) : object_(object) {
+        if (object == nullptr) api.PyErr_Clear();
+    }
+    Reference(const Reference&) = delete;
+    Reference& operator=(const Reference&) = delete;
+    ~Reference() { api.Py_DecRef(object_); }
+
+    Object* get() const { return object_; }
+    bool is_a(const Object* type) const { return object_ != nullptr && type_of(object_) == type; }
+
+private:
+    Object* object_;
+};
+
+inline Reference attribute(Object* object, const char* name) {
+    return Reference(object != nullptr ? api.PyObject_GetAttrString(object, name) : nullptr);
+}
+
+using Text = shim::FixedString<512>;
+
+// Appends a str as UTF-8. Needs no GIL as long as the object stays alive.
+void append_text(Text& text, const Object* string);
+
+// An entry of a table of built-in functions. Replacing `function` takes effect at once, everywhere.
+struct Method {
+    using Function = Object* (*)(Object*, void*, void*, void*);  // fits every calling convention
+    static constexpr int kTakesTuple = 1;
+    static constexpr int kTakesKeywords = 2;
+
+    const char* name;
+    Function function;
+    int flags;
+    const char* documentation;
+};
+
+// Puts `hook` in place of the table's function of this name, and returns that; or null.
+Method::Function replace(std::span<Method> table, const char* name, Method::Function hook);
+
+// Each is given the one table of the interpreter's that it is about, and returns false if that will not do.
+bool hook_locks(std::span<Method> table);
+bool hook_recursive_locks(std::span<Method> table);
+bool hook_thread_handles(std::span<Method> table);
+bool hook_exceptions(std::span<Method> table);
+
+}  // namespace gputrace::interposers::python

@@ -1,0 +1,265 @@
+// threading.Lock and RLock, which on current Pythons make no libc call unless they are contended. These
+// hooks run with the GIL, which orders them among themselves.
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "interposers/lock_or_signal.h"
+#include "interposers/python/frames.h"
+#include "interposers/python/threads.h"
+
+namespace gputrace::interposers::python {
+namespace {
+
+using Function = Method::Function;
+
+struct LockType {
+    shim::CallName acquire_name;
+    shim::CallName release_name;
+    bool is_recursive;
+    const Method* table = nullptr;
+    int acquire_flags = 0;
+    Function acquire = nullptr;
+    Function enter = nullptr;
+    Function release = nullptr;
+    Function exit = nullptr;
+    Function reinitialize = nullptr;
+    Function locked = nullptr;
+    void (*deallocate)(Object*) = nullptr;
+};
+
+constinit LockType plain{
+    {"threading.Lock.acquire", shim::Part::locks}, {"threading.Lock.release", shim::Part::locks}, false};
+constinit LockType recursive{
+    {"threading.RLock.acquire", shim::Part::locks}, {"threading.RLock.release", shim::Part::locks}, true};
+Function real_release_save;
+Function real_acquire_restore;
+// How often the thread held the RLock that its Condition.wait has let go of.
+[[gnu::tls_model("initial-exec")]] constinit thread_local unsigned saved_depth = 0;
+
+struct Arguments {
+    Object* self;
+    void* a;
+    void* b;
+    void* c;
+
+    Object* pass_to(Function function) const { return function(self, a, b, c); }
+};
+
+void forget(Object* lock) {
+    if (!shim::is_recording()) return;
+    shim::forget_lock(address_of(lock));
+    if (api.minor_version < 13) forget_thread_mark(lock);
+}
+
+template <LockType& Type>
+void deallocate(Object* lock) {
+    forget(lock);
+    Type.deallocate(lock);
+}
+
+// Its memory goes back to Python's own allocator, which no other hook sees.
+template <LockType& Type>
+void watch_for_its_end(const Object* lock) {
+    Object* type = type_of(lock);
+    while (type != nullptr && field<const Method*>(type, kTypeMethods) != Type.table)
+        type = field<Object*>(type, kTypeBase);
+    if (type == nullptr) return;
+    auto* slot = reinterpret_cast<void (**)(Object*)>(reinterpret_cast<char*>(type) + kTypeDeallocator);
+    if (*slot != deallocate<Type>) Type.deallocate = std::exchange(*slot, deallocate<Type>);
+}
+
+// acquire(blocking=True, timeout=-1). Reads plain numbers only, so that no code of the program's runs.
+Patience patience_of(const LockType& type, const Arguments& arguments) {
+    Object* values[2] = {};
+    const char* const names[2] = {"blocking", "timeout"};
+    for (int i = 0; i < 2 && (type.acquire_flags & Method::kTakesTuple) != 0; ++i) {
+        auto* tuple = static_cast<Object*>(arguments.a);
+        auto* keywords =
+            (type.acquire_flags & Method::kTakesKeywords) != 0 ? static_cast<Object*>(arguments.b) : nullptr;
+        values[i] = i < api.PyTuple_Size(tuple) ? api.PyTuple_GetItem(tuple, i)
+                    : keywords != nullptr       ? api.PyDict_GetItemString(keywords, names[i])
+                                                : nullptr;
+    }
+    // NaN for anything else.
+    const auto number = [](Object* value) {
+        const Object* kind = type_of(value);
+        const double result = kind == api.PyBool_Type || kind == api.PyLong_Type || kind == api.PyFloat_Type
+                                  ? api.PyFloat_AsDouble(value)
+                                  : __builtin_nan("");
+        if (result == -1) api.PyErr_Clear();
+        return result;
+    };
+    if (values[0] != nullptr && number(values[0]) == 0) return Patience::none;
+    return values[1] == nullptr || number(values[1]) == -1 ? Patience::unlimited : Patience::timed;
+}
+
+bool is_locked(const LockType& type, Object* lock) {
+    if (type.locked == nullptr) {
+        const KnownLock* known = shim::find_lock(address_of(lock));
+        return known != nullptr && known->holder.load(std::memory_order_relaxed) != nullptr;
+    }
+    return Reference(type.locked(lock, nullptr, nullptr, nullptr)).get() == api._Py_TrueStruct;
+}
+
+// Null for the locks that the standard library uses as signals.
+template <LockType& Type>
+KnownLock* know(Object* lock, Role role, format::StackId stack) {
+    if (!Type.is_recursive && (role == Role::waits_for_signal || role == Role::marks_thread)) return nullptr;
+    if (KnownLock* known = shim::find_lock(address_of(lock))) return known;
+    if (role == Role::joins_thread) return nullptr;
+    watch_for_its_end<Type>(lock);
+    KnownLock* known = shim::know_lock(address_of(lock), false);
+    if (known == nullptr) return nullptr;
+    note_origin(*known, stack);
+    if (Type.is_recursive) known->flags.store(format::kRecursive | format::kUsedAsLock);
+    return known;
+}
+
+struct Acquiring {
+    Function real;
+    Patience patience;
+    bool is_with_block = false;
+    unsigned depth = 1;
+};
+
+template <LockType& Type>
+GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
+    Object* lock = arguments.self;
+    const bool is_busy = how.patience != Patience::none && is_locked(Type, lock);
+    Call call(Type.acquire_name);
+    if (!call) return arguments.pass_to(how.real);
+    shim::Thread& thread = call.thread();
+    const Role role = role_of_caller();
+    KnownLock* known = know<Type>(lock, role, call.stack());
+    if (known != nullptr && how.is_with_block && !known->has(format::kUsedAsLock))
+        learn_about(*known, format::kUsedAsLock);
+    LockUse use = use_of_known(address_of(lock), LockKind::python_lock, known, call.stack());
+    if (how.patience == Patience::none) use.flags |= format::kByTrying;
+    const bool is_lock = (use.flags & format::kNotALock) == 0;
+    const bool is_reentry = Type.is_recursive && thread.holds.has(use);
+
+    const auto real = [&] {
+        thread.is_entering_python_lock = true;
+        Object* result = arguments.pass_to(how.real);
+        thread.is_entering_python_lock = false;
+        return result;
+    };
+    if (is_lock) thread.holds.set_in_flight(use);
+    const uint64_t joined = known == nullptr && role == Role::joins_thread && how.patience != Patience::none
+                                ? thread_marked_by(lock)
+                                : 0;
+    Object* result =
+        joined != 0 ? call.block({use,
+                                  joined,
+                                  0,
+                                  {},
+                                  WaitKind::thread,
+                                  uint8_t(format::kSeenBusy | wait_flags(how.patience)),
+                                  0},
+                                 real)
+                    : wait_for_lock(call, use, is_reentry ? Patience::none : how.patience, is_busy, 0, real);
+
+    // _acquire_restore returns None.
+    const bool is_taken =
+        result == api._Py_TrueStruct || (result != nullptr && type_of(result) != api.PyBool_Type);
+    if (is_taken && is_lock && !known->has(format::kNotALock)) {
+        if (!is_reentry) record_taking(call, *known, use, how.patience);
+        for (unsigned i = is_reentry ? 0 : 1; i < how.depth; ++i) thread.holds.add({use, call.time()});
+        if (call.elapsed() != 0 && known->has(format::kUsedAsLock))
+            shim::note_contention(use, call.elapsed());
+    } else if (is_taken && role == Role::marks_thread) {
+        watch_for_its_end<Type>(lock);
+        mark_thread(lock);
+    } else if (is_taken && role == Role::joins_thread) {
+        note_joined(lock, call);
+    }
+    thread.holds.clear_in_flight();
+    call.finish(use.address, {result == nullptr ? -1 : is_taken ? 1 : 0, !is_taken});
+    return result;
+}
+
+// The bookkeeping can follow the real call, since whoever gets the lock next needs the GIL to say so.
+template <LockType& Type>
+GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool is_wholly = false) {
+    Role role = Role::none;
+    Object* result = nullptr;
+    if (Call call(Type.release_name); call) {
+        role = role_of_caller();
+        call.stamp();
+        result = call.forward([&] { return arguments.pass_to(real); });
+        if (KnownLock* known = result != nullptr ? shim::find_lock(address_of(arguments.self)) : nullptr) {
+            shim::Holds& holds = call.thread().holds;
+            if (Type.is_recursive) {
+                format::Hold hold{};
+                unsigned depth = 0;
+                while ((is_wholly || depth == 0) && holds.remove(key_of(*known), hold)) ++depth;
+                if (is_wholly) saved_depth = depth;
+                if (!holds.has(key_of(*known))) known->holder.store(nullptr, std::memory_order_relaxed);
+            } else {
+                record_release(call, *known);
+            }
+            holds.clear_in_flight();
+        }
+        call.finish(address_of(arguments.self), {result == nullptr ? -1 : 0, result == nullptr});
+    } else {
+        result = arguments.pass_to(real);
+    }
+    if (role == Role::starts_thread && result != nullptr) learn_thread_name();
+    return result;
+}
+
+template <LockType& Type>
+bool hook_type(std::span<Method> table) {
+    const auto entry = [&](const char* name) {
+        return std::ranges::find_if(table, [&](const Method& m) { return std::strcmp(m.name, name) == 0; });
+    };
+    for (const char* name : {"acquire", "__enter__", "release", "__exit__"}) {
+        if (entry(name) == table.end()) return false;
+    }
+    Type.table = table.data();
+    Type.acquire_flags = entry("acquire")->flags;
+    if ((Type.acquire_flags & Method::kTakesTuple) == 0) return false;
+    if (!Type.is_recursive && entry("locked") != table.end()) Type.locked = entry("locked")->function;
+
+    const Function acquire = [](Object* self, void* a, void* b, void* c) {
+        return take<Type>({self, a, b, c}, {Type.acquire, patience_of(Type, {self, a, b, c})});
+    };
+    const Function release = [](Object* self, void* a, void* b, void* c) {
+        return give_up<Type>({self, a, b, c}, Type.release);
+    };
+    Type.acquire = replace(table, "acquire", acquire);
+    Type.release = replace(table, "release", release);
+    // Old names for the same functions.
+    replace(table, "acquire_lock", acquire);
+    replace(table, "release_lock", release);
+    Type.enter = replace(table, "__enter__", [](Object* self, void* a, void* b, void* c) {
+        return take<Type>({self, a, b, c}, {Type.enter, Patience::unlimited, true});
+    });
+    Type.exit = replace(table, "__exit__", [](Object* self, void* a, void* b, void* c) {
+        return give_up<Type>({self, a, b, c}, Type.exit);
+    });
+    Type.reinitialize = replace(table, "_at_fork_reinit", [](Object* self, void* a, void* b, void* c) {
+        forget(self);
+        return Type.reinitialize(self, a, b, c);
+    });
+    return true;
+}
+
+}  // namespace
+
+bool hook_locks(std::span<Method> table) { return hook_type<plain>(table); }
+
+bool hook_recursive_locks(std::span<Method> table) {
+    if (!hook_type<recursive>(table)) return false;
+    real_release_save = replace(table, "_release_save", [](Object* self, void* a, void* b, void* c) {
+        return give_up<recursive>({self, a, b, c}, real_release_save, true);
+    });
+    real_acquire_restore = replace(table, "_acquire_restore", [](Object* self, void* a, void* b, void* c) {
+        return take<recursive>({self, a, b, c},
+                               {real_acquire_restore, Patience::unlimited, false, saved_depth});
+    });
+    return true;
+}
+
+}  // namespace gputrace::interposers::python

@@ -1,0 +1,132 @@
+"""Python's frames, locks, GIL and exceptions. PYTHONS lists more interpreters to test, separated by colons."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+from harness import ROOT, functions
+
+SCRIPTS = ROOT / "tests/scenarios/python"
+PYTHONS = [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"))]
+
+
+@pytest.fixture(params=PYTHONS)
+def python(request):
+    return request.param
+
+
+def job(python, *arguments):
+    return [python, "-B", SCRIPTS / "jobs.py", *arguments]
+
+
+def test_frames_equal_python_s_own_and_are_in_order_among_the_native_ones(bench, python):
+    trace = bench.record([python, "-B", SCRIPTS / "chains.py"], {"GPUTRACE_RING": 8192})
+    references = [json.loads(line) for line in trace.process.stdout.splitlines()]
+    events = trace.events("--call", "pthread_spin_init")
+    assert len(events) == len(references) == 400
+    for event, reference in zip(events, references):
+        stack = event["stack"]
+        assert [[f["function"], f["file"], f["line"]] for f in stack if "python" in f] == reference
+        assert not any(frame["function"].startswith("_PyEval") for frame in stack)
+        order = [f["function"] for f in stack if "python" in f or f["function"].startswith("qsort")]
+        callbacks = [index for index, name in enumerate(order) if name == "compare"]
+        assert all(order[index + 1].startswith("qsort") for index in callbacks)
+        assert "python" not in stack[0]
+    assert trace.losses() == {}
+
+
+@pytest.mark.parametrize(
+    ("scenario", "kind", "culprits", "says"),
+    [
+        ("process_cycle fork", "deadlock", {"forwards", "backwards"}, "multiprocessing lock from jobs.py"),
+        ("process_cycle spawn", "deadlock", {"forwards", "backwards"}, "multiprocessing lock from jobs.py"),
+        ("process_cycle forkserver", "deadlock", {"forwards", "backwards"}, "multiprocessing lock"),
+        ("join_under_lock", "deadlock", {"leave_locked", "need"}, "waits to join"),
+        ("relock", "self-deadlock", {"leave_locked", "need"}, "threading.Lock from jobs.py"),
+        ("relock_in_signal_handler", "self-deadlock", {"relock_in_signal_handler", "need"}, "already took"),
+        ("relock_in_finalizer", "self-deadlock", {"relock_in_finalizer", "__del__"}, "already took"),
+        ("holder_died", "lock-holder-exited", {"leave_locked", "fail_holding"}, "died of ValueError"),
+        ("condition_restores_depth", "lock-holder-exited", {"wait_at_depth_two"}, "threading.RLock"),
+        ("held_at_fork", "lock-inherited-across-fork", {"leave_locked"}, "threading.Lock from jobs.py"),
+        ("gil_against_mutex", "deadlock", {"complete_under_mutex", "gil_against_mutex"}, "the GIL"),
+    ],
+)
+def test_a_hang_is_blamed_on_python_lines(bench, python, scenario, kind, culprits, says):
+    finding = bench.record_hang(job(python, *scenario.split())).alarm()
+    assert finding["kind"] == kind and says in finding["summary"]
+    assert culprits <= functions(*finding["culprits"])
+
+
+def test_a_report_has_thread_names_and_source_lines(bench, python):
+    trace = bench.record_hang(job(python, "thread_cycle"), victims=1)
+    finding = trace.alarm()
+    assert {"forwards", "backwards"} <= functions(*finding["culprits"])
+    assert "thread_cycle" in functions(*finding["victims"]) and "get" not in functions(*finding["victims"])
+    text = trace.text("report")
+    assert "(actor with a rather long name)" in text and "| with second:" in text
+
+
+def test_an_inversion_of_python_locks_is_a_warning(bench, python):
+    finding = bench.record(job(python, "inversion")).alarm()
+    assert finding["severity"] == "warning" and {"forwards", "backwards"} <= functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize(
+    "scenario", ["ordered_by_join", "addresses_reused", "native_inversion_under_gil", "results_are_unchanged"]
+)
+def test_a_healthy_job_has_no_finding(bench, python, scenario):
+    assert bench.record(job(python, scenario)).findings() == []
+
+
+@pytest.mark.parametrize("scenario", ["idle", "busy"])
+def test_killing_a_healthy_job_is_no_finding(bench, python, scenario):
+    for delay in (0.01, 0.03, 0.1):
+        assert bench.record_until_ready(job(python, scenario), then=delay).alarms() == []
+
+
+def test_blocking_with_the_gil_is_a_note(bench, python):
+    (note,) = bench.record(job(python, "blocks_with_gil")).findings()
+    assert note["kind"] == "blocked-holding-gil" and "blocks_with_gil" in functions(*note["culprits"])
+
+
+@pytest.mark.parametrize(("where", "status"), [("thread", 0), ("process", 0), ("main", 1)])
+def test_an_uncaught_exception_is_recorded(bench, python, where, status):
+    (finding,) = bench.record(job(python, "fails", where), status=status).findings()
+    assert (finding["kind"], finding["severity"]) == ("uncaught-exception", "error" if status else "note")
+    assert "ValueError in fail_holding" in finding["summary"] and "corrupt record, 3" in finding["summary"]
+    frame = finding["culprits"][0]["stack"][0]
+    assert "raise ValueError" in (SCRIPTS / "jobs.py").read_text().splitlines()[frame["line"] - 1]
+
+
+def test_the_gil_s_own_calls_are_logged_only_on_request(bench, python):
+    command = job(python, "ordered_by_join")
+    assert "pthread_cond_signal" not in bench.record(command).calls()
+    assert "pthread_cond_signal" in bench.record(command, {"GPUTRACE_EVENTS": "all"}).calls()
+
+
+def test_python_can_be_skipped(bench, python):
+    trace = bench.record(job(python, "ordered_by_join"), {"GPUTRACE_SKIP": "python"})
+    assert "threading.Lock.acquire" not in trace.calls()
+    assert not any("python" in frame for event in trace.events("--last", 50) for frame in event["stack"])
+
+
+def test_an_embedded_interpreter(bench, python):
+    ask = "import sys, sysconfig; print(sys.base_prefix, *sysconfig.get_config_vars('LIBDIR', 'INSTSONAME'))"
+    home, folder, name = bench.untraced([python, "-c", ask]).stdout.split()
+    if ".so" not in name or not Path(folder, name).exists():
+        pytest.skip("this Python has no shared library")
+    trace = bench.record(bench.scenario("embedded", "embed", Path(folder, name)), {"PYTHONHOME": home})
+    stacks = [
+        [frame["function"] for frame in event["stack"]] for event in trace.events("--call", "threading.*")
+    ]
+    assert ["in_script", "<module>", "run_script"] in [stack[:3] for stack in stacks]
+
+
+def test_an_unknown_interpreter_gets_native_stacks_and_a_line_that_says_so(bench):
+    trace = bench.record(
+        bench.scenario("traps", "plugins_in_turn", bench.build / "scenarios/future_python.so")
+    )
+    assert "run_plugin" in functions(*trace.events("--call", "pthread_spin_init"))
+    assert "Blind spot: Python interpreters of a kind that is not known" in trace.text("report")

@@ -1,0 +1,17 @@
+// A program that loads the Python library named by its argument, and runs code in it.
+#include <dlfcn.h>
+
+#include "tests/scenarios/scenario.h"
+
+NAMED static void run_script(void* python) {
+    const char* script = "import threading\ndef in_script():\n    with threading.Lock(): pass\nin_script()\n";
+    EXPECT(reinterpret_cast<int (*)(const char*)>(dlsym(python, "PyRun_SimpleString"))(script) == 0);
+}
+
+SCENARIO(embed) {
+    void* python = dlopen(arguments[0], RTLD_NOW | RTLD_GLOBAL);
+    EXPECT(python != nullptr);
+    reinterpret_cast<void (*)()>(dlsym(python, "Py_Initialize"))();
+    run_script(python);
+    reinterpret_cast<void (*)()>(dlsym(python, "Py_Finalize"))();
+}

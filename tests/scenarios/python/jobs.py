@@ -1,0 +1,231 @@
+"""Small Python jobs. The first argument names one."""
+
+import contextlib
+import ctypes
+import multiprocessing
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+
+buffer_lock = threading.Lock()
+weights_lock = threading.RLock()
+without_gil, with_gil = ctypes.CDLL(None), ctypes.PyDLL(None)
+
+
+def start(target, *arguments, **options):
+    thread = threading.Thread(target=target, args=arguments, **options)
+    thread.start()
+    return thread
+
+
+def say_ready():
+    print("ready", flush=True)
+
+
+def forwards(first, second, meet):
+    with first:
+        meet()
+        with second:
+            pass
+
+
+def backwards(first, second, meet):
+    with second:
+        meet()
+        with first:
+            pass
+
+
+def leave_locked(lock):
+    lock.acquire()
+
+
+def need(lock):
+    with lock:
+        pass
+
+
+def thread_cycle():
+    meet = threading.Barrier(2).wait
+    start(queue.Queue().get, daemon=True)
+    actor = start(forwards, buffer_lock, weights_lock, meet, name="actor with a rather long name")
+    start(backwards, buffer_lock, weights_lock, meet)
+    actor.join()
+
+
+def process_cycle(method):
+    context = multiprocessing.get_context(method)
+    shared = (context.Lock(), context.RLock(), context.Barrier(2).wait)
+    workers = [context.Process(target=role, args=shared) for role in (forwards, backwards)]
+    for worker in workers:
+        worker.start()
+    workers[0].join()
+
+
+def join_under_lock():
+    leave_locked(buffer_lock)
+    start(need, buffer_lock).join()
+
+
+def relock():
+    leave_locked(buffer_lock)
+    need(buffer_lock)
+
+
+def relock_in_signal_handler():
+    signal.signal(signal.SIGUSR1, lambda *_: need(buffer_lock))
+    with buffer_lock:
+        os.kill(os.getpid(), signal.SIGUSR1)
+        time.sleep(30)
+
+
+def relock_in_finalizer():
+    class Resource:
+        def __del__(self):
+            need(buffer_lock)
+
+    with buffer_lock:
+        Resource()
+
+
+def fail_holding(lock):
+    leave_locked(lock)
+    raise ValueError("corrupt record", 3)
+
+
+def holder_died():
+    start(fail_holding, buffer_lock).join()
+    need(buffer_lock)
+
+
+def condition_restores_depth():
+    def wait_at_depth_two():
+        leave_locked(weights_lock)
+        with weights_lock:
+            threading.Condition(weights_lock).wait(0.01)
+
+    start(wait_at_depth_two).join()
+    start(time.sleep, 300, daemon=True)
+    need(weights_lock)
+
+
+def held_at_fork():
+    is_held = threading.Event()
+    start(lambda: (leave_locked(buffer_lock), is_held.set(), time.sleep(300)), daemon=True)
+    is_held.wait()
+    if os.fork() == 0:
+        need(buffer_lock)
+    os.wait()
+
+
+def gil_against_mutex():
+    mutex = (ctypes.c_long * 8)()
+    is_held = threading.Event()
+
+    def complete_under_mutex():
+        without_gil.pthread_mutex_lock(mutex)
+        is_held.set()
+        while True:
+            time.sleep(0.01)
+
+    start(complete_under_mutex)
+    is_held.wait()
+    with_gil.pthread_mutex_lock(mutex)
+
+
+def inversion():
+    is_done = threading.Event()
+    other = start(lambda: (is_done.wait(), backwards(buffer_lock, weights_lock, int)))
+    forwards(buffer_lock, weights_lock, int)
+    is_done.set()
+    other.join()
+
+
+def ordered_by_join():
+    start(forwards, buffer_lock, weights_lock, int).join()
+    start(backwards, buffer_lock, weights_lock, int).join()
+
+
+def addresses_reused():
+    is_done = threading.Event()
+    locks = [threading.Lock() for _ in range(50)]
+    other = start(lambda: (is_done.wait(), [backwards(buffer_lock, lock, int) for lock in locks]))
+    for index in range(50):
+        forwards(buffer_lock, locks[index], int)
+        locks[index] = None
+        locks[index] = threading.Lock()
+    is_done.set()
+    other.join()
+
+
+def native_inversion_under_gil():
+    first, second = (ctypes.c_long * 8)(), (ctypes.c_long * 8)()
+
+    def nest(outer, inner):
+        for call in ("lock", "unlock"):
+            for mutex in (outer, inner):
+                getattr(with_gil, f"pthread_mutex_{call}")(mutex)
+
+    is_done = threading.Event()
+    other = start(lambda: (is_done.wait(), nest(second, first)))
+    nest(first, second)
+    is_done.set()
+    other.join()
+
+
+def results_are_unchanged():
+    assert buffer_lock.acquire() and buffer_lock.locked()
+    assert not buffer_lock.acquire(False) and not buffer_lock.acquire(timeout=0.001)
+    start(buffer_lock.release).join()
+    for misuse in (buffer_lock.release, weights_lock.release, lambda: buffer_lock.acquire(False, 1)):
+        with contextlib.suppress(RuntimeError, ValueError):
+            misuse()
+            raise AssertionError(misuse)
+    with contextlib.suppress(OverflowError):
+        buffer_lock.acquire(timeout=10**400)
+        raise AssertionError
+    start(queue.Queue().get, daemon=True)
+    start(threading.Event().wait, daemon=True)
+
+
+def idle():
+    for wait in (queue.Queue().get, threading.Event().wait, threading.Semaphore(0).acquire):
+        start(wait)
+    say_ready()
+    threading.Event().wait()
+
+
+def busy():
+    def work():
+        while True:
+            forwards(buffer_lock, weights_lock, int)
+
+    for _ in range(3):
+        start(work)
+    say_ready()
+
+
+def blocks_with_gil():
+    semaphore = (ctypes.c_long * 4)()
+    with_gil.sem_init(semaphore, 0, 0)
+    with_gil.sem_timedwait(semaphore, (ctypes.c_long * 2)(int(time.time()) + 2, 0))
+
+
+def fails(where):
+    if where == "thread":
+        threading.excepthook = lambda _: None
+        start(fail_holding, threading.Lock()).join()
+    elif where == "process":
+        worker = multiprocessing.get_context("fork").Process(target=fail_holding, args=(buffer_lock,))
+        worker.start()
+        worker.join()
+    else:
+        fail_holding(buffer_lock)
+
+
+signal.alarm(300)
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
