@@ -86,7 +86,11 @@ int detach_segment(Hook<Function>& hook, const void* address) {
 
 template <class Function>
 int close_library(Hook<Function>& hook, void* library) {
+    const bool may_unload_python = python::before_unloading();
+    shim::begin_unloading();
     const int result = hook(library);
+    shim::end_unloading();
+    if (may_unload_python) python::after_unloading();
     shim::library_closings.fetch_add(1, std::memory_order_relaxed);
     if (shim::is_recording()) shim::notice_unloaded_modules(forget_range);
     return result;

@@ -35,7 +35,7 @@ inline std::atomic<format::StackId (*)(Thread&, format::StackId)> add_interprete
     const format::StackId native = thread.stacks.capture(frame);
     // acquire: pairs with the store that sets it, after all that it needs.
     const auto add_frames = add_interpreted_frames.load(std::memory_order_acquire);
-    return add_frames == nullptr ? native : add_frames(thread, native);
+    return add_frames == nullptr || !thread.stacks.is_interpreting() ? native : add_frames(thread, native);
 }
 
 // Construct it in the hook, or in a function that is inlined there: the stack starts at that frame.

@@ -72,8 +72,7 @@ void ThreadLife::offer_handle(uint64_t handle) {
     // Sequentially consistent, with learn_handle.
     Handover expected = Handover::pending;
     if (handover_.compare_exchange_strong(expected, Handover::done)) return;
-    for (int pauses = 0; pauses < 1000 && handover_.load() != Handover::done; ++pauses)
-        kernel::pause_briefly();
+    kernel::wait_briefly_for([&] { return handover_.load() == Handover::done; });
 }
 
 uint64_t ThreadLife::learn_handle(const uint64_t* written_by_libc) {

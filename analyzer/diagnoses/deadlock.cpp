@@ -119,7 +119,7 @@ Finding explain(const Run& run, const WaitGraph& waits, const std::vector<Thread
                 waiter.role += ", holding the GIL";
                 continue;
             }
-            waiter.role += fmt::format(", holding {} from {}", wording::lock_in_mode(run, hold->lock),
+            waiter.role += fmt::format(", holding {} since {}", wording::lock_in_mode(run, hold->lock),
                                        wording::place(run[hold->lock.stack]));
         }
         if (!finding.blame(waiter)) finding.add_victim(waiter);

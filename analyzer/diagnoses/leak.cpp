@@ -62,7 +62,8 @@ Finding explain_growth(const Run& run, const Site& site, const std::vector<const
         kind_of_leak(site.resource),
         Severity::warning,
         fmt::format("Leak: {} holds {}, after growing steadily for {}, and was still growing at the end.",
-                    wording::place(run[site.stack]), extent, wording::duration(site.last_rise - site.first)),
+                    wording::place_past_helpers(run, site.stack), extent,
+                    wording::duration(site.last_rise - site.first)),
         leak_advice(site.resource),
         {},
         {}};

@@ -57,7 +57,7 @@ Finding explain(const Run& run, const OrderCycle& cycle) {
             fmt::format("{} takes {} while holding {}", wording::place(run[fact.taken.stack]), taken, held));
         const Party taker = party(
             run, fact.tid,
-            fmt::format("took {}, holding {} from {}", taken, held, wording::place(run[step.held->stack])),
+            fmt::format("took {}, holding {} since {}", taken, held, wording::place(run[step.held->stack])),
             fact.taken.stack);
         if (!finding.blame(taker)) finding.add_victim(taker);
     }

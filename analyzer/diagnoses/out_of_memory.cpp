@@ -106,7 +106,7 @@ bool has_recovered(const Run& run, const Failure& failure) {
 
 std::string request_of(const Run& run, const Failure& failure) {
     const std::string amount = failure.requested != 0 ? wording::bytes(failure.requested) : "memory";
-    return fmt::format("{} asked for {}", wording::place(run[failure.stack]), amount);
+    return fmt::format("{} asked for {}", wording::place_past_helpers(run, failure.stack), amount);
 }
 
 Finding describe_recovery(const Run& run, const Failure& failure) {
@@ -151,8 +151,9 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
             "Look for other processes on this GPU with nvidia-smi, or choose another with "
             "CUDA_VISIBLE_DEVICES.";
     } else {
-        finding.summary += fmt::format("{} held {}, when {}.", wording::place(run[culprits[0].site->stack]),
-                                       extent_of(culprits[0], failure), request_of(run, failure));
+        finding.summary +=
+            fmt::format("{} held {}, when {}.", wording::place_past_helpers(run, culprits[0].site->stack),
+                        extent_of(culprits[0], failure), request_of(run, failure));
         finding.advice =
             "Nothing was piling up: the job needs more than the device has. Use a smaller batch or model.";
         if (culprits[0].site->stack.process != failure.stack.process)

@@ -55,15 +55,24 @@ bool grew_until_the_end(const Site& site, const Process& process) {
            quiet_steps <= (site.last_rise_step - site.first_step) / 2;
 }
 
-bool is_growing(const Site& site, const Process& process) {
+bool grew_until_memory_ran_out(const Run& run, const Site& site) {
+    return std::ranges::any_of(run.failures, [&](const Failure& failure) {
+        return failure.kind == FailureKind::out_of_memory && failure.stack.process == site.stack.process &&
+               failure.device == site.device && failure.later_successes == 0 &&
+               failure.time >= site.last_rise;
+    });
+}
+
+bool is_growing(const Run& run, const Site& site) {
+    const Process& process = run[site.stack.process];
     if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(site, process))
         return false;
     // Growth that is over in a blink has the scheduler's shape, not the program's. It counts only if it
-    // is plainly a loop's: very long, or taking turns with other work.
+    // is plainly a loop's: very long, taking turns with other work, or ended by a full device.
     const Time span = site.last_rise - site.first;
     const bool takes_turns = site.last_rise_step - site.first_step >= site.rises * 3 / 2;
-    const bool is_a_loop =
-        takes_turns || site.rises >= (is_measured_in_bytes(site.resource) ? kVeryMany : kLargestPool + 1);
+    const bool is_a_loop = takes_turns || grew_until_memory_ran_out(run, site) ||
+                           site.rises >= (is_measured_in_bytes(site.resource) ? kVeryMany : kLargestPool + 1);
     return is_a_loop ? span < 250ms || grew_steadily(site) : span >= 10ms && grew_steadily(site);
 }
 
@@ -142,7 +151,7 @@ std::vector<Timeline> timelines_of(const Run& run) {
         timeline.end = std::max(process.ending.time, timeline.site.samples.back().time);
         // Without a stack, it is the sum of unrelated sites.
         Site kept = before_teardown(timeline.site);
-        timeline.is_growing = kept.stack.id != format::StackId::none && is_growing(kept, process);
+        timeline.is_growing = kept.stack.id != format::StackId::none && is_growing(run, kept);
         if (timeline.is_growing) timeline.site = std::move(kept);
     }
     std::ranges::stable_sort(timelines, {}, [](const Timeline& timeline) {

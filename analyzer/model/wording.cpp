@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <map>
@@ -25,6 +26,38 @@ const LockNote* note_about(const Run& run, LockId id) {
         id.process = *run[id.process].parent;
     }
     return run.lock_notes.contains(id) ? &run.lock_notes.at(id) : nullptr;
+}
+
+const Frame* python_origin(const Run& run, const LockNote& note) {
+    const Frame* origin = run[note.origin].call_site();
+    return origin != nullptr && origin->is_python ? origin : nullptr;
+}
+
+// One line can make several locks, and then they are numbered.
+std::string name_by_origin(const Run& run, const LockNote& note) {
+    const Frame& origin = *python_origin(run, note);
+    size_t number = 0;
+    size_t count = 0;
+    for (const auto& [id, other] : run.lock_notes) {
+        const Frame* theirs =
+            other.origin.process == note.origin.process ? python_origin(run, other) : nullptr;
+        if (theirs == nullptr || (other.flags & ~note.flags & format::kNotALock) != 0) continue;
+        if (theirs->line == origin.line && theirs->file == origin.file) ++count;
+        if (&other == &note) number = count;
+    }
+    return file_and_line(origin) + (count > 1 ? fmt::format(" (#{})", number) : "");
+}
+
+std::vector<const Frame*> own_frames(const Stack& stack) {
+    std::vector<const Frame*> frames;
+    for (const Frame& frame : stack.frames) {
+        if (!frame.is_in_library()) frames.push_back(&frame);
+    }
+    return frames;
+}
+
+std::string place_of(const Frame& frame) {
+    return frame.line == 0 ? frame.name() : fmt::format("{} ({})", frame.name(), file_and_line(frame));
 }
 
 // What the program itself called, if the wait is inside one of the standard library's primitives.
@@ -153,8 +186,7 @@ std::string lock_kind(LockKind kind) {
 std::string lock_name(const Run& run, const LockUse& lock) {
     if (lock.kind == LockKind::gil) return "GIL";
     if (const LockNote* note = note_about(run, lock.id)) {
-        const Frame* origin = run[note->origin].call_site();
-        if (origin != nullptr && origin->is_python) return "from " + file_and_line(*origin);
+        if (python_origin(run, *note) != nullptr) return name_by_origin(run, *note);
         if (!note->name.empty()) return note->name;
     }
     return run.names->variable(lock.stack.process, lock.address).value_or(fmt::format("{:#x}", lock.address));
@@ -162,12 +194,14 @@ std::string lock_name(const Run& run, const LockUse& lock) {
 
 std::string lock(const Run& run, const LockUse& lock) {
     if (lock.kind == LockKind::gil) return "the GIL";
+    const LockNote* note = note_about(run, lock.id);
     const std::string name = lock_name(run, lock);
-    if (lock.kind == LockKind::python_lock)
-        return fmt::format("the threading.{} {}", lock.has(format::kRecursive) ? "RLock" : "Lock", name);
-    return (lock.kind == LockKind::semaphore && name.starts_with("from ") ? "the multiprocessing lock"
-                                                                          : lock_kind(lock.kind)) +
-           " " + name;
+    if (lock.kind == LockKind::python_lock) {
+        return fmt::format("the threading.{} {}at {}", lock.has(format::kRecursive) ? "RLock" : "Lock",
+                           note != nullptr ? "first taken " : "", name);
+    }
+    const bool is_python_s = note != nullptr && python_origin(run, *note) != nullptr;
+    return is_python_s ? "the multiprocessing lock made at " + name : lock_kind(lock.kind) + " " + name;
 }
 
 std::string lock_in_mode(const Run& run, const LockUse& use) {
@@ -193,9 +227,24 @@ std::string holder(const Run& run, const Hold& hold) {
 
 std::string place(const Stack& stack) {
     const Frame* frame = stack.call_site();
-    if (frame == nullptr) return "an unknown place";
-    if (frame->line == 0) return frame->name();
-    return fmt::format("{} ({})", frame->name(), file_and_line(*frame));
+    return frame != nullptr ? place_of(*frame) : "an unknown place";
+}
+
+std::string place_past_helpers(const Run& run, StackRef stack) {
+    constexpr size_t kMostHelpers = 3;
+    const std::vector<const Frame*> frames = own_frames(run[stack]);
+    if (frames.empty()) return place(run[stack]);
+    size_t helpers = 0;
+    for (const Site& site : run.sites) {
+        if (site.stack.process != stack.process) continue;
+        const std::vector<const Frame*> others = own_frames(run[site.stack]);
+        const auto parting = std::ranges::mismatch(frames, others, {}, &Frame::function, &Frame::function);
+        const auto shared = size_t(parting.in1 - frames.begin());
+        const bool has_other_caller =
+            parting.in1 != frames.end() && parting.in2 != others.end() && shared <= kMostHelpers;
+        if (has_other_caller && shared != 0 && (helpers == 0 || shared < helpers)) helpers = shared;
+    }
+    return place_of(*frames[helpers]);
 }
 
 std::string wait(const Run& run, const Thread& thread) {

@@ -25,6 +25,10 @@ std::string lock_in_mode(const Run& run, const LockUse& lock);  // "rwlock index
 std::string thread(const Run& run, ThreadId id);                // "thread 812 (loader)"
 std::string holder(const Run& run, const Hold& hold);           // as `thread`
 std::string place(const Stack& stack);                          // "refill (pool.cpp:12)"
-std::string wait(const Run& run, const Thread& thread);         // "waits for mutex cache_lock"
+
+// The same, but past a pool or wrapper that other call sites acquire through too.
+std::string place_past_helpers(const Run& run, StackRef stack);
+
+std::string wait(const Run& run, const Thread& thread);  // "waits for mutex cache_lock"
 
 }  // namespace gputrace::wording

@@ -96,7 +96,7 @@ struct Entries<Row, Result (*)(Arguments...)> {
                         per_thread, Type, handler)                                                         \
     extern "C" [[gnu::used]] constinit const auto gputrace_first_##id = Entries<Row_##id, Type>::bound<0>; \
     GPUTRACE_DEFINE_JUMP("gputrace_bound_" #id, symbol "@GPUTRACE_BOUND", "gputrace_first_" #id);          \
-    extern "C" [[gnu::visibility("hidden")]] void gputrace_bound_##id();                                   \
+    extern "C" [[gnu::visibility("default")]] void gputrace_bound_##id();                                  \
     extern "C" void* const gputrace_entries_##id[] = {                                                     \
         reinterpret_cast<void*>(gputrace_bound_##id),                                                      \
         reinterpret_cast<void*>(Entries<Row_##id, Type>::bound<1>),                                        \

@@ -13,7 +13,7 @@ using ReportFailure = long (*)(int64_t, size_t, size_t, TorchDevice);
 bool is_cuda(TorchDevice device) { return uint8_t(device) == 1; }
 
 int16_t note_totals(TorchDevice device, size_t allocated, size_t reserved) {
-    const auto index = int16_t(int8_t(device >> 8));
+    const auto index = int16_t(uint8_t(device >> 8));
     if (format::DeviceRecord* record = describe_device(index)) {
         shim::commit(record->allocated, allocated);
         shim::commit(record->reserved, reserved);

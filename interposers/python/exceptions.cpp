@@ -22,15 +22,19 @@ struct Description {
     unsigned depth;
 };
 
-// Its plain arguments. str() could run the program's own code, a second time.
+// Its strings and integers. str(), or even asking for `args`, could run the program's own code.
 void read_message(Object* exception, Text& message) {
-    const Reference arguments = attribute(exception, "args");
-    for (ptrdiff_t i = 0; arguments.is_a(api.PyTuple_Type) && i < api.PyTuple_Size(arguments.get()); ++i) {
-        Object* argument = api.PyTuple_GetItem(arguments.get(), i);
-        const Object* type = type_of(argument);
-        if (type != api.PyUnicode_Type && type != api.PyLong_Type && type != api.PyFloat_Type) continue;
-        const Reference text(api.PyObject_Str(argument));
-        if (text.get() != nullptr) append_text(message << (message.view().empty() ? "" : ", "), text.get());
+    constexpr size_t kArguments = 24;
+    auto* arguments = field<Object*>(exception, kArguments);
+    if (arguments == nullptr || type_of(arguments) != api.PyTuple_Type) return;
+    for (ptrdiff_t i = 0; i < api.PyTuple_Size(arguments); ++i) {
+        Object* argument = api.PyTuple_GetItem(arguments, i);
+        const char* separator = message.view().empty() ? "" : ", ";
+        if (type_of(argument) == api.PyUnicode_Type) append_text(message << separator, argument);
+        if (type_of(argument) != api.PyLong_Type) continue;
+        const long value = api.PyLong_AsLong(argument);
+        if (value == -1) api.PyErr_Clear();
+        (message << separator << (value < 0 ? "-" : "")).number(value < 0 ? -uint64_t(value) : value);
     }
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "interposers/python/gil.h"
 #include "shim/call.h"
 #include "shim/containers/handle_map.h"
 #include "shim/file/mapped_table.h"
@@ -66,6 +67,8 @@ constinit shim::Pool<Cache, 1 << 17> caches{};  // by Thread::index
 // a freeing before any frame that runs the successor.
 constinit std::atomic<uint32_t> code_epoch{1};
 constinit std::atomic<int> readers_without_gil{};
+constinit std::atomic<bool> is_suspended{};
+constinit std::atomic<bool> layout_has_fitted{};
 constinit std::atomic<bool> layout_is_wrong{};
 void (*deallocate_code)(Object*);
 
@@ -126,12 +129,14 @@ void forget_code(Object* code) {
 const char* innermost_frame() {
     const void* state = api.PyGILState_GetThisThreadState();
     if (state == nullptr || layout_is_wrong.load(kRelaxed)) return nullptr;
-    // The id is 0 for a moment as a thread starts. Any other mismatch is a patched interpreter.
+    // The id is 0 for a moment as a thread starts, and another's while it borrows a subinterpreter's state.
+    // If it has never been right, this is a patched interpreter.
     if (const auto id = field<pthread_t>(state, api.layout.thread_id); id != pthread_self()) {
-        if (id != 0 && api.minor_version < 13 && !layout_is_wrong.exchange(true))
+        if (id != 0 && !layout_has_fitted.load(kRelaxed) && !layout_is_wrong.exchange(true))
             shim::count_loss(format::Loss::python_layout);
         return nullptr;
     }
+    if (!layout_has_fitted.load(kRelaxed)) layout_has_fitted.store(true, kRelaxed);
     const char* frame = field<const char*>(state, api.layout.thread_frame);
     return api.layout.indirect_frame < 0 || frame == nullptr
                ? frame
@@ -210,12 +215,12 @@ StackId add_python_frames(shim::Thread& thread, StackId native) {
     Cache* cache = caches.ensure(thread.index);
     if (cache == nullptr) return native;
     StackId python = StackId::none;
-    if (thread.holds_gil) {
+    if (thread.holds_gil && !is_suspended.load(kRelaxed)) {
         python = read_stack(*cache);
     } else {
         // Sequentially consistent, with before_unmapping.
         ++readers_without_gil;
-        if (api.is_finalizing() == 0) python = read_stack(*cache);
+        if (!is_suspended.load() && api.is_finalizing() == 0) python = read_stack(*cache);
         --readers_without_gil;
     }
     if (python == StackId::none) return native;
@@ -251,12 +256,29 @@ uint64_t describe_frame(Object* code, int position) {
 }
 
 void before_unmapping() {
-    if (readers_without_gil.load() == 0 || api.is_finalizing() == 0) return;
+    if (readers_without_gil.load() == 0 || is_suspended.load() || api.is_finalizing() == 0) return;
     // The count can be stale, from a thread that a fork left behind. So this happens only once.
     static constinit std::atomic<bool> has_waited{};
-    if (has_waited.exchange(true)) return;
-    for (int pauses = 0; pauses < 1000 && readers_without_gil.load() != 0; ++pauses)
-        shim::kernel::pause_briefly();
+    if (!has_waited.exchange(true))
+        shim::kernel::wait_briefly_for([] { return readers_without_gil.load() == 0; });
+}
+
+bool before_unloading() {
+    // acquire: pairs with start_reading_frames.
+    if (shim::add_interpreted_frames.load(std::memory_order_acquire) == nullptr || is_suspended.load())
+        return false;
+    if (api.Py_IsInitialized() != 0 || is_suspended.exchange(true)) return false;
+    shim::kernel::wait_briefly_for([] { return readers_without_gil.load() == 0; });
+    return true;
+}
+
+void after_unloading() {
+    if (shim::kernel::word_equals(reinterpret_cast<uintptr_t>(api.PyCode_Type) + kTypeDeallocator,
+                                  uint32_t(reinterpret_cast<uintptr_t>(forget_code)))) {
+        return is_suspended.store(false);
+    }
+    gil::state.store(nullptr);
+    api.module = {};
 }
 
 }  // namespace gputrace::interposers::python

@@ -32,4 +32,9 @@ uint64_t describe_frame(Object* code, int position);
 // At exit, the interpreter frees the frames of daemon threads that may be reading them.
 void before_unmapping();
 
+// A program that embeds Python can unload it once it is finalized. Stops reading frames if so, and then
+// returns true, and after_unloading() must follow. Reading resumes if the interpreter is still there.
+bool before_unloading();
+void after_unloading();
+
 }  // namespace gputrace::interposers::python

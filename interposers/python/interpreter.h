@@ -16,8 +16,7 @@ struct Object;
 template <class T>
 T field(const void* object, size_t offset) {
     T value;
-    std::memcpy(&value, static_cast<const char*>(object) + offset,
-                sizeof value);  // NOLINT(bugprone-sizeof-expression)
+    std::memcpy(&value, static_cast<const char*>(object) + offset, sizeof value);
     return value;
 }
 
@@ -48,10 +47,11 @@ struct Layout {
     uint16_t wide_text;
 };
 
-// What the hooks call, or compare with: name in the interpreter, and type. The first two need no GIL.
+// What the hooks call, or compare with: name in the interpreter, and type. The first three need no GIL.
 #define GPUTRACE_PYTHON_API(X)                               \
     X(PyGILState_GetThisThreadState, void*())                \
     X(PyCode_Addr2Line, int(Object*, int))                   \
+    X(Py_IsInitialized, int())                               \
     X(PyDict_GetItem, Object*(Object*, Object*))             \
     X(PyDict_GetItemString, Object*(Object*, const char*))   \
     X(PyErr_Clear, void())                                   \
@@ -62,7 +62,7 @@ struct Layout {
     X(PyLong_AsUnsignedLong, unsigned long(Object*))         \
     X(PyLong_FromUnsignedLong, Object*(unsigned long))       \
     X(PyObject_GetAttrString, Object*(Object*, const char*)) \
-    X(PyObject_Str, Object*(Object*))                        \
+    X(PyLong_AsLong, long(Object*))                          \
     X(PyTuple_GetItem, Object*(Object*, ptrdiff_t))          \
     X(PyTuple_Size, ptrdiff_t(Object*))                      \
     X(Py_DecRef, void(Object*))                              \

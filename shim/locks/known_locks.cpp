@@ -170,7 +170,10 @@ void forget_lock(uint64_t address) {
         // A shared semaphore stays taken for other processes.
         HoldBlock* holder = is_shared(id) ? nullptr : lock.holder.load(kRelaxed);
         if (holder != nullptr) holder->take_away({address, id, {}, {}, {}, 0, 0});
-        if (note_index(lock) != 0 && !lock.is_ordered.load(kRelaxed)) notes.give_back(note_index(lock));
+        // Facts outlive the lock, and need its flags. They can do without its name.
+        const bool is_needed = lock.is_ordered.load(kRelaxed) &&
+                               (is_shared(id) || lock.has(format::kNotALock | format::kHasWriter));
+        if (note_index(lock) != 0 && !is_needed) notes.give_back(note_index(lock));
         spare_locks.push(index);
     }
 }

@@ -134,7 +134,8 @@ const Module* add_module(uintptr_t pc) {
         module->eh_frame_header = eh_frame_header;
         module->witness_address = witness;
         std::memcpy(module->witness, reinterpret_cast<const void*>(witness), sizeof module->witness);
-        record.is_python = recognize_interpreter(*module) ? 1 : 0;
+        module->is_interpreter = recognize_interpreter(*module);
+        record.is_python = module->is_interpreter ? 1 : 0;
         module->id = store_module(record, mapping->path.view());
         module->fingerprint.store(fingerprint, std::memory_order_release);
     }

@@ -20,7 +20,8 @@ struct Module {
     uintptr_t witness_address;
     uint32_t witness[2];
     std::atomic<uint64_t> fingerprint;  // of its address, path and build id
-    CodeRange evaluator[2];             // an interpreter's main loop
+    bool is_interpreter;
+    CodeRange evaluator[2];  // an interpreter's main loop
 
     bool is_evaluator(uintptr_t pc) const { return evaluator[0].contains(pc) || evaluator[1].contains(pc); }
 };

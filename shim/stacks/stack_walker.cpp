@@ -112,10 +112,14 @@ format::StackId StackWalker::walk(const arch::Frame* frame, Memo* set) {
     Unwinder unwinder(*this, frame);
     auto outcome = Unwinder::Outcome::stepped;
     unsigned depth = 0;
+    bool has_interpreter = false;
+    bool has_signal = false;
     while (outcome == Unwinder::Outcome::stepped && depth < kMostFrames) {
         const Code* code = code_at(unwinder.pc());
         if (code == nullptr) break;
         frames_[depth++] = code->id;
+        has_interpreter = has_interpreter || (code->module != nullptr && code->module->is_interpreter);
+        has_signal = has_signal || code->rule.is_signal_frame;
         outcome = unwinder.step(code->rule);
     }
     const bool cut_short = outcome != Unwinder::Outcome::complete;
@@ -123,7 +127,12 @@ format::StackId StackWalker::walk(const arch::Frame* frame, Memo* set) {
     const format::StackId stack = intern(depth);
 
     std::copy_backward(set, set + kWays - 1, set + kWays);
-    *set = {frame, stack, uint16_t(first_check), uint16_t(check_count_ - first_check), cut_short};
+    *set = {frame,
+            stack,
+            uint16_t(first_check),
+            uint16_t(check_count_ - first_check),
+            cut_short,
+            (has_interpreter || cut_short) && !has_signal};
     latest_ = set;
     if (stack == format::StackId::none) count_loss(format::Loss::stacks);
     if (stack == format::StackId::none || !unwinder.stayed_home()) set->frame = nullptr;

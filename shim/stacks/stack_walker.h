@@ -32,6 +32,10 @@ public:
     // Whether the latest capture was made inside the call that had this frame and return address.
     bool is_inside(const arch::Frame* frame, uintptr_t return_address) const;
 
+    // Whether the latest capture was inside an interpreter whose frames can be trusted. They cannot be in a
+    // signal handler, which may have caught one half made, or once the stack has been unwound past them.
+    bool is_interpreting() const { return latest_->is_interpreting != 0; }
+
     // Whether `address` is in the part of this thread's stack that walks have covered.
     bool covers(uintptr_t address) const { return home_.contains(address); }
     uintptr_t low() const { return home_.begin; }
@@ -60,8 +64,9 @@ private:
         const arch::Frame* frame;
         format::StackId stack;
         uint16_t first;
-        uint16_t count : 15;
+        uint16_t count : 14;
         uint16_t cut_short : 1;
+        uint16_t is_interpreting : 1;
     };
     struct Range {
         uintptr_t begin;

@@ -34,6 +34,12 @@ inline void pause_briefly() {
     arch::system_call(SYS_nanosleep, reinterpret_cast<long>(&duration), 0, 0, 0, 0, 0);
 }
 
+// For another thread to leave a few instructions, if it has not been stopped there for good.
+template <class Condition>
+void wait_briefly_for(Condition is_met) {
+    for (int pauses = 0; pauses < 1000 && !is_met(); ++pauses) pause_briefly();
+}
+
 constexpr size_t whole_pages(size_t bytes) { return (bytes + arch::kPageSize - 1) & ~(arch::kPageSize - 1); }
 
 // Zeroed private memory, or null.

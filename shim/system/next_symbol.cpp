@@ -3,10 +3,11 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 
-#include "shim/system/arch.h"
+#include "shim/system/kernel.h"
 
 namespace gputrace::shim {
 namespace {
@@ -42,6 +43,17 @@ public:
     }
 
     const char* soname() const { return soname_ != 0 ? strings_ + soname_ : ""; }
+
+    // Undefined symbols come before those in the hash table.
+    bool imports(const char* name) const {
+        const uint32_t count = gnu_hash_ != nullptr ? gnu_hash_[1] : hash_ != nullptr ? hash_[1] : 0;
+        for (uint32_t index = 1; index < count; ++index) {
+            if (symbols_[index].st_shndx == SHN_UNDEF &&
+                std::strcmp(strings_ + symbols_[index].st_name, name) == 0)
+                return true;
+        }
+        return false;
+    }
 
     bool needs(const char* library) const {
         for (const ElfW(Dyn)* entry = dynamic_; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
@@ -126,6 +138,10 @@ const link_map* next_definer(const char* name) {
     return ahead;
 }
 
+// Sequentially consistent: a reader and an unloader must not both miss each other.
+constinit std::atomic<int> list_readers{};
+constinit std::atomic<int> unloaders{};
+
 // Visits the objects after the shim. What comes before may be another tool's hook, which has just called
 // ours.
 template <class Visit>
@@ -137,8 +153,14 @@ void for_each_later_object(bool is_forked_child, Visit visit) {
             (*static_cast<Visit*>(data))(SymbolTable(object->l_addr, object->l_ld));
         return 1;
     };
-    // Only for its lock, which keeps the list still. A forked child may have inherited that held.
-    is_forked_child ? visit_all(nullptr, 0, &visit) : dl_iterate_phdr(visit_all, &visit);
+    // The loader's lock would keep the list still, but its holder may be waiting for this thread, or have
+    // been left behind by a fork. So it is taken only while the list is changing.
+    ++list_readers;
+    const bool is_still =
+        is_forked_child || (unloaders.load() == 0 && _r_debug.r_state == r_debug::RT_CONSISTENT);
+    if (is_still) visit_all(nullptr, 0, &visit);
+    --list_readers;
+    if (!is_still) dl_iterate_phdr(visit_all, &visit);
 }
 
 const link_map* object_around(uintptr_t code) {
@@ -148,6 +170,20 @@ const link_map* object_around(uintptr_t code) {
             nearest = object;
     }
     return nearest;
+}
+
+// The first definition that some object which refers to `name` was linked against.
+void* needed_by_importer(const char* name, const char* version, bool is_forked_child) {
+    void* needed = nullptr;
+    for_each_later_object(is_forked_child, [&](const SymbolTable& library) {
+        void* address = needed == nullptr ? library.find(name, version) : nullptr;
+        for (const link_map* object = _r_debug.r_map; address != nullptr && object != nullptr;
+             object = object->l_next) {
+            const SymbolTable user(object->l_addr, object->l_ld);
+            if (user.needs(library.soname()) && user.imports(name)) needed = address;
+        }
+    });
+    return needed;
 }
 
 // The loader's own search, which looks through the global scope only.
@@ -177,12 +213,21 @@ void* library_symbol(const char* name, const char* version, uintptr_t caller, bo
         const link_map* user = needed == nullptr ? object_around(caller) : nullptr;
         if (user != nullptr && SymbolTable(user->l_addr, user->l_ld).needs(table.soname())) needed = address;
     });
+    // After a tail call, the return address is in an object that knows nothing of CUDA.
+    if (is_ambiguous && needed == nullptr) needed = needed_by_importer(name, version, is_forked_child);
     if (!is_ambiguous || needed == nullptr || needed == first) return first != nullptr ? first : unversioned;
     // A wheel has brought its own copy of a library. That counts unless another is in the global scope.
     void* global = global_symbol(name, version);
     if (global == nullptr) reinterpret_cast<decltype(&dlerror)>(next_libc_symbol("dlerror"))();
     return global != nullptr ? global : needed;
 }
+
+void begin_unloading() {
+    ++unloaders;
+    kernel::wait_briefly_for([] { return list_readers.load() == 0; });
+}
+
+void end_unloading() { --unloaders; }
 
 bool is_exported_as(const char* name, const void* address, bool is_forked_child) {
     bool found = false;

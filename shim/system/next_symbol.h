@@ -15,9 +15,13 @@ void* next_libc_symbol(const char* name);
 void* symbol_beside(const char* sibling, const char* name);
 
 // The definition that the code at `caller` would have been bound to without the shim. `version` may be
-// null. These two briefly take the lock on the loader's list of objects, except in a forked child.
+// null.
 void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child);
 bool is_exported_as(const char* name, const void* address, bool is_forked_child);
+
+// Around a dlclose, so that those two need not take the loader's lock at other times.
+void begin_unloading();
+void end_unloading();
 
 // `name` as defined by the loaded object with this dynamic section, or null.
 void* symbol_in(uintptr_t bias, const void* dynamic, const char* name);

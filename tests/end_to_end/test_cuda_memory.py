@@ -67,6 +67,7 @@ def test_the_example_of_a_pool(bench):
     finding, steps = trace.alarm(), len(trace.process.stdout.splitlines())
     (culprit,) = finding["culprits"]
     assert "evaluate" in functions(culprit) and "forward" in functions(*finding["victims"])
+    assert "evaluate (out_of_memory.cpp" in finding["summary"] and "when forward (" in finding["summary"]
     assert (culprit["bytes"], culprit["count"]) == (steps * 4 * MIB, steps)
 
 

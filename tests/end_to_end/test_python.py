@@ -1,4 +1,4 @@
-"""Python's frames, locks, GIL and exceptions. PYTHONS lists more interpreters to test, separated by colons."""
+"""Python's frames, locks, GIL and exceptions. PYTHONS lists more interpreters, separated by colons."""
 
 import json
 import os
@@ -40,16 +40,16 @@ def test_frames_equal_python_s_own_and_are_in_order_among_the_native_ones(bench,
 @pytest.mark.parametrize(
     ("scenario", "kind", "culprits", "says"),
     [
-        ("process_cycle fork", "deadlock", {"forwards", "backwards"}, "multiprocessing lock from jobs.py"),
-        ("process_cycle spawn", "deadlock", {"forwards", "backwards"}, "multiprocessing lock from jobs.py"),
+        ("process_cycle fork", "deadlock", {"forwards", "backwards"}, "lock made at jobs.py"),
+        ("process_cycle spawn", "deadlock", {"forwards", "backwards"}, "lock made at jobs.py"),
         ("process_cycle forkserver", "deadlock", {"forwards", "backwards"}, "multiprocessing lock"),
         ("join_under_lock", "deadlock", {"leave_locked", "need"}, "waits to join"),
-        ("relock", "self-deadlock", {"leave_locked", "need"}, "threading.Lock from jobs.py"),
+        ("relock", "self-deadlock", {"leave_locked", "need"}, "Lock first taken at jobs.py"),
         ("relock_in_signal_handler", "self-deadlock", {"relock_in_signal_handler", "need"}, "already took"),
         ("relock_in_finalizer", "self-deadlock", {"relock_in_finalizer", "__del__"}, "already took"),
         ("holder_died", "lock-holder-exited", {"leave_locked", "fail_holding"}, "died of ValueError"),
         ("condition_restores_depth", "lock-holder-exited", {"wait_at_depth_two"}, "threading.RLock"),
-        ("held_at_fork", "lock-inherited-across-fork", {"leave_locked"}, "threading.Lock from jobs.py"),
+        ("held_at_fork", "lock-inherited-across-fork", {"leave_locked"}, "Lock first taken at jobs.py"),
         ("gil_against_mutex", "deadlock", {"complete_under_mutex", "gil_against_mutex"}, "the GIL"),
     ],
 )
@@ -78,6 +78,15 @@ def test_an_inversion_of_python_locks_is_a_warning(bench, python):
 )
 def test_a_healthy_job_has_no_finding(bench, python, scenario):
     assert bench.record(job(python, scenario)).findings() == []
+
+
+@pytest.mark.parametrize(
+    "scenario", ["native_signal_handler", "cuda_call_during_library_scan", "many_short_lived_locks"]
+)
+def test_no_harm(bench, python, scenario):
+    env = {"TICKING_PLUGIN": "ticking.so", "CUDA_CLIENT": "cuda_client.so"}
+    trace = bench.record(job(python, scenario), {name: bench.build / "scenarios" / env[name] for name in env})
+    assert trace.alarms() == [] and set(trace.losses()) <= {"nested_calls"}
 
 
 @pytest.mark.parametrize("scenario", ["idle", "busy"])

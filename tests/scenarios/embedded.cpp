@@ -14,4 +14,6 @@ SCENARIO(embed) {
     reinterpret_cast<void (*)()>(dlsym(python, "Py_Initialize"))();
     run_script(python);
     reinterpret_cast<void (*)()>(dlsym(python, "Py_Finalize"))();
+    dlclose(python);
+    EXPECT(Mutex().lock() == 0);
 }

@@ -1,5 +1,7 @@
 #include <cuda_runtime_api.h>
 
+extern "C" int initialize() { return cudaSetDevice(0); }
+
 // Keeps 1,000 bytes, and leaves an error in its own copy of the runtime. Returns 0 if all went as it should.
 extern "C" int run_plugin() {
     void* kept = nullptr;

@@ -214,6 +214,39 @@ def blocks_with_gil():
     with_gil.sem_timedwait(semaphore, (ctypes.c_long * 2)(int(time.time()) + 2, 0))
 
 
+def native_signal_handler():
+    """It posts a semaphore, thousands of times, while the evaluator is entered and left."""
+    plugin = ctypes.CDLL(os.environ["TICKING_PLUGIN"])
+    plugin.start_ticking()
+    while plugin.count_ticks() < 5000:
+        sorted(range(200), key=lambda value: value)
+    plugin.stop_ticking()
+
+
+def cuda_call_during_library_scan():
+    client = ctypes.PyDLL(os.environ["CUDA_CLIENT"])
+    without_gil_client = ctypes.CDLL(os.environ["CUDA_CLIENT"])
+    assert without_gil_client.initialize() == 0
+    is_scanning, has_called = threading.Event(), threading.Event()
+
+    @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
+    def visit(*_):
+        is_scanning.set()
+        return has_called.wait()
+
+    run_plugin = client.run_plugin
+    scanner = start(without_gil.dl_iterate_phdr, visit, None)
+    is_scanning.wait()
+    assert run_plugin() == 0
+    has_called.set()
+    scanner.join()
+
+
+def many_short_lived_locks():
+    for _ in range(70_000):
+        forwards(buffer_lock, threading.Lock(), int)
+
+
 def fails(where):
     if where == "thread":
         threading.excepthook = lambda _: None
