@@ -29,17 +29,6 @@ std::vector<const Hold*> holds_within(const WaitGraph& waits, const std::vector<
     return holds;
 }
 
-// Whether the waiting stack already shows the function that took the lock, and those that called it.
-bool is_taken_on_the_way(const Stack& taking, const Stack& waiting) {
-    const auto site = std::ranges::find_if_not(taking.frames, &Frame::is_in_library);
-    if (site == taking.frames.end()) return false;
-    const auto is_shown = [&](const Frame& frame) {
-        return std::ranges::count(waiting.frames, frame.name(), &Frame::name) != 0;
-    };
-    return std::all_of(site, taking.frames.end(),
-                       [&](const Frame& frame) { return frame.is_in_library() || is_shown(frame); });
-}
-
 void describe_self_deadlock(const Run& run, const WaitGraph& waits, ThreadId thread, Finding& finding) {
     const Hold* hold = edge_between(waits, thread, thread).hold;
     finding.kind = "self-deadlock";
@@ -49,6 +38,11 @@ void describe_self_deadlock(const Run& run, const WaitGraph& waits, ThreadId thr
     if (hold != nullptr)
         finding.summary +=
             fmt::format(", which it already took in {}", wording::place(run[hold->lock.stack]));
+    const Process& process = run[run[thread].process];
+    if (hold != nullptr && process.is_forked && hold->since < process.started) {
+        finding.summary += ", before the fork";
+        finding.blame(forking_party(run, process));
+    }
     finding.summary += ".";
     finding.advice =
         hold != nullptr && hold->lock.mode == LockMode::read
@@ -124,7 +118,6 @@ Finding explain(const Run& run, const WaitGraph& waits, const std::vector<Thread
         }
         if (!finding.blame(waiter)) finding.add_victim(waiter);
     }
-    // A lock that some earlier call left locked is the likelier mistake, and is on no waiting stack.
     for (const Hold* hold : holds) {
         if (!hold->holder || hold->lock.kind == LockKind::gil ||
             is_taken_on_the_way(run[hold->lock.stack], run[run[*hold->holder].wait->lock.stack]))

@@ -44,6 +44,16 @@ void Finding::add_victim(Party party) {
     if (!merge_into_any(victims, party)) victims.push_back(std::move(party));
 }
 
+bool is_taken_on_the_way(const Stack& taking, const Stack& waiting) {
+    const auto site = std::ranges::find_if_not(taking.frames, &Frame::is_in_library);
+    if (site == taking.frames.end()) return false;
+    const auto is_shown = [&](const Frame& frame) {
+        return std::ranges::count(waiting.frames, frame.name(), &Frame::name) != 0;
+    };
+    return std::all_of(site, taking.frames.end(),
+                       [&](const Frame& frame) { return frame.is_in_library() || is_shown(frame); });
+}
+
 bool blames(const Findings& findings, const Stack& stack) {
     return std::ranges::any_of(findings, [&](const Finding& finding) {
         return finding.severity != Severity::note &&

@@ -41,6 +41,10 @@ struct Finding {
 
 using Findings = std::vector<Finding>;
 
+// Whether `waiting` already shows the function that took a lock, and those that called it. If not, an
+// earlier call left the lock locked, and is worth blaming too.
+bool is_taken_on_the_way(const Stack& taking, const Stack& waiting);
+
 // Whether any of them blames this stack.
 bool blames(const Findings& findings, const Stack& stack);
 

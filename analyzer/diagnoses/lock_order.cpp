@@ -61,6 +61,12 @@ Finding explain(const Run& run, const OrderCycle& cycle) {
             fact.taken.stack);
         if (!finding.blame(taker)) finding.add_victim(taker);
     }
+    for (const OrderStep& step : cycle.steps) {
+        if (is_taken_on_the_way(run[step.held->stack], run[step.fact->taken.stack])) continue;
+        finding.blame(party(run, step.fact->tid,
+                            fmt::format("took {} here", wording::lock_in_mode(run, *step.held)),
+                            step.held->stack));
+    }
     finding.kind = cycle.is_one_thread ? "inconsistent-lock-order" : "lock-order-inversion";
     finding.summary = fmt::format("{}: {}.",
                                   cycle.is_one_thread ? "Inconsistent lock order in one thread"

@@ -89,7 +89,7 @@ public:
         if (first_ == nullptr) [[unlikely]] {
             if (append_block() == nullptr) return;
         }
-        first_->in_flight = lock;
+        HoldBlock::write(first_->in_flight, lock);
         if (is_shared(lock.id)) [[unlikely]] {
             withdraw(first_->mirror->in_flight.address);
             HoldBlock::write(first_->mirror->in_flight, lock);

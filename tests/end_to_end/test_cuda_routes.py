@@ -49,6 +49,11 @@ def test_the_per_thread_default_stream_is_told_from_the_legacy_one(bench):
         assert [event["object"] for event in trace.events("--call", "cuStreamSynchronize")] == [stream]
 
 
+def test_what_is_not_understood_is_passed_through_and_counted(bench):
+    trace = record(bench, "odd_driver", bench.build / "scenarios/odd_driver.so")
+    assert trace.losses() == {"cuda_variants": 1, "cuda_queries": 1, "null_outputs": 1}
+
+
 def test_skipping_cuda_substitutes_nothing(bench):
     assert "libgputrace" in record(bench, "whose_function").process.stdout
     skip = {"GPUTRACE_SKIP": "cuda"}

@@ -25,6 +25,7 @@ def named(name, *parties):
         ("condition_under_outer_lock", "deadlock", ["wait_holding_outer", "need"], "condition variable"),
         ("reader_behind_writer", "deadlock", ["read_twice", "queue_writer"], "queued writer"),
         ("relock", "self-deadlock", ["leave_locked", "need"], "first_lock"),
+        ("relock_after_fork", "self-deadlock", ["leave_locked", "start_worker"], "before the fork"),
         ("relock_semaphore", "self-deadlock", ["leave_locked", "need"], "semaphore"),
         ("upgrade", "self-deadlock", ["need"], "for writing"),
         ("relock_in_signal_handler", "self-deadlock", ["leave_locked", "need"], "already took"),

@@ -95,6 +95,16 @@ def test_killing_a_healthy_job_is_no_finding(bench, python, scenario):
         assert bench.record_until_ready(job(python, scenario), then=delay).alarms() == []
 
 
+@pytest.mark.parametrize(
+    ("primitive", "name"), [("queue", "queue.Queue.get"), ("event", "threading.Event.wait")]
+)
+def test_a_wait_is_called_what_the_program_called(bench, python, primitive, name):
+    def is_named(trace):
+        return any(f"waits in {name}" in party["role"] for party in trace.findings()[0]["culprits"])
+
+    assert bench.record_until(job(python, "waits_holding_a_lock", primitive), is_named).alarms() == []
+
+
 def test_blocking_with_the_gil_is_a_note(bench, python):
     (note,) = bench.record(job(python, "blocks_with_gil")).findings()
     assert note["kind"] == "blocked-holding-gil" and "blocks_with_gil" in functions(*note["culprits"])

@@ -82,6 +82,17 @@ SCENARIO(plugins) {
         EXPECT(reinterpret_cast<int (*)()>(dlsym(load(*path), "run_plugin"))() == 0);
 }
 
+SCENARIO(odd_driver) {
+    void* driver = load(arguments[0]);
+    void* function = nullptr;
+    EXPECT(reinterpret_cast<PFN_cuMemAlloc_v3020>(dlsym(driver, "cuMemAlloc_v2"))(nullptr, 1000) ==
+           CUDA_SUCCESS);
+    EXPECT(reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(driver, "cuGetProcAddress_v2"))(
+               "cuMemAlloc", &function, 99000, 0, nullptr) == CUDA_SUCCESS);
+    Dl_info found;
+    EXPECT(dladdr(function, &found) != 0 && std::string(found.dli_fname) == arguments[0]);
+}
+
 // Prints the library that a function is in.
 SCENARIO(whose_function) {
     Dl_info found;

@@ -270,6 +270,11 @@ SCENARIO(holder_process_killed) {
 
 NAMED static void start_worker(void (*body)()) { status_of(in_child(body)); }
 
+SCENARIO(relock_after_fork) {
+    leave_locked(first_lock);
+    start_worker([] { need(first_lock); });
+}
+
 SCENARIO(held_at_fork_of_grandparent) {
     const std::jthread holder([] {
         leave_locked(first_lock);

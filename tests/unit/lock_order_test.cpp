@@ -50,6 +50,13 @@ TEST_CASE("the blame goes to the occurrence that could overlap, not the one befo
            !verdict(trace).blames("set_up")));
 }
 
+TEST_CASE("an outer lock that an earlier call left locked is blamed too") {
+    Workers trace;
+    trace.thread(1, 2).acquires("a", at("begin")).acquires("b", at("commit")).releases("b").releases("a");
+    trace.thread(1, 3).nests("b", "a", at("evict"));
+    CHECK((trace.finished().blames("begin") && trace.finished().blames("commit")));
+}
+
 TEST_CASE("a join orders only the thread that was joined") {
     Workers trace;
     trace.thread(1, 2).nests("a", "b");

@@ -198,6 +198,13 @@ def idle():
     threading.Event().wait()
 
 
+def waits_holding_a_lock(primitive):
+    wait = {"queue": queue.Queue().get, "event": threading.Event().wait}[primitive]
+    with buffer_lock:
+        start(need, buffer_lock)
+        wait()
+
+
 def busy():
     def work():
         while True:
