@@ -34,7 +34,7 @@ ANALYZER         := $(BUILD)/bin/gputrace
 ANALYZER_SOURCES := $(wildcard analyzer/*/*.cpp)
 ANALYZER_OBJECTS := $(ANALYZER_SOURCES:%.cpp=$(BUILD)/obj/%.o)
 ANALYZER_FLAGS   := $(call package_flags,libdw) $(call package_flags,fmt) $(call package_flags,CLI11) \
-                    $(call package_flags,nlohmann_json) -DGPUTRACE_VERSION=\"$(VERSION)\"
+                    $(call package_flags,nlohmann_json) -DGPUTRACE_VERSION=$(VERSION)
 ANALYZER_LIBS     = $(shell pkg-config --libs libdw libelf fmt)
 
 .PHONY: all check-deps deps demo test bench lint format install uninstall clean

@@ -4,6 +4,9 @@
 #include "analyzer/cli/commands.h"
 #include "analyzer/output/text.h"
 
+#define GPUTRACE_QUOTE(text) #text
+#define GPUTRACE_TEXT_OF(macro) GPUTRACE_QUOTE(macro)
+
 namespace gputrace::cli {
 namespace {
 
@@ -52,7 +55,7 @@ int first_word_of_job(int argc, char** argv) {
 int dispatch(int argc, char** argv) {
     CLI::App app("A flight recorder for GPU jobs: says why a job hung or leaked, even after kill -9.",
                  "gputrace");
-    app.set_version_flag("--version", "gputrace " GPUTRACE_VERSION);
+    app.set_version_flag("--version", "gputrace " GPUTRACE_TEXT_OF(GPUTRACE_VERSION));
     app.require_subcommand(0, 1);
     app.footer(
         "Examples:\n"

@@ -59,8 +59,9 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
     for (size_t i = 0; i < cycle.size(); ++i) {
         const ThreadId next = cycle[(i + 1) % cycle.size()];
         const WaitGraph::Edge& edge = edge_between(waits, cycle[i], next);
-        std::string link =
-            fmt::format("{} {}", wording::thread(run, cycle[i]), wording::wait(run, run[cycle[i]]));
+        std::string link = fmt::format("{} in {} {}", wording::thread(run, cycle[i]),
+                                       wording::place(run[run[cycle[i]].wait->lock.stack]),
+                                       wording::wait(run, run[cycle[i]]));
         if (edge.hold != nullptr) link += fmt::format(" (held by {})", run[next].tid);
         if (is_behind_writer(run, cycle[i], edge)) {
             link += fmt::format(" (behind the queued writer {})", run[next].tid);

@@ -208,6 +208,7 @@ private:
     void add_note(const format::LockNote& record) {
         if (record.id == format::LockId::none) return;
         LockNote& note = run_.lock_notes[lock_id(record.id, 0)];
+        if (note.order == 0) note.order = run_.lock_notes.size();
         note.flags |= record.flags;
         if (note.origin.id == format::StackId::none) note.origin = {id_, record.origin};
         if (note.name.empty()) note.name = read::text_of(record.name);

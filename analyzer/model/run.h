@@ -49,6 +49,7 @@ struct LockNote {
     uint8_t flags = 0;
     std::string name;
     StackRef origin;
+    size_t order = 0;  // in which the notes were made
 };
 
 struct Ending {

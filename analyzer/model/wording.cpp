@@ -41,9 +41,9 @@ std::string name_by_origin(const Run& run, const LockNote& note) {
     for (const auto& [id, other] : run.lock_notes) {
         const Frame* theirs =
             other.origin.process == note.origin.process ? python_origin(run, other) : nullptr;
-        if (theirs == nullptr || (other.flags & ~note.flags & format::kNotALock) != 0) continue;
-        if (theirs->line == origin.line && theirs->file == origin.file) ++count;
-        if (&other == &note) number = count;
+        if (theirs == nullptr || theirs->line != origin.line || theirs->file != origin.file) continue;
+        ++count;
+        if (other.order <= note.order) ++number;
     }
     return file_and_line(origin) + (count > 1 ? fmt::format(" (#{})", number) : "");
 }

@@ -18,7 +18,8 @@ public:
     explicit LocksView(const Run& run)
         : run_(run), waits_(run), graph_(run, waits_), contended_(most_contended(run)) {
         for (const Edge& edge : graph_.edges()) edges_.push_back(&edge);
-        std::ranges::stable_partition(edges_, [&](const Edge* edge) { return graph_.is_on_cycle(*edge); });
+        std::stable_partition(edges_.begin(), edges_.end(),
+                              [&](const Edge* edge) { return graph_.is_on_cycle(*edge); });
     }
 
     void write_text(Text& text) const {

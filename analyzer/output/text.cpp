@@ -29,7 +29,7 @@ size_t printable_length(std::string_view text) {
     return is_valid && !moves_text ? length : 0;
 }
 
-std::string shortened(std::string text, size_t most) {
+std::string shortened(const std::string& text, size_t most) {
     return text.size() <= most ? text : text.substr(0, most - 3) + "...";
 }
 

@@ -146,13 +146,14 @@ public:
         add_inlined_calls(function->die, address, calls);
         Dwarf_Files* files = nullptr;
         dwarf_getsrcfiles(&unit, &files, nullptr);
-        for (auto call = calls.rbegin(); call != calls.rend(); ++call) {
+        std::ranges::reverse(calls);
+        for (const Dwarf_Die& call : calls) {
             Frame caller = frames.back();
-            frames.back().function = name_of(*call);
+            frames.back().function = name_of(call);
             frames.back().is_inlined = true;
             caller.file = source_path(
-                unit, dwarf_filesrc(files, number_attribute(*call, DW_AT_call_file), nullptr, nullptr));
-            caller.line = int(number_attribute(*call, DW_AT_call_line));
+                unit, dwarf_filesrc(files, number_attribute(call, DW_AT_call_file), nullptr, nullptr));
+            caller.line = int(number_attribute(call, DW_AT_call_line));
             frames.push_back(std::move(caller));
         }
     }

@@ -23,7 +23,9 @@ def update_policy(buffer_lock: Lock, weights_lock: Lock, both_started: Barrier) 
 
 def main() -> None:
     context = multiprocessing.get_context("fork")
-    shared = (context.Lock(), context.Lock(), context.Barrier(2))
+    buffer_lock = context.Lock()
+    weights_lock = context.Lock()
+    shared = (buffer_lock, weights_lock, context.Barrier(2))
     workers = [context.Process(target=role, args=shared) for role in (store_episode, update_policy)]
     for worker in workers:
         worker.start()

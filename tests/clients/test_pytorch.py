@@ -1,5 +1,7 @@
 """Real CUDA PyTorch, with its real caching allocator, on the simulated driver and the stand-in runtime."""
 
+from pathlib import Path
+
 import pytest
 from clients import BLIND_SPOTS, PATIENCE, answer, python_job, record_on_simulated, simulated, total
 from harness import functions
@@ -36,7 +38,9 @@ def test_keeping_every_loss_is_a_tensor_leak(bench, env):
     assert (leak["kind"], leak["severity"]) == ("tensor-leak", "warning")
     # The smallest block is 512 bytes.
     assert (leak["culprits"][0]["count"], leak["culprits"][0]["bytes"]) == (300, 300 * 512)
-    assert any("sum" in name for name in functions(*leak["culprits"]) if name)
+    line = next(frame for frame in leak["culprits"][0]["stack"] if "python" in frame)
+    assert "loss = " in Path(line["file"]).read_text().splitlines()[line["line"] - 1]
+    assert f"train (pytorch_job.py:{line['line']})" in leak["summary"]
 
 
 @each_allocator

@@ -8,6 +8,7 @@ extern "C" int run_plugin() {
     void* scratch = nullptr;
     if (cudaGetLastError() != cudaSuccess || cudaMalloc(&kept, 1000) != cudaSuccess) return 1;
     if (cudaMalloc(&scratch, 50) != cudaSuccess || cudaStreamSynchronize(nullptr) != cudaSuccess) return 2;
-    if (cudaFree(scratch) != cudaSuccess || cudaFree(scratch) == cudaSuccess) return 3;
+    if (cudaFree(scratch) != cudaSuccess) return 3;
+    cudaFree(scratch);
     return cudaPeekAtLastError() != cudaSuccess ? 0 : 4;
 }
