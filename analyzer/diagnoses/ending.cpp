@@ -25,6 +25,8 @@ std::vector<ThreadId> lock_waiters(const Evidence& evidence) {
         if (!thread.wait || thread.wait->kind != WaitKind::lock || !thread.wait->was_seen_busy ||
             thread.wait->lock.kind == LockKind::gil)
             continue;
+        // Idle workers queue for the lock under which one of them waits for a task.
+        if (wording::python_primitive(run[thread.wait->lock.stack]) == "multiprocessing.Queue.get") continue;
         const Ending& ending = run[thread.process].ending;
         if (ending.is_over() && run[thread.process].parent) continue;
         if (!may_be_signal(thread.wait->lock.kind) || !evidence.waits.holds_against(ThreadId(i)).empty()) {

@@ -105,7 +105,12 @@ Findings find_lock_order_inversions(const Evidence& evidence) {
         const bool has_happened = std::ranges::all_of(cycle.steps, [&](const OrderStep& step) {
             return deadlocked.contains({step.fact->process, step.fact->taken.address});
         });
-        if (!has_happened) add_or_merge(findings, explain(evidence.run, cycle));
+        // Nothing that the user could act on, and PyTorch's own storages have one.
+        const bool is_library_s_habit =
+            cycle.is_one_thread && std::ranges::all_of(cycle.steps, [&](const OrderStep& step) {
+                return is_inside_python_library(evidence.run, step);
+            });
+        if (!has_happened && !is_library_s_habit) add_or_merge(findings, explain(evidence.run, cycle));
     }
     if (!search.is_exhaustive) {
         findings.push_back(

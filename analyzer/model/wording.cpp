@@ -60,27 +60,6 @@ std::string place_of(const Frame& frame) {
     return frame.line == 0 ? frame.name() : fmt::format("{} ({})", frame.name(), file_and_line(frame));
 }
 
-// What the program itself called, if the wait is inside one of the standard library's primitives.
-std::string python_primitive(const Stack& stack) {
-    std::string primitive;
-    for (const Frame& frame : stack.frames) {
-        if (!frame.is_python) continue;
-        const std::filesystem::path file = frame.file;
-        const std::string module =
-            file.parent_path().filename() == "multiprocessing" ? "multiprocessing" : file.stem().string();
-        if (!frame.is_in_library() ||
-            (module != "threading" && module != "queue" && module != "multiprocessing"))
-            break;
-        if (frame.function.starts_with('_') || frame.function == "run") break;
-        const bool is_threading_s_wait = module == "threading" && frame.function == "wait";
-        const std::string type = is_threading_s_wait ? (primitive.empty() ? "Condition." : "Event.")
-                                 : file.stem().string().starts_with("queue") ? "Queue."
-                                                                             : "";
-        primitive = fmt::format("{}.{}{}", module, type, frame.function);
-    }
-    return primitive;
-}
-
 }  // namespace
 
 std::string duration(Time time) {
@@ -245,6 +224,26 @@ std::string place_past_helpers(const Run& run, StackRef stack) {
         if (has_other_caller && shared != 0 && (helpers == 0 || shared < helpers)) helpers = shared;
     }
     return place_of(*frames[helpers]);
+}
+
+std::string python_primitive(const Stack& stack) {
+    std::string primitive;
+    for (const Frame& frame : stack.frames) {
+        if (!frame.is_python) continue;
+        const std::filesystem::path file = frame.file;
+        const std::string module =
+            file.parent_path().filename() == "multiprocessing" ? "multiprocessing" : file.stem().string();
+        if (!frame.is_in_library() ||
+            (module != "threading" && module != "queue" && module != "multiprocessing"))
+            break;
+        if (frame.function.starts_with('_') || frame.function == "run") break;
+        const bool is_threading_s_wait = module == "threading" && frame.function == "wait";
+        const std::string type = is_threading_s_wait ? (primitive.empty() ? "Condition." : "Event.")
+                                 : file.stem().string().starts_with("queue") ? "Queue."
+                                                                             : "";
+        primitive = fmt::format("{}.{}{}", module, type, frame.function);
+    }
+    return primitive;
 }
 
 std::string wait(const Run& run, const Thread& thread) {

@@ -29,6 +29,10 @@ std::string place(const Stack& stack);                          // "refill (pool
 // The same, but past a pool or wrapper that other call sites acquire through too.
 std::string place_past_helpers(const Run& run, StackRef stack);
 
+// "queue.Queue.get": what the program itself called, if the stack is inside one of the standard library's
+// primitives; otherwise empty.
+std::string python_primitive(const Stack& stack);
+
 std::string wait(const Run& run, const Thread& thread);  // "waits for mutex cache_lock"
 
 }  // namespace gputrace::wording

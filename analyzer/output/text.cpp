@@ -75,10 +75,11 @@ void Text::stack(const Stack& stack, size_t indent) {
     constexpr size_t kMostFrames = 6;
     const std::string margin(indent, ' ');
     const bool has_own = !std::ranges::all_of(stack.frames, &Frame::is_in_library);
+    const bool has_python = std::ranges::any_of(stack.frames, &Frame::is_python);
     size_t count = 0;
     size_t own_left = 0;
     for (const Frame& frame : stack.frames) {
-        if (!is_full_ && has_own && frame.is_in_library()) continue;
+        if (!is_full_ && (has_own ? frame.is_in_library() : has_python && !frame.is_python)) continue;
         if (!is_full_ && count == kMostFrames) {
             ++own_left;
             continue;

@@ -47,7 +47,9 @@ bool Frame::is_in_nvidia_library() const {
 
 const Frame* Stack::call_site() const {
     const auto own = std::ranges::find_if_not(frames, &Frame::is_in_library);
-    return own != frames.end() ? &*own : frames.empty() ? nullptr : frames.data();
+    if (own != frames.end()) return &*own;
+    const auto python = std::ranges::find_if(frames, &Frame::is_python);
+    return python != frames.end() ? &*python : frames.empty() ? nullptr : frames.data();
 }
 
 std::string Stack::signature() const {

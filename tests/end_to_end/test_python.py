@@ -105,6 +105,11 @@ def test_a_wait_is_called_what_the_program_called(bench, python, primitive, name
     assert bench.record_until(job(python, "waits_holding_a_lock", primitive), is_named).alarms() == []
 
 
+def test_idle_workers_are_not_even_mentioned(bench, python):
+    (note,) = bench.record_until_ready(job(python, "idle_pool"), then=0.05).findings()
+    assert (note["kind"], note["culprits"], note["victims"]) == ("killed", [], [])
+
+
 def test_blocking_with_the_gil_is_a_note(bench, python):
     (note,) = bench.record(job(python, "blocks_with_gil")).findings()
     assert note["kind"] == "blocked-holding-gil" and "blocks_with_gil" in functions(*note["culprits"])

@@ -198,6 +198,13 @@ def idle():
     threading.Event().wait()
 
 
+def idle_pool():
+    pool = multiprocessing.get_context("fork").Pool(3)
+    pool.map(time.sleep, [0.05] * 3, 1)
+    say_ready()
+    threading.Event().wait()
+
+
 def waits_holding_a_lock(primitive):
     wait = {"queue": queue.Queue().get, "event": threading.Event().wait}[primitive]
     with buffer_lock:
