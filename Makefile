@@ -2,6 +2,7 @@
 # make deps     install what the build and the tests need
 # make demo     set up, build, and explain a hang and a leak
 # make test     set up, build, and run the unit and end-to-end tests
+# make test-clients, make test-gpu    the other CUDA tiers; see docs/cuda.md
 # make bench    what the recorder costs, as ratios
 # make lint     formatting and static checks; `make format` fixes the former
 # make install  into PREFIX (/usr/local), under DESTDIR; `make uninstall` undoes it
@@ -14,7 +15,7 @@ JOBS    ?= $(shell nproc)
 
 CFLAGS   ?= -O2 -g
 CXXFLAGS ?= -O2 -g
-# `make lint` and `make test` make these errors. A plain build does not, so a newer compiler cannot break it.
+# `make test` makes these errors. A plain build does not, so a newer compiler cannot break it.
 WARNINGS := -Wall -Wextra -Wshadow $(WERROR)
 COMPILE   = $(CXX) -std=c++20 -I. $(WARNINGS) $(CPPFLAGS) $(CXXFLAGS) -MMD -MP
 
@@ -78,7 +79,7 @@ demo:
 test: deps
 	@$(MAKE) -s -j$(JOBS) WERROR=-Werror all test-programs
 	$(UNIT_TESTS)
-	$(VENV)/pytest --build $(BUILD) -n $(JOBS) -q
+	$(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q tests/end_to_end
 
 bench: deps
 	@$(MAKE) -s -j$(JOBS) all bench-programs

@@ -32,7 +32,7 @@ client-programs: $(CLIENT_TOOLS) $(RUNTIME_USERS) $(RUNTIME_USERS:=.so) $(SIMULA
 define run_client_tests
 	@scripts/fetch-clients.sh $(1)
 	+@$(MAKE) -s -j$(JOBS) WERROR=-Werror all client-programs
-	$(VENV)/pytest --build $(BUILD) -n $(JOBS) -q $(2)
+	$(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q $(2)
 endef
 
 test-clients: deps
