@@ -4,6 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "interposers/hook.h"
 #include "shim/children.h"
 #include "shim/file/run_folder.h"

@@ -7,6 +7,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <iterator>
 
 #include "shim/file/trace_file.h"
 #include "shim/format/records.h"
