@@ -42,6 +42,7 @@ std::string name_by_origin(const Run& run, const LockNote& note) {
         const Frame* theirs =
             other.origin.process == note.origin.process ? python_origin(run, other) : nullptr;
         if (theirs == nullptr || theirs->line != origin.line || theirs->file != origin.file) continue;
+        if (other.name.empty() != note.name.empty()) continue;
         ++count;
         if (other.order <= note.order) ++number;
     }
@@ -236,7 +237,8 @@ std::string python_primitive(const Stack& stack) {
         if (!frame.is_in_library() ||
             (module != "threading" && module != "queue" && module != "multiprocessing"))
             break;
-        if (frame.function.starts_with('_') || frame.function == "run") break;
+        if (frame.function == "run" || frame.function == "worker") break;
+        if (frame.function.starts_with('_')) continue;
         const bool is_threading_s_wait = module == "threading" && frame.function == "wait";
         const std::string type = is_threading_s_wait ? (primitive.empty() ? "Condition." : "Event.")
                                  : file.stem().string().starts_with("queue") ? "Queue."

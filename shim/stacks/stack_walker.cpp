@@ -164,7 +164,7 @@ void StackWalker::forget_memos() {
 // whose top the kernel leaves the random bytes.
 void StackWalker::begin_thread() {
     forget_memos();
-    const bool is_main = pthread_self() < reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
+    const bool is_main = kernel::tid() == file_header().pid;
     const uintptr_t top = page_of(is_main ? getauxval(AT_RANDOM) : pthread_self());
     home_ = {top, top + arch::kPageSize};
     elsewhere_ = {};

@@ -187,7 +187,7 @@ SCENARIO(late_calls) {
         some_lock.lock();
         pthread_setspecific(key, &key);
     }).join();
-    std::atexit(work);
+    std::atexit([] { const std::lock_guard held(some_lock); });
     std::thread([] { work(); }).detach();
     pthread_exit(nullptr);
 }
