@@ -213,6 +213,10 @@ bool ImageFile::is_running() const {
 void ImageFile::keep_lasting_waits() {
     Table<format::ThreadRecord> again;
     const File file(path);
+    // Between the two readings of the waits, so that they are what each lasting waiter holds meanwhile.
+    for_each_chunk(file, [&](const Chunk& chunk) {
+        if (chunk.header.table == format::Table::holds) load_chunk(file, chunk, holds);
+    });
     for_each_chunk(file, [&](const Chunk& chunk) {
         if (chunk.header.table == format::Table::threads) load_chunk(file, chunk, again);
     });

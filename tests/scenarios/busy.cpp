@@ -25,7 +25,8 @@ SCENARIO(contended_locks) {
     static std::mutex outer;
     static std::recursive_mutex inner;
     static std::shared_mutex table;
-    repeat_in_threads(4, [] {
+    // More than the first chunk of thread records has room for, so that some lie after the holds.
+    repeat_in_threads(12, [] {
         const std::lock_guard first(outer);
         const std::lock_guard second(inner);
         const std::lock_guard again(inner);
