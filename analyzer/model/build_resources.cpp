@@ -59,8 +59,7 @@ private:
         const auto id = CardId(same - run_.cards.begin());
         if (same == run_.cards.end()) run_.cards.push_back(std::move(card));
         cards_[record.device] = id;
-        if (record.reserved != 0)
-            run_.allocators.push_back({process_, {id, record.device}, record.allocated, record.reserved});
+        if (record.reserved != 0) run_.allocators.push_back({process_, {id, record.device}, record.reserved});
     }
 
     std::vector<Sample> samples_of(const format::SiteRecord& record) const {
@@ -88,7 +87,6 @@ private:
             .stack = {process_, record.stack},
             .live = record.live,
             .live_count = record.live_count,
-            .acquired = record.acquired,
             .acquired_count = record.acquired_count,
             .peak = record.peak,
             .count_at_peak = record.count_at_peak,

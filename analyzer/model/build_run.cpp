@@ -138,7 +138,6 @@ private:
         if (record.ended != 0) thread.ended = time(record.ended);
         if (record.joined != 0) thread.joiner = directory_.thread(id_, record.joiner);
         if (record.joined != 0) thread.joined = time(record.joined);
-        thread.is_detached = record.detached != 0;
         if (has_lost(format::Loss::sandboxed)) return;
         thread.wait = innermost_wait(record);
         add_gil_state(record, thread);

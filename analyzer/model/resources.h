@@ -69,7 +69,6 @@ struct Site {
     StackRef stack;
     uint64_t live = 0;
     uint64_t live_count = 0;
-    uint64_t acquired = 0;
     uint64_t acquired_count = 0;
     uint64_t peak = 0;
     uint64_t count_at_peak = 0;
@@ -111,11 +110,10 @@ struct Launch {
     StackRef stack;
 };
 
-// PyTorch's own totals for one device of one process, at the end.
+// PyTorch's own total for one device of one process, at the end.
 struct CachingAllocator {
     ProcessId process{};
     Device device;
-    uint64_t allocated = 0;
     uint64_t reserved = 0;
 };
 

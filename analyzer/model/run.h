@@ -105,7 +105,6 @@ struct Thread {
     std::optional<Time> ended;
     std::optional<ThreadId> joiner;
     Time joined{};
-    bool is_detached = false;
     std::optional<Wait> wait;  // the innermost, as the trace ends
 };
 

@@ -103,7 +103,6 @@ void merge_into(Site& site, const Site& other) {
     site.live_at_failure += other.live_at_failure;
     site.count_at_failure += other.count_at_failure;
     site.count_at_peak += other.count_at_peak;
-    site.acquired += other.acquired;
     site.acquired_count += other.acquired_count;
     site.peak = std::max({site.peak, other.peak, std::ranges::max(site.samples, {}, &Sample::high).high});
     site.rises += other.rises;
