@@ -35,8 +35,9 @@ ANALYZER         := $(BUILD)/bin/gputrace
 ANALYZER_SOURCES := $(wildcard analyzer/*/*.cpp)
 ANALYZER_OBJECTS := $(ANALYZER_SOURCES:%.cpp=$(BUILD)/obj/%.o)
 ANALYZER_FLAGS   := $(call package_flags,libdw) $(call package_flags,fmt) $(call package_flags,CLI11) \
-                    $(call package_flags,nlohmann_json) -DGPUTRACE_VERSION=$(VERSION)
-ANALYZER_LIBS     = $(shell pkg-config --libs libdw libelf fmt)
+                    $(call package_flags,nlohmann_json) $(call package_flags,spdlog) \
+                    $(call package_flags,libzstd) $(call package_flags,sqlite3) -DGPUTRACE_VERSION=$(VERSION)
+ANALYZER_LIBS     = $(shell pkg-config --libs libdw libelf spdlog fmt libzstd sqlite3) -ldl -pthread
 
 .PHONY: all check-deps deps demo test bench lint format install uninstall clean
 .DELETE_ON_ERROR:
@@ -65,7 +66,7 @@ $(ANALYZER): $(ANALYZER_OBJECTS)
 	@mkdir -p $(@D)
 	$(CXX) $(LDFLAGS) $^ $(ANALYZER_LIBS) -o $@
 
--include tests/build.mk
+-include $(wildcard analyzer/*/build.mk) tests/build.mk
 
 deps:
 	@scripts/deps.sh build test

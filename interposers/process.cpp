@@ -9,6 +9,7 @@
 #include "interposers/hook.h"
 #include "shim/children.h"
 #include "shim/file/run_folder.h"
+#include "shim/monitor.h"
 
 namespace gputrace::interposers {
 namespace {
@@ -18,6 +19,7 @@ template <class Function>
 GPUTRACE_INLINE pid_t fork_process(Hook<Function>& hook) {
     Call call(hook);
     if (!call) return hook();
+    shim::want_monitor();
     const format::Ticks began = call.stamp();
     const pid_t pid = call.block(WaitKind::fork, 0, 0, [&] {
         const pid_t result = hook();
@@ -38,6 +40,7 @@ GPUTRACE_INLINE int spawn(Hook<Function>& hook, pid_t* pid, const char* program,
     environment = GPUTRACE_WITH_RUN(environment);
     Call call(hook);
     if (!call) return hook(pid, program, actions, attributes, arguments, environment);
+    shim::want_monitor();
     pid_t own = 0;
     if (pid == nullptr) pid = &own;
     const format::Ticks began = call.stamp();
@@ -122,6 +125,7 @@ constinit shim::CallName vfork_name{"vfork", shim::Part::processes};
 extern "C" [[gnu::used]] uint64_t gputrace_before_vfork(const shim::arch::Frame* frame) {
     shim::Thread* thread = shim::enter_recorder(frame);
     if (thread == nullptr) return 0;
+    shim::want_monitor();
     shim::leave_recorder(*thread);
     return shim::now();
 }

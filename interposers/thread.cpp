@@ -5,6 +5,7 @@
 #include <cstdarg>
 
 #include "interposers/hook.h"
+#include "shim/monitor.h"
 #include "shim/system/fixed_string.h"
 #include "shim/thread_life.h"
 
@@ -33,6 +34,7 @@ GPUTRACE_INLINE int create(Hook<Function>& hook, pthread_t* handle, const pthrea
                            void* (*routine)(void*), void* argument) {
     Call call(hook);
     if (!call) return hook(handle, attributes, routine, argument);
+    shim::want_monitor();
     const bool detached = starts_detached(attributes);
     ThreadLife* life = ThreadLife::begin(call.thread().serial, call.stack(), call.stamp());
     if (life != nullptr) {
@@ -121,6 +123,7 @@ extern "C" int gputrace_prctl(int option, ...) {
     }
     const int result = reinterpret_cast<decltype(&prctl)>(hook.real())(option, arguments[0], arguments[1],
                                                                        arguments[2], arguments[3]);
+    if (option == PR_SET_PTRACER && result == 0) shim::yield_ptracer();
     if (option != PR_SET_NAME || result != 0) return result;
     if (Call call(hook); call) {
         shim::kernel::call(SYS_prctl, PR_GET_NAME, call.thread().record->name);

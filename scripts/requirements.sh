@@ -18,6 +18,9 @@ requirements() {
   need build apt:libcli11-dev "CLI11" has_header CLI11 CLI/CLI.hpp
   need build apt:nlohmann-json3-dev "nlohmann/json" has_header nlohmann_json nlohmann/json.hpp
   need build apt:libfmt-dev "the fmt library" has_header fmt fmt/format.h
+  need build apt:libspdlog-dev "spdlog" pkg-config --exists spdlog
+  need build apt:libzstd-dev "libzstd" pkg-config --exists libzstd
+  need build apt:libsqlite3-dev "SQLite" pkg-config --exists sqlite3
   need build,test,lint apt:python3 "Python 3.10 or newer as python3" has_python
   need build pip:cuda "the CUDA and cuBLAS headers" has_cuda_headers
 

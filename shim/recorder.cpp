@@ -8,7 +8,9 @@
 #include <utility>
 
 #include "shim/children.h"
+#include "shim/collectives.h"
 #include "shim/devices.h"
+#include "shim/faults.h"
 #include "shim/file/clock.h"
 #include "shim/file/identity.h"
 #include "shim/file/mapped_table.h"
@@ -17,11 +19,13 @@
 #include "shim/locks/contention.h"
 #include "shim/locks/known_locks.h"
 #include "shim/locks/lock_order.h"
+#include "shim/monitor.h"
 #include "shim/settings.h"
 #include "shim/system/complaint.h"
 #include "shim/system/kernel.h"
 #include "shim/system/next_symbol.h"
 #include "shim/thread_life.h"
+#include "shim/wakers.h"
 
 // What pthread_atfork calls. That one is in libpthread on some systems, and in no shared library on others.
 extern "C" int __register_atfork(void (*)(), void (*)(), void (*)(),
@@ -124,6 +128,10 @@ void restart_in_child() {
     restart_ledger_after_fork();
     restart_children_after_fork();
     restart_devices_after_fork();
+    restart_faults_after_fork();
+    restart_collectives_after_fork();
+    restart_wakers_after_fork();
+    restart_monitor_after_fork();
     current_thread = restart_threads_after_fork(thread);
     open_gate();
 }
@@ -176,6 +184,7 @@ void attach(Thread*& slot, ThreadLife* life) {
     // handler, ours runs after all destructors: a hang in one of those is still a hang.
     __register_atfork(before_fork, after_fork_in_parent, after_fork_in_child, nullptr);
     on_exit([](int status, void*) { set_image_state(format::ImageState::exited, status); }, nullptr);
+    start_watching_faults();
 }
 
 }  // namespace

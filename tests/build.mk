@@ -61,5 +61,5 @@ $(BUILD)/simulated/libcudart-copy.so.13: $(SIMULATED_RUNTIME)
 test-programs: $(UNIT_TESTS) $(SCENARIOS) $(PLUGINS) $(VARIANTS) $(EXAMPLES)
 bench-programs: $(BENCHES)
 
--include tests/clients/build.mk tests/gpu/build.mk
+-include $(filter-out tests/simulated/%,$(wildcard tests/*/build.mk))
 -include $(UNIT_OBJECTS:.o=.d) $(addsuffix .d,$(SCENARIOS) $(PLUGINS) $(EXAMPLES) $(BENCHES))

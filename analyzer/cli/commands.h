@@ -19,6 +19,7 @@ struct Request {
     std::vector<std::string> traces;
     std::string run;
     output::Style style;
+    bool looks_at_live_job = false;  // with a fresh snapshot, which takes a moment
 };
 
 // An event must pass each filter that is set.
@@ -38,7 +39,19 @@ int leaks(std::ostream& stream, const Request& request);
 int stats(std::ostream& stream, const Request& request);
 int events(std::ostream& stream, const Request& request, const EventFilter& filter);
 
-// Runs `command` under the shim, and ends as it did. `folder` may be empty.
-int run(const std::vector<std::string>& command, const std::string& folder);
+int diff(std::ostream& stream, const Request& before, const Request& after);
+int pack(const Request& request, const std::string& file);
+int doctor(std::ostream& stream, const output::Style& style);
+int shim_path(std::ostream& stream);
+int monitor(const std::string& run_folder);
+
+struct Job {
+    std::vector<std::string> command;
+    std::string folder;    // may be empty
+    std::string profiler;  // likewise
+};
+
+// Runs the job under the shim, and ends as it did.
+int run(const Job& job);
 
 }  // namespace gputrace::cli

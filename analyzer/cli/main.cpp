@@ -47,7 +47,7 @@ int first_word_of_job(int argc, char** argv) {
         const std::string_view word = argv[i];
         if (word == "--") return i + 1;
         if (!word.starts_with('-')) return i;
-        if (word == "-o" || word == "--dir") ++i;
+        if (word == "-o" || word == "--dir" || word == "--under") ++i;
     }
     return argc;
 }
@@ -63,12 +63,14 @@ int dispatch(int argc, char** argv) {
         "  LD_PRELOAD=libgputrace.so python train.py  the same, with no wrapper\n"
         "  gputrace report                            the verdict on the newest trace here");
 
-    std::vector<std::string> job;
-    std::string folder;
+    Job job;
     CLI::App* run_command = app.add_subcommand("run", "Record a command, and give the verdict if it fails");
-    run_command->add_option("-o,--dir", folder, "The trace folder (default: GPUTRACE_DIR, or a new one here)")
+    run_command
+        ->add_option("-o,--dir", job.folder, "The trace folder (default: GPUTRACE_DIR, or a new one here)")
         ->type_name("FOLDER");
-    run_command->add_option("command", job, "The command and its arguments")->required();
+    run_command->add_option("--under", job.profiler, "Run it under this profiler too")
+        ->check(CLI::IsMember({"nsys", "nvprof"}));
+    run_command->add_option("command", job.command, "The command and its arguments")->required();
 
     Request request;
     EventFilter filter;
@@ -81,6 +83,26 @@ int dispatch(int argc, char** argv) {
                       filter);
     add_reading_command(app, "stats", "Count calls, errors and time by function", request);
 
+    Request after;
+    CLI::App* diff_command = app.add_subcommand("diff", "Say what differs between two runs");
+    diff_command->add_option("a", request.traces, "A trace, run folder or profiler's file")
+        ->required()
+        ->expected(1)
+        ->allow_extra_args(false);
+    diff_command->add_option("b", after.traces, "Another")->required()->expected(1)->allow_extra_args(false);
+    diff_command->add_flag("--json", request.style.json, "Print JSON");
+    diff_command->add_flag("--full", request.style.full, "Print whole stacks, and leave nothing out");
+
+    std::string file;
+    add_reading_command(app, "pack", "Turn a trace into one file that can be read anywhere", request)
+        ->add_option("-o,--output", file, "The file to write")
+        ->type_name("FILE");
+    app.add_subcommand("doctor", "Try what works on this machine, and say what to do about the rest")
+        ->add_flag("--json", request.style.json, "Print JSON");
+    app.add_subcommand("shim-path", "Print the library to put in LD_PRELOAD");
+    // Started by the shim.
+    app.add_subcommand("monitor")->group("")->add_option("folder", file)->required();
+
     // CLI11 would take the job's arguments for its own, and split those that look like lists.
     const int job_start = first_word_of_job(argc, argv);
     try {
@@ -88,7 +110,14 @@ int dispatch(int argc, char** argv) {
     } catch (const CLI::Success& done) {
         return app.exit(done);
     }
-    if (app.got_subcommand("run")) return run({argv + job_start, argv + argc}, folder);
+    job.command.assign(argv + job_start, argv + argc);
+    request.looks_at_live_job = app.got_subcommand("report");
+    if (app.got_subcommand("run")) return run(job);
+    if (app.got_subcommand("diff")) return diff(std::cout, request, after);
+    if (app.got_subcommand("pack")) return pack(request, file);
+    if (app.got_subcommand("doctor")) return doctor(std::cout, request.style);
+    if (app.got_subcommand("shim-path")) return shim_path(std::cout);
+    if (app.got_subcommand("monitor")) return monitor(file);
     if (app.got_subcommand("report")) return report(std::cout, request);
     if (app.got_subcommand("locks")) return locks(std::cout, request);
     if (app.got_subcommand("leaks")) return leaks(std::cout, request);

@@ -2,40 +2,15 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <iostream>
 
 #include "analyzer/cli/commands.h"
+#include "analyzer/cli/open_trace.h"
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/model/build_run.h"
 #include "analyzer/output/text.h"
 
 namespace gputrace::cli {
 namespace {
-
-std::vector<read::RunFolder> chosen_runs(const Request& request) {
-    if (request.traces.empty()) return {read::choose_run(read::default_trace("."), request.run)};
-    std::vector<read::RunFolder> folders;
-    for (const std::string& trace : request.traces) {
-        read::RunFolder folder = read::choose_run(trace, request.run);
-        const auto is_same = [&](const read::RunFolder& other) {
-            return std::filesystem::equivalent(other.path, folder.path);
-        };
-        if (std::ranges::none_of(folders, is_same)) folders.push_back(std::move(folder));
-    }
-    return folders;
-}
-
-struct OpenTrace {
-    explicit OpenTrace(const Request& request) : recording(chosen_runs(request)), run(build_run(recording)) {
-        if (request.run.empty() && !run.other_runs.empty()) {
-            output::Text(std::cerr).line("gputrace: reading the newest of {} runs, {}; --run chooses another",
-                                         run.other_runs.size() + 1, run.id);
-        }
-    }
-
-    read::Recording recording;
-    Run run;
-};
 
 template <class T>
 bool allows(const std::vector<T>& wanted, T value) {
@@ -69,11 +44,6 @@ int locks(std::ostream& stream, const Request& request) {
 
 int leaks(std::ostream& stream, const Request& request) {
     output::show_leaks(stream, request.style, OpenTrace(request).run);
-    return kHealthy;
-}
-
-int stats(std::ostream& stream, const Request& request) {
-    output::show_stats(stream, request.style, OpenTrace(request).run);
     return kHealthy;
 }
 

@@ -13,6 +13,8 @@
 #include <sstream>
 
 #include "analyzer/cli/commands.h"
+#include "analyzer/cli/installation.h"
+#include "analyzer/cli/under.h"
 #include "analyzer/output/text.h"
 #include "analyzer/read/input_error.h"
 #include "analyzer/read/trace_folder.h"
@@ -27,27 +29,6 @@ constexpr int kForwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2
 std::string variable(const char* name) {
     const char* value = std::getenv(name);
     return value != nullptr ? value : "";
-}
-
-// Ours goes first, so that the hooks stand in front of an allocator's.
-void prepend(const char* name, const std::string& entry) {
-    const std::string rest = variable(name);
-    setenv(name, (rest.empty() ? entry : entry + ":" + rest).c_str(), 1);
-}
-
-void preload_shim() {
-    const fs::path shim =
-        fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libgputrace.so";
-    if (!fs::exists(shim))
-        throw InputError(fmt::format("cannot find the recorder: {} does not exist", shim.string()));
-    if (shim.string().find(':') != std::string::npos) {
-        throw InputError(
-            fmt::format("cannot preload {}: the loader allows no colon in a path", shim.string()));
-    }
-    // LD_PRELOAD is split at spaces too, and LD_LIBRARY_PATH is not.
-    const bool has_space = shim.string().find(' ') != std::string::npos;
-    if (has_space) prepend("LD_LIBRARY_PATH", shim.parent_path());
-    prepend("LD_PRELOAD", has_space ? shim.filename() : shim);
 }
 
 // Returns the run's folder, which the shim will create.
@@ -114,7 +95,9 @@ void give_verdict(const fs::path& folder, const std::string& program, int status
     }
     try {
         std::ostringstream printed;
-        if (report(printed, {{folder}, "", {}}) == kAlarming || WIFSIGNALED(status)) {
+        Request request;
+        request.traces = {folder};
+        if (report(printed, request) == kAlarming || WIFSIGNALED(status)) {
             std::cerr << '\n' << printed.str();
         } else {
             text.line("gputrace: no errors or warnings; the trace is in {}", folder.parent_path().string());
@@ -140,9 +123,12 @@ int end_like(int status) {
 
 }  // namespace
 
-int run(const std::vector<std::string>& command, const std::string& folder) {
+int run(const Job& wanted) {
     preload_shim();
-    const fs::path run_folder = name_run(command[0], folder);
+    const fs::path run_folder = name_run(wanted.command[0], wanted.folder);
+    const std::vector<std::string> command =
+        wanted.profiler.empty() ? wanted.command
+                                : under_profiler(wanted.profiler, wanted.command, run_folder);
 
     sigset_t signals;
     sigset_t original;

@@ -18,6 +18,8 @@ struct Evidence {
 };
 
 Findings find_crash(const Evidence& evidence);
+Findings find_exhausted_limits(const Evidence& evidence);
+Findings find_rank_faults(const Evidence& evidence);
 Findings find_deadlocks(const Evidence& evidence);
 Findings find_abandoned_locks(const Evidence& evidence);
 Findings find_lock_order_inversions(const Evidence& evidence);
@@ -29,6 +31,9 @@ Findings find_uncaught_exceptions(const Evidence& evidence);
 Findings find_blocking_with_gil(const Evidence& evidence);
 Findings find_leaks(const Evidence& evidence);
 Findings describe_unfinished_job(const Evidence& evidence);
+
+// Rewords or drops the findings that are about a profiler rather than the job.
+void attribute_to_profiler(const Run& run, Findings& findings);
 
 // Earliest first.
 std::vector<const Failure*> failures_of_kind(const Run& run, FailureKind kind);

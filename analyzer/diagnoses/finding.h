@@ -33,6 +33,7 @@ struct Finding {
     std::string advice;
     std::vector<Party> culprits;
     std::vector<Party> victims;
+    std::vector<size_t> retells = {};  // indexes in Evidence::earlier of the findings that this one replaces
 
     // Both merge a party into one with the same stack. False if there are too many culprits already.
     bool blame(Party party);

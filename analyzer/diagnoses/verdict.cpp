@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "analyzer/diagnoses/diagnoses.h"
 
@@ -7,13 +8,32 @@ namespace {
 
 // Among findings of one severity, this is the order.
 constexpr Findings (*kDiagnoses[])(const Evidence&) = {
-    find_sticky_errors,         find_memory_exhaustion,
-    find_cuda_after_fork,       find_deadlocks,
-    find_abandoned_locks,       find_crash,
-    find_uncaught_exceptions,   describe_unfinished_job,
-    find_lock_order_inversions, find_leaks,
-    find_stray_contexts,        find_blocking_with_gil,
+    find_sticky_errors,
+    find_memory_exhaustion,
+    find_cuda_after_fork,
+    find_exhausted_limits,
+    find_deadlocks,
+    find_abandoned_locks,
+    find_crash,
+    find_uncaught_exceptions,
+    find_rank_faults,
+    describe_unfinished_job,
+    find_lock_order_inversions,
+    find_leaks,
+    find_stray_contexts,
+    find_blocking_with_gil,
 };
+
+void add(Findings& findings, Findings found) {
+    std::set<size_t> retold;
+    for (const Finding& finding : found) retold.insert(finding.retells.begin(), finding.retells.end());
+    // It takes the place of the first that it retells.
+    const auto place = ptrdiff_t(retold.empty() ? findings.size() : *retold.begin());
+    for (auto index = retold.rbegin(); index != retold.rend(); ++index)
+        findings.erase(findings.begin() + ptrdiff_t(*index));
+    findings.insert(findings.begin() + place, std::move_iterator(found.begin()),
+                    std::move_iterator(found.end()));
+}
 
 }  // namespace
 
@@ -30,10 +50,8 @@ Findings verdict(const Run& run) {
     const WaitGraph waits(run);
     const std::vector<Timeline> timelines = timelines_of(run);
     Findings findings;
-    for (const auto diagnose : kDiagnoses) {
-        Findings found = diagnose({run, waits, timelines, findings});
-        std::ranges::move(found, std::back_inserter(findings));
-    }
+    for (const auto diagnose : kDiagnoses) add(findings, diagnose({run, waits, timelines, findings}));
+    attribute_to_profiler(run, findings);
     std::ranges::stable_sort(findings, {}, &Finding::severity);
     return findings;
 }

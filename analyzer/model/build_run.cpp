@@ -269,6 +269,9 @@ Run build_run(const read::Recording& recording) {
         ImageTranslator(recording.images[i], ProcessId(i), directory, run).translate();
     }
     trace_lineage(recording, directory, run);
+    add_faults(recording, run);
+    add_ranks(recording, run);
+    mark_profiler(recording, run);
     return run;
 }
 

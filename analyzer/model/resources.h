@@ -18,7 +18,8 @@ using format::Resource;
 // Since the run began, where it is a point in time.
 using Time = std::chrono::nanoseconds;
 
-enum class CardId : uint32_t {};  // index in Run::cards
+enum class ThreadId : uint32_t {};  // index in Run::threads
+enum class CardId : uint32_t {};    // index in Run::cards
 
 struct Card {
     std::string host;

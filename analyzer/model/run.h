@@ -3,13 +3,18 @@
 
 #include <chrono>
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "analyzer/model/faults.h"
+#include "analyzer/model/profiling.h"
+#include "analyzer/model/ranks.h"
 #include "analyzer/model/resources.h"
+#include "analyzer/model/sightings.h"
 #include "analyzer/symbols/names.h"
 #include "shim/format/records.h"
 
@@ -19,8 +24,6 @@ using format::HolderState;
 using format::LockKind;
 using format::LockMode;
 using format::WaitKind;
-
-enum class ThreadId : uint32_t {};  // index in Run::threads
 
 // Equal for the same lock, in whichever process and at whichever address.
 struct LockId {
@@ -57,6 +60,7 @@ struct Ending {
     Kind kind = Kind::unknown;
     int code = 0;  // exit status or signal
     Time time{};   // now, if it is running; its last sign of life, if unknown
+    bool by_oom_killer = false;
 
     bool is_over() const { return kind != Kind::running && kind != Kind::unknown; }
     bool is_clean() const { return kind == Kind::exited && code == 0; }
@@ -80,6 +84,7 @@ struct Process {
     bool knows_all_threads = true;    // every create and join is on record
     bool knows_all_lock_ends = true;  // every freed lock was noticed
     bool knows_all_semaphores = true;
+    std::vector<Usage> usage;  // by time; empty without a monitor
 };
 
 struct Wait {
@@ -106,6 +111,15 @@ struct Thread {
     std::optional<ThreadId> joiner;
     Time joined{};
     std::optional<Wait> wait;  // the innermost, as the trace ends
+    std::optional<Sighting> sighting;
+};
+
+// A wait that is for no lock, thread or child, and the threads that could end it.
+struct Dependency {
+    ThreadId waiter{};
+    std::vector<ThreadId> on;
+    bool needs_only_one = false;
+    std::string why;  // follows the waiter's name: "waits for room in a full pipe"
 };
 
 struct Hold {
@@ -178,17 +192,32 @@ struct Run {
     std::vector<Launch> launches;
     std::vector<CachingAllocator> allocators;
     std::map<std::string, CallTotals> calls;
+    std::vector<Dependency> dependencies;
+    std::optional<Stall> stall;
+    Faults faults;
+    Ranks ranks;
+    Profiling profiling;
 
     std::vector<Loss> losses;  // of every kind, also those that are zero
     uint64_t overwritten_events = 0;
     std::vector<std::string> damage;
 
     std::unique_ptr<Names> names;
+    std::deque<Stack> adopted_stacks;  // numbered down from the highest StackId, which no table reaches
 
     const Process& operator[](ProcessId process) const { return processes[size_t(process)]; }
     const Thread& operator[](ThreadId thread) const { return threads[size_t(thread)]; }
     const Card& operator[](CardId card) const { return cards[size_t(card)]; }
-    const Stack& operator[](StackRef stack) const { return names->stack(stack); }
+    const Stack& operator[](StackRef stack) const {
+        const size_t adopted = ~uint32_t(stack.id);
+        return adopted < adopted_stacks.size() ? adopted_stacks[adopted] : names->stack(stack);
+    }
+
+    // For a stack that is in no table of the trace.
+    StackRef adopt(ProcessId process, Stack stack) {
+        adopted_stacks.push_back(std::move(stack));
+        return {process, format::StackId(~uint32_t(adopted_stacks.size() - 1))};
+    }
 
     // What the process became after any execs.
     ProcessId last_image(ProcessId process) const {

@@ -14,6 +14,7 @@ public:
     struct Edge {
         ThreadId to;
         const Hold* hold;  // null for a join, a wait for a child, or a reader behind a queued writer
+        const Dependency* dependency = nullptr;
     };
 
     explicit WaitGraph(const Run& run);

@@ -137,6 +137,13 @@ void load_any_chunk(const File& file, const Chunk& chunk, ImageFile& image) {
         case format::Table::failures: return load_chunk(file, chunk, image.failures);
         case format::Table::launches: return load_chunk(file, chunk, image.launches);
         case format::Table::exceptions: return load_chunk(file, chunk, image.exceptions);
+        case format::Table::crashes: return load_chunk(file, chunk, image.crashes);
+        case format::Table::refusals: return load_chunk(file, chunk, image.refusals);
+        case format::Table::limits: return load_chunk(file, chunk, image.limits);
+        case format::Table::communicators: return load_chunk(file, chunk, image.communicators);
+        case format::Table::collectives: return load_chunk(file, chunk, image.collectives);
+        case format::Table::signals: return load_chunk(file, chunk, image.signals);
+        case format::Table::callbacks: return load_chunk(file, chunk, image.callbacks);
         case format::Table::rings:
         case format::Table::starter_rings: return find_rings(file, chunk, image);
         default: return;

@@ -78,6 +78,13 @@ struct ImageFile {
     Table<format::FailureRecord> failures;
     Table<format::LaunchRecord> launches;
     Table<format::ExceptionRecord> exceptions;
+    Table<format::CrashRecord> crashes;
+    Table<format::RefusalRecord> refusals;
+    Table<format::LimitRecord> limits;
+    Table<format::CommunicatorRecord> communicators;
+    Table<format::CollectiveRecord> collectives;
+    Table<format::SignalRecord> signals;
+    Table<format::CallbackRecord> callbacks;
 
     struct Ring {
         uint64_t offset;

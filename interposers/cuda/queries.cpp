@@ -5,6 +5,7 @@
 #include "interposers/hook.h"
 #include "shim/containers/handle_map.h"
 #include "shim/devices.h"
+#include "shim/monitor.h"
 #include "shim/stacks/modules.h"
 
 namespace gputrace::interposers {
@@ -72,7 +73,9 @@ void ask_identity(format::DeviceRecord& record) {
 }  // namespace
 
 void notice_driver() {
-    if (!has_driver.load(kRelaxed)) has_driver.store(true, kRelaxed);
+    if (has_driver.load(kRelaxed)) return;
+    has_driver.store(true, kRelaxed);
+    shim::want_monitor();
 }
 
 Place current_place() {

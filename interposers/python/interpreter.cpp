@@ -8,6 +8,7 @@
 
 #include "interposers/python/frames.h"
 #include "shim/file/trace_file.h"
+#include "shim/monitor.h"
 #include "shim/settings.h"
 #include "shim/stacks/modules.h"
 #include "shim/system/next_symbol.h"
@@ -158,6 +159,7 @@ bool attach(shim::Module& module) {
     if (evaluator == 0 && file.symbol("Py_GetVersion") == nullptr &&
         file.symbol("PyPy_GetVersion") == nullptr)
         return false;
+    shim::want_monitor();
     if (shim::settings.skips(shim::Part::python)) return false;
     // Two threads can come upon one module at once.
     if (has_interpreter.exchange(true)) return api.module.begin == module.begin;

@@ -72,6 +72,13 @@ enum class Table : uint32_t {
     failures,
     launches,
     exceptions,
+    crashes,
+    refusals,
+    limits,
+    communicators,
+    collectives,
+    signals,
+    callbacks,
     end,
 };
 
@@ -108,7 +115,11 @@ static_assert(sizeof(ChunkHeader) == 64);
     X(python_layout, "Python interpreters of a kind that is not known, whose stacks are native only") \
     X(python_hooks, "Python lock types or exception hooks that could not be found")                   \
     X(exceptions, "uncaught Python exceptions that could not be stored")                              \
-    X(sandboxed, "processes that were no longer recorded once they installed a seccomp filter")
+    X(sandboxed, "processes that were no longer recorded once they installed a seccomp filter")       \
+    X(faults, "crashes or refused calls that could not be stored")                                    \
+    X(collectives, "communicators or NCCL operations that could not be stored")                       \
+    X(callbacks, "CUDA host callbacks that could not be followed")                                    \
+    X(size_cap, "records or processes left out to keep the run within GPUTRACE_MAX_SIZE")
 
 enum class Loss : uint32_t {
 #define GPUTRACE_ENUMERATOR(name, meaning) name,

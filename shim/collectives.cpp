@@ -1,0 +1,7 @@
+#include "shim/collectives.h"
+
+namespace gputrace::shim {
+
+void restart_collectives_after_fork() {}  // SEAM
+
+}  // namespace gputrace::shim

@@ -1,0 +1,138 @@
+// The trace format: what call sites hold, devices, and their failures.
+#pragma once
+
+#include <cstdint>
+
+#include "shim/format/file.h"
+
+namespace gputrace::format {
+
+enum class Resource : uint16_t {
+    device_memory = 1,
+    cublas_handle,
+    thread,
+    tensor,  // a framework's share of device_memory that it has handed out
+    pinned_memory,
+    context,
+    stream,
+    event,
+    cublaslt_handle,
+    cudnn_handle,
+};
+constexpr bool is_measured_in_bytes(Resource resource) {
+    return resource == Resource::device_memory || resource == Resource::tensor ||
+           resource == Resource::pinned_memory;
+}
+
+// A device is the process's own ordinal for it.
+inline constexpr int16_t kUnknownDevice = -1;
+
+// What a site held over one stretch of time, in bytes for memory and otherwise as a count.
+struct Sample {
+    Ticks time;      // of the stretch's last change
+    uint64_t level;  // after that change
+    uint64_t low;
+    uint64_t high;
+};
+
+// Table::sites: what one stack has acquired of one resource. When `samples` is full, neighbours are
+// merged in place, so a kill can leave some twice or out of order: sort them by time.
+struct SiteRecord {
+    static constexpr unsigned kSamples = 60;
+    Resource resource;  // commit
+    int16_t device;
+    StackId stack;
+    uint64_t live;
+    uint64_t live_count;
+    uint64_t acquired;
+    uint64_t acquired_count;
+    uint64_t peak;
+    uint64_t rises;  // how often `peak` was raised
+    Ticks first;
+    Ticks last_rise;
+    // The image's acquisitions of anything, numbered from 1: a clock that counts repetitions.
+    uint64_t first_step;
+    uint64_t last_rise_step;
+    uint64_t last_step;
+    uint32_t sample_count;
+    uint32_t coarseness;       // a stretch is 2^coarseness ticks
+    uint64_t live_at_failure;  // at the device's FailureRecord::time
+    uint64_t count_at_failure;
+    uint64_t count_at_peak;
+    Sample samples[kSamples];
+};
+static_assert(sizeof(SiteRecord) == 2048);
+
+// Table::allocations: one live allocation or handle.
+struct AllocationRecord {
+    uint64_t handle;  // commit
+    uint64_t amount;
+    Ticks time;
+    uint32_t site;  // index in Table::sites
+    uint32_t unused;
+};
+static_assert(sizeof(AllocationRecord) == 32);
+
+// Table::devices. The UUID is what tells which processes use one card.
+struct DeviceRecord {
+    uint16_t is_valid;  // commit
+    int16_t device;
+    uint32_t unused;
+    uint64_t capacity;  // 0 if unknown, as are an empty name and a zero UUID
+    uint8_t uuid[16];
+    char name[64];
+    // A caching allocator's own totals: what it has handed out, and what it has taken from the driver.
+    uint64_t allocated;
+    uint64_t reserved;
+    uint8_t padding[16];
+};
+static_assert(sizeof(DeviceRecord) == 128);
+
+enum class FailureKind : uint16_t {
+    out_of_memory = 1,  // the latest on each device
+    sticky_error,       // the first: every later call fails too
+    after_fork,         // the first call to fail because an ancestor had initialized CUDA
+};
+
+// Table::failures.
+struct FailureRecord {
+    FailureKind kind;  // commit
+    int16_t device;
+    CallId call;
+    uint16_t unused;
+    int32_t result;
+    int32_t tid;
+    StackId stack;
+    ThreadSerial thread;
+    Ticks time;
+    uint64_t step;  // see SiteRecord::first_step
+
+    // out_of_memory
+    uint64_t count;      // of such failures, this one included
+    uint64_t requested;  // 0 if unknown
+    uint64_t allocated;  // DeviceRecord's, at the time
+    uint64_t reserved;
+    uint64_t later_successes;  // of that thread on that device
+    uint64_t largest_later;
+
+    // after_fork: who initialized CUDA
+    StackId origin_stack;
+    int32_t origin_pid;
+    int32_t origin_tid;
+    uint32_t padding;
+};
+static_assert(sizeof(FailureRecord) == 104);
+
+// Table::launches: the last few since the device was last seen idle and well, up to a sticky error.
+struct LaunchRecord {
+    Ticks time;  // commit
+    uint64_t stream;
+    StackId stack;
+    int32_t tid;
+    CallId call;
+    int16_t device;
+    uint32_t unused;
+};
+static_assert(sizeof(LaunchRecord) == 32);
+
+}  // namespace gputrace::format

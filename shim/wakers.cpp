@@ -1,0 +1,7 @@
+#include "shim/wakers.h"
+
+namespace gputrace::shim {
+
+void restart_wakers_after_fork() {}  // SEAM
+
+}  // namespace gputrace::shim
