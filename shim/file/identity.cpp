@@ -16,28 +16,82 @@ namespace {
 
 // No other variable reaches a trace: environments hold credentials.
 constexpr std::string_view kRecordedVariables[] = {
+    "CUBLAS_WORKSPACE_CONFIG",
+    "CUDA_CACHE_DISABLE",
+    "CUDA_CACHE_MAXSIZE",
+    "CUDA_DEVICE_MAX_CONNECTIONS",
+    "CUDA_DEVICE_ORDER",
+    "CUDA_DISABLE_PTX_JIT",
+    "CUDA_FORCE_PTX_JIT",
+    "CUDA_INJECTION64_PATH",
+    "CUDA_LAUNCH_BLOCKING",
+    "CUDA_MODULE_LOADING",
+    "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE",
     "CUDA_VISIBLE_DEVICES",
+    "GLOO_SOCKET_IFNAME",
+    "GPUTRACE_EVENTS",
     "GPUTRACE_SKIP",
+    "GROUP_RANK",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
     "LOCAL_RANK",
+    "LOCAL_WORLD_SIZE",
+    "MALLOC_ARENA_MAX",
+    "MKL_NUM_THREADS",
+    "NCCL_ALGO",
+    "NCCL_BUFFSIZE",
+    "NCCL_CUMEM_ENABLE",
+    "NCCL_DEBUG",
+    "NCCL_IB_DISABLE",
+    "NCCL_IB_HCA",
+    "NCCL_IB_TIMEOUT",
+    "NCCL_NET",
+    "NCCL_NET_GDR_LEVEL",
+    "NCCL_NVLS_ENABLE",
+    "NCCL_P2P_DISABLE",
+    "NCCL_P2P_LEVEL",
+    "NCCL_PROTO",
+    "NCCL_SHM_DISABLE",
+    "NCCL_SOCKET_IFNAME",
+    "NSYS_PROFILING_SESSION_ID",
+    "NVIDIA_TF32_OVERRIDE",
+    "NVPROF_ID",
+    "NVTX_INJECTION64_PATH",
+    "NV_SANITIZER_INJECTION_PORT_BASE",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
     "OMPI_COMM_WORLD_RANK",
     "OMPI_COMM_WORLD_SIZE",
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
     "PMIX_NAMESPACE",
+    "PMIX_RANK",
     "PMI_RANK",
     "PMI_SIZE",
+    "PYTORCH_ALLOC_CONF",
+    "PYTORCH_CUDA_ALLOC_CONF",
+    "PYTORCH_NO_CUDA_MEMORY_CACHING",
     "RANK",
     "SLURM_JOB_ID",
+    "SLURM_LOCALID",
     "SLURM_NTASKS",
     "SLURM_PROCID",
     "SLURM_RESTART_COUNT",
     "SLURM_STEP_ID",
-    "WORLD_SIZE",
+    "TF_FORCE_GPU_ALLOW_GROWTH",
     "TORCHELASTIC_RESTART_COUNT",
     "TORCHELASTIC_RUN_ID",
+    "TORCH_NCCL_ASYNC_ERROR_HANDLING",
+    "TORCH_NCCL_BLOCKING_WAIT",
+    "WORLD_SIZE",
+    "XLA_PYTHON_CLIENT_MEM_FRACTION",
+    "XLA_PYTHON_CLIENT_PREALLOCATE",
 };
+
+constexpr size_t kLongestValue = 2048;
 
 struct Buffers {
     char file[1024];
-    FixedString<2048> variables;
+    FixedString<16384> variables;
     utsname system;
 };
 
@@ -55,8 +109,11 @@ void describe_program(format::FileHeader& header, char* const* environment) {
     header.command = store_text(buffers->file);
 
     for (const std::string_view name : kRecordedVariables) {
-        if (const char* value = find_variable(environment, name))
-            buffers->variables << name << "=" << value << "\n";
+        const char* value = find_variable(environment, name);
+        if (value == nullptr) continue;
+        // One long path must not crowd out the rest, nor a second line pass for another variable.
+        const size_t kept = std::min(std::strcspn(value, "\n"), kLongestValue);
+        buffers->variables << name << "=" << std::string_view(value, kept) << "\n";
     }
     header.environment = store_text(buffers->variables.view());
 }
