@@ -31,12 +31,15 @@ constexpr std::string_view kRecordedVariables[] = {
     "GLOO_SOCKET_IFNAME",
     "GPUTRACE_EVENTS",
     "GPUTRACE_SKIP",
+    "GPUTRACE_STALL",
     "GROUP_RANK",
     "LD_LIBRARY_PATH",
     "LD_PRELOAD",
     "LOCAL_RANK",
     "LOCAL_WORLD_SIZE",
     "MALLOC_ARENA_MAX",
+    "MASTER_ADDR",
+    "MASTER_PORT",
     "MKL_NUM_THREADS",
     "NCCL_ALGO",
     "NCCL_BUFFSIZE",
@@ -65,6 +68,7 @@ constexpr std::string_view kRecordedVariables[] = {
     "OPENBLAS_NUM_THREADS",
     "PMIX_NAMESPACE",
     "PMIX_RANK",
+    "PMI_JOBID",
     "PMI_RANK",
     "PMI_SIZE",
     "PYTORCH_ALLOC_CONF",
@@ -77,6 +81,7 @@ constexpr std::string_view kRecordedVariables[] = {
     "SLURM_PROCID",
     "SLURM_RESTART_COUNT",
     "SLURM_STEP_ID",
+    "SLURM_STEP_NUM_TASKS",
     "TF_FORCE_GPU_ALLOW_GROWTH",
     "TORCHELASTIC_RESTART_COUNT",
     "TORCHELASTIC_RUN_ID",
@@ -91,7 +96,7 @@ constexpr size_t kLongestValue = 2048;
 
 struct Buffers {
     char file[1024];
-    FixedString<16384> variables;
+    FixedString<std::size(kRecordedVariables) * (kLongestValue + 64)> variables;
     utsname system;
 };
 
