@@ -78,7 +78,7 @@ private:
     }
 
     void add_site(const format::SiteRecord& record) {
-        if (record.resource < Resource::device_memory || record.resource > Resource::cudnn_handle ||
+        if (record.resource < Resource::device_memory || record.resource > Resource::child_process ||
             record.acquired_count == 0)
             return;
         run_.sites.push_back({
@@ -87,6 +87,7 @@ private:
             .stack = {process_, record.stack},
             .live = record.live,
             .live_count = record.live_count,
+            .acquired = record.acquired,
             .acquired_count = record.acquired_count,
             .peak = record.peak,
             .count_at_peak = record.count_at_peak,
@@ -97,8 +98,10 @@ private:
             .last_rise = time(std::max(record.first, record.last_rise)),
             .first_step = record.first_step,
             .last_rise_step = std::max(record.first_step, record.last_rise_step),
+            .last_step = record.last_step,
             .samples = samples_of(record),
         });
+        if (is_of_the_host(record.resource)) return;
         uint64_t& steps = run_.processes[size_t(process_)].acquisitions;
         steps = std::max(steps, record.last_step);
     }

@@ -1,13 +1,66 @@
 // The part of the model that is about crashes and limits.
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "analyzer/model/resources.h"
 
 namespace gputrace {
 
 struct Run;
 
-struct Faults {};
+// The fields of these three are those of their records in shim/format/faults.h.
+struct Crash {
+    Time time{};
+    int signal = 0;
+    int code = 0;
+    uint64_t address = 0;
+    int32_t tid = 0;
+    int32_t sender = 0;
+    StackRef stack;
+    uint32_t flags = 0;
+    int32_t exiting_tid = 0;
+    StackRef exit_stack;
+    uint64_t mapping_begin = 0;
+    format::Gauge file_system{};
+    std::string permissions;
+    std::string path;
+    std::string call;
+    std::string exception;
+    std::string message;
+    std::vector<std::string> last_calls;  // of its thread, oldest first
+
+    bool has(format::CrashFlag flag) const { return (flags & flag) != 0; }
+};
+
+struct Refusal {
+    Time time{};
+    format::Request request = format::Request::memory;
+    std::string call;
+    int error = 0;
+    uint64_t count = 1;
+    uint64_t bytes = 0;
+    uint64_t thread_stack = 0;
+    int32_t tid = 0;
+    StackRef stack;
+    std::string path;
+    format::Readings readings{};
+};
+
+struct LimitReading {
+    ProcessId process{};
+    Time time{};
+    uint64_t pending = 0;
+    format::Readings readings{};
+};
+
+// Each by time.
+struct Faults {
+    std::vector<Crash> crashes;  // that ended a process
+    std::vector<Refusal> refusals;
+    std::vector<LimitReading> readings;
+};
 
 // Once processes, threads and endings are known.
 void add_faults(const read::Recording& recording, Run& run);

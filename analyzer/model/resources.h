@@ -51,6 +51,12 @@ inline ResourceTerms terms_for(Resource resource) {
         case Resource::cublas_handle: return {"cublas_handle", "cuBLAS handle"};
         case Resource::cublaslt_handle: return {"cublaslt_handle", "cuBLASLt handle"};
         case Resource::cudnn_handle: return {"cudnn_handle", "cuDNN handle"};
+        case Resource::host_memory:
+        case Resource::mapped_memory: return {"host_memory", "host memory"};
+        case Resource::shared_memory: return {"shared_memory", "shared memory"};
+        case Resource::mapping: return {"mapping", "mapped files and address space"};
+        case Resource::descriptor: return {"descriptor", "descriptor"};
+        case Resource::child_process: return {"child_process", "child process"};
         case Resource::thread: break;
     }
     return {"thread", "thread"};
@@ -70,6 +76,7 @@ struct Site {
     StackRef stack;
     uint64_t live = 0;
     uint64_t live_count = 0;
+    uint64_t acquired = 0;
     uint64_t acquired_count = 0;
     uint64_t peak = 0;
     uint64_t count_at_peak = 0;
@@ -80,6 +87,7 @@ struct Site {
     Time last_rise{};
     uint64_t first_step = 0;
     uint64_t last_rise_step = 0;
+    uint64_t last_step = 0;
     std::vector<Sample> samples;  // by time
 };
 

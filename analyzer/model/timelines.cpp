@@ -136,6 +136,12 @@ double Timeline::growth_per_second() const {
     return span.count() > 0 ? double(site.live) / span.count() : 0;
 }
 
+std::optional<Time> Timeline::time_to_ceiling() const {
+    if (!is_growing || !ceiling || growth_per_second() <= 0) return std::nullopt;
+    const double seconds = double(ceiling->level - std::min(ceiling->level, site.live)) / growth_per_second();
+    return Time(int64_t(std::min(seconds * 1e9, 1e18)));
+}
+
 std::vector<Timeline> timelines_of(const Run& run) {
     std::vector<Timeline> timelines;
     std::map<std::tuple<ProcessId, Resource, std::optional<Device>, std::string>, size_t> known;

@@ -1,16 +1,26 @@
 // What each call site holds over time, and whether that keeps growing.
 #pragma once
 
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "analyzer/model/run.h"
 
 namespace gputrace {
 
+// The limit that a site will reach first, or did reach.
+struct Ceiling {
+    std::string name;    // "RLIMIT_NOFILE of 1024"
+    uint64_t level = 0;  // of this site at which it is reached, if all else stays as it is
+};
+
 struct Timeline {
     Site site;
     Time end{};  // of its process, or of what is known of it
     bool is_growing = false;
+    std::optional<Ceiling> ceiling = std::nullopt;  // of a site that grows or failed, where one is known
+    std::optional<Time> failure = std::nullopt;     // when its process was last refused more of this
 
     uint64_t level_at(Time time) const;
 
@@ -18,6 +28,9 @@ struct Timeline {
     uint64_t highest_in(Time from, Time to) const;
 
     double growth_per_second() const;
+
+    // From `end`, at the rate so far. None unless it grows towards a ceiling.
+    std::optional<Time> time_to_ceiling() const;
 };
 
 // Whether PyTorch's allocator took this memory, to hand it out as tensors.

@@ -18,11 +18,21 @@ enum class Resource : uint16_t {
     event,
     cublaslt_handle,
     cudnn_handle,
+    host_memory,    // from malloc. Sampled: amounts are estimates, and counts are of samples
+    mapped_memory,  // private, anonymous and writable
+    shared_memory,  // mappings of it
+    mapping,        // any other: of a file, or a reservation of addresses
+    descriptor,
+    child_process,  // until it is waited for
 };
 constexpr bool is_measured_in_bytes(Resource resource) {
     return resource == Resource::device_memory || resource == Resource::tensor ||
-           resource == Resource::pinned_memory;
+           resource == Resource::pinned_memory ||
+           (resource >= Resource::host_memory && resource <= Resource::mapping);
 }
+
+// These have a clock of steps to themselves: every program acquires them all the time.
+constexpr bool is_of_the_host(Resource resource) { return resource >= Resource::host_memory; }
 
 // A device is the process's own ordinal for it.
 inline constexpr int16_t kUnknownDevice = -1;
@@ -50,13 +60,13 @@ struct SiteRecord {
     uint64_t rises;  // how often `peak` was raised
     Ticks first;
     Ticks last_rise;
-    // The image's acquisitions of anything, numbered from 1: a clock that counts repetitions.
+    // The image's acquisitions, numbered from 1: a clock that counts repetitions. See is_of_the_host.
     uint64_t first_step;
     uint64_t last_rise_step;
     uint64_t last_step;
     uint32_t sample_count;
     uint32_t coarseness;       // a stretch is 2^coarseness ticks
-    uint64_t live_at_failure;  // at the device's FailureRecord::time
+    uint64_t live_at_failure;  // at the device's FailureRecord::time, or the latest refusal or crash
     uint64_t count_at_failure;
     uint64_t count_at_peak;
     Sample samples[kSamples];

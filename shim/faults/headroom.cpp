@@ -1,0 +1,83 @@
+#include "shim/faults/headroom.h"
+
+#include <sched.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "shim/system/kernel.h"
+
+namespace gputrace::shim {
+namespace {
+
+constexpr size_t kPieceBytes = 512 << 10;
+
+constinit std::atomic<long> pieces[8]{};
+constinit std::atomic<bool> is_wanted{};
+
+// Shared mappings never merge, so each piece also stands for one of vm.max_map_count.
+void take_pieces() {
+    for (std::atomic<long>& piece : pieces) {
+        if (piece.load() != 0) continue;
+        const long address = kernel::call(SYS_mmap, 0, kPieceBytes, PROT_NONE,
+                                          MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+        if (address < 0) return;
+        kernel::call(SYS_madvise, address, kPieceBytes, MADV_DONTDUMP);
+        if (const long other = piece.exchange(address)) kernel::call(SYS_munmap, other, kPieceBytes);
+    }
+}
+
+struct Errand {
+    void (*work)(void*);
+    void* argument;
+    alignas(16) char stack[32 << 10];
+};
+
+// The table of descriptors is this thread's own copy, so the program's stay open and locked.
+int run_errand(void* data) {
+    for (int number = 0; number < 3; ++number) kernel::call(SYS_close, number);
+    static_cast<Errand*>(data)->work(static_cast<Errand*>(data)->argument);
+    return 0;
+}
+
+bool run_in_own_table(void (*work)(void*), void* argument) {
+    const kernel::Scratch<Errand> errand;
+    if (!errand) return false;
+    errand->work = work;
+    errand->argument = argument;
+    const uint64_t all = ~uint64_t{0};
+    uint64_t mask = 0;
+    kernel::call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
+    const int error = errno;
+    // The caller is suspended until the thread has ended.
+    const int thread = clone(run_errand, std::end(errand->stack),
+                             CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD | CLONE_VFORK, &*errand);
+    errno = error;
+    kernel::call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask);
+    return thread > 0;
+}
+
+}  // namespace
+
+void reserve_headroom() {
+    if (!is_wanted.load(std::memory_order_relaxed) && !is_wanted.exchange(true)) take_pieces();
+}
+
+Headroom::Headroom() : was_reserved_(false) {
+    for (std::atomic<long>& piece : pieces) {
+        const long address = piece.exchange(0);
+        if (address != 0) kernel::call(SYS_munmap, address, kPieceBytes);
+        was_reserved_ = was_reserved_ || address != 0;
+    }
+}
+
+Headroom::~Headroom() {
+    if (was_reserved_) take_pieces();
+}
+
+void with_spare_descriptors(void (*work)(void*), void* argument) {
+    const bool is_full = kernel::Descriptor("/", O_PATH).error() == EMFILE;
+    if (!is_full || !run_in_own_table(work, argument)) work(argument);
+}
+
+}  // namespace gputrace::shim
