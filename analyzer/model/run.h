@@ -225,8 +225,9 @@ struct Run {
         return process;
     }
 
-    // How the run's first process ended.
-    const Ending& ending() const { return (*this)[last_image(ProcessId{0})].ending; }
+    // The job's first process, as it ended. Under a profiler it is not the run's first.
+    ProcessId root() const { return last_image(profiling.first_of_job); }
+    const Ending& ending() const { return (*this)[root()].ending; }
 
     bool is_noted(const LockUse& lock, format::LockFlag flag) const {
         const auto note = lock_notes.find(lock.id);

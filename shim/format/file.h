@@ -79,6 +79,8 @@ enum class Table : uint32_t {
     collectives,
     signals,
     callbacks,
+    libraries,
+    cuda_sequence,
     end,
 };
 

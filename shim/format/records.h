@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "shim/format/collectives.h"
+#include "shim/format/comparison.h"
 #include "shim/format/faults.h"
 #include "shim/format/file.h"
 #include "shim/format/resources.h"
@@ -106,7 +107,7 @@ struct RingHeader {
 };
 static_assert(sizeof(RingHeader) == 64);
 
-// Table::call_counts. One record per lane and call, so that counting shares no cache line.
+// Table::call_counts. One record per lane, call and stack, so that counting shares no cache line.
 struct CallCounts {
     TextId name;  // commit
     CallId call;
@@ -114,7 +115,8 @@ struct CallCounts {
     uint64_t count;  // calls begun
     uint64_t errors;
     Ticks elapsed;  // in calls that logged Phase::entered
-    uint8_t padding[32];
+    StackId stack;  // none for the calls of a lane that has too many sites
+    uint8_t padding[28];
 };
 static_assert(sizeof(CallCounts) == 64);
 
