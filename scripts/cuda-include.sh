@@ -4,8 +4,8 @@
 set -euo pipefail
 
 # A partial toolkit can have the public headers and lack what they include, so this list has a
-# file from each separately packaged part: runtime, cuBLAS, CRT and CCCL.
-headers=(cuda.h cudaTypedefs.h cuda_runtime_api.h cublas_v2.h crt/host_defines.h nv/target)
+# file from each separately packaged part: runtime, cuBLAS, CRT, CCCL and CUPTI.
+headers=(cuda.h cudaTypedefs.h cuda_runtime_api.h cublas_v2.h crt/host_defines.h nv/target cupti_runtime_cbid.h)
 
 try_prefix() {
   local dir header
