@@ -40,7 +40,11 @@ struct Hook<Result(Arguments...)> : shim::CallName {
         Real function = found.load(std::memory_order_relaxed);
         if (function == nullptr) [[unlikely]] {
             function = reinterpret_cast<Real>(shim::next_libc_symbol(name));
-            found.store(function, std::memory_order_relaxed);
+            // nsys redirects libc's symbols in its constructor, after it has started threads of its own.
+            // What was found before that would hide the program's calls from it.
+            const bool may_move = part == shim::Part::threads || part == shim::Part::processes;
+            if (!may_move || shim::is_constructed.load(std::memory_order_relaxed))
+                found.store(function, std::memory_order_relaxed);
         }
         return function;
     }

@@ -177,6 +177,7 @@ void attach(Thread*& slot, ThreadLife* life) {
 }
 
 [[gnu::constructor]] void on_load() {
+    is_constructed.store(true, std::memory_order_relaxed);
     start();
     export_run();
     if (phase.load() == Phase::off) return;

@@ -18,6 +18,9 @@ struct alignas(arch::kPageSize) Gate {
 };
 extern Gate gate;
 
+// Set by the shim's constructor, which runs after those of the libraries that were preloaded behind it.
+inline constinit std::atomic<bool> is_constructed{};
+
 Thread* enter_recorder_slowly(const arch::Frame* frame);
 
 // The calling thread's state, marked busy; or null if this call cannot be recorded.
