@@ -37,6 +37,7 @@ void parse_line(std::string_view line, Mapping& mapping) {
     mapping.device = device;
     mapping.inode = inode;
     mapping.shared = permissions.ends_with('s');
+    copy_text(mapping.permissions, permissions);
     mapping.path.clear() << line;
 }
 

@@ -14,6 +14,7 @@ struct Mapping {
     uint64_t device;
     uint64_t inode;
     bool shared;
+    char permissions[5];  // "r-xp"
     Path path;
 };
 
