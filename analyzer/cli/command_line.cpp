@@ -87,8 +87,9 @@ void define_run(CLI::App& app, Job& job) {
     CLI::App& command = *app.add_subcommand("run", "Record a command, and give the verdict if it fails");
     command.add_option("-o,--dir", job.folder, "The trace folder (default: GPUTRACE_DIR, or a new one here)")
         ->type_name("FOLDER");
-    command.add_option("--under", job.profiler, "Run it under this profiler too")
-        ->check(CLI::IsMember({"nsys", "nvprof"}));
+    command
+        .add_option("--under", job.profiler, "Run it under nsys or nvprof too; options may follow the name")
+        ->type_name("PROFILER");
     command.add_option("command", job.command, "The command and its arguments")->required();
     command.footer(examples({{"gputrace run -- python train.py", "record a job"},
                              {"gputrace run -o traces -- torchrun train.py", "into this folder"},
@@ -120,7 +121,22 @@ void define_views(CLI::App& app, Arguments& arguments) {
                             {"gputrace events --pid 812 --call 'cuMem*'", "one process's allocations"}}));
 
     add_reading_command(app, "stats", "Count calls, errors and time by function", arguments)
-        .footer(examples({{"gputrace stats", "totals for the whole run"}}));
+        .footer(examples({{"gputrace stats", "totals for the whole run"},
+                          {"gputrace stats report.sqlite", "the same for a file of nsys or nvprof"}}));
+}
+
+// One word with a comma, so that the traces can follow it.
+template <class Value, class Target>
+CLI::Option* add_pair(CLI::App& command, const char* name, Target& a, Target& b, const char* description) {
+    const auto choose = [name, &a, &b](const std::vector<Value>& pair) {
+        if (pair.size() != 2)
+            throw CLI::ValidationError(name, "expected two values with a comma between them");
+        a = pair[0];
+        b = pair[1];
+    };
+    return command.add_option_function<std::vector<Value>>(name, choose, description)
+        ->delimiter(',')
+        ->allow_extra_args(false);
 }
 
 void define_diff(CLI::App& app, Arguments& arguments) {
@@ -129,12 +145,23 @@ void define_diff(CLI::App& app, Arguments& arguments) {
         ->required()
         ->expected(1)
         ->allow_extra_args(false);
-    command.add_option("b", arguments.after.traces, "Another")
-        ->required()
+    command
+        .add_option("b", arguments.after.traces, "Another (default: the same, for one of the options below)")
         ->expected(1)
         ->allow_extra_args(false);
+    add_pair<std::string>(command, "--runs", arguments.request.run, arguments.after.run,
+                          "Which run of each (default: the newest)")
+        ->type_name("ID,ID");
+    add_pair<int>(command, "--ranks", arguments.request.rank, arguments.after.rank, "Only this rank of each")
+        ->type_name("RANK,RANK");
+    add_pair<int>(command, "--pids", arguments.request.pid, arguments.after.pid,
+                  "Only this process of each, and its descendants")
+        ->type_name("PID,PID")
+        ->excludes("--ranks");
     add_style_options(command, arguments);
-    command.footer(examples({{"gputrace diff good bad", "compare a run that worked with one that did not"}}));
+    command.footer(examples({{"gputrace diff good bad", "compare a run that worked with one that did not"},
+                             {"gputrace diff traces --ranks 0,3", "two ranks of one run"},
+                             {"gputrace diff traces report.sqlite", "check the counts against nsys's"}}));
 }
 
 void define_pack(CLI::App& app, Arguments& arguments) {

@@ -18,6 +18,8 @@ inline constexpr int kUnusable = 2;
 struct Request {
     std::vector<std::string> traces;
     std::string run;
+    std::optional<int> rank;  // `diff` only: that rank or process, with its descendants
+    std::optional<int> pid;
     output::Style style;
     bool looks_at_live_job = false;  // with a fresh snapshot, which takes a moment
 };
@@ -48,7 +50,7 @@ int monitor(const std::string& run_folder);
 struct Job {
     std::vector<std::string> command;
     std::string folder;    // may be empty
-    std::string profiler;  // likewise
+    std::string profiler;  // likewise; its name or path, and then any options of its own
 };
 
 // Runs the job under the shim, and ends as it did.
