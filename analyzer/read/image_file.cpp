@@ -144,6 +144,8 @@ void load_any_chunk(const File& file, const Chunk& chunk, ImageFile& image) {
         case format::Table::collectives: return load_chunk(file, chunk, image.collectives);
         case format::Table::signals: return load_chunk(file, chunk, image.signals);
         case format::Table::callbacks: return load_chunk(file, chunk, image.callbacks);
+        case format::Table::libraries: return load_chunk(file, chunk, image.libraries);
+        case format::Table::cuda_sequence: return load_chunk(file, chunk, image.cuda_sequence);
         case format::Table::rings:
         case format::Table::starter_rings: return find_rings(file, chunk, image);
         default: return;

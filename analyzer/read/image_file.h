@@ -85,6 +85,8 @@ struct ImageFile {
     Table<format::CollectiveRecord> collectives;
     Table<format::SignalRecord> signals;
     Table<format::CallbackRecord> callbacks;
+    Table<format::LibraryRecord> libraries;
+    Table<format::SequenceRecord> cuda_sequence;
 
     struct Ring {
         uint64_t offset;

@@ -10,6 +10,7 @@
 
 #include "interposers/cuda/library_hook.h"
 #include "interposers/cuda/queries.h"
+#include "shim/cuda_sequence.h"
 #include "shim/devices.h"
 #include "shim/ledger.h"
 
@@ -92,6 +93,7 @@ public:
         if (purpose == Purpose::acquiring && hook_.layer == Layer::driver) ++thread().inner_acquisitions;
         finish(object,
                {result, failed, is_measured_in_bytes(resource) ? Detail::bytes : Detail::none, bytes});
+        shim::add_to_cuda_sequence(thread(), id(), hook_.name, stack(), result);
     }
 
     format::FailureRecord failure(format::FailureKind kind, int result) const;
