@@ -16,6 +16,7 @@
 #include "shim/file/mapped_table.h"
 #include "shim/file/run_folder.h"
 #include "shim/ledger.h"
+#include "shim/libraries.h"
 #include "shim/locks/contention.h"
 #include "shim/locks/known_locks.h"
 #include "shim/locks/lock_order.h"
@@ -176,6 +177,11 @@ void attach(Thread*& slot, ThreadLife* life) {
     detour.is_attaching = slot == nullptr;
 }
 
+void note_exit(int status, void*) {
+    list_libraries();
+    set_image_state(format::ImageState::exited, status);
+}
+
 [[gnu::constructor]] void on_load() {
     is_constructed.store(true, std::memory_order_relaxed);
     start();
@@ -184,7 +190,8 @@ void attach(Thread*& slot, ThreadLife* life) {
     // These two can allocate, so start() leaves them until now. Being registered before libc's own exit
     // handler, ours runs after all destructors: a hang in one of those is still a hang.
     __register_atfork(before_fork, after_fork_in_parent, after_fork_in_child, nullptr);
-    on_exit([](int status, void*) { set_image_state(format::ImageState::exited, status); }, nullptr);
+    on_exit(note_exit, nullptr);
+    list_libraries();
     start_watching_faults();
 }
 
