@@ -40,9 +40,10 @@ bool Frame::is_in_library() const {
 }
 
 bool Frame::is_in_nvidia_library() const {
-    return starts_with_any(base_name(module), {"libcuda.", "libcudart", "libcublas", "libcudnn", "libcufft",
-                                               "libcurand", "libcusolver", "libcusparse", "libcupti",
-                                               "libnccl", "libnvidia-", "libnvrtc", "libnvJitLink"});
+    return starts_with_any(base_name(module),
+                           {"libcuda.", "libcudart", "libcublas", "libcudnn", "libcufft", "libcurand",
+                            "libcusolver", "libcusparse", "libcupti", "libnccl", "libnvidia-", "libnvrtc",
+                            "libnvJitLink", "libToolsInjection", "libnvperf_", "libcuinj"});
 }
 
 const Frame* Stack::call_site() const {
