@@ -107,6 +107,7 @@ void describe_fork(format::FileHeader& header, const format::FileHeader& parent,
 }
 
 void restart_in_child() {
+    restart_symbol_search_after_fork();
     Phase expected = Phase::recording;
     if (!phase.compare_exchange_strong(expected, Phase::starting)) return;
     gate.is_open.store(false);

@@ -44,7 +44,8 @@ Placement place(uint32_t position, uint32_t record_size) {
 
 ChunkHeader* add_chunk(Table table, const Placement& placement, uint32_t record_size) {
     const size_t bytes = sizeof(ChunkHeader) + size_t{placement.count} * record_size;
-    ChunkHeader* fresh = grow_trace_file(bytes);
+    ChunkHeader* fresh =
+        grow_trace_file(bytes, table == Table::rings ? format::Share::events : format::Share::state);
     if (fresh == nullptr) return nullptr;
     fresh->table = table;
     fresh->record_size = record_size;

@@ -1,11 +1,11 @@
 #include "shim/file/trace_file.h"
 
-#include <sys/resource.h>
-
 #include "shim/containers/hash_index.h"
 #include "shim/containers/pool.h"
 #include "shim/file/clock.h"
 #include "shim/file/run_folder.h"
+#include "shim/file/size_cap.h"
+#include "shim/system/complaint.h"
 #include "shim/system/fixed_string.h"
 #include "shim/system/kernel.h"
 
@@ -26,10 +26,7 @@ constinit std::atomic<uint64_t> file_size{};  // 0 while there is no file
 constinit std::atomic<format::Ticks> retry_at{};
 
 long reserve_blocks(long descriptor, uint64_t offset, size_t bytes) {
-    // Going past the limit would raise SIGXFSZ.
-    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
-    kernel::call(SYS_prlimit64, 0, RLIMIT_FSIZE, 0, &limit);
-    if (offset + bytes > limit.rlim_cur) return -EFBIG;
+    if (offset + bytes > kernel::file_size_limit()) return -EFBIG;
     const long result = kernel::call(SYS_fallocate, descriptor, 0, offset, bytes);
     if (result != -EOPNOTSUPP && result != -ENOSYS) return result;
     static char zeros[arch::kPageSize];
@@ -58,16 +55,48 @@ long map_extent(int open_flags, uint64_t offset, size_t bytes) {
     return address;
 }
 
+void name_file(int32_t pid, format::ImageId image) {
+    path.clear() << run_folder() << "/";
+    (path.number(pid) << "-").number(uint64_t(image), 16, 16) << format::kImageSuffix;
+}
+
+void offer_as_first_image() {
+    format::RunSize& size = run_size();
+    if (std::atomic_ref(size.is_claimed).exchange(1, std::memory_order_relaxed) != 0) return;
+    size.first_pid = header->pid;
+    commit(size.first_image, header->image);
+}
+
+// A process with no file has no counter either, so it uses that of the run's first.
+void count_as_left_out() {
+    format::RunSize& size = run_size();
+    // acquire: pairs with offer_as_first_image.
+    const format::ImageId first = std::atomic_ref(size.first_image).load(std::memory_order_acquire);
+    name_file(size.first_pid, first);
+    const kernel::Descriptor file(path.c_str(), O_RDWR | O_NOFOLLOW);
+    const long address =
+        kernel::call(SYS_mmap, 0, arch::kPageSize, PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), 0);
+    if (address < 0) return;
+    auto* theirs = reinterpret_cast<format::FileHeader*>(address);
+    if (kernel::readable(address))
+        std::atomic_ref(theirs->losses[size_t(format::Loss::size_cap)]).fetch_add(1);
+    kernel::release(theirs, arch::kPageSize);
+}
+
 }  // namespace
 
 int create_trace_file() {
+    if (!claim_room(arch::kPageSize, format::Share::new_processes)) {
+        count_as_left_out();
+        return kAtSizeCap;
+    }
     const int32_t pid = kernel::pid();
     const uint64_t image = hash_of(hash_of(arch::cycles(), pid), realtime_ns()) | 1;
-    path.clear() << run_folder() << "/";
-    (path.number(pid) << "-").number(image, 16, 16) << format::kImageSuffix;
+    name_file(pid, format::ImageId(image));
     const long address = map_extent(O_CREAT | O_EXCL, 0, arch::kPageSize);
     if (address < 0) {
         if (address != -EEXIST) kernel::call(SYS_unlinkat, AT_FDCWD, path.c_str(), 0);
+        return_room(arch::kPageSize);
         return int(-address);
     }
     header = reinterpret_cast<format::FileHeader*>(address);
@@ -75,20 +104,29 @@ int create_trace_file() {
     header->oldest_reader = 1;
     header->image = format::ImageId(image);
     header->pid = pid;
+    offer_as_first_image();
     file_size.store(arch::kPageSize);
     return 0;
 }
 
 format::FileHeader& file_header() { return *header; }
 
-format::ChunkHeader* grow_trace_file(size_t bytes) {
+format::ChunkHeader* grow_trace_file(size_t bytes, format::Share share) {
     if (file_size.load(std::memory_order_relaxed) == 0) return nullptr;
     // On a full disk, every event would otherwise pay for a failed attempt.
     if (now() >= retry_at.load(std::memory_order_relaxed)) {
         bytes = kernel::whole_pages(bytes);
+        if (!claim_room(bytes, share)) {
+            // A thread that keeps its small ring only has a shorter history.
+            if (share != format::Share::events)
+                report_incomplete_run(kAtSizeCap, "the program runs on, and its trace will have gaps");
+            count_loss(format::Loss::size_cap);
+            return nullptr;
+        }
         const uint64_t offset = file_size.fetch_add(bytes, std::memory_order_relaxed);
         const long address = map_extent(0, offset, bytes);
         if (address >= 0) return reinterpret_cast<format::ChunkHeader*>(address);
+        return_room(bytes);
         uint64_t end = offset + bytes;
         file_size.compare_exchange_strong(end, offset, std::memory_order_relaxed);
         retry_at.store(now() + kRetryAfter, std::memory_order_relaxed);

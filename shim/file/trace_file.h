@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "shim/format/file.h"
+#include "shim/format/size.h"
 
 namespace gputrace::shim {
 
@@ -41,7 +42,7 @@ int create_trace_file();
 format::FileHeader& file_header();
 
 // New zeroed room in the file, backed by disk blocks so that writing to it raises no SIGBUS; or null.
-format::ChunkHeader* grow_trace_file(size_t bytes);
+format::ChunkHeader* grow_trace_file(size_t bytes, format::Share share);
 
 // For a forked child: puts private memory in place of the parent's file. Old pointers stay harmless.
 void detach_trace_file();

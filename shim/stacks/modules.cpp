@@ -20,15 +20,6 @@ constexpr uint32_t kMostModules = 16384;
 
 constinit Pool<Module, kMostModules> modules{};
 
-// struct dl_find_object of glibc 2.35, which older headers lack.
-struct FoundObject {
-    uint64_t flags;
-    uintptr_t begin;
-    uintptr_t end;
-    const link_map* object;
-    uint64_t rest[12];
-};
-
 bool is_elf_header(uintptr_t address) {
     return kernel::readable(address) &&
            std::memcmp(reinterpret_cast<const void*>(address), ELFMAG, SELFMAG) == 0;
@@ -37,8 +28,7 @@ bool is_elf_header(uintptr_t address) {
 // Sets `mapping.file_start` and `mapping.path`. The loader answers in nanoseconds and with no
 // descriptor, but only from glibc 2.35, and it does not know absolute paths for all modules.
 bool locate_module(uintptr_t pc, Mapping& mapping) {
-    const auto find_object = reinterpret_cast<int (*)(uintptr_t, FoundObject*)>(
-        symbol_beside("gnu_get_libc_version", "_dl_find_object"));
+    const FindObject find_object = object_finder();
     FoundObject found{};
     if (find_object != nullptr && find_object(pc, &found) != 0) return false;
     if (found.object != nullptr && found.object->l_name[0] == '/' && is_elf_header(found.begin)) {

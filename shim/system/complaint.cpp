@@ -28,6 +28,7 @@ std::string_view meaning_of(int error) {
         case ENOTDIR: return "Not a directory";
         case EPERM: return "Operation not permitted";
         case EROFS: return "Read-only file system";
+        case kAtSizeCap: return "The run has reached GPUTRACE_MAX_SIZE";
         default: return {};
     }
 }

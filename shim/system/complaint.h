@@ -6,6 +6,9 @@
 
 namespace gputrace::shim {
 
+// An error number of our own.
+inline constexpr int kAtSizeCap = 4000;
+
 // Notes which file stderr is, so that nothing is written to another that later takes its number.
 void remember_stderr();
 

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -27,6 +28,13 @@ long call(long number, A a = 0, B b = 0, C c = 0, D d = 0, E e = 0, F f = 0) {
 
 inline int32_t pid() { return int32_t(call(SYS_getpid)); }
 inline int32_t tid() { return int32_t(call(SYS_gettid)); }
+
+// Making a file larger than this raises SIGXFSZ.
+inline uint64_t file_size_limit() {
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    call(SYS_prlimit64, 0, RLIMIT_FSIZE, 0, &limit);
+    return limit.rlim_cur;
+}
 
 // Sleeps, since yielding does not let a thread of lower priority run.
 inline void pause_briefly() {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
+#include <utility>
 
 #include "shim/system/kernel.h"
 
@@ -142,48 +143,134 @@ const link_map* next_definer(const char* name) {
 constinit std::atomic<int> list_readers{};
 constinit std::atomic<int> unloaders{};
 
-// Visits the objects after the shim. What comes before may be another tool's hook, which has just called
-// ours.
-template <class Visit>
-void for_each_later_object(bool is_forked_child, Visit visit) {
-    const auto visit_all = [](dl_phdr_info*, size_t, void* data) {
-        const link_map* object = _r_debug.r_map;
-        while (object != nullptr && object->l_ld != _DYNAMIC) object = object->l_next;
-        while (object != nullptr && (object = object->l_next) != nullptr)
-            (*static_cast<Visit*>(data))(SymbolTable(object->l_addr, object->l_ld));
-        return 1;
-    };
-    // The loader's lock would keep the list still, but its holder may be waiting for this thread, or have
-    // been left behind by a fork. So it is taken only while the list is changing.
-    ++list_readers;
-    const bool is_still =
-        is_forked_child || (unloaders.load() == 0 && _r_debug.r_state == r_debug::RT_CONSISTENT);
-    if (is_still) visit_all(nullptr, 0, &visit);
-    --list_readers;
-    if (!is_still) dl_iterate_phdr(visit_all, &visit);
+// Never below zero: a thread that forks while it is counted finds itself uncounted in the child.
+void leave(std::atomic<int>& count) {
+    int seen = count.load();
+    while (seen > 0 && !count.compare_exchange_weak(seen, seen - 1)) {
+    }
 }
 
-const link_map* object_around(uintptr_t code) {
-    const link_map* nearest = nullptr;
-    for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
-        if (object->l_addr <= code && (nearest == nullptr || object->l_addr > nearest->l_addr))
-            nearest = object;
+// The loader's list. A dlopen that fails unmaps what it had appended, and no hook sees that.
+class Objects {
+public:
+    explicit Objects(bool may_start_again) : may_start_again_(may_start_again) {}
+
+    template <class Visit>
+    void for_each(Visit visit) {
+        for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
+            if (object != _r_debug.r_map && !is_there_to_stay(*object)) return;
+            visit(*object);
+        }
     }
+
+    // What comes before the shim may be another tool's hook, which has just called ours.
+    template <class Visit>
+    void for_each_later(Visit visit) {
+        bool passed_shim = false;
+        for_each([&](const link_map& object) {
+            if (passed_shim) visit(SymbolTable(object.l_addr, object.l_ld));
+            passed_shim = passed_shim || object.l_ld == _DYNAMIC;
+        });
+    }
+
+    bool was_disturbed() const { return was_disturbed_; }
+
+private:
+    // From glibc 2.35 the loader says which objects are past failing. Before, it only announces a removal.
+    bool is_there_to_stay(const link_map& object) {
+        was_disturbed_ = was_disturbed_ || (may_start_again_ && _r_debug.r_state == r_debug::RT_DELETE);
+        FoundObject found;  // NOLINT(cppcoreguidelines-pro-type-member-init): only written
+        return !was_disturbed_ && (find_object_ == nullptr ||
+                                   find_object_(reinterpret_cast<uintptr_t>(object.l_ld), &found) == 0);
+    }
+
+    FindObject find_object_ = object_finder();
+    bool may_start_again_;
+    bool was_disturbed_ = false;
+};
+
+// The loader's lock would keep the list still, but its holder may be waiting for this thread, or have been
+// left behind by a fork. So it is taken only while objects are going, and never in a forked child.
+template <class Search>
+auto search_objects(bool is_forked_child, Search search) {
+    if (is_forked_child) kernel::wait_briefly_for([] { return unloaders.load() == 0; });
+    decltype(search(std::declval<Objects&>())) result{};
+    ++list_readers;
+    Objects unlocked(!is_forked_child);
+    const bool is_still =
+        is_forked_child ||
+        (unloaders.load() == 0 && (object_finder() != nullptr || _r_debug.r_state == r_debug::RT_CONSISTENT));
+    if (is_still) result = search(unlocked);
+    leave(list_readers);
+    if (is_still && !unlocked.was_disturbed()) return result;
+
+    auto search_locked = [&] {
+        Objects locked(false);
+        result = search(locked);
+    };
+    dl_iterate_phdr(
+        [](dl_phdr_info*, size_t, void* data) {
+            (*static_cast<decltype(search_locked)*>(data))();
+            return 1;
+        },
+        &search_locked);
+    return result;
+}
+
+const link_map* object_around(Objects& objects, uintptr_t code) {
+    const link_map* nearest = nullptr;
+    objects.for_each([&](const link_map& object) {
+        if (object.l_addr <= code && (nearest == nullptr || object.l_addr > nearest->l_addr))
+            nearest = &object;
+    });
     return nearest;
 }
 
-// The first definition that some object which refers to `name` was linked against.
-void* needed_by_importer(const char* name, const char* version, bool is_forked_child) {
-    void* needed = nullptr;
-    for_each_later_object(is_forked_child, [&](const SymbolTable& library) {
-        void* address = needed == nullptr ? library.find(name, version) : nullptr;
-        for (const link_map* object = _r_debug.r_map; address != nullptr && object != nullptr;
-             object = object->l_next) {
-            const SymbolTable user(object->l_addr, object->l_ld);
-            if (user.needs(library.soname()) && user.imports(name)) needed = address;
-        }
+// The first definition in a library that `is_wanted`.
+template <class Wanted>
+void* first_definition(Objects& objects, const char* name, const char* version, Wanted is_wanted) {
+    void* first = nullptr;
+    objects.for_each_later([&](const SymbolTable& library) {
+        void* address = first == nullptr ? library.find(name, version) : nullptr;
+        if (address != nullptr && is_wanted(library)) first = address;
     });
-    return needed;
+    return first;
+}
+
+// Among several, the definition that the code at `caller` was linked against.
+void* needed_definition(Objects& objects, const char* name, const char* version, uintptr_t caller) {
+    if (const link_map* around = object_around(objects, caller)) {
+        const SymbolTable user(around->l_addr, around->l_ld);
+        const auto is_needed = [&](const SymbolTable& library) { return user.needs(library.soname()); };
+        if (void* needed = first_definition(objects, name, version, is_needed)) return needed;
+    }
+    // After a tail call, the return address is in an object that knows nothing of CUDA.
+    return first_definition(objects, name, version, [&](const SymbolTable& library) {
+        bool is_needed = false;
+        objects.for_each([&](const link_map& object) {
+            const SymbolTable user(object.l_addr, object.l_ld);
+            is_needed = is_needed || (user.needs(library.soname()) && user.imports(name));
+        });
+        return is_needed;
+    });
+}
+
+struct Definitions {
+    void* first;
+    void* needed;  // null unless there are several
+};
+
+Definitions definitions_of(Objects& objects, const char* name, const char* version, uintptr_t caller) {
+    void* first = nullptr;
+    bool is_ambiguous = false;
+    objects.for_each_later([&](const SymbolTable& library) {
+        void* address = library.find(name, version);
+        is_ambiguous = is_ambiguous || (address != nullptr && first != nullptr);
+        if (first == nullptr) first = address;
+    });
+    if (first == nullptr && version != nullptr)
+        first = first_definition(objects, name, nullptr, [](const SymbolTable&) { return true; });
+    return {first, is_ambiguous ? needed_definition(objects, name, version, caller) : nullptr};
 }
 
 // The loader's own search, which looks through the global scope only.
@@ -200,22 +287,9 @@ void* next_libc_symbol(const char* name) { return find_in(next_definer(name), na
 void* symbol_beside(const char* sibling, const char* name) { return find_in(next_definer(sibling), name); }
 
 void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child) {
-    void* unversioned = nullptr;
-    void* first = nullptr;
-    void* needed = nullptr;
-    bool is_ambiguous = false;
-    for_each_later_object(is_forked_child, [&](const SymbolTable& table) {
-        if (unversioned == nullptr && version != nullptr) unversioned = table.find(name);
-        void* address = table.find(name, version);
-        if (address == nullptr) return;
-        is_ambiguous = first != nullptr;
-        if (first == nullptr) first = address;
-        const link_map* user = needed == nullptr ? object_around(caller) : nullptr;
-        if (user != nullptr && SymbolTable(user->l_addr, user->l_ld).needs(table.soname())) needed = address;
-    });
-    // After a tail call, the return address is in an object that knows nothing of CUDA.
-    if (is_ambiguous && needed == nullptr) needed = needed_by_importer(name, version, is_forked_child);
-    if (!is_ambiguous || needed == nullptr || needed == first) return first != nullptr ? first : unversioned;
+    const auto [first, needed] = search_objects(
+        is_forked_child, [&](Objects& objects) { return definitions_of(objects, name, version, caller); });
+    if (needed == nullptr || needed == first) return first;
     // A wheel has brought its own copy of a library. That counts unless another is in the global scope.
     void* global = global_symbol(name, version);
     if (global == nullptr) reinterpret_cast<decltype(&dlerror)>(next_libc_symbol("dlerror"))();
@@ -227,13 +301,30 @@ void begin_unloading() {
     kernel::wait_briefly_for([] { return list_readers.load() == 0; });
 }
 
-void end_unloading() { --unloaders; }
+void end_unloading() { leave(unloaders); }
+
+void restart_symbol_search_after_fork() {
+    if (unloaders.load() != 0) unloaders.store(0);
+    if (list_readers.load() != 0) list_readers.store(0);
+}
 
 bool is_exported_as(const char* name, const void* address, bool is_forked_child) {
-    bool found = false;
-    for_each_later_object(is_forked_child,
-                          [&](const SymbolTable& table) { found = found || table.find(name) == address; });
-    return found;
+    return search_objects(is_forked_child, [&](Objects& objects) {
+        bool found = false;
+        objects.for_each_later(
+            [&](const SymbolTable& table) { found = found || table.find(name) == address; });
+        return found;
+    });
+}
+
+FindObject object_finder() {
+    // relaxed: any thread finds the same. Every address that is not 1 is an answer.
+    static constinit std::atomic<uintptr_t> known{1};
+    if (known.load(std::memory_order_relaxed) == 1) {
+        known.store(reinterpret_cast<uintptr_t>(symbol_beside("gnu_get_libc_version", "_dl_find_object")),
+                    std::memory_order_relaxed);
+    }
+    return reinterpret_cast<FindObject>(known.load(std::memory_order_relaxed));
 }
 
 void* symbol_in(uintptr_t bias, const void* dynamic, const char* name) {

@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+struct link_map;
+
 namespace gputrace::shim {
 
 // The first definition after the shim among the objects loaded at start-up. Takes no lock, so `name`
@@ -22,6 +24,20 @@ bool is_exported_as(const char* name, const void* address, bool is_forked_child)
 // Around a dlclose, so that those two need not take the loader's lock at other times.
 void begin_unloading();
 void end_unloading();
+void restart_symbol_search_after_fork();
+
+// struct dl_find_object and _dl_find_object of glibc 2.35, which older headers lack.
+struct FoundObject {
+    uint64_t flags;
+    uintptr_t begin;
+    uintptr_t end;
+    const link_map* object;
+    uint64_t rest[12];
+};
+using FindObject = int (*)(uintptr_t, FoundObject*);
+
+// Null before glibc 2.35.
+FindObject object_finder();
 
 // `name` as defined by the loaded object with this dynamic section, or null.
 void* symbol_in(uintptr_t bias, const void* dynamic, const char* name);
