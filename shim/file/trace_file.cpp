@@ -2,6 +2,7 @@
 
 #include "shim/containers/hash_index.h"
 #include "shim/containers/pool.h"
+#include "shim/faults/headroom.h"
 #include "shim/file/clock.h"
 #include "shim/file/run_folder.h"
 #include "shim/file/size_cap.h"
@@ -93,9 +94,12 @@ int create_trace_file() {
     const int32_t pid = kernel::pid();
     const uint64_t image = hash_of(hash_of(arch::cycles(), pid), realtime_ns()) | 1;
     name_file(pid, format::ImageId(image));
-    const long address = map_extent(O_CREAT | O_EXCL, 0, arch::kPageSize);
+    const long address = despite_limits([] {
+        const long result = map_extent(O_CREAT | O_EXCL, 0, arch::kPageSize);
+        if (result < 0 && result != -EEXIST) kernel::call(SYS_unlinkat, AT_FDCWD, path.c_str(), 0);
+        return result;
+    });
     if (address < 0) {
-        if (address != -EEXIST) kernel::call(SYS_unlinkat, AT_FDCWD, path.c_str(), 0);
         return_room(arch::kPageSize);
         return int(-address);
     }
@@ -124,7 +128,7 @@ format::ChunkHeader* grow_trace_file(size_t bytes, format::Share share) {
             return nullptr;
         }
         const uint64_t offset = file_size.fetch_add(bytes, std::memory_order_relaxed);
-        const long address = map_extent(0, offset, bytes);
+        const long address = despite_limits([&] { return map_extent(0, offset, bytes); });
         if (address >= 0) return reinterpret_cast<format::ChunkHeader*>(address);
         return_room(bytes);
         uint64_t end = offset + bytes;

@@ -42,7 +42,7 @@ int create_trace_file();
 format::FileHeader& file_header();
 
 // New zeroed room in the file, backed by disk blocks so that writing to it raises no SIGBUS; or null.
-format::ChunkHeader* grow_trace_file(size_t bytes, format::Share share);
+format::ChunkHeader* grow_trace_file(size_t bytes, format::Share share = format::Share::state);
 
 // For a forked child: puts private memory in place of the parent's file. Old pointers stay harmless.
 void detach_trace_file();

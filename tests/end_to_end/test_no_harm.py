@@ -139,8 +139,8 @@ def test_a_full_disk(bench, size):
 
 def test_no_descriptor_to_grow_the_file_with(bench):
     trace = bench.record(bench.scenario("traps", "no_descriptors_left"))
-    assert "Too many open files" in trace.process.stderr
-    assert "Blind spot" in trace.text("report") and trace.alarms() == []
+    assert trace.process.stderr == "" and trace.losses() == {}
+    assert trace.calls()["pthread_mutex_lock"]["count"] == 2000
 
 
 def test_a_trace_deleted_during_the_run(bench):
