@@ -1,6 +1,7 @@
 // Condition variables, which release and retake a mutex.
 #include "interposers/mutex.h"
 #include "interposers/python/gil.h"
+#include "shim/wakers.h"
 
 namespace gputrace::interposers {
 namespace {
@@ -16,6 +17,7 @@ GPUTRACE_INLINE int wait_on_condition(Hook<Function>& hook, uint8_t flags, pthre
     const LockUse use = use_of(view, call);
     format::Hold hold{};
     const bool was_ours = give_up_hold(call, view, use, hold);
+    if (was_ours) shim::note_signal(call, format::SignalKind::checked, address_of(condition), hold.since);
     const format::Wait wait{
         use, address_of(condition), 0, {}, WaitKind::condition, uint8_t(flags | format::kSeenBusy), 0};
     const int result = call.block(wait, [&] { return hook(condition, mutex, rest...); });
@@ -33,7 +35,12 @@ GPUTRACE_INLINE int wait_on_condition(Hook<Function>& hook, uint8_t flags, pthre
 template <class Function>
 GPUTRACE_INLINE int wake(Hook<Function>& hook, pthread_cond_t* condition) {
     if (gil::has(condition)) return gil::pass(hook, condition);
-    return log_only(hook, address_of(condition), from_error_number, [&] { return hook(condition); });
+    Call call(hook);
+    if (!call) return hook(condition);
+    shim::note_signal(call, format::SignalKind::signalled, address_of(condition), call.stamp());
+    const int result = call.forward([&] { return hook(condition); });
+    call.finish(address_of(condition), from_error_number(result));
+    return result;
 }
 
 }  // namespace

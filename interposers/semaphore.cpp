@@ -8,6 +8,7 @@
 
 #include "interposers/lock_or_signal.h"
 #include "shim/system/fixed_string.h"
+#include "shim/wakers.h"
 
 namespace gputrace::interposers {
 namespace {
@@ -67,8 +68,14 @@ GPUTRACE_INLINE int post(Hook<Function>& hook, sem_t* semaphore) {
         return hook(semaphore);
     }
     // All before the real call: the thread that it wakes may destroy the semaphore at once.
-    if (KnownLock* known = know(semaphore)) record_release(call, *known);
+    KnownLock* known = know(semaphore);
+    if (known != nullptr) record_release(call, *known);
     call.stamp();
+    if (!std::exchange(call.thread().is_entering_python_lock, false) && known != nullptr &&
+        known->has(format::kNotALock)) {
+        shim::note_signal(call, format::SignalKind::signalled, uint64_t(known->id.load(kRelaxed)),
+                          call.time());
+    }
     const int result = call.forward([&] { return hook(semaphore); });
     call.thread().holds.clear_in_flight();
     call.finish(address_of(semaphore), from_errno(result));

@@ -95,6 +95,7 @@ void give_verdict(const fs::path& folder, const std::string& program, int status
     }
     try {
         std::ostringstream printed;
+        printed.copyfmt(std::cerr);
         Request request;
         request.traces = {folder};
         if (report(printed, request) == kAlarming || WIFSIGNALED(status)) {

@@ -82,7 +82,7 @@ Party party(const Run& run, ThreadId thread, std::string role, StackRef stack) {
             run[stack],
             {},
             {},
-            {}};
+            {}, run[thread].process};
 }
 
 Party party(const Run& run, int32_t tid, std::string role, StackRef stack) {
@@ -97,7 +97,7 @@ Party party(const Run& run, int32_t tid, std::string role, StackRef stack) {
             run[stack],
             {},
             {},
-            {}};
+            {}, stack.process};
 }
 
 Party site_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count) {
@@ -109,14 +109,14 @@ Party site_party(const Run& run, const Site& site, std::string role, uint64_t am
             run[site.stack],
             {},
             is_measured_in_bytes(site.resource) ? std::optional(amount) : std::nullopt,
-            count};
+            count, site.stack.process};
 }
 
 Party forking_party(const Run& run, const Process& child) {
     const int32_t pid = child.parent ? run[*child.parent].pid : 0;
     const std::string who =
         (child.forking_tid == pid ? "main thread " : "thread ") + std::to_string(child.forking_tid);
-    return {"forked here", who, pid, child.forking_tid, run[child.fork_stack], {}, {}, {}};
+    return {"forked here", who, pid, child.forking_tid, run[child.fork_stack], {}, {}, {}, child.parent};
 }
 
 Party waiting_party(const Run& run, ThreadId thread) {
@@ -126,7 +126,7 @@ Party waiting_party(const Run& run, ThreadId thread) {
 
 Party holding_party(const Run& run, const Hold& hold, std::string role) {
     return {
-        std::move(role), wording::holder(run, hold), hold.pid, hold.tid, run[hold.lock.stack], {}, {}, {}};
+        std::move(role), wording::holder(run, hold), hold.pid, hold.tid, run[hold.lock.stack], {}, {}, {}, hold.holder_process};
 }
 
 }  // namespace gputrace

@@ -22,6 +22,7 @@ struct Party {
     std::vector<int32_t> other_tids;
     std::optional<uint64_t> bytes;
     std::optional<uint64_t> count;
+    std::optional<ProcessId> process = {};  // pids repeat across hosts
 };
 
 struct Finding {

@@ -62,7 +62,7 @@ private:
     Process& process() { return run_.processes.back(); }
 
     LockId lock_id(format::LockId id, uint64_t address) const {
-        if (is_shared(id)) return {LockId::Basis::shared, {}, uint64_t(id)};
+        if (is_shared(id)) return {LockId::Basis::shared, {}, on_host(file_.header, id)};
         if (id != format::LockId::none) return {LockId::Basis::lifetime, id_, uint64_t(id)};
         return {LockId::Basis::address, id_, address};
     }
@@ -236,6 +236,11 @@ private:
 };
 
 }  // namespace
+
+uint64_t on_host(const format::FileHeader& header, format::LockId id) {
+    const uint64_t host = std::hash<std::string>()(read::text_of(header.boot_id));
+    return uint64_t(id) ^ (host & ~format::kSharedLockBit);
+}
 
 std::map<format::CallId, std::string> call_names(const read::Image& image) {
     std::map<format::CallId, std::string> names;

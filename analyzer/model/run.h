@@ -194,6 +194,7 @@ struct Run {
     std::map<std::string, CallTotals> calls;
     std::vector<Dependency> dependencies;
     std::optional<Stall> stall;
+    Watch watch;
     Faults faults;
     Ranks ranks;
     Profiling profiling;

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
+#include <vector>
 
 #include "analyzer/model/resources.h"
 
@@ -16,11 +18,42 @@ enum class Activity {
     stopped,    // by a signal or a debugger
 };
 
-// A thread, as the snapshot of the last stall found it.
-struct Sighting {
+// What a thread's system call waits for.
+enum class Awaited {
+    unknown,
+    time,
+    futex,
+    child,
+    pipe_data,  // or a socket pair's
+    pipe_room,
+    file_lock,
+    outside,  // a terminal, a socket, or a process that is not the job's
+    disk,     // or a driver
+    signal,
+};
+
+// What a snapshot says of a thread's doings, apart from what it refers to.
+struct Doing {
     Activity activity = Activity::blocked;
+    Awaited awaited = Awaited::unknown;
     std::string system_call;  // empty outside one
+    bool is_timed = false;
+    std::string object;    // a pipe's or file's name, or the symbol at a futex
+    uint64_t address = 0;  // of the futex; or the child's pid, 0 for any
+    int32_t taken_by = 0;  // the pid that locked the file
+    double cpu_share = 0;
+    std::string loop;           // the source line that heads the loop that it polls or spins in
+    bool loop_is_bare = false;  // it has no condition, and one statement
+};
+
+// A thread, as the snapshot of the last stall found it.
+struct Sighting : Doing {
     StackRef stack;
+    Time since{};                      // it has done this at least since then
+    bool is_lasting = false;           // for GPUTRACE_STALL
+    std::optional<ThreadId> owner;     // of the futex
+    std::vector<ProcessId> peers;      // that have the pipe's other end, or keep the file lock
+    std::vector<std::string> retries;  // the recorded calls that it keeps making in vain
 };
 
 // A stretch without progress that lasted until the job was ended, or lasts until now.
@@ -36,6 +69,68 @@ struct Usage {
     uint64_t resident = 0;
     uint64_t threads = 0;
     uint64_t descriptors = 0;
+};
+
+// What NVML last said of a card.
+struct GpuUsage {
+    std::string host;
+    std::string uuid;
+    std::string name;
+    int index = 0;
+    int architecture = 0;
+    int utilization = 0;  // percent
+    uint64_t used = 0;
+    std::vector<std::pair<int32_t, uint64_t>> used_by_pid;
+};
+
+struct PastStall {
+    Time since{};
+    Time until{};
+    ThreadId thread{};
+    StackRef stack;
+};
+
+// A thread that was seen in the driver's compiler.
+struct Compilation {
+    ThreadId thread{};
+    StackRef stack;
+    Time since{};
+    Time seen{};
+    std::string library;            // empty if no library on the stack has device code
+    std::vector<int> machine_code;  // the library's architectures
+    int architecture = 0;           // the device's, or 0
+    bool is_over = false;
+};
+
+// The latest time that one thread did one thing to one condition variable, semaphore or Python lock.
+struct Signal {
+    format::SignalKind kind{};
+    uint64_t object = 0;  // see format::SignalRecord
+    ThreadId thread{};
+    StackRef stack;
+    Time time{};
+    uint32_t count = 0;
+};
+
+// How a process that failed was last seen.
+struct LastWords {
+    ProcessId process{};
+    int32_t tid = 0;
+    StackRef stack;
+    int32_t killer_tid = 0;  // if the job itself sent the signal
+    StackRef killer_stack;
+};
+
+struct Watch {
+    enum class Monitor { absent, present, cannot_hide };
+    Monitor monitor = Monitor::absent;
+    std::optional<Time> seen;  // when the threads were sighted; their waits and holds are as they were then
+    std::vector<std::string> gaps;  // what the monitor was not allowed to see, a sentence each
+    std::vector<PastStall> past_stalls;
+    std::vector<Compilation> compilations;
+    std::vector<GpuUsage> gpus;
+    std::vector<Signal> signals;
+    std::vector<LastWords> last_words;
 };
 
 }  // namespace gputrace

@@ -59,6 +59,19 @@ constinit Query<PFN_cuDeviceGetUuid_v11040> ask_uuid{"cuDeviceGetUuid_v2"};
 constinit Query<PFN_cuDeviceGetUuid_v11040> ask_card_uuid{"cuDeviceGetUuid"};
 constinit Query<PFN_cuDeviceGetName_v2000> ask_name{"cuDeviceGetName"};
 constinit Query<PFN_cuDeviceTotalMem_v3020> ask_capacity{"cuDeviceTotalMem_v2"};
+constinit Query<PFN_cuDeviceGetAttribute_v2000> ask_attribute{"cuDeviceGetAttribute"};
+
+void ask_architecture(int16_t device) {
+    auto& architectures = shim::file_header().architectures;
+    int major = 0;
+    int minor = 0;
+    if (device >= 0 && size_t(device) < std::size(architectures) &&
+        shim::library_symbol(ask_attribute.symbol, nullptr, 0, shim::is_forked_child()) != nullptr &&
+        ask_attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) &&
+        ask_attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)) {
+        shim::commit(architectures[device], uint16_t(major * 10 + minor));
+    }
+}
 
 void ask_identity(format::DeviceRecord& record) {
     if (!has_driver.load(kRelaxed)) return;
@@ -68,6 +81,7 @@ void ask_identity(format::DeviceRecord& record) {
     (has_slices ? ask_uuid : ask_card_uuid)(uuid, record.device);
     ask_name(record.name, int(sizeof record.name), record.device);
     ask_capacity(&record.capacity, record.device);
+    ask_architecture(record.device);
 }
 
 }  // namespace
@@ -75,6 +89,7 @@ void ask_identity(format::DeviceRecord& record) {
 void notice_driver() {
     if (has_driver.load(kRelaxed)) return;
     has_driver.store(true, kRelaxed);
+    shim::commit(shim::file_header().uses_cuda, 1);
     shim::want_monitor();
 }
 

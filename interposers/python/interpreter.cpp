@@ -100,16 +100,30 @@ bool read_published_layout(const LoadedFile& file, size_t thread_words, size_t f
                   .code_instructions = at(code_words + 8),
                   .index_scale = 0,
                   .ascii_text = 40,
-                  .wide_text = 56};
+                  .wide_text = 56,
+                  .code_first_line = at(code_words + 4),
+                  .code_lines = at(code_words + 3),
+                  .frame_globals = 24,
+                  .frame_locals = at(frame_words + 3),
+                  .code_stack_size = 64,
+                  .code_locals = 72};
     return true;
 }
 
 bool choose_layout(const LoadedFile& file) {
     switch (api.minor_version) {
-        case 9: api.layout = {176, 24, -1, 24, 32, 104, 0, 0, 112, 104, 0, 1, 48, 72}; return true;
-        case 10: api.layout = {176, 24, -1, 24, 32, 96, 0, 0, 112, 104, 0, 2, 48, 72}; return true;
-        case 11: api.layout = {152, 56, 8, 48, 32, 56, 68, 0, 120, 112, 184, 0, 48, 72}; return true;
-        case 12: api.layout = {136, 56, 0, 8, 0, 56, 0, 70, 120, 112, 192, 0, 40, 56}; return true;
+        case 9:
+            api.layout = {176, 24, -1, 24, 32, 104, 0, 0, 112, 104, 0, 1, 48, 72, 40, 120, 48, 360, 32, 28};
+            return true;
+        case 10:
+            api.layout = {176, 24, -1, 24, 32, 96, 0, 0, 112, 104, 0, 2, 48, 72, 40, 120, 48, 352, 32, 28};
+            return true;
+        case 11:
+            api.layout = {152, 56, 8, 48, 32, 56, 68, 0, 120, 112, 184, 0, 48, 72, 72, 136, 16, 72, 68, 76};
+            return true;
+        case 12:
+            api.layout = {136, 56, 0, 8, 0, 56, 0, 70, 120, 112, 192, 0, 40, 56, 68, 136, 24, 72, 64, 72};
+            return true;
         case 13: return read_published_layout(file, 23, 29, 35);
         case 14: return read_published_layout(file, 26, 32, 40);
         default: return false;
@@ -171,6 +185,10 @@ bool attach(shim::Module& module) {
         return false;
     }
     find_function(module.eh_frame_header, evaluator, module.evaluator);
+    format::FileHeader& header = shim::file_header();
+    header.python = api.layout;
+    header.python_version = api.minor_version;
+    shim::commit(header.python_code_type, reinterpret_cast<uintptr_t>(api.PyCode_Type));
     start_reading_frames();
     hook_methods(file);
     return true;

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <span>
 
+#include "shim/format/file.h"
 #include "shim/stacks/frame_rule.h"
 #include "shim/system/fixed_string.h"
 
@@ -29,23 +30,8 @@ inline constexpr size_t kTypeBase = 256;
 
 inline Object* type_of(const Object* object) { return field<Object*>(object, kObjectType); }
 
-// And those that are not. 0 stands for a field that the version lacks, where a comment says so.
-struct Layout {
-    uint16_t thread_id;
-    uint16_t thread_frame;   // to the innermost frame, or
-    int16_t indirect_frame;  // unless negative, to a structure that has it at this offset
-    uint16_t frame_previous;
-    uint16_t frame_code;
-    uint16_t frame_position;  // a pointer into the code object, or before 3.11 an index
-    uint16_t frame_is_entry;  // or 0
-    uint16_t frame_owner;     // or 0; from 3.12 an entry is marked by a frame that the evaluator owns
-    uint16_t code_name;
-    uint16_t code_file;
-    uint16_t code_instructions;  // or 0
-    uint16_t index_scale;        // bytes per unit of frame_position, before 3.11
-    uint16_t ascii_text;
-    uint16_t wide_text;
-};
+// And those that are not.
+using Layout = format::PythonLayout;
 
 // What the hooks call, or compare with: name in the interpreter, and type. The first three need no GIL.
 #define GPUTRACE_PYTHON_API(X)                               \

@@ -7,6 +7,7 @@
 #include "interposers/lock_or_signal.h"
 #include "interposers/python/frames.h"
 #include "interposers/python/threads.h"
+#include "shim/wakers.h"
 
 namespace gputrace::interposers::python {
 namespace {
@@ -187,7 +188,9 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
     if (Call call(Type.release_name); call) {
         role = role_of_caller();
         call.stamp();
+        call.thread().is_entering_python_lock = true;
         result = call.forward([&] { return arguments.pass_to(real); });
+        call.thread().is_entering_python_lock = false;
         if (KnownLock* known = result != nullptr ? shim::find_lock(address_of(arguments.self)) : nullptr) {
             shim::Holds& holds = call.thread().holds;
             if (Type.is_recursive) {
@@ -200,6 +203,7 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
                 record_release(call, *known);
             }
             holds.clear_in_flight();
+            shim::note_signal(call, format::SignalKind::released, uint64_t(key_of(*known).id), call.time());
         }
         call.finish(address_of(arguments.self), {result == nullptr ? -1 : 0, result == nullptr});
     } else {

@@ -4,6 +4,7 @@
 //     run-DATE-ID/                one root process and its descendants
 //       whole | incomplete        an empty file, renamed when a process cannot record everything
 //       outcome.json              written by `gputrace run`: {"pid", "wait_status", "monotonic_ns"}
+//       monitor-*, snapshot-*, verdict-*    the monitor's: see analyzer/read/observations.h
 //       PID-IMAGE.gpt             one file per process image; fork and exec each start a new one
 //
 //   .gpt file   ┌────────────┬───────┬───────┬─────────┬───────┬──
@@ -42,6 +43,11 @@ inline constexpr char kImageSuffix[] = ".gpt";
 inline constexpr char kWholeMarker[] = "whole";
 inline constexpr char kIncompleteMarker[] = "incomplete";
 inline constexpr char kOutcomeFile[] = "outcome.json";
+// Followed by HOST-PIDNAMESPACE. A monitor holds an open-file-description lock on as many bytes of it as
+// its pid says.
+inline constexpr char kMonitorClaim[] = "monitor-claim-";
+// An empty file: a process of the run adopts orphans, and so would be handed the monitor as its child.
+inline constexpr char kCannotHideMarker[] = "monitor-cannot-hide";
 
 enum class ImageId : uint64_t { none = 0 };       // random, so equal pids on two hosts do not collide
 enum class ThreadSerial : uint32_t { none = 0 };  // counts an image's threads; never reused, unlike a tid
@@ -120,7 +126,6 @@ static_assert(sizeof(ChunkHeader) == 64);
     X(sandboxed, "processes that were no longer recorded once they installed a seccomp filter")       \
     X(faults, "crashes or refused calls that could not be stored")                                    \
     X(collectives, "communicators or NCCL operations that could not be stored")                       \
-    X(callbacks, "CUDA host callbacks that could not be followed")                                    \
     X(size_cap, "records or processes left out to keep the run within GPUTRACE_MAX_SIZE")
 
 enum class Loss : uint32_t {
@@ -140,6 +145,31 @@ enum class ImageState : uint32_t {
     running,   // or killed: only the parent's ChildRecord or outcome.json can say
     exited,    // exit_code is valid
     replaced,  // by exec
+};
+
+// Offsets in CPython's structures, by which the monitor reads its stacks from outside. 0 stands for a field
+// that the version lacks, where a comment says so.
+struct PythonLayout {
+    uint16_t thread_id;
+    uint16_t thread_frame;   // to the innermost frame, or
+    int16_t indirect_frame;  // unless negative, to a structure that has it at this offset
+    uint16_t frame_previous;
+    uint16_t frame_code;
+    uint16_t frame_position;  // a pointer into the code object, or before 3.11 an index
+    uint16_t frame_is_entry;  // or 0
+    uint16_t frame_owner;     // or 0; from 3.12 an entry is marked by a frame that the evaluator owns
+    uint16_t code_name;
+    uint16_t code_file;
+    uint16_t code_instructions;  // or 0
+    uint16_t index_scale;        // bytes per unit of frame_position, before 3.11
+    uint16_t ascii_text;
+    uint16_t wide_text;
+    uint16_t code_first_line;
+    uint16_t code_lines;
+    uint16_t frame_globals;
+    uint16_t frame_locals;
+    uint16_t code_stack_size;
+    uint16_t code_locals;  // how many
 };
 
 struct FileHeader {
@@ -182,9 +212,14 @@ struct FileHeader {
     // Non-zero if the allocator frees memory without calling the `free` hook, so that two locks which
     // had one address at different times may have been taken for one.
     uint32_t frees_unseen;
-    uint32_t unused;
+    uint32_t uses_cuda;
     uint64_t losses[64];  // by Loss
+
+    uint16_t architectures[16];  // of the first devices: 86 for sm_86, or 0
+    PythonLayout python;
+    uint64_t python_code_type;  // commit for `python`: the address of PyCode_Type
+    uint64_t python_version;    // 12 for 3.12
 };
-static_assert(sizeof(FileHeader) == 800);
+static_assert(sizeof(FileHeader) == 888);
 
 }  // namespace gputrace::format

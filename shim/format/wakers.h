@@ -7,14 +7,33 @@
 
 namespace gputrace::format {
 
-// Table::signals.
-struct SignalRecord {
-    Ticks time;  // commit
+enum class SignalKind : uint32_t {
+    signalled = 1,  // a condition variable, or posted a semaphore
+    released,       // a Python lock, as every use of a Condition, Event or Queue ends by doing
+    checked,        // took the mutex with which it then waited on a condition variable
 };
 
-// Table::callbacks.
-struct CallbackRecord {
-    Ticks time;  // commit
+// Table::signals: the latest time that one thread did one thing to one object. The oldest give way.
+// Two threads can write one record at once, so it has a checksum in place of a commit.
+struct SignalRecord {
+    uint64_t object;  // the address of a condition variable, or else a LockId
+    Ticks time;
+    ThreadSerial thread;
+    StackId stack;
+    uint32_t count;
+    SignalKind kind;
+    uint64_t check;
+
+    constexpr uint64_t checksum() const {
+        constexpr uint64_t kOdd = 0x9e3779b97f4a7c15;
+        return ((object * kOdd + time) * kOdd + (uint64_t(thread) << 32 | uint32_t(stack))) * kOdd +
+               uint64_t(kind);
+    }
+};
+static_assert(sizeof(SignalRecord) == 40);
+
+struct CallbackRecord {  // SEAM
+    Ticks time;
 };
 
 }  // namespace gputrace::format

@@ -1,0 +1,32 @@
+// Sending signals. A process that kills itself leaves its last stack here, and any other killer its own.
+#include <csignal>
+
+#include "interposers/hook.h"
+#include "shim/system/kernel.h"
+
+namespace gputrace::interposers {
+namespace {
+
+// The event's object is the target in its upper half, and the signal in the lower.
+template <class Real>
+GPUTRACE_INLINE int send(shim::CallName& name, pid_t target, int signal, Real real) {
+    // Signal 0 only asks whether the target exists.
+    if (signal == 0) return real();
+    Call call(name);
+    if (!call) return real();
+    const uint64_t object = uint64_t(uint32_t(target)) << 32 | uint32_t(signal);
+    call.announce(object);
+    const int result = call.forward(real);
+    call.stamp();
+    call.finish(object, from_errno(result));
+    return result;
+}
+
+}  // namespace
+
+// clang-format off
+GPUTRACE_HOOK(processes, kill, (pid_t pid, int signal), send(hook, pid, signal, [&] { return hook(pid, signal); }))
+GPUTRACE_HOOK(processes, raise, (int signal), send(hook, shim::kernel::pid(), signal, [&] { return hook(signal); }))
+// clang-format on
+
+}  // namespace gputrace::interposers
