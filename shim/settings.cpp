@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "shim/file/size_cap.h"
 #include "shim/format/records.h"
 #include "shim/system/complaint.h"
 #include "shim/system/fixed_string.h"
@@ -54,6 +55,7 @@ constexpr Variable kVariables[] = {
     {"GPUTRACE_SKIP", read_skip,
      "ignoring all but locks, semaphores, threads, processes, cuda, python, signals and monitor"},
     {"GPUTRACE_RING", read_ring, "expected KiB from 8 to 1048576, using 128"},
+    {"GPUTRACE_MAX_SIZE", read_size_cap, "expected 1M or more, as in 500M or 4G, using 1G"},
     {"GPUTRACE_STALL", is_positive_number, "expected a positive number of seconds, using 60"},
     {"GPUTRACE_EVENTS", [](std::string_view value) { return settings.logs_gil_calls = value == "all"; },
      "expected 'all', ignoring it"},
