@@ -23,6 +23,7 @@ struct Party {
     std::optional<uint64_t> bytes;
     std::optional<uint64_t> count;
     std::optional<ProcessId> process = {};  // pids repeat across hosts
+    std::vector<int> ranks = {};            // that have this stack, in a finding across ranks
 };
 
 struct Finding {
