@@ -94,6 +94,12 @@ constexpr std::string_view kRecordedVariables[] = {
 
 constexpr size_t kLongestValue = 2048;
 
+constexpr std::string_view kProfilerVariables[] = {"CUDA_INJECTION64_PATH", "NSYS_PROFILING_SESSION_ID", "NVPROF_ID",
+                                                   "NV_SANITIZER_INJECTION_PORT_BASE"};
+
+// Written before the recorder's gate opens.
+constinit bool has_profiler = false;
+
 struct Buffers {
     char file[1024];
     FixedString<std::size(kRecordedVariables) * (kLongestValue + 64)> variables;
@@ -103,6 +109,7 @@ struct Buffers {
 }  // namespace
 
 void describe_program(format::FileHeader& header, char* const* environment) {
+    has_profiler = std::ranges::any_of(kProfilerVariables, [&](std::string_view name) { return find_variable(environment, name) != nullptr; });
     const kernel::Scratch<Buffers> buffers;
     if (!buffers) return;
     kernel::call(SYS_uname, &buffers->system);
@@ -130,6 +137,8 @@ void inherit_program(format::FileHeader& header, const format::FileHeader& paren
     header.environment = parent.environment;
     header.frees_unseen = parent.frees_unseen;
 }
+
+bool is_under_profiler() { return has_profiler; }
 
 void describe_process(format::FileHeader& header) {
     header.parent_pid = int32_t(kernel::call(SYS_getppid));

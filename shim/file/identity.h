@@ -8,6 +8,9 @@ namespace gputrace::shim {
 void describe_program(format::FileHeader& header, char* const* environment);
 void inherit_program(format::FileHeader& header, const format::FileHeader& parent);
 
+// Whether a profiler's library is likely to be in the process. Known once the program is described.
+bool is_under_profiler();
+
 // What tells this process from others with its pid.
 void describe_process(format::FileHeader& header);
 
