@@ -5,6 +5,8 @@
 #include <CLI/CLI.hpp>
 #include <iostream>
 
+#include "analyzer/cli/probe.h"
+#include "analyzer/cli/usage.h"
 #include "analyzer/read/input_error.h"
 
 #define GPUTRACE_QUOTE(text) #text
@@ -99,8 +101,35 @@ void define_run(CLI::App& app, Job& job) {
 void define_report(CLI::App& app, Arguments& arguments) {
     CLI::App& command =
         add_reading_command(app, "report", "Say what went wrong; exits 1 if anything did", arguments);
-    command.footer(examples({{"gputrace report", "the verdict on the newest trace here"},
-                             {"gputrace report traces --full", "with every frame and finding"}}));
+    Request& request = arguments.request;
+    command
+        .add_option_function<std::string>(
+            "--html", [&request](const std::string& file) { request.html = file; },
+            "Also write a self-contained page with pictures")
+        ->type_name("FILE");
+    command
+        .add_option("--suppressions", request.suppression_files,
+                    "Leave out the known findings listed there (and in GPUTRACE_SUPPRESSIONS)")
+        ->type_name("FILE")
+        ->allow_extra_args(false);
+    command
+        .add_flag("--suggest-suppressions", request.suggests_suppressions,
+                  "Print a line of such a file for each error and warning")
+        ->excludes("--json");
+    command.footer(
+        examples({{"gputrace report", "the verdict on the newest trace here"},
+                  {"gputrace report traces --html report.html", "and a page to look at"},
+                  {"gputrace report --suppressions known.txt", "fail a CI job on new findings only"}}));
+}
+
+void define_export(CLI::App& app, Arguments& arguments) {
+    CLI::App& command = add_trace_command(app, "export", "Write a run for Perfetto or SQLite", arguments);
+    command.add_option("--format", arguments.choice, "Which of the two")
+        ->required()
+        ->check(CLI::IsMember({"perfetto", "sqlite"}));
+    command.add_option("-o,--output", arguments.file, "The file to write")->required()->type_name("FILE");
+    command.footer(examples({{"gputrace export --format perfetto -o job.pftrace", "for ui.perfetto.dev"},
+                             {"gputrace export --format sqlite -o job.db", "for SQL, or pandas"}}));
 }
 
 void define_views(CLI::App& app, Arguments& arguments) {
@@ -180,6 +209,20 @@ void define_installation_commands(CLI::App& app, Arguments& arguments) {
 
     app.add_subcommand("shim-path", "Print the library to put in LD_PRELOAD")
         ->footer(examples({{"LD_PRELOAD=$(gputrace shim-path) python train.py", "record with no wrapper"}}));
+
+    CLI::App& completion = *app.add_subcommand("completion", "Print the completion script for a shell");
+    completion.add_option("shell", arguments.choice, "Which shell")
+        ->required()
+        ->check(CLI::IsMember({"bash", "zsh", "fish"}));
+    completion.footer(examples({{"source <(gputrace completion bash)", "complete commands and options"}}));
+
+    app.add_subcommand("manual")->group("");
+    // Run by `doctor`.
+    app.add_subcommand("probe")
+        ->group("")
+        ->add_option("what", arguments.choice)
+        ->required()
+        ->check(CLI::IsMember({"locks", "cuda", "nvml"}));
 }
 
 // In `gputrace run [OPTIONS] [--] COMMAND...`; otherwise argc.
@@ -205,6 +248,7 @@ void define_commands(CLI::App& app, Arguments& arguments) {
     define_report(app, arguments);
     define_views(app, arguments);
     define_diff(app, arguments);
+    define_export(app, arguments);
     define_pack(app, arguments);
     define_installation_commands(app, arguments);
     // Started by the shim.
@@ -239,6 +283,10 @@ int dispatch(int argc, char** argv) {
     request.looks_at_live_job = app.got_subcommand("report");
     if (app.got_subcommand("run")) return run(arguments.job);
     if (app.got_subcommand("diff")) return diff(std::cout, request, arguments.after);
+    if (app.got_subcommand("export")) return export_run(request, arguments.choice, arguments.file);
+    if (app.got_subcommand("completion")) return completion(std::cout, usage_of(app), arguments.choice);
+    if (app.got_subcommand("manual")) return manual(std::cout, usage_of(app));
+    if (app.got_subcommand("probe")) return probe(std::cout, arguments.choice);
     if (app.got_subcommand("pack")) return pack(request, arguments.file);
     if (app.got_subcommand("doctor")) return doctor(std::cout, request.style);
     if (app.got_subcommand("shim-path")) return shim_path(std::cout);

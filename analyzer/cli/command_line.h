@@ -19,7 +19,7 @@ struct Arguments {
     Request after;  // the second run of `diff`
     EventFilter filter;
     std::string file;
-    std::string format;
+    std::string choice;  // a format, shell or probe
     output::Colouring colouring = output::Colouring::automatic;
 };
 

@@ -22,6 +22,11 @@ struct Request {
     std::optional<int> pid;
     output::Style style;
     bool looks_at_live_job = false;  // with a fresh snapshot, which takes a moment
+
+    // `report` only.
+    std::optional<std::string> html;
+    std::vector<std::string> suppression_files;  // besides GPUTRACE_SUPPRESSIONS
+    bool suggests_suppressions = false;
 };
 
 // An event must pass each filter that is set.
@@ -42,6 +47,7 @@ int stats(std::ostream& stream, const Request& request);
 int events(std::ostream& stream, const Request& request, const EventFilter& filter);
 
 int diff(std::ostream& stream, const Request& before, const Request& after);
+int export_run(const Request& request, const std::string& format, const std::string& name);
 int pack(const Request& request, const std::string& file);
 int doctor(std::ostream& stream, const output::Style& style);
 int shim_path(std::ostream& stream);

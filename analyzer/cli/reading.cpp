@@ -1,13 +1,11 @@
-// The commands that read a trace.
+// The commands that show one view of a trace.
 #include <fnmatch.h>
 
 #include <algorithm>
 
 #include "analyzer/cli/commands.h"
 #include "analyzer/cli/open_trace.h"
-#include "analyzer/diagnoses/diagnoses.h"
-#include "analyzer/model/build_run.h"
-#include "analyzer/output/text.h"
+#include "analyzer/output/progress.h"
 
 namespace gputrace::cli {
 namespace {
@@ -30,25 +28,23 @@ bool passes(const EventFilter& filter, const Run& run, const Event& event) {
 
 }  // namespace
 
-int report(std::ostream& stream, const Request& request) {
-    const OpenTrace trace(request);
-    const Findings findings = verdict(trace.run);
-    output::show_report(stream, request.style, trace.run, findings);
-    return is_alarming(findings) ? kAlarming : kHealthy;
-}
-
 int locks(std::ostream& stream, const Request& request) {
-    output::show_locks(stream, request.style, OpenTrace(request).run);
+    const OpenTrace trace(request);
+    const output::Progress progress("Naming locks and stacks");
+    output::show_locks(stream, request.style, trace.run);
     return kHealthy;
 }
 
 int leaks(std::ostream& stream, const Request& request) {
-    output::show_leaks(stream, request.style, OpenTrace(request).run);
+    const OpenTrace trace(request);
+    const output::Progress progress("Naming call sites");
+    output::show_leaks(stream, request.style, trace.run);
     return kHealthy;
 }
 
 int events(std::ostream& stream, const Request& request, const EventFilter& filter) {
     const OpenTrace trace(request);
+    const output::Progress progress("Reading events");
     std::vector<Event> chosen = read_events(trace.recording);
     std::erase_if(chosen, [&](const Event& event) { return !passes(filter, trace.run, event); });
     if (filter.last && *filter.last < chosen.size())

@@ -1,0 +1,81 @@
+// The panel that shows the stacks and source lines of whatever is selected.
+
+const inspector = html("aside.inspector", { "aria-label": "Stacks of the selection", "aria-live": "polite" });
+let selected = null;
+
+const framesOf = (stack) => (data.stacks[stack] ?? []).map((index) => data.frames[index]);
+
+// The user's own frames; failing that the Python ones, or all.
+function tellingFrames(frames) {
+    const choices = [frames.filter((frame) => frame.own), frames.filter((frame) => frame.python)];
+    return choices.find((choice) => choice.length > 0) ?? frames;
+}
+
+function sourceView({ first, line, lines }) {
+    const margin = Math.min(...lines.filter((text) => text).map((text) => text.search(/[^ ]/)));
+    const rows = lines.map((text, i) =>
+        html(
+            first + i === line ? "div.here" : "div",
+            html("span.number", `${first + i === line ? "▶ " : ""}${first + i}`),
+            html("span", text.slice(margin)),
+        )
+    );
+    return html("div.source", rows);
+}
+
+function frameView(frame, isOpen) {
+    const words = [html("span.function", frame.name), " ", html("span.at", frame.at)];
+    if (!frame.source) return html(frame.own ? "div.frame.own" : "div.frame", words);
+    return html(
+        "details.frame.own",
+        { open: isOpen && "" },
+        html("summary", words),
+        sourceView(frame.source),
+    );
+}
+
+// Innermost first, with each run of library frames folded.
+function stackView(stack) {
+    if (stack === null) return html("p.hint", "This stack is left out, to keep the page small.");
+    const frames = framesOf(stack);
+    if (frames.length === 0) return html("p.hint", "No stack was recorded.");
+    const telling = new Set(tellingFrames(frames));
+    const site = frames.findIndex((frame) => telling.has(frame));
+    const rows = [];
+    for (let i = 0; i < frames.length;) {
+        let end = i;
+        while (end < frames.length && !telling.has(frames[end])) ++end;
+        const run = frames.slice(i, Math.max(end, i + 1));
+        const views = run.map((frame) => frameView(frame, i === site));
+        const summary = `${counted(run.length, "library frame")}${i === 0 ? `, in ${run[0].name}` : ""}`;
+        rows.push(run.length > 1 ? html("details.folded", html("summary", summary), views) : views);
+        i += run.length;
+    }
+    return html("div.stack", rows);
+}
+
+function inspect({ title, facts = [], exhibits = [] }) {
+    const close = html("button.plain.close", { click: () => inspector.classList.remove("raised") }, "Close");
+    const views = exhibits.map(({ caption, stack }) =>
+        html(
+            "div.exhibit",
+            caption && html("p", prose(capitalized(caption))),
+            stack !== undefined && stackView(stack),
+        )
+    );
+    const notes = facts.map((fact) => fact && html("p.hint", fact));
+    inspector.replaceChildren(html("div", close, html("h2", title), notes, views));
+    inspector.scrollTop = 0;
+}
+
+// A button that fills the panel with what `describe` returns.
+function inspectable(selector, attributes, describe, ...children) {
+    const click = (event) => {
+        selected?.removeAttribute("aria-current");
+        selected = event.currentTarget;
+        selected.setAttribute("aria-current", "true");
+        inspector.classList.add("raised");
+        inspect(describe());
+    };
+    return html(`button.${selector}`, { ...attributes, click }, children);
+}
