@@ -75,11 +75,15 @@ void admit(int32_t monitor) {
     if (kernel::call(SYS_prctl, PR_SET_PTRACER, monitor) == 0) admitted.store(monitor, kRelaxed);
 }
 
-// An orphan would come back to this process as a child. So no process of the run may start a monitor.
-bool refuse_if_adopting() {
+bool adopts_orphans() {
     int is_subreaper = 0;
     kernel::call(SYS_prctl, PR_GET_CHILD_SUBREAPER, &is_subreaper);
-    if (is_subreaper == 0 && kernel::pid() != 1) return false;
+    return is_subreaper != 0 || kernel::pid() == 1;
+}
+
+// An orphan would come back to this process as a child. So no process of the run may start a monitor.
+bool refuse_if_adopting() {
+    if (!adopts_orphans()) return false;
     if (const kernel::Scratch<Path> path; path)
         const kernel::Descriptor marker(name_marker(*path), O_WRONLY | O_CREAT);
     return true;
@@ -195,6 +199,17 @@ void want_monitor() {
         monitor = find_monitor(launch->claim);
     }
     admit(monitor);
+}
+
+bool can_have_monitor(char* const* environment, std::string_view folder) {
+    const char* skipped = find_variable(environment, "GPUTRACE_SKIP");
+    if (skipped != nullptr && std::string_view(skipped).find("monitor") != std::string_view::npos) return false;
+    if (find_variable(environment, "GPUTRACE_MONITOR") != nullptr) return true;
+    const kernel::Scratch<Launch> launch;
+    if (!launch || adopts_orphans()) return false;
+    launch->claim << folder << "/" << format::kCannotHideMarker;
+    launch->search_path = find_variable(environment, "PATH");
+    return kernel::call(SYS_faccessat, AT_FDCWD, launch->claim.c_str(), F_OK) != 0 && find_program(*launch);
 }
 
 void yield_ptracer() { has_own_ptracer.store(true, kRelaxed); }
