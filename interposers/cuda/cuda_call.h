@@ -65,6 +65,9 @@ CUstream stream_of(const LibraryHook& hook, auto... arguments) {
 
 enum class Purpose { work, acquiring, releasing };
 
+// A rank that others wait for has spent less of it than they have.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local format::Ticks time_in_cuda = 0;
+
 class CudaCall : public Call {
 public:
     GPUTRACE_INLINE explicit CudaCall(LibraryHook& hook, const shim::arch::Frame* frame = GPUTRACE_THIS_FRAME)
@@ -91,9 +94,14 @@ public:
         const bool failed = result != 0 && result != CUDA_ERROR_NOT_READY;
         if (failed) note_failure(result, purpose, resource, bytes);
         if (purpose == Purpose::acquiring && hook_.layer == Layer::driver) ++thread().inner_acquisitions;
+        count_time_in_cuda();
         finish(object,
                {result, failed, is_measured_in_bytes(resource) ? Detail::bytes : Detail::none, bytes});
         shim::add_to_cuda_sequence(thread(), id(), hook_.name, stack(), result);
+    }
+
+    void count_time_in_cuda() const {
+        if (thread().wait_count == 0) time_in_cuda += elapsed();
     }
 
     format::FailureRecord failure(format::FailureKind kind, int result) const;

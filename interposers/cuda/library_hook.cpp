@@ -55,7 +55,8 @@ void* or_unhooked(void* entry, void* real) {
 }
 
 LibraryHook* hook_for(const char* symbol) {
-    if (symbol == nullptr || symbol[0] != 'c' || symbol[1] != 'u') return nullptr;
+    if (symbol == nullptr || (std::strncmp(symbol, "cu", 2) != 0 && std::strncmp(symbol, "nccl", 4) != 0))
+        return nullptr;
     for (LibraryHook* hook : hooks()) {
         if (std::strcmp(hook->symbol, symbol) == 0) return hook;
     }

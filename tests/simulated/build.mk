@@ -6,10 +6,11 @@ SIMULATED_OBJ := $(BUILD)/obj/tests/simulated
 simulated_objects  = $(patsubst %.cpp,$(BUILD)/obj/%.o,$(wildcard tests/simulated/$(1)/*.cpp))
 SIMULATED_DRIVER  := $(call simulated_objects,driver)
 SIMULATED_RUNTIME := $(call simulated_objects,runtime)
-SIMULATED_OBJECTS := $(SIMULATED_DRIVER) $(SIMULATED_RUNTIME) $(call simulated_objects,libraries)
+SIMULATED_OBJECTS := $(SIMULATED_DRIVER) $(SIMULATED_RUNTIME) $(call simulated_objects,libraries) \
+                     $(call simulated_objects,nccl)
 
 SIMULATED_CUDARTS   := $(addprefix $(SIMULATED_DIR)/,libcudart.so.12 libcudart.so.13)
-SIMULATED_LIBRARIES := $(addprefix $(SIMULATED_DIR)/,libcublas.so.13 libcublasLt.so.13 libcudnn.so.9)
+SIMULATED_LIBRARIES := $(addprefix $(SIMULATED_DIR)/,libcublas.so.13 libcublasLt.so.13 libcudnn.so.9 libnccl.so.2)
 SIMULATED_LINKS     := $(addprefix $(SIMULATED_DIR)/,libcuda.so libcudart.so libcublas.so libcublasLt.so libcudnn.so)
 SIMULATED := $(SIMULATED_DIR)/libcuda.so.1 $(SIMULATED_DIR)/libcudart_static.a $(SIMULATED_CUDARTS) \
              $(SIMULATED_LIBRARIES) $(SIMULATED_LINKS)
@@ -50,6 +51,10 @@ $(SIMULATED_DIR)/libcublasLt.so.13: $(SIMULATED_OBJ)/libraries/cublas_lt.o $(SIM
 	$(call link_simulated,$(@F),cublasLt[A-Z]*)
 $(SIMULATED_DIR)/libcudnn.so.9: $(SIMULATED_OBJ)/libraries/cudnn.o $(SIMULATED_DIR)/libcudart_static.a
 	$(call link_simulated,$(@F),cudnn[A-Z]*)
+
+$(SIMULATED_DIR)/libnccl.so.2: $(call simulated_objects,nccl) $(SIMULATED_DIR)/libcudart_static.a $(SIMULATED_DIR)/libcuda.so.1
+	$(call link_simulated,,nccl[A-Z]*)
+$(BUILD)/scenarios/ranks: SIMULATED_LIBS += -l:libnccl.so.2
 
 $(SIMULATED_DIR)/libcuda.so: | $(SIMULATED_DIR)/libcuda.so.1
 $(SIMULATED_DIR)/libcudnn.so: | $(SIMULATED_DIR)/libcudnn.so.9

@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include "tests/simulated/driver/callbacks.h"
 #include "tests/simulated/driver/settings.h"
 #include "tests/simulated/spin_lock.h"
 
@@ -51,10 +50,11 @@ Call::Call(const char* symbol, Needs needs) {
 
 Call::~Call() { lock.unlock(); }
 
-void Call::await(Ticket ticket) {
-    if (has_returned(ticket)) return;
+void Call::await(const Backlog& backlog) {
+    if (backlog.is_done()) return;
+    const Backlog so_far = backlog;
     lock.unlock();
-    await_callback(ticket);
+    so_far.await();
     lock.lock();
 }
 

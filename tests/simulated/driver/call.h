@@ -24,8 +24,8 @@ public:
     ~Call();
     Call(const Call&) = delete;
 
-    // Lets go of the lock until that callback has returned. Handles may be stale afterwards.
-    void await(Ticket ticket);
+    // Lets go of the lock until that work is done. Handles may be stale afterwards.
+    void await(const Backlog& backlog);
 
     CUresult refusal = CUDA_SUCCESS;  // why the function must not run
     CUcontext context = nullptr;      // valid if the call needs one

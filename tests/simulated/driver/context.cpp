@@ -118,7 +118,7 @@ CUresult synchronize(Call& call, CUcontext context) {
     TRY(resolve(context));
     TRY(context->sticky_error);
     TRY(forbid_while_capturing_in(context));
-    call.await(context->last_callback);
+    call.await(context->backlog);
     trim_pools();
     return CUDA_SUCCESS;
 }

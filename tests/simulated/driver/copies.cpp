@@ -35,7 +35,7 @@ CUresult await_default_stream(Call& call) {
     CUstream stream = nullptr;
     TRY(resolve_for_work(call, stream));
     TRY(forbid_on(stream));
-    call.await(stream->last_callback);
+    call.await(stream->backlog);
     return CUDA_SUCCESS;
 }
 

@@ -3,7 +3,6 @@
 #include <chrono>
 
 #include "tests/simulated/driver/blocks.h"
-#include "tests/simulated/driver/callbacks.h"
 #include "tests/simulated/driver/capture.h"
 #include "tests/simulated/driver/stream.h"
 
@@ -41,7 +40,7 @@ CUresult record(const Call& call, CUevent event, CUstream stream) {
     TRY(resolve_for_work(call, stream));
     if (stream->context != event->context) return CUDA_ERROR_INVALID_HANDLE;
     event->capture_id = stream->capture ? stream->capture->id : 0;
-    event->last_callback = stream->last_callback;
+    event->backlog = stream->backlog;
     event->recorded_ns =
         std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
     return CUDA_SUCCESS;
@@ -51,7 +50,7 @@ CUresult wait_for(const Call& call, CUstream stream, CUevent event) {
     TRY(check(event));
     TRY(resolve_for_work(call, stream));
     if (Capture* capture = capture_of(event)) return join_capture(stream, capture);
-    stream->last_callback = std::max(stream->last_callback, event->last_callback);
+    stream->backlog.add(event->backlog);
     return CUDA_SUCCESS;
 }
 
@@ -59,7 +58,7 @@ CUresult elapsed(float* milliseconds, CUevent start, CUevent end) {
     for (CUevent event : {start, end}) {
         TRY(check(event));
         if (!event->recorded_ns || (event->flags & CU_EVENT_DISABLE_TIMING)) return CUDA_ERROR_INVALID_HANDLE;
-        if (!has_returned(event->last_callback)) return CUDA_ERROR_NOT_READY;
+        if (!event->backlog.is_done()) return CUDA_ERROR_NOT_READY;
     }
     return answer(milliseconds, double(end->recorded_ns - start->recorded_ns) / 1e6);
 }
@@ -79,13 +78,13 @@ API_NEEDING(init, cuEventDestroy, _v2, 4000, (CUevent event), destroy(event));
 API(cuEventQuery, , 2000, (CUevent event)) {
     ENTER(init);
     TRY(check_for_waiting(event));
-    return has_returned(event->last_callback) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return event->backlog.is_done() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 API(cuEventSynchronize, , 2000, (CUevent event)) {
     ENTER(init);
     TRY(check_for_waiting(event));
-    call.await(event->last_callback);
+    call.await(event->backlog);
     trim_pools();
     return CUDA_SUCCESS;
 }

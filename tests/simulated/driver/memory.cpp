@@ -30,7 +30,7 @@ CUresult allocate_pinned(const Call& call, void** pointer, size_t bytes) {
 template <Block::Kind... kinds>
 CUresult release(Call& call, CUdeviceptr address, CUresult if_unknown = CUDA_ERROR_INVALID_VALUE) {
     TRY(forbid_unsafe_call());
-    call.await(call.context->last_callback);
+    call.await(call.context->backlog);
     auto entry = driver.blocks.find(address);
     if (entry == driver.blocks.end() || ((entry->second.kind != kinds) && ...)) return if_unknown;
     free_block(entry);

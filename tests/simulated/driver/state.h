@@ -10,10 +10,9 @@
 #include <unordered_set>
 #include <vector>
 
-namespace simulated {
+#include "tests/simulated/driver/backlog.h"
 
-// A host callback's place in the one queue of them. Everything else is done when its call returns.
-using Ticket = uint32_t;
+namespace simulated {
 
 // One operation on a stream, done at once or kept as a graph's node.
 struct Work {
@@ -58,7 +57,7 @@ struct CUstream_st {
     int priority = 0;
     cuuint64_t id = 0;
     simulated::Capture* capture = nullptr;
-    simulated::Ticket last_callback = 0;
+    simulated::Backlog backlog = {};
 };
 
 struct CUevent_st {
@@ -66,7 +65,7 @@ struct CUevent_st {
     unsigned flags;
     int64_t recorded_ns = 0;
     cuuint64_t capture_id = 0;
-    simulated::Ticket last_callback = 0;
+    simulated::Backlog backlog = {};
 };
 
 struct CUctx_st {
@@ -75,7 +74,7 @@ struct CUctx_st {
     cuuint64_t id = 0;
     CUresult sticky_error = CUDA_SUCCESS;
     CUstream_st legacy_stream;
-    simulated::Ticket last_callback = 0;
+    simulated::Backlog backlog = {};
 };
 
 struct CUmemPoolHandle_st {

@@ -39,11 +39,24 @@ CUresult free_device_memory(CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
-void call_back(CUstream stream, const Work& work, CUstream callers_handle) {
-    stream->last_callback = stream->context->last_callback = queue_callback(work, callers_handle);
+void hold_up(CUstream stream, const Backlog& backlog) {
+    stream->backlog.add(backlog);
+    stream->context->backlog.add(backlog);
     // The legacy stream waits for every blocking stream.
-    if (!(stream->flags & CU_STREAM_NON_BLOCKING))
-        stream->context->legacy_stream.last_callback = stream->last_callback;
+    if (!(stream->flags & CU_STREAM_NON_BLOCKING)) stream->context->legacy_stream.backlog.add(backlog);
+}
+
+void call_back(CUstream stream, const Work& work, CUstream callers_handle) {
+    hold_up(stream, {queue_callback(work, callers_handle), {}});
+}
+
+CUresult wait_for_value(const Call& call, CUstream stream, CUdeviceptr address, uint32_t value,
+                        unsigned flags) {
+    if (address == 0 || flags != CU_STREAM_WAIT_VALUE_GEQ) return CUDA_ERROR_INVALID_VALUE;
+    TRY(resolve_for_work(call, stream));
+    TRY(forbid_on(stream));
+    hold_up(stream, {0, {{reinterpret_cast<uint32_t*>(address), value}}});
+    return CUDA_SUCCESS;
 }
 
 CUresult create(const Call& call, CUstream* stream, unsigned flags, int priority) {
@@ -72,14 +85,14 @@ CUresult resolve_for_waiting(const Call& call, CUstream& stream) {
 
 CUresult synchronize(Call& call, CUstream stream) {
     TRY(resolve_for_waiting(call, stream));
-    call.await(stream->last_callback);
+    call.await(stream->backlog);
     trim_pools();
     return CUDA_SUCCESS;
 }
 
 CUresult query(const Call& call, CUstream stream) {
     TRY(resolve_for_waiting(call, stream));
-    return has_returned(stream->last_callback) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
+    return stream->backlog.is_done() ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 template <class Output, class Field>
@@ -197,6 +210,12 @@ API_WITH_TWIN(cuStreamAddCallback, , _ptsz, 5000,
               add_callback(call, stream, callback, argument));
 API_WITH_TWIN(cuLaunchHostFunc, , _ptsz, 10000, (CUstream stream, CUhostFn function, void* argument),
               launch_host_function(call, stream, function, argument));
+API_WITH_TWIN(cuStreamWaitValue32, , _ptsz, 8000,
+              (CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags),
+              wait_for_value(call, stream, address, value, flags));
+API_WITH_TWIN(cuStreamWaitValue32, _v2, _ptsz, 11070,
+              (CUstream stream, CUdeviceptr address, cuuint32_t value, unsigned flags),
+              wait_for_value(call, stream, address, value, flags));
 
 // The second output is a green context, and there are none.
 API_WITH_TWIN(cuStreamGetCtx, _v2, _ptsz, 12050,
