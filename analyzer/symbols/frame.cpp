@@ -33,7 +33,9 @@ bool Frame::is_in_library() const {
     return module.empty() || is_in_nvidia_library() ||
            starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||
            starts_with_any(base_name(module),
-                           {"libc.so", "libstdc++.so", "libgomp", "libpython", "python", "ld-linux"}) ||
+                           {"libc.so", "libstdc++.so", "libgomp", "libpython", "python", "ld-linux",
+                            "libtorch", "libc10", "libgloo", "libmpi", "libopen-pal", "libopen-rte",
+                            "libpmix", "mca_", "libucp.", "libuct.", "libucs.", "libfabric."}) ||
            contains_any(module, {"/site-packages/", "/dist-packages/", "/lib-dynload/", "/libffi"}) ||
            contains_any(file, {"/usr/include/", "/include/c++/"}) ||
            starts_with_any(function, {"std::", "__gthread_", "__gnu_cxx::"}) || function == "_start";

@@ -1,0 +1,161 @@
+#include "analyzer/model/rank_activity.h"
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <string_view>
+
+namespace gputrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Processes that are torn down together do not all go at one instant.
+constexpr Time kTeardown = 1s;
+
+bool is_communicating(const Frame& frame) {
+    const std::string_view function = frame.function;
+    if (frame.is_python) {
+        return frame.file.ends_with("/torch/distributed/distributed_c10d.py") ||
+               frame.file.ends_with("/torch/distributed/rendezvous.py");
+    }
+    const bool is_nccl = function.starts_with("nccl") || function.starts_with("pnccl");
+    return is_nccl || function.starts_with("MPI_") || function.starts_with("PMPI_") ||
+           function.starts_with("c10d::") || function.starts_with("gloo::");
+}
+
+Time stall_threshold(const Process& process) {
+    const auto setting = process.environment.find("GPUTRACE_STALL");
+    const double seconds = setting != process.environment.end() ? std::atof(setting->second.c_str()) : 0;
+    return seconds > 0 && seconds < 1e9 ? Time(int64_t(seconds * 1e9)) : 60s;
+}
+
+// As a scheduler, a launcher or a terminal ends a job. A handler or shell turns the signal into a status.
+bool could_be_teardown(const Ending& ending) {
+    const int number = ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
+    return !ending.by_oom_killer && (number == SIGKILL || number == SIGTERM || number == SIGINT ||
+                                     number == SIGHUP || number == SIGQUIT);
+}
+
+bool is_killed_by(const Ending& ending, int number) {
+    return ending.kind == Ending::Kind::killed && ending.code == number;
+}
+
+}  // namespace
+
+StackRef stack_now(const Run& run, ThreadId id) {
+    const Thread& thread = run[id];
+    if (thread.sighting && !run[thread.sighting->stack].frames.empty()) return thread.sighting->stack;
+    return thread.wait ? thread.wait->lock.stack : StackRef{};
+}
+
+std::string collective_call(const Stack& stack) {
+    std::string call;
+    for (const Frame& frame : stack.frames) {
+        if (is_communicating(frame)) {
+            call = frame.function.starts_with("PMPI_") ? frame.function.substr(1) : frame.function;
+        } else if (!frame.is_in_library() && (frame.is_python || !call.empty())) {
+            // A library that is linked into the program has frames of its own below its entry point.
+            break;
+        }
+    }
+    return call;
+}
+
+RankActivity::RankActivity(const Run& run) : run_(run) {
+    for (size_t i = 0; i < run.threads.size(); ++i) {
+        if (!run.threads[i].ended) threads_.emplace(run.threads[i].process, ThreadId(i));
+    }
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const Process& process = run.processes[i];
+        if (process.parent && !process.replaced_by && run.last_image(*process.parent) != ProcessId(i))
+            children_.emplace(run.last_image(*process.parent), ProcessId(i));
+    }
+    for (const Rank& rank : run.ranks.all) {
+        if (rank.process) ++ranks_in_[*rank.process];
+    }
+}
+
+bool RankActivity::shares_process(const Peer& peer) const {
+    const auto count = ranks_in_.find(run_[peer.thread].process);
+    return count == ranks_in_.end() || count->second > 1;
+}
+
+ThreadId RankActivity::thread(const Peer& peer) const {
+    const auto is_on_device = [&](ThreadId id) {
+        return run_[id].wait && run_[id].wait->kind == WaitKind::device;
+    };
+    if (shares_process(peer) || is_on_device(peer.thread)) return peer.thread;
+    return process(peer).main_thread.value_or(peer.thread);
+}
+
+std::vector<ProcessId> RankActivity::family(const Peer& peer) const {
+    std::vector<ProcessId> found{run_[peer.thread].process};
+    // The bound is for a damaged trace, in which parents can form a loop.
+    for (size_t i = 0; i < found.size() && found.size() <= run_.processes.size(); ++i) {
+        for (auto [child, end] = children_.equal_range(found[i]); child != end; ++child) {
+            if (!ranks_in_.contains(child->second)) found.push_back(child->second);
+        }
+    }
+    return found;
+}
+
+bool RankActivity::may_wait_for_ranks(const Peer& peer) const {
+    const ThreadId id = thread(peer);
+    const Thread& shown = run_[id];
+    if (process(peer).ending.is_clean() || shown.ended) return false;
+    if (shown.wait && shown.wait->kind == WaitKind::device) return true;
+    const Stack& stack = run_[stack_now(run_, id)];
+    if (!collective_call(stack).empty() || std::ranges::any_of(stack.frames, &Frame::is_in_nvidia_library))
+        return true;
+    if (shown.sighting)
+        return shown.sighting->activity == Activity::polling ||
+               shown.sighting->activity == Activity::spinning;
+    return !shown.wait;
+}
+
+bool RankActivity::is_stalled(const Peer& peer) const {
+    if (!run_[thread(peer)].sighting) return false;
+    for (const ProcessId member : family(peer)) {
+        for (auto [entry, end] = threads_.equal_range(member); entry != end; ++entry) {
+            const std::optional<Sighting>& sighting = run_[entry->second].sighting;
+            if (sighting && sighting->activity == Activity::computing) return false;
+        }
+    }
+    return true;
+}
+
+bool RankActivity::has_waited_long(const Peer& peer) const {
+    const Thread& shown = run_[thread(peer)];
+    if (shown.sighting) return shown.sighting->activity != Activity::computing;
+    return shown.wait && shown.wait->was_seen_busy &&
+           process(peer).ending.time - shown.wait->since >= stall_threshold(process(peer));
+}
+
+bool RankActivity::awaits_outside_input(const Peer& peer) const {
+    const std::optional<Sighting>& sighting = run_[thread(peer)].sighting;
+    if (!sighting) return false;
+    constexpr std::string_view kCalls[] = {"read", "recv", "accept", "poll", "ppoll", "epoll_"};
+    return std::ranges::any_of(
+        kCalls, [&](std::string_view call) { return sighting->system_call.starts_with(call); });
+}
+
+bool RankActivity::has_left(const Peer& peer, const Peer& waiter) const {
+    const Thread& own = run_[thread(peer)];
+    if (own.sighting) return false;
+    if (own.process == run_[waiter.thread].process) return own.ended.has_value();
+    const Ending& ending = process(peer).ending;
+    const Ending& other = process(waiter).ending;
+    if (ending.kind == Ending::Kind::running) return false;
+    const bool is_seen_later = other.kind == Ending::Kind::running || run_[thread(waiter)].sighting;
+    // Of another host, the trace may only be an older copy.
+    if (!ending.is_over()) return is_seen_later && process(peer).host == process(waiter).host;
+    if (other.is_over() && other.time < ending.time) return false;
+    // A launcher answers a rank's death by ending the others at once.
+    const bool is_answered = is_killed_by(ending, SIGKILL) && is_killed_by(other, SIGTERM);
+    const bool is_seen_beside = is_seen_later && process(peer).host == process(waiter).host;
+    return !could_be_teardown(ending) || is_seen_beside || is_answered ||
+           other.time - ending.time > kTeardown;
+}
+
+}  // namespace gputrace

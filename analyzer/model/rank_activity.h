@@ -1,0 +1,51 @@
+// What a rank is doing as the trace ends, and whether it is going to stay that way.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "analyzer/model/communicators.h"
+
+namespace gputrace {
+
+// Where the monitor saw the thread, or else where it waits.
+StackRef stack_now(const Run& run, ThreadId thread);
+
+// "barrier" or "MPI_Allreduce", if the stack is inside a library that communicates between ranks.
+std::string collective_call(const Stack& stack);
+
+class RankActivity {
+public:
+    explicit RankActivity(const Run& run);
+
+    // The thread that shows what the rank is doing. Frameworks issue collectives on one and wait on another.
+    ThreadId thread(const Peer& peer) const;
+    const Process& process(const Peer& peer) const { return run_[run_[peer.thread].process]; }
+    bool shares_process(const Peer& peer) const;
+
+    // Its process, and those that it started.
+    std::vector<ProcessId> family(const Peer& peer) const;
+
+    // Whether it could be waiting for the device or for other ranks, rather than for something of its own.
+    bool may_wait_for_ranks(const Peer& peer) const;
+
+    // Whether the monitor saw it, and all that work for it, get nowhere.
+    bool is_stalled(const Peer& peer) const;
+
+    // That, or it has been inside one call for as long as makes a stall.
+    bool has_waited_long(const Peer& peer) const;
+
+    bool awaits_outside_input(const Peer& peer) const;
+
+    // Whether it ended by itself while `waiter` went on, and not together with the whole job.
+    bool has_left(const Peer& peer, const Peer& waiter) const;
+
+private:
+    const Run& run_;
+    std::multimap<ProcessId, ThreadId> threads_;
+    std::multimap<ProcessId, ProcessId> children_;
+    std::map<ProcessId, size_t> ranks_in_;
+};
+
+}  // namespace gputrace
