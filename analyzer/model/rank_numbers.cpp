@@ -26,7 +26,7 @@ std::map<ProcessId, read::Launched> latest_launch(const Run& run) {
     std::optional<read::Launched> latest;
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const std::optional<read::Launched> own = read::launched_as(run.processes[i].environment);
-        if (!own) continue;
+        if (!own || run.profiling.owns(ProcessId(i))) continue;
         launched.emplace(ProcessId(i), *own);
         if (!latest || own->precedence <= latest->precedence) latest = own;
     }

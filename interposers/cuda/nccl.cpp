@@ -7,8 +7,9 @@
 #include "shim/containers/hash_index.h"
 #include "shim/monitor.h"
 
-#define GPUTRACE_NCCL_HOOK(symbol, handler, ...) \
-    GPUTRACE_LIBRARY_HOOK(of_##symbol, #symbol, #symbol, library, false, Function<__VA_ARGS__>, handler)
+#define GPUTRACE_NCCL_HOOK(symbol, handler, ...)   \
+    using Type_of_##symbol = int (*)(__VA_ARGS__); \
+    GPUTRACE_LIBRARY_HOOK(of_##symbol, #symbol, #symbol, library, false, Type_of_##symbol, handler)
 
 namespace gputrace::interposers {
 namespace {
@@ -18,8 +19,6 @@ using format::CommunicatorState;
 using format::Operation;
 
 // NCCL is no part of the toolkit, so these stand for the types of its header. Enumerations are ints.
-template <class... Arguments>
-using Function = int (*)(Arguments...);
 using Comm = struct ncclComm*;
 struct UniqueId {
     uint64_t words[16];
