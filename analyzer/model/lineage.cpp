@@ -27,13 +27,17 @@ Ending own_ending(const read::Image& image) {
     const format::FileHeader& header = image.file.header;
     const Time ended(image.clock.time(header.ended));
     if (header.state == format::ImageState::exited) return {Kind::exited, header.exit_code, ended};
+    const format::CopyNote& copy = image.file.copy;
+    const Time last_seen(copy.alive_ns != 0 ? image.clock.from_monotonic(copy.alive_ns) : 0);
+    if (copy.is_running != 0) return {Kind::running, 0, last_seen};
     if (image.is_running) {
         timespec now{};
         clock_gettime(CLOCK_MONOTONIC, &now);
         return {Kind::running, 0, Time(image.clock.from_monotonic(now.tv_sec * 1'000'000'000 + now.tv_nsec))};
     }
     if (header.state == format::ImageState::replaced) return {Kind::replaced, 0, ended};
-    return {Kind::unknown, 0, Time(image.clock.time(std::max(image.file.last_event, header.start.ticks)))};
+    const Time last_event(image.clock.time(std::max(image.file.last_event, header.start.ticks)));
+    return {Kind::unknown, 0, std::max(last_event, last_seen)};
 }
 
 class Lineage {

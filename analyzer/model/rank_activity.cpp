@@ -134,10 +134,7 @@ bool RankActivity::has_waited_long(const Peer& peer) const {
 
 bool RankActivity::awaits_outside_input(const Peer& peer) const {
     const std::optional<Sighting>& sighting = run_[thread(peer)].sighting;
-    if (!sighting) return false;
-    constexpr std::string_view kCalls[] = {"read", "recv", "accept", "poll", "ppoll", "epoll_"};
-    return std::ranges::any_of(
-        kCalls, [&](std::string_view call) { return sighting->system_call.starts_with(call); });
+    return sighting && sighting->awaited == Awaited::outside;
 }
 
 bool RankActivity::has_left(const Peer& peer, const Peer& waiter) const {

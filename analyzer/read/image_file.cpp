@@ -1,9 +1,6 @@
 #include "analyzer/read/image_file.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <cstring>
 #include <fstream>
@@ -14,87 +11,24 @@
 namespace gputrace::read {
 namespace {
 
-using format::ChunkHeader;
 using format::Event;
 using format::RingHeader;
 
-class File {
-public:
-    // Not blocking, in case it is a pipe.
-    explicit File(const std::filesystem::path& path)
-        : descriptor_(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
-        if (descriptor_ < 0) throw DamagedFile(std::strerror(errno));
-    }
-    File(const File&) = delete;
-    File& operator=(const File&) = delete;
-    ~File() { close(descriptor_); }
-
-    uint64_t size() const {
-        struct stat status {};
-        return fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : 0;
-    }
-
-    // What lies past the end of the file is left as it is.
-    void read(uint64_t offset, void* target, size_t size) const {
-        for (size_t done = 0; done < size;) {
-            const ssize_t count =
-                pread(descriptor_, static_cast<char*>(target) + done, size - done, off_t(offset + done));
-            if (count <= 0) return;
-            done += count;
-        }
-    }
-
-    template <class T>
-    T read(uint64_t offset) const {
-        T value{};
-        read(offset, &value, sizeof value);
-        return value;
-    }
-
-private:
-    int descriptor_;
-};
-
-struct Chunk {
-    uint64_t records;  // offset
-    ChunkHeader header;
-};
-
-// Returns false if the file ends inside a chunk, whose whole records are still visited.
-template <class Visit>
-bool for_each_chunk(const File& file, Visit visit) {
-    const uint64_t size = file.size();
-    for (uint64_t offset = format::kAlignment; offset + sizeof(ChunkHeader) <= size;) {
-        Chunk chunk{offset + sizeof(ChunkHeader), file.read<ChunkHeader>(offset)};
-        if (chunk.header.magic != format::kChunkMagic || chunk.header.record_size == 0) {
-            offset += format::kAlignment;
-            continue;
-        }
-        const uint64_t room = (size - chunk.records) / chunk.header.record_size;
-        const bool is_whole = chunk.header.count <= room;
-        if (!is_whole) chunk.header.count = uint32_t(room);
-        visit(chunk);
-        if (!is_whole) return false;
-        const uint64_t end = chunk.records + uint64_t{chunk.header.count} * chunk.header.record_size;
-        offset = (end + format::kAlignment - 1) / format::kAlignment * format::kAlignment;
-    }
-    return size % format::kAlignment == 0;
-}
-
 template <class Record>
-void load_chunk(const File& file, const Chunk& chunk, Table<Record>& table) {
+void load_chunk(const ImageBytes& file, const Chunk& chunk, Table<Record>& table) {
     const size_t stride = chunk.header.record_size;
     // No version had records this short, and padding them out would multiply the memory used.
     if (stride * 2 < sizeof(Record)) return;
     std::vector<char> bytes(stride * chunk.header.count);
     file.read(chunk.records, bytes.data(), bytes.size());
+    if (chunk.header.table == format::Table::collectives) blank_changed_records(file, chunk, bytes.data());
     std::vector<Record>& records = table.chunks[chunk.header.first];
     records.assign(chunk.header.count, Record{});
     for (size_t i = 0; i < records.size(); ++i)
         std::memcpy(&records[i], &bytes[i * stride], std::min(stride, sizeof(Record)));
 }
 
-void find_rings(const File& file, const Chunk& chunk, ImageFile& image) {
+void find_rings(const ImageBytes& file, const Chunk& chunk, ImageFile& image) {
     if (chunk.header.record_size < sizeof(RingHeader)) return;
     const uint64_t room = (chunk.header.record_size - sizeof(RingHeader)) / sizeof(Event);
     for (uint64_t i = 0; i < chunk.header.count; ++i) {
@@ -110,7 +44,7 @@ uint64_t oldest_valid(uint64_t head, uint32_t capacity) {
     return head - std::min<uint64_t>(head, capacity - 1);
 }
 
-void summarize_rings(const File& file, ImageFile& image) {
+void summarize_rings(const ImageBytes& file, ImageFile& image) {
     for (const auto& [lane, ring] : image.rings) {
         if (ring.header.head == 0) continue;
         const uint64_t slot = (ring.header.head - 1) % ring.header.capacity;
@@ -120,7 +54,7 @@ void summarize_rings(const File& file, ImageFile& image) {
     }
 }
 
-void load_any_chunk(const File& file, const Chunk& chunk, ImageFile& image) {
+void load_any_chunk(const ImageBytes& file, const Chunk& chunk, ImageFile& image) {
     switch (chunk.header.table) {
         case format::Table::text: return load_chunk(file, chunk, image.text);
         case format::Table::modules: return load_chunk(file, chunk, image.modules);
@@ -143,7 +77,6 @@ void load_any_chunk(const File& file, const Chunk& chunk, ImageFile& image) {
         case format::Table::communicators: return load_chunk(file, chunk, image.communicators);
         case format::Table::collectives: return load_chunk(file, chunk, image.collectives);
         case format::Table::signals: return load_chunk(file, chunk, image.signals);
-        case format::Table::callbacks: return load_chunk(file, chunk, image.callbacks);
         case format::Table::libraries: return load_chunk(file, chunk, image.libraries);
         case format::Table::cuda_sequence: return load_chunk(file, chunk, image.cuda_sequence);
         case format::Table::rings:
@@ -152,9 +85,13 @@ void load_any_chunk(const File& file, const Chunk& chunk, ImageFile& image) {
     }
 }
 
-void read_ring(const File& file, uint64_t offset, uint32_t capacity, std::vector<ThreadEvent>& events) {
-    std::vector<Event> slots(capacity);
+void read_ring(const ImageBytes& file, const ImageFile::Ring& ring, std::vector<ThreadEvent>& events) {
+    const uint64_t offset = ring.offset;
+    const uint32_t capacity = ring.header.capacity;
     const auto before = file.read<RingHeader>(offset);
+    // The monitor has put a summary in the file's place.
+    if (before.lane != ring.header.lane || before.capacity != capacity) return;
+    std::vector<Event> slots(capacity);
     file.read(offset + sizeof(RingHeader), slots.data(), slots.size() * sizeof(Event));
     // A running writer has overwritten some of what was valid before.
     const uint64_t head_after = std::max(before.head, file.read<RingHeader>(offset).head);
@@ -181,9 +118,11 @@ std::string first_line(const std::string& path) {
 }  // namespace
 
 std::optional<ImageFile> ImageFile::load(const std::filesystem::path& path) {
-    const File file(path);
+    const ImageBytes file(path);
     ImageFile image;
     image.path = path;
+    image.compressed = file.compressed();
+    image.copy = file.note();
     image.header = file.read<format::FileHeader>(0);
     if (image.header.magic == 0 && file.size() <= 4 * format::kAlignment) return std::nullopt;
     if (image.header.magic != format::kFileMagic)
@@ -199,16 +138,35 @@ std::optional<ImageFile> ImageFile::load(const std::filesystem::path& path) {
     return image;
 }
 
-std::optional<uint64_t> ImageFile::start_time(const std::filesystem::path& path) {
+ImageFile ImageFile::skim(const std::filesystem::path& path) {
+    const ImageBytes file(path);
+    ImageFile image;
+    image.header = file.read<format::FileHeader>(0);
+    if (image.header.magic != format::kFileMagic) return {};
+    for_each_chunk(file, [&](const Chunk& chunk) {
+        if (chunk.header.table == format::Table::text || chunk.header.table == format::Table::communicators)
+            load_any_chunk(file, chunk, image);
+    });
+    return image;
+}
+
+std::optional<format::FileHeader> ImageFile::header_of(const std::filesystem::path& path) {
     try {
-        const auto header = File(path).read<format::FileHeader>(0);
-        if (header.magic == format::kFileMagic) return header.start_realtime_ns;
+        const auto header = ImageBytes(path, format::kAlignment).read<format::FileHeader>(0);
+        if (header.magic == format::kFileMagic) return header;
     } catch (const DamagedFile&) {  // NOLINT(bugprone-empty-catch): reported when the run is loaded
     }
     return std::nullopt;
 }
 
-bool ImageFile::is_running() const {
+std::optional<uint64_t> ImageFile::start_time(const std::filesystem::path& path) {
+    const std::optional<format::FileHeader> header = header_of(path);
+    return header ? std::optional(header->start_realtime_ns) : std::nullopt;
+}
+
+bool ImageFile::is_running() const { return copy.is_running != 0 || read::is_running(header); }
+
+bool is_running(const format::FileHeader& header) {
     static const std::string boot_id = first_line("/proc/sys/kernel/random/boot_id");
     if (header.state != format::ImageState::running || text_of(header.boot_id) != boot_id) return false;
     const std::string stat = first_line(fmt::format("/proc/{}/stat", header.pid));
@@ -219,32 +177,50 @@ bool ImageFile::is_running() const {
            fields[19] == std::to_string(header.kernel_start);
 }
 
+void forget_changed_wait(format::ThreadRecord& thread, const format::ThreadRecord* other) {
+    const bool has_lasted = other != nullptr && other->wait_count == thread.wait_count &&
+                            std::memcmp(other->waits, thread.waits, sizeof other->waits) == 0;
+    if (!has_lasted) thread.wait_count = 0;
+    if (!has_lasted || other->gil != thread.gil || other->gil_since != thread.gil_since)
+        thread.gil = format::GilState::none;
+}
+
+void blank_changed_records(const ImageBytes& file, const Chunk& chunk, char* records) {
+    if (file.compressed()) return;
+    std::vector<char> again(chunk.size());
+    file.read(chunk.records, again.data(), again.size());
+    const size_t stride = chunk.header.record_size;
+    for (size_t at = 0; at < again.size(); at += stride) {
+        if (std::memcmp(records + at, &again[at], stride) != 0) std::memset(records + at, 0, stride);
+    }
+}
+
 void ImageFile::keep_lasting_waits() {
+    if (compressed) return;
     Table<format::ThreadRecord> again;
-    const File file(path);
-    // Between the two readings of the waits, so that they are what each lasting waiter holds meanwhile.
-    for_each_chunk(file, [&](const Chunk& chunk) {
-        if (chunk.header.table == format::Table::holds) load_chunk(file, chunk, holds);
-    });
-    for_each_chunk(file, [&](const Chunk& chunk) {
-        if (chunk.header.table == format::Table::threads) load_chunk(file, chunk, again);
-    });
+    try {
+        const ImageBytes file(path);
+        // Between the two readings of the waits, so that they are what each lasting waiter holds meanwhile.
+        for_each_chunk(file, [&](const Chunk& chunk) {
+            if (chunk.header.table == format::Table::holds) load_chunk(file, chunk, holds);
+        });
+        for_each_chunk(file, [&](const Chunk& chunk) {
+            if (chunk.header.table == format::Table::threads) load_chunk(file, chunk, again);
+        });
+    } catch (const VanishedFile&) {  // NOLINT(bugprone-empty-catch): it has ended, so no wait has lasted
+    }
     for (auto& [first, records] : threads.chunks) {
-        for (uint32_t i = 0; i < records.size(); ++i) {
-            const format::ThreadRecord* later = again.find(first + i);
-            const bool has_lasted = later != nullptr && later->wait_count == records[i].wait_count &&
-                                    std::memcmp(later->waits, records[i].waits, sizeof later->waits) == 0;
-            if (!has_lasted) records[i].wait_count = 0;
-            if (!has_lasted || later->gil != records[i].gil || later->gil_since != records[i].gil_since)
-                records[i].gil = format::GilState::none;
-        }
+        for (uint32_t i = 0; i < records.size(); ++i) forget_changed_wait(records[i], again.find(first + i));
     }
 }
 
 std::vector<ThreadEvent> ImageFile::read_events() const {
-    const File file(path);
     std::vector<ThreadEvent> events;
-    for (const auto& [lane, ring] : rings) read_ring(file, ring.offset, ring.header.capacity, events);
+    try {
+        const ImageBytes file = compressed ? ImageBytes(compressed) : ImageBytes(path);
+        for (const auto& [lane, ring] : rings) read_ring(file, ring, events);
+    } catch (const VanishedFile&) {  // NOLINT(bugprone-empty-catch): the monitor has kept only its counts
+    }
     return events;
 }
 

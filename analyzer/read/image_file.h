@@ -6,19 +6,13 @@
 #include <filesystem>
 #include <map>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
+#include "analyzer/read/image_bytes.h"
 #include "shim/format/records.h"
 
 namespace gputrace::read {
-
-// The file is of no use, but the rest of the run may be.
-class DamagedFile : public std::runtime_error {
-public:
-    using std::runtime_error::runtime_error;
-};
 
 template <class Record>
 struct Table {
@@ -48,7 +42,11 @@ struct ImageFile {
     // Null if the process was killed before it had finished the header.
     static std::optional<ImageFile> load(const std::filesystem::path& path);
 
+    // Only the header, text and communicators. Throws DamagedFile.
+    static ImageFile skim(const std::filesystem::path& path);
+
     // From the header alone.
+    static std::optional<format::FileHeader> header_of(const std::filesystem::path& path);
     static std::optional<uint64_t> start_time(const std::filesystem::path& path);
 
     // Whether the process runs on this machine now.
@@ -84,7 +82,6 @@ struct ImageFile {
     Table<format::CommunicatorRecord> communicators;
     Table<format::CollectiveRecord> collectives;
     Table<format::SignalRecord> signals;
-    Table<format::CallbackRecord> callbacks;
     Table<format::LibraryRecord> libraries;
     Table<format::SequenceRecord> cuda_sequence;
 
@@ -96,7 +93,19 @@ struct ImageFile {
     format::Ticks last_event = 0;
     uint64_t overwritten_events = 0;
     bool is_cut_off = false;
+
+    // Of a copy. It is kept, since the next copy replaces the file.
+    std::shared_ptr<const std::string> compressed;
+    format::CopyNote copy;
 };
+
+bool is_running(const format::FileHeader& header);
+
+// Of two readings of a running thread, a wait counts only if it is in both. `other` may be null.
+void forget_changed_wait(format::ThreadRecord& thread, const format::ThreadRecord* other);
+
+// For a table whose records are rewritten, and so can be read half old and half new.
+void blank_changed_records(const ImageBytes& file, const Chunk& chunk, char* records);
 
 // A character array that may lack its NUL.
 template <size_t Size>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -39,7 +40,7 @@ struct Image {
 
 // Images are in the order in which they started. They point at each other, so it cannot be copied.
 struct Recording {
-    explicit Recording(std::vector<RunFolder> run_folders);
+    explicit Recording(std::vector<RunFolder> run_folders, const std::function<void()>& on_each_file = {});
     Recording(const Recording&) = delete;
     Recording& operator=(const Recording&) = delete;
 

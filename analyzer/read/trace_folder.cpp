@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <sys/utsname.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -34,7 +35,13 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
 
 std::vector<fs::path> images_in(const fs::path& folder) {
     std::vector<fs::path> images = entries_of(folder);
-    std::erase_if(images, [](const fs::path& file) { return file.extension() != format::kImageSuffix; });
+    std::erase_if(images, [](const fs::path& file) { return !is_image_name(file); });
+    // Beside a file, its copy is older.
+    images.erase(std::unique(images.begin(), images.end(),
+                             [](const fs::path& file, const fs::path& next) {
+                                 return next.stem() == file.filename();
+                             }),
+                 images.end());
     return images;
 }
 
@@ -47,17 +54,6 @@ bool is_run_folder(const fs::path& folder) {
     return exists_quietly(folder / format::kWholeMarker) ||
            exists_quietly(folder / format::kIncompleteMarker) || !images_in(folder).empty();
 }
-
-std::string id_of(const fs::path& run) {
-    const std::string name = (run.has_filename() ? run : run.parent_path()).filename();
-    return name.starts_with(format::kRunPrefix) ? name.substr(sizeof format::kRunPrefix - 1) : name;
-}
-
-struct DatedRun {
-    uint64_t started_ns;
-    fs::path path;
-    auto operator<=>(const DatedRun&) const = default;
-};
 
 // By the files' contents, since copying a trace changes their dates. A run that recorded nothing has
 // only its folder's date, and must still not be passed over for an older one.
@@ -91,7 +87,8 @@ std::optional<Outcome> read_outcome(const fs::path& run) {
     if (!fs::is_regular_file(path, error) || fs::file_size(path, error) > 4096) return std::nullopt;
     try {
         const auto json = nlohmann::json::parse(std::ifstream(path));
-        return Outcome{json.at("pid"), json.at("wait_status"), json.at("monotonic_ns")};
+        return Outcome{json.at("pid"), json.at("wait_status"), json.at("monotonic_ns"),
+                       json.value("host", "")};
     } catch (const nlohmann::json::exception&) {
         return std::nullopt;  // cut off by a kill or a full disk: the run's end is then unknown
     }
@@ -101,7 +98,7 @@ void check_is_folder(const fs::path& trace) {
     std::error_code error;
     entries_of(trace, error);
     if (error == std::errc::not_a_directory && exists_quietly(trace)) {
-        const bool is_part = trace.extension() == format::kImageSuffix;
+        const bool is_part = is_image_name(trace);
         throw InputError(fmt::format("{} is not a trace: it is a file, and a trace is a folder{}",
                                      trace.string(),
                                      is_part ? " (give the folder that holds this file)" : ""));
@@ -111,33 +108,81 @@ void check_is_folder(const fs::path& trace) {
 
 }  // namespace
 
-RunFolder choose_run(const fs::path& trace, const std::string& id) {
+std::vector<DatedRun> runs_of(const fs::path& trace) {
     check_is_folder(trace);
     std::vector<DatedRun> runs = runs_in(trace);
-    if (runs.empty() && is_run_folder(trace)) runs.push_back({0, trace});
+    if (runs.empty() && is_run_folder(trace)) runs.push_back({start_of(trace), trace});
     if (runs.empty()) {
         throw InputError(fmt::format("{} is not a trace: it holds no {}* folder with recorded processes",
                                      trace.string(), format::kRunPrefix));
     }
+    return runs;
+}
+
+std::string id_of(const fs::path& run) {
+    const std::string name = (run.has_filename() ? run : run.parent_path()).filename();
+    return name.starts_with(format::kRunPrefix) ? name.substr(sizeof format::kRunPrefix - 1) : name;
+}
+
+bool has_id(const fs::path& run, const std::string& id) {
+    return id == id_of(run) || id == format::kRunPrefix + id_of(run);
+}
+
+RunFolder open_run(const fs::path& path) {
     RunFolder run;
-    for (const DatedRun& candidate : runs) {
-        const std::string candidate_id = id_of(candidate.path);
-        const bool is_wanted = id.empty() || id == candidate_id || id == format::kRunPrefix + candidate_id;
-        if (is_wanted && run.path.empty()) {
-            run.path = candidate.path;
+    run.path = path;
+    run.id = id_of(path);
+    run.images = images_in(path);
+    run.outcome = read_outcome(path);
+    run.is_incomplete = exists_quietly(path / format::kIncompleteMarker);
+    for (const fs::path& entry : entries_of(path)) {
+        const std::string name = entry.filename();
+        if (name.starts_with(format::kCopyMarker))
+            run.unfinished_hosts.push_back(name.substr(sizeof format::kCopyMarker - 1));
+    }
+    return run;
+}
+
+RunFolder choose_run(const fs::path& trace, const std::string& id) {
+    std::optional<fs::path> chosen;
+    std::vector<std::string> others;
+    for (const DatedRun& candidate : runs_of(trace)) {
+        if (!chosen && (id.empty() || has_id(candidate.path, id))) {
+            chosen = candidate.path;
         } else {
-            run.other_runs.push_back(candidate_id);
+            others.push_back(id_of(candidate.path));
         }
     }
-    if (run.path.empty()) {
+    if (!chosen)
         throw InputError(
-            fmt::format("{} has no run {}; it has {}", trace.string(), id, fmt::join(run.other_runs, ", ")));
-    }
-    run.id = id_of(run.path);
-    run.images = images_in(run.path);
-    run.outcome = read_outcome(run.path);
-    run.is_incomplete = exists_quietly(run.path / format::kIncompleteMarker);
+            fmt::format("{} has no run {}; it has {}", trace.string(), id, fmt::join(others, ", ")));
+    RunFolder run = open_run(*chosen);
+    run.other_runs = std::move(others);
     return run;
+}
+
+std::vector<fs::path> other_files(const RunFolder& run, const std::string& host) {
+    std::vector<fs::path> files = entries_of(run.path);
+    std::erase_if(files, [&](const fs::path& file) {
+        const std::string name = file.filename();
+        const size_t dash = name.find('-');
+        const bool is_marker = name.starts_with(format::kCopyMarker);
+        const bool is_by_host = is_marker || name.starts_with("monitor-") || name.starts_with("snapshot-") ||
+                                name.starts_with("verdict-");
+        const std::string rest = name.substr(dash + 1);
+        const bool is_own = rest == host || rest.starts_with(host + "-") || rest.starts_with(host + ".");
+        const bool is_done_with = is_marker && std::ranges::count(run.unfinished_hosts, rest) == 0;
+        std::error_code ignored;
+        return !fs::is_regular_file(fs::symlink_status(file, ignored)) || is_image_name(file) ||
+               name.ends_with(".tmp") || is_done_with || (!host.empty() && is_by_host && !is_own);
+    });
+    return files;
+}
+
+std::string this_host() {
+    utsname system{};
+    uname(&system);
+    return system.nodename;
 }
 
 fs::path default_trace(const fs::path& directory) {
@@ -159,7 +204,10 @@ fs::path default_trace(const fs::path& directory) {
 void write_outcome(const fs::path& run_folder, const Outcome& outcome) {
     const fs::path path = run_folder / format::kOutcomeFile;
     std::ofstream(path) << nlohmann::json{
-        {"pid", outcome.pid}, {"wait_status", outcome.wait_status}, {"monotonic_ns", outcome.monotonic_ns}};
+        {"pid", outcome.pid},
+        {"wait_status", outcome.wait_status},
+        {"monotonic_ns", outcome.monotonic_ns},
+        {"host", this_host()}}.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
     std::error_code ignored;
     fs::permissions(path, fs::perms::owner_read | fs::perms::owner_write, ignored);
 }

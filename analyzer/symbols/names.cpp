@@ -5,16 +5,56 @@
 
 #include "analyzer/read/recording.h"
 #include "analyzer/symbols/interleave.h"
+#include "analyzer/symbols/known_names.h"
 #include "analyzer/symbols/module_symbols.h"
 
 namespace gputrace {
 namespace {
+
+// Opens the file only for an address that has no name yet.
+class Module {
+public:
+    Module(const symbols::ModuleKey& key, symbols::ModuleNames& names) : key_(key), names_(names) {}
+
+    const std::vector<Frame>& frames_at(uint64_t address) {
+        const auto [entry, is_new] = names_.frames.try_emplace(address);
+        if (is_new)
+            entry->second = names_.is_packed ? std::vector{Frame{"", "", 0, key_.path, address}}
+                                             : file().frames_at(address);
+        return entry->second;
+    }
+
+    std::optional<std::string> variable_at(uint64_t address) {
+        if (const auto known = names_.variables.find(address); known != names_.variables.end())
+            return known->second;
+        std::optional<std::string> name = names_.is_packed ? std::nullopt : file().variable_at(address);
+        if (name) names_.variables.emplace(address, *name);
+        return name;
+    }
+
+    const std::string& problem() const { return names_.problem; }
+
+private:
+    symbols::ModuleSymbols& file() {
+        if (file_ == nullptr) {
+            file_ = std::make_unique<symbols::ModuleSymbols>(key_.path, key_.build_id);
+            names_.problem = file_->problem();
+        }
+        return *file_;
+    }
+
+    const symbols::ModuleKey& key_;
+    symbols::ModuleNames& names_;
+    std::unique_ptr<symbols::ModuleSymbols> file_;
+};
 
 class RecordedNames final : public Names {
 public:
     explicit RecordedNames(const read::Recording& recording) : recording_(recording) {
         // Some distributions set this, and libdw would then wait for a server that a cluster cannot reach.
         unsetenv("DEBUGINFOD_URLS");
+        for (const read::RunFolder& folder : recording.folders)
+            is_damaged_ = !symbols::load_names(folder.path / symbols::kNamesFile, known_) || is_damaged_;
     }
 
     const Stack& stack(StackRef reference) override {
@@ -42,7 +82,20 @@ public:
         for (const auto& [key, module] : modules_) {
             if (!module.problem().empty()) sentences.push_back(module.problem());
         }
+        if (is_damaged_) sentences.emplace_back("the packed names are damaged, so some frames may have none");
         return sentences;
+    }
+
+    std::string pack() override {
+        for (const read::Image& image : recording_.images) {
+            image.file.stacks.for_each([&](const format::StackNode& node) {
+                const format::ModuleRecord* module =
+                    node.module < format::kFirstPseudoModule ? image.module(node.module) : nullptr;
+                if (module != nullptr && module->is_recorder == 0)
+                    symbols_of(image, *module).frames_at(node.offset & ~format::kEvaluatorBit);
+            });
+        }
+        return symbols::to_json(known_);
     }
 
 private:
@@ -94,22 +147,25 @@ private:
         return path;
     }
 
-    symbols::ModuleSymbols& symbols_of(const read::Image& image, const format::ModuleRecord& module) {
-        symbols::ModuleSymbols*& known = by_record_[&module];
+    Module& symbols_of(const read::Image& image, const format::ModuleRecord& module) {
+        Module*& known = by_record_[&module];
         if (known == nullptr) {
             const std::string path = image.text(module.path);
             const std::vector<uint8_t> build_id(
                 module.build_id,
                 module.build_id + std::min<size_t>(module.build_id_size, sizeof module.build_id));
-            known = &modules_.try_emplace({path, build_id}, path, build_id).first->second;
+            auto& entry = *known_.try_emplace({path, build_id}).first;
+            known = &modules_.try_emplace(entry.first, entry.first, entry.second).first->second;
         }
         return *known;
     }
 
     const read::Recording& recording_;
     std::map<StackRef, Stack> stacks_;
-    std::map<std::pair<std::string, std::vector<uint8_t>>, symbols::ModuleSymbols> modules_;
-    std::map<const format::ModuleRecord*, symbols::ModuleSymbols*> by_record_;
+    symbols::KnownNames known_;
+    bool is_damaged_ = false;
+    std::map<symbols::ModuleKey, Module> modules_;
+    std::map<const format::ModuleRecord*, Module*> by_record_;
 };
 
 }  // namespace

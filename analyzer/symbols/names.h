@@ -33,9 +33,13 @@ public:
 
     // Why some of what has been asked for so far has no name, a sentence each.
     virtual std::vector<std::string> problems() const = 0;
+
+    // The names of all frames, and of the variables that have been asked for, as a packed trace keeps them.
+    virtual std::string pack() { return {}; }
 };
 
-// Reads the modules at their recorded paths. `recording` must outlive the result.
+// Reads the modules at their recorded paths, unless the trace was packed. `recording` must outlive the
+// result.
 std::unique_ptr<Names> names_for(const read::Recording& recording);
 
 }  // namespace gputrace

@@ -26,6 +26,7 @@ constexpr std::string_view kNoRun = "off";
 using RunName = FixedString<64>;
 
 constinit Path folder{};
+constinit Path live_folder{};
 constinit Path folder_assignment{};
 constinit FixedString<96> run_assignment{};
 constinit std::atomic<bool> reported_incomplete{};
@@ -45,8 +46,35 @@ void name_new_run(RunName& name) {
     name.number(uint32_t(hash_of(arch::cycles() ^ now.tv_nsec, kernel::pid())), 16, 8);
 }
 
-void name_run(const char* inherited, RunName& name) {
+// The ranks that a launcher starts have no traced ancestor, and agree on a name by its id for their job. A
+// job of one rank may be an interactive shell, in which each program is a run of its own.
+void name_job(char* const* environment, RunName& name) {
+    const auto value = [&](std::string_view variable) {
+        const char* found = find_variable(environment, variable);
+        return std::string_view(found != nullptr ? found : "");
+    };
+    const auto has_several = [&](std::string_view size) {
+        return !value(size).empty() && value(size) != "1";
+    };
+    if (has_several("OMPI_COMM_WORLD_SIZE") && !value("PMIX_NAMESPACE").empty()) {
+        // Before Open MPI 5, the namespace has only 16 bits that tell one mpirun from another.
+        uint64_t hash = 0;
+        for (const char* variable : {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}) {
+            for (const char c : value(variable)) hash = hash_of(hash, uint8_t(c));
+        }
+        (name << "mpi-").number(hash, 16, 16);
+    } else if (has_several("SLURM_NTASKS") && !value("SLURM_JOB_ID").empty() &&
+               !value("SLURM_STEP_ID").empty() && value("SLURM_STEP_NUM_TASKS") != "1" &&
+               value("SLURM_STEP_ID").size() < 10) {
+        // Slurm numbers its interactive and batch steps down from 2^32.
+        name << "slurm-" << value("SLURM_JOB_ID") << "." << value("SLURM_STEP_ID");
+        if (!value("SLURM_RESTART_COUNT").empty()) name << "-" << value("SLURM_RESTART_COUNT");
+    }
+}
+
+void name_run(char* const* environment, const char* inherited, RunName& name) {
     if (inherited != nullptr) name << inherited;
+    if (name.view().empty()) name_job(environment, name);
     if (name.view().empty() || name.overflowed() || !std::ranges::all_of(name.view(), is_name_character)) {
         name_new_run(name.clear());
     }
@@ -138,7 +166,7 @@ RunRole enter_run(char* const* environment) {
     const char* inherited = find_variable(environment, kRunVariable);
     if (inherited != nullptr && inherited == kNoRun) return RunRole::untraced;
     RunName run;
-    name_run(inherited, run);
+    name_run(environment, inherited, run);
     int error = name_trace_folder(find_variable(environment, kFolderVariable), run);
     folder_assignment << kFolderVariable << "=" << folder.view();
     const std::string_view trace_folder = folder.view();
@@ -152,7 +180,9 @@ RunRole enter_run(char* const* environment) {
     return !usable ? RunRole::untraced : error == 0 ? RunRole::root : RunRole::descendant;
 }
 
-std::string_view run_folder() { return folder.view(); }
+std::string_view run_folder() { return is_mirrored() ? live_folder.view() : folder.view(); }
+
+bool is_mirrored() { return !live_folder.view().empty(); }
 
 void report_incomplete_run(int error, std::string_view consequence) {
     if (reported_incomplete.exchange(true)) return;
@@ -165,7 +195,7 @@ void report_incomplete_run(int error, std::string_view consequence) {
             return;
         }
     }
-    complain("cannot write to ", folder.view(), error, consequence);
+    complain("cannot write to ", run_folder(), error, consequence);
 }
 
 size_t room_to_pass_run_on(char* const* environment) {

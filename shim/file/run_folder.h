@@ -11,8 +11,11 @@ enum class RunRole { root, descendant, untraced };
 // Creates the folder, or joins the inherited one. If neither works, the root says so.
 RunRole enter_run(char* const* environment);
 
-// Absolute, so that the program can change its directory.
+// Where the live files go. Absolute, so that the program can change its directory.
 std::string_view run_folder();
+
+// Whether that is on local storage, from which only the monitor brings them to the trace folder.
+bool is_mirrored();
 
 // Says that the trace will be incomplete, unless another process of the run has done so.
 void report_incomplete_run(int error, std::string_view consequence);
