@@ -2,6 +2,7 @@
 #include <csetjmp>
 
 #include "interposers/hook.h"
+#include "shim/faults/signals.h"
 
 namespace gputrace::interposers {
 namespace {
@@ -15,6 +16,7 @@ void jump(Hook<Function>& hook, __jmp_buf_tag* target, int value) {
         shim::commit(thread->record->wait_count, thread->wait_count = 0);
         thread->holds.clear_in_flight();
     }
+    shim::note_jump_from_handler();
     hook(target, value);
 }
 

@@ -1,13 +1,17 @@
-// Notices memory going away, and with it the locks inside: std::mutex is never initialized or destroyed
-// by a call. These hooks log no events.
+// Notices mappings being made, and memory going away, and with it the locks inside: std::mutex is never
+// initialized or destroyed by a call. These hooks log no events.
 #include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 
+#include <cstdarg>
 #include <cstdlib>
 
 #include "interposers/hook.h"
 #include "interposers/python/frames.h"
+#include "shim/faults/refusals.h"
+#include "shim/host/heap.h"
+#include "shim/host/mappings.h"
 #include "shim/locks/known_locks.h"
 #include "shim/stacks/modules.h"
 #include "shim/system/address_map.h"
@@ -62,13 +66,46 @@ void free_block(Hook<Function>& hook, void* block) {
     if (block != nullptr && (shim::knows_any_lock() || may_hold_locks())) {
         forget_range(address_of(block), address_of(block) + size_of_block(block));
     }
+    shim::forget_block(block);
     hook(block);
+}
+
+// False if there is nothing more to record.
+GPUTRACE_INLINE bool was_mapped(const shim::CallName& name, void* address, size_t length) {
+    if (shim::settings.skips(name.part) || !shim::is_recording()) return false;
+    if (address != MAP_FAILED) return true;
+    shim::note_refusal(GPUTRACE_THIS_FRAME, {name.name, format::Request::memory, errno, length});
+    return false;
+}
+
+template <class Function>
+GPUTRACE_INLINE void* map(Hook<Function>& hook, void* hint, size_t length, int protection, int flags,
+                          int file, off_t offset) {
+    void* address = hook(hint, length, protection, flags, file, offset);
+    // A fixed mapping changes part of a reservation, which has been counted.
+    if (was_mapped(hook, address, length) && (flags & MAP_FIXED) == 0) {
+        shim::record_mapping(GPUTRACE_THIS_FRAME, shim::kind_of_mapping(protection, flags, file),
+                             address_of(address), length);
+    }
+    return address;
+}
+
+template <class Function>
+GPUTRACE_INLINE void* attach_segment(Hook<Function>& hook, int segment, const void* hint, int flags) {
+    void* address = hook(segment, hint, flags);
+    shmid_ds status{};
+    if (was_mapped(hook, address, 0) && shim::kernel::call(SYS_shmctl, segment, IPC_STAT, &status) == 0) {
+        shim::record_mapping(GPUTRACE_THIS_FRAME, format::Resource::shared_memory, address_of(address),
+                             status.shm_segsz);
+    }
+    return address;
 }
 
 template <class Function>
 int unmap(Hook<Function>& hook, void* address, size_t length) {
     forget_range(address_of(address), address_of(address) + length);
     shim::forget_mappings();
+    shim::forget_mappings_in(address_of(address), length);
     python::before_unmapping();
     return hook(address, length);
 }
@@ -81,6 +118,7 @@ int detach_segment(Hook<Function>& hook, const void* address) {
             forget_range(segment->begin, segment->end);
     }
     shim::forget_mappings();
+    shim::forget_mapping_at(address_of(address));
     return hook(address);
 }
 
@@ -98,6 +136,34 @@ int close_library(Hook<Function>& hook, void* library) {
 
 }  // namespace
 
+// Variadic, so it has no row.
+extern "C" [[gnu::visibility("default")]] void* gputrace_mremap(void*, size_t, size_t, int,
+                                                                ...) asm("mremap");
+extern "C" void* gputrace_mremap(void* old, size_t old_length, size_t length, int flags, ...) {
+    static constinit Hook<void()> hook{{"mremap", shim::Part::memory}};
+    va_list rest;
+    va_start(rest, flags);
+    void* target = va_arg(rest, void*);
+    va_end(rest);
+    const format::Resource kind = shim::forget_mappings_in(address_of(old), old_length);
+    void* address = reinterpret_cast<decltype(&mremap)>(hook.real())(old, old_length, length, flags, target);
+    // Without leave to move, failing is no sign of a limit.
+    const bool has_moved =
+        (address != MAP_FAILED || (flags & MREMAP_MAYMOVE) != 0) && was_mapped(hook, address, length);
+    if (kind != format::Resource{}) {
+        shim::record_mapping(GPUTRACE_THIS_FRAME, kind, address_of(has_moved ? address : old),
+                             has_moved ? length : old_length);
+    }
+    return address;
+}
+
+// clang-format off
+GPUTRACE_HOOK(memory, mmap, (void* hint, size_t length, int protection, int flags, int file, off_t offset),
+              map(hook, hint, length, protection, flags, file, offset))
+GPUTRACE_HOOK(memory, mmap64, (void* hint, size_t length, int protection, int flags, int file, off_t offset),
+              map(hook, hint, length, protection, flags, file, offset))
+GPUTRACE_HOOK(memory, shmat, (int segment, const void* hint, int flags), attach_segment(hook, segment, hint, flags))
+// clang-format on
 GPUTRACE_HOOK(locks, free, (void* block), free_block(hook, block))
 GPUTRACE_HOOK(locks, munmap, (void* address, size_t length), unmap(hook, address, length))
 GPUTRACE_HOOK(locks, shmdt, (const void* address), detach_segment(hook, address))

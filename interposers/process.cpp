@@ -8,6 +8,9 @@
 
 #include "interposers/hook.h"
 #include "shim/children.h"
+#include "shim/faults.h"
+#include "shim/faults/limits.h"
+#include "shim/faults/refusals.h"
 #include "shim/file/run_folder.h"
 #include "shim/monitor.h"
 
@@ -20,6 +23,7 @@ GPUTRACE_INLINE pid_t fork_process(Hook<Function>& hook) {
     Call call(hook);
     if (!call) return hook();
     shim::want_monitor();
+    shim::note_limits_once();
     const format::Ticks began = call.stamp();
     const pid_t pid = call.block(WaitKind::fork, 0, 0, [&] {
         const pid_t result = hook();
@@ -30,6 +34,9 @@ GPUTRACE_INLINE pid_t fork_process(Hook<Function>& hook) {
     const Outcome outcome = from_errno(pid);
     if (pid > 0) shim::record_child(call.thread(), pid, call.stack(), began);
     call.finish(pid > 0 ? pid : 0, outcome);
+    if (pid < 0)
+        shim::record_refusal(call.thread(), GPUTRACE_THIS_FRAME,
+                             {hook.name, format::Request::process, errno});
     return pid;
 }
 
@@ -41,6 +48,7 @@ GPUTRACE_INLINE int spawn(Hook<Function>& hook, pid_t* pid, const char* program,
     Call call(hook);
     if (!call) return hook(pid, program, actions, attributes, arguments, environment);
     shim::want_monitor();
+    shim::note_limits_once();
     pid_t own = 0;
     if (pid == nullptr) pid = &own;
     const format::Ticks began = call.stamp();
@@ -49,12 +57,33 @@ GPUTRACE_INLINE int spawn(Hook<Function>& hook, pid_t* pid, const char* program,
     });
     if (result == 0) shim::record_child(call.thread(), *pid, call.stack(), began);
     call.finish(result == 0 ? *pid : 0, from_error_number(result));
+    if (result != 0)
+        shim::record_refusal(call.thread(), GPUTRACE_THIS_FRAME,
+                             {hook.name, format::Request::process, result});
     return result;
+}
+
+// A failing exit is a dead worker's last stack. Small programs fail all day, and are spared the cost.
+GPUTRACE_INLINE void log_failure(shim::CallName& name, int status) {
+    if (status == 0 || shim::current_thread == nullptr || shim::is_vfork_child) return;
+    if (Call call(name); call) {
+        call.stamp();
+        call.finish(0, {status, false});
+    }
 }
 
 template <class Function>
 GPUTRACE_INLINE void exit_process(Hook<Function>& hook, int status) {
+    log_failure(hook, status);
+    shim::before_exit(GPUTRACE_THIS_FRAME, status, false);
     shim::set_image_state(format::ImageState::exited, status);
+    hook(status);
+}
+
+template <class Function>
+GPUTRACE_INLINE void run_exit_handlers(Hook<Function>& hook, int status) {
+    log_failure(hook, status);
+    shim::before_exit(GPUTRACE_THIS_FRAME, status, true);
     hook(status);
 }
 
@@ -126,12 +155,14 @@ extern "C" [[gnu::used]] uint64_t gputrace_before_vfork(const shim::arch::Frame*
     shim::Thread* thread = shim::enter_recorder(frame);
     if (thread == nullptr) return 0;
     shim::want_monitor();
+    shim::note_limits_once();
     shim::leave_recorder(*thread);
     return shim::now();
 }
 
 extern "C" [[gnu::used]] pid_t gputrace_after_vfork(long result, uint64_t began,
                                                     const shim::arch::Frame* frame) {
+    shim::is_vfork_child = result == 0;
     if (result == 0) return 0;
     if (result < 0) errno = int(-result);
     const pid_t pid = result < 0 ? -1 : pid_t(result);
@@ -139,6 +170,8 @@ extern "C" [[gnu::used]] pid_t gputrace_after_vfork(long result, uint64_t began,
         call.stamp(began);
         if (pid > 0) shim::record_child(call.thread(), pid, call.stack(), began);
         call.finish(pid > 0 ? pid : 0, from_errno(pid));
+        if (pid < 0)
+            shim::record_refusal(call.thread(), frame, {vfork_name.name, format::Request::process, errno});
     }
     return pid;
 }
@@ -158,6 +191,7 @@ GPUTRACE_HOOK_VERSION(processes, posix_spawnp, "GLIBC_2.15",
                        const posix_spawnattr_t* attributes, char* const* arguments, char* const* environment),
                       spawn(hook, pid, file, actions, attributes, arguments, environment))
 
+GPUTRACE_HOOK(processes, exit, (int status), run_exit_handlers(hook, status))
 GPUTRACE_HOOK(processes, _exit, (int status), exit_process(hook, status))
 GPUTRACE_HOOK(processes, _Exit, (int status), exit_process(hook, status))
 

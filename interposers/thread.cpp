@@ -1,10 +1,15 @@
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 
 #include <cstdarg>
 
 #include "interposers/hook.h"
+#include "shim/faults/headroom.h"
+#include "shim/faults/refusals.h"
+#include "shim/faults/signal_stacks.h"
+#include "shim/faults/signals.h"
 #include "shim/monitor.h"
 #include "shim/system/fixed_string.h"
 #include "shim/thread_life.h"
@@ -20,6 +25,8 @@ void* run_thread(void* data) {
     void* const argument = life.argument;
     life.offer_handle(pthread_self());
     shim::begin_created_thread(life);
+    if (shim::current_thread != nullptr && !shim::settings.skips(shim::Part::signals))
+        shim::give_signal_stack(shim::current_thread->index);
     return routine(argument);
 }
 
@@ -29,12 +36,25 @@ bool starts_detached(const pthread_attr_t* attributes) {
     return state == PTHREAD_CREATE_DETACHED;
 }
 
+// Not pthread_getattr_default_np, which takes a lock and can allocate.
+uint64_t stack_size(const pthread_attr_t* attributes) {
+    void* address = nullptr;
+    size_t size = 0;
+    if (attributes != nullptr) pthread_attr_getstack(attributes, &address, &size);
+    if (size != 0) return size;
+    rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+    shim::kernel::call(SYS_prlimit64, 0, RLIMIT_STACK, 0, &limit);
+    return limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur : 2 << 20;
+}
+
 template <class Function>
 GPUTRACE_INLINE int create(Hook<Function>& hook, pthread_t* handle, const pthread_attr_t* attributes,
                            void* (*routine)(void*), void* argument) {
     Call call(hook);
     if (!call) return hook(handle, attributes, routine, argument);
     shim::want_monitor();
+    shim::reserve_headroom();
+    const uint64_t stack_bytes = stack_size(attributes);
     const bool detached = starts_detached(attributes);
     ThreadLife* life = ThreadLife::begin(call.thread().serial, call.stack(), call.stamp());
     if (life != nullptr) {
@@ -49,10 +69,14 @@ GPUTRACE_INLINE int create(Hook<Function>& hook, pthread_t* handle, const pthrea
     if (life != nullptr && result != 0) life->cancel();
     if (life != nullptr && result == 0) {
         life->charge(call.time());
+        shim::count_thread_stack(stack_bytes);
         life->reach(ThreadLife::kCreatorReturned | (detached ? ThreadLife::kJoinedOrDetached : 0),
                     shim::now());
     }
     call.finish(created, from_error_number(result));
+    if (result != 0)
+        shim::record_refusal(call.thread(), GPUTRACE_THIS_FRAME,
+                             {hook.name, format::Request::thread, result, stack_bytes});
     return result;
 }
 
@@ -119,6 +143,7 @@ extern "C" int gputrace_prctl(int option, ...) {
     va_end(rest);
     // A sandbox may kill the process for a system call that only the recorder makes.
     if (option == PR_SET_SECCOMP && (arguments[0] == SECCOMP_MODE_STRICT || arguments[1] != 0)) {
+        shim::stop_watching_signals();
         shim::stop_recording(format::Loss::sandboxed);
     }
     const int result = reinterpret_cast<decltype(&prctl)>(hook.real())(option, arguments[0], arguments[1],

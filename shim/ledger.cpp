@@ -1,8 +1,10 @@
 #include "shim/ledger.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "shim/containers/hash_index.h"
+#include "shim/faults/limits.h"
 #include "shim/file/mapped_table.h"
 
 namespace gputrace::shim {
@@ -13,6 +15,7 @@ using format::SiteRecord;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr uint32_t kMostSites = 16384;
+constexpr uint32_t kMostHostSites = 6144;
 constexpr uint32_t kMostAllocations = 1 << 22;
 
 struct Site {
@@ -39,19 +42,47 @@ constinit HashIndex allocation_index{};
 constinit RecyclingTable<format::AllocationRecord, format::Table::allocations, kMostAllocations>
     allocation_records{};
 constinit std::atomic<uint64_t> steps{};
+constinit std::atomic<uint64_t> host_steps{};
+constinit std::atomic<uint32_t> host_sites{};
 
 uint64_t add_to(uint64_t& field, uint64_t amount) {
     return std::atomic_ref(field).fetch_add(amount, kRelaxed) + amount;
 }
 
-uint32_t find_site(format::Resource resource, int16_t device, format::StackId stack, format::Ticks time,
-                   uint64_t step) {
-    const uint64_t hash = hash_of(uint64_t(stack), uint64_t(resource) << 16 | uint16_t(device));
-    const auto matches = [&](uint32_t index) {
+struct SiteKey {
+    format::Resource resource;
+    int16_t device;
+    format::StackId stack;
+
+    uint64_t hash() const { return hash_of(uint64_t(stack), uint64_t(resource) << 16 | uint16_t(device)); }
+
+    bool operator()(uint32_t index) const {
         const SiteRecord& site = *sites[index].record;
         return site.stack == stack && site.resource == resource && site.device == device;
-    };
-    if (const uint32_t known = site_index.find(hash, matches)) return known;
+    }
+};
+
+bool is_limited_by_system(format::Resource resource) {
+    return is_of_the_host(resource) || resource == format::Resource::thread;
+}
+
+template <class Condition>
+void mark_sites(Condition is_concerned) {
+    for (uint32_t index = last_record(format::Table::sites); index > 0; --index) {
+        auto* site = static_cast<SiteRecord*>(locate_record(format::Table::sites, index, sizeof(SiteRecord)));
+        if (site == nullptr || !is_concerned(*site)) continue;
+        commit(site->live_at_failure, std::atomic_ref(site->live).load(kRelaxed));
+        commit(site->count_at_failure, std::atomic_ref(site->live_count).load(kRelaxed));
+    }
+}
+
+uint32_t find_site(format::Resource resource, int16_t device, format::StackId stack, format::Ticks time,
+                   uint64_t step) {
+    const SiteKey key{resource, device, stack};
+    if (const uint32_t known = site_index.find(key.hash(), key)) return known;
+    if (is_of_the_host(resource) && stack != format::StackId::none &&
+        next_below(host_sites, kMostHostSites) == 0)
+        return 0;
     const auto stored = append_record<SiteRecord>(
         format::Table::sites, stack == format::StackId::none ? kMostSites : kMostSites - 256);
     Site* site = stored ? sites.ensure(stored.index) : nullptr;
@@ -62,7 +93,7 @@ uint32_t find_site(format::Resource resource, int16_t device, format::StackId st
     stored->first = time;
     stored->first_step = step;
     commit(stored->resource, resource);
-    return site_index.insert(hash, stored.index, matches);
+    return site_index.insert(key.hash(), stored.index, key);
 }
 
 bool in_one_stretch(const SiteRecord& site, format::Ticks a, format::Ticks b) {
@@ -132,7 +163,7 @@ void make_findable(uint32_t index) {
 
 SiteId charge_site(format::Resource resource, int16_t device, format::StackId stack, uint64_t amount,
                    format::Ticks time) {
-    const uint64_t step = steps.fetch_add(1, kRelaxed) + 1;
+    const uint64_t step = (is_of_the_host(resource) ? host_steps : steps).fetch_add(1, kRelaxed) + 1;
     uint32_t index = find_site(resource, device, stack, time, step);
     if (index == 0) {
         // Without its stack, it still counts towards the device's total.
@@ -146,10 +177,12 @@ SiteId charge_site(format::Resource resource, int16_t device, format::StackId st
     const uint64_t count = add_to(record.live_count, 1);
     commit(record.last_step, step);
     if (raise_to(record.peak, add_to(record.live, amount))) {
-        add_to(record.rises, 1);
+        const uint64_t rises = add_to(record.rises, 1);
         commit(record.count_at_peak, count);
         commit(record.last_rise, time);
         commit(record.last_rise_step, step);
+        // A site that may be leaking: the reader will want to know how much room is left.
+        if (rises >= 16 && std::has_single_bit(rises) && is_limited_by_system(resource)) note_limits();
     }
     sample(sites[index], time);
     return SiteId(index);
@@ -200,13 +233,29 @@ void release_owned(uint64_t owner, format::Ticks time) {
 }
 
 uint64_t mark_failure(int16_t device) {
-    for (uint32_t index = last_record(format::Table::sites); index > 0; --index) {
-        auto* site = static_cast<SiteRecord*>(locate_record(format::Table::sites, index, sizeof(SiteRecord)));
-        if (site == nullptr || site->device != device) continue;
-        commit(site->live_at_failure, std::atomic_ref(site->live).load(kRelaxed));
-        commit(site->count_at_failure, std::atomic_ref(site->live_count).load(kRelaxed));
-    }
+    mark_sites([&](const SiteRecord& site) {
+        return site.device == device && !is_limited_by_system(site.resource);
+    });
     return steps.load(kRelaxed);
+}
+
+void mark_host_failure() {
+    mark_sites([](const SiteRecord& site) { return is_limited_by_system(site.resource); });
+}
+
+uint64_t live_count_at(format::Resource resource, format::StackId stack) {
+    const SiteKey key{resource, format::kUnknownDevice, stack};
+    const uint32_t index = site_index.find(key.hash(), key);
+    return index == 0 ? 0 : std::atomic_ref(sites[index].record->live_count).load(kRelaxed);
+}
+
+bool are_host_sites_scarce() { return host_sites.load(kRelaxed) > kMostHostSites / 2; }
+
+Holding holding_of(AllocationId allocation) {
+    const Allocation& held = allocations[uint32_t(allocation)];
+    if (held.site == SiteId::none) return {format::Resource::mapping, format::StackId::none, held.amount};
+    const SiteRecord& site = *sites[uint32_t(held.site)].record;
+    return {site.resource, site.stack, held.amount};
 }
 
 AllocationId begin_release(Handle handle) {
@@ -231,6 +280,8 @@ void restart_ledger_after_fork() {
     allocation_index.abandon();
     allocation_records.abandon();
     steps.store(0);
+    host_steps.store(0);
+    host_sites.store(0);
 }
 
 }  // namespace gputrace::shim

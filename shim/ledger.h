@@ -1,4 +1,4 @@
-// What is live, by call site and over time: device memory, handles, threads.
+// What is live, by call site and over time: memory, handles, threads, children, descriptors.
 #pragma once
 
 #include <cstdint>
@@ -39,11 +39,28 @@ void release_owned(uint64_t owner, format::Ticks time);
 // Notes what each of the device's sites holds now, and returns the ledger's step.
 uint64_t mark_failure(int16_t device);
 
+// The same for the sites of threads and of the host's resources.
+void mark_host_failure();
+
+// How many the stack holds of one of the host's resources.
+uint64_t live_count_at(format::Resource resource, format::StackId stack);
+
+// Those resources have a share of the sites, so that they cannot crowd out the devices'.
+bool are_host_sites_scarce();
+
 // A release has two halves, around the real call: another thread can be given the same handle before
 // that call returns, and the call can fail. Of nested releases of one handle, the outermost counts.
 enum class AllocationId : uint32_t { none = 0 };
 AllocationId begin_release(Handle handle);
 void end_release(AllocationId allocation, bool succeeded, format::Ticks time);
+
+// Between the two halves.
+struct Holding {
+    format::Resource resource;
+    format::StackId stack;
+    uint64_t amount;
+};
+Holding holding_of(AllocationId allocation);
 
 // A forked child owns none of its parent's resources.
 void restart_ledger_after_fork();

@@ -11,8 +11,8 @@
 namespace gputrace::shim {
 namespace {
 
-constexpr std::string_view kPartNames[] = {"locks", "semaphores", "threads", "processes",
-                                           "cuda",  "python",     "signals", "monitor"};
+constexpr std::string_view kPartNames[] = {"locks",  "semaphores", "threads", "processes", "cuda",
+                                           "python", "signals",    "monitor", "memory",    "descriptors"};
 
 bool read_skip(std::string_view value) {
     bool all_known = true;
@@ -37,6 +37,11 @@ bool read_ring(std::string_view value) {
     return true;
 }
 
+bool read_heap(std::string_view value) {
+    settings.samples_heap = value != "0";
+    return value == "0" || value == "1";
+}
+
 bool is_positive_number(std::string_view value) {
     const std::string_view whole = take_field(value, '.');
     uint64_t seconds = 0;
@@ -53,14 +58,14 @@ struct Variable {
 
 constexpr Variable kVariables[] = {
     {"GPUTRACE_SKIP", read_skip,
-     "ignoring all but locks, semaphores, threads, processes, cuda, python, signals and monitor"},
+     "ignoring all but locks, semaphores, threads, processes, cuda, python, signals, monitor, memory and "
+     "descriptors"},
     {"GPUTRACE_RING", read_ring, "expected KiB from 8 to 1048576, using 128"},
     {"GPUTRACE_MAX_SIZE", read_size_cap, "expected 1M or more, as in 500M or 4G, using 1G"},
     {"GPUTRACE_STALL", is_positive_number, "expected a positive number of seconds, using 60"},
     {"GPUTRACE_EVENTS", [](std::string_view value) { return settings.logs_gil_calls = value == "all"; },
      "expected 'all', ignoring it"},
-    {"GPUTRACE_HEAP", [](std::string_view value) { return value == "0" || value == "1"; },
-     "expected 0 or 1, ignoring it"},
+    {"GPUTRACE_HEAP", read_heap, "expected 0 or 1, ignoring it"},
 };
 
 }  // namespace

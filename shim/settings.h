@@ -6,12 +6,24 @@
 namespace gputrace::shim {
 
 // What GPUTRACE_SKIP can leave out.
-enum class Part : uint8_t { locks, semaphores, threads, processes, cuda, python, signals, monitor };
+enum class Part : uint8_t {
+    locks,
+    semaphores,
+    threads,
+    processes,
+    cuda,
+    python,
+    signals,
+    monitor,
+    memory,
+    descriptors
+};
 
 struct Settings {
     uint32_t skipped = 0;  // a bit per Part
     uint32_t ring_events = 4096;
     bool logs_gil_calls = false;
+    bool samples_heap = true;
 
     bool skips(Part part) const { return (skipped >> unsigned(part) & 1) != 0; }
 };

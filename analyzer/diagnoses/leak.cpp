@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/diagnoses/holdings.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -15,6 +16,11 @@ const char* kind_of_leak(Resource resource) {
         case Resource::tensor: return "tensor-leak";
         case Resource::pinned_memory: return "pinned-memory-leak";
         case Resource::thread: return "thread-leak";
+        case Resource::host_memory: return "host-memory-leak";
+        case Resource::shared_memory: return "shared-memory-leak";
+        case Resource::mapping: return "mapping-leak";
+        case Resource::descriptor: return "descriptor-leak";
+        case Resource::child_process: return "process-leak";
         default: return "handle-leak";
     }
 }
@@ -24,32 +30,53 @@ bool is_library_handle(Resource resource) {
            resource == Resource::cudnn_handle;
 }
 
+bool have_one_call_site(const Stack& a, const Stack& b) {
+    const Frame* first = a.call_site();
+    const Frame* second = b.call_site();
+    return first != nullptr && second != nullptr && first->name() == second->name() &&
+           first->file == second->file && first->line == second->line;
+}
+
+// A child's pipes, or the object around a segment.
+bool is_bookkeeping(const Site& part, const Site& whole) {
+    return whole.resource == Resource::child_process ||
+           (whole.resource == Resource::shared_memory && part.resource == Resource::host_memory);
+}
+
+bool is_blamed(const Findings& earlier, const Stack& stack, Resource resource) {
+    return blames(earlier, stack) ||
+           (is_of_the_host(resource) && std::ranges::any_of(earlier, [&](const Finding& finding) {
+                return finding.severity == Severity::error &&
+                       std::ranges::any_of(finding.culprits, [&](const Party& culprit) {
+                           return (culprit.bytes || culprit.count) &&
+                                  have_one_call_site(culprit.stack, stack);
+                       });
+            }));
+}
+
 // Whether `part` only grows because `whole` does: it was acquired inside the call that made a library's
 // handle, or is the pool that tensors are cut from.
 bool is_part_of(const Run& run, const Site& part, const Site& whole) {
     if (part.stack.process != whole.stack.process || part.resource == whole.resource) return false;
+    // What the user's line also takes of the host, to keep track of the real thing.
+    if (is_of_the_host(part.resource) && (!is_of_the_host(whole.resource) || is_bookkeeping(part, whole)) &&
+        have_one_call_site(run[part.stack], run[whole.stack]))
+        return true;
     if (whole.resource == Resource::tensor) return part.device == whole.device && is_pool_segment(run, part);
     return is_library_handle(whole.resource) &&
            run[part.stack].signature().ends_with(run[whole.stack].signature());
 }
 
-std::string states_of_threads(const Run& run, const Site& site) {
-    const std::string signature = run[site.stack].signature();
-    const auto running = uint64_t(std::ranges::count_if(run.threads, [&](const Thread& thread) {
-        return thread.process == site.stack.process && !thread.ended &&
-               run[thread.creation_stack].signature() == signature;
-    }));
-    const uint64_t unjoined = site.live - std::min(site.live, running);
-    if (unjoined == 0) return ", all still running";
-    return running == 0 ? ", all ended and never joined"
-                        : fmt::format(", {} of them ended and never joined", unjoined);
+std::string forecast(const Timeline& timeline) {
+    const std::optional<Time> left = timeline.time_to_ceiling();
+    if (!left) return fmt::format(" It gains {}.", rate_of(timeline));
+    return fmt::format(" At {}, it reaches {} in {}.", rate_of(timeline), timeline.ceiling->name,
+                       wording::duration(*left));
 }
 
-Finding explain_growth(const Run& run, const Site& site, const std::vector<const Site*>& growing) {
-    std::string extent = wording::amount(site.resource, site.live);
-    if (is_measured_in_bytes(site.resource))
-        extent += " in " + wording::counted(site.live_count, "allocation");
-    if (site.resource == Resource::thread) extent += states_of_threads(run, site);
+Finding explain_growth(const Run& run, const Timeline& timeline, const std::vector<const Site*>& growing) {
+    const Site& site = timeline.site;
+    std::string extent = extent_of(run, site, site.live, site.live_count, timeline.end);
     uint64_t own_memory = 0;
     for (const Site* other : growing) {
         if (is_library_handle(site.resource) && other->resource == Resource::device_memory &&
@@ -61,9 +88,9 @@ Finding explain_growth(const Run& run, const Site& site, const std::vector<const
     Finding finding{
         kind_of_leak(site.resource),
         Severity::warning,
-        fmt::format("Leak: {} holds {}, after growing steadily for {}, and was still growing at the end.",
+        fmt::format("Leak: {} holds {}, after growing steadily for {}, and was still growing at the end.{}",
                     wording::place_past_helpers(run, site.stack), extent,
-                    wording::duration(site.last_rise - site.first)),
+                    wording::duration(site.last_rise - site.first), forecast(timeline)),
         leak_advice(site.resource),
         {},
         {}};
@@ -73,7 +100,7 @@ Finding explain_growth(const Run& run, const Site& site, const std::vector<const
             "try "
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
     }
-    finding.blame(site_party(run, site, "holds " + extent, site.live, site.live_count));
+    finding.blame(holder_party(run, site, "holds " + extent, site.live, site.live_count));
     if (own_memory != 0) finding.culprits[0].bytes = own_memory;
     return finding;
 }
@@ -114,6 +141,20 @@ const char* leak_advice(Resource resource) {
         case Resource::thread:
             return "Stop and join each thread when its work is done, or keep a pool: each holds its stack "
                    "until then.";
+        case Resource::host_memory:
+        case Resource::mapped_memory:
+            return "Something keeps this memory from every step: free it, bound the list or cache that it "
+                   "goes into, or build it once outside the loop.";
+        case Resource::shared_memory:
+            return "Unmap and unlink each segment when it is done with. Of a DataLoader's batch, keep a "
+                   "clone() and not the tensor.";
+        case Resource::mapping: return "Unmap each of these when it is done with, or map once and reuse.";
+        case Resource::descriptor:
+            return "Close each of these when it is done with. A tensor from a DataLoader worker keeps one "
+                   "open: keep a clone() instead.";
+        case Resource::child_process:
+            return "Wait for each child when its work is done, or keep a pool: one that has ended counts "
+                   "until then.";
         default:
             return "Create these once and reuse them, or destroy each when it is done with: they hold device "
                    "memory.";
@@ -127,11 +168,13 @@ Findings find_leaks(const Evidence& evidence) {
         if (timeline.is_growing) growing.push_back(&timeline.site);
     }
     Findings findings;
-    for (const Site* site : growing) {
+    for (const Timeline& timeline : evidence.timelines) {
+        if (!timeline.is_growing) break;
+        const Site& site = timeline.site;
         const bool is_part =
-            std::ranges::any_of(growing, [&](const Site* whole) { return is_part_of(run, *site, *whole); });
-        if (!is_part && !blames(evidence.earlier, run[site->stack]))
-            add_or_merge(findings, explain_growth(run, *site, growing));
+            std::ranges::any_of(growing, [&](const Site* whole) { return is_part_of(run, site, *whole); });
+        if (!is_part && !is_blamed(evidence.earlier, run[site.stack], site.resource))
+            add_or_merge(findings, explain_growth(run, timeline, growing));
     }
     note_what_is_left(evidence, findings);
     return findings;

@@ -1,7 +1,163 @@
 #include "analyzer/model/faults.h"
 
-namespace gputrace {
+#include <algorithm>
+#include <csignal>
+#include <map>
 
-void add_faults(const read::Recording&, Run&) {}  // SEAM
+#include "analyzer/model/build_run.h"
+
+namespace gputrace {
+namespace {
+
+using Kind = Ending::Kind;
+
+constexpr size_t kLastCalls = 5;
+
+// The walk began in the kernel's signal frame, which is no part of the program.
+Stack without_signal_frame(Stack stack) {
+    if (stack.frames.empty() || stack.frames[0].is_python) return stack;
+    const Frame first = stack.frames[0];
+    stack.frames.erase(stack.frames.begin(), std::ranges::find_if(stack.frames, [&](const Frame& frame) {
+                           return frame.module != first.module || frame.offset != first.offset;
+                       }));
+    return stack;
+}
+
+std::vector<std::string> last_calls(const read::Image& image, const format::CrashRecord& crash) {
+    std::map<format::CallId, std::string> names = call_names(image);
+    std::vector<std::string> calls;
+    for (const auto& [tid, event] : image.file.read_events()) {
+        if (tid == crash.tid && event.phase() == format::Phase::returned && event.time <= crash.time &&
+            !names[event.call()].empty())
+            calls.push_back(names[event.call()]);
+    }
+    calls.erase(calls.begin(), calls.end() - ptrdiff_t(std::min(calls.size(), kLastCalls)));
+    return calls;
+}
+
+bool has_ended_by(const Run& run, const Crash& crash) {
+    const Process& process = run[crash.stack.process];
+    const Ending& ending = process.ending;
+    if (crash.has(format::kHandlerExited)) return true;
+    if (!crash.has(format::kMayHaveSurvived))
+        return ending.kind != Kind::replaced && (ending.kind != Kind::exited || !process.reaped);
+    if (ending.kind == Kind::killed) return ending.code == crash.signal;
+    // Nothing outlives abort but by jumping out of the handler, which withdraws the record.
+    return ending.kind == Kind::unknown &&
+           std::ranges::any_of(run[crash.stack].frames, [](const Frame& frame) {
+               return frame.function == "abort" || frame.function == "__GI_abort";
+           });
+}
+
+void add_crash(const read::Image& image, ProcessId process, const format::CrashRecord& record, Run& run) {
+    if (record.time == 0 || record.signal <= 0 || record.signal >= NSIG) return;
+    Crash crash{
+        .time = Time(image.clock.time(record.time)),
+        .signal = record.signal,
+        .code = record.code,
+        .address = record.address,
+        .tid = record.tid,
+        .sender = record.sender,
+        .stack = run.adopt(process, without_signal_frame(run[StackRef{process, record.stack}])),
+        .flags = record.flags,
+        .exiting_tid = record.exiting_tid,
+        .exit_stack = {process, record.exit_stack},
+        .mapping_begin = record.mapping_begin,
+        .file_system = record.file_system,
+        .permissions = read::text_of(record.permissions),
+        .path = read::text_of(record.path),
+        .call = read::text_of(record.call),
+        .exception = read::text_of(record.exception),
+        .message = read::text_of(record.message),
+        .last_calls = last_calls(image, record),
+    };
+    if (!has_ended_by(run, crash)) return;
+    // Nobody sees the exit status of a root process that was started with LD_PRELOAD alone.
+    Ending& ending = run.processes[size_t(process)].ending;
+    if (ending.kind != Kind::killed && !crash.has(format::kHandlerExited))
+        ending = {Kind::killed, crash.signal, crash.time};
+    run.faults.crashes.push_back(std::move(crash));
+}
+
+void add_refusal(const read::Image& image, ProcessId process, const format::RefusalRecord& record, Run& run) {
+    if (record.time == 0 || record.request < format::Request::thread ||
+        record.request > format::Request::shared_memory)
+        return;
+    run.faults.refusals.push_back({
+        .time = Time(image.clock.time(record.time)),
+        .request = record.request,
+        .call = read::text_of(record.call),
+        .error = record.error,
+        .count = record.count,
+        .bytes = record.bytes,
+        .thread_stack = record.thread_stack,
+        .tid = record.tid,
+        .stack = {process, record.stack},
+        .path = read::text_of(record.path),
+        .readings = record.readings,
+    });
+}
+
+// Allocating and opening log no events, but show as well that a process was alive.
+void add_signs_of_life(Run& run) {
+    const auto saw = [&](ProcessId process, Time time) {
+        Ending& ending = run.processes[size_t(process)].ending;
+        if (ending.kind == Kind::unknown) ending.time = std::max(ending.time, time);
+    };
+    for (const Site& site : run.sites) saw(site.stack.process, site.samples.back().time);
+    for (const Refusal& refusal : run.faults.refusals) saw(refusal.stack.process, refusal.time);
+}
+
+// A parent reads its cgroup's count of OOM kills whenever it reaps a child that SIGKILL has ended.
+void find_oom_victims(Run& run) {
+    std::vector<Process*> killed;
+    for (Process& process : run.processes) {
+        if (process.ending.kind == Kind::killed && process.ending.code == SIGKILL && process.parent &&
+            process.reaped)
+            killed.push_back(&process);
+    }
+    std::ranges::stable_sort(killed, {}, &Process::reaped);
+    std::map<const LimitReading*, uint64_t> explained;
+    for (Process* process : killed) {
+        const LimitReading* before = nullptr;
+        const LimitReading* after = nullptr;
+        for (const LimitReading& reading : run.faults.readings) {
+            if (reading.readings.oom_kills == 0 || run[reading.process].host != process->host) continue;
+            if (reading.time <= process->started) before = &reading;
+            if (after == nullptr && reading.process == process->parent && reading.time >= *process->reaped)
+                after = &reading;
+        }
+        if (before == nullptr || after == nullptr ||
+            before->readings[format::Limit::cgroup_memory].limit !=
+                after->readings[format::Limit::cgroup_memory].limit)
+            continue;
+        if (after->readings.oom_kills <= before->readings.oom_kills + explained[before]) continue;
+        ++explained[before];
+        process->ending.by_oom_killer = true;
+    }
+}
+
+}  // namespace
+
+void add_faults(const read::Recording& recording, Run& run) {
+    for (size_t i = 0; i < recording.images.size(); ++i) {
+        const read::Image& image = recording.images[i];
+        const auto process = ProcessId(i);
+        image.file.crashes.for_each(
+            [&](const format::CrashRecord& record) { add_crash(image, process, record, run); });
+        image.file.refusals.for_each(
+            [&](const format::RefusalRecord& record) { add_refusal(image, process, record, run); });
+        image.file.limits.for_each([&](const format::LimitRecord& record) {
+            if (record.time == 0) return;
+            run.faults.readings.push_back(
+                {process, Time(image.clock.time(record.time)), record.pending, record.readings});
+        });
+    }
+    std::ranges::stable_sort(run.faults.crashes, {}, &Crash::time);
+    std::ranges::stable_sort(run.faults.refusals, {}, &Refusal::time);
+    std::ranges::stable_sort(run.faults.readings, {}, &LimitReading::time);
+    add_signs_of_life(run);
+    find_oom_victims(run);
+}
 
 }  // namespace gputrace

@@ -33,11 +33,17 @@ struct Timeline {
     std::optional<Time> time_to_ceiling() const;
 };
 
+// "1.5 MiB/s", "12/h"
+std::string rate_of(const Timeline& timeline);
+
+uint64_t level_of(const Site& site, Time time);
+
 // Whether PyTorch's allocator took this memory, to hand it out as tensors.
 bool is_pool_segment(const Run& run, const Site& site);
 
 // One per process, resource and stack as it reads: a compiler can make many call instructions of one
-// line. Growing sites come first, and then those that hold most.
+// line. Host memory has one for each stack of the user's own code. Growing sites come first, and then those
+// that hold most.
 std::vector<Timeline> timelines_of(const Run& run);
 
 }  // namespace gputrace

@@ -49,14 +49,18 @@ void show_timeline(Text& text, const Run& run, const Timeline& timeline) {
     const Process& process = run[site.stack.process];
     std::string heading = fmt::format("{}: {} at the end", wording::capitalized(trend_of(timeline)),
                                       wording::amount(site.resource, site.live));
-    if (timeline.is_growing) {
-        const double rate = timeline.growth_per_second();
-        heading += is_measured_in_bytes(site.resource)
-                       ? fmt::format(", +{}/s", wording::bytes(uint64_t(std::min(rate, 1e18))))
-                       : fmt::format(", +{:.{}f}/s", rate, rate < 10 ? 3 : 0);
+    if (timeline.is_growing) heading += ", +" + rate_of(timeline);
+    const std::string counts =
+        site.resource == Resource::host_memory
+            ? "sampled"
+            : fmt::format("{} of {} not released", site.live_count, site.acquired_count);
+    text.line("{} ({}, process {}{})", heading, counts, process.pid,
+              site.device ? fmt::format(", device {}", site.device->ordinal) : "");
+    if (const std::optional<Time> left = timeline.time_to_ceiling(); left && *left > Time{}) {
+        text.line("  Reaches {} in {}.", timeline.ceiling->name, wording::duration(*left));
+    } else if (timeline.ceiling) {
+        text.line("  Has reached {}.", timeline.ceiling->name);
     }
-    text.line("{} ({} of {} not released, process {}{})", heading, site.live_count, site.acquired_count,
-              process.pid, site.device ? fmt::format(", device {}", site.device->ordinal) : "");
     text.stack(run[site.stack], 4);
     draw(text, timeline, std::min(process.started, timeline.end), timeline.is_growing ? 5 : 2);
 }
@@ -75,10 +79,16 @@ Json json_of_timeline(const Run& run, const Timeline& timeline) {
                   {"device", site.device ? Json(site.device->ordinal) : Json()},
                   {"trend", trend_of(timeline)}};
     if (is_measured_in_bytes(site.resource)) entry["bytes"] = site.live;
+    const std::optional<Time> left = timeline.time_to_ceiling();
     entry.update({{"count", site.live_count},
                   {"peak", site.peak},
                   {"acquisitions", site.acquired_count},
                   {"growth_per_second", timeline.is_growing ? timeline.growth_per_second() : 0},
+                  {"limit", timeline.ceiling
+                                ? Json{{"name", timeline.ceiling->name}, {"level", timeline.ceiling->level}}
+                                : Json()},
+                  {"seconds_to_limit", left ? Json(std::chrono::duration<double>(*left).count()) : Json()},
+                  {"failure_ns", timeline.failure ? Json(timeline.failure->count()) : Json()},
                   {"stack", json_of(run[site.stack])},
                   {"timeline", points}});
     return entry;
@@ -145,7 +155,7 @@ void show_leaks(std::ostream& stream, const Style& style, const Run& run) {
     }
     Text text(stream, style.full);
     const auto growing = size_t(std::ranges::count_if(timelines, &Timeline::is_growing));
-    text.line("{} acquired GPU memory, CUDA handles or threads; {} kept growing.",
+    text.line("{} acquired memory, handles, threads, processes or descriptors; {} kept growing.",
               wording::counted(timelines.size(), "call site"),
               growing == 0 ? "none" : std::to_string(growing));
     show_cards(text, run);

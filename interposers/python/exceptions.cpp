@@ -2,6 +2,8 @@
 // multiprocessing fetch theirs with sys.exc_info or sys.exception, whichever hook they then call.
 #include "interposers/hook.h"
 #include "interposers/python/frames.h"
+#include "shim/faults/crash.h"
+#include "shim/faults/headroom.h"
 #include "shim/file/mapped_table.h"
 #include "shim/stacks/stack_tree.h"
 #include "shim/system/kernel.h"
@@ -59,6 +61,8 @@ bool is_exception(const Object* object) {
 }
 
 void record_exception(Object* exception) {
+    // It may be a MemoryError.
+    const shim::Headroom headroom;
     const shim::kernel::Scratch<Description> description;
     if (!description || !is_exception(exception)) return;
     const std::string_view type = field<const char*>(type_of(exception), kTypeName);
@@ -126,3 +130,9 @@ bool hook_exceptions(std::span<Method> table) {
 }
 
 }  // namespace gputrace::interposers::python
+
+bool gputrace::shim::is_interpreter_finalizing() {
+    using interposers::python::api;
+    // The module is forgotten if the interpreter is unloaded.
+    return api.module.begin != 0 && api.is_finalizing() != 0;
+}

@@ -1,0 +1,98 @@
+#include "analyzer/diagnoses/aftermath.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+// From a refusal to the end that it causes: unwinding, a message, perhaps exit handlers.
+constexpr Time kSoon = 5s;
+
+bool speaks_of_a_limit(std::string text) {
+    std::ranges::transform(text, text.begin(), [](unsigned char c) { return char(std::tolower(c)); });
+    return std::ranges::any_of(
+        std::initializer_list<const char*>{"memoryerror", "bad_alloc", "allocate", "out of memory",
+                                           "not enough memory", "new thread", "temporarily unavailable",
+                                           "open files", "ancdata", "space left", "shared memory",
+                                           "resourceexhausted"},
+        [&](const char* words) { return text.find(words) != std::string::npos; });
+}
+
+// Whether it later got some of the same after all. Levels at the failure are those of its last refusal.
+bool got_more(const Run& run, const Exhaustion& exhaustion) {
+    return exhaustion.limit && std::ranges::any_of(run.sites, [&](const Site& site) {
+               return site.stack.process == exhaustion.process &&
+                      counts_against(site.resource, *exhaustion.limit) &&
+                      site.samples.back().time > exhaustion.time &&
+                      (site.live_at_failure == 0 || site.live > site.live_at_failure);
+           });
+}
+
+// Whether it failed in a function that was waiting for a refused call.
+bool is_on_the_way(const Run& run, const Exhaustion& exhaustion, StackRef failure) {
+    const Frame* place = run[failure].call_site();
+    return place != nullptr && std::ranges::any_of(exhaustion.refusals, [&](const Refusal* refusal) {
+               return std::ranges::count(run[refusal->stack].frames, place->name(), &Frame::name) != 0;
+           });
+}
+
+bool has_caused(const Run& run, const Exhaustion& exhaustion, const Crash& crash) {
+    if (crash.time < exhaustion.refusals[0]->time || crash.time - exhaustion.time > kSoon) return false;
+    if (speaks_of_a_limit(crash.exception + crash.message)) return true;
+    // Null or MAP_FAILED, and an offset.
+    constexpr uint64_t kNear = 1 << 20;
+    const bool has_used_failure = crash.signal == SIGSEGV && crash.address + kNear < 2 * kNear;
+    return (has_used_failure || crash.signal == SIGABRT) && !got_more(run, exhaustion) &&
+           (run[crash.stack].frames.empty() || is_on_the_way(run, exhaustion, crash.stack));
+}
+
+bool has_caused(const Run& run, const Exhaustion& exhaustion, const Exception& exception) {
+    if (exception.time < exhaustion.refusals[0]->time || exception.time - exhaustion.time > 6 * kSoon)
+        return false;
+    // A worker hands its exception to its parent.
+    const ProcessId raiser = exception.stack.process;
+    if (raiser != exhaustion.process && raiser != run[exhaustion.process].parent) return false;
+    if (speaks_of_a_limit(exception.type + exception.message)) return true;
+    const Frame* place = run[exception.stack].call_site();
+    const Frame* refused = run[exhaustion.refusals[0]->stack].call_site();
+    return raiser == exhaustion.process && place != nullptr && refused != nullptr &&
+           place->name() == refused->name() && exception.time - exhaustion.time < kSoon &&
+           !got_more(run, exhaustion);
+}
+
+}  // namespace
+
+Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion) {
+    if (exhaustion.bus_error != nullptr) return {"crashed with SIGBUS", exhaustion.bus_error};
+    if (exhaustion.kill != Exhaustion::Kill::none) return {"was killed"};
+    const Process& process = run[exhaustion.process];
+    bool has_other_cause = false;
+    for (const Crash& crash : run.faults.crashes) {
+        if (crash.stack.process != exhaustion.process) continue;
+        if (has_caused(run, exhaustion, crash))
+            return {"crashed with " + wording::signal(crash.signal), &crash};
+        has_other_cause = true;
+    }
+    for (const Exception& exception : run.exceptions) {
+        if (has_caused(run, exhaustion, exception) && !run[exception.stack.process].ending.is_clean())
+            return {"raised " + exception.type};
+        has_other_cause = has_other_cause ||
+                          (exception.stack.process == exhaustion.process && exception.tid == process.pid);
+    }
+    if (has_other_cause || got_more(run, exhaustion)) return {};
+    const Ending& ending = process.ending;
+    const bool has_failed =
+        ending.kind == Ending::Kind::exited
+            ? ending.code != 0
+            : ending.kind == Ending::Kind::killed && (ending.code == SIGABRT || ending.code == SIGSEGV);
+    if (has_failed && ending.time - exhaustion.time < kSoon) return {wording::ending(ending)};
+    if (run.stall && exhaustion.time > run.stall->since - kSoon) return {"made no more progress"};
+    return {};
+}
+
+}  // namespace gputrace

@@ -1,0 +1,165 @@
+#include "analyzer/diagnoses/holdings.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/model/growth.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Those of its threads or children that had not ended. A child that is not traced counts as ended.
+uint64_t count_running(const Run& run, const Site& site, Time time) {
+    const std::string signature = run[site.stack].signature();
+    return uint64_t(std::ranges::count_if(run.threads, [&](const Thread& thread) {
+        const bool is_child = run[thread.process].main_thread == ThreadId(&thread - run.threads.data());
+        if (is_child != (site.resource == Resource::child_process) ||
+            thread.creation_stack.process != site.stack.process || thread.created > time)
+            return false;
+        const Ending& ending = run[run.last_image(thread.process)].ending;
+        const bool has_ended =
+            is_child ? ending.is_over() && ending.time < time : thread.ended && *thread.ended < time;
+        return !has_ended && run[thread.creation_stack].signature() == signature;
+    }));
+}
+
+// When the site's holdings count against the limit, if they do. A forked child starts with its parent's.
+std::optional<Time> moment_for(const Run& run, const Site& site, const Exhaustion& exhaustion) {
+    const Process& holder = run[site.stack.process];
+    if (site.stack.process == exhaustion.process) return exhaustion.time;
+    if (is_shared_by_processes(*exhaustion.limit)) {
+        const bool was_there = holder.host == run[exhaustion.process].host &&
+                               (!holder.ending.is_over() || holder.ending.time >= exhaustion.time);
+        return was_there ? std::optional(exhaustion.time) : std::nullopt;
+    }
+    for (const Process* heir = &run[exhaustion.process]; heir->is_forked && heir->parent;
+         heir = &run[*heir->parent]) {
+        if (heir->parent == site.stack.process) return heir->started;
+    }
+    return std::nullopt;
+}
+
+// The recorder notes the exact levels at a process's last refusal. Timelines are coarser.
+bool has_exact_levels(const Run& run, const Exhaustion& exhaustion) {
+    return exhaustion.kill == Exhaustion::Kill::none &&
+           std::ranges::none_of(run.faults.refusals, [&](const Refusal& refusal) {
+               return refusal.stack.process == exhaustion.process && refusal.time > exhaustion.time;
+           });
+}
+
+// A sample is stamped with the last change of its stretch, which can be the release that followed.
+uint64_t level_around(const Site& site, Time time) {
+    const auto next = std::ranges::upper_bound(site.samples, time, {}, &Sample::time);
+    const uint64_t level = level_of(site, time);
+    return next != site.samples.end() && site.last_rise <= time && next->high == site.peak ? site.peak
+                                                                                           : level;
+}
+
+Share share_of(const Run& run, const Site& site, const Exhaustion& exhaustion, Time time, bool is_exact) {
+    const uint64_t amount = is_exact ? site.live_at_failure : level_around(site, time);
+    const uint64_t mean = std::max<uint64_t>(site.acquired / std::max<uint64_t>(site.acquired_count, 1), 1);
+    const uint64_t count = is_exact ? site.count_at_failure : amount / mean;
+    uint64_t weight = is_in_bytes(*exhaustion.limit) ? amount : count;
+    if (site.resource == Resource::thread && is_in_bytes(*exhaustion.limit))
+        weight = count * (exhaustion.refusals.empty() ? 0 : exhaustion.refusals.back()->thread_stack);
+    // Its stack and its guard page.
+    if (site.resource == Resource::thread && exhaustion.limit == Limit::mappings) weight = 2 * count;
+    const bool has_piled_up = site.rises >= 3 && amount >= site.peak / 2 && !is_importing(run[site.stack]) &&
+                              time - site.last_rise <= site.last_rise - site.first + 250ms;
+    return {&site, amount, count, weight, has_piled_up};
+}
+
+std::vector<Share> all_shares(const Evidence& evidence, const Exhaustion& exhaustion) {
+    const Run& run = evidence.run;
+    const bool is_exact = has_exact_levels(run, exhaustion);
+    std::vector<Share> shares;
+    const auto consider = [&](const Site& site) {
+        if (!counts_against(site.resource, *exhaustion.limit) || site.stack.id == format::StackId::none)
+            return;
+        const std::optional<Time> time = moment_for(run, site, exhaustion);
+        if (!time) return;
+        const Share share =
+            share_of(run, site, exhaustion, *time, is_exact && site.stack.process == exhaustion.process);
+        if (share.weight != 0) shares.push_back(share);
+    };
+    for (const Timeline& timeline : evidence.timelines) consider(timeline.site);
+    // Timelines have these as part of host memory, whose count is not one of mappings.
+    for (const Site& site : run.sites) {
+        if (site.resource == Resource::mapped_memory && exhaustion.limit == Limit::mappings) consider(site);
+    }
+    return shares;
+}
+
+// A segment that is closed and never unlinked is in no process, and fills the tmpfs all the same.
+std::vector<Share> left_behind(const Evidence& evidence, const Exhaustion& exhaustion) {
+    std::vector<Share> shares;
+    for (const Timeline& timeline : evidence.timelines) {
+        const Site& site = timeline.site;
+        if (site.resource == Resource::shared_memory && site.first <= exhaustion.time &&
+            site.acquired >= exhaustion.readings[Limit::shared_memory].used / 2 &&
+            evidence.run[site.stack.process].host == evidence.run[exhaustion.process].host)
+            shares.push_back({&site, site.acquired, site.acquired_count, site.acquired, true, true});
+    }
+    return shares;
+}
+
+}  // namespace
+
+std::string extent_of(const Run& run, const Site& site, uint64_t amount, uint64_t count, Time time) {
+    std::string extent = wording::amount(site.resource, amount);
+    if (site.resource == Resource::host_memory) return "about " + extent;
+    if (is_measured_in_bytes(site.resource))
+        return extent + " in " +
+               wording::counted(count, is_of_the_host(site.resource) ? "mapping" : "allocation");
+    if (site.resource != Resource::thread && site.resource != Resource::child_process) return extent;
+    const uint64_t running = count_running(run, site, time);
+    const uint64_t ended = amount - std::min(amount, running);
+    const char* neglect =
+        site.resource == Resource::thread ? "ended and never joined" : "ended and never waited for";
+    if (ended == 0) return extent + ", all still running";
+    return running == 0 ? fmt::format("{}, all {}", extent, neglect)
+                        : fmt::format("{}, {} of them {}", extent, ended, neglect);
+}
+
+Party holder_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count) {
+    Party party = site_party(run, site, std::move(role), amount, count);
+    if (site.resource == Resource::host_memory) party.count.reset();
+    return party;
+}
+
+std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& exhaustion) {
+    if (!exhaustion.limit) return {};
+    std::vector<Share> shares = all_shares(evidence, exhaustion);
+    const format::Gauge& gauge = exhaustion.readings[*exhaustion.limit];
+    uint64_t total = 0;
+    uint64_t piled = 0;
+    for (const Share& share : shares) {
+        total += share.weight;
+        if (share.has_piled_up) piled += share.weight;
+    }
+    if (exhaustion.limit == Limit::shared_memory && total < gauge.used / 2) {
+        if (std::vector<Share> files = left_behind(evidence, exhaustion); !files.empty())
+            shares = std::move(files);
+    } else if (piled > total / 20) {
+        std::erase_if(shares, [](const Share& share) { return !share.has_piled_up; });
+    }
+    std::ranges::stable_sort(shares, std::greater(), &Share::weight);
+    const uint64_t largest = shares.empty() ? 0 : shares[0].weight;
+    std::erase_if(shares, [&](const Share& share) { return share.weight < largest / 5; });
+    // What was complete before another began to pile up is the model or the data set.
+    Time last_start = Time::min();
+    for (const Share& share : shares) {
+        if (share.has_piled_up && share.site->stack.process == exhaustion.process)
+            last_start = std::max(last_start, share.site->first);
+    }
+    std::erase_if(shares, [&](const Share& share) {
+        return share.site->stack.process == exhaustion.process && share.site->last_rise < last_start;
+    });
+    return shares;
+}
+
+}  // namespace gputrace

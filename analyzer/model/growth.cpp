@@ -1,0 +1,137 @@
+#include "analyzer/model/growth.h"
+
+#include <algorithm>
+
+#include "analyzer/model/timelines.h"
+
+namespace gputrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Fewer new highs than this are no pattern.
+constexpr uint64_t kSeveral = 10;
+// More than a model has layers at one call site, or most pools have threads.
+constexpr uint64_t kVeryMany = 100;
+constexpr uint64_t kLargestPool = 256;
+
+// How much of what it held at `time` it never let go of. A sawtooth has none.
+uint64_t kept_since(const Site& site, Time time) {
+    uint64_t kept = level_of(site, time);
+    for (const Sample& sample : site.samples) {
+        if (sample.time > time) kept = std::min(kept, sample.low);
+    }
+    return kept;
+}
+
+// Grew in each later quarter of its growing time, and had not slowed to a trickle as a filling cache does.
+bool grew_steadily(const Site& site) {
+    const Time span = site.last_rise - site.first;
+    uint64_t kept[5] = {};
+    for (int quarter = 1; quarter < 4; ++quarter)
+        kept[quarter] = kept_since(site, site.first + span / 4 * quarter);
+    kept[4] = site.live;
+    return kept[1] < kept[2] && kept[2] < kept[3] && kept[3] < kept[4] &&
+           kept[4] - kept[3] >= (kept[4] - kept[1]) / 10;
+}
+
+// Judged by both clocks: time passes in steps that acquire nothing, and steps pass in no time.
+bool grew_until_the_end(const Site& site, const Process& process) {
+    Time quiet = process.ending.time - site.last_rise;
+    // Nobody saw it go, so it lived on for a while. Long enough, at least, for starting a pool not to count.
+    if (process.ending.kind == Ending::Kind::unknown) {
+        quiet += site.resource == Resource::thread && site.rises <= kLargestPool ? 250ms : 25ms;
+    }
+    const uint64_t quiet_steps = process.acquisitions - std::min(process.acquisitions, site.last_rise_step);
+    // A framework allocates tensors for all that it does, and then takes its time to exit.
+    if (site.resource == Resource::tensor) quiet = {};
+    return quiet <= std::max<Time>((site.last_rise - site.first) / 2, 1ms) &&
+           quiet_steps <= (site.last_rise_step - site.first_step) / 2;
+}
+
+bool grew_until_memory_ran_out(const Run& run, const Site& site) {
+    return std::ranges::any_of(run.failures, [&](const Failure& failure) {
+        return failure.kind == FailureKind::out_of_memory && failure.stack.process == site.stack.process &&
+               failure.device == site.device && failure.later_successes == 0 &&
+               failure.time >= site.last_rise;
+    });
+}
+
+// Every program keeps some of these, and builds some up.
+bool is_sizeable(const Site& site) {
+    switch (site.resource) {
+        case Resource::host_memory: return site.live >= 16 << 20;
+        case Resource::shared_memory: return site.live_count >= 32;
+        case Resource::mapping: return site.live_count > kLargestPool;
+        default: return site.live >= 32;
+    }
+}
+
+// What a compiler or a worker holds goes with it.
+bool is_short_lived_helper(const Run& run, const Process& process) {
+    return process.parent && process.ending.is_clean() &&
+           process.ending.time - process.started < run.ending().time / 2;
+}
+
+bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
+    const Process& process = run[site.stack.process];
+    if (site.rises < kSeveral || site.live < site.peak / 2 || !is_sizeable(site) ||
+        is_short_lived_helper(run, process) || is_importing(run[site.stack]))
+        return false;
+    const Time span = site.last_rise - site.first;
+    const uint64_t quiet_steps = steps - std::min(steps, site.last_rise_step);
+    // As in grew_until_the_end.
+    const Time unseen = process.ending.kind == Ending::Kind::unknown ? 100ms : 0ms;
+    if (process.ending.time - site.last_rise + unseen > std::max<Time>(span / 2, 1ms) ||
+        quiet_steps > (site.last_rise_step - site.first_step) / 4)
+        return false;
+    // Loading data and starting a pool have a leak's shape too, while they last.
+    if (site.resource == Resource::host_memory) return span >= 500ms && grew_steadily(site);
+    return site.rises > kLargestPool ? span < 250ms || grew_steadily(site)
+                                     : span >= 250ms && grew_steadily(site);
+}
+
+// A pool's pipes and processes are closed at the end too, and are no leak.
+bool may_be_freed_by_teardown(const Run& run, const Site& site) {
+    if (site.resource == Resource::tensor) return true;
+    return is_of_the_host(site.resource) && site.resource != Resource::child_process &&
+           (site.resource == Resource::host_memory || site.count_at_peak >= kVeryMany) &&
+           std::ranges::any_of(run[site.stack].frames, &Frame::is_python);
+}
+
+}  // namespace
+
+bool is_importing(const Stack& stack) {
+    // Only below the user's own code: a script can do all of its work while it is being imported.
+    for (const Frame& frame : stack.frames) {
+        if (!frame.is_python) continue;
+        if (!frame.is_in_library()) break;
+        if (frame.file.starts_with("<frozen importlib")) return true;
+    }
+    return false;
+}
+
+bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
+    if (is_of_the_host(site.resource)) return is_growing_on_host(run, site, host_steps);
+    const Process& process = run[site.stack.process];
+    if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(site, process))
+        return false;
+    // Growth that is over in a blink has the scheduler's shape, not the program's. It counts only if it
+    // is plainly a loop's: very long, taking turns with other work, or ended by a full device.
+    const Time span = site.last_rise - site.first;
+    const bool takes_turns = site.last_rise_step - site.first_step >= site.rises * 3 / 2;
+    const bool is_a_loop = takes_turns || grew_until_memory_ran_out(run, site) ||
+                           site.rises >= (is_measured_in_bytes(site.resource) ? kVeryMany : kLargestPool + 1);
+    return is_a_loop ? span < 250ms || grew_steadily(site) : span >= 10ms && grew_steadily(site);
+}
+
+Site before_teardown(const Run& run, Site site) {
+    if (site.live >= site.peak / 2 || !may_be_freed_by_teardown(run, site)) return site;
+    std::erase_if(site.samples, [&](const Sample& sample) { return sample.time >= site.last_rise; });
+    site.samples.push_back({site.last_rise, site.peak, site.peak, site.peak});
+    site.live = site.peak;
+    site.live_count = site.count_at_peak;
+    return site;
+}
+
+}  // namespace gputrace

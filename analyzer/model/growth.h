@@ -1,0 +1,16 @@
+// Whether a call site keeps growing. Warm-up, caches that level off and sawtooth do not.
+#pragma once
+
+#include "analyzer/model/run.h"
+
+namespace gputrace {
+
+// Python frees what a loop has kept as the script ends. That is too late to count as releasing it.
+Site before_teardown(const Run& run, Site site);
+
+// `host_steps` is the last step of the clock that its process keeps for the host's resources.
+bool is_growing(const Run& run, const Site& site, uint64_t host_steps);
+
+bool is_importing(const Stack& stack);
+
+}  // namespace gputrace

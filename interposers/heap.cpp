@@ -1,0 +1,63 @@
+// The allocating half of malloc's family; `free` is in memory.cpp. These hooks log no events.
+#include "shim/host/heap.h"
+
+#include <malloc.h>
+
+#include <cstdlib>
+
+#include "interposers/hook.h"
+#include "shim/faults/refusals.h"
+
+namespace gputrace::interposers {
+namespace {
+
+GPUTRACE_INLINE void note_failure(const shim::CallName& name, int error, size_t size) {
+    if (size != 0 && !shim::settings.skips(name.part))
+        shim::note_refusal(GPUTRACE_THIS_FRAME, {name.name, format::Request::memory, error, size});
+}
+
+GPUTRACE_INLINE void* allocated(const shim::CallName& name, void* block, size_t size) {
+    if (block == nullptr) [[unlikely]] {
+        note_failure(name, errno, size);
+    } else {
+        shim::count_block(GPUTRACE_THIS_FRAME, block, size);
+    }
+    return block;
+}
+
+size_t product(size_t count, size_t size) {
+    size_t bytes = 0;
+    return __builtin_mul_overflow(count, size, &bytes) ? SIZE_MAX : bytes;
+}
+
+// The old block is released last, so that the timeline of a growing buffer has no dips.
+template <class Function>
+GPUTRACE_INLINE void* reallocate(Hook<Function>& hook, void* old, size_t size) {
+    if (!shim::may_be_sampled(old)) [[likely]] {
+        return allocated(hook, hook(old, size), size);
+    }
+    const shim::AllocationId sample = shim::begin_freeing(old);
+    void* block = allocated(hook, hook(old, size), size);
+    shim::end_freeing(old, sample, block != nullptr || size == 0);
+    return block;
+}
+
+template <class Function>
+GPUTRACE_INLINE int allocate_into(Hook<Function>& hook, void** block, size_t alignment, size_t size) {
+    const int error = hook(block, alignment, size);
+    error == 0 ? shim::count_block(GPUTRACE_THIS_FRAME, *block, size) : note_failure(hook, error, size);
+    return error;
+}
+
+}  // namespace
+
+// clang-format off
+GPUTRACE_HOOK(memory, malloc, (size_t size), allocated(hook, hook(size), size))
+GPUTRACE_HOOK(memory, calloc, (size_t count, size_t size), allocated(hook, hook(count, size), product(count, size)))
+GPUTRACE_HOOK(memory, realloc, (void* old, size_t size), reallocate(hook, old, size))
+GPUTRACE_HOOK(memory, memalign, (size_t alignment, size_t size), allocated(hook, hook(alignment, size), size))
+GPUTRACE_HOOK(memory, aligned_alloc, (size_t alignment, size_t size), allocated(hook, hook(alignment, size), size))
+GPUTRACE_HOOK(memory, posix_memalign, (void** block, size_t alignment, size_t size), allocate_into(hook, block, alignment, size))
+// clang-format on
+
+}  // namespace gputrace::interposers

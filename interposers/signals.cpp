@@ -1,0 +1,65 @@
+// Shows the program its own handlers for the signals of a crash, and its own signal stack.
+#include "shim/faults/signals.h"
+
+#include <csignal>
+#include <cstdlib>
+
+#include "interposers/hook.h"
+#include "shim/faults/last_words.h"
+#include "shim/faults/signal_stacks.h"
+
+namespace gputrace::interposers {
+namespace {
+
+template <class Function>
+int set_action(Hook<Function>& hook, int signal, const struct sigaction* action, struct sigaction* previous) {
+    return shim::is_crash_signal(signal) ? shim::exchange_action(signal, action, previous)
+                                         : hook(signal, action, previous);
+}
+
+// libc's older calls reach the kernel past the sigaction hook, each with flags of its own choosing. So the
+// real one runs, and what it has set is then set again.
+template <class Function>
+sighandler_t set_handler(Hook<Function>& hook, int signal, sighandler_t handler) {
+    if (!shim::is_crash_signal(signal)) return hook(signal, handler);
+    struct sigaction action {};
+    shim::exchange_action(signal, nullptr, &action);
+    const sighandler_t previous = action.sa_handler;
+    const sighandler_t result = hook(signal, handler);
+    if (result == SIG_ERR) return result;
+    if (shim::exchange_action(signal, nullptr, &action) == 0) shim::exchange_action(signal, &action, nullptr);
+    return result == SIG_HOLD ? result : previous;
+}
+
+template <class Function>
+int set_stack(Hook<Function>& hook, const stack_t* given, stack_t* previous) {
+    const int result = hook(given, previous);
+    if (result == 0) shim::after_sigaltstack(given, previous);
+    return result;
+}
+
+template <class Function>
+GPUTRACE_INLINE void abort_process(Hook<Function>& hook) {
+    shim::abort_caller = address_of(__builtin_return_address(0));
+    hook();
+}
+
+}  // namespace
+
+#define GPUTRACE_HOOK_SIGNAL(name)                                                           \
+    GPUTRACE_HOOK_AS(signals, sighandler_t, name, #name, (int number, sighandler_t handler), \
+                     set_handler(hook, number, handler))
+
+// clang-format off
+GPUTRACE_HOOK_AS(signals, int, sigaction, "sigaction", (int number, const struct sigaction* action, struct sigaction* previous),
+                 set_action(hook, number, action, previous))
+GPUTRACE_HOOK_SIGNAL(signal)
+GPUTRACE_HOOK_SIGNAL(bsd_signal)
+GPUTRACE_HOOK_SIGNAL(sysv_signal)
+GPUTRACE_HOOK_SIGNAL(__sysv_signal)
+GPUTRACE_HOOK_SIGNAL(sigset)
+GPUTRACE_HOOK(signals, sigaltstack, (const stack_t* given, stack_t* previous), set_stack(hook, given, previous))
+GPUTRACE_HOOK(signals, abort, (), abort_process(hook))
+// clang-format on
+
+}  // namespace gputrace::interposers

@@ -1,0 +1,134 @@
+#include "shim/faults/refusals.h"
+
+#include <linux/magic.h>
+#include <sys/statfs.h>
+
+#include <algorithm>
+
+#include "shim/faults.h"
+#include "shim/faults/headroom.h"
+#include "shim/faults/limits.h"
+#include "shim/file/mapped_table.h"
+#include "shim/host/descriptors.h"
+#include "shim/host/quiet_call.h"
+#include "shim/ledger.h"
+#include "shim/system/fixed_string.h"
+
+namespace gputrace::shim {
+namespace {
+
+using format::RefusalRecord;
+using format::Request;
+
+// A program that retries in a loop does not pay for a reading every time.
+constexpr format::Ticks kReadingLasts = 50'000'000;
+
+struct Slot {
+    RefusalRecord* record;
+    format::Ticks read;
+};
+
+constinit std::atomic<bool> is_taken{};
+constinit Slot slots[10]{};  // as many as fit in a page
+constinit std::atomic<uint64_t> stack_bytes{};
+constinit std::atomic<uint64_t> stack_count{};
+
+bool is_exhaustion(const Refused& refused) {
+    const int error = refused.error;
+    switch (refused.request) {
+        case Request::thread:
+        case Request::process: return error == EAGAIN || error == ENOMEM;
+        case Request::memory: return error == ENOMEM;
+        case Request::descriptor: return error == EMFILE || error == ENFILE;
+        case Request::shared_memory: break;
+    }
+    struct statfs system {};
+    return error == ENOSPC && kernel::call(SYS_fstatfs, refused.file, &system) == 0 &&
+           system.f_type == TMPFS_MAGIC;
+}
+
+// The stack's own, or else a new one, or else the oldest.
+Slot* slot_for(format::StackId stack) {
+    Slot* oldest = nullptr;
+    for (Slot& slot : slots) {
+        if (slot.record == nullptr) {
+            slot.record = append_record<RefusalRecord>(format::Table::refusals, 64).record;
+            return slot.record != nullptr ? &slot : oldest;
+        }
+        if (slot.record->stack == stack) return &slot;
+        if (oldest == nullptr || slot.record->time < oldest->record->time) oldest = &slot;
+    }
+    return oldest;
+}
+
+void describe_file_system(int file, RefusalRecord& record) {
+    struct statfs system {};
+    kernel::call(SYS_fstatfs, file, &system);
+    record.readings[format::Limit::shared_memory] = {system.f_blocks * system.f_bsize,
+                                                     (system.f_blocks - system.f_bavail) * system.f_bsize};
+    FixedString<48> link;
+    (link << "/proc/thread-self/fd/").number(file);
+    copy_text(record.path, "");
+    kernel::call(SYS_readlinkat, AT_FDCWD, link.c_str(), record.path, sizeof record.path - 1);
+}
+
+void store(Thread& thread, format::StackId stack, const Refused& refused) {
+    Slot* slot = slot_for(stack);
+    if (slot == nullptr) return count_loss(format::Loss::faults);
+    RefusalRecord& record = *slot->record;
+    const bool is_repeat = record.stack == stack && record.request == refused.request;
+    if (!is_repeat || now() - slot->read > kReadingLasts) {
+        settle_descriptors();
+        mark_host_failure();
+        if (!is_repeat) withdraw(record.time);
+        format::Readings readings;
+        read_limits(readings, true);
+        record.readings = readings;
+        if (refused.file >= 0) describe_file_system(refused.file, record);
+        slot->read = now();
+    }
+    record.count = is_repeat ? record.count + 1 : 1;
+    record.bytes = refused.bytes;
+    record.thread_stack = stack_bytes.load() / std::max<uint64_t>(stack_count.load(), 1);
+    record.stack = stack;
+    record.tid = thread.tid;
+    record.error = refused.error;
+    record.request = refused.request;
+    copy_text(record.call, refused.call);
+    commit(record.time, now());
+    keep_clock_anchored(record.time);
+}
+
+}  // namespace
+
+void record_refusal(Thread& thread, const arch::Frame* frame, const Refused& refused) {
+    if (!is_exhaustion(refused)) return;
+    // Threads often fail together, and the first to get out of here ends the process.
+    bool has_turn = false;
+    kernel::wait_briefly_for([&] { return has_turn = !is_taken.exchange(true); });
+    if (!has_turn) return count_loss(format::Loss::faults);
+    {
+        const Headroom headroom;
+        store(thread, capture_stack(thread, frame), refused);
+    }
+    is_taken.store(false);
+}
+
+void note_refusal(const arch::Frame* frame, const Refused& refused) {
+    if (is_vfork_child || !is_exhaustion(refused)) return;
+    // A thread that is new to the recorder needs memory even to enter it.
+    const Headroom headroom;
+    if (const QuietCall call(frame); call) record_refusal(call.thread(), frame, refused);
+}
+
+void count_thread_stack(uint64_t bytes) {
+    stack_bytes.fetch_add(bytes, std::memory_order_relaxed);
+    stack_count.fetch_add(1, std::memory_order_relaxed);
+}
+
+void restart_refusals_after_fork() {
+    is_taken.store(false);
+    std::ranges::fill(slots, Slot{});
+}
+
+}  // namespace gputrace::shim

@@ -1,0 +1,159 @@
+#include "shim/faults/signals.h"
+
+#include <atomic>
+#include <cstring>
+#include <utility>
+
+#include "shim/faults/crash.h"
+#include "shim/faults/guarded.h"
+#include "shim/recorder.h"
+#include "shim/system/next_symbol.h"
+
+namespace gputrace::shim {
+namespace {
+
+using Handler = void (*)(int, siginfo_t*, void*);
+
+constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL};
+constexpr int kHasRestorer = 0x04000000;  // libc adds this flag to every action
+
+// As the program set it. Sequentially consistent, with a handler on another thread.
+struct Action {
+    std::atomic<sighandler_t> handler;
+    std::atomic<int> flags;
+    std::atomic<uint64_t> mask;
+};
+
+constinit Action actions[SIGSEGV + 1]{};
+constinit std::atomic<bool> is_watching{};
+
+// The outermost fault that this thread's handlers are busy with, unless they have been left by unwinding.
+[[gnu::tls_model("initial-exec")]] constinit thread_local const Fault* being_handled = nullptr;
+
+int real_sigaction(int signal, const struct sigaction* action, struct sigaction* previous) {
+    // relaxed: any thread finds the same address.
+    static constinit std::atomic<decltype(&sigaction)> real{};
+    if (real.load(std::memory_order_relaxed) == nullptr)
+        real.store(reinterpret_cast<decltype(&sigaction)>(next_libc_symbol("sigaction")),
+                   std::memory_order_relaxed);
+    return real.load(std::memory_order_relaxed)(signal, action, previous);
+}
+
+void on_signal(int signal, siginfo_t* info, void* context);
+
+// Not in the child of a vfork, which shares `actions` with its parent.
+bool may_wrap() { return is_watching.load() && is_recording() && kernel::pid() == file_header().pid; }
+
+void show(const Action& action, struct sigaction& shown) {
+    shown.sa_handler = action.handler.load();
+    shown.sa_flags = action.flags.load();
+    const uint64_t mask = action.mask.load();
+    std::memcpy(&shown.sa_mask, &mask, sizeof mask);
+    if ((shown.sa_flags & kHasRestorer) == 0) shown.sa_restorer = nullptr;
+}
+
+// Remembers `action`, and makes it the one to give to the kernel.
+void wrap(int signal, struct sigaction& action) {
+    constexpr uint64_t kUnblockable = uint64_t{1} << (SIGKILL - 1) | uint64_t{1} << (SIGSTOP - 1);
+    uint64_t mask = 0;
+    std::memcpy(&mask, &action.sa_mask, sizeof mask);
+    actions[signal].mask.store(mask & ~kUnblockable);
+    actions[signal].flags.store(action.sa_flags);
+    actions[signal].handler.store(action.sa_handler);
+    if (action.sa_handler == SIG_DFL) {
+        action.sa_flags = SA_ONSTACK | SA_RESTART;
+        sigfillset(&action.sa_mask);
+    }
+    action.sa_flags = int(unsigned(action.sa_flags | SA_SIGINFO) & ~SA_RESETHAND);
+    action.sa_sigaction = on_signal;
+}
+
+// The signal comes again as this handler returns, with its first details and registers, so that the exit
+// status and a core dump are what they would have been.
+void die(int signal, siginfo_t* info, ucontext_t* context) {
+    const struct sigaction fatal {};
+    real_sigaction(signal, &fatal, nullptr);
+    sigdelset(&context->uc_sigmask, signal);
+    if (kernel::call(SYS_rt_tgsigqueueinfo, kernel::pid(), kernel::tid(), signal, info) != 0)
+        kernel::call(SYS_tgkill, kernel::pid(), kernel::tid(), signal);
+}
+
+// What the kernel does for SA_RESETHAND.
+void reset_handler(int signal) {
+    struct sigaction action {};
+    show(actions[signal], action);
+    action.sa_handler = SIG_DFL;
+    exchange_action(signal, &action, nullptr);
+}
+
+void on_signal(int signal, siginfo_t* info, void* context) {
+    if (info->si_code > 0) escape_if_guarded();
+    const Fault* const outer = being_handled;
+    const Fault fault(info, static_cast<ucontext_t*>(context), GPUTRACE_THIS_FRAME);
+    const sighandler_t handler = actions[signal].handler.load();
+    if (handler == SIG_DFL) {
+        record_crash(fault, outer, Fate::fatal);
+        return die(signal, info, fault.context);
+    }
+    // A virtual machine comes this way all the time, so nothing is recorded unless the end is near. It is
+    // for abort, which passes no hook on its way to killing the process once the handler has returned.
+    if (signal == SIGABRT) record_crash(fault, outer, Fate::open);
+    if (outer == nullptr || !outer->is_intact()) being_handled = &fault;
+    if ((unsigned(actions[signal].flags.load()) & SA_RESETHAND) != 0) reset_handler(signal);
+    // The kernel passes all three to every handler.
+    reinterpret_cast<Handler>(reinterpret_cast<void*>(handler))(signal, info, context);
+    being_handled = outer;
+}
+
+}  // namespace
+
+int exchange_action(int signal, const struct sigaction* action, struct sigaction* previous) {
+    const Action before{actions[signal].handler.load(), actions[signal].flags.load(),
+                        actions[signal].mask.load()};
+    struct sigaction given {};
+    if (action != nullptr) given = *action;
+    // Whoever has our handler learned it by a system call of their own, and is putting it back.
+    if (action != nullptr && given.sa_handler != SIG_IGN && given.sa_sigaction != on_signal && may_wrap()) {
+        // A handler that gives up restores the default, and has the signal sent again, perhaps to another
+        // thread.
+        if (const Fault* fault = being_handled;
+            given.sa_handler == SIG_DFL && fault != nullptr && fault->is_intact() && fault->signal == signal)
+            record_crash(*fault, nullptr, Fate::given_up);
+        given.sa_flags |= kHasRestorer;
+        wrap(signal, given);
+    }
+    const int result = real_sigaction(signal, action != nullptr ? &given : nullptr, previous);
+    if (result == 0 && previous != nullptr && previous->sa_sigaction == on_signal) show(before, *previous);
+    return result;
+}
+
+void watch_signals() {
+    for (const int signal : kSignals) {
+        struct sigaction action {};
+        if (real_sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
+        wrap(signal, action);
+        real_sigaction(signal, &action, nullptr);
+    }
+    is_watching.store(true);
+}
+
+void stop_watching_signals() {
+    if (!may_wrap()) return;
+    is_watching.store(false);
+    for (const int signal : kSignals) {
+        struct sigaction action {};
+        if (exchange_action(signal, nullptr, &action) == 0) real_sigaction(signal, &action, nullptr);
+    }
+}
+
+void note_jump_from_handler() {
+    if (being_handled == nullptr) return;
+    being_handled = nullptr;
+    withdraw_open_crash();
+}
+
+void note_exit_from_handler(const arch::Frame* frame) {
+    if (being_handled != nullptr) record_exit_during(*being_handled, frame);
+}
+
+}  // namespace gputrace::shim

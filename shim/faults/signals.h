@@ -1,0 +1,27 @@
+// Stands between the kernel and the program for the signals of a crash. The kernel has our handler, with
+// the program's flags and mask, and the program sees only what it set.
+#pragma once
+
+#include <csignal>
+
+#include "shim/system/arch.h"
+
+namespace gputrace::shim {
+
+constexpr bool is_crash_signal(int signal) {
+    return signal == SIGSEGV || signal == SIGBUS || signal == SIGABRT || signal == SIGFPE || signal == SIGILL;
+}
+
+void watch_signals();
+
+// Gives the kernel the program's own actions.
+void stop_watching_signals();
+
+// sigaction, for a crash signal.
+int exchange_action(int signal, const struct sigaction* action, struct sigaction* previous);
+
+// A handler that jumps out has dealt with its fault. One that exits with a failure has not.
+void note_jump_from_handler();
+void note_exit_from_handler(const arch::Frame* frame);
+
+}  // namespace gputrace::shim

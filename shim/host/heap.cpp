@@ -1,0 +1,79 @@
+#include "shim/host/heap.h"
+
+#include "shim/containers/hash_index.h"
+#include "shim/faults/headroom.h"
+#include "shim/faults/limits.h"
+#include "shim/host/quiet_call.h"
+
+namespace gputrace::shim {
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+constexpr int64_t kInterval = 256 << 10;
+// More than any interval, so such a block always comes to sample_block. It stands for itself alone.
+constexpr size_t kAlwaysSampled = 2 * kInterval;
+
+// A small program is spared its first stack, which costs more than all of its allocations.
+constinit std::atomic<int64_t> bytes_to_spare{2 << 20};
+constinit std::atomic<bool> has_sampled{};
+[[gnu::tls_model("initial-exec")]] constinit thread_local uint64_t random_state = 0;
+
+uint64_t next_random() { return random_state = hash_of(random_state, arch::cycles()) | 1; }
+
+// Intervals vary, so that they cannot fall in step with a loop.
+uint64_t bytes_represented(size_t size) {
+    // A thread starts part of the way through one: many short threads must add up correctly too.
+    if (random_state == 0) bytes_until_sample += int64_t(next_random() % kInterval);
+    if (size >= kAlwaysSampled) {
+        bytes_until_sample += int64_t(size);
+        return size;
+    }
+    uint64_t bytes = 0;
+    for (; bytes_until_sample < 0; bytes += kInterval)
+        bytes_until_sample += kInterval / 2 + int64_t(next_random() % kInterval);
+    const bool is_spared =
+        bytes_to_spare.load(kRelaxed) > 0 && bytes_to_spare.fetch_sub(int64_t(bytes), kRelaxed) > 0;
+    return is_spared ? 0 : bytes;
+}
+
+Handle handle_of(const void* block) { return {kHeapSpace, reinterpret_cast<uintptr_t>(block)}; }
+
+}  // namespace
+
+void sample_block(const arch::Frame* frame, void* block, size_t size) {
+    const uint64_t bytes = bytes_represented(size);
+    if (bytes == 0 || settings.skips(Part::memory) || !is_recording()) return;
+    reserve_headroom();
+    if (!settings.samples_heap) return;
+    const QuietCall call(frame);
+    if (!call) return;
+    // It can have been freed by a function of the allocator's own.
+    forget_block(block);
+    has_sampled.store(true, kRelaxed);
+    samples_like(block).fetch_add(1, kRelaxed);
+    record_allocation({format::Resource::host_memory, handle_of(block), bytes},
+                      call.memory_site(format::Resource::host_memory), QuietCall::time());
+    note_memory_growth(bytes);
+}
+
+AllocationId begin_freeing(const void* block) {
+    return block != nullptr && is_recording() ? begin_release(handle_of(block)) : AllocationId::none;
+}
+
+void end_freeing(const void* block, AllocationId sample, bool succeeded) {
+    if (sample == AllocationId::none) return;
+    if (succeeded) {
+        samples_like(block).fetch_sub(1, kRelaxed);
+        note_memory_release(holding_of(sample).amount);
+    }
+    end_release(sample, succeeded, now());
+}
+
+void restart_heap_after_fork() {
+    if (!has_sampled.exchange(false)) return;
+    for (std::atomic<uint16_t>& count : samples_by_hash) {
+        if (count.load(kRelaxed) != 0) count.store(0, kRelaxed);
+    }
+}
+
+}  // namespace gputrace::shim
