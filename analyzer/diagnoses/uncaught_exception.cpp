@@ -11,7 +11,7 @@ namespace {
 
 // An interactive session prints its exceptions in the same way, and goes on.
 bool ended_the_job(const Run& run, const Exception& exception) {
-    const ProcessId root = run.last_image(ProcessId{0});
+    const ProcessId root = run.root();
     const bool is_last = std::ranges::none_of(run.exceptions, [&](const Exception& other) {
         return other.stack.process == root && other.tid == exception.tid && other.time > exception.time;
     });

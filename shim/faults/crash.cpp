@@ -12,6 +12,7 @@
 #include "shim/file/mapped_table.h"
 #include "shim/host/quiet_call.h"
 #include "shim/ledger.h"
+#include "shim/libraries.h"
 #include "shim/system/address_map.h"
 
 namespace gputrace::shim {
@@ -170,6 +171,7 @@ void write(const Session& session, const Fault& fault, uint32_t flags) {
     }
     if (!was_sent(fault)) run_guarded([] { describe_address(*stored); });
     if (fault.signal == SIGABRT) run_guarded([] { read_last_words(*stored); });
+    run_guarded([] { list_libraries(); });
 }
 
 // Whether the stored signal has only come round again.
