@@ -1,0 +1,140 @@
+"""Crashes, seen with LD_PRELOAD alone, and the program's own handlers."""
+
+import resource
+import shutil
+import signal
+import sys
+
+import pytest
+from harness import ROOT, functions
+
+SEGV, ABRT = -signal.SIGSEGV, -signal.SIGABRT
+
+
+@pytest.fixture(autouse=True)
+def _no_core_dumps():
+    before = resource.getrlimit(resource.RLIMIT_CORE)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, before[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_CORE, before)
+
+
+def python_job(name):
+    return [sys.executable, "-B", ROOT / "tests/scenarios/python/faults.py", name]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "status", "culprit", "says"),
+    [
+        ("null_pointer", SEGV, "write_through_null", "a null pointer (address 0x10)"),
+        ("read_only", SEGV, "read_only", "scenarios/crashes (r--p)"),
+        ("unmapped", SEGV, "touch_page", "0x1234000000, where nothing is mapped"),
+        ("bad_call", SEGV, "bad_call", "a call through a bad pointer to 0x0"),
+        ("bad_mutex", SEGV, "bad_mutex", "a null pointer"),
+        ("truncated_file", -signal.SIGBUS, "touch_page", "/shard (-w-s), which its file does not back"),
+        ("division", -signal.SIGFPE, "division", "division by zero"),
+        ("illegal", -signal.SIGILL, "illegal", "an illegal instruction"),
+        ("assertion", ABRT, "assertion", "zero == 1"),
+        ("double_free", ABRT, "double_free", "double free"),
+        ("uncaught", ABRT, "uncaught", "std::terminate, for an uncaught std::out_of_range: no such shard"),
+        ("joinable", ABRT, "joinable", "std::terminate"),
+        ("overflow", SEGV, "recurse", "a stack overflow"),
+        ("overflow_in_thread", SEGV, "recurse", "a stack overflow"),
+        ("at_exit", SEGV, "write_through_null", "while running the exit handlers"),
+        ("during_exit", SEGV, "write_through_null", "was running the exit handlers"),
+        ("out_of_descriptors", SEGV, "read_only", "scenarios/crashes (r--p)"),
+        ("survives_then_crashes", ABRT, "assertion", "zero == 1"),
+    ],
+)
+def test_a_crash_is_explained(bench, scenario, status, culprit, says):
+    finding = bench.record(bench.scenario("crashes", scenario), {"GPUTRACE_SKIP": "monitor"}, status).alarm()
+    assert (finding["kind"], finding["severity"]) == ("crash", "error")
+    assert says in finding["summary"] and signal.Signals(-status).name in finding["summary"]
+    assert culprit in functions(finding["culprits"][0])
+
+
+def test_the_stack_begins_at_the_fault_and_the_last_calls_are_named(bench):
+    (culprit,) = bench.record(bench.scenario("crashes", "null_pointer"), status=SEGV).alarm()["culprits"]
+    assert [frame["function"] for frame in culprit["stack"][:2]] == ["write_through_null", "null_pointer"]
+    assert culprit["role"].endswith("pthread_mutex_lock, pthread_mutex_unlock")
+
+
+@pytest.mark.parametrize(
+    ("scenario", "status", "name"),
+    [
+        ("handler_kills", SEGV, "SIGSEGV"),
+        ("handler_returns", SEGV, "SIGSEGV"),
+        ("handler_raises", SEGV, "SIGSEGV"),
+        ("handler_aborts", ABRT, "SIGSEGV"),
+        ("handler_exits", 3, "SIGSEGV"),
+        ("abort_handler_returns", ABRT, "SIGABRT"),
+    ],
+)
+def test_the_program_s_handler_runs_and_the_first_fault_is_reported(bench, scenario, status, name):
+    command = bench.scenario("crashes", scenario)
+    assert bench.untraced(command).returncode == status
+    trace = bench.record(command, status=status)
+    assert trace.process.stdout == "handled\n"
+    finding = trace.alarm()
+    assert name in finding["summary"]
+    if name == "SIGSEGV":
+        assert "address 0x10" in finding["summary"]
+        assert finding["culprits"][0]["stack"][0]["function"] == "write_through_null"
+
+
+def test_a_fault_that_is_survived_is_no_finding(bench):
+    assert bench.record(bench.scenario("crashes", "survives")).findings() == []
+    assert bench.record_until_ready(bench.scenario("crashes", "survives", "waits")).alarms() == []
+
+
+def test_the_program_sees_only_its_own_handlers_and_signal_stack(bench):
+    command = bench.scenario("crashes", "inspects")
+    assert bench.record(command).process.stdout == bench.untraced(command).stdout
+
+
+@pytest.mark.parametrize(("status", "severity"), [(1, "error"), (0, "warning")])
+def test_a_child_s_crash_counts(bench, status, severity):
+    finding = bench.record(bench.scenario("crashes", "in_worker", status), status=status).alarm()
+    assert (finding["kind"], finding["severity"]) == ("crash", severity)
+    assert "write_through_null" in functions(*finding["culprits"])
+
+
+def test_signals_can_be_skipped(bench):
+    trace = bench.record(bench.scenario("crashes", "in_worker", 1), {"GPUTRACE_SKIP": "signals"}, 1)
+    assert trace.alarm()["culprits"] == []
+
+
+def test_the_cuda_call_in_flight_is_named(bench):
+    finding = bench.record(bench.scenario("crashes", "in_cuda_call"), status=SEGV).alarm()
+    assert "inside cudaMemcpy" in finding["summary"]
+
+
+@pytest.mark.skipif(not shutil.which("gdb"), reason="needs gdb")
+def test_a_core_dump_shows_the_fault_itself(bench):
+    hard = resource.getrlimit(resource.RLIMIT_CORE)[1]
+    resource.setrlimit(resource.RLIMIT_CORE, (hard, hard))
+    command = bench.scenario("crashes", "null_pointer")
+    bench.record(command, status=SEGV)
+    cores = list(bench.folder.glob("core*"))
+    if not cores:
+        pytest.skip("core dumps do not go to the working directory")
+    asks = ["-ex", "frame 0", "-ex", "print $_siginfo._sifields._sigfault.si_addr"]
+    shown = bench.untraced(["gdb", "-nx", "-batch", "--readnever", *asks, command[0], cores[0]]).stdout
+    assert "write_through_null" in shown and "0x10" in shown.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("job", "status", "culprit", "says"),
+    [
+        ("segfault", SEGV, "read_bad_pointer", "address 0x10"),
+        ("segfault_with_faulthandler", SEGV, "read_bad_pointer", "address 0x10"),
+        ("segfault_in_worker", 1, "read_bad_pointer", "address 0x10"),
+        ("segfault_at_shutdown", SEGV, "__del__", "while Python was shutting down"),
+    ],
+)
+def test_a_crash_has_its_python_frames(bench, job, status, culprit, says):
+    trace = bench.record(python_job(job), status=status)
+    finding = trace.alarm()
+    assert says in finding["summary"]
+    assert any(name.endswith(culprit) for name in functions(*finding["culprits"]) if name)
+    assert ("Fatal Python error: Segmentation fault" in trace.process.stderr) == ("faulthandler" in job)

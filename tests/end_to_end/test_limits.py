@@ -1,0 +1,191 @@
+"""Exhausted limits and the host's timelines. Every limit is one that the test or its program has made."""
+
+import contextlib
+import ctypes.util
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from harness import PATIENCE, ROOT, functions
+
+CANNOT_RUN_HERE = 77
+ABRT = -signal.SIGABRT
+MIB = 1 << 20
+
+
+def python_job(name):
+    return [sys.executable, "-B", ROOT / "tests/scenarios/python/faults.py", name]
+
+
+def record(bench, command, status, env=None):
+    trace = bench.record(["sh", "-c", 'ulimit -c 0; exec "$@"', "sh", *command], env, status=None)
+    if trace.process.returncode == CANNOT_RUN_HERE:
+        pytest.skip("needs a privilege or setting that is absent")
+    assert trace.process.returncode == status, trace.process
+    return trace
+
+
+def check(trace, says, culprit, victim=None, kind="limit-exhausted"):
+    finding = trace.alarm()
+    assert (finding["kind"], finding["severity"]) == (kind, "error")
+    assert says in finding["summary"]
+    assert all(culprit in functions(party) for party in finding["culprits"]) and finding["culprits"]
+    assert victim is None or victim in functions(*finding["victims"])
+    return finding
+
+
+@contextlib.contextmanager
+def cgroup(controller, first_version_file, second_version_file, value):
+    """A new child of this process's cgroup, as the start of a command that runs in it."""
+    own = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    is_first = controller in own
+    mount = Path("/sys/fs/cgroup") / (controller if is_first else "")
+    group = mount / own.get(controller, own.get("", "")).lstrip("/") / f"gputrace-test-{os.getpid()}"
+    try:
+        group.mkdir()
+    except OSError as error:
+        pytest.skip(f"cannot make a cgroup: {error}")
+    try:
+        limit = group / (first_version_file if is_first else second_version_file)
+        if not limit.exists():
+            pytest.skip(f"the {controller} controller is not delegated")
+        limit.write_text(str(value))
+        for swap in (group / "memory.swap.max", group / "memory.swappiness"):
+            if swap.exists():
+                swap.write_text("0")
+        yield ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
+    finally:
+        deadline = time.monotonic() + PATIENCE
+        while (group / "cgroup.procs").read_text() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        group.rmdir()
+
+
+@pytest.mark.parametrize(
+    ("scenario", "status", "says", "culprit", "victim"),
+    [
+        (["address_space_by_threads"], ABRT, "address space (RLIMIT_AS of", "start_prefetcher", None),
+        (["address_space_by_memory"], ABRT, "address space (RLIMIT_AS of", "keep_large", "load_batch"),
+        (["data_by_small_blocks"], ABRT, "RLIMIT_DATA of", "keep_small", "keep_small"),
+        (["one_huge_request"], ABRT, "asked for 4 GiB at once", "load_batch", None),
+        (["open_files"], 1, "RLIMIT_NOFILE of 64", "open_shard", "write_log"),
+        (["open_files_inherited"], 1, "RLIMIT_NOFILE of 64", "open_shard", "write_log"),
+        (["mappings"], 1, "vm.max_map_count of", "map_page", "map_page"),
+        (["shared_memory", 0], -signal.SIGBUS, "/dev/shm's size of 8 MiB", "share_batch", "collate"),
+        (["shared_memory", 1], 1, "/dev/shm's size of 8 MiB", "share_batch", "share_batch"),
+        (
+            ["shared_memory_never_unlinked"],
+            -signal.SIGBUS,
+            "never have been unlinked",
+            "share_batch",
+            "collate",
+        ),
+    ],
+)
+def test_the_limit_is_named_and_what_piled_up_is_blamed(bench, scenario, status, says, culprit, victim):
+    trace = record(bench, bench.scenario("limits", *scenario), status)
+    check(trace, says, culprit, victim)
+    assert "gputrace:" not in trace.process.stderr
+
+
+def test_rlimit_nproc(bench):
+    trace = record(bench, bench.scenario("limits", "user_processes"), ABRT)
+    check(trace, "RLIMIT_NPROC of 20", "start_prefetcher", "save_checkpoint")
+
+
+def test_a_cgroup_s_pids(bench):
+    with cgroup("pids", "pids.max", "pids.max", 30) as inside:
+        trace = record(bench, inside + bench.scenario("limits", "many_children"), 1)
+    finding = check(trace, "pids.max of 30", "start_helper", "run_evaluation")
+    assert "ended and never waited for" in finding["summary"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "status", "says"),
+    [("much_memory", -signal.SIGKILL, "was probably killed"), ("much_memory_in_worker", 1, "was killed")],
+)
+def test_the_oom_killer_is_recognized_without_the_monitor(bench, scenario, status, says):
+    with cgroup("memory", "memory.limit_in_bytes", "memory.max", 96 * MIB) as inside:
+        trace = record(
+            bench, inside + bench.scenario("limits", scenario), status, {"GPUTRACE_SKIP": "monitor"}
+        )
+    assert "of 96 MiB" in check(trace, says, "keep_large", kind="oom-killed")["summary"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "alarms"), [(0, 0, []), (1, 1, []), (-1, -signal.SIGFPE, ["crash"])]
+)
+def test_a_failure_that_was_got_over_is_a_note(bench, ending, status, alarms):
+    trace = record(bench, bench.scenario("limits", "recovers", ending), status)
+    assert [finding["kind"] for finding in trace.alarms()] == alarms
+    (note,) = [finding for finding in trace.findings() if finding["kind"] == "limit-exhausted"]
+    assert "RLIMIT_AS" in note["summary"] and "carried on" in note["summary"]
+
+
+@pytest.mark.parametrize(
+    ("job", "says", "culprit", "victim"),
+    [
+        ("small_objects_fill_memory", "RLIMIT_AS", "keep_metrics", "load_batch"),
+        ("files_fill_the_table", "RLIMIT_NOFILE of 64", "open_log", "make_pipe"),
+    ],
+)
+def test_python_s_exception_is_traced_to_the_line_that_piled_up(bench, job, says, culprit, victim):
+    check(record(bench, python_job(job), 1), says, culprit, victim)
+
+
+def test_an_unrelated_exception_is_not_put_down_to_an_earlier_refusal(bench):
+    assert (
+        record(bench, python_job("recovers_and_fails_otherwise"), 1).alarm()["kind"] == "uncaught-exception"
+    )
+
+
+@pytest.mark.parametrize(
+    ("scenario", "kind", "culprit", "says"),
+    [
+        ("leaks_descriptors", "descriptor-leak", "open_shard", "reaches RLIMIT_NOFILE of 1000 in"),
+        ("leaks_children", "process-leak", "start_helper", "100 child processes"),
+        ("leaks_shared_memory", "shared-memory-leak", "leaks_shared_memory", "in 100 mappings"),
+    ],
+)
+def test_steady_growth_on_the_host_is_a_warning(bench, scenario, kind, culprit, says):
+    finding = bench.record(bench.scenario("limits", scenario)).alarm()
+    assert (finding["kind"], finding["severity"]) == (kind, "warning")
+    assert says in finding["summary"] and culprit in functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize("allocator", ["c", "jemalloc", "tcmalloc_minimal"])
+@pytest.mark.parametrize(
+    ("scenario", "culprit"), [("leaks_malloc", "keep_from_malloc"), ("leaks_new", "keep_small")]
+)
+def test_the_heap_is_sampled_in_front_of_any_allocator(bench, allocator, scenario, culprit):
+    library = ctypes.util.find_library(allocator)
+    if library is None:
+        pytest.skip(f"lib{allocator} is not installed")
+    preload = f"{bench.shim} {library if allocator != 'c' else ''}"
+    trace = bench.record(bench.scenario("limits", scenario), {"LD_PRELOAD": preload})
+    finding = trace.alarm()
+    (blamed,) = finding["culprits"]
+    assert finding["kind"] == "host-memory-leak" and culprit in functions(blamed)
+    # The estimate's standard deviation is under 2 MiB.
+    assert abs(blamed["bytes"] - 120 * MIB) < 16 * MIB
+    site = trace.json("leaks")["sites"][0]
+    assert site["seconds_to_limit"] > 0 and site["limit"]["level"] > site["bytes"]
+
+
+def test_heap_sampling_can_be_turned_off(bench):
+    trace = record(bench, bench.scenario("limits", "address_space_by_memory"), ABRT, {"GPUTRACE_HEAP": "0"})
+    assert trace.json("leaks")["sites"] == []
+    assert "RLIMIT_AS" in trace.alarm()["summary"]
+
+
+def test_python_objects_that_are_kept_are_blamed_on_their_line(bench):
+    finding = bench.record(python_job("keeps_objects")).alarm()
+    assert finding["kind"] == "host-memory-leak" and "keep_metrics" in functions(*finding["culprits"])
+
+
+def test_loading_caches_sawtooth_and_unseen_releases_are_no_leak(bench):
+    assert bench.record(bench.scenario("limits", "healthy")).findings() == []
+    assert bench.record(python_job("loads_and_then_trains")).findings() == []

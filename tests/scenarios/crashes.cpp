@@ -1,0 +1,245 @@
+// Programs that crash, and programs that handle their faults.
+#include <cuda_runtime_api.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <cassert>
+#include <csetjmp>
+#include <csignal>
+#include <cstring>
+#include <stdexcept>
+#include <thread>
+
+#include "tests/scenarios/scenario.h"
+
+namespace {
+
+int* volatile nowhere = nullptr;
+volatile int zero = 0;
+sigjmp_buf landing;
+char* page;
+
+NAMED void write_through_null() { nowhere[4] = 1; }
+
+NAMED int recurse(int depth) {
+    volatile char frame[200] = {char(depth)};
+    return zero != 0 ? 0 : recurse(depth + 1) + frame[0];
+}
+
+void set_handler(int signal, void (*handler)(int), int flags = 0) {
+    struct sigaction action {};
+    action.sa_handler = handler;
+    action.sa_flags = flags;
+    EXPECT(sigaction(signal, &action, nullptr) == 0);
+}
+
+void say(const char* line) { EXPECT(write(STDOUT_FILENO, line, std::strlen(line)) > 0); }
+
+void start_idle_thread() { std::thread(sleep_for_ever).detach(); }
+
+void map_forbidden_page() {
+    page = static_cast<char*>(mmap(nullptr, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+}
+
+NAMED void touch_page() { *static_cast<volatile char*>(page) = 1; }
+
+}  // namespace
+
+SCENARIO(null_pointer) {
+    Mutex mutex;
+    mutex.lock();
+    mutex.unlock();
+    write_through_null();
+}
+
+SCENARIO(read_only) { *const_cast<volatile char*>(&"constant"[0]) = 0; }
+
+SCENARIO(unmapped) {
+    // Far from where the recorder's own mappings will go.
+    page = reinterpret_cast<char*>(uintptr_t{0x1234} << 24);
+    touch_page();
+}
+
+SCENARIO(bad_call) {
+    void (*volatile callback)() = nullptr;
+    callback();  // NOLINT(clang-analyzer-core.CallAndMessage)
+}
+
+SCENARIO(bad_mutex) { pthread_mutex_lock(reinterpret_cast<pthread_mutex_t*>(nowhere + 16)); }
+
+SCENARIO(truncated_file) {
+    const int file = open("shard", O_RDWR | O_CREAT, 0600);
+    EXPECT(ftruncate(file, 4096) == 0);
+    page = static_cast<char*>(mmap(nullptr, 4096, PROT_WRITE, MAP_SHARED, file, 0));
+    EXPECT(ftruncate(file, 0) == 0);
+    touch_page();
+}
+
+SCENARIO(division) { zero = int(getpid()) / zero; }
+
+SCENARIO(illegal) { __builtin_trap(); }
+
+SCENARIO(assertion) { assert(zero == 1); }
+
+SCENARIO(double_free) {
+    void* volatile block = std::malloc(32);
+    std::free(block);
+    std::free(block);  // NOLINT(clang-analyzer-unix.Malloc)
+}
+
+SCENARIO(uncaught) { throw std::out_of_range("no such shard"); }
+
+SCENARIO(joinable) { const std::thread forgotten(sleep_for_ever); }
+
+SCENARIO(overflow) { recurse(0); }
+
+SCENARIO(overflow_in_thread) { std::thread(recurse, 0).join(); }
+
+SCENARIO(at_exit) { EXPECT(std::atexit(write_through_null) == 0); }
+
+SCENARIO(during_exit) {
+    static Barrier barrier;
+    std::thread([] {
+        barrier.wait();
+        write_through_null();
+    }).detach();
+    EXPECT(std::atexit([] {
+               barrier.wait();
+               sleep_for_ever();
+           }) == 0);
+}
+
+SCENARIO(in_cuda_call) {
+    void* device = nullptr;
+    EXPECT(cudaMalloc(&device, 4096) == cudaSuccess);
+    map_forbidden_page();
+    cudaMemcpy(page, device, 4096, cudaMemcpyDeviceToHost);
+}
+
+SCENARIO(in_worker) {
+    _exit(WIFSIGNALED(status_of(in_child(write_through_null))) ? int(number_argument()) : 99);
+}
+
+SCENARIO(out_of_descriptors) {
+    const rlimit few{16, 16};
+    EXPECT(setrlimit(RLIMIT_NOFILE, &few) == 0);
+    for (int number = 3; number < 16; ++number) dup2(STDIN_FILENO, number);
+    read_only();
+}
+
+// As glog does: the signal comes again, and to another thread.
+SCENARIO(handler_kills) {
+    set_handler(SIGSEGV, [](int number) {
+        say("handled\n");
+        set_handler(number, SIG_DFL);
+        kill(getpid(), number);
+        sleep_for_ever();
+    });
+    std::thread(write_through_null).join();
+}
+
+SCENARIO(handler_returns) {
+    set_handler(
+        SIGSEGV, [](int) { say("handled\n"); }, int(SA_RESETHAND));
+    write_through_null();
+}
+
+SCENARIO(handler_raises) {
+    EXPECT(signal(SIGSEGV, [](int number) {
+               say("handled\n");
+               EXPECT(signal(number, SIG_DFL) != SIG_DFL && raise(number) == 0);
+           }) == SIG_DFL);
+    write_through_null();
+}
+
+// As a JVM does with a fault that is not its own.
+SCENARIO(handler_aborts) {
+    set_handler(SIGSEGV, [](int) {
+        say("handled\n");
+        std::abort();
+    });
+    write_through_null();
+}
+
+SCENARIO(handler_exits) {
+    set_handler(SIGSEGV, [](int) {
+        say("handled\n");
+        _exit(3);
+    });
+    write_through_null();
+}
+
+SCENARIO(abort_handler_returns) {
+    set_handler(SIGABRT, [](int) { say("handled\n"); });
+    std::abort();
+}
+
+SCENARIO(survives) {
+    start_idle_thread();
+    map_forbidden_page();
+    set_handler(SIGSEGV, [](int) { mprotect(page, 4096, PROT_WRITE); });
+    for (int i = 0; i < 1000; ++i) {
+        touch_page();
+        mprotect(page, 4096, PROT_NONE);
+    }
+    for (const int number : {SIGSEGV, SIGABRT}) {
+        set_handler(
+            number, [](int) { siglongjmp(landing, 1); }, int(SA_RESETHAND));
+        if (sigsetjmp(landing, 1) == 0) number == SIGSEGV ? write_through_null() : std::abort();
+    }
+    set_handler(SIGABRT, [](int) {});
+    EXPECT(raise(SIGABRT) == 0);
+    set_handler(SIGBUS, SIG_IGN);
+    EXPECT(raise(SIGBUS) == 0);
+    if (arguments[0] == nullptr) return;
+    say_ready();
+    sleep_for_ever();
+}
+
+SCENARIO(survives_then_crashes) {
+    set_handler(SIGABRT, [](int) {});
+    EXPECT(raise(SIGABRT) == 0);
+    set_handler(SIGABRT, SIG_DFL);
+    assertion();
+}
+
+// Prints all that a program can learn of its handlers, to be compared with the untraced run.
+SCENARIO(inspects) {
+    static void (*const handler)(int) = [](int) {};
+    const auto show = [] {
+        struct sigaction action {};
+        stack_t stack{};
+        EXPECT(sigaction(SIGSEGV, nullptr, &action) == 0 && sigaltstack(nullptr, &stack) == 0);
+        std::printf("%d %d %d %x %lx %d, stack %d %zu\n", action.sa_handler == SIG_DFL,
+                    action.sa_handler == SIG_IGN, action.sa_handler == handler, action.sa_flags,
+                    action.sa_mask.__val[0], action.sa_restorer != nullptr, stack.ss_flags, stack.ss_size);
+    };
+    show();
+    std::thread(show).join();
+    struct sigaction action {};
+    action.sa_handler = handler;
+    action.sa_flags = int(SA_RESETHAND | SA_NODEFER);
+    sigfillset(&action.sa_mask);
+    struct sigaction before {};
+    EXPECT(sigaction(SIGSEGV, &action, &before) == 0 && before.sa_handler == SIG_DFL);
+    show();
+    // The child's handlers are its own, though its memory is not.
+    if (vfork() == 0) {            // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+        signal(SIGSEGV, SIG_DFL);  // NOLINT(clang-analyzer-unix.Vfork)
+        _exit(0);
+    }
+    show();
+    EXPECT(raise(SIGSEGV) == 0);
+    show();
+    EXPECT(signal(SIGSEGV, SIG_IGN) == SIG_DFL);
+    show();
+    EXPECT(sysv_signal(SIGSEGV, handler) == SIG_IGN);
+    show();
+    static char memory[64 << 10];
+    stack_t own{memory, 0, sizeof memory};
+    stack_t previous{};
+    EXPECT(sigaltstack(&own, &previous) == 0);
+    show();
+    EXPECT(sigaltstack(&previous, nullptr) == 0);
+    show();
+}

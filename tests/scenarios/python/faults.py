@@ -1,0 +1,108 @@
+"""Python jobs that crash, run out of something, or only seem to."""
+
+import ctypes
+import faulthandler
+import multiprocessing
+import os
+import resource
+import sys
+import time
+
+history = []
+
+
+def read_bad_pointer():
+    ctypes.string_at(16)
+
+
+def segfault():
+    read_bad_pointer()
+
+
+def segfault_with_faulthandler():
+    faulthandler.enable()
+    read_bad_pointer()
+
+
+def segfault_in_worker():
+    worker = multiprocessing.get_context("fork").Process(target=read_bad_pointer)
+    worker.start()
+    worker.join()
+    sys.exit(1)
+
+
+def segfault_at_shutdown():
+    class Session:
+        def __del__(self, read=ctypes.string_at):
+            read(16)
+
+    history.append(Session())
+
+
+def limit_address_space(room):
+    with open("/proc/self/statm") as statm:
+        limit = int(statm.read().split()[0]) * resource.getpagesize() + room
+    resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+
+
+def keep_metrics():
+    history.append([float(number) for number in range(8000)])
+
+
+def load_batch():
+    return len(bytes(8 << 20))
+
+
+def small_objects_fill_memory():
+    limit_address_space(80 << 20)
+    while True:
+        keep_metrics()
+        load_batch()
+
+
+def open_log():
+    history.append(os.open(os.devnull, os.O_RDONLY))
+
+
+def make_pipe():
+    for end in os.pipe():
+        os.close(end)
+
+
+def files_fill_the_table():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    while True:
+        open_log()
+        make_pipe()
+
+
+def recovers_and_fails_otherwise():
+    limit_address_space(80 << 20)
+    try:
+        bytearray(1 << 30)
+    except MemoryError:
+        load_batch()
+    raise ValueError("no such split")
+
+
+def paced(steps):
+    start = time.monotonic()
+    for step in range(steps):
+        time.sleep(max(0, start + step / 100 - time.monotonic()))
+        yield step
+
+
+def keeps_objects():
+    for _ in paced(200):
+        keep_metrics()
+        load_batch()
+
+
+def loads_and_then_trains():
+    for _ in paced(70):
+        history.append(bytearray(1 << 20))
+    for _ in paced(70):
+        load_batch()
+
+
+globals()[sys.argv[1]]()
