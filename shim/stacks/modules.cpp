@@ -8,6 +8,7 @@
 
 #include "shim/containers/hash_index.h"
 #include "shim/containers/pool.h"
+#include "shim/faults/headroom.h"
 #include "shim/file/mapped_table.h"
 #include "shim/system/address_map.h"
 #include "shim/system/kernel.h"
@@ -36,7 +37,9 @@ bool locate_module(uintptr_t pc, Mapping& mapping) {
         mapping.path << found.object->l_name;
         return true;
     }
-    return find_mapping(pc, mapping) && is_elf_header(mapping.file_start);
+    bool is_mapped = false;
+    with_spare_descriptors([&] { is_mapped = find_mapping(pc, mapping); });
+    return is_mapped && is_elf_header(mapping.file_start);
 }
 
 void read_build_id(const ElfW(Phdr) & segment, format::ModuleRecord& record, uintptr_t& witness) {
