@@ -21,10 +21,12 @@ void prepend(const char* name, const std::string& entry) {
 }  // namespace
 
 fs::path find_shim() {
-    fs::path shim = fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "lib/libgputrace.so";
-    if (!fs::exists(shim))
-        throw InputError(fmt::format("cannot find the recorder: {} does not exist", shim.string()));
-    return shim;
+    const fs::path folder = fs::read_symlink("/proc/self/exe").parent_path();
+    fs::path installed = folder.parent_path() / "lib/libgputrace.so";
+    if (fs::exists(installed)) return installed;
+    // The two files alone, copied to a node or into a container.
+    if (fs::path beside = folder / installed.filename(); fs::exists(beside)) return beside;
+    throw InputError(fmt::format("cannot find the recorder: {} does not exist", installed.string()));
 }
 
 void preload_shim() {
@@ -40,7 +42,13 @@ void preload_shim() {
 }
 
 int shim_path(std::ostream& stream) {
-    stream << find_shim().string() << '\n';
+    const std::string shim = find_shim();
+    if (shim.find_first_of(" :") != std::string::npos) {
+        throw InputError(fmt::format(
+            "{} cannot go in LD_PRELOAD, which is split at spaces and colons; link to it from another path",
+            shim));
+    }
+    stream << shim << '\n';
     return kHealthy;
 }
 
