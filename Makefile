@@ -3,12 +3,15 @@
 # make demo     set up, build, and explain a hang and a leak
 # make test     set up, build, and run the unit and end-to-end tests
 # make test-clients, make test-gpu    the other CUDA tiers; see docs/cuda.md
+# make test-viewers    the report page in Chromium, and the export in Perfetto
 # make bench    what the recorder costs, as ratios
 # make lint     formatting and static checks; `make format` fixes the former
 # make install  into PREFIX (/usr/local), under DESTDIR; `make uninstall` undoes it
+# make dist     a wheel and a relocatable tarball for glibc 2.28, in build/dist; `make test-release` tries them
 
 VERSION := 0.1.0
 BUILD   ?= build
+DIST    ?= $(BUILD)/dist
 PREFIX  ?= /usr/local
 VENV    := .deps/venv/bin
 JOBS    ?= $(shell nproc)
@@ -38,8 +41,10 @@ ANALYZER_FLAGS   := $(call package_flags,libdw) $(call package_flags,fmt) $(call
                     $(call package_flags,nlohmann_json) $(call package_flags,spdlog) \
                     $(call package_flags,libzstd) $(call package_flags,sqlite3) -DGPUTRACE_VERSION=$(VERSION)
 ANALYZER_LIBS     = $(shell pkg-config --libs libdw libelf spdlog fmt libzstd sqlite3) -ldl -pthread
+# PRECOMPILE=1 takes a quarter off a whole build, but defeats a compiler cache.
+PRECOMPILED      := $(if $(PRECOMPILE),$(BUILD)/obj/precompiled.h)
 
-.PHONY: all check-deps deps demo test bench lint format install uninstall clean
+.PHONY: all check-deps deps demo test test-viewers viewer-deps bench lint format install uninstall bundle packages dist clean
 .DELETE_ON_ERROR:
 
 all: $(SHIM) $(ANALYZER)
@@ -58,13 +63,20 @@ $(SHIM): $(SHIM_OBJECTS) interposers/exports.map
 	    -Wl,-z,now,-z,defs,-z,nodelete,-z,noexecstack,--build-id $(SHIM_OBJECTS) -pthread \
 	    -Wl,--push-state,--no-as-needed -ldl -Wl,--pop-state -o $@
 
-$(ANALYZER_OBJECTS): $(BUILD)/obj/%.o: %.cpp | check-deps
+$(ANALYZER_OBJECTS): $(BUILD)/obj/%.o: %.cpp | check-deps $(PRECOMPILED:=.gch)
 	@mkdir -p $(@D)
-	$(COMPILE) $(ANALYZER_FLAGS) -c $< -o $@
+	$(COMPILE) $(ANALYZER_FLAGS) $(addprefix -include ,$(PRECOMPILED)) -c $< -o $@
 
+$(BUILD)/obj/precompiled.h.gch: analyzer/precompiled.h | check-deps
+	@mkdir -p $(@D)
+	cp $< $(basename $@)
+	$(COMPILE) $(ANALYZER_FLAGS) -x c++-header $(basename $@) -o $@
+
+# A bundle's own libraries. An RPATH, since a RUNPATH would yield to a conda environment's LD_LIBRARY_PATH.
 $(ANALYZER): $(ANALYZER_OBJECTS)
 	@mkdir -p $(@D)
-	$(CXX) $(LDFLAGS) $^ $(ANALYZER_LIBS) -o $@
+	$(CXX) $(LDFLAGS) $(ANALYZER_LDFLAGS) -Wl,--disable-new-dtags,-rpath,'$$ORIGIN/../lib/gputrace' \
+	    $^ $(ANALYZER_LIBS) -o $@
 
 -include $(wildcard analyzer/*/build.mk) tests/build.mk
 
@@ -74,13 +86,22 @@ deps:
 # These start make again, since what it finds depends on what has just been installed.
 demo:
 	@scripts/deps.sh build
-	@$(MAKE) -s -j$(JOBS) all $(DEMO_PROGRAMS)
+	@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 all $(DEMO_PROGRAMS)
 	@scripts/demo.sh $(BUILD)
 
 test: deps
-	@$(MAKE) -s -j$(JOBS) WERROR=-Werror all test-programs
+	@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 WERROR=-Werror all test-programs
 	$(UNIT_TESTS)
 	$(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q tests/end_to_end
+
+test-viewers: deps viewer-deps
+	@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 WERROR=-Werror all $(EXAMPLES)
+	$(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q tests/clients/test_browser.py tests/clients/test_perfetto.py
+
+# That target runs the viewers' tests too.
+test-clients: viewer-deps
+viewer-deps:
+	@scripts/deps.sh viewers
 
 bench: deps
 	@$(MAKE) -s -j$(JOBS) all bench-programs
@@ -98,14 +119,25 @@ format:
 	@scripts/deps.sh lint
 	scripts/lint.sh --fix
 
+# Some shells leave the tilde in PREFIX=~/.local.
+DESTINATION = $(DESTDIR)$(if $(filter ~ ~/%,$(firstword $(PREFIX))),$(HOME)$(patsubst ~%,%,$(PREFIX)),$(PREFIX))
+
 install: all
-	install -D -m 755 $(ANALYZER) '$(DESTDIR)$(PREFIX)/bin/gputrace'
-	install -D -m 644 $(SHIM) '$(DESTDIR)$(PREFIX)/lib/libgputrace.so'
-	@[ -n '$(DESTDIR)' ] || scripts/announce-install.sh '$(PREFIX)/lib'
+	scripts/install.sh $(BUILD) '$(DESTINATION)'
+	@[ -n '$(DESTDIR)' ] || scripts/announce-install.sh '$(DESTINATION)'
 
 uninstall:
-	rm -f '$(DESTDIR)$(PREFIX)/bin/gputrace' '$(DESTDIR)$(PREFIX)/lib/libgputrace.so'
+	scripts/install.sh --remove '$(DESTINATION)'
 	@[ -n '$(DESTDIR)' ] || [ "$$(id -u)" != 0 ] || /sbin/ldconfig
+
+bundle: all
+	CXX='$(CXX)' scripts/bundle.sh $(BUILD)
+
+packages: bundle
+	scripts/package.sh $(BUILD) $(VERSION) $(DIST)
+
+dist:
+	@scripts/dist.sh $(BUILD) $(JOBS)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: deps.sh [build|test|lint]...   (default: build test)
+# Usage: deps.sh [build|test|lint|dist|viewers]...   (default: build test)
 # Installs what requirements.sh finds missing: system packages with apt-get, the rest under
 # .deps/. Silent and offline when nothing is missing.
 set -euo pipefail
@@ -49,6 +49,13 @@ install_apt() {
     -o DPkg::Lock::Timeout=300 -o Dpkg::Use-Pty=0)
   # One broken third-party source fails the update and need not stop the install.
   "${apt[@]}" update || say "apt-get update failed; using the package lists as they are"
+  if [[ " ${packages[*]} " == *" clang-tidy "* ]]; then
+    if apt-cache show clang-tidy-22 &>/dev/null; then
+      packages=("${packages[@]/%clang-tidy/clang-tidy-22}")
+    else
+      touch "$root/.deps/no-clang-tidy-22"
+    fi
+  fi
   "${apt[@]}" "${install[@]}" "${packages[@]}" >"$root/.deps/apt.log" ||
     die "apt-get could not install ${packages[*]}; its output is in .deps/apt.log"
 }
@@ -109,7 +116,9 @@ install_apt
 # The name of CPython's test package is known only once Python is there.
 if [[ -z $had_python ]]; then all_present || install_apt; fi
 
-has_python || die "python3 is older than 3.10; put a newer one first on PATH"
+if [[ ${groups[*]} != build ]]; then
+  has_python || die "python3 is older than 3.10; put a newer one first on PATH"
+fi
 for name in "${missing_pip[@]}"; do
   venv_works || create_venv
   if [[ $name == cuda ]]; then install_cuda_headers; else install_into_venv "$name"; fi

@@ -21,7 +21,8 @@ requirements() {
   need build apt:libspdlog-dev "spdlog" pkg-config --exists spdlog
   need build apt:libzstd-dev "libzstd" pkg-config --exists libzstd
   need build apt:libsqlite3-dev "SQLite" pkg-config --exists sqlite3
-  need build,test,lint apt:python3 "Python 3.10 or newer as python3" has_python
+  need build apt:python3 "python3" command -v python3
+  need test,lint,dist apt:python3 "Python 3.10 or newer as python3" has_python
   need build pip:cuda "the CUDA and cuBLAS headers" has_cuda_headers
 
   need test apt:gcc "gcc" command -v gcc
@@ -30,18 +31,31 @@ requirements() {
   need test apt:libjemalloc2 "libjemalloc.so.2" can_load libjemalloc.so.2
   # Not libunwind-dev: it conflicts with LLVM's, and the tests only dlopen the library.
   need test apt:libunwind8 "libunwind.so.8" can_load libunwind.so.8
+  need test "apt:mandoc zsh fish" "mandoc, zsh and fish" has_commands mandoc zsh fish
+  need test apt:graphviz "Graphviz" command -v dot
+  need test apt:xz-utils "xz" command -v xz
   need test apt:cpython-tests "CPython's own test package" has_cpython_tests
   need test pip:test "pytest and pytest-xdist in .deps/venv" venv_has test
+  need test,lint,dist pip:dist "hatchling and auditwheel in .deps/venv" venv_has dist
 
-  need lint apt:clang-tidy "clang-tidy" command -v clang-tidy
+  need viewers apt:chromium "Chromium" command -v chromium
+  need viewers pip:viewers "the page's and the exports' real readers in .deps/venv" venv_has viewers
+
+  need lint apt:clang-tidy "clang-tidy" has_clang_tidy
   need lint apt:shellcheck "shellcheck" command -v shellcheck
-  need lint pip:lint "clang-format, ruff and mypy in .deps/venv" venv_has lint
+  need lint pip:lint "clang-format, deno, ruff and mypy in .deps/venv" venv_has lint
 }
 
 has_compiler() { "${cxx[@]}" -std=c++20 -E -x c++ /dev/null; }
 has_python() { python3 -IS -c 'import sys; sys.exit(sys.version_info < (3, 10))'; }
 has_catch2() { has_header catch2 catch2/catch_all.hpp || has_header catch2 catch2/catch.hpp; }
 has_commands() { hash "$@"; }
+
+# Version 22 skips the system's headers, and takes 40% of the time. Any other does where it cannot be had.
+has_clang_tidy() {
+  command -v clang-tidy-22 && return
+  command -v clang-tidy && { [[ $EUID != 0 || -e $root/.deps/no-clang-tidy-22 ]] || ! command -v apt-get; }
+}
 
 # The loader complains on stderr about a preload that it cannot find.
 can_load() { [[ -z $(env LD_PRELOAD="$1" true 2>&1) ]]; }
@@ -71,7 +85,7 @@ has_cuda_headers() {
 pins() { grep -v '^#' "$root/scripts/requirements-$1.txt"; }
 
 # A virtual environment stops working when it is moved or its Python changes minor version.
-venv_identity() { echo "$venv $("$venv/bin/python" -V | cut -d. -f1,2)"; }
+venv_identity() { echo "$(realpath "$venv") $("$venv/bin/python" -V | cut -d. -f1,2)"; }
 venv_works() { [[ -f $venv/identity && $(<"$venv/identity") == "$(venv_identity)" ]]; }
 venv_has() { venv_works && [[ $(<"$venv/pins-$1") == "$(pins "$1")" ]]; }
 
@@ -80,8 +94,8 @@ select_groups() {
   groups=("$@")
   ((${#groups[@]})) || groups=(build test)
   for group in "${groups[@]}"; do
-    if [[ ! $group =~ ^(build|test|lint)$ ]]; then
-      echo "usage: $0 [build|test|lint]...   (default: build test)" >&2
+    if [[ ! $group =~ ^(build|test|lint|dist|viewers)$ ]]; then
+      echo "usage: $0 [build|test|lint|dist|viewers]...   (default: build test)" >&2
       exit 2
     fi
   done
