@@ -1,7 +1,8 @@
-// `gputrace run`: the same as preloading by hand, and it also sees how the job ends.
+// `gputrace run`: the same as preloading by hand, and it is also the monitor and sees how the job ends.
 #include <fcntl.h>
 #include <fmt/chrono.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +16,10 @@
 #include "analyzer/cli/commands.h"
 #include "analyzer/cli/installation.h"
 #include "analyzer/cli/under.h"
+#include "analyzer/monitor/claim.h"
+#include "analyzer/monitor/mirror.h"
+#include "analyzer/monitor/monitor.h"
+#include "analyzer/monitor/roster.h"
 #include "analyzer/output/text.h"
 #include "analyzer/read/input_error.h"
 #include "analyzer/read/trace_folder.h"
@@ -67,12 +72,62 @@ pid_t start(const std::vector<std::string>& command, const sigset_t& mask, sigha
     return failed ? -error : pid;
 }
 
-int wait_forwarding(pid_t job, const sigset_t& signals) {
+// This process is the monitor, from when the shim has made the run's folder. No fault of that ends the job.
+class OwnMonitor {
+public:
+    explicit OwnMonitor(fs::path run_folder)
+        : run_folder_(std::move(run_folder)),
+          is_off_(variable("GPUTRACE_SKIP").find("monitor") != std::string::npos) {
+        if (is_off_) return;
+        const std::string announcement =
+            fmt::format("{}-{}-{}", getpid(), monitor::own_pid_namespace(), monitor::host_name());
+        setenv("GPUTRACE_MONITOR", announcement.c_str(), 1);
+    }
+
+    Time step() {
+        Time pause = is_off_ ? std::chrono::hours(1) : Time(std::chrono::milliseconds(100));
+        guarded([&] {
+            if (monitor_) return void(pause = monitor_->step());
+            const fs::path folder = monitor::live_folder_of(run_folder_);
+            if (const int claim = monitor::take_claim(folder); claim >= 0)
+                monitor_.emplace(folder, claim, true);
+        });
+        return pause;
+    }
+
+    void finish() {
+        if (!monitor_) step();
+        guarded([&] {
+            if (monitor_) monitor_->finish();
+        });
+        monitor_.reset();
+    }
+
+private:
+    template <class Work>
+    void guarded(Work work) {
+        try {
+            if (!is_off_) work();
+        } catch (const std::exception& failure) {
+            output::Text(std::cerr).line("gputrace: the job runs on without a monitor: {}", failure.what());
+            monitor_.reset();
+            is_off_ = true;
+        }
+    }
+
+    fs::path run_folder_;
+    bool is_off_;
+    std::optional<monitor::Monitor> monitor_;
+};
+
+int wait_forwarding(pid_t job, const sigset_t& signals, OwnMonitor& monitor) {
     int status = 0;
     while (waitpid(job, &status, WNOHANG) == 0) {
+        const auto pause = std::div(monitor.step().count(), int64_t{1'000'000'000});
+        const timespec patience{pause.quot, pause.rem};
         siginfo_t info{};
         // What the terminal sends reaches the job by itself, and a second Ctrl-C means something else to it.
-        if (sigwaitinfo(&signals, &info) > 0 && info.si_signo != SIGCHLD && info.si_pid != job &&
+        if (sigtimedwait(&signals, &info, &patience) > 0 && info.si_signo != SIGCHLD && info.si_pid != job &&
             (info.si_code != SI_KERNEL || info.si_signo == SIGHUP)) {
             kill(job, info.si_signo);
         }
@@ -127,6 +182,7 @@ int end_like(int status) {
 int run(const Job& wanted) {
     preload_shim();
     const fs::path run_folder = name_run(wanted.command[0], wanted.folder);
+    OwnMonitor monitor(run_folder);
     const std::vector<std::string> command =
         wanted.profiler.empty() ? wanted.command
                                 : under_profiler(wanted.profiler, wanted.command, run_folder);
@@ -143,12 +199,14 @@ int run(const Job& wanted) {
         output::Text(std::cerr).line("gputrace: cannot run {}: {}", command[0], std::strerror(-job));
         return job == -ENOENT ? 127 : 126;
     }
-    const int status = wait_forwarding(job, signals);
-
+    umask(077);
     std::signal(SIGPIPE, SIG_IGN);
     std::signal(SIGXFSZ, SIG_IGN);
+    const int status = wait_forwarding(job, signals, monitor);
+
     const auto now = std::chrono::duration_cast<Time>(std::chrono::steady_clock::now().time_since_epoch());
     read::write_outcome(run_folder, {job, status, uint64_t(now.count())});
+    monitor.finish();
     give_verdict(run_folder, command[0], status);
     return end_like(status);
 }

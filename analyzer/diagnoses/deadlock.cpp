@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -47,6 +47,9 @@ void describe_self_deadlock(const Run& run, const WaitGraph& waits, ThreadId thr
     finding.advice =
         hold != nullptr && hold->lock.mode == LockMode::read
             ? "Release the read lock before taking the write lock: an rwlock cannot be upgraded."
+        : hold == nullptr && run[thread].sighting
+            ? "That code has been entered again from inside itself. A signal handler may call only "
+              "async-signal-safe functions."
             : "Release the lock on every path before taking it again, or use a recursive lock. A signal "
               "handler or finalizer must not take one that the code it interrupts may hold.";
 }
@@ -55,14 +58,21 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
                     Finding& finding) {
     std::vector<std::string> links;
     finding.kind = "deadlock";
-    finding.advice = "Take these locks in one order everywhere.";
+    const std::string kOneOrder = "Take these locks in one order everywhere.";
+    finding.advice = kOneOrder;
     for (size_t i = 0; i < cycle.size(); ++i) {
         const ThreadId next = cycle[(i + 1) % cycle.size()];
         const WaitGraph::Edge& edge = edge_between(waits, cycle[i], next);
         std::string link = fmt::format("{} in {} {}", wording::thread(run, cycle[i]),
                                        wording::place(run[run[cycle[i]].wait->lock.stack]),
                                        wording::wait(run, run[cycle[i]]));
+        const bool has_special_advice = finding.advice != kOneOrder;
         if (edge.hold != nullptr) link += fmt::format(" (held by {})", run[next].tid);
+        if (edge.dependency != nullptr)
+            link += fmt::format(
+                " ({} {})",
+                run[cycle[i]].wait->kind == WaitKind::device ? "behind the host callback on" : "held by",
+                run[next].tid);
         if (is_behind_writer(run, cycle[i], edge)) {
             link += fmt::format(" (behind the queued writer {})", run[next].tid);
             finding.advice =
@@ -78,7 +88,15 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
             finding.advice =
                 "Release other locks before waiting on a condition variable: the wait releases only its own "
                 "mutex.";
-        } else if (edge.hold == nullptr) {
+        } else if (run[cycle[i]].wait->kind == WaitKind::device) {
+            finding.advice =
+                "A stream waits for its host callbacks. Do not synchronize while holding a lock, or the GIL, "
+                "that a callback needs.";
+        } else if (edge.dependency != nullptr && !has_special_advice) {
+            finding.advice =
+                "Take no lock, and wait for no thread, in a static initializer, a library's constructor or a "
+                "callback of libc's: those run under a lock of their own.";
+        } else if (edge.hold == nullptr && !has_special_advice) {
             finding.advice =
                 "Do not wait for a thread or process while holding something that it needs in order to "
                 "finish.";
@@ -135,6 +153,7 @@ Finding explain(const Run& run, const WaitGraph& waits, const std::vector<Thread
 Findings find_deadlocks(const Evidence& evidence) {
     Findings findings;
     for (const std::vector<ThreadId>& members : evidence.waits.deadlocks()) {
+        if (goes_through_descriptor(evidence.run, members)) continue;
         add_or_merge(findings, explain(evidence.run, evidence.waits, members));
     }
     std::ranges::stable_sort(findings, std::greater(),

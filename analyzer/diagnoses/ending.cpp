@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -65,22 +65,62 @@ void show_device_waits(const Run& run, Finding& finding) {
     }
 }
 
+// Those at the far ends of the main line first.
+void show_main_line(const Evidence& evidence, Finding& finding) {
+    const Run& run = evidence.run;
+    const MainLine line(run, evidence.waits);
+    std::vector<ThreadId> threads = line.threads();
+    std::stable_partition(threads.begin(), threads.end(), [&](ThreadId id) { return !line.is_link(id); });
+    if (threads.empty()) return;
+    finding.summary += fmt::format(" {}.", wording::capitalized(tell_wait(run, threads[0])));
+    for (const ThreadId id : threads) finding.add_victim(waiting_party(run, id));
+    for (size_t i = 0; run.stall && i < run.threads.size(); ++i) {
+        const bool is_shown = std::ranges::count(threads, ThreadId(i)) != 0;
+        if (run.threads[i].sighting && !is_shown && may_act(run, ThreadId(i)))
+            finding.add_victim(waiting_party(run, ThreadId(i)));
+    }
+}
+
+std::string advice_for(const Run& run) {
+    switch (run.watch.monitor) {
+        case Watch::Monitor::cannot_hide:
+            return "The job is PID 1 or adopts orphans, so a monitor could not be hidden from it, and waits "
+                   "for pipes, files and futexes were not "
+                   "seen. Start it with `gputrace run -- COMMAND`.";
+        case Watch::Monitor::absent:
+            return "No monitor ran, so waits for pipes, files and futexes were not seen. If it was stuck, "
+                   "start it with `gputrace run -- COMMAND`; "
+                   "`gputrace events --last 20` shows the last recorded calls.";
+        case Watch::Monitor::present: break;
+    }
+    return run.stall ? "If it should not be waiting there, look at whoever was to end that wait. `gputrace "
+                       "events --last 20` shows the last recorded calls."
+                     : "If it seemed stuck, it had not been for GPUTRACE_STALL seconds. `gputrace events "
+                       "--last 20` shows the last recorded calls.";
+}
+
 }  // namespace
 
 Findings describe_unfinished_job(const Evidence& evidence) {
-    const Ending& ending = evidence.run.ending();
-    if (ending.kind == Ending::Kind::exited || ending.kind == Ending::Kind::replaced ||
+    const Run& run = evidence.run;
+    const Ending& ending = run.ending();
+    if (((ending.kind == Ending::Kind::exited || ending.kind == Ending::Kind::replaced) && !run.stall) ||
         is_alarming(evidence.earlier))
         return {};
     Finding finding{
         ending.kind == Ending::Kind::running ? "still-running" : "killed",
         Severity::note,
         fmt::format("The job {}, with no deadlock among its locks and joins.", wording::ending(ending)),
-        "If it was stuck, `gputrace events --last 20` shows the last recorded calls. Waits for pipes, "
-        "sockets and futexes are not recorded.",
+        advice_for(run),
         {},
         {}};
-    show_device_waits(evidence.run, finding);
+    if (run.stall) {
+        finding.summary =
+            fmt::format("The job {} after {} without progress, for which no cause can be proved.",
+                        wording::ending(ending), wording::duration(run.stall->seen - run.stall->since));
+    }
+    if (run.stall || ending.kind == Ending::Kind::running) show_main_line(evidence, finding);
+    if (finding.victims.empty()) show_device_waits(run, finding);
     show_oldest_lock_wait(evidence, finding);
     return {finding};
 }

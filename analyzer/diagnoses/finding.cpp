@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -82,7 +83,8 @@ Party party(const Run& run, ThreadId thread, std::string role, StackRef stack) {
             run[stack],
             {},
             {},
-            {}, run[thread].process};
+            {},
+            run[thread].process};
 }
 
 Party party(const Run& run, int32_t tid, std::string role, StackRef stack) {
@@ -90,14 +92,9 @@ Party party(const Run& run, int32_t tid, std::string role, StackRef stack) {
         if (run.threads[i].process == stack.process && run.threads[i].tid == tid)
             return party(run, ThreadId(i), std::move(role), stack);
     }
-    return {std::move(role),
-            "thread " + std::to_string(tid),
-            run[stack.process].pid,
-            tid,
-            run[stack],
-            {},
-            {},
-            {}, stack.process};
+    return {
+        std::move(role), "thread " + std::to_string(tid), run[stack.process].pid, tid, run[stack], {}, {}, {},
+        stack.process};
 }
 
 Party site_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count) {
@@ -109,7 +106,8 @@ Party site_party(const Run& run, const Site& site, std::string role, uint64_t am
             run[site.stack],
             {},
             is_measured_in_bytes(site.resource) ? std::optional(amount) : std::nullopt,
-            count, site.stack.process};
+            count,
+            site.stack.process};
 }
 
 Party forking_party(const Run& run, const Process& child) {
@@ -120,13 +118,13 @@ Party forking_party(const Run& run, const Process& child) {
 }
 
 Party waiting_party(const Run& run, ThreadId thread) {
-    const std::optional<Wait>& wait = run[thread].wait;
-    return party(run, thread, wording::wait(run, run[thread]), wait ? wait->lock.stack : StackRef{});
+    return party(run, thread, wording::wait(run, run[thread]), stack_now(run[thread]));
 }
 
 Party holding_party(const Run& run, const Hold& hold, std::string role) {
     return {
-        std::move(role), wording::holder(run, hold), hold.pid, hold.tid, run[hold.lock.stack], {}, {}, {}, hold.holder_process};
+        std::move(role),    wording::holder(run, hold), hold.pid, hold.tid, run[hold.lock.stack], {}, {}, {},
+        hold.holder_process};
 }
 
 }  // namespace gputrace

@@ -1,27 +1,19 @@
 #include <algorithm>
 #include <set>
 
-#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/diagnoses/hangs.h"
 
 namespace gputrace {
 namespace {
 
 // Among findings of one severity, this is the order.
 constexpr Findings (*kDiagnoses[])(const Evidence&) = {
-    find_sticky_errors,
-    find_memory_exhaustion,
-    find_cuda_after_fork,
-    find_exhausted_limits,
-    find_deadlocks,
-    find_abandoned_locks,
-    find_crash,
-    find_uncaught_exceptions,
-    find_rank_faults,
-    describe_unfinished_job,
-    find_lock_order_inversions,
-    find_leaks,
-    find_stray_contexts,
-    find_blocking_with_gil,
+    find_sticky_errors, find_memory_exhaustion,   find_cuda_after_fork,      find_exhausted_limits,
+    find_deadlocks,     find_abandoned_locks,     find_threads_lost_in_fork, find_crash,
+    find_dead_worker,   find_missing_signal,      find_blocked_exit,         find_descriptor_hang,
+    find_compilations,  find_uncaught_exceptions, find_rank_faults,          find_fruitless_loop,
+    find_standstill,    describe_unfinished_job,  describe_past_stalls,      find_lock_order_inversions,
+    find_leaks,         find_stray_contexts,      find_blocking_with_gil,
 };
 
 void add(Findings& findings, Findings found) {
@@ -33,6 +25,20 @@ void add(Findings& findings, Findings found) {
         findings.erase(findings.begin() + ptrdiff_t(*index));
     findings.insert(findings.begin() + place, std::move_iterator(found.begin()),
                     std::move_iterator(found.end()));
+}
+
+// A watchdog's abort, or the exception of a timeout, is only how a hang ended.
+void put_hang_before_its_end(const Run& run, Findings& findings) {
+    if (std::ranges::none_of(findings, is_about_a_hang)) return;
+    for (Finding& finding : findings) {
+        const auto was_hanging = [&](const Party& party) {
+            const std::optional<ThreadId> main =
+                party.process ? run[*party.process].main_thread : std::nullopt;
+            return main && run[*main].sighting && run.stall;
+        };
+        if (finding.kind == "crash" && std::ranges::any_of(finding.culprits, was_hanging))
+            finding.severity = Severity::note;
+    }
 }
 
 }  // namespace
@@ -52,6 +58,7 @@ Findings verdict(const Run& run) {
     Findings findings;
     for (const auto diagnose : kDiagnoses) add(findings, diagnose({run, waits, timelines, findings}));
     attribute_to_profiler(run, findings);
+    put_hang_before_its_end(run, findings);
     std::ranges::stable_sort(findings, {}, &Finding::severity);
     return findings;
 }

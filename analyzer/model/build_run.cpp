@@ -5,6 +5,8 @@
 #include <sstream>
 
 #include "analyzer/model/build_resources.h"
+#include "analyzer/model/build_sightings.h"
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/lineage.h"
 
 namespace gputrace {
@@ -50,16 +52,33 @@ public:
         file_.contention.for_each([&](const format::Contention& totals) { add_contention(totals); });
         file_.exceptions.for_each(
             [&](const format::ExceptionRecord& exception) { add_exception(exception); });
+        file_.signals.for_each([&](const format::SignalRecord& signal) { add_signal(signal); });
         file_.call_counts.for_each([&](const format::CallCounts& counts) { add_counts(counts); });
         for (size_t i = 0; i < run_.losses.size(); ++i) run_.losses[i].count += file_.header.losses[i];
         run_.overwritten_events += file_.overwritten_events;
+    }
+
+    ProcessId id() const { return id_; }
+
+    // Puts a thread's waits and holds back as a snapshot had them.
+    void restore(ThreadId id, const read::SeenThread& seen) {
+        Thread& thread = run_.threads[size_t(id)];
+        thread.ended.reset();
+        thread.wait.reset();
+        if (seen.record.empty() || has_lost(format::Loss::sandboxed)) return;
+        thread.wait = innermost_wait(seen.record[0]);
+        add_gil_state(seen.record[0], id);
+        for (format::HoldBlock block : seen.holds) {
+            block.in_flight = {};
+            add_holds(block);
+        }
     }
 
 private:
     Time time(format::Ticks ticks) const { return Time(image_.clock.time(ticks)); }
     Time duration(format::Ticks ticks) const { return Time(image_.clock.duration(ticks)); }
     bool has_lost(format::Loss loss) const { return file_.header.losses[size_t(loss)] != 0; }
-    Process& process() { return run_.processes.back(); }
+    Process& process() { return run_.processes[size_t(id_)]; }
 
     LockId lock_id(format::LockId id, uint64_t address) const {
         if (is_shared(id)) return {LockId::Basis::shared, {}, on_host(file_.header, id)};
@@ -140,10 +159,11 @@ private:
         if (record.joined != 0) thread.joined = time(record.joined);
         if (has_lost(format::Loss::sandboxed)) return;
         thread.wait = innermost_wait(record);
-        add_gil_state(record, thread);
+        add_gil_state(record, ThreadId(run_.threads.size() - 1));
     }
 
-    void add_gil_state(const format::ThreadRecord& record, Thread& thread) {
+    void add_gil_state(const format::ThreadRecord& record, ThreadId id) {
+        Thread& thread = run_.threads[size_t(id)];
         LockUse gil{{LockId::Basis::address, id_, format::kGilAddress},
                     format::kGilAddress,
                     {id_, record.gil_stack},
@@ -155,8 +175,7 @@ private:
         if (record.gil != format::GilState::holds || is_letting_go) return;
         gil.stack = thread.wait ? thread.wait->lock.stack : StackRef{};
         run_.holds.push_back({gil, Time{}, thread.ended ? HolderState::exited : HolderState::running, id_,
-                              id_, ThreadId(run_.threads.size() - 1), process().pid, thread.tid,
-                              thread.ended.value_or(Time{})});
+                              id_, id, process().pid, thread.tid, thread.ended.value_or(Time{})});
     }
 
     void add_exception(const format::ExceptionRecord& record) {
@@ -219,6 +238,18 @@ private:
             {lock_use(record.lock), record.waits, duration(record.waited), duration(record.longest)});
     }
 
+    void add_signal(const format::SignalRecord& record) {
+        if (record.time == 0 || record.check != record.checksum()) return;
+        const std::optional<ThreadId> thread = directory_.thread(id_, record.thread);
+        if (!thread) return;
+        run_.watch.signals.push_back({record.kind,
+                                      lock_id(format::LockId(record.object), 0).value,
+                                      *thread,
+                                      {id_, record.stack},
+                                      time(record.time),
+                                      record.count});
+    }
+
     void add_counts(const format::CallCounts& record) {
         if (record.name == format::TextId::none || call_names_[record.call].empty()) return;
         CallTotals& totals = run_.calls[call_names_[record.call]];
@@ -274,6 +305,14 @@ Run build_run(const read::Recording& recording) {
         ImageTranslator(recording.images[i], ProcessId(i), directory, run).translate();
     }
     trace_lineage(recording, directory, run);
+    std::optional<ImageTranslator> restorer;
+    add_sightings(recording, directory, run, [&](ThreadId thread, const read::SeenThread& seen) {
+        const ProcessId process = run[thread].process;
+        if (!restorer || restorer->id() != process)
+            restorer.emplace(recording.images[size_t(process)], process, directory, run);
+        restorer->restore(thread, seen);
+    });
+    add_dependencies(run);
     add_faults(recording, run);
     add_ranks(recording, run);
     mark_profiler(recording, run);

@@ -19,9 +19,22 @@ auto values_at(const Map& map, const typename Map::key_type& key) {
     return values;
 }
 
+// Then whatever ended it came after the state that the graph is about.
+bool was_sighted(const Run& run, const Process& process) {
+    return process.main_thread && run[*process.main_thread].sighting;
+}
+
 bool waits_for_ever(const Thread& thread) {
     return thread.wait && !thread.wait->is_timed && thread.wait->kind != WaitKind::call &&
            thread.wait->kind != WaitKind::fork && thread.wait->kind != WaitKind::device;
+}
+
+// A worker with nothing to do, as far as can be told.
+bool is_idle(const Run& run, ThreadId id) {
+    const Thread& thread = run[id];
+    const bool is_first = run[thread.process].main_thread == id && !run[thread.process].is_forked;
+    return thread.wait->kind == WaitKind::condition ||
+           (thread.sighting && thread.sighting->awaited == Awaited::pipe_data && !is_first);
 }
 
 // A hold that a fork or a kill caught in mid-call yields to any other, and to libc's word on who the owner
@@ -53,7 +66,7 @@ WaitGraph::WaitGraph(const Run& run)
     for (const Hold& hold : run.holds) holds_.emplace(hold.lock.id, &hold);
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
-        if (process.parent && !process.replaced_by && !process.reaped) {
+        if (process.parent && !process.replaced_by && (!process.reaped || was_sighted(run, process))) {
             unreaped_children_.emplace(run.last_image(*process.parent), ProcessId(i));
         }
     }
@@ -80,6 +93,14 @@ WaitGraph::WaitGraph(const Run& run)
         } else if (wait.kind == WaitKind::child) {
             add_child_edges(thread, nodes_[i]);
         }
+    }
+    for (const Dependency& dependency : run.dependencies) {
+        Node& node = nodes_[size_t(dependency.waiter)];
+        if (!node.edges.empty()) continue;
+        node.needs_only_one = dependency.needs_only_one;
+        for (const ThreadId other : dependency.on) node.edges.push_back({other, nullptr, &dependency});
+    }
+    for (size_t i = 0; i < nodes_.size(); ++i) {
         for (const Edge& edge : nodes_[i].edges) nodes_[size_t(edge.to)].waiters.push_back(ThreadId(i));
     }
 
@@ -123,6 +144,7 @@ bool WaitGraph::could_be_signalled(ThreadId waiter, const Hold& hold) const {
 }
 
 bool WaitGraph::has_outlived(const Thread& waiter, const Ending& holder) const {
+    if (waiter.sighting) return holder.kind != Ending::Kind::running && holder.time < *run_.watch.seen;
     const Ending& own = run_[waiter.process].ending;
     if (own.kind == Ending::Kind::running) return holder.kind != Ending::Kind::running;
     if (!holder.is_over()) return false;
@@ -149,7 +171,8 @@ void WaitGraph::add_lock_edges(ThreadId waiter, Node& node) const {
         }
         const Ending& ending = run_[hold->process].ending;
         const bool is_elsewhere = hold->process != thread.process;
-        if (is_elsewhere && has_outlived(thread, ending)) set_dead_end(hold);
+        if (is_elsewhere && !was_sighted(run_, run_[hold->process]) && has_outlived(thread, ending))
+            set_dead_end(hold);
         if (hold->holder && !hold->lock.has(format::kUnconfirmed) &&
             !(is_elsewhere && ending.is_over() && ending.time < wait.since)) {
             node.edges.push_back({*hold->holder, hold});
@@ -167,7 +190,8 @@ void WaitGraph::add_child_edges(const Thread& waiter, Node& node) const {
     for (const ProcessId id : values_at(unreaped_children_, waiter.process)) {
         const Process& child = run_[id];
         if (waiter.wait->object != 0 && waiter.wait->object != uint64_t(child.pid)) continue;
-        if (!child.main_thread || child.ending.is_over()) return node.edges.clear();
+        if (!child.main_thread || (child.ending.is_over() && !was_sighted(run_, child)))
+            return node.edges.clear();
         node.edges.push_back({*child.main_thread, nullptr});
     }
 }
@@ -211,8 +235,7 @@ std::vector<ThreadId> WaitGraph::stuck_behind(const std::vector<ThreadId>& cause
     for (size_t i = 0; i < reached.size(); ++i) {
         for (const ThreadId waiter : nodes_[size_t(reached[i])].waiters) {
             const bool is_stuck = !stuck_edges_[size_t(waiter)].empty();
-            if (is_stuck && run_[waiter].wait->kind != WaitKind::condition && seen.insert(waiter).second)
-                reached.push_back(waiter);
+            if (is_stuck && !is_idle(run_, waiter) && seen.insert(waiter).second) reached.push_back(waiter);
         }
     }
     return {reached.begin() + ptrdiff_t(causes.size()), reached.end()};

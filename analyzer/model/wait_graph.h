@@ -13,7 +13,7 @@ class WaitGraph {
 public:
     struct Edge {
         ThreadId to;
-        const Hold* hold;  // null for a join, a wait for a child, or a reader behind a queued writer
+        const Hold* hold;  // null for a join, a wait for a child, a reader behind a queued writer, and:
         const Dependency* dependency = nullptr;
     };
 

@@ -144,7 +144,9 @@ std::string ending(const Ending& ending) {
     switch (ending.kind) {
         case Ending::Kind::running: return "is still running";
         case Ending::Kind::exited: return fmt::format("exited with status {}", ending.code);
-        case Ending::Kind::killed: return "was killed by " + signal(ending.code);
+        case Ending::Kind::killed:
+            return ending.by_oom_killer ? "was killed by the OOM killer (SIGKILL)"
+                                        : "was killed by " + signal(ending.code);
         case Ending::Kind::replaced: return "replaced itself with another program";
         case Ending::Kind::unknown: break;
     }
@@ -249,8 +251,13 @@ std::string python_primitive(const Stack& stack) {
 }
 
 std::string wait(const Run& run, const Thread& thread) {
+    if (thread.sighting && thread.sighting->activity == Activity::stopped) return "is stopped";
     if (!thread.wait) return "is running";
     const Wait& wait = *thread.wait;
+    const bool is_seen_better =
+        thread.sighting && (wait.kind == WaitKind::call || wait.kind == WaitKind::fork ||
+                            (wait.kind == WaitKind::device && thread.sighting->owner));
+    if (is_seen_better) return doing(run, *thread.sighting);
     switch (wait.kind) {
         case WaitKind::lock: {
             const std::string primitive =

@@ -33,6 +33,7 @@ std::string place_past_helpers(const Run& run, StackRef stack);
 // primitives; otherwise empty.
 std::string python_primitive(const Stack& stack);
 
-std::string wait(const Run& run, const Thread& thread);  // "waits for mutex cache_lock"
+std::string wait(const Run& run, const Thread& thread);   // "waits for mutex cache_lock"
+std::string doing(const Run& run, const Sighting& seen);  // "waits for room in a full pipe"
 
 }  // namespace gputrace::wording

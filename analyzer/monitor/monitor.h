@@ -1,10 +1,36 @@
+// The monitor of one run on this host. See docs/hangs.md.
 #pragma once
 
+#include <chrono>
 #include <filesystem>
+#include <memory>
 
 namespace gputrace::monitor {
 
-// Does nothing unless the run is going on, on this machine.
+// Whoever owns it calls step() in a loop, and must leave the reaping of its children to it.
+class Monitor {
+public:
+    // With `prints`, the verdict on a hang goes to stderr too. `claim` is a descriptor, and becomes its own.
+    Monitor(const std::filesystem::path& live_folder, int claim, bool prints);
+    Monitor(const Monitor&) = delete;
+    Monitor& operator=(const Monitor&) = delete;
+    ~Monitor();
+
+    // Does what is due, and returns how long until the next call. It never waits for the job.
+    std::chrono::nanoseconds step();
+
+    // Whether the run has had no process here for a moment, or its folder is gone.
+    bool is_over() const;
+
+    // Takes note of the last ends, and writes everything out.
+    void finish();
+
+private:
+    class State;
+    std::unique_ptr<State> state_;
+};
+
+// Does nothing unless the run is going on, on this machine, with a monitor.
 void ask_for_snapshot(const std::filesystem::path& run_folder);
 
 }  // namespace gputrace::monitor

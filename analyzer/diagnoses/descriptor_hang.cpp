@@ -1,0 +1,167 @@
+// Hangs on pipes and file locks, which belong to every process that has a copy of the descriptor.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+bool awaits(const Run& run, ThreadId id, Awaited awaited) {
+    const std::optional<Sighting>& seen = run[id].sighting;
+    return seen && seen->awaited == awaited && seen->is_lasting && seen->activity != Activity::computing;
+}
+
+std::string tell_cycle(const Run& run, const std::vector<ThreadId>& cycle) {
+    std::vector<std::string> links;
+    links.reserve(cycle.size());
+    for (const ThreadId id : cycle) links.push_back(tell_wait(run, id));
+    return wording::listed(links);
+}
+
+// The shortest cycle through `first`, beginning with it.
+std::vector<ThreadId> cycle_from(const WaitGraph& waits, ThreadId first) { return waits.cycle_of({first}); }
+
+Finding explain_full_pipe(const Evidence& evidence, ThreadId writer) {
+    const Run& run = evidence.run;
+    const std::vector<ThreadId> cycle = cycle_from(evidence.waits, writer);
+    Finding finding{"pipe-deadlock",
+                    Severity::error,
+                    "",
+                    "Read the pipe before waiting for its writer, or meanwhile: use communicate() rather "
+                    "than wait(), and empty a "
+                    "multiprocessing queue before joining those who put into it.",
+                    {},
+                    {}};
+    finding.summary =
+        cycle.size() == 1
+            ? fmt::format("Deadlock: {}, and only its own process could read it.", tell_wait(run, writer))
+            : fmt::format("Deadlock: {}, and its reader does not read: {}.", tell_wait(run, writer),
+                          tell_cycle(run, {cycle.begin() + 1, cycle.end()}));
+    for (size_t i = 1; i <= cycle.size(); ++i) finding.blame(waiting_party(run, cycle[i % cycle.size()]));
+    return finding;
+}
+
+Finding explain_kept_lock(const Run& run, ThreadId waiter, ThreadId keeper) {
+    const Sighting& seen = *run[waiter].sighting;
+    const Process& process = run[run[keeper].process];
+    const bool is_inherited = seen.taken_by != 0 && seen.taken_by != process.pid;
+    Finding finding{
+        "file-lock-kept", Severity::error, wording::capitalized(tell_wait(run, waiter)), "", {}, {}};
+    if (is_inherited) {
+        finding.summary += fmt::format(
+            ". Process {} took it, but process {} inherited the descriptor and so keeps it locked.",
+            seen.taken_by, process.pid);
+        finding.advice =
+            "Unlock with LOCK_UN rather than by closing the file, close it in the child, or start workers "
+            "outside the locked section.";
+    } else if (run[keeper].process == run[waiter].process) {
+        finding.summary += ", which its own process holds through another descriptor.";
+        finding.advice =
+            "A flock belongs to one opening of the file. Lock through the same descriptor, or release the "
+            "first lock.";
+    } else {
+        finding.summary += fmt::format(", which is kept by {}.", tell_wait(run, keeper));
+        finding.advice = "Do not wait for another process while holding a file lock that it needs.";
+    }
+    finding.blame(
+        party(run, keeper, "keeps the lock, and " + wording::wait(run, run[keeper]), stack_now(run[keeper])));
+    if (is_inherited && process.is_forked) finding.blame(forking_party(run, process));
+    if (is_inherited && !process.is_forked && run[keeper].creator)
+        finding.blame(creating_party(run, keeper, "started it here"));
+    return finding;
+}
+
+Finding explain_open_pipe(const Run& run, ThreadId reader, const std::vector<ThreadId>& keepers) {
+    const bool is_own = keepers[0] == reader;
+    Finding finding{"pipe-kept-open",
+                    Severity::error,
+                    fmt::format("{}, and will see no end of file: {} still has the other end open.",
+                                wording::capitalized(tell_wait(run, reader)),
+                                is_own ? "its own process"
+                                       : fmt::format("process {}, which inherited it,",
+                                                     run[run[keepers[0]].process].pid)),
+                    "Close each end of a pipe in every process that does not use it. Give a background "
+                    "process other streams than its parent's.",
+                    {},
+                    {}};
+    for (const ThreadId keeper : keepers) {
+        finding.blame(party(run, keeper, "has the other end, and " + wording::wait(run, run[keeper]),
+                            stack_now(run[keeper])));
+        if (!is_own && run[keeper].creator) finding.blame(creating_party(run, keeper, "started it here"));
+    }
+    return finding;
+}
+
+// The child whose output is being read has ended, and left the pipe to a descendant that does not use it.
+bool is_left_to_orphans(const Run& run, ThreadId reader, const std::vector<ThreadId>& keepers) {
+    return !keepers.empty() && std::ranges::all_of(keepers, [&](ThreadId id) {
+        const Thread& keeper = run[id];
+        const std::optional<ProcessId> parent = run[keeper.process].parent;
+        if (is_busy(keeper) || keeper.process == run[reader].process) return false;
+        if (!parent) return run[keeper.process].started > run[run[reader].process].started;
+        const Process& ended = run[run.last_image(*parent)];
+        return ended.ending.is_over() && ended.ending.time < *run.watch.seen && ended.parent &&
+               run.last_image(*ended.parent) == run[reader].process;
+    });
+}
+
+std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, ThreadId id, Awaited awaited) {
+    const Run& run = evidence.run;
+    const std::vector<ThreadId> others = line.crews().at_other_end(id);
+    const bool is_in_cycle = evidence.waits.is_deadlocked(id);
+    if (others.empty()) return std::nullopt;
+    if (awaited == Awaited::pipe_room)
+        return is_in_cycle ? std::optional(explain_full_pipe(evidence, id)) : std::nullopt;
+    if (awaited == Awaited::file_lock) {
+        const Sighting& seen = *run[id].sighting;
+        const bool taker_has_it = seen.taken_by == 0 || std::ranges::any_of(seen.peers, [&](ProcessId peer) {
+                                      return run[peer].pid == seen.taken_by;
+                                  });
+        if (!is_in_cycle && (taker_has_it || std::ranges::any_of(others, [&](ThreadId other) {
+                                 return is_busy(run[other]);
+                             })))
+            return std::nullopt;
+        const std::vector<ThreadId> cycle = is_in_cycle ? cycle_from(evidence.waits, id) : others;
+        return explain_kept_lock(run, id, cycle[is_in_cycle && cycle.size() > 1 ? 1 : 0]);
+    }
+    // A program that has only ever had the one process and thread waits on its own pipe for a signal handler.
+    const bool is_alone = run.processes.size() == 1 && run.threads.size() == 1;
+    if ((is_in_cycle && others[0] == id && !is_alone) || is_left_to_orphans(run, id, others))
+        return explain_open_pipe(run, id, others);
+    if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
+    const std::vector<ThreadId> cycle = cycle_from(evidence.waits, id);
+    Finding finding{"pipe-deadlock",
+                    Severity::error,
+                    fmt::format("Deadlock over a pipe: {}.", tell_cycle(run, cycle)),
+                    "Nobody who could write to this pipe, or close it, can move. Send the message that its "
+                    "reader waits for, such as one "
+                    "sentinel for each worker, and close the ends that a process does not use.",
+                    {},
+                    {}};
+    for (const ThreadId member : cycle) finding.blame(waiting_party(run, member));
+    return finding;
+}
+
+}  // namespace
+
+Findings find_descriptor_hang(const Evidence& evidence) {
+    if (has_nothing_to_explain(evidence)) return {};
+    const Run& run = evidence.run;
+    const MainLine line(run, evidence.waits);
+    // Idle workers wait to read all the time, so that is the last thing to suspect.
+    for (const Awaited awaited : {Awaited::pipe_room, Awaited::file_lock, Awaited::pipe_data}) {
+        for (const ThreadId id : line.threads()) {
+            std::optional<Finding> finding =
+                awaits(run, id, awaited) ? explain(evidence, line, id, awaited) : std::nullopt;
+            if (!finding) continue;
+            add_victims(run, line, id, *finding);
+            return {*finding};
+        }
+    }
+    return {};
+}
+
+}  // namespace gputrace

@@ -1,0 +1,138 @@
+// A thread that the job waits for spins or polls, or waits for the GPU, and nothing else is going on.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+std::string how_long(const Run& run, ThreadId id) {
+    const Thread& thread = run[id];
+    const Time since = thread.wait->kind == WaitKind::device ? thread.wait->since : thread.sighting->since;
+    return wording::duration(std::max(*run.watch.seen, run.stall ? run.stall->seen : Time{}) - since);
+}
+
+std::string idle_workers(const Run& run, ThreadId culprit) {
+    size_t count = 0;
+    for (const Process& process : run.processes) {
+        const Thread* main =
+            process.main_thread && process.main_thread != culprit ? &run[*process.main_thread] : nullptr;
+        if (main != nullptr && main->sighting && process.parent == run[culprit].process &&
+            (main->sighting->awaited == Awaited::pipe_data ||
+             wording::python_primitive(run[stack_now(*main)]) == "multiprocessing.Queue.get"))
+            ++count;
+    }
+    return count == 0 ? ""
+                      : fmt::format(" Its {} {} idle, not deadlocked.", wording::counted(count, "worker"),
+                                    count == 1 ? "is" : "are");
+}
+
+std::string utilization(const Run& run, const std::string& host) {
+    std::vector<std::string> cards;
+    for (const GpuUsage& gpu : run.watch.gpus) {
+        if (gpu.host == host && gpu.utilization >= 0)
+            cards.push_back(fmt::format("GPU {} at {}%", gpu.index, gpu.utilization));
+    }
+    return cards.empty() ? "" : fmt::format(" NVML shows {}.", wording::listed(cards));
+}
+
+Finding explain_device_wait(const Run& run, ThreadId id) {
+    const Thread& thread = run[id];
+    Finding finding{"device-wait",
+                    Severity::warning,
+                    fmt::format("{} has {} in {}{} for {}, in {}: the GPU has not finished its work.{}",
+                                wording::capitalized(wording::thread(run, id)),
+                                thread.sighting->activity == Activity::spinning ? "been spinning" : "waited",
+                                thread.wait->call,
+                                thread.wait->device ? fmt::format(" on device {}", *thread.wait->device) : "",
+                                how_long(run, id), wording::place(run[stack_now(thread)]),
+                                utilization(run, run[thread.process].host)),
+                    "A kernel is looping or very long, or waits for another device. CUDA_LAUNCH_BLOCKING=1 "
+                    "makes the launch of that kernel the call that hangs.",
+                    {},
+                    {}};
+    finding.blame(waiting_party(run, id));
+    const Launch* last = nullptr;
+    for (const Launch& launch : run.launches) {
+        if (launch.stack.process == thread.process && (last == nullptr || launch.time > last->time))
+            last = &launch;
+    }
+    if (last != nullptr) finding.blame(party(run, last->tid, "made the last launch here", last->stack));
+    return finding;
+}
+
+Finding explain_loop(const Evidence& evidence, ThreadId id) {
+    const Run& run = evidence.run;
+    const Sighting& seen = *run[id].sighting;
+    const bool spins = seen.activity == Activity::spinning;
+    std::string on = seen.loop.empty() ? "" : fmt::format(", on `{}`", seen.loop);
+    if (!seen.retries.empty()) on += ", retrying " + wording::listed(seen.retries);
+    Finding finding{spins ? "spin" : "poll",
+                    Severity::warning,
+                    fmt::format("{} has been {} for {} in {}{}, with nothing changing, and no other thread "
+                                "of the job is at work.",
+                                wording::capitalized(wording::thread(run, id)),
+                                spins ? "spinning in a busy loop" : "polling", how_long(run, id),
+                                wording::place(run[seen.stack]), on),
+                    "Find who was to make that condition true: a thread that returned early or died, or an "
+                    "earlier run that left a lock file behind. Give the loop a timeout.",
+                    {},
+                    {}};
+    finding.blame(party(run, id, spins ? "spins here" : "polls here", seen.stack));
+    for (const Exception& exception : run.exceptions) {
+        if (exception.stack.process != run[id].process || exception.time > *run.watch.seen) continue;
+        finding.blame(party(run, exception.tid, "died here of " + exception.type, exception.stack));
+    }
+    return finding;
+}
+
+// A loop of waits with a timeout is one long wait, and whether that is in vain is for others to say.
+bool is_fruitless(const Evidence& evidence, const MainLine& line, ThreadId id) {
+    const Thread& thread = evidence.run[id];
+    const Sighting& seen = *thread.sighting;
+    if (seen.activity == Activity::spinning) return true;
+    const bool has_holder = !evidence.waits.holds_against(id).empty();
+    return seen.activity == Activity::polling && !seen.loop_is_bare && !polls_children(seen) &&
+           (seen.awaited == Awaited::time || (has_holder && line.is_standstill(id)));
+}
+
+}  // namespace
+
+Findings find_fruitless_loop(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    if (has_nothing_to_explain(evidence) ||
+        std::ranges::count(evidence.earlier, Severity::error, &Finding::severity) != 0)
+        return {};
+    const MainLine line(run, evidence.waits);
+    // From the far end, since one who polls for a stuck thread is its victim.
+    std::vector<ThreadId> suspects(line.threads().rbegin(), line.threads().rend());
+    for (size_t i = 0; run.stall && i < run.threads.size(); ++i) {
+        const Thread& thread = run.threads[i];
+        if (thread.sighting && thread.wait &&
+            (thread.wait->kind == WaitKind::device || thread.sighting->activity == Activity::spinning) &&
+            !line.threads().empty() && line.waits_without_holder(suspects[0]) &&
+            has_own_frames(run[thread.sighting->stack]))
+            suspects.push_back(ThreadId(i));
+    }
+    for (const ThreadId id : suspects) {
+        const Thread& thread = run[id];
+        if (!thread.wait || !thread.sighting->is_lasting || thread.sighting->activity == Activity::computing)
+            continue;
+        const bool is_on_device = thread.wait->kind == WaitKind::device;
+        if (is_on_device ? line.is_link(id)
+                         : !is_fruitless(evidence, line, id) || !run.stall || line.has_helper(id))
+            continue;
+        Finding finding = is_on_device ? explain_device_wait(run, id) : explain_loop(evidence, id);
+        finding.summary += idle_workers(run, id);
+        for (const Hold* hold : evidence.waits.holds_against(id))
+            finding.blame(holding_party(run, *hold, "holds the lock that it keeps asking for, since here"));
+        for (const ThreadId waiter : line.behind(id)) finding.add_victim(waiting_party(run, waiter));
+        return {finding};
+    }
+    return {};
+}
+
+}  // namespace gputrace

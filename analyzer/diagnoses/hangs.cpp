@@ -1,0 +1,68 @@
+#include "analyzer/diagnoses/hangs.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+
+bool is_about_a_hang(const Finding& finding) {
+    static const std::set<std::string> kinds = {"deadlock",
+                                                "self-deadlock",
+                                                "lock-holder-exited",
+                                                "lock-inherited-across-fork",
+                                                "threads-lost-in-fork",
+                                                "worker-died",
+                                                "pipe-deadlock",
+                                                "pipe-kept-open",
+                                                "file-lock-kept",
+                                                "exit-blocked",
+                                                "lost-wakeup",
+                                                "signaller-gone",
+                                                "standstill",
+                                                "spin",
+                                                "poll",
+                                                "device-wait",
+                                                "stopped",
+                                                "ptx-compilation"};
+    return finding.severity != Severity::note &&
+           (kinds.contains(finding.kind) || finding.kind.starts_with("rank-") ||
+            finding.kind.starts_with("collective-"));
+}
+
+bool has_nothing_to_explain(const Evidence& evidence) {
+    return !evidence.run.watch.seen || std::ranges::any_of(evidence.earlier, [](const Finding& finding) {
+        return is_about_a_hang(finding) && finding.kind != "ptx-compilation";
+    });
+}
+
+bool goes_through_descriptor(const Run& run, const std::vector<ThreadId>& members) {
+    return std::ranges::any_of(
+        members, [&](ThreadId id) { return run[id].sighting && !run[id].sighting->peers.empty(); });
+}
+
+std::string tell_wait(const Run& run, ThreadId waiter) {
+    return fmt::format("{} in {} {}", wording::thread(run, waiter),
+                       wording::place(run[stack_now(run[waiter])]), wording::wait(run, run[waiter]));
+}
+
+void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding) {
+    std::vector<ThreadId> victims = line.behind(waiter);
+    victims.insert(victims.begin(), waiter);
+    for (const ThreadId id : victims) {
+        Party victim = waiting_party(run, id);
+        const bool is_blamed = std::ranges::any_of(finding.culprits, [&](const Party& culprit) {
+            return culprit.tid == victim.tid && culprit.stack.signature() == victim.stack.signature();
+        });
+        if (!is_blamed) finding.add_victim(std::move(victim));
+    }
+}
+
+Party creating_party(const Run& run, ThreadId created, std::string role) {
+    const Thread& thread = run[created];
+    return party(run, thread.creator.value_or(created), std::move(role), thread.creation_stack);
+}
+
+}  // namespace gputrace

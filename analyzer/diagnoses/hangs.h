@@ -1,0 +1,38 @@
+// The diagnoses that need a snapshot, and what they share.
+#pragma once
+
+#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/main_line.h"
+
+namespace gputrace {
+
+// Each gives one finding at most, and none once a hang has been explained.
+Findings find_threads_lost_in_fork(const Evidence& evidence);
+Findings find_dead_worker(const Evidence& evidence);
+Findings find_descriptor_hang(const Evidence& evidence);
+Findings find_blocked_exit(const Evidence& evidence);
+Findings find_missing_signal(const Evidence& evidence);
+Findings find_fruitless_loop(const Evidence& evidence);
+Findings find_standstill(const Evidence& evidence);
+
+Findings find_compilations(const Evidence& evidence);
+Findings describe_past_stalls(const Evidence& evidence);
+
+// An error or a warning that says why a job makes no progress.
+bool is_about_a_hang(const Finding& finding);
+
+// There is no snapshot, or an earlier finding says why the job hangs.
+bool has_nothing_to_explain(const Evidence& evidence);
+
+// Whether a cycle has a link through a pipe or a file lock. Those are not for find_deadlocks.
+bool goes_through_descriptor(const Run& run, const std::vector<ThreadId>& members);
+
+// "main thread 812 in train (train.py:40) waits in queue.Queue.get"
+std::string tell_wait(const Run& run, ThreadId waiter);
+
+// Adds the waiter, and the threads that wait for it in turn.
+void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding);
+
+Party creating_party(const Run& run, ThreadId created, std::string role);
+
+}  // namespace gputrace

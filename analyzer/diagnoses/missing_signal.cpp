@@ -1,0 +1,154 @@
+// A wait with no holder, on a condition, queue or event: who used to signal it, and what became of them.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+using format::SignalKind;
+
+struct Case {
+    const Run& run;
+    const MainLine& line;
+    ThreadId waiter;
+    std::vector<const Signal*> signals;  // newest first
+
+    std::string opening() const { return wording::capitalized(tell_wait(run, waiter)); }
+    Party signalling_party(const Signal& signal, std::string role) const {
+        return party(run, signal.thread, std::move(role), signal.stack);
+    }
+
+    std::vector<ThreadId> signallers() const {
+        std::vector<ThreadId> threads;
+        for (const Signal* signal : signals) threads.push_back(signal->thread);
+        return threads;
+    }
+
+    // When it took the mutex under which it then waited.
+    const Signal* check() const {
+        const auto found = std::ranges::find_if(run.watch.signals, [&](const Signal& signal) {
+            return signal.kind == SignalKind::checked && signal.thread == waiter &&
+                   signal.object == run[waiter].wait->object;
+        });
+        return found != run.watch.signals.end() && run[waiter].wait->kind == WaitKind::condition &&
+                       !run[waiter].wait->is_timed
+                   ? &*found
+                   : nullptr;
+    }
+};
+
+std::optional<Finding> explain_lost_wakeup(const Case& c) {
+    const Signal* check = c.check();
+    if (check == nullptr || c.signals.empty() || c.line.has_helper(c.waiter, c.signallers()))
+        return std::nullopt;
+    const Signal& last = *c.signals[0];
+    const Thread& signaller = c.run[last.thread];
+    const std::vector<ThreadId> chain = c.line.behind(c.waiter);
+    const bool is_done = signaller.ended || std::ranges::count(chain, last.thread) != 0;
+    const bool is_race = last.time > check->time;
+    // With a predicate, it would not have waited at all; and one who has waited before is merely idle.
+    const bool is_too_early = check->count == 1 && last.count == 1 && c.line.is_standstill(c.waiter);
+    if (last.time > c.run[c.waiter].wait->since || !is_done || (!is_race && !is_too_early))
+        return std::nullopt;
+    Finding finding{
+        "lost-wakeup",
+        Severity::error,
+        fmt::format("Lost wake-up: {} in {} waits on a condition variable that {} signalled in {} {}, and "
+                    "never since.",
+                    wording::thread(c.run, c.waiter), wording::place(c.run[stack_now(c.run[c.waiter])]),
+                    wording::thread(c.run, last.thread), wording::place(c.run[last.stack]),
+                    is_race ? "without the mutex, after the waiter's check and before its wait began"
+                            : "before the wait began"),
+        "Change the state that the waiter checks while holding its mutex, and have it wait in a loop on that "
+        "state.",
+        {},
+        {}};
+    finding.blame(c.signalling_party(last, "signalled here, when nobody was waiting yet"));
+    if (!is_race) finding.blame(waiting_party(c.run, c.waiter));
+    return finding;
+}
+
+// A producer that died before its first item has never signalled, so any thread's death counts if nobody has.
+std::optional<Finding> explain_death(const Case& c) {
+    for (auto exception = c.run.exceptions.rbegin(); exception != c.run.exceptions.rend(); ++exception) {
+        const auto is_raiser = [&](const Thread& thread) {
+            return thread.process == exception->stack.process && thread.tid == exception->tid;
+        };
+        const auto dead = ThreadId(std::ranges::find_if(c.run.threads, is_raiser) - c.run.threads.begin());
+        if (size_t(dead) == c.run.threads.size() || !c.run[dead].ended || exception->time > *c.run.watch.seen)
+            continue;
+        const std::vector<ThreadId> signallers = c.signallers();
+        const bool has_signalled = std::ranges::count(signallers, dead) != 0;
+        // Queue.join waits for consumers, whose last use of the queue was to take from it.
+        const bool could_have = c.run[dead].process == c.run[c.waiter].process &&
+                                (c.signals.empty() || c.run[dead].ended > c.signals[0]->time);
+        if ((!has_signalled && !could_have) || c.line.has_helper(c.waiter, {dead})) continue;
+        const bool is_replaced =
+            has_signalled && std::ranges::any_of(c.signals, [&](const Signal* signal) {
+                return c.run[signal->thread].created > exception->time && !c.run[signal->thread].ended;
+            });
+        if (is_replaced || (!has_signalled && !c.line.is_standstill(c.waiter) &&
+                            c.run[c.waiter].sighting->since - exception->time > std::chrono::seconds(10)))
+            continue;
+        Finding finding{
+            "signaller-gone",
+            Severity::error,
+            fmt::format("{}, but {}{} died of {} in {}: {}", c.opening(), wording::thread(c.run, dead),
+                        has_signalled ? ", which used to signal it," : "", exception->type,
+                        wording::place(c.run[exception->stack]),
+                        exception->message.substr(0, exception->message.find('\n'))),
+            "Fix the cause of the exception. Have the thread signal in a `finally`, and pass the exception "
+            "on to whoever waits.",
+            {},
+            {}};
+        finding.blame(party(c.run, dead, "raised it here", exception->stack));
+        return finding;
+    }
+    return std::nullopt;
+}
+
+std::optional<Finding> explain_departure(const Case& c) {
+    const auto has_ended = [&](const Signal* signal) {
+        const Thread& thread = c.run[signal->thread];
+        return !thread.sighting && (thread.ended || c.run[thread.process].ending.is_over());
+    };
+    if (c.signals.empty() || c.run[c.waiter].wait->is_timed || !std::ranges::all_of(c.signals, has_ended) ||
+        !c.line.is_standstill(c.waiter))
+        return std::nullopt;
+    const Signal& last = *c.signals[0];
+    Finding finding{
+        "signaller-gone",
+        Severity::error,
+        fmt::format("{}, but everyone who used to signal it has ended. The last was {}, in {}.", c.opening(),
+                    wording::thread(c.run, last.thread), wording::place(c.run[last.stack])),
+        "Have that thread say that it is done, with a sentinel or a flag, on every path out of it.",
+        {},
+        {}};
+    for (const Signal* signal : c.signals)
+        finding.blame(c.signalling_party(*signal, "last signalled here, and then ended"));
+    return finding;
+}
+
+}  // namespace
+
+Findings find_missing_signal(const Evidence& evidence) {
+    if (has_nothing_to_explain(evidence)) return {};
+    const Run& run = evidence.run;
+    const MainLine line(run, evidence.waits);
+    for (const auto explain : {explain_death, explain_lost_wakeup, explain_departure}) {
+        for (const ThreadId waiter : line.threads()) {
+            if (!line.waits_without_holder(waiter)) continue;
+            std::optional<Finding> finding = explain({run, line, waiter, line.signals_to(waiter)});
+            if (!finding) continue;
+            add_victims(run, line, waiter, *finding);
+            return {*finding};
+        }
+    }
+    return {};
+}
+
+}  // namespace gputrace

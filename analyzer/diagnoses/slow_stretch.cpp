@@ -1,0 +1,81 @@
+// Slow, not stuck: the driver compiles PTX, or a stall has ended by itself.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+std::string architecture(int number) { return fmt::format("sm_{}", number); }
+
+// Machine code runs on later devices of its own major version only.
+std::string why(const Compilation& compilation) {
+    const int device = compilation.architecture;
+    const std::vector<int>& code = compilation.machine_code;
+    const std::string name = compilation.library.empty()
+                                 ? "the code that is being loaded"
+                                 : std::filesystem::path(compilation.library).filename().string();
+    const std::string target = device != 0 ? "this GPU, which is " + architecture(device) : "this GPU";
+    if (code.empty()) return fmt::format("{} has no machine code for {}", name, target);
+    const std::string has = code.size() == 1 ? architecture(code[0])
+                                             : fmt::format("{} to {}", architecture(std::ranges::min(code)),
+                                                           architecture(std::ranges::max(code)));
+    const bool fits =
+        std::ranges::any_of(code, [&](int number) { return number / 10 == device / 10 && number <= device; });
+    return fits ? fmt::format("{} has machine code for {}, but not all of it for {}", name, has, target)
+                : fmt::format("{} has machine code for {}, and none for {}", name, has, target);
+}
+
+}  // namespace
+
+Findings find_compilations(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    Findings findings;
+    std::set<std::string> libraries;
+    for (auto compilation = run.watch.compilations.rbegin(); compilation != run.watch.compilations.rend();
+         ++compilation) {
+        if (!libraries.insert(compilation->library).second) continue;
+        Finding& finding = findings.emplace_back(Finding{
+            "ptx-compilation",
+            Severity::warning,
+            fmt::format("Slow, not stuck: the driver {} compiling PTX for at least {}, in {}, because {}.",
+                        compilation->is_over ? "was" : "has been",
+                        wording::duration(compilation->seen - compilation->since),
+                        wording::place(run[compilation->stack]), why(*compilation)),
+            "Use a build of that library for this GPU. Until then, keep what is compiled: set "
+            "CUDA_CACHE_MAXSIZE=4294967296, put CUDA_CACHE_PATH "
+            "on a disk that outlives the job, leave CUDA_CACHE_DISABLE unset, and set "
+            "CUDA_MODULE_LOADING=LAZY.",
+            {},
+            {}});
+        finding.blame(party(run, compilation->thread, "waits for the compiler here", compilation->stack));
+    }
+    return findings;
+}
+
+Findings describe_past_stalls(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    const std::vector<PastStall>& stalls = run.watch.past_stalls;
+    if (stalls.empty()) return {};
+    const PastStall longest =
+        std::ranges::max(stalls, {}, [](const PastStall& stall) { return stall.until - stall.since; });
+    Finding finding{
+        "stall-ended",
+        Severity::note,
+        fmt::format("The job made no progress for {}, from {} after its start, in {}, and then went on.{}",
+                    wording::duration(longest.until - longest.since), wording::duration(longest.since),
+                    wording::place(run[longest.stack]),
+                    stalls.size() > 1 ? " It stalled at other times too." : ""),
+        "If such pauses are expected, raise GPUTRACE_STALL.",
+        {},
+        {}};
+    for (const PastStall& stall : stalls)
+        finding.add_victim(party(run, stall.thread, "waited here", stall.stack));
+    return {finding};
+}
+
+}  // namespace gputrace

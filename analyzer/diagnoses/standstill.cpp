@@ -1,0 +1,87 @@
+// Every thread waits for another, with no timeout and nothing to come from outside; or one has been stopped.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+bool waits_for_the_job(const Run& run, const MainLine& line, ThreadId id) {
+    const Sighting& seen = *run[id].sighting;
+    return seen.activity == Activity::blocked && seen.is_lasting && !seen.is_timed &&
+           (line.is_link(id) || line.waits_without_holder(id));
+}
+
+// If all of it is stopped, somebody meant that.
+Findings explain_stop(const Run& run, const MainLine& line) {
+    for (const ThreadId id : line.threads()) {
+        const Sighting& seen = *run[id].sighting;
+        if (seen.activity != Activity::stopped || !seen.is_lasting || line.behind(id).empty() ||
+            run[line.behind(id).back()].sighting->activity == Activity::stopped)
+            continue;
+        Finding finding{
+            "stopped",
+            Severity::warning,
+            fmt::format("Process {} has been stopped, by a signal or a debugger, and {}.",
+                        run[run[id].process].pid, tell_wait(run, line.behind(id)[0])),
+            "`kill -CONT` lets it go on. A background process that reads the terminal is stopped by SIGTTIN.",
+            {},
+            {}};
+        finding.blame(waiting_party(run, id));
+        add_victims(run, line, id, finding);
+        return {finding};
+    }
+    return {};
+}
+
+}  // namespace
+
+Findings find_standstill(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    if (has_nothing_to_explain(evidence) ||
+        std::ranges::count(evidence.earlier, Severity::error, &Finding::severity) != 0)
+        return {};
+    const MainLine line(run, evidence.waits);
+    if (Findings stopped = explain_stop(run, line); !stopped.empty()) return stopped;
+    const std::vector<ThreadId>& threads = line.threads();
+    if (threads.empty() || !line.is_standstill(threads[0]) ||
+        !std::ranges::all_of(threads, [&](ThreadId id) { return waits_for_the_job(run, line, id); }))
+        return {};
+    std::vector<ThreadId> waiters = threads;
+    std::erase_if(waiters, [&](ThreadId id) { return line.is_link(id); });
+    // A main thread that waits for something that nobody has ever given is how a service waits for SIGTERM.
+    const auto is_evidence = [&](ThreadId id) {
+        return run[run[id].process].main_thread != id || run[id].wait->kind == WaitKind::barrier ||
+               !line.signals_to(id).empty() || has_function(run[stack_now(run[id])], {"join", "result"}) ||
+               wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put");
+    };
+    if (std::ranges::none_of(waiters, is_evidence)) return {};
+    std::vector<std::string> waits;
+    Finding finding{"standstill",
+                    Severity::error,
+                    "",
+                    "Look for the path on which a signal is left out: a missing task_done, notify or "
+                    "sentinel, a queue that nobody empties, or a thread that skips a barrier.",
+                    {},
+                    {}};
+    for (const ThreadId id : waiters) {
+        const size_t before = finding.culprits.size();
+        finding.blame(waiting_party(run, id));
+        if (finding.culprits.size() != before) waits.push_back(tell_wait(run, id));
+    }
+    finding.summary = fmt::format(
+        "Every thread of the job waits for another, with no timeout, so nobody is left to signal: {}.",
+        wording::listed(waits));
+    for (const ThreadId id : waiters) {
+        const std::vector<const Signal*> signals = line.signals_to(id);
+        if (!signals.empty() && std::ranges::count(waiters, signals[0]->thread) == 0)
+            finding.blame(party(run, signals[0]->thread, "last signalled it here", signals[0]->stack));
+    }
+    for (const ThreadId id : waiters) add_victims(run, line, id, finding);
+    return {finding};
+}
+
+}  // namespace gputrace

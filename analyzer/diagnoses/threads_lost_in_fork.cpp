@@ -1,0 +1,122 @@
+// A forked child waits for threads that only its parent has: a pool, or whoever had a lock that no hook sees.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+// The library that a frame belongs to, or nothing for those that everything uses.
+std::string home_of(const Frame& frame) {
+    const std::string& path = frame.is_python ? frame.file : frame.module;
+    const std::string name = path.substr(path.rfind('/') + 1);
+    for (const char* common : {"libc.so", "libc-2", "libpthread", "libstdc++", "libpython", "python",
+                               "threading.py", "queue.py"}) {
+        if (name.starts_with(common)) return "";
+    }
+    return frame.is_python && frame.is_in_library() ? path.substr(0, path.rfind('/')) : path;
+}
+
+std::string innermost_home(const Stack& stack) {
+    for (const Frame& frame : stack.frames) {
+        if (std::string home = home_of(frame); !home.empty()) return home;
+    }
+    return "";
+}
+
+// The threads that ran beside the forking one, in the parent and in the processes that it was forked from.
+std::vector<ThreadId> left_behind(const Run& run, ProcessId child) {
+    std::vector<ThreadId> threads;
+    for (const Process* heir = &run[child]; heir->is_forked && heir->parent; heir = &run[*heir->parent]) {
+        for (size_t i = 0; i < run.threads.size(); ++i) {
+            const Thread& thread = run.threads[i];
+            if (thread.process == heir->parent && thread.tid != heir->forking_tid &&
+                thread.created < heir->started && thread.ended.value_or(Time::max()) > heir->started)
+                threads.push_back(ThreadId(i));
+        }
+    }
+    return threads;
+}
+
+// Nothing outside its process can end such a wait.
+bool waits_in_private(const Thread& thread, const MainLine& line, ThreadId id) {
+    return line.waits_without_holder(id) && !thread.wait->lock.id.is_shared() && !thread.sighting->is_timed &&
+           thread.sighting->system_call != "shared futex";
+}
+
+std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId waiter) {
+    const Thread& thread = run[waiter];
+    const std::vector<ThreadId>& crew = line.crews().of(thread.process);
+    const std::string home = innermost_home(run[stack_now(thread)]);
+    const auto is_of_the_pool = [&](ThreadId id) {
+        const uint64_t object = line.object_of(waiter);
+        return (!home.empty() && innermost_home(run[run[id].creation_stack]) == home &&
+                run[run[id].process].main_thread != id) ||
+               std::ranges::any_of(run.watch.signals, [&](const Signal& signal) {
+                   return signal.thread == id && signal.object == object;
+               });
+    };
+    const std::vector<ThreadId> lost = left_behind(run, thread.process);
+    std::vector<ThreadId> pool = lost;
+    std::erase_if(pool, std::not_fn(is_of_the_pool));
+    const bool has_company = std::ranges::any_of(
+        crew, [&](ThreadId id) { return id != waiter && (may_act(run, id) || is_of_the_pool(id)); });
+    const std::string wait = wording::wait(run, thread);
+    const bool is_for_lock =
+        wait.find("lock") != std::string::npos || wait.find("initializ") != std::string::npos;
+    if (lost.empty() || has_company || (pool.empty() && (crew.size() > 1 || !is_for_lock)))
+        return std::nullopt;
+    if (pool.empty()) pool = lost;
+
+    Finding finding{
+        is_for_lock ? "lock-inherited-across-fork" : "threads-lost-in-fork",
+        Severity::error,
+        wording::capitalized(tell_wait(run, waiter)),
+        "Start workers with the spawn or forkserver method, or fork before those threads are started.",
+        {},
+        {}};
+    finding.summary +=
+        is_for_lock
+            ? ", which another thread of its parent held at the fork; the child got the lock but not the "
+              "thread."
+            : fmt::format(
+                  ", but its parent started that pool before the fork, in {}, and a fork copies no threads.",
+                  wording::place(run[run[pool[0]].creation_stack]));
+    finding.blame(forking_party(run, run[thread.process]));
+    for (const ThreadId id : pool) {
+        if (is_for_lock && has_own_frames(run[stack_now(run[id])]))
+            finding.blame(party(run, id, "was running in the parent, and is now here", stack_now(run[id])));
+        if (run[id].creator)
+            finding.blame(creating_party(run, id, "started a thread here that the child does not have"));
+    }
+    std::rotate(finding.culprits.begin(), finding.culprits.begin() + 1, finding.culprits.end());
+    add_victims(run, line, waiter, finding);
+    return finding;
+}
+
+}  // namespace
+
+Findings find_threads_lost_in_fork(const Evidence& evidence) {
+    if (has_nothing_to_explain(evidence)) return {};
+    const Run& run = evidence.run;
+    const MainLine line(run, evidence.waits);
+    for (size_t i = 0; i < run.threads.size(); ++i) {
+        const Thread& thread = run.threads[i];
+        const Process& process = run[thread.process];
+        if (!process.is_forked || process.main_thread != ThreadId(i) ||
+            !waits_in_private(thread, line, ThreadId(i)))
+            continue;
+        std::optional<Finding> finding = explain(run, line, ThreadId(i));
+        if (!finding) continue;
+        // The parent waits for a result, by whatever means.
+        if (line.behind(ThreadId(i)).empty() && run.stall && !line.threads().empty())
+            add_victims(run, line, line.threads()[0], *finding);
+        return {*finding};
+    }
+    return {};
+}
+
+}  // namespace gputrace

@@ -1,0 +1,224 @@
+#include "analyzer/model/dependencies.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+bool is_in_libc(const Frame& frame) {
+    const std::string_view file = std::string_view(frame.module).substr(frame.module.rfind('/') + 1);
+    return file.starts_with("libc.so") || file.starts_with("libc-2.") || file.starts_with("libpthread");
+}
+
+// The function whose static variable, or the function of libc's whose lock, a futex waiter is held up in.
+const Frame* guarded_function(const Stack& stack) {
+    const auto guard = std::ranges::find(stack.frames, "__cxa_guard_acquire", &Frame::function);
+    if (guard != stack.frames.end()) return guard + 1 != stack.frames.end() ? &guard[1] : nullptr;
+    const auto outside = std::ranges::find_if_not(stack.frames, is_in_libc);
+    if (outside == stack.frames.begin() || outside[-1].function.empty() || outside[-1].function == "syscall")
+        return nullptr;
+    return &outside[-1];
+}
+
+// Such locks do not say who has them. It is whoever is inside that function and has got past the lock.
+std::optional<ThreadId> find_insider(const Run& run, const Crews& crews, ThreadId waiter) {
+    const Sighting& own = *run[waiter].sighting;
+    const Frame* function = guarded_function(run[own.stack]);
+    if (function == nullptr) return std::nullopt;
+    std::vector<ThreadId> insiders;
+    for (const ThreadId id : crews.of(run[waiter].process)) {
+        const std::optional<Sighting>& other = run[id].sighting;
+        if (!other) continue;
+        const auto visits =
+            std::ranges::count(run[other->stack].frames, function->function, &Frame::function);
+        const bool waits_too = other->awaited == Awaited::futex && other->address == own.address;
+        if (visits > (waits_too ? 1 : 0)) insiders.push_back(id);
+    }
+    // A signal handler has come back into libc.
+    if (insiders.empty() && is_in_libc(*function) &&
+        has_function(run[own.stack], {"lll_lock_wait_private"})) {
+        const std::vector<Frame>& frames = run[own.stack].frames;
+        const auto handler = std::ranges::find(frames, "__restore_rt", &Frame::function);
+        if (handler != frames.end() && handler + 1 != frames.end() && is_in_libc(handler[1])) return waiter;
+    }
+    return insiders.size() == 1 ? std::optional(insiders[0]) : std::nullopt;
+}
+
+bool is_recorded_in_full(const Wait& wait) {
+    return wait.kind != WaitKind::call && wait.kind != WaitKind::device && wait.kind != WaitKind::fork;
+}
+
+void give_wait(Thread& thread) {
+    const Sighting& seen = *thread.sighting;
+    // A thread that is going round a loop was caught in this wait by chance.
+    if (thread.wait && seen.activity != Activity::blocked && seen.activity != Activity::stopped &&
+        !thread.wait->is_timed &&
+        (thread.wait->kind == WaitKind::condition || thread.wait->kind == WaitKind::barrier ||
+         !thread.wait->was_seen_busy))
+        thread.wait.reset();
+    if (thread.wait || seen.activity == Activity::computing) return;
+    const bool is_for_child = seen.activity == Activity::blocked && seen.awaited == Awaited::child;
+    LockUse place;
+    place.stack = seen.stack;
+    thread.wait = Wait{
+        is_for_child ? WaitKind::child : WaitKind::call,    seen.system_call, seen.address, place, seen.since,
+        seen.activity != Activity::blocked || seen.is_timed};
+}
+
+// Without a snapshot, only a call that waits for the whole device is known to wait for every callback.
+bool waits_for_callbacks(const Thread& thread) {
+    if (!thread.wait || thread.wait->kind != WaitKind::device) return false;
+    const std::string& call = thread.wait->call;
+    return call == "cuCtxSynchronize" || call == "cudaDeviceSynchronize" ||
+           (thread.sighting && thread.sighting->is_lasting &&
+            thread.sighting->activity != Activity::computing);
+}
+
+std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, ThreadId id) {
+    const Thread& thread = run[id];
+    if (!thread.wait || is_recorded_in_full(*thread.wait)) return std::nullopt;
+    const auto on = [&](std::vector<ThreadId> threads, bool needs_only_one) -> std::optional<Dependency> {
+        if (threads.empty()) return std::nullopt;
+        return Dependency{id, std::move(threads), needs_only_one, wording::wait(run, thread)};
+    };
+    if (waits_for_callbacks(thread)) {
+        std::vector<ThreadId> callbacks = crews.of(thread.process);
+        std::erase_if(callbacks, [&](ThreadId other) {
+            return other == id || !runs_host_callback(run[stack_now(run[other])]);
+        });
+        if (std::optional<Dependency> found = on(callbacks, false)) {
+            found->why += ", behind a host callback";
+            return found;
+        }
+    }
+    if (!thread.sighting) return std::nullopt;
+    const Sighting& seen = *thread.sighting;
+    if (seen.is_lasting && polls_children(seen)) return on(crews.children_of(thread.process), true);
+    if (seen.activity != Activity::blocked || seen.is_timed) return std::nullopt;
+    if (seen.awaited == Awaited::futex) {
+        const std::optional<ThreadId> owner = seen.owner ? seen.owner : find_insider(run, crews, id);
+        return owner ? on({*owner}, false) : std::nullopt;
+    }
+    return seen.is_lasting ? on(crews.at_other_end(id), seen.awaited != Awaited::file_lock) : std::nullopt;
+}
+
+}  // namespace
+
+StackRef stack_now(const Thread& thread) {
+    return thread.wait       ? thread.wait->lock.stack
+           : thread.sighting ? thread.sighting->stack
+                             : StackRef{thread.process};
+}
+
+bool has_own_frames(const Stack& stack) { return !std::ranges::all_of(stack.frames, &Frame::is_in_library); }
+
+bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts) {
+    return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
+        return std::ranges::any_of(
+            parts, [&](std::string_view part) { return frame.function.find(part) != std::string::npos; });
+    });
+}
+
+bool is_busy(const Thread& thread) {
+    constexpr double kBusy = 0.03;
+    return !thread.sighting ||
+           (thread.sighting->activity == Activity::computing && thread.sighting->cpu_share > kBusy);
+}
+
+bool may_act(const Run& run, ThreadId id) {
+    const Thread& thread = run[id];
+    if (is_busy(thread)) return true;
+    const Sighting& seen = *thread.sighting;
+    if (seen.activity == Activity::computing || seen.awaited == Awaited::disk) return true;
+    if (seen.activity == Activity::spinning || seen.activity == Activity::stopped) return false;
+    const Stack& stack = run[seen.stack];
+    const bool is_the_job_s = run[thread.process].main_thread == id || has_own_frames(stack);
+    if (seen.awaited == Awaited::outside || seen.awaited == Awaited::signal) return is_the_job_s;
+    if (seen.awaited == Awaited::unknown && seen.activity == Activity::blocked)
+        return is_the_job_s && (!thread.wait || thread.wait->kind == WaitKind::call);
+    // A timer's thread has none of the program's frames until it fires.
+    const bool is_timer =
+        std::ranges::any_of(stack.frames,
+                            [](const Frame& frame) {
+                                return frame.function == "run" && frame.file.ends_with("/threading.py");
+                            }) &&
+        std::ranges::all_of(stack.frames, [](const Frame& frame) {
+            return !frame.is_python || frame.file.ends_with("/threading.py");
+        });
+    // An idle worker's wait for a task has a timeout only so that it can check on its parent.
+    const bool is_asleep = seen.activity == Activity::blocked && seen.is_timed &&
+                           wording::python_primitive(stack).find("Queue.get") == std::string::npos;
+    return is_asleep && (is_the_job_s || is_timer);
+}
+
+bool runs_host_callback(const Stack& stack) {
+    const auto outermost = std::find_if_not(stack.frames.rbegin(), stack.frames.rend(), is_in_libc);
+    if (stack.is_cut_short || outermost == stack.frames.rend() ||
+        outermost->module.find("/libcuda") == std::string::npos)
+        return false;
+    return std::any_of(outermost, stack.frames.rend(), [](const Frame& frame) {
+        return frame.is_python || (!is_in_libc(frame) && !frame.is_in_nvidia_library() &&
+                                   frame.module.find("/libstdc++") == std::string::npos);
+    });
+}
+
+bool polls_children(const Sighting& sighting) {
+    return sighting.activity != Activity::computing &&
+           std::ranges::any_of(sighting.retries,
+                               [](const std::string& call) { return call.starts_with("wait"); });
+}
+
+Crews::Crews(const Run& run) : run_(run), threads_(run.processes.size()) {
+    for (size_t i = 0; i < run.threads.size(); ++i) {
+        const Thread& thread = run.threads[i];
+        const Process& process = run[thread.process];
+        // One that began after the snapshot is no part of what that shows.
+        const bool is_later = run.stall && !thread.sighting && thread.created > *run.watch.seen;
+        const bool is_gone = !thread.sighting && run.watch.seen && process.ending.is_over() &&
+                             process.ending.time < *run.watch.seen;
+        if (!thread.ended && !is_later && !is_gone && !process.replaced_by)
+            threads_[size_t(thread.process)].push_back(ThreadId(i));
+        if (process.parent && process.main_thread == ThreadId(i) && !process.replaced_by &&
+            (thread.sighting || process.ending.kind == Ending::Kind::running))
+            children_.emplace(run.last_image(*process.parent), ThreadId(i));
+    }
+}
+
+// A process does what its main thread does, unless another is at work. A sleeper may yet write, but whoever
+// has let a pipe stay full or a lock stay locked for this long is not about to change that in its sleep.
+std::vector<ThreadId> Crews::at_other_end(ThreadId waiter) const {
+    const Sighting& seen = *run_[waiter].sighting;
+    std::vector<ThreadId> threads;
+    for (const ProcessId peer : seen.peers) {
+        for (const ThreadId id : of(peer)) {
+            const bool could = seen.awaited == Awaited::pipe_data ? may_act(run_, id) : is_busy(run_[id]);
+            if (id != waiter && (could || run_[peer].main_thread == id)) threads.push_back(id);
+        }
+    }
+    if (threads.empty() && seen.peers == std::vector{run_[waiter].process}) threads.push_back(waiter);
+    return threads;
+}
+
+std::vector<ThreadId> Crews::children_of(ProcessId process) const {
+    std::vector<ThreadId> children;
+    for (auto [entry, end] = children_.equal_range(process); entry != end; ++entry)
+        children.push_back(entry->second);
+    return children;
+}
+
+void add_dependencies(Run& run) {
+    for (Thread& thread : run.threads) {
+        if (thread.sighting) give_wait(thread);
+    }
+    const Crews crews(run);
+    for (size_t i = 0; i < run.threads.size(); ++i) {
+        if (std::optional<Dependency> found = dependency_of(run, crews, ThreadId(i)))
+            run.dependencies.push_back(std::move(*found));
+    }
+}
+
+}  // namespace gputrace

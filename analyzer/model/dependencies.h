@@ -1,0 +1,48 @@
+// The waits that are for no lock, thread or child: who could end each.
+#pragma once
+
+#include "analyzer/model/run.h"
+
+namespace gputrace {
+
+// Also gives a Wait to each sighted thread that is in no recorded call.
+void add_dependencies(Run& run);
+
+// The stack that a thread is at: that of its recorded wait, or else the one that it was sighted with.
+StackRef stack_now(const Thread& thread);
+
+bool has_own_frames(const Stack& stack);
+bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts);
+
+// Uses a processor, or is not known not to.
+bool is_busy(const Thread& thread);
+
+// Could do something new without another thread's help: it works, sleeps or waits for outside input. A
+// library's own background threads do not count.
+bool may_act(const Run& run, ThreadId id);
+
+// The stream's callback thread is the driver's, so its outermost frames are, and it runs someone else's code.
+bool runs_host_callback(const Stack& stack);
+
+// Threads that have not ended, by process.
+class Crews {
+public:
+    explicit Crews(const Run& run);
+    const std::vector<ThreadId>& of(ProcessId process) const { return threads_[size_t(process)]; }
+
+    // Those of the waiter's peers that could read, write or close the descriptor that it waits for.
+    std::vector<ThreadId> at_other_end(ThreadId waiter) const;
+
+    // The main threads of the children that were alive at the snapshot.
+    std::vector<ThreadId> children_of(ProcessId process) const;
+
+private:
+    const Run& run_;
+    std::vector<std::vector<ThreadId>> threads_;
+    std::multimap<ProcessId, ThreadId> children_;
+};
+
+// Whether it keeps asking if a child has ended.
+bool polls_children(const Sighting& sighting);
+
+}  // namespace gputrace

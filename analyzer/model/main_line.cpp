@@ -1,0 +1,157 @@
+#include "analyzer/model/main_line.h"
+
+#include <algorithm>
+
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+
+using format::SignalKind;
+
+MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(waits), crews_(run) {
+    if (!run.watch.seen) return;
+    for (const Signal& signal : run.watch.signals) {
+        signals_.emplace(signal.object, &signal);
+        signals_by_thread_.emplace(signal.thread, &signal);
+    }
+    const auto is_sighted = [&](ProcessId process) {
+        return std::ranges::any_of(crews_.of(process),
+                                   [&](ThreadId id) { return run[id].sighting.has_value(); });
+    };
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const Process& process = run.processes[i];
+        const std::vector<ThreadId>& crew = crews_.of(ProcessId(i));
+        // In a stall, the snapshot has all who were left. Otherwise one that it lacks is at work.
+        if (crew.empty() || (run.stall && !is_sighted(ProcessId(i)))) continue;
+        for (const ThreadId id : crew) {
+            if (run.stall && !run[id].sighting) continue;
+            if (may_act(run, id)) actors_.push_back(id);
+            has_listener_ =
+                has_listener_ || (run[id].sighting && (run[id].sighting->awaited == Awaited::outside ||
+                                                       run[id].sighting->awaited == Awaited::signal));
+        }
+        if (process.parent && ProcessId(i) != run.root()) continue;
+        for (const ThreadId id : crew) {
+            const bool has_main = process.main_thread && !run[*process.main_thread].ended;
+            if (run[id].sighting && (!has_main || process.main_thread == id)) threads_.push_back(id);
+        }
+    }
+    std::set<ThreadId> seen(threads_.begin(), threads_.end());
+    for (size_t i = 0; i < threads_.size(); ++i) {
+        const ThreadId thread = threads_[i];
+        for (const ThreadId next : next_of(thread)) {
+            if (next != thread && !waits_without_holder(thread)) links_.insert(thread);
+            if (!run[next].sighting || !seen.insert(next).second) continue;
+            reached_from_.emplace(next, thread);
+            threads_.push_back(next);
+        }
+    }
+}
+
+// Unlike the wait graph, this follows waits that have a timeout, and those that anyone could end.
+std::vector<ThreadId> MainLine::next_of(ThreadId id) const {
+    const Thread& thread = run_[id];
+    std::vector<ThreadId> next;
+    for (const WaitGraph::Edge& edge : waits_.edges(id)) next.push_back(edge.to);
+    if (!thread.wait || thread.sighting->activity == Activity::computing) return next;
+    for (const Signal* signal : signals_to(id)) {
+        if (!run_[signal->thread].ended) next.push_back(signal->thread);
+    }
+    if (!next.empty()) return next;
+    if (thread.wait->kind == WaitKind::child || polls_children(*thread.sighting))
+        return crews_.children_of(thread.process);
+    for (const Hold* hold : waits_.holds_against(id)) {
+        if (hold->holder && hold->state == HolderState::running) next.push_back(*hold->holder);
+    }
+    for (const ThreadId other : crews_.of(thread.process)) {
+        if (thread.wait->kind == WaitKind::thread && run_[other].handle == thread.wait->object)
+            next.push_back(other);
+    }
+    return next.empty() ? crews_.at_other_end(id) : next;
+}
+
+std::vector<ThreadId> MainLine::behind(ThreadId thread) const {
+    std::vector<ThreadId> chain;
+    while (reached_from_.contains(thread)) chain.push_back(thread = reached_from_.at(thread));
+    return chain;
+}
+
+bool MainLine::waits_without_holder(ThreadId waiter) const {
+    const Thread& thread = run_[waiter];
+    if (!thread.wait || !thread.sighting || !thread.sighting->is_lasting ||
+        (thread.sighting->activity != Activity::blocked && thread.sighting->activity != Activity::polling))
+        return false;
+    switch (thread.wait->kind) {
+        case WaitKind::barrier: return true;
+        case WaitKind::condition: return waits_.edges(waiter).empty();
+        case WaitKind::lock:
+            return may_be_signal(thread.wait->lock.kind) && waits_.holds_against(waiter).empty();
+        case WaitKind::call:
+            return thread.sighting->awaited == Awaited::futex && waits_.edges(waiter).empty();
+        default: return false;
+    }
+}
+
+uint64_t MainLine::object_of(ThreadId waiter) const {
+    if (!waits_without_holder(waiter)) return 0;
+    const Wait& wait = *run_[waiter].wait;
+    if (wait.kind == WaitKind::condition) return wait.object;
+    if (wait.kind != WaitKind::lock) return 0;
+    if (wait.lock.id.basis != LockId::Basis::address) return wait.lock.id.value;
+    // Python's Condition has let go of its own lock, and waits for one that it has made for the occasion.
+    const Signal* last = nullptr;
+    for (auto [entry, end] = signals_by_thread_.equal_range(waiter); entry != end; ++entry) {
+        const Signal* signal = entry->second;
+        const bool is_in_time = signal->time <= wait.since || wait.is_timed;
+        if (signal->kind == SignalKind::released && is_in_time &&
+            (last == nullptr || signal->time > last->time))
+            last = signal;
+    }
+    return last != nullptr ? last->object : 0;
+}
+
+std::vector<const Signal*> MainLine::signals_to(ThreadId waiter) const {
+    std::vector<const Signal*> found;
+    const uint64_t object = object_of(waiter);
+    if (object == 0) return found;
+    const Thread& thread = run_[waiter];
+    const std::string own_use = wording::python_primitive(run_[thread.wait->lock.stack]);
+    for (auto [entry, end] = signals_.equal_range(object); entry != end; ++entry) {
+        const Signal* signal = entry->second;
+        const bool is_shared = thread.wait->kind == WaitKind::lock && thread.wait->lock.id.is_shared();
+        if (signal->thread == waiter || signal->kind == SignalKind::checked ||
+            (signal->stack.process != thread.process && !is_shared))
+            continue;
+        // Another who waits in the same way is no help.
+        if (signal->kind != SignalKind::released || own_use.empty() ||
+            wording::python_primitive(run_[signal->stack]) != own_use)
+            found.push_back(signal);
+    }
+    std::ranges::sort(found, std::greater(), &Signal::time);
+    return found;
+}
+
+bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin) const {
+    const std::vector<const Signal*> signals = signals_to(waiter);
+    const std::vector<ThreadId> chain = behind(waiter);
+    return std::ranges::any_of(actors_, [&](ThreadId id) {
+        const Thread& actor = run_[id];
+        if (id == waiter || std::ranges::count(chain, id) != 0) return false;
+        if (is_busy(actor) || run_[actor.process].main_thread == id || !actor.sighting->is_timed ||
+            actor.sighting->awaited == Awaited::outside)
+            return true;
+        const auto is_alike = [&](ThreadId other) {
+            return run_[run_[other].creation_stack].signature() == run_[actor.creation_stack].signature();
+        };
+        const bool is_in_one_long_sleep = actor.sighting->activity == Activity::blocked &&
+                                          actor.sighting->since - actor.created < std::chrono::seconds(1);
+        return std::ranges::count(signals, id, &Signal::thread) != 0 || std::ranges::any_of(kin, is_alike) ||
+               kin.empty() || is_in_one_long_sleep;
+    });
+}
+
+bool MainLine::is_standstill(ThreadId waiter) const {
+    return run_.stall && !has_listener_ && !has_helper(waiter);
+}
+
+}  // namespace gputrace

@@ -1,0 +1,59 @@
+// The few threads that matter in a stall: the job's first thread, whoever that waits for, and so on. The
+// rest, such as workers with nothing to do, are bystanders.
+#pragma once
+
+#include <set>
+
+#include "analyzer/model/dependencies.h"
+#include "analyzer/model/wait_graph.h"
+
+namespace gputrace {
+
+class MainLine {
+public:
+    // Empty without a snapshot.
+    MainLine(const Run& run, const WaitGraph& waits);
+
+    // Those that were sighted, nearest first.
+    const std::vector<ThreadId>& threads() const { return threads_; }
+
+    // The threads through which the line comes to this one, nearest first.
+    std::vector<ThreadId> behind(ThreadId thread) const;
+
+    // Whether the line goes on from it: it waits for particular threads.
+    bool is_link(ThreadId thread) const { return links_.contains(thread); }
+
+    // For a wait that has no holder: the latest signal of each other thread that has given one, newest first.
+    std::vector<const Signal*> signals_to(ThreadId waiter) const;
+
+    // What those signals are about, or 0.
+    uint64_t object_of(ThreadId waiter) const;
+
+    // For a condition, a queue, an event, a barrier or a bare futex, and for long enough.
+    bool waits_without_holder(ThreadId waiter) const;
+
+    // Whether any thread could yet end this one's wait by itself. Given the `kin` who used to, a
+    // heartbeat does not count: a thread that only sleeps and ticks, and is like none of them.
+    bool has_helper(ThreadId waiter, const std::vector<ThreadId>& kin = {}) const;
+
+    // Nor does even a library's thread listen for anything from outside.
+    bool is_standstill(ThreadId waiter) const;
+
+    const Crews& crews() const { return crews_; }
+
+private:
+    std::vector<ThreadId> next_of(ThreadId thread) const;
+
+    const Run& run_;
+    const WaitGraph& waits_;
+    Crews crews_;
+    std::multimap<uint64_t, const Signal*> signals_;
+    std::multimap<ThreadId, const Signal*> signals_by_thread_;
+    std::vector<ThreadId> threads_;
+    std::vector<ThreadId> actors_;
+    bool has_listener_ = false;
+    std::map<ThreadId, ThreadId> reached_from_;
+    std::set<ThreadId> links_;
+};
+
+}  // namespace gputrace

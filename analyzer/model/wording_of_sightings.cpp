@@ -1,0 +1,81 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/model/dependencies.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace::wording {
+namespace {
+
+std::string futex(const Run& run, const Sighting& seen) {
+    const Stack& stack = run[seen.stack];
+    const auto is_in = [&](const char* module) {
+        return std::ranges::any_of(
+            stack.frames, [&](const Frame& frame) { return frame.module.find(module) != std::string::npos; });
+    };
+    if (seen.object.starts_with("_rtld_") || (seen.owner && is_in("/ld-linux")))
+        return "the dynamic loader's lock";
+    if (has_function(stack, {"__cxa_guard_acquire"})) {
+        const std::string_view prefix = "guard variable for ";
+        return seen.object.starts_with(prefix)
+                   ? "the initialization of static variable " + seen.object.substr(prefix.size())
+                   : "the initialization of a static variable";
+    }
+    const auto outside = std::ranges::find_if(
+        stack.frames, [](const Frame& frame) { return frame.module.find("/libc.so") == std::string::npos; });
+    const std::string entry = outside != stack.frames.begin() ? outside[-1].function : "";
+    if (entry.find("pthread_once") != std::string::npos) return "a pthread_once initializer to finish";
+    if (!entry.empty() && entry != "syscall")
+        return fmt::format("a private lock of libc's{}, inside {}",
+                           seen.object.empty() ? "" : " (" + seen.object + ")", entry);
+    if (outside != stack.frames.end() && outside->module.find("omp") != std::string::npos &&
+        outside->is_in_library())
+        return "OpenMP's threads";
+    return seen.object.empty() ? fmt::format("futex {:#x}", seen.address) : "futex " + seen.object;
+}
+
+std::string channel(const std::string& object) {
+    return object.starts_with("socket:") ? "a socket pair"
+           : object.starts_with('/')     ? "pipe " + object
+                                         : "a pipe";
+}
+
+}  // namespace
+
+std::string doing(const Run& run, const Sighting& seen) {
+    const std::string retrying = seen.retries.empty() ? "" : ", retrying " + listed(seen.retries);
+    switch (seen.activity) {
+        case Activity::computing: return "is running";
+        case Activity::stopped: return "is stopped";
+        case Activity::spinning: return "spins" + retrying;
+        case Activity::polling:
+            if (polls_children(seen)) return "polls for a child process to end";
+            if (seen.awaited == Awaited::time || seen.awaited == Awaited::unknown) return "polls" + retrying;
+            break;
+        case Activity::blocked: break;
+    }
+    const std::string primitive = python_primitive(run[seen.stack]);
+    switch (seen.awaited) {
+        case Awaited::time: return "sleeps";
+        case Awaited::futex: return "waits for " + futex(run, seen);
+        case Awaited::child: return "waits for a child process";
+        case Awaited::pipe_data:
+            return primitive.empty() ? "waits to read from " + channel(seen.object) : "waits in " + primitive;
+        case Awaited::pipe_room:
+            return fmt::format("waits to write to {} that is full", channel(seen.object));
+        case Awaited::file_lock:
+            return fmt::format("waits in {} for the file lock on {}", seen.system_call, seen.object);
+        case Awaited::outside:
+            return fmt::format("waits in {} for something outside the job{}", seen.system_call,
+                               seen.object.empty() ? "" : " (" + seen.object + ")");
+        case Awaited::disk:
+            return fmt::format("is stuck in the kernel{}, waiting for a disk or a driver",
+                               seen.system_call.empty() ? "" : " in " + seen.system_call);
+        case Awaited::signal: return "waits for a signal";
+        case Awaited::unknown: break;
+    }
+    return seen.system_call.empty() ? "is blocked" : "is blocked in " + seen.system_call;
+}
+
+}  // namespace gputrace::wording

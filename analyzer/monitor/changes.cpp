@@ -1,0 +1,137 @@
+#include "analyzer/monitor/changes.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <ctime>
+#include <set>
+
+#include "shim/system/arch.h"
+
+namespace gputrace::monitor {
+namespace {
+
+constexpr double kLeeway = 120;  // seconds: a deadline is a clock's reading too
+constexpr size_t kMostRanges = 1024;
+constexpr size_t kFewSamples = 5;
+
+// From a pointer. CPython keeps an instance's attributes behind a pointer that lies before the object.
+constexpr size_t kWordsBefore = 4;
+constexpr size_t kWordsAfter = 10;
+
+}  // namespace
+
+bool advances(std::span<const uint64_t> values) {
+    const size_t distinct = std::set(values.begin(), values.end()).size();
+    size_t changes = 0;
+    for (size_t i = 1; i < values.size(); ++i) changes += values[i] != values[i - 1] ? 1 : 0;
+    if (values.size() < kFewSamples) return changes != 0;
+    const bool never_comes_back = changes == distinct - 1;
+    return (distinct >= 3 && never_comes_back) || distinct * 3 > values.size() * 2;
+}
+
+Clocks::Clocks() : cycles_(double(shim::arch::cycles())) {
+    for (const clockid_t clock : {CLOCK_REALTIME, CLOCK_MONOTONIC, CLOCK_BOOTTIME}) {
+        timespec now{};
+        clock_gettime(clock, &now);
+        seconds_.push_back(double(now.tv_sec));
+    }
+}
+
+// Soon after a boot, small counters would pass for the monotonic clock.
+bool Clocks::is_seconds(uint64_t word) const {
+    return std::ranges::any_of(
+        seconds_, [&](double now) { return std::abs(double(word) - now) < std::min(kLeeway, now / 20); });
+}
+
+bool Clocks::is_reading(uint64_t word) const {
+    constexpr double kCyclesPerSecond = 4e9;
+    return std::abs(double(word) - cycles_) < kLeeway * kCyclesPerSecond ||
+           is_seconds(word / 1'000'000'000) || is_seconds(word / 1'000'000) ||
+           std::abs(double(word) / 1000 - seconds_[0]) < kLeeway ||
+           std::abs(double(word) - seconds_[0]) < kLeeway || std::ranges::any_of(seconds_, [&](double now) {
+               return std::abs(std::bit_cast<double>(word) - now) < kLeeway;
+           });
+}
+
+bool any_advances(const std::vector<std::vector<uint64_t>>& samples) {
+    if (samples.size() < 2) return false;
+    const Clocks clocks;
+    size_t width = SIZE_MAX;
+    for (const std::vector<uint64_t>& sample : samples) width = std::min(width, sample.size());
+    std::vector<uint64_t> values;
+    for (size_t i = 0; i < width; ++i) {
+        values.clear();
+        for (const std::vector<uint64_t>& sample : samples) {
+            const bool is_in_timespec =
+                (i != 0 && clocks.is_seconds(sample[i - 1]) && sample[i] < 1'000'000'000) ||
+                (i + 1 < width && clocks.is_seconds(sample[i]) && sample[i + 1] < 1'000'000'000 &&
+                 sample[i + 1] > 1000);
+            values.push_back(sample[i] == samples[0][i] || is_in_timespec || clocks.is_reading(sample[i])
+                                 ? samples[0][i]
+                                 : sample[i]);
+        }
+        if (std::ranges::count(values, values[0]) != ptrdiff_t(values.size()) && advances(values))
+            return true;
+    }
+    return false;
+}
+
+bool any_is_ever_new(const std::vector<std::vector<uint64_t>>& samples) {
+    const Clocks clocks;
+    for (size_t i = 0; !samples.empty() && i < samples[0].size(); ++i) {
+        std::set<uint64_t> values;
+        for (const std::vector<uint64_t>& sample : samples)
+            values.insert(clocks.is_reading(sample[i]) ? 0 : sample[i]);
+        if (values.size() + 1 >= samples.size() && values.size() > 1) return true;
+    }
+    return false;
+}
+
+void Surroundings::add_range(uint64_t address, size_t count, int depth) {
+    const std::vector<uint64_t> words = memory_->words(address, count);
+    ranges_.try_emplace(address, Range{words.size(), {}});
+    add_pointees(words, depth);
+}
+
+// Breadth first, so that the limit cuts off what is farthest away.
+void Surroundings::add_pointees(std::span<const uint64_t> words, int depth) {
+    const auto is_ours = [&](uint64_t word) {
+        const Region* region = memory_->region_of(word);
+        return region != nullptr && region->is_ours();
+    };
+    for (std::vector level(words.begin(), words.end()); depth > 0; --depth) {
+        std::vector<uint64_t> next;
+        for (const uint64_t word : level) {
+            const Region* region = memory_->region_of(word);
+            if (region == nullptr || !region->is_writable || region->is_ours() ||
+                ranges_.size() >= kMostRanges)
+                continue;
+            const uint64_t begin = std::max(region->begin, word / 8 * 8 - kWordsBefore * 8);
+            if (ranges_.contains(begin)) continue;
+            const std::vector<uint64_t> found = memory_->words(begin, kWordsBefore + kWordsAfter);
+            // The recorder's own state changes with every call, and points into its file.
+            if (std::ranges::any_of(found, is_ours)) continue;
+            ranges_.emplace(begin, Range{found.size(), {}});
+            next.insert(next.end(), found.begin(), found.end());
+        }
+        level = std::move(next);
+    }
+}
+
+void Surroundings::sample() {
+    constexpr uint64_t kReach = sizeof(pthread_cond_t);
+    for (auto& [address, range] : ranges_) {
+        std::vector<uint64_t>& words = range.samples.emplace_back(memory_->words(address, range.count));
+        for (size_t i = 0; i < words.size(); ++i) {
+            if (address + 8 * i + kReach - futex_ < kReach + 8) words[i] = 0;
+        }
+    }
+    ++samples_;
+}
+
+bool Surroundings::has_advanced() const {
+    return std::ranges::any_of(ranges_, [](const auto& entry) { return any_advances(entry.second.samples); });
+}
+
+}  // namespace gputrace::monitor

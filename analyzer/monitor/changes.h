@@ -1,0 +1,62 @@
+// Whether a loop gets anywhere. Work leaves some word of memory with ever new values: a counter, a sum, a
+// position. In a spin or a poll every word keeps coming back to the same few, apart from readings of clocks.
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "analyzer/monitor/remote.h"
+
+namespace gputrace::monitor {
+
+// For the values of one word, sample after sample.
+bool advances(std::span<const uint64_t> values);
+
+// Whether a word could be the present time by any of the usual clocks, in any of the usual units.
+class Clocks {
+public:
+    Clocks();
+    bool is_reading(uint64_t word) const;
+    bool is_seconds(uint64_t word) const;
+
+private:
+    std::vector<double> seconds_;
+    double cycles_;
+};
+
+// `samples` are of the same words. With few, any change counts, since none has had the chance to come back.
+bool any_advances(const std::vector<std::vector<uint64_t>>& samples);
+
+// Registers hold all sorts of things in turn, so there it takes a new value in nearly every sample.
+bool any_is_ever_new(const std::vector<std::vector<uint64_t>>& samples);
+
+// The memory around a loop's variables.
+class Surroundings {
+public:
+    explicit Surroundings(const Remote& memory) : memory_(&memory) {}
+
+    // Watches these words, and what they point to through `depth` pointers.
+    void add_range(uint64_t address, size_t count, int depth);
+    void add_pointees(std::span<const uint64_t> words, int depth);
+
+    // A condition variable counts its waits.
+    void ignore_around(uint64_t futex) { futex_ = futex; }
+
+    void sample();
+    size_t samples() const { return samples_; }
+    bool has_advanced() const;
+
+private:
+    struct Range {
+        size_t count;
+        std::vector<std::vector<uint64_t>> samples;
+    };
+
+    const Remote* memory_;
+    std::map<uint64_t, Range> ranges_;
+    size_t samples_ = 0;
+    uint64_t futex_ = 0;
+};
+
+}  // namespace gputrace::monitor

@@ -1,0 +1,41 @@
+// Who else has a pipe, a socket pair or a file lock. /proc/locks names only the process that took a lock,
+// which may have closed it long ago; a descriptor's fdinfo shows the locks that it keeps.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace gputrace::monitor {
+
+struct FileLock {
+    std::vector<int32_t> keepers;
+    int32_t taken_by = 0;
+};
+
+// Reads the descriptors of all processes that can be read, when it is first asked.
+class Descriptors {
+public:
+    // The pids with the end of this pipe, or socket pair, that can unblock a reader or a writer. Null if it
+    // is neither.
+    std::optional<std::vector<int32_t>> other_end(int32_t pid, int descriptor, bool is_writing);
+
+    FileLock lock_against(int32_t pid, int descriptor);
+
+private:
+    struct Open {
+        int32_t pid;
+        int32_t descriptor;
+    };
+
+    const std::vector<Open>& opened_as(const std::string& target);
+
+    std::optional<std::map<std::string, std::vector<Open>>> by_target_;
+};
+
+// "pipe:[1234]", or a path.
+std::string target_of(int32_t pid, int descriptor);
+
+}  // namespace gputrace::monitor

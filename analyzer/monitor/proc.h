@@ -1,0 +1,69 @@
+// What /proc says of a process or thread. It can be gone, or closed to us, at any moment.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace gputrace::monitor {
+
+struct Task {
+    int32_t pid = 0;
+    int32_t tid = 0;
+
+    std::string path(const char* file) const;
+};
+
+uint64_t monotonic_now();
+inline constexpr uint64_t kSecond = 1'000'000'000;
+
+// Both are empty if they cannot be read.
+std::string read_text(const std::string& path);
+std::string read_link(const std::string& path);
+
+// The entries of a folder that are numbers: pids, tids or descriptors.
+std::vector<int32_t> numbers_in(const std::string& folder);
+
+// The number after `label` in a file of labelled lines.
+std::optional<uint64_t> number_after(const std::string& text, const char* label, int base = 10);
+
+struct Status {
+    char state = 0;
+    int32_t parent = 0;
+    uint64_t cpu = 0;  // nanoseconds
+    uint64_t threads = 0;
+    uint64_t start = 0;
+    uint64_t resident = 0;
+    int wait_status = 0;
+
+    // A process whose main thread has left is a zombie with other threads.
+    bool has_ended() const { return (state == 'Z' || state == 'X') && threads <= 1; }
+};
+std::optional<Status> status_of(int32_t pid);
+std::optional<Status> status_of(Task task);
+
+struct Counters {
+    uint64_t runtime = 0;  // on a processor
+    uint64_t queued = 0;   // waiting for one
+    uint64_t runs = 0;
+};
+std::optional<Counters> counters_of(Task task);
+
+struct SystemCall {
+    enum class State { unreadable, running, blocked };
+    State state = State::unreadable;
+    long number = -1;  // negative for a thread that is blocked outside one
+    std::array<uint64_t, 6> arguments{};
+    uint64_t stack_pointer = 0;
+    uint64_t program_counter = 0;
+
+    bool is_blocked() const { return state == State::blocked; }
+};
+SystemCall system_call_of(Task task);
+
+// How many processes of this one's memory cgroup the OOM killer has ended is in this file, as "oom_kill".
+std::string oom_counter_of(int32_t pid);
+
+}  // namespace gputrace::monitor

@@ -1,0 +1,165 @@
+#include "analyzer/monitor/python_reader.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace gputrace::monitor {
+namespace {
+
+// The same in every version with a GIL.
+constexpr size_t kObjectType = 8;
+constexpr size_t kLength = 16;
+constexpr size_t kBytesData = 32;
+constexpr size_t kStringState = 32;
+
+constexpr size_t kMostFrames = 512;
+
+// Before 3.11: pairs of steps in the code and in the line. 3.9 moves the line after the step, 3.10 before.
+int line_from_pairs(bool line_comes_first, std::string_view table, int64_t line, int64_t offset) {
+    constexpr int8_t kNoLine = -128;
+    int64_t end = 0;
+    for (size_t i = 0; i + 1 < table.size(); i += 2) {
+        const auto step = int8_t(table[i + 1]);
+        end += uint8_t(table[i]);
+        if (!line_comes_first && end > offset) break;
+        if (!line_comes_first || step != kNoLine) line += step;
+        if (end > offset) break;
+    }
+    return int(line);
+}
+
+// From 3.11: entries whose first byte, alone, has its top bit set; then four bits of kind and three of
+// length.
+int line_from_locations(std::string_view table, int64_t line, int64_t offset) {
+    int64_t end = 0;
+    for (size_t i = 0; i < table.size() && end <= offset; ++i) {
+        const auto first = uint8_t(table[i]);
+        if ((first & 0x80) == 0) continue;
+        const int kind = first >> 3 & 15;
+        if (kind == 11 || kind == 12) line += kind - 10;
+        if (kind == 13 || kind == 14) {
+            int64_t step = 0;
+            for (size_t k = 0; k < 5 && i + 1 + k < table.size(); ++k) {
+                step |= int64_t(table[i + 1 + k] & 63) << 6 * k;
+                if ((table[i + 1 + k] & 64) == 0) break;
+            }
+            line += (step & 1) != 0 ? -(step >> 1) : step >> 1;
+        }
+        end += 2 * int64_t((first & 7) + 1);
+    }
+    return int(line);
+}
+
+void append_utf8(std::string& text, uint32_t point) {
+    const unsigned more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    text += char(more == 0 ? point : 0xff80 >> more | point >> 6 * more);
+    for (unsigned left = more; left-- > 0;) text += char(0x80 | (point >> 6 * left & 0x3f));
+}
+
+}  // namespace
+
+int python_line(uint64_t minor_version, std::string_view table, int first_line, int64_t offset) {
+    return minor_version >= 11 ? line_from_locations(table, first_line, offset)
+                               : line_from_pairs(minor_version == 10, table, first_line, offset);
+}
+
+PythonReader::PythonReader(const Remote& memory, const format::FileHeader& header)
+    : memory_(memory),
+      layout_(header.python),
+      code_type_(header.python_code_type),
+      version_(header.python_version) {}
+
+// The interpreter keeps it under a pthread key, and glibc the first 32 of those in the thread's descriptor.
+uint64_t PythonReader::find_state(uint64_t handle) const {
+    constexpr size_t kDescriptor = 2304;
+    if (code_type_ == 0 || handle == 0) return 0;
+    for (const uint64_t word : memory_.words(handle, kDescriptor / 8)) {
+        const bool is_nearby = word + kDescriptor - handle < 2 * kDescriptor;
+        if (word > 4096 && word % 8 == 0 && !is_nearby && memory_.word(word + layout_.thread_id) == handle)
+            return word;
+    }
+    return 0;
+}
+
+std::string PythonReader::text_at(uint64_t address) const {
+    // Two bits of interning, three of bytes per character, and one each for compact and ASCII.
+    const auto state = uint8_t(memory_.word(address + kStringState));
+    const size_t width = state >> 2 & 7;
+    if ((state & 0x20) == 0 || width == 0 || width > 4) return "";
+    const std::string data =
+        memory_.bytes(address + ((state & 0x40) != 0 ? layout_.ascii_text : layout_.wide_text),
+                      std::min<uint64_t>(memory_.word(address + kLength), 1024) * width);
+    std::string text;
+    for (size_t at = 0; at + width <= data.size(); at += width) {
+        uint32_t point = 0;
+        std::memcpy(&point, &data[at], width);
+        append_utf8(text, point);
+    }
+    return text;
+}
+
+const PythonReader::Code* PythonReader::code_at(uint64_t address) {
+    if (memory_.word(address + kObjectType) != code_type_) return nullptr;
+    const auto [entry, is_new] = codes_.try_emplace(address);
+    if (!is_new) return &entry->second;
+    const auto number = [&](size_t offset) { return memory_.read<int32_t>(address + offset).value_or(0); };
+    const uint64_t lines = memory_.word(address + layout_.code_lines);
+    entry->second = {
+        text_at(memory_.word(address + layout_.code_name)),
+        text_at(memory_.word(address + layout_.code_file)), number(layout_.code_first_line),
+        memory_.bytes(lines + kBytesData, std::min<uint64_t>(memory_.word(lines + kLength), 1 << 20)),
+        std::min<uint64_t>(
+            uint64_t(uint32_t(number(layout_.code_locals))) + uint32_t(number(layout_.code_stack_size)),
+            256)};
+    return &entry->second;
+}
+
+std::vector<PythonFrame> PythonReader::frames(uint64_t state) {
+    constexpr uint8_t kOwnedByEvaluator = 3;
+    std::vector<PythonFrame> found;
+    uint64_t frame = state != 0 ? memory_.word(state + layout_.thread_frame) : 0;
+    if (layout_.indirect_frame >= 0 && frame != 0) frame = memory_.word(frame + layout_.indirect_frame);
+    for (size_t steps = 0; frame != 0 && steps < kMostFrames;
+         ++steps, frame = memory_.word(frame + layout_.frame_previous)) {
+        const auto byte = [&](size_t offset) { return memory_.read<uint8_t>(frame + offset).value_or(0); };
+        if (layout_.frame_owner != 0 && byte(layout_.frame_owner) >= kOwnedByEvaluator) {
+            if (!found.empty()) found.back().is_entry = true;
+            continue;
+        }
+        // From 3.14 the low bits are tags.
+        const uint64_t address = memory_.word(frame + layout_.frame_code) & ~uint64_t{3};
+        const Code* code = code_at(address);
+        if (code == nullptr) break;
+        const uint64_t position = memory_.word(frame + layout_.frame_position);
+        const bool has_index = layout_.code_instructions == 0;
+        const int64_t offset = has_index ? int64_t(int32_t(position)) * layout_.index_scale
+                                         : int64_t(position - address - layout_.code_instructions);
+        found.push_back({{code->name, code->file,
+                          python_line(version_, code->lines, code->first_line, offset), "", 0, false, true},
+                         has_index || (layout_.frame_is_entry != 0 && byte(layout_.frame_is_entry) != 0),
+                         frame + layout_.frame_locals,
+                         code->slots,
+                         memory_.word(frame + layout_.frame_globals)});
+    }
+    return found;
+}
+
+std::pair<uint64_t, size_t> PythonReader::entries_of(uint64_t dictionary) const {
+    constexpr size_t kKeys = 32;
+    constexpr uint64_t kMostEntries = 512;
+    const uint64_t keys = memory_.word(dictionary + kKeys);
+    const uint64_t size = memory_.word(keys + 8);
+    // They follow an index of varying width, and have a hash each unless all keys are strings.
+    if (version_ >= 11)
+        return {keys + 32 + (uint64_t{1} << (size >> 8 & 31)),
+                2 * std::min(memory_.word(keys + 24), kMostEntries)};
+    return {keys + 40 + size * (size <= 128 ? 1 : 2), 3 * std::min(memory_.word(keys + 32), kMostEntries)};
+}
+
+symbols::Path path_of(const std::vector<PythonFrame>& frames) {
+    symbols::Path path;
+    for (const PythonFrame& frame : frames) path.steps.push_back({{frame.frame}, frame.is_entry, false});
+    return path;
+}
+
+}  // namespace gputrace::monitor

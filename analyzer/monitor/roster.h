@@ -1,0 +1,90 @@
+// The run's processes on this host, and the cheap signs of what their threads do.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <set>
+
+#include "analyzer/monitor/proc.h"
+#include "analyzer/read/observations.h"
+
+namespace gputrace::monitor {
+
+using read::Monotonic;
+
+struct Pulse {
+    Counters counters;
+    uint64_t written = 0;
+    uint64_t read = 0;
+    Monotonic ran = 0;     // last seen to have been on a processor
+    Monotonic worked = 0;  // last seen to have written, or read in bulk; or else first seen
+    bool has_worked = false;
+    Monotonic computed = 0;         // last found by a snapshot to be getting somewhere
+    double cpu_share = 0;           // over the last interval, counting time spent waiting for a processor
+    format::Ticks device_call = 0;  // when the CUDA call began that it was last seen in
+    Monotonic in_device_call_since = 0;
+
+    // What it writes during one long CUDA call is the driver's doing.
+    Monotonic idle_since() const {
+        return device_call != 0 ? std::min(worked, in_device_call_since) : worked;
+    }
+};
+
+struct Member {
+    std::filesystem::path file;
+    format::FileHeader header{};
+    std::string oom_counter;
+    uint64_t resident = 0;
+    std::map<int32_t, Pulse> threads;
+    size_t entry = 0;  // in the journal
+    Monotonic admitted = 0;
+    uint64_t samples = 0;
+    uint64_t stride = 1;  // samples for each one that the journal keeps
+};
+
+class Roster {
+public:
+    Roster(std::filesystem::path folder, read::Journal& journal);
+
+    void discover();
+
+    // The files of the images that have ended since the last call, and whether any did so uncleanly.
+    struct Departures {
+        std::vector<std::filesystem::path> files;
+        bool has_death = false;
+    };
+    Departures notice_ends();
+
+    void sample();
+    void check_device_calls();
+    void note_computing(int32_t tid, Monotonic time);
+
+    // The latest start or end of a process or thread, or work by one.
+    Monotonic last_progress() const;
+
+    const std::map<int32_t, Member>& members() const { return members_; }  // by pid
+    const Pulse* pulse_of(int32_t tid) const;
+
+private:
+    void admit(const std::filesystem::path& file, const format::FileHeader& header);
+    void sample_threads(Member& member, Monotonic now);
+    void sample_usage(Member& member, Monotonic now);
+    void blame_oom_killer(std::vector<Member>& dead);
+    void forget_old_entries();
+
+    std::filesystem::path folder_;
+    read::Journal& journal_;
+    std::string boot_id_;
+    uint64_t pid_namespace_;
+    std::set<std::string> known_files_;
+    std::vector<std::filesystem::path> ended_files_;
+    std::map<int32_t, Member> members_;
+    std::map<std::string, uint64_t> oom_kills_;
+    Monotonic last_change_ = 0;
+    Monotonic last_sample_ = 0;
+};
+
+std::string host_name();
+uint64_t own_pid_namespace();
+
+}  // namespace gputrace::monitor

@@ -1,0 +1,23 @@
+// Taking a snapshot. It can stop threads, block on a stuck process and use much memory, so the monitor does
+// it in a child that it can end.
+#pragma once
+
+#include "analyzer/monitor/roster.h"
+
+namespace gputrace::monitor {
+
+struct Brief {
+    uint64_t patience = 0;
+    Monotonic progress = 0;           // the roster's latest
+    bool is_requested = false;        // by `gputrace report`: take it whatever the job is doing
+    bool waits_for_sleepers = false;  // the last one was too short to see them wake
+    bool may_stop = true;
+    const read::Snapshot* previous = nullptr;
+};
+
+enum class Taken { failed, snapshot, nothing_is_stuck, job_changed, thread_did_not_stop };
+
+Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, const Brief& brief,
+                    read::Snapshot& snapshot);
+
+}  // namespace gputrace::monitor

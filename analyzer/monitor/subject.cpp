@@ -1,0 +1,212 @@
+#include "analyzer/monitor/subject.h"
+
+#include <fmt/format.h>
+#include <sys/syscall.h>
+
+#include <algorithm>
+
+#include "analyzer/monitor/system_calls.h"
+
+namespace gputrace::monitor {
+namespace {
+
+constexpr size_t kEnoughRuns = 16;
+constexpr size_t kEnoughSleeps = 3;
+constexpr size_t kMostSamples = 24;
+constexpr size_t kFewPlaces = 8;
+constexpr size_t kStackWords = 192;
+constexpr size_t kInnermostFrames = 6;
+constexpr uint64_t kLargestData = 64 << 10;
+
+bool is_own_frame(const PythonFrame& frame) { return !frame.frame.is_in_library(); }
+
+}  // namespace
+
+Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_at_work, bool may_stop)
+    : task_(task),
+      instruments_(&instruments),
+      python_state_(instruments.python.find_state(handle)),
+      is_at_work_(is_at_work),
+      may_stop_(may_stop && !is_at_work),
+      began_(monotonic_now()),
+      first_(counters_of(task).value_or(Counters{})),
+      last_runtime_(first_.runtime),
+      asleep_(instruments.memory),
+      awake_(instruments.memory) {
+    const SystemCall first = system_call_of(task);
+    if (first.is_blocked() && has_timeout(first) && !is_at_work) observe_sleeping(first);
+}
+
+bool Subject::is_own(uint64_t address) const {
+    const Region* region = instruments_->memory.region_of(address);
+    return region != nullptr && region->path.starts_with('/') && !region->is_ours() &&
+           !Frame{"", "", 0, region->path}.is_in_library();
+}
+
+void Subject::observe() {
+    const std::optional<Counters> counters = counters_of(task_);
+    if (!counters || std::exchange(last_runtime_, counters->runtime) == counters->runtime) return;
+    ++rounds_;
+    if (is_at_work_) return;
+    const SystemCall now = system_call_of(task_);
+    runs_in_a_row_ = now.state == SystemCall::State::running ? runs_in_a_row_ + 1 : 0;
+    if (now.is_blocked() && has_timeout(now)) {
+        ++(now.number == SYS_futex ? futex_waits_ : sleeps_);
+        observe_sleeping(now);
+    }
+    if (now.state == SystemCall::State::running || now.number == SYS_futex) observe_running();
+}
+
+// A library's frames hold its timeouts and the time left. Only the program's own variables tell of progress.
+void Subject::observe_sleeping(const SystemCall& sleeping) {
+    if (asleep_.samples() >= kMostSamples) return;
+    const Moment moment = moment_of_blocked(instruments_->memory, sleeping);
+    Walk stack = instruments_->unwinder.walk(moment);
+    std::vector<PythonFrame> frames = instruments_->python.frames(python_state_);
+    if (system_call_of(task_).stack_pointer != sleeping.stack_pointer) return;  // it has woken meanwhile
+    call = sleeping;
+    walk = std::move(stack);
+    python_frames = std::move(frames);
+    note_place(walk);
+    if (asleep_.samples() == 0) {
+        if (sleeping.number == SYS_futex) asleep_.ignore_around(sleeping.arguments[0]);
+        watch_python(true, sleeping.number == SYS_futex ? 2 : 3);
+        watch_native(moment, walk);
+    }
+    asleep_.sample();
+}
+
+void Subject::observe_running() {
+    if (awake_.samples() >= kMostSamples) return;
+    const bool stops = may_stop_ && runs_in_a_row_ >= 2 && moments_.size() < kEnoughRuns;
+    std::optional<Moment> moment = stops ? stop_briefly(instruments_->memory, task_) : std::nullopt;
+    if (!moment && python_state_ == 0) return;
+    const bool keeps_its_sleep = sleeps_ != 0;
+    std::vector<PythonFrame> sleeping_frames =
+        std::exchange(python_frames, instruments_->python.frames(python_state_));
+    const Walk stack = moment ? instruments_->unwinder.walk(*moment) : Walk{};
+    note_place(stack);
+    if (awake_.samples() == 0) watch_python(false, 3);
+    if (moment) {
+        const Region* region = instruments_->memory.region_of(moment->program_counter);
+        reads_clock_ = reads_clock_ || (region != nullptr && region->path == "[vdso]");
+        yields_ += moment->is_yielding ? 1 : 0;
+        if (moments_.empty() && python_state_ == 0) {
+            awake_.add_pointees(moment->registers, 2);
+            watch_native(*moment, stack);
+        }
+        moments_.push_back(std::move(moment->vectors));
+        moments_.back().insert(moments_.back().end(), moment->registers.begin(), moment->registers.end() - 1);
+        if (!keeps_its_sleep) walk = stack;
+    }
+    if (keeps_its_sleep) python_frames = std::move(sleeping_frames);
+    awake_.sample();
+}
+
+void Subject::watch_python(bool own_frames_only, int depth) {
+    Surroundings& watched = own_frames_only ? asleep_ : awake_;
+    size_t count = 0;
+    for (const PythonFrame& frame : python_frames) {
+        // The frames that a loop calls come and go, and so do their variables.
+        const bool is_passing = !is_own_frame(frame) && std::ranges::any_of(python_frames, is_own_frame);
+        if (is_passing || (own_frames_only && !is_own_frame(frame)) || ++count > kInnermostFrames) continue;
+        watched.add_range(frame.locals, frame.slots, depth);
+        const auto [entries, words] = instruments_->python.entries_of(frame.globals);
+        if (is_own_frame(frame)) watched.add_range(entries, words, depth - 1);
+    }
+}
+
+// The stack from the program's innermost frame on, and the global variables of that frame's module.
+void Subject::watch_native(const Moment& moment, const Walk& stack) {
+    Surroundings& watched = moment.registers.empty() ? asleep_ : awake_;
+    const auto own = std::ranges::find_if(stack.addresses, [&](uint64_t address) { return is_own(address); });
+    if (own == stack.addresses.end()) return;
+    const size_t skipped =
+        own == stack.addresses.begin() ? 0 : std::ranges::find(moment.stack, *own + 1) - moment.stack.begin();
+    // A sleeper's registers have been saved below that, by the functions that it called.
+    const size_t first = moment.registers.empty() && call.number != SYS_futex ? 0 : skipped;
+    watched.add_range(moment.stack_pointer + 8 * first, skipped - first + kStackWords, 2);
+    // A function that calls no other keeps its variables below the stack pointer.
+    if (own == stack.addresses.begin()) watched.add_range(moment.stack_pointer - 128, 16, 1);
+    const std::string& module = instruments_->memory.region_of(*own)->path;
+    bool follows_data = false;
+    for (const Region& region : instruments_->memory.regions()) {
+        const bool is_data = region.is_writable && region.path == module;
+        if (is_data || (follows_data && region.path.empty()))
+            watched.add_range(region.begin, std::min(region.end - region.begin, kLargestData) / 8, 1);
+        follows_data = is_data;
+    }
+}
+
+// Lines of the program's own Python, or else roughly where its own native code is.
+void Subject::note_place(const Walk& stack) {
+    constexpr uint64_t kSomeLines = 64;
+    std::string place;
+    const bool has_own = std::ranges::any_of(python_frames, is_own_frame);
+    for (const PythonFrame& frame : python_frames) {
+        if (is_own_frame(frame) || !has_own)
+            place += fmt::format("{}:{} ", frame.frame.function, has_own ? frame.frame.line : 0);
+    }
+    for (const uint64_t address : stack.addresses) {
+        if (python_frames.empty() && is_own(address)) place += fmt::format("{:x} ", address / kSomeLines);
+    }
+    places_.insert(place);
+}
+
+bool Subject::is_in_compiler() const {
+    return std::ranges::any_of(walk.addresses, [&](uint64_t address) {
+        const Region* region = instruments_->memory.region_of(address);
+        return region != nullptr && region->path.find("libnvidia-ptxjitcompiler") != std::string::npos;
+    });
+}
+
+bool Subject::wants_more(bool waits_for_sleepers) const {
+    if (is_at_work_) return false;
+    if (runs_in_a_row_ != 0 && sleeps_ == 0)
+        return awake_.samples() < kEnoughRuns && rounds_ < 4 * kEnoughRuns;
+    const bool is_main_sleeper = task_.tid == task_.pid && asleep_.samples() != 0;
+    return (has_woken() || waits_for_sleepers) && is_main_sleeper && asleep_.samples() < kEnoughSleeps;
+}
+
+bool Subject::is_getting_somewhere() const {
+    if (places_.size() > kFewPlaces) return true;
+    if (activity == Activity::polling) return asleep_.samples() == 0 || asleep_.has_advanced();
+    if (awake_.samples() < kEnoughRuns / 2) return true;
+    // Whoever yields the processor is waiting, even if it counts its attempts.
+    return !is_yielding() &&
+           (awake_.has_advanced() || (moments_.size() >= kEnoughRuns / 2 && any_is_ever_new(moments_)));
+}
+
+bool Subject::conclude() {
+    constexpr double kBusy = 0.3;
+    const SystemCall now = system_call_of(task_);
+    const std::optional<Status> status = status_of(task_);
+    if (!status || status->state == 'Z' || status->state == 'X') return false;
+    state = status->state;
+    const bool is_in_its_loop =
+        has_woken() && !is_at_work_ && (!now.is_blocked() || has_timeout(now)) && !places_.empty();
+    if (!is_in_its_loop) {
+        call = now;
+        walk = now.is_blocked() ? instruments_->unwinder.walk(moment_of_blocked(instruments_->memory, now))
+                                : Walk{};
+        python_frames = instruments_->python.frames(python_state_);
+    }
+    const Counters last = counters_of(task_).value_or(first_);
+    const auto elapsed = double(monotonic_now() - began_);
+    runtime = last.runtime;
+    cpu_share = double(last.runtime - first_.runtime) / elapsed;
+    if (runtime == first_.runtime && state != 'R') {
+        activity = state == 'T' || state == 't' ? Activity::stopped : Activity::blocked;
+        return true;
+    }
+    // Threads that share the GIL sleep in a futex between their turns.
+    const size_t sleeps = sleeps_ + (cpu_share < kBusy / 6 ? futex_waits_ : 0);
+    const bool wants_processor = cpu_share + double(last.queued - first_.queued) / elapsed > kBusy;
+    activity = sleeps * 6 < rounds_ && (wants_processor || cpu_share >= kBusy / 6) ? Activity::spinning
+                                                                                   : Activity::polling;
+    if (activity == Activity::spinning) call = {SystemCall::State::running};
+    if (!is_in_its_loop || is_getting_somewhere()) activity = Activity::computing;
+    return true;
+}
+
+}  // namespace gputrace::monitor

@@ -1,0 +1,80 @@
+// One thread, watched for a moment to tell what it is doing.
+#pragma once
+
+#include <set>
+
+#include "analyzer/model/sightings.h"
+#include "analyzer/monitor/changes.h"
+#include "analyzer/monitor/python_reader.h"
+#include "analyzer/monitor/unwinder.h"
+
+namespace gputrace::monitor {
+
+// The means to look into one process.
+struct Instruments {
+    Instruments(Task task, const format::FileHeader& interpreter, SymbolCache& symbols)
+        : memory(task.tid), unwinder(memory, task.pid, symbols), python(memory, interpreter) {}
+
+    Remote memory;
+    Unwinder unwinder;
+    PythonReader python;
+};
+
+class Subject {
+public:
+    // One that is known to be at work is only asked where it is, and never stopped.
+    Subject(Task task, uint64_t handle, Instruments& instruments, bool is_at_work, bool may_stop);
+
+    void observe();
+
+    // Whether more time would tell more: it has not yet gone round its loop often enough.
+    bool wants_more(bool waits_for_sleepers) const;
+
+    // After the last observe(). False if the thread has ended.
+    bool conclude();
+
+    // Where it is, for a stack; and what it is doing, as far as can be told from outside.
+    SystemCall call;
+    Walk walk;
+    std::vector<PythonFrame> python_frames;
+    Activity activity = Activity::computing;
+    double cpu_share = 0;
+    uint64_t runtime = 0;
+    char state = 0;
+
+    Task task() const { return task_; }
+    bool has_woken() const { return rounds_ != 0; }
+    bool is_in_compiler() const;
+    bool reads_clock() const { return reads_clock_; }
+    bool is_yielding() const { return yields_ * 2 > moments_.size(); }
+
+private:
+    void observe_running();
+    void observe_sleeping(const SystemCall& sleeping);
+    void watch_python(bool own_frames_only, int depth);
+    void watch_native(const Moment& moment, const Walk& stack);
+    void note_place(const Walk& stack);
+    bool is_own(uint64_t address) const;
+    bool is_getting_somewhere() const;
+
+    Task task_;
+    Instruments* instruments_;
+    uint64_t python_state_;
+    bool is_at_work_;
+    bool may_stop_;
+    uint64_t began_;
+    Counters first_;
+    uint64_t last_runtime_;
+    size_t rounds_ = 0;  // in which it had run since the one before
+    size_t sleeps_ = 0;
+    size_t futex_waits_ = 0;
+    size_t runs_in_a_row_ = 0;
+    size_t yields_ = 0;
+    bool reads_clock_ = false;
+    std::vector<std::vector<uint64_t>> moments_;  // registers
+    std::set<std::string> places_;
+    Surroundings asleep_;
+    Surroundings awake_;
+};
+
+}  // namespace gputrace::monitor

@@ -1,0 +1,180 @@
+#include "analyzer/monitor/system_calls.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <linux/futex.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <sstream>
+
+namespace gputrace::monitor {
+namespace {
+
+enum class Form { read, write, poll, select, epoll, sleep, futex, wait, lock, signal, outside };
+
+struct Known {
+    long number;
+    const char* name;
+    Form form;
+    int timeout = -1;  // which argument
+    bool is_in_milliseconds = false;
+};
+
+constexpr Known kKnown[] = {
+    {SYS_read, "read", Form::read},
+    {SYS_readv, "readv", Form::read},
+    {SYS_recvfrom, "recv", Form::read},
+    {SYS_recvmsg, "recvmsg", Form::read},
+    {SYS_write, "write", Form::write},
+    {SYS_writev, "writev", Form::write},
+    {SYS_sendto, "send", Form::write},
+    {SYS_sendmsg, "sendmsg", Form::write},
+    {SYS_poll, "poll", Form::poll, 2, true},
+    {SYS_ppoll, "ppoll", Form::poll, 2},
+    {SYS_select, "select", Form::select, 4},
+    {SYS_pselect6, "select", Form::select, 4},
+    {SYS_epoll_wait, "epoll_wait", Form::epoll, 3, true},
+    {SYS_epoll_pwait, "epoll_wait", Form::epoll, 3, true},
+    {SYS_nanosleep, "nanosleep", Form::sleep},
+    {SYS_clock_nanosleep, "nanosleep", Form::sleep},
+    {SYS_restart_syscall, "a call that was interrupted", Form::sleep},
+    {SYS_futex, "futex", Form::futex, 3},
+    {SYS_wait4, "wait4", Form::wait},
+    {SYS_waitid, "waitid", Form::wait},
+    {SYS_flock, "flock", Form::lock},
+    {SYS_fcntl, "fcntl", Form::lock},
+    {SYS_pause, "pause", Form::signal},
+    {SYS_rt_sigsuspend, "sigsuspend", Form::signal},
+    {SYS_rt_sigtimedwait, "sigwait", Form::signal, 2},
+    {SYS_accept, "accept", Form::outside},
+    {SYS_accept4, "accept", Form::outside},
+    {SYS_connect, "connect", Form::outside},
+    {SYS_openat, "open", Form::outside},
+    {SYS_ioctl, "ioctl", Form::outside},
+};
+
+struct Interest {
+    int descriptor;
+    bool is_writing;
+};
+
+constexpr size_t kMostDescriptors = 1024;
+
+std::vector<Interest> polled(const SystemCall& call, const Remote& memory) {
+    std::vector<Interest> interests;
+    for (const uint64_t word :
+         memory.words(call.arguments[0], std::min(call.arguments[1], kMostDescriptors))) {
+        const auto entry = std::bit_cast<pollfd>(word);
+        if (entry.fd >= 0) interests.push_back({entry.fd, (entry.events & POLLOUT) != 0});
+    }
+    return interests;
+}
+
+std::vector<Interest> selected(const SystemCall& call, const Remote& memory) {
+    std::vector<Interest> interests;
+    const size_t count = std::min<size_t>(uint32_t(call.arguments[0]), kMostDescriptors);
+    for (const bool is_writing : {false, true}) {
+        const std::vector<uint64_t> set = memory.words(call.arguments[is_writing ? 2 : 1], (count + 63) / 64);
+        for (size_t i = 0; i < std::min(count, set.size() * 64); ++i) {
+            if ((set[i / 64] >> i % 64 & 1) != 0) interests.push_back({int(i), is_writing});
+        }
+    }
+    return interests;
+}
+
+std::vector<Interest> registered(int32_t pid, int epoll) {
+    std::vector<Interest> interests;
+    std::istringstream lines(read_text(fmt::format("/proc/{}/fdinfo/{}", pid, epoll)));
+    for (std::string line; std::getline(lines, line);) {
+        std::istringstream fields(line);
+        std::string label;
+        std::string ignored;
+        int descriptor = 0;
+        uint32_t events = 0;
+        fields >> label >> descriptor >> ignored >> std::hex >> events;
+        if (label == "tfd:") interests.push_back({descriptor, (events & EPOLLOUT) != 0});
+    }
+    return interests;
+}
+
+std::vector<int32_t> await_descriptors(const std::vector<Interest>& interests, int32_t pid,
+                                       Descriptors& descriptors, Doing& doing) {
+    doing.awaited =
+        interests.empty() ? (doing.is_timed ? Awaited::time : Awaited::signal) : Awaited::pipe_data;
+    std::vector<int32_t> peers;
+    for (const Interest& interest : interests) {
+        const std::optional<std::vector<int32_t>> pids =
+            descriptors.other_end(pid, interest.descriptor, interest.is_writing);
+        const bool is_outside = !pids || pids->empty();
+        // An event loop wakes itself through a pipe, and has timers and signals that we cannot see.
+        const bool is_event_loop =
+            !is_outside && doing.system_call == "epoll_wait" && *pids == std::vector{pid};
+        if (doing.object.empty() || is_outside || interest.is_writing)
+            doing.object = target_of(pid, interest.descriptor);
+        if (is_outside || is_event_loop) {
+            doing.awaited = Awaited::outside;
+            return {};
+        }
+        if (interest.is_writing) doing.awaited = Awaited::pipe_room;
+        peers.insert(peers.end(), pids->begin(), pids->end());
+    }
+    return peers;
+}
+
+}  // namespace
+
+bool has_timeout(const SystemCall& call) {
+    const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
+    if (known == std::end(kKnown) || known->timeout < 0)
+        return known != std::end(kKnown) && known->form == Form::sleep;
+    const uint64_t timeout = call.arguments[known->timeout];
+    return known->is_in_milliseconds ? int32_t(timeout) >= 0 : timeout != 0;
+}
+
+std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote& memory,
+                               Descriptors& descriptors, Doing& doing) {
+    const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
+    if (known == std::end(kKnown)) {
+        if (call.number >= 0) doing.system_call = fmt::format("system call {}", call.number);
+        return {};
+    }
+    doing.system_call = known->name;
+    doing.is_timed = has_timeout(call);
+    const auto first = int32_t(call.arguments[0]);
+    switch (known->form) {
+        case Form::read:
+        case Form::write:
+            return await_descriptors({{first, known->form == Form::write}}, pid, descriptors, doing);
+        case Form::poll: return await_descriptors(polled(call, memory), pid, descriptors, doing);
+        case Form::select: return await_descriptors(selected(call, memory), pid, descriptors, doing);
+        case Form::epoll: return await_descriptors(registered(pid, first), pid, descriptors, doing);
+        case Form::sleep: doing.awaited = Awaited::time; break;
+        case Form::futex:
+            doing.awaited = Awaited::futex;
+            doing.address = call.arguments[0];
+            if ((call.arguments[1] & FUTEX_PRIVATE_FLAG) == 0) doing.system_call = "shared futex";
+            break;
+        case Form::wait:
+            doing.awaited = Awaited::child;
+            doing.address = call.number == SYS_wait4 ? std::max(first, 0)
+                            : first == P_PID         ? uint32_t(call.arguments[1])
+                                                     : 0;
+            break;
+        case Form::lock: {
+            const FileLock lock = descriptors.lock_against(pid, first);
+            doing.awaited = lock.keepers.empty() ? Awaited::outside : Awaited::file_lock;
+            doing.object = target_of(pid, first);
+            doing.taken_by = lock.taken_by;
+            return lock.keepers;
+        }
+        case Form::signal: doing.awaited = Awaited::signal; break;
+        case Form::outside: doing.awaited = Awaited::outside; break;
+    }
+    return {};
+}
+
+}  // namespace gputrace::monitor
