@@ -20,7 +20,7 @@ struct Group {
 std::string waiting_call(const RankEvidence& evidence, const Peer& peer) {
     const Run& run = evidence.run;
     const std::optional<Wait>& wait = run[peer.thread].wait;
-    if (evidence.activity.process(peer).ending.is_over() && !run[peer.thread].sighting) return "";
+    if (evidence.activity.process(peer).ending.is_over() && !is_seen_stuck(run[peer.thread])) return "";
     std::string call = collective_call(run[stack_now(run, peer.thread)]);
     const bool is_unseen = run.ranks.collectives == nullptr && wait && wait->kind == WaitKind::device;
     return call.empty() && is_unseen ? wait->call : call;

@@ -211,6 +211,12 @@ Excuse explain_absence(const RankEvidence& evidence, const std::vector<Peer>& ab
     const RankActivity& activity = evidence.activity;
     if (const Finding* cause = retell_causes(evidence, absent, finding)) {
         std::string story = cause->summary;
+        // That one opens with whoever waits for the process, which has been told already.
+        if (cause->kind == "worker-died" && activity.has_left(absent[0], waiter)) {
+            story = fmt::format("{} {}{}", wording::capitalized(wording::ranks(run, {absent[0]}).name),
+                                wording::doing(run, activity, absent[0]),
+                                story.substr(std::min(story.find(". "), story.size())));
+        }
         if (story.ends_with('.')) story.pop_back();
         return {". " + story, true};
     }

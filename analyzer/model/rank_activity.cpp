@@ -49,6 +49,10 @@ StackRef stack_now(const Run& run, ThreadId id) {
     return thread.wait ? thread.wait->lock.stack : StackRef{};
 }
 
+bool is_seen_stuck(const Thread& thread) {
+    return thread.sighting && thread.sighting->is_lasting && thread.sighting->activity != Activity::computing;
+}
+
 std::string collective_call(const Stack& stack) {
     std::string call;
     for (const Frame& frame : stack.frames) {
@@ -115,11 +119,24 @@ bool RankActivity::may_wait_for_ranks(const Peer& peer) const {
 }
 
 bool RankActivity::is_stalled(const Peer& peer) const {
-    if (!run_[thread(peer)].sighting) return false;
+    constexpr double kBusyShare = 0.03;
+    const Thread& own = run_[thread(peer)];
+    if (!is_seen_stuck(own)) return false;
+    // Watchdogs and heartbeats tick on in any hang, so light work counts only if it is the program's and
+    // awaited.
+    const bool awaits_helper = own.sighting->awaited != Awaited::time &&
+                               own.sighting->awaited != Awaited::signal && !may_wait_for_ranks(peer);
+    const auto works = [&](const Thread& other) {
+        if (!other.sighting) return !run_.stall && !run_[other.process].ending.is_over();
+        const bool is_active =
+            other.sighting->activity == Activity::computing || other.sighting->awaited == Awaited::disk;
+        return is_active && (other.sighting->cpu_share > kBusyShare ||
+                             (awaits_helper && !std::ranges::all_of(run_[other.sighting->stack].frames,
+                                                                    &Frame::is_in_library)));
+    };
     for (const ProcessId member : family(peer)) {
         for (auto [entry, end] = threads_.equal_range(member); entry != end; ++entry) {
-            const std::optional<Sighting>& sighting = run_[entry->second].sighting;
-            if (sighting && sighting->activity == Activity::computing) return false;
+            if (works(run_[entry->second])) return false;
         }
     }
     return true;
@@ -127,24 +144,26 @@ bool RankActivity::is_stalled(const Peer& peer) const {
 
 bool RankActivity::has_waited_long(const Peer& peer) const {
     const Thread& shown = run_[thread(peer)];
-    if (shown.sighting) return shown.sighting->activity != Activity::computing;
+    if (shown.sighting) return is_seen_stuck(shown);
     return shown.wait && shown.wait->was_seen_busy &&
            process(peer).ending.time - shown.wait->since >= stall_threshold(process(peer));
 }
 
 bool RankActivity::awaits_outside_input(const Peer& peer) const {
     const std::optional<Sighting>& sighting = run_[thread(peer)].sighting;
-    return sighting && sighting->awaited == Awaited::outside;
+    return sighting && (sighting->awaited == Awaited::outside || sighting->awaited == Awaited::disk);
 }
 
 bool RankActivity::has_left(const Peer& peer, const Peer& waiter) const {
     const Thread& own = run_[thread(peer)];
-    if (own.sighting) return false;
+    if (is_seen_stuck(own)) return false;
     if (own.process == run_[waiter.thread].process) return own.ended.has_value();
     const Ending& ending = process(peer).ending;
     const Ending& other = process(waiter).ending;
     if (ending.kind == Ending::Kind::running) return false;
-    const bool is_seen_later = other.kind == Ending::Kind::running || run_[thread(waiter)].sighting;
+    const bool is_seen_later =
+        other.kind == Ending::Kind::running || (is_seen_stuck(run_[thread(waiter)]) && !own.sighting &&
+                                                run_.stall && ending.time < run_.stall->seen);
     // Of another host, the trace may only be an older copy.
     if (!ending.is_over()) return is_seen_later && process(peer).host == process(waiter).host;
     if (other.is_over() && other.time < ending.time) return false;

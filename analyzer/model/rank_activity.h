@@ -12,6 +12,9 @@ namespace gputrace {
 // Where the monitor saw the thread, or else where it waits.
 StackRef stack_now(const Run& run, ThreadId thread);
 
+// Whether the monitor saw the thread get nowhere, for as long as makes a stall.
+bool is_seen_stuck(const Thread& thread);
+
 // "barrier" or "MPI_Allreduce", if the stack is inside a library that communicates between ranks.
 std::string collective_call(const Stack& stack);
 
@@ -36,6 +39,7 @@ public:
     // That, or it has been inside one call for as long as makes a stall.
     bool has_waited_long(const Peer& peer) const;
 
+    // Such as a request, a key or a disk, which may yet come.
     bool awaits_outside_input(const Peer& peer) const;
 
     // Whether it ended by itself while `waiter` went on, and not together with the whole job.

@@ -118,7 +118,7 @@ std::string doing(const Run& run, const RankActivity& activity, const Peer& peer
     const ThreadId id = activity.thread(peer);
     const Ending& end = activity.process(peer).ending;
     if (run[id].ended && !end.is_over()) return "has ended its thread";
-    if (!run[id].sighting && end.is_over())
+    if (!is_seen_stuck(run[id]) && end.is_over())
         return end.by_oom_killer ? "was ended by the OOM killer" : ending(end);
     if (!run[id].sighting && !run[id].wait && end.kind == Ending::Kind::unknown)
         return "was in no recorded call";

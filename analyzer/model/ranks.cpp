@@ -79,7 +79,7 @@ void describe_ranks(const RankActivity& activity, bool has_nccl, Run& run) {
         const Peer peer{rank.number, *rank.thread};
         const Ending& ending = activity.process(peer).ending;
         rank.doing = wording::doing(run, activity, peer);
-        if (ending.is_over() && !run[activity.thread(peer)].sighting) {
+        if (ending.is_over() && !is_seen_stuck(run[activity.thread(peer)])) {
             rank.state = ending.is_clean() ? RankState::finished : RankState::failed;
         } else {
             const bool waits =

@@ -94,7 +94,8 @@ std::set<std::string> files_in(const fs::path& folder) {
 }
 
 bool is_worth_copying(const std::string& name) {
-    return !name.ends_with(".tmp") && name != "size" && !name.starts_with("monitor-claim-");
+    return !name.ends_with(".tmp") && name != "size" && !name.starts_with(format::kMonitorClaim) &&
+           !name.starts_with("monitor-request-");
 }
 
 // The monitor keeps the counts of the files that it removes in an image with pid 0.

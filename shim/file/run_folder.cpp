@@ -9,6 +9,7 @@
 #include <ctime>
 
 #include "shim/containers/hash_index.h"
+#include "shim/file/live_folder.h"
 #include "shim/format/file.h"
 #include "shim/settings.h"
 #include "shim/system/complaint.h"
@@ -177,6 +178,7 @@ RunRole enter_run(char* const* environment) {
     run_assignment << kRunVariable << "=" << (usable ? run.view() : kNoRun);
     if (!usable) complain("cannot write a trace to ", trace_folder, error, "the program runs untraced");
     if (error == 0) mark_whole();
+    if (usable && !enter_live_folder(environment, folder, live_folder)) live_folder.clear();
     return !usable ? RunRole::untraced : error == 0 ? RunRole::root : RunRole::descendant;
 }
 
