@@ -36,11 +36,12 @@ GPUTRACE_INLINE LockUse use_of(const LockView& view, const Call& call) {
     return use;
 }
 
-// Records the hold, and what it says about lock order.
+// Records the hold, and what it says about lock order. Rare paths get copies, so that `use` stays in
+// registers.
 GPUTRACE_INLINE shim::HoldBlock* record_hold(Call& call, const LockUse& use, Patience patience) {
     const auto added = call.thread().holds.add({use, call.time()});
     if (added.is_nested && patience == Patience::unlimited)
-        shim::note_lock_order(call.thread(), use, call.time());
+        shim::note_lock_order(call.thread(), LockUse(use), call.time());
     return added.block;
 }
 
@@ -79,9 +80,13 @@ GPUTRACE_INLINE int take_lock(Hook<Function>& hook, Patience patience, Lock* loc
     thread.holds.set_in_flight(use);
     const int result = wait_for_lock(call, use, returns_at_once ? Patience::none : patience, view.is_busy,
                                      view.owner, [&] { return hook(lock, rest...); });
-    if (result == 0 || result == EOWNERDEAD) record_hold(call, use, patience);
+    if (result == 0 || result == EOWNERDEAD) [[likely]] {
+        record_hold(call, use, patience);
+    }
     thread.holds.clear_in_flight();
-    if (call.elapsed() != 0) shim::note_contention(use, call.elapsed());
+    if (call.elapsed() != 0) [[unlikely]] {
+        shim::note_contention(LockUse(use), call.elapsed());
+    }
     call.finish(use.address, from_error_number(result));
     return result;
 }

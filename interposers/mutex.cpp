@@ -5,6 +5,67 @@
 namespace gputrace::interposers {
 namespace {
 
+// Nearly all mutexes are of the default kind. Those get code of their own, in which most of what
+// the recorder asks about a lock is constant. The others pay for a jump.
+GPUTRACE_INLINE bool is_default(const pthread_mutex_t* mutex) {
+    // glibc sets this bit in a mutex of the type NORMAL, which is no different.
+    constexpr int kNoElision = 512;
+    return (__atomic_load_n(&mutex->__data.__kind, __ATOMIC_RELAXED) & ~kNoElision) == 0;
+}
+
+GPUTRACE_INLINE LockView view_default(pthread_mutex_t* mutex) {
+    return {.address = address_of(mutex),
+            .kind = LockKind::mutex,
+            .is_busy = __atomic_load_n(&mutex->__data.__lock, __ATOMIC_RELAXED) != 0,
+            .owner = __atomic_load_n(&mutex->__data.__owner, __ATOMIC_RELAXED)};
+}
+
+template <class Function>
+[[gnu::noinline]] int lock_any(Hook<Function>& hook, pthread_mutex_t* mutex) {
+    return take_lock<view_mutex>(hook, Patience::unlimited, mutex);
+}
+
+template <class Function>
+[[gnu::noinline]] int unlock_any(Hook<Function>& hook, pthread_mutex_t* mutex) {
+    return release_lock<view_mutex>(hook, mutex);
+}
+
+template <class Function>
+[[gnu::noinline]] int lock_gil(Hook<Function>& hook, pthread_mutex_t* mutex) {
+    return gil::lock(hook, mutex);
+}
+
+template <class Function>
+[[gnu::noinline]] int unlock_gil(Hook<Function>& hook, pthread_mutex_t* mutex) {
+    return gil::unlock(hook, mutex);
+}
+
+template <class Function>
+GPUTRACE_INLINE int lock(Hook<Function>& hook, pthread_mutex_t* mutex) {
+    if (gil::has(mutex) || !is_default(mutex)) [[unlikely]] {
+        return gil::has(mutex) ? lock_gil(hook, mutex) : lock_any(hook, mutex);
+    }
+    return take_lock<view_default>(hook, Patience::unlimited, mutex);
+}
+
+template <class Function>
+GPUTRACE_INLINE int unlock(Hook<Function>& hook, pthread_mutex_t* mutex) {
+    if (gil::has(mutex) || !is_default(mutex)) [[unlikely]] {
+        return gil::has(mutex) ? unlock_gil(hook, mutex) : unlock_any(hook, mutex);
+    }
+    Call call(hook);
+    if (!call) return hook(mutex);
+    if (!call.thread().holds.remove_latest(address_of(mutex))) [[unlikely]] {
+        format::Hold hold{};
+        give_up_hold(call, view_default(mutex), use_of(view_default(mutex), call), hold);
+    }
+    call.stamp();
+    const int result = call.forward([&] { return hook(mutex); });
+    call.thread().holds.clear_in_flight();
+    call.finish(address_of(mutex), from_error_number(result));
+    return result;
+}
+
 template <class Function>
 GPUTRACE_INLINE int initialize(Hook<Function>& hook, pthread_mutex_t* mutex,
                                const pthread_mutexattr_t* attributes) {
@@ -19,8 +80,7 @@ GPUTRACE_INLINE int initialize(Hook<Function>& hook, pthread_mutex_t* mutex,
 GPUTRACE_HOOK(locks, pthread_mutex_init, (pthread_mutex_t* mutex, const pthread_mutexattr_t* attributes),
               initialize(hook, mutex, attributes))
 GPUTRACE_HOOK(locks, pthread_mutex_destroy, (pthread_mutex_t* mutex), renew_lock(hook, mutex))
-GPUTRACE_HOOK(locks, pthread_mutex_lock, (pthread_mutex_t* mutex),
-              gil::has(mutex) ? gil::lock(hook, mutex) : take_lock<view_mutex>(hook, Patience::unlimited, mutex))
+GPUTRACE_HOOK(locks, pthread_mutex_lock, (pthread_mutex_t* mutex), lock(hook, mutex))
 GPUTRACE_HOOK(locks, pthread_mutex_trylock, (pthread_mutex_t* mutex),
               take_lock<view_mutex>(hook, Patience::none, mutex))
 GPUTRACE_HOOK(locks, pthread_mutex_timedlock, (pthread_mutex_t* mutex, const timespec* until),
@@ -28,8 +88,7 @@ GPUTRACE_HOOK(locks, pthread_mutex_timedlock, (pthread_mutex_t* mutex, const tim
 GPUTRACE_HOOK_SINCE(locks, pthread_mutex_clocklock, "GLIBC_2.30",
                     (pthread_mutex_t* mutex, clockid_t clock, const timespec* until),
                     take_lock<view_mutex>(hook, Patience::timed, mutex, clock, until))
-GPUTRACE_HOOK(locks, pthread_mutex_unlock, (pthread_mutex_t* mutex), 
-              gil::has(mutex) ? gil::unlock(hook, mutex) : release_lock<view_mutex>(hook, mutex))
+GPUTRACE_HOOK(locks, pthread_mutex_unlock, (pthread_mutex_t* mutex), unlock(hook, mutex))
 // clang-format on
 
 }  // namespace gputrace::interposers

@@ -35,7 +35,10 @@ inline std::atomic<format::StackId (*)(Thread&, format::StackId)> add_interprete
     const format::StackId native = thread.stacks.capture(frame);
     // acquire: pairs with the store that sets it, after all that it needs.
     const auto add_frames = add_interpreted_frames.load(std::memory_order_acquire);
-    return add_frames == nullptr || !thread.stacks.is_interpreting() ? native : add_frames(thread, native);
+    if (add_frames == nullptr || !thread.stacks.is_interpreting()) [[likely]] {
+        return native;
+    }
+    return add_frames(thread, native);
 }
 
 // Construct it in the hook, or in a function that is inlined there: the stack starts at that frame.
@@ -43,14 +46,8 @@ inline std::atomic<format::StackId (*)(Thread&, format::StackId)> add_interprete
 class Call {
 public:
     [[gnu::always_inline]] explicit Call(CallName& name, const arch::Frame* frame = GPUTRACE_THIS_FRAME)
-        : name_(name), frame_(frame), thread_(settings.skips(name.part) ? nullptr : enter_recorder(frame)) {
+        : name_(name), frame_(frame), thread_(enter_recorder(frame, name.part)) {
         if (thread_ == nullptr) return;
-        // The settings may only just have been read.
-        if (settings.skips(name.part)) [[unlikely]] {
-            leave_recorder(*thread_);
-            thread_ = nullptr;
-            return;
-        }
         generation_ = fork_generation;
         stack_ = capture_stack(*thread_, frame);
         if (thread_->wait_count != 0) [[unlikely]] {
@@ -101,7 +98,7 @@ public:
     // Forwards, with `wait` as what the thread is doing meanwhile, and stamps the return.
     template <class Real>
     [[gnu::always_inline]] auto block(format::Wait wait, Real real) {
-        if ((wait.flags & format::kSeenBusy) != 0) announce(wait.object);
+        if (__builtin_expect(wait.flags & format::kSeenBusy, 0)) announce(wait.object);
         wait.since = thread_->last_event;
         wait.call = id();
         wait.lock.stack = stack_;
@@ -129,8 +126,19 @@ public:
     // Logs the return, at the time of the latest stamp.
     [[gnu::always_inline]] void finish(uint64_t object, const Outcome& outcome) {
         log(object, format::Phase::returned, outcome);
-        if (outcome.failed) ++counts().errors;
-        if (began_ != 0) counts().elapsed += elapsed();
+        if (outcome.failed) [[unlikely]] {
+            ++counts().errors;
+        }
+        if (began_ != 0) [[unlikely]] {
+            counts().elapsed += elapsed();
+        }
+    }
+
+    // For a call that is only the insides of another, which has the event.
+    [[gnu::always_inline]] static void count_only(CallName& name, Thread& thread) {
+        if (enter_recorder(GPUTRACE_THIS_FRAME, name.part) == nullptr) return;
+        ++counts_of(name, thread, format::StackId::none).count;
+        leave_recorder(thread);
     }
 
     // relaxed: it is only a number.
@@ -145,15 +153,20 @@ public:
     }
 
 private:
-    static format::CallCounts& first_counts(CallName& name, Thread& thread);
+    static format::CallCounts& counts_by_site(CallName& name, Thread& thread, format::StackId stack);
     static void drop_abandoned_waits(Thread& thread);
     static void note_time_with_gil(format::WaitKind kind, format::LockKind lock, format::StackId stack,
                                    format::Ticks elapsed);
 
     // Not kept across the real call: in a forked child they are others.
-    [[gnu::always_inline]] format::CallCounts& counts() {
-        format::CallCounts* counts = thread_->counts[size_t(id())];
-        return counts != nullptr ? *counts : first_counts(name_, *thread_);
+    [[gnu::always_inline]] format::CallCounts& counts() { return counts_of(name_, *thread_, stack_); }
+    [[gnu::always_inline]] static format::CallCounts& counts_of(CallName& name, Thread& thread,
+                                                                format::StackId stack) {
+        format::CallCounts* counts = thread.counts[size_t(name.id.load(std::memory_order_relaxed))];
+        if (counts != nullptr) [[likely]] {
+            return *counts;
+        }
+        return counts_by_site(name, thread, stack);
     }
 
     [[gnu::always_inline]] void log(uint64_t object, format::Phase phase, const Outcome& outcome) {

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "shim/format/file.h"
+#include "shim/settings.h"
 #include "shim/system/arch.h"
 #include "shim/thread.h"
 
@@ -21,7 +22,7 @@ extern Gate gate;
 // Set by the shim's constructor, which runs after those of the libraries that were preloaded behind it.
 inline constinit std::atomic<bool> is_constructed{};
 
-Thread* enter_recorder_slowly(const arch::Frame* frame);
+[[gnu::cold]] Thread* enter_recorder_slowly(const arch::Frame* frame);
 
 // The calling thread's state, marked busy; or null if this call cannot be recorded.
 [[gnu::always_inline]] inline Thread* enter_recorder(const arch::Frame* frame) {
@@ -41,6 +42,21 @@ Thread* enter_recorder_slowly(const arch::Frame* frame);
     // As in enter_recorder.
     std::atomic_signal_fence(std::memory_order_seq_cst);
     thread.busy = nullptr;
+}
+
+// The same for a call that GPUTRACE_SKIP can leave out.
+[[gnu::always_inline]] inline Thread* enter_recorder(const arch::Frame* frame, const Part& part) {
+    if (settings.skipped != 0 && settings.skips(part)) [[unlikely]] {
+        return nullptr;
+    }
+    const bool is_first = current_thread == nullptr;
+    Thread* thread = enter_recorder(frame);
+    // The settings may only just have been read.
+    if (is_first && thread != nullptr && settings.skips(part)) [[unlikely]] {
+        leave_recorder(*thread);
+        return nullptr;
+    }
+    return thread;
 }
 
 // For hooks that use lock-free tables only, and no thread state.

@@ -19,6 +19,8 @@ format::RingHeader* new_ring(format::Table table, uint32_t capacity) {
     return append_record<format::RingHeader>(table, 1 << 20, size).record;
 }
 
+format::Event* events_of(format::RingHeader* header) { return reinterpret_cast<format::Event*>(header + 1); }
+
 }  // namespace
 
 void Ring::begin_thread(int32_t tid) {
@@ -34,31 +36,32 @@ void Ring::begin_thread(int32_t tid) {
     format::RingHeader* starter = new_ring(format::Table::starter_rings, kStarterEvents);
     use(starter != nullptr ? starter : &spare_.header,
         starter != nullptr ? kStarterEvents : std::size(spare_.events));
-    grow_at_ = capacity_ - 1;
+    grow_at_ = 0;
 }
 
 void Ring::use(format::RingHeader* header, uint32_t capacity) {
     header_ = header;
-    events_ = reinterpret_cast<format::Event*>(header + 1);
     capacity_ = capacity;
-    slot_ = uint32_t(head_ % capacity);
+    next_ = events_of(header) + head_ % capacity;
+    end_ = events_of(header) + capacity;
     header->capacity = capacity;
     header->head = head_;
     header->tid = tid_;
     commit(header->lane, lane_);
 }
 
-void Ring::grow() {
+void Ring::wrap() {
+    next_ = events_of(header_);
+    if (head_ < grow_at_) return;
     const uint32_t capacity = settings.ring_events;
     format::RingHeader* full = new_ring(format::Table::rings, capacity);
     if (full == nullptr) {
-        grow_at_ += 1 << 16;
+        grow_at_ = head_ + (1 << 16);
         return;
     }
     // After a failed attempt the small ring has wrapped. The slots of what it lost stay empty.
-    auto* events = reinterpret_cast<format::Event*>(full + 1);
     for (uint64_t n = head_ - std::min<uint64_t>(head_, capacity_); n < head_; ++n) {
-        events[n % capacity] = events_[n % capacity_];
+        events_of(full)[n % capacity] = events_of(header_)[n % capacity_];
     }
     use(full, capacity);
     grow_at_ = UINT64_MAX;

@@ -16,26 +16,27 @@ public:
     // For a forked child, whose ring has to be in its own file.
     void detach() { header_ = nullptr; }
 
-    void append(const format::Event& event) {
-        if (head_ == grow_at_) [[unlikely]] {
-            grow();
-        }
-        events_[slot_] = event;
-        slot_ = slot_ + 1 == capacity_ ? 0 : slot_ + 1;
+    [[gnu::always_inline]] void append(const format::Event& event) {
+        format::Event* slot = next_;
+        *slot = event;
         commit(header_->head, ++head_);
         // The next event's writes must not overtake that, or they would tear one that counts as valid.
         std::atomic_thread_fence(std::memory_order_release);
+        next_ = slot + 1;
+        if (slot + 1 == end_) [[unlikely]] {
+            wrap();
+        }
     }
 
 private:
     void use(format::RingHeader* header, uint32_t capacity);
-    void grow();
+    void wrap();
 
     format::RingHeader* header_;
-    format::Event* events_;
+    format::Event* next_;
+    format::Event* end_;
     uint64_t head_;
     uint64_t grow_at_;
-    uint32_t slot_;
     uint32_t capacity_;
     uint32_t lane_;
     int32_t tid_;

@@ -138,6 +138,7 @@ Thread* restart_threads_after_fork(Thread* survivor) {
         return attach_thread(nullptr);
     }
     survivor->ring.detach();
+    survivor->sites.abandon();
     std::fill(std::begin(survivor->counts), std::end(survivor->counts), nullptr);
     describe_thread(*survivor, nullptr);
     survivor->holds.restart_after_fork(survivor->serial, survivor->tid);

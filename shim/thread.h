@@ -7,6 +7,7 @@
 #include "shim/format/records.h"
 #include "shim/locks/holds.h"
 #include "shim/ring.h"
+#include "shim/site_counts.h"
 #include "shim/stacks/stack_walker.h"
 #include "shim/system/arch.h"
 
@@ -47,7 +48,8 @@ struct Thread {
     // Written to while the file has no room, and after the thread's end.
     format::ThreadRecord spare_record;
     format::CallCounts spare_counts;
-    format::CallCounts* counts[kMostCalls];
+    SiteCounts sites;
+    format::CallCounts* counts[kMostCalls];  // of the calls that are not counted by site
     StackWalker stacks;
 
     // The innermost call in flight has been left by unwinding.

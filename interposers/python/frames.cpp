@@ -17,6 +17,7 @@ using format::StackId;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr unsigned kMostFrames = 512;
+constexpr uint8_t kOwnedByEvaluator = 3;
 
 struct Function {
     format::TextId text;
@@ -49,11 +50,14 @@ struct Cache {
         uint64_t node;
     };
 
+    struct Joined {
+        uint64_t digest;
+        StackId stack;
+    };
+
     uint32_t epoch;
     uint32_t depth;
-    StackId last_native;
-    StackId last_python;
-    StackId last_joined;
+    Joined joined[2048];            // whole stacks, by their digest
     Position current[kMostFrames];  // innermost first
     Step previous[kMostFrames];     // outermost first
     Line lines[512];
@@ -121,7 +125,15 @@ Function function_of(Object* code) {
     return function;
 }
 
+// In front of `functions`, since every use of a lock asks: a code object's address, and its Role in the top
+// byte.
+std::atomic<uint64_t>& recent_role(const Object* code) {
+    static constinit std::atomic<uint64_t> recent[256]{};
+    return recent[shim::hash_of(reinterpret_cast<uintptr_t>(code)) % std::size(recent)];
+}
+
 void forget_code(Object* code) {
+    recent_role(code).store(0, kRelaxed);
     if (functions.erase(reinterpret_cast<uintptr_t>(code))) code_epoch.fetch_add(1, kRelaxed);
     deallocate_code(code);
 }
@@ -145,7 +157,6 @@ const char* innermost_frame() {
 
 // Fills `frames`, innermost first. Returns how many there are, or one more than fit.
 unsigned read_frames(Position* frames, unsigned most) {
-    constexpr uint8_t kOwnedByEvaluator = 3;
     const Layout layout = api.layout;
     unsigned count = 0;
     for (const char* frame = innermost_frame(); frame != nullptr;
@@ -211,25 +222,54 @@ StackId read_stack(Cache& cache) {
     return stack;
 }
 
+// Of all that read_frames() would look at. Most stacks have been seen before, and then this pass is the only
+// one.
+template <class Index>
+uint64_t digest_frames(const char* frame, uint64_t digest) {
+    const Layout layout = api.layout;
+    const unsigned marker = layout.frame_owner != 0 ? layout.frame_owner : layout.frame_is_entry;
+    const uint8_t marker_mask = marker != 0 ? 0xff : 0;
+    for (unsigned count = 0; frame != nullptr && count <= 2 * kMostFrames; ++count) {
+        const uint8_t mark = field<uint8_t>(frame, marker) & marker_mask;
+        // The evaluator's own frames have fields that are never set.
+        const bool is_python = layout.frame_owner == 0 || mark < kOwnedByEvaluator;
+        const uint64_t code = is_python ? field<uint64_t>(frame, layout.frame_code) : 0;
+        const uint64_t position = is_python ? field<Index>(frame, layout.frame_position) : 0;
+        digest = shim::hash_of(digest ^ code, position ^ uint64_t{mark} << 56);
+        frame = field<const char*>(frame, layout.frame_previous);
+    }
+    return digest;
+}
+
+StackId join_frames(Cache& cache, StackId native) {
+    const char* frame = innermost_frame();
+    if (frame == nullptr) return native;
+    const uint64_t seed = shim::hash_of(uint64_t(native), code_epoch.load(kRelaxed));
+    const uint64_t digest = api.layout.code_instructions == 0 ? digest_frames<uint32_t>(frame, seed)
+                                                              : digest_frames<uint64_t>(frame, seed);
+    Cache::Joined& known = cache.joined[digest % std::size(cache.joined)];
+    if (known.digest == digest) return known.stack;
+    const StackId python = read_stack(cache);
+    const StackId joined =
+        python == StackId::none ? python : shim::extend_stack(native, format::kWithPython, uint64_t(python));
+    if (joined == StackId::none) return native;
+    // A signal handler can leave by longjmp at any point.
+    shim::withdraw(known.digest);
+    known.stack = joined;
+    shim::commit(known.digest, digest);
+    return joined;
+}
+
 StackId add_python_frames(shim::Thread& thread, StackId native) {
     Cache* cache = caches.ensure(thread.index);
     if (cache == nullptr) return native;
-    StackId python = StackId::none;
-    if (thread.holds_gil && !is_suspended.load(kRelaxed)) {
-        python = read_stack(*cache);
-    } else {
-        // Sequentially consistent, with before_unmapping.
-        ++readers_without_gil;
-        if (!is_suspended.load() && api.is_finalizing() == 0) python = read_stack(*cache);
-        --readers_without_gil;
-    }
-    if (python == StackId::none) return native;
-    if (native != cache->last_native || python != cache->last_python) {
-        cache->last_native = native;
-        cache->last_python = python;
-        cache->last_joined = shim::extend_stack(native, format::kWithPython, uint64_t(python));
-    }
-    return cache->last_joined != StackId::none ? cache->last_joined : native;
+    if (thread.holds_gil && !is_suspended.load(kRelaxed)) return join_frames(*cache, native);
+    // Sequentially consistent, with before_unmapping.
+    ++readers_without_gil;
+    const StackId stack =
+        !is_suspended.load() && api.is_finalizing() == 0 ? join_frames(*cache, native) : native;
+    --readers_without_gil;
+    return stack;
 }
 
 }  // namespace
@@ -245,8 +285,15 @@ void start_reading_frames() {
 
 Role role_of_caller(unsigned levels_up) {
     Position frames[2];
-    const bool exists = read_frames(frames, levels_up + 1) > levels_up && is_code(frames[levels_up].code);
-    return exists ? function_of(frames[levels_up].code).role : Role::none;
+    if (read_frames(frames, levels_up + 1) <= levels_up || !is_code(frames[levels_up].code))
+        return Role::none;
+    Object* code = frames[levels_up].code;
+    uint64_t known = recent_role(code).load(kRelaxed);
+    if (known << 8 >> 8 != reinterpret_cast<uintptr_t>(code)) {
+        known = reinterpret_cast<uintptr_t>(code) | uint64_t(function_of(code).role) << 56;
+        recent_role(code).store(known, kRelaxed);
+    }
+    return Role(known >> 56);
 }
 
 uint64_t describe_frame(Object* code, int position) {

@@ -5,7 +5,6 @@
 #include <bit>
 #include <cstdint>
 
-#include "shim/containers/hash_index.h"
 #include "shim/containers/pool.h"
 
 namespace gputrace::shim {
@@ -17,17 +16,22 @@ public:
     bool empty() const { return regions_.count() == 0; }
 
     bool insert(uintptr_t address) {
-        const uintptr_t base = address & ~(kRegionBytes - 1);
-        uint32_t index = find(base);
-        if (index == 0 && (index = regions_.add()) != 0) {
-            regions_[index].base.store(base, std::memory_order_relaxed);
-            index =
-                index_.insert(hash_of(base), index, [&](uint32_t other) { return starts_at(other, base); });
-        }
-        if (index == 0) return false;
-        const uintptr_t bit = (address - base) / kGrain;
-        regions_[index].words[bit / 64].fetch_or(uint64_t{1} << bit % 64, std::memory_order_relaxed);
+        Region* region = find_or_add(address & ~(kRegionBytes - 1));
+        if (region == nullptr) return false;
+        const uintptr_t bit = address % kRegionBytes / kGrain;
+        region->words[bit / 64].fetch_or(uint64_t{1} << bit % 64, std::memory_order_relaxed);
         return true;
+    }
+
+    // False if there is certainly no member in [begin, end). Every `free` asks.
+    bool may_have_any(uintptr_t begin, uintptr_t end) const {
+        constexpr uintptr_t kPerWord = 64 * kGrain;
+        const uintptr_t last = end - 1;
+        if (end - begin > kPerWord || (begin ^ last) >= kRegionBytes) return true;
+        const Region* region = find(begin & ~(kRegionBytes - 1));
+        return region != nullptr &&
+               (region->words[begin % kRegionBytes / kPerWord].load(std::memory_order_relaxed) |
+                region->words[last % kRegionBytes / kPerWord].load(std::memory_order_relaxed)) != 0;
     }
 
     // Removes the members in [begin, end), and passes each to `visit`. Relaxed throughout: a program
@@ -39,7 +43,7 @@ public:
             return;
         }
         for (uintptr_t base = begin & ~(kRegionBytes - 1); base < end; base += kRegionBytes) {
-            if (const uint32_t index = find(base)) extract_from(regions_[index], begin, end, visit);
+            if (Region* region = find(base)) extract_from(*region, begin, end, visit);
         }
     }
 
@@ -49,15 +53,40 @@ private:
 
     struct Region {
         std::atomic<uintptr_t> base;
+        Region* next;  // in its chain
         std::atomic<uint64_t> words[kRegionBytes / kGrain / 64];
     };
 
-    bool starts_at(uint32_t index, uintptr_t base) const {
-        return regions_[index].base.load(std::memory_order_relaxed) == base;
+    static constexpr size_t kChains = 4096;
+
+    // Neighbours get neighbouring chains. The high bits part the arenas of malloc, which are aligned alike.
+    static size_t chain_of(uintptr_t base) { return (base / kRegionBytes + (base >> 29) * 37) % kChains; }
+
+    static Region* find_from(Region* region, uintptr_t base) {
+        while (region != nullptr && region->base.load(std::memory_order_relaxed) != base)
+            region = region->next;
+        return region;
     }
 
-    uint32_t find(uintptr_t base) const {
-        return index_.find(hash_of(base), [&](uint32_t index) { return starts_at(index, base); });
+    // acquire: pairs with the exchange in find_or_add.
+    Region* find(uintptr_t base) const {
+        return find_from(chains_[chain_of(base)].load(std::memory_order_acquire), base);
+    }
+
+    Region* find_or_add(uintptr_t base) {
+        std::atomic<Region*>& chain = chains_[chain_of(base)];
+        Region* fresh = nullptr;
+        for (Region* first = chain.load(std::memory_order_acquire);;) {
+            if (Region* known = find_from(first, base)) return known;
+            if (fresh == nullptr) {
+                const uint32_t index = regions_.add();
+                if (index == 0) return nullptr;
+                fresh = &regions_[index];
+                fresh->base.store(base, std::memory_order_relaxed);
+            }
+            fresh->next = first;
+            if (chain.compare_exchange_strong(first, fresh)) return fresh;
+        }
     }
 
     template <class Visit>
@@ -77,7 +106,7 @@ private:
     }
 
     Pool<Region, 16384> regions_;
-    HashIndex index_;
+    std::atomic<Region*> chains_[kChains];
 };
 
 }  // namespace gputrace::shim

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <bit>
 #include <cstdint>
 
 #include "shim/containers/pool.h"
@@ -29,9 +30,10 @@ public:
             // acquire: pairs with allocate_once.
             const Slot* slots = levels_[level].load(std::memory_order_acquire);
             if (slots == nullptr) break;
-            for (unsigned probe = 0; probe < kWays; ++probe) {
+            const Slot* line = slots + line_of(hash, level);
+            for (unsigned ways = ways_with_tag(line, hash); ways != 0; ways &= ways - 1) {
                 // acquire: pairs with the exchange in insert, which publishes the record.
-                const uint64_t entry = slots[position(hash, level, probe)].load(std::memory_order_acquire);
+                const uint64_t entry = line[std::countr_zero(ways)].load(std::memory_order_acquire);
                 if (has_tag(entry, hash) && matches(uint32_t(entry))) return uint32_t(entry);
             }
         }
@@ -46,7 +48,7 @@ public:
             Slot* slots = allocate_once(levels_[level], size_of(level) * sizeof(Slot));
             if (slots == nullptr) break;
             for (unsigned probe = 0; probe < kWays; ++probe) {
-                Slot& slot = slots[position(hash, level, probe)];
+                Slot& slot = slots[line_of(hash, level) + probe];
                 // acquire and the exchange's release: as in find.
                 uint64_t entry = slot.load(std::memory_order_acquire);
                 if (entry == 0 && slot.compare_exchange_strong(entry, entry_for(hash, index))) return index;
@@ -63,7 +65,7 @@ public:
             // acquire: pairs with allocate_once.
             Slot* slots = levels_[level].load(std::memory_order_acquire);
             for (unsigned probe = 0; slots != nullptr && probe < kWays; ++probe) {
-                Slot& slot = slots[position(hash, level, probe)];
+                Slot& slot = slots[line_of(hash, level) + probe];
                 uint64_t entry = entry_for(hash, index);
                 if (slot.load(std::memory_order_relaxed) == entry)
                     erased |= slot.compare_exchange_strong(entry, 0);
@@ -83,8 +85,9 @@ private:
     static constexpr unsigned kLevels = 6;
 
     static constexpr size_t size_of(unsigned level) { return size_t{512} << 3 * level; }
-    static size_t position(uint64_t hash, unsigned level, unsigned probe) {
-        return (hash & (size_of(level) - kWays)) | ((hash + probe) & (kWays - 1));
+    static size_t line_of(uint64_t hash, unsigned level) { return hash & (size_of(level) - kWays); }
+    static unsigned ways_with_tag(const Slot* line, uint64_t hash) {
+        return arch::upper_halves_equal(line, uint32_t(tag_of(hash)));
     }
     static uint64_t tag_of(uint64_t hash) { return hash >> 32 | 1; }
     static uint64_t entry_for(uint64_t hash, uint32_t index) { return tag_of(hash) << 32 | index; }

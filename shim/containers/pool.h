@@ -11,14 +11,19 @@ namespace gputrace::shim {
 
 // Installs `bytes` of zeros in an empty `slot`, unless another thread does so first.
 template <class T>
-T* allocate_once(std::atomic<T*>& slot, size_t bytes) {
-    // acquire: pairs with the exchange below.
-    T* installed = slot.load(std::memory_order_acquire);
-    if (installed != nullptr) return installed;
+[[gnu::cold]] T* install(std::atomic<T*>& slot, size_t bytes) {
+    T* installed = nullptr;
     T* fresh = static_cast<T*>(kernel::allocate(bytes));
     if (fresh == nullptr || slot.compare_exchange_strong(installed, fresh)) return fresh;
     kernel::release(fresh, bytes);
     return installed;
+}
+
+template <class T>
+T* allocate_once(std::atomic<T*>& slot, size_t bytes) {
+    // acquire: pairs with the exchange in install.
+    T* installed = slot.load(std::memory_order_acquire);
+    return installed != nullptr ? installed : install(slot, bytes);
 }
 
 // Takes the next number from `counter`, or returns 0 if that would reach `limit`.

@@ -15,7 +15,10 @@ uint64_t monotonic_ns();
 uint64_t realtime_ns();
 
 inline format::Ticks now() {
-    return clock_source == format::ClockSource::cycle_counter ? arch::cycles() : monotonic_ns();
+    if (clock_source == format::ClockSource::cycle_counter) [[likely]] {
+        return arch::cycles();
+    }
+    return monotonic_ns();
 }
 
 // Uses the cycle counter if the kernel does.

@@ -218,6 +218,8 @@ HoldBlock* Holds::append_block() {
 }
 
 Holds::Added Holds::add_among_others(const format::Hold& hold) {
+    if (orphan_count(hold.lock.address).load(std::memory_order_relaxed) != 0)
+        clear_contradicted_orphans(hold.lock);
     HoldBlock* free_block = nullptr;
     unsigned free_slot = 0;
     bool is_nested = false;

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <iterator>
 
@@ -36,7 +37,7 @@ struct HoldBlock {
         return address_at(slot) == lock.address && own.holds[slot].lock.id == lock.id;
     }
 
-    void put(unsigned slot, const format::Hold& hold) {
+    [[gnu::always_inline]] void put(unsigned slot, const format::Hold& hold) {
         depths[slot] = 0;
         own.holds[slot].since = mirror->holds[slot].since = hold.since;
         write(own.holds[slot].lock, hold.lock);
@@ -46,12 +47,13 @@ struct HoldBlock {
     // Another thread's way to clear the entry for `lock`. False if there is none.
     bool take_away(const format::LockUse& lock);
 
-    static void write(format::LockUse& target, const format::LockUse& lock) {
+    // In whole words: a wide load of narrow stores stalls the processor.
+    [[gnu::always_inline]] static void write(format::LockUse& target, const format::LockUse& lock) {
+        const uint64_t rest = uint64_t(lock.stack) | uint64_t(lock.kind) << 32 | uint64_t(lock.mode) << 40 |
+                              uint64_t(lock.flags) << 48;
         target.id = lock.id;
-        target.stack = lock.stack;
-        target.kind = lock.kind;
-        target.mode = lock.mode;
-        target.flags = lock.flags;
+        __builtin_memcpy(reinterpret_cast<char*>(&target) + offsetof(format::LockUse, stack), &rest,
+                         sizeof rest);
         commit(target.address, lock.address);
     }
 };
@@ -86,7 +88,7 @@ public:
     // become orphans. Shared locks are still the parent's.
     void restart_after_fork(format::ThreadSerial serial, int32_t tid);
 
-    void set_in_flight(const format::LockUse& lock) {
+    [[gnu::always_inline]] void set_in_flight(const format::LockUse& lock) {
         if (first_ == nullptr) [[unlikely]] {
             if (append_block() == nullptr) return;
         }
@@ -99,18 +101,42 @@ public:
 
     void clear_in_flight() {
         if (first_ == nullptr) return;
-        if (is_shared(first_->in_flight.id)) commit(first_->mirror->in_flight.address, 0);
+        if (is_shared(first_->in_flight.id)) [[unlikely]] {
+            commit(first_->mirror->in_flight.address, 0);
+        }
         commit(first_->in_flight.address, 0);
     }
 
-    Added add(const format::Hold& hold) {
-        if (orphan_count(hold.lock.address).load(std::memory_order_relaxed) != 0) [[unlikely]] {
-            clear_contradicted_orphans(hold.lock);
+    [[gnu::always_inline]] Added add(const format::Hold& hold) {
+        if (!has_none(hold.lock.address)) [[unlikely]] {
+            return add_among_others(format::Hold(hold));
         }
-        if (first_ == nullptr || first_->top != 0 || first_->next != nullptr) return add_among_others(hold);
+        add_only(hold);
+        return {first_, false};
+    }
+
+    // Whether add_only() will do for the lock at `address`.
+    bool has_none(uint64_t address) const {
+        return first_ != nullptr && first_->top == 0 && first_->next == nullptr &&
+               orphan_count(address).load(std::memory_order_relaxed) == 0;
+    }
+
+    [[gnu::always_inline]] void add_only(const format::Hold& hold) {
         first_->top = 1;
         first_->put(0, hold);
-        return {first_, false};
+    }
+
+    // remove() for the usual case, in which `lock` is private, was taken last, and is held once.
+    [[gnu::always_inline]] bool remove_latest(uint64_t address) {
+        HoldBlock* block = first_;
+        if (block == nullptr || block->top == 0) return false;
+        const unsigned slot = block->top - 1;
+        const format::LockUse& held = block->own.holds[slot].lock;
+        if (block->address_at(slot) != address || held.id != format::LockId::none || block->depths[slot] != 0)
+            return false;
+        HoldBlock::write(block->in_flight, held);
+        erase(*block, slot);
+        return true;
     }
 
     // Undoes one acquisition, and gives its hold. False if this thread does not hold `lock`.

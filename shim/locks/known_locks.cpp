@@ -2,7 +2,6 @@
 
 #include <sys/stat.h>
 
-#include "shim/containers/address_set.h"
 #include "shim/containers/free_list.h"
 #include "shim/containers/hash_index.h"
 #include "shim/file/clock.h"
@@ -10,6 +9,9 @@
 #include "shim/system/address_map.h"
 
 namespace gputrace::shim {
+
+constinit AddressSet known_addresses{};
+
 namespace {
 
 using format::LockId;
@@ -21,7 +23,6 @@ constexpr uint32_t kMostLocks = 1 << 20;
 constinit Pool<KnownLock, kMostLocks> locks{};
 constinit FreeList<kMostLocks> spare_locks{};
 constinit HashIndex index_by_address{};
-constinit AddressSet addresses{};
 constinit RecyclingTable<format::LockNote, format::Table::lock_notes, 1 << 16, 1024> notes{};
 
 // The mapping looked up last, so that an array of shared locks costs one look-up. It is kept only for
@@ -76,7 +77,7 @@ KnownLock* add_lock(uint64_t address, LockId shared) {
         lock.note.store(0, kRelaxed);
         lock.address.store(address, kRelaxed);
         // A lock whose end could not be noticed is better left unknown.
-        if (addresses.insert(address))
+        if (known_addresses.insert(address))
             winner = index_by_address.insert(hash_of(address), index, has_address(address));
         if (winner != index) spare_locks.push(index);
     }
@@ -178,9 +179,7 @@ void forget_lock(uint64_t address) {
     }
 }
 
-void forget_locks(uintptr_t begin, uintptr_t end) { addresses.extract(begin, end, forget_lock); }
-
-bool knows_any_lock() { return !addresses.empty(); }
+void forget_locks_among(uintptr_t begin, uintptr_t end) { known_addresses.extract(begin, end, forget_lock); }
 
 void forget_mappings() {
     if (recent.valid_until.load(kRelaxed) != 0) recent.valid_until.store(0);

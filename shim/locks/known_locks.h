@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string_view>
 
+#include "shim/containers/address_set.h"
 #include "shim/file/mapped_table.h"
 #include "shim/format/records.h"
 
@@ -47,8 +48,15 @@ void check_stack_lock(uint64_t address, uint64_t owner);
 
 // The locks at these addresses no longer exist.
 void forget_lock(uint64_t address);
-void forget_locks(uintptr_t begin, uintptr_t end);
-bool knows_any_lock();
+void forget_locks_among(uintptr_t begin, uintptr_t end);
+
+extern AddressSet known_addresses;
+
+inline void forget_locks(uintptr_t begin, uintptr_t end) {
+    if (known_addresses.may_have_any(begin, end)) forget_locks_among(begin, end);
+}
+
+inline bool knows_any_lock() { return !known_addresses.empty(); }
 
 // Something has been unmapped.
 void forget_mappings();

@@ -19,7 +19,7 @@ struct Node {
 constinit Pool<Code, kMostCodes> codes{};
 constinit HashIndex code_index{};
 // In front of the index: a walk looks up every frame, and the same few thousand recur.
-constinit std::atomic<const Code*> recent_codes[4096]{};
+constinit std::atomic<const Code*> recent_codes[16384]{};
 
 // By StackId. A private copy, since a forked child has no mapping of its parent's file.
 constinit Pool<Node, kMostNodes> nodes{};

@@ -102,10 +102,19 @@ private:
     bool has_frame_pointer_ = false;
 };
 
-format::StackId StackWalker::walk(const arch::Frame* frame, Memo* set) {
+format::StackId StackWalker::recall_or_walk(const arch::Frame* frame, const Memo* set) {
+    if (epoch_ != module_epoch.load(std::memory_order_relaxed)) return walk(frame);
+    for (const Memo* memo = set + 1; memo != set + kWays; ++memo) {
+        if (memo->frame == frame && still_holds(*memo)) return (latest_ = memo)->stack;
+    }
+    return walk(frame);
+}
+
+[[gnu::noinline]] format::StackId StackWalker::walk(const arch::Frame* frame) {
     // acquire: pairs with notice_unloaded_modules.
     const uint32_t epoch = module_epoch.load(std::memory_order_acquire);
-    if (epoch != epoch_ || check_count_ + kMostChecksPerWalk > std::size(checks_)) forget_memos();
+    if (epoch != epoch_) forget_memos();
+    if (check_count_ + kMostChecksPerWalk > check_capacity_) make_room();
     epoch_ = epoch;
 
     const uint32_t first_check = check_count_;
@@ -126,11 +135,15 @@ format::StackId StackWalker::walk(const arch::Frame* frame, Memo* set) {
     if (cut_short) frames_[depth++] = CodeId::cut_short;
     const format::StackId stack = intern(depth);
 
+    const uint32_t padding = -check_count_ % kGroup;
+    for (uint32_t i = 0; i < padding; ++i) checks_[check_count_++] = checks_[first_check];
+    Memo* set = set_for(frame);
     std::copy_backward(set, set + kWays - 1, set + kWays);
     *set = {frame,
             stack,
             uint16_t(first_check),
-            uint16_t(check_count_ - first_check),
+            uint8_t((check_count_ - first_check) / kGroup),
+            uint8_t(padding % kGroup),
             cut_short,
             (has_interpreter || cut_short) && !has_signal};
     latest_ = set;
@@ -156,14 +169,37 @@ format::StackId StackWalker::intern(unsigned depth) {
 }
 
 void StackWalker::forget_memos() {
-    if (check_count_ != 0) std::memset(static_cast<void*>(memos_), 0, sizeof memos_);
+    if (check_count_ != 0) std::memset(static_cast<void*>(memos_), 0, (set_mask_ + kWays) * sizeof(Memo));
     check_count_ = 0;
+}
+
+// A store that is not in use has no memos.
+template <class Store>
+void StackWalker::use(Store& store) {
+    // In this order, so that a handler which leaves by longjmp finds no bound too large for its array.
+    set_mask_ = check_capacity_ = 0;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    memos_ = store.memos[0];
+    checks_ = store.checks;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    set_mask_ = uint32_t(std::size(store.memos) - 1) * kWays;
+    check_capacity_ = uint32_t(std::size(store.checks));
+}
+
+void StackWalker::make_room() {
+    constexpr uint32_t kOverflowsToGrow = 8;
+    forget_memos();
+    if (++overflows_ != kOverflowsToGrow) return;
+    if (large_ == nullptr) large_ = static_cast<LargeStore*>(kernel::allocate(sizeof(LargeStore)));
+    if (large_ != nullptr) use(*large_);
 }
 
 // libc puts a thread's descriptor at the top of its stack. The main thread's is far below its stack, at
 // whose top the kernel leaves the random bytes.
 void StackWalker::begin_thread() {
     forget_memos();
+    use(small_);
+    overflows_ = 0;
     const bool is_main = kernel::tid() == file_header().pid;
     const uintptr_t top = page_of(is_main ? getauxval(AT_RANDOM) : pthread_self());
     home_ = {top, top + arch::kPageSize};
@@ -184,8 +220,12 @@ void StackWalker::extend_home(uintptr_t address) {
     }
 }
 
+std::span<const StackWalker::Check> StackWalker::latest_checks() const {
+    return {checks_ + latest_->first, latest_->groups * kGroup - latest_->padding};
+}
+
 bool StackWalker::is_inside(const arch::Frame* frame, uintptr_t return_address) const {
-    const std::span checks(checks_ + latest_->first, latest_->count);
+    const std::span checks = latest_checks();
     for (const Check& check : checks.subspan(1)) {
         if (check.at == &frame->return_address) return check.value == return_address;
     }
@@ -195,7 +235,7 @@ bool StackWalker::is_inside(const arch::Frame* frame, uintptr_t return_address) 
 uint64_t StackWalker::owner_of(uintptr_t address) const {
     uint64_t hash = 0;
     unsigned callers = 0;
-    for (const Check& check : std::span(checks_ + latest_->first, latest_->count)) {
+    for (const Check& check : latest_checks()) {
         if (reinterpret_cast<uintptr_t>(check.at) < address || covers(check.value)) continue;
         hash = hash_of(hash, check.value);
         if (++callers == 4) break;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "shim/format/file.h"
 #include "shim/stacks/stack_tree.h"
@@ -8,25 +9,21 @@
 
 namespace gputrace::shim {
 
-// One thread's stack capture. All zeros is its initial state.
+// One thread's stack capture. It starts as zeros, with begin_thread().
 //
 // A walk depends on nothing but the words that it reads from the stack. So each walk is remembered with
-// those words, and if they are all still there, so is the stack. They are compared in the order in
-// which they were read. Only walks within the thread's own stack are remembered: a fiber's stack, or
-// what lies beside it, can be unmapped at any time.
+// those words, and if they are all still there, so is the stack. Only walks within the thread's own stack are
+// remembered: a fiber's stack, or what lies beside it, can be unmapped at any time.
 class StackWalker {
 public:
     [[gnu::always_inline]] format::StackId capture(const arch::Frame* frame) {
-        Memo* set = memos_[(reinterpret_cast<uintptr_t>(frame) * 31 + frame->return_address) * kSpread >> 58];
-        if (epoch_ == module_epoch.load(std::memory_order_relaxed)) [[likely]] {
-            for (Memo* memo = set; memo != set + kWays; ++memo) {
-                if (memo->frame == frame && still_holds(*memo)) {
-                    latest_ = memo;
-                    return memo->stack;
-                }
-            }
+        Memo* set = set_for(frame);
+        if (epoch_ == module_epoch.load(std::memory_order_relaxed) && set->frame == frame &&
+            still_holds(*set)) [[likely]] {
+            latest_ = set;
+            return set->stack;
         }
-        return walk(frame, set);
+        return recall_or_walk(frame, set);
     }
 
     // Whether the latest capture was made inside the call that had this frame and return address.
@@ -54,7 +51,8 @@ private:
     static constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
     static constexpr unsigned kWays = 4;
     static constexpr unsigned kMostFrames = 256;
-    static constexpr unsigned kMostChecksPerWalk = 3 * kMostFrames + 1;
+    static constexpr unsigned kGroup = 4;  // checks are compared this many at a time
+    static constexpr unsigned kMostChecksPerWalk = 3 * kMostFrames + kGroup;
 
     struct Check {
         const uintptr_t* at;
@@ -64,10 +62,18 @@ private:
         const arch::Frame* frame;
         format::StackId stack;
         uint16_t first;
-        uint16_t count : 14;
-        uint16_t cut_short : 1;
-        uint16_t is_interpreting : 1;
+        uint8_t groups;
+        uint8_t padding : 2;  // checks that fill up the last group
+        uint8_t cut_short : 1;
+        uint8_t is_interpreting : 1;
     };
+    template <unsigned Sets, unsigned Checks>
+    struct MemoStore {
+        alignas(64) Memo memos[Sets][kWays];
+        Check checks[Checks];
+    };
+    // For the few threads that have many deep stacks, as a framework's have.
+    using LargeStore = MemoStore<1024, 65536>;
     struct Range {
         uintptr_t begin;
         uintptr_t end;
@@ -79,29 +85,49 @@ private:
     };
     class Unwinder;
 
-    bool still_holds(const Memo& memo) const {
-        const Check* end = checks_ + memo.first + memo.count;
-#pragma GCC unroll 4
-        for (const Check* check = checks_ + memo.first; check != end; ++check) {
-            if (*check->at != check->value) return false;
-        }
+    Memo* set_for(const arch::Frame* frame) const {
+        return memos_ + ((reinterpret_cast<uintptr_t>(frame) * 31 + frame->return_address) * kSpread >> 32 &
+                         set_mask_);
+    }
+
+    [[gnu::always_inline]] bool still_holds(const Memo& memo) const {
+        const Check* check = checks_ + memo.first;
+        const Check* end = check + memo.groups * kGroup;
+        do {
+            // All are in the thread's own stack, so reading past a difference is
+            // safe.
+            if (((*check[0].at ^ check[0].value) | (*check[1].at ^ check[1].value) |
+                 (*check[2].at ^ check[2].value) | (*check[3].at ^ check[3].value)) != 0) [[unlikely]] {
+                return false;
+            }
+        } while ((check += kGroup) != end);
         return true;
     }
 
-    format::StackId walk(const arch::Frame* frame, Memo* set);
+    format::StackId recall_or_walk(const arch::Frame* frame, const Memo* set);
+    format::StackId walk(const arch::Frame* frame);
+    void make_room();
+    template <class Store>
+    void use(Store& store);
+    std::span<const Check> latest_checks() const;
     format::StackId intern(unsigned depth);
     void extend_home(uintptr_t address);
 
     uint32_t epoch_;
-    uint32_t check_count_;
-    uint32_t previous_depth_;
+    uint32_t set_mask_;
+    Memo* memos_;
+    Check* checks_;
     const Memo* latest_;
     Range home_;       // of the thread's own stack, from the deepest walk to the top
     Range elsewhere_;  // known not to be part of it
-    Memo memos_[64][kWays];
+    uint32_t check_count_;
+    uint32_t check_capacity_;
+    uint32_t overflows_;
+    uint32_t previous_depth_;
+    LargeStore* large_;
     CodeId frames_[kMostFrames + 1];  // of the walk in progress, innermost first
     Step previous_[kMostFrames + 1];  // of the last walk, outermost first
-    Check checks_[8192];
+    MemoStore<64, 4096> small_;
 };
 
 }  // namespace gputrace::shim

@@ -1,6 +1,7 @@
 // Everything that depends on the processor.
 #pragma once
 
+#include <emmintrin.h>
 #include <pthread.h>
 
 #include <cstddef>
@@ -32,6 +33,21 @@ inline long system_call(long number, long a, long b, long c, long d, long e, lon
                  : "a"(number), "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
                  : "rcx", "r11", "memory");
     return result;
+}
+
+// A bit for each of the eight aligned words at `line` whose upper half is `half`. Others may be writing them,
+// so this is a hint for atomic loads to confirm. It sees whatever those would have seen.
+__attribute__((no_sanitize("thread"))) inline unsigned upper_halves_equal(const void* line, uint32_t half) {
+    asm volatile("" ::: "memory");
+    const auto* pairs = static_cast<const __m128*>(line);
+    unsigned ways = 0;
+    for (unsigned i = 0; i < 4; i += 2) {
+        const __m128i halves =
+            _mm_castps_si128(_mm_shuffle_ps(pairs[i], pairs[i + 1], _MM_SHUFFLE(3, 1, 3, 1)));
+        ways |= _mm_movemask_ps(_mm_castsi128_ps(_mm_cmpeq_epi32(halves, _mm_set1_epi32(int(half)))))
+                << 2 * i;
+    }
+    return ways;
 }
 
 // What __builtin_frame_address(0) points at. The caller's stack pointer is just above it.

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <vector>
 
+#include "shim/system/arch.h"
 #include "tests/bench/rounds.h"
 
 static void lock_and_unlock(pthread_mutex_t& mutex) {
@@ -28,6 +29,16 @@ SCENARIO(nested) {
     pthread_mutex_lock(&outer);
     at_depth(number_argument(1) - 5);
     pthread_mutex_unlock(&outer);
+}
+
+// The least that two timestamps cost.
+SCENARIO(stamped) {
+    serve_rounds([] {
+        pthread_mutex_lock(&some_mutex);
+        [[maybe_unused]] volatile uint64_t time = gputrace::shim::arch::cycles();
+        time = gputrace::shim::arch::cycles();
+        pthread_mutex_unlock(&some_mutex);
+    });
 }
 
 static double timed_lock(pthread_mutex_t& mutex) {

@@ -84,6 +84,8 @@ def lock(machine):
                 f"{cost / traced:.1f} times ours",
                 *target,
             )
+    (stamped,) = machine.in_turn([lambda: ([machine.build / "bench/locks", "stamped", 200_000], {})], 12, 1)
+    row("Lock, unlock and two readings of the cycle counter alone", duration(stamped))
     nested = [machine.build / "bench/locks", "nested", 100_000, 12]
     row_by_time("Lock and unlock under another lock, depth 12", *compare(machine, nested))
 
