@@ -22,14 +22,17 @@ from harness import functions
         "smallest_stacks",
         "late_calls",
         "thread_frees_its_handle",
-        "fork_during_dlopen",
+        "reuses_descriptors",
+        "leaves_dev_shm_alone",
+        "checked_and_robust_mutexes",
+        "first_calls_during_dlopen",
         "fiber_beside_a_mapping",
         "asynchronous_cancellation",
         "sandbox",
     ],
 )
 def test_same_as_untraced(bench, scenario):
-    command = bench.scenario("traps", scenario, bench.build / "scenarios/first_plugin.so")
+    command = bench.scenario("traps", scenario, bench.build / "scenarios/slow_constructor.so")
     untraced = bench.untraced(command)
     trace = bench.record(command)
     assert (untraced.returncode, untraced.stdout, untraced.stderr) == (0, trace.process.stdout, "")
@@ -37,10 +40,34 @@ def test_same_as_untraced(bench, scenario):
     assert trace.alarms() == []
 
 
-@pytest.mark.parametrize("preload", ["{}:libjemalloc.so.2", "libjemalloc.so.2:{}"])
-def test_beside_an_allocator_that_locks(bench, preload):
+@pytest.mark.parametrize(
+    ("scenario", "count", "plugin"),
+    [("forks_during_dlopen", 200, "first_plugin"), ("searches_during_failing_dlopen", 5000, "unloadable")],
+)
+def test_beside_a_busy_loader(bench, scenario, count, plugin):
+    trace = bench.record(bench.scenario("many", scenario, count, bench.build / f"scenarios/{plugin}.so"))
+    assert trace.process.stderr == "" and trace.alarms() == []
+
+
+def test_callers_of_old_symbol_versions(bench):
+    calls = bench.record(bench.scenario("traps", "old_symbol_versions")).calls()
+    assert calls["sem_post"]["count"] == 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can change its user")
+def test_a_program_that_changes_its_user(bench):
+    trace = bench.record(bench.scenario("traps", "changes_user"))
+    assert trace.process.stdout == "done\n" and len(trace.process.stderr.splitlines()) <= 2
+    assert trace.alarms() == []
+
+
+@pytest.mark.parametrize("allocator", ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"])
+@pytest.mark.parametrize("preload", ["{0}:{1}", "{1}:{0}"])
+def test_beside_an_allocator_that_locks(bench, preload, allocator):
+    if bench.untraced(["true"], {"LD_PRELOAD": allocator}).stderr:
+        pytest.skip(f"{allocator} is not installed")
     command = bench.scenario("traps", "allocates_in_threads_and_forks")
-    trace = bench.record(command, {"LD_PRELOAD": preload.format(bench.shim)})
+    trace = bench.record(command, {"LD_PRELOAD": preload.format(bench.shim, allocator)})
     assert trace.process.stderr == ""
     assert trace.calls()["fork"]["count"] == 4
     assert trace.alarms() == []
@@ -76,7 +103,7 @@ def test_the_shim_needs_only_glibc_2_28_and_exports_only_hooks(bench):
     assert imported and max(imported) <= 28
     exported = [line.split()[-1] for line in symbols if " .text" in line]
     assert "pthread_mutex_lock" in exported
-    assert [name for name in exported if "gputrace" in name or name.startswith("_ZS")] == []
+    assert [name for name in exported if "gputrace" in name or name.startswith(("_ZS", "_Unwind"))] == []
 
 
 def test_the_shim_has_no_globals_that_are_initialized_after_early_calls(bench):
@@ -107,6 +134,9 @@ def test_a_folder_that_cannot_be_made(bench, folder, cause):
         ("SKIP", "locks,gpu"),
         ("EVENTS", "\x1b"),
         ("HEAP", "yes"),
+        ("MAX_SIZE", "4K"),
+        ("MAX_SIZE", "1.5G"),
+        ("MAX_SIZE", "99999999999T"),
     ],
 )
 def test_a_malformed_variable(bench, name, value):

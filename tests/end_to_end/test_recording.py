@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 from harness import ROOT, functions
+from rounds_of_locks import check_round_of_locks
 
 # For each scenario, the calls that it makes; then the count and the errors, unless they are 1 and 0.
 CALLS = {
@@ -79,12 +80,9 @@ def test_a_kill_at_any_moment_leaves_no_torn_event(bench):
     delays = random.Random(1)
     for _ in range(12):
         command = bench.scenario("calls", "round_of_locks")
-        trace = bench.record_until_ready(command, {"GPUTRACE_RING": 8}, then=delays.uniform(0, 0.01))
-        events = [(event["call"], int(event["object"], 16)) for event in trace.events()]
-        locks = sorted({address for _, address in events})
-        for (call, address), following in zip(events, events[1:]):
-            after_unlock = ("pthread_mutex_lock", locks[(locks.index(address) + 1) % len(locks)])
-            assert following == (after_unlock if "unlock" in call else ("pthread_mutex_unlock", address))
+        check_round_of_locks(
+            bench.record_until_ready(command, {"GPUTRACE_RING": 8}, then=delays.uniform(0, 0.01))
+        )
 
 
 def test_a_trace_is_private(bench):

@@ -7,6 +7,7 @@
 #include <semaphore.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 
@@ -16,6 +17,7 @@
 #include <climits>
 #include <csetjmp>
 #include <csignal>
+#include <fstream>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -66,6 +68,80 @@ SCENARIO(closes_everything_and_moves) {
     clearenv();
     work();
     EXPECT(open("/dev/null", O_RDONLY) == 0);
+}
+
+// As a daemon does. Whatever the recorder had open, these numbers are now the program's.
+SCENARIO(reuses_descriptors) {
+    work();
+    for (int descriptor = 3; descriptor < 1024; ++descriptor) close(descriptor);
+    for (int descriptor = 3; descriptor < 100; ++descriptor) EXPECT(memfd_create("own", 0) == descriptor);
+    std::thread(work).join();
+    EXPECT(status_of(in_child(work)) == 0);
+    for (int descriptor = 3; descriptor < 100; ++descriptor) EXPECT(lseek(descriptor, 0, SEEK_END) == 0);
+}
+
+SCENARIO(changes_user) {
+    EXPECT(setgid(65534) == 0 && setuid(65534) == 0);
+    work();
+    EXPECT(status_of(in_child(work)) == 0);
+    std::puts("done");
+}
+
+SCENARIO(leaves_dev_shm_alone) {
+    work();
+    std::ifstream map("/proc/self/maps");
+    for (std::string line; std::getline(map, line);) EXPECT(line.find("/dev/shm") == std::string::npos);
+}
+
+SCENARIO(checked_and_robust_mutexes) {
+    Mutex checked(PTHREAD_MUTEX_ERRORCHECK);
+    EXPECT(checked.unlock() == EPERM && checked.lock() == 0 && checked.lock() == EDEADLK);
+    std::thread([&] { EXPECT(checked.unlock() == EPERM); }).join();
+    EXPECT(checked.unlock() == 0);
+
+    Mutex robust(PTHREAD_MUTEX_DEFAULT, PTHREAD_PROCESS_PRIVATE, PTHREAD_MUTEX_ROBUST);
+    std::thread([&] { robust.lock(); }).join();
+    EXPECT(robust.lock() == EOWNERDEAD && pthread_mutex_consistent(&robust.mutex) == 0 &&
+           robust.unlock() == 0);
+    std::thread([&] { robust.lock(); }).join();
+    EXPECT(robust.lock() == EOWNERDEAD && robust.unlock() == 0 && robust.lock() == ENOTRECOVERABLE);
+}
+
+// What programs that were linked long ago, or by conda, are bound to.
+extern "C" int old_cond_signal(void*);
+extern "C" int old_cond_timedwait(void*, pthread_mutex_t*, const timespec*);
+extern "C" int old_sem_post(sem_t*);
+asm(".symver old_cond_signal, pthread_cond_signal@GLIBC_2.2.5\n"
+    ".symver old_cond_timedwait, pthread_cond_timedwait@GLIBC_2.2.5\n"
+    ".symver old_sem_post, sem_post@GLIBC_2.2.5");
+
+SCENARIO(old_symbol_versions) {
+    struct {
+        void* condition = nullptr;  // all that the old kind has
+        char beyond[64] = {};
+    } old;
+    const timespec past{};
+    const std::lock_guard held(some_lock);
+    EXPECT(old_cond_timedwait(&old, some_lock.native_handle(), &past) == ETIMEDOUT &&
+           old_cond_signal(&old) == 0);
+    EXPECT(std::string(old.beyond, sizeof old.beyond) == std::string(sizeof old.beyond, '\0'));
+    sem_t semaphore;
+    EXPECT(sem_init(&semaphore, 0, 0) == 0 && old_sem_post(&semaphore) == 0);
+}
+
+// Hooks that have never run, from stacks that are new, while another thread has the loader's lock.
+SCENARIO(first_calls_during_dlopen) {
+    int ends[2];
+    EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0 && dup2(ends[1], 9) == 9);
+    std::thread loader([] { EXPECT(dlopen(arguments[0], RTLD_NOW) != nullptr); });
+    char byte = 0;
+    EXPECT(read(ends[0], &byte, 1) == 1);
+    pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+    sem_t semaphore;
+    EXPECT(pthread_rwlock_wrlock(&lock) == 0 && pthread_rwlock_unlock(&lock) == 0);
+    EXPECT(sem_init(&semaphore, 0, 1) == 0 && sem_wait(&semaphore) == 0 && sem_post(&semaphore) == 0);
+    EXPECT(write(ends[0], &byte, 1) == 1);
+    loader.join();
 }
 
 SCENARIO(no_descriptors_left) {
@@ -219,15 +295,6 @@ static void call_plugin(const char* path, int (*close_plugin)(void*) = dlclose) 
 
 SCENARIO(plugins_in_turn) {
     for (char** path = arguments; *path != nullptr; ++path) call_plugin(*path);
-}
-
-SCENARIO(fork_during_dlopen) {
-    const std::jthread loader([](const std::stop_token& stop) {
-        while (!stop.stop_requested()) call_plugin(arguments[0]);
-    });
-    for (int i = 0; i < 200; ++i) {
-        EXPECT(status_of(in_child([] { Mutex().lock(); })) == 0);
-    }
 }
 
 // The loader's own dlclose, as a library that was loaded with RTLD_DEEPBIND gets it.

@@ -1,0 +1,95 @@
+// Healthy programs that do one thing very often. The first argument says how often.
+#include <cuda.h>
+#include <dlfcn.h>
+#include <spawn.h>
+
+#include <csignal>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "tests/scenarios/scenario.h"
+
+static std::mutex some_lock;
+
+NAMED static void take_locks(int count) {
+    for (int i = 0; i < count; ++i) const std::lock_guard held(some_lock);
+}
+
+SCENARIO(live_threads) {
+    Barrier all_run(number_argument() + 1);
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, 64 << 10);
+    std::vector<pthread_t> threads(number_argument());
+    const auto body = [](void* barrier) -> void* {
+        take_locks(100);
+        static_cast<Barrier*>(barrier)->wait();
+        return nullptr;
+    };
+    for (pthread_t& thread : threads) EXPECT(pthread_create(&thread, &attributes, body, &all_run) == 0);
+    all_run.wait();
+    for (const pthread_t thread : threads) EXPECT(pthread_join(thread, nullptr) == 0);
+}
+
+SCENARIO(short_threads) {
+    for (long i = 0; i < number_argument(); ++i) std::thread(take_locks, 1).join();
+}
+
+SCENARIO(one_lock) { take_locks(1); }
+
+SCENARIO(short_processes) {
+    char self[] = "/proc/self/exe";
+    char scenario[] = "one_lock";
+    char* command[] = {self, scenario, nullptr};
+    for (long i = 0; i < number_argument(); ++i) {
+        pid_t child = 0;
+        EXPECT(posix_spawn(&child, self, nullptr, nullptr, command, environ) == 0 && status_of(child) == 0);
+    }
+}
+
+// Under another, so that each needs an identity and is part of the lock order.
+SCENARIO(distinct_locks) {
+    std::vector<std::mutex> locks(number_argument());
+    for (std::mutex& lock : locks) {
+        const std::lock_guard outer(some_lock);
+        const std::lock_guard inner(lock);
+    }
+}
+
+SCENARIO(forks_during_dlopen) {
+    const std::jthread loader([](const std::stop_token& stop) {
+        while (!stop.stop_requested()) {
+            void* plugin = dlopen(arguments[1], RTLD_NOW);
+            EXPECT(plugin != nullptr);
+            reinterpret_cast<void (*)()>(dlsym(plugin, "run_plugin"))();
+            dlclose(plugin);
+        }
+    });
+    for (long i = 0; i < number_argument(); ++i) EXPECT(status_of(in_child([] { Mutex().lock(); })) == 0);
+}
+
+// After each dlclose, a CUDA hook has to search the loaded libraries again.
+SCENARIO(searches_during_failing_dlopen) {
+    const std::jthread loader([](const std::stop_token& stop) {
+        while (!stop.stop_requested()) EXPECT(dlopen(arguments[1], RTLD_NOW) == nullptr);
+    });
+    for (long i = 0; i < number_argument(); ++i) {
+        dlclose(dlopen(nullptr, RTLD_NOW));
+        int version = 0;
+        EXPECT(cuDriverGetVersion(&version) == CUDA_SUCCESS && cuInit(0) == CUDA_SUCCESS);
+    }
+}
+
+// The first worker is killed. At the end it waits to be ended.
+SCENARIO(workers) {
+    take_locks(1);
+    for (long i = 0; i < number_argument(); ++i) {
+        status_of(in_child([&] {
+            take_locks(1000);
+            if (i == 0) raise(SIGKILL);
+        }));
+    }
+    say_ready();
+    sleep_for_ever();
+}
