@@ -1,4 +1,4 @@
-# make test-soak   the no-harm tests that take minutes, or need other programs; see docs/performance.md
+# make test-soak   the no-harm tests that take minutes, or need other programs; see docs/no-harm.md
 
 SOAK_FLAGS = -std=c++20 -I. -O2 -g $(WARNINGS) -pthread
 SOAK_FILE := tests/soak/file_in_memory.cpp shim/file/mapped_table.cpp
