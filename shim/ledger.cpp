@@ -249,6 +249,8 @@ uint64_t live_count_at(format::Resource resource, format::StackId stack) {
     return index == 0 ? 0 : std::atomic_ref(sites[index].record->live_count).load(kRelaxed);
 }
 
+void count_host_step() { host_steps.fetch_add(1, kRelaxed); }
+
 bool are_host_sites_scarce() { return host_sites.load(kRelaxed) > kMostHostSites / 2; }
 
 Holding holding_of(AllocationId allocation) {

@@ -45,6 +45,9 @@ void mark_host_failure();
 // How many the stack holds of one of the host's resources.
 uint64_t live_count_at(format::Resource resource, format::StackId stack);
 
+// For an acquisition that was over too soon to be worth a site.
+void count_host_step();
+
 // Those resources have a share of the sites, so that they cannot crowd out the devices'.
 bool are_host_sites_scarce();
 

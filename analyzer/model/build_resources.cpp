@@ -77,14 +77,32 @@ private:
         return samples;
     }
 
+    // Naming native frames takes a large library's debug information, and there are hundreds of these sites.
+    // Their Python lines are enough. None, for a trifle that has no such line.
+    std::optional<format::StackId> stack_worth_naming(const format::SiteRecord& site) const {
+        constexpr uint64_t kLittle = 4 << 20;
+        const bool is_memory =
+            site.resource == Resource::host_memory || site.resource == Resource::mapped_memory;
+        const bool is_minor = site.resource == Resource::host_memory ? site.peak < kLittle
+                              : is_memory
+                                  ? site.peak < kLittle && site.count_at_peak <= 16
+                                  : site.resource != Resource::child_process && site.count_at_peak <= 2;
+        if (!is_of_the_host(site.resource) || !is_minor) return site.stack;
+        const format::StackNode* top = image_.stack_node(site.stack);
+        if (top != nullptr && top->module == format::kWithPython) return format::StackId(top->offset);
+        return is_memory && site.peak < kLittle / 4 ? std::nullopt : std::optional(site.stack);
+    }
+
     void add_site(const format::SiteRecord& record) {
         if (record.resource < Resource::device_memory || record.resource > Resource::child_process ||
             record.acquired_count == 0)
             return;
+        const std::optional<format::StackId> stack = stack_worth_naming(record);
+        if (!stack) return;
         run_.sites.push_back({
             .resource = record.resource,
             .device = device(record.device),
-            .stack = {process_, record.stack},
+            .stack = {process_, *stack},
             .live = record.live,
             .live_count = record.live_count,
             .acquired = record.acquired,

@@ -18,6 +18,16 @@ constinit std::atomic<int64_t> bytes_to_spare{2 << 20};
 constinit std::atomic<bool> has_sampled{};
 [[gnu::tls_model("initial-exec")]] constinit thread_local uint64_t random_state = 0;
 
+// A sample of small blocks enters the ledger only if it outlives the next few. Most do not, and an import
+// alone would otherwise make thousands of sites.
+struct Young {
+    std::atomic<void*> block;  // whoever takes it out has the sample
+    std::atomic<format::StackId> stack;
+    std::atomic<uint64_t> bytes;
+};
+constinit Young young[8]{};
+constinit std::atomic<uint32_t> turn{};
+
 uint64_t next_random() { return random_state = hash_of(random_state, arch::cycles()) | 1; }
 
 // Intervals vary, so that they cannot fall in step with a loop.
@@ -38,6 +48,29 @@ uint64_t bytes_represented(size_t size) {
 
 Handle handle_of(const void* block) { return {kHeapSpace, reinterpret_cast<uintptr_t>(block)}; }
 
+void enter(void* block, uint64_t bytes, format::StackId stack) {
+    record_allocation({format::Resource::host_memory, handle_of(block), bytes}, stack, QuietCall::time());
+    note_memory_growth(bytes);
+}
+
+void enter_later(void* block, uint64_t bytes, format::StackId stack) {
+    Young& slot = young[turn.fetch_add(1, kRelaxed) % std::size(young)];
+    const uint64_t older_bytes = slot.bytes.exchange(bytes, kRelaxed);
+    const format::StackId older_stack = slot.stack.exchange(stack, kRelaxed);
+    void* older = slot.block.exchange(block);
+    older != nullptr ? enter(older, older_bytes, older_stack) : count_host_step();
+}
+
+bool forget_if_young(const void* block) {
+    for (Young& slot : young) {
+        void* held = slot.block.load(kRelaxed);
+        if (held != block || !slot.block.compare_exchange_strong(held, nullptr)) continue;
+        samples_like(block).fetch_sub(1, kRelaxed);
+        return true;
+    }
+    return false;
+}
+
 }  // namespace
 
 void sample_block(const arch::Frame* frame, void* block, size_t size) {
@@ -51,13 +84,13 @@ void sample_block(const arch::Frame* frame, void* block, size_t size) {
     forget_block(block);
     has_sampled.store(true, kRelaxed);
     samples_like(block).fetch_add(1, kRelaxed);
-    record_allocation({format::Resource::host_memory, handle_of(block), bytes},
-                      call.memory_site(format::Resource::host_memory), QuietCall::time());
-    note_memory_growth(bytes);
+    (size >= kAlwaysSampled ? enter : enter_later)(block, bytes,
+                                                   call.memory_site(format::Resource::host_memory));
 }
 
 AllocationId begin_freeing(const void* block) {
-    return block != nullptr && is_recording() ? begin_release(handle_of(block)) : AllocationId::none;
+    if (block == nullptr || !is_recording() || forget_if_young(block)) return AllocationId::none;
+    return begin_release(handle_of(block));
 }
 
 void end_freeing(const void* block, AllocationId sample, bool succeeded) {
@@ -71,6 +104,7 @@ void end_freeing(const void* block, AllocationId sample, bool succeeded) {
 
 void restart_heap_after_fork() {
     if (!has_sampled.exchange(false)) return;
+    for (Young& slot : young) slot.block.store(nullptr, kRelaxed);
     for (std::atomic<uint16_t>& count : samples_by_hash) {
         if (count.load(kRelaxed) != 0) count.store(0, kRelaxed);
     }
