@@ -40,7 +40,10 @@ bool starts_detached(const pthread_attr_t* attributes) {
 uint64_t stack_size(const pthread_attr_t* attributes) {
     void* address = nullptr;
     size_t size = 0;
-    if (attributes != nullptr) pthread_attr_getstack(attributes, &address, &size);
+    // Linking to it would tie the shim to glibc 2.34.
+    static constinit Hook<int(const pthread_attr_t*, void**, size_t*)> get_stack{
+        {"pthread_attr_getstack", shim::Part::threads}};
+    if (attributes != nullptr) get_stack(attributes, &address, &size);
     if (size != 0) return size;
     rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
     shim::kernel::call(SYS_prlimit64, 0, RLIMIT_STACK, 0, &limit);
