@@ -94,8 +94,8 @@ constexpr std::string_view kRecordedVariables[] = {
 
 constexpr size_t kLongestValue = 2048;
 
-constexpr std::string_view kProfilerVariables[] = {"CUDA_INJECTION64_PATH", "NSYS_PROFILING_SESSION_ID", "NVPROF_ID",
-                                                   "NV_SANITIZER_INJECTION_PORT_BASE"};
+constexpr std::string_view kProfilerVariables[] = {"CUDA_INJECTION64_PATH", "NSYS_PROFILING_SESSION_ID",
+                                                   "NVPROF_ID", "NV_SANITIZER_INJECTION_PORT_BASE"};
 
 // Written before the recorder's gate opens.
 constinit bool has_profiler = false;
@@ -109,7 +109,9 @@ struct Buffers {
 }  // namespace
 
 void describe_program(format::FileHeader& header, char* const* environment) {
-    has_profiler = std::ranges::any_of(kProfilerVariables, [&](std::string_view name) { return find_variable(environment, name) != nullptr; });
+    has_profiler = std::ranges::any_of(kProfilerVariables, [&](std::string_view name) {
+        return find_variable(environment, name) != nullptr;
+    });
     const kernel::Scratch<Buffers> buffers;
     if (!buffers) return;
     kernel::call(SYS_uname, &buffers->system);
