@@ -73,6 +73,34 @@ def test_beside_an_allocator_that_locks(bench, preload, allocator):
     assert trace.alarms() == []
 
 
+SANITIZED = """
+#include <pthread.h>
+#include <stdlib.h>
+static void* work(void* block) { free(block); return 0; }
+int main(void) {
+    pthread_t thread;
+    return pthread_create(&thread, 0, work, malloc(1 << 20)) || pthread_join(thread, 0);
+}
+"""
+
+
+@pytest.mark.parametrize("flags", ["address", "address -static-libasan", "thread"])
+def test_a_program_built_with_a_sanitizer(bench, flags):
+    (bench.folder / "program.c").write_text(SANITIZED)
+    bench.untraced(["gcc", "-pthread", *f"-fsanitize={flags}".split(), "program.c", "-o", "program"])
+    # Their fixed addresses clash with the wider randomization of recent kernels.
+    command = ["setarch", "-R", "./program"]
+    if bench.untraced(command).returncode != 0:
+        pytest.skip("this sanitizer does not work here")
+    trace = bench.record(command)
+    assert trace.process.stderr == "" and trace.alarms() == []
+
+
+def test_the_shim_has_its_own_string_functions(bench):
+    imports = subprocess.check_output(["nm", "-D", "-u", bench.shim], text=True)
+    assert re.findall(r" ((?:str|stp|mem|bcmp|bzero)\w*)", imports) == []
+
+
 def test_beside_the_malloc_debugger(bench):
     env = {"LD_PRELOAD": f"{bench.shim}:libc_malloc_debug.so.0", "MALLOC_CHECK_": 3}
     assert bench.record(bench.scenario("traps", "works_with_children"), env).process.stdout == "done\n"

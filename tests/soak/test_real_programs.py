@@ -45,7 +45,7 @@ COMMANDS = {
         "for i in {1..50}; do (seq $i | tail -1 > $i) & done; wait; cat {1..50}",
     ],
     "gcc": lambda bench: [installed("g++"), "-O2", "-pipe", "-S", "-o-", PROGRAMS / "threads.cpp"],
-    "asan": lambda bench: compiled(bench, "g++", "-fsanitize=address,undefined", "-static-libasan"),
+    "asan": lambda bench: compiled(bench, "g++", "-fsanitize=address,undefined"),
     "tsan": lambda bench: compiled(bench, "g++", "-fsanitize=thread"),
     "clang_asan": lambda bench: compiled(bench, "clang++", "-fsanitize=address"),
     "clang_tsan": lambda bench: compiled(bench, "clang++", "-fsanitize=thread"),
