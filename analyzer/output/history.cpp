@@ -27,6 +27,11 @@ bool is_release(const Event& event) {
                                ends_call);
 }
 
+// Always an earlier one, so that following it ends even in a damaged trace.
+std::optional<ProcessId> forked_from(const Run& run, ProcessId process) {
+    return run[process].is_forked && run[process].parent < process ? run[process].parent : std::nullopt;
+}
+
 // Spans that cross come from a call that was left by a jump, or from a damaged trace.
 void nest(std::vector<Span>& spans) {
     std::ranges::stable_sort(spans, {}, [](const Span& span) { return std::pair(span.begin, -span.end); });
@@ -60,7 +65,12 @@ History::History(const Run& run, const std::vector<Event>& events) : run_(run), 
     // In a long job the kernel uses ids again.
     std::map<std::pair<ProcessId, int32_t>, std::vector<ThreadId>> by_tid;
     const auto know = [&](const LockUse& lock) {
-        if (lock.address != 0) locks_[{lock.stack.process, lock.address}] = &lock;
+        if (lock.address == 0) return;
+        locks_[{lock.stack.process, lock.address}] = &lock;
+        // Whoever made a shared lock and forked may only ever release it, and so have no record of it.
+        for (auto ancestor = forked_from(run, lock.stack.process); ancestor && lock.id.is_shared();
+             ancestor = forked_from(run, *ancestor))
+            locks_.emplace(std::pair(*ancestor, lock.address), &lock);
     };
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Thread& thread = run.threads[i];
@@ -114,8 +124,7 @@ void History::add_releases(std::vector<WakeUp>& found) const {
     // The same lock in every process that shares it. A child that only posts has its parent's.
     const auto identity = [&](const Event& event) {
         for (std::optional<ProcessId> process = event.stack.process; process;
-             process = run_[*process].is_forked && run_[*process].parent < process ? run_[*process].parent
-                                                                                   : std::nullopt) {
+             process = forked_from(run_, *process)) {
             const auto known = locks_.find({*process, event.object});
             if (known != locks_.end() && known->second->id.is_shared()) return known->second->id;
         }

@@ -42,8 +42,10 @@ Cast::Cast(const Run& run, const Findings& findings) : run_(run), marks_(run.thr
         for (const Party& party : parties) {
             // A call site's party stands for its process, not for a thread.
             if (party.bytes || party.count) continue;
-            for (const ThreadId thread : threads_of(party))
+            for (const ThreadId thread : threads_of(party)) {
                 marks_[size_t(thread)] = std::max(marks_[size_t(thread)], mark);
+                if (mark == Mark::cause) culprits_.emplace(thread, &party);
+            }
         }
     };
     for (const Finding* finding : leading_) {
@@ -96,6 +98,13 @@ std::string Cast::state(ThreadId id) const {
     if (thread.wait) return wording::wait(run_, thread);
     if (thread.sighting) return activity_of(*thread.sighting);
     return ending.is_over() ? wording::ending(ending) : "is in no recorded call";
+}
+
+std::string Cast::deed(ThreadId thread) const {
+    const auto found = culprits_.find(thread);
+    const bool is_past =
+        found != culprits_.end() && found->second->stack.signature() != stack(thread).signature();
+    return is_past ? found->second->role : "";
 }
 
 const Stack& Cast::stack(ThreadId id) const {

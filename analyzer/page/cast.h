@@ -29,6 +29,9 @@ public:
     std::string name(ThreadId thread) const;   // "Rank 3, process 812"
     std::string state(ThreadId thread) const;  // "waits for mutex cache_lock"
 
+    // What it is blamed for, if that is something it did earlier: "held the lock at fork".
+    std::string deed(ThreadId thread) const;
+
     // Where it was as the trace ended. Empty if that is unknown.
     const Stack& stack(ThreadId thread) const;
 
@@ -39,6 +42,7 @@ private:
     std::map<ProcessId, int> ranks_;
     std::map<ThreadId, const Dependency*> dependencies_;
     std::vector<Mark> marks_;
+    std::map<ThreadId, const Party*> culprits_;
 };
 
 }  // namespace gputrace::page

@@ -15,6 +15,7 @@ constexpr size_t kMostCharts = 16;
 constexpr size_t kMostBands = 7;
 constexpr size_t kMostColumns = 300;
 constexpr size_t kMostFlameStacks = 200;
+constexpr uint64_t kFewHandles = 16;  // fewer threads or handles than this are not worth a chart
 
 struct Chart {
     Resource resource{};
@@ -49,11 +50,11 @@ public:
 
     Json json() const {
         Json list = Json::array();
-        std::vector<Chart> all = grouped();
-        const size_t omitted = all.size() - std::min(all.size(), kMostCharts);
-        all.resize(all.size() - omitted);
-        for (const Chart& chart : all) {
-            if (Json json = json_of(chart); !json.is_null()) list.push_back(std::move(json));
+        size_t omitted = 0;
+        for (const Chart& chart : grouped()) {
+            Json json = list.size() < kMostCharts ? json_of(chart) : Json();
+            omitted += list.size() < kMostCharts ? 0 : 1;
+            if (!json.is_null()) list.push_back(std::move(json));
         }
         add_usage(list, "resident memory", true, &Usage::resident);
         add_usage(list, "open descriptors", false, &Usage::descriptors);
@@ -242,8 +243,12 @@ private:
                                                                       : std::nullopt;
         const Time peak = failed ? *failed : peak_of(chart);
         const std::vector<Band> bands = bands_of(chart, peak);
-        if (!failed && std::ranges::all_of(bands, [](const Band& band) { return band.at_peak == 0; }))
-            return nullptr;
+
+        const bool is_telling =
+            failed || is_measured_in_bytes(chart.resource) || bands[0].is_blamed || bands[0].is_growing;
+        uint64_t total = 0;
+        for (const Band& band : bands) total += band.at_peak;
+        if (total < (failed ? 0 : is_telling ? 1 : kFewHandles)) return nullptr;
         const std::vector<Time> columns = columns_of(chart, peak, failed.has_value());
 
         Json series = Json::array();

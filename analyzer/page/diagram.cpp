@@ -17,10 +17,13 @@ namespace {
 constexpr double kCharacter = 6.9;
 constexpr double kLine = 17;
 constexpr double kPadding = 12;
-constexpr size_t kBoxColumns = 36;
+constexpr size_t kBoxColumns = 40;
+constexpr size_t kBadgeColumns = 10;
 constexpr size_t kLabelColumns = 26;
 constexpr size_t kLongestText = 110;
 constexpr Point kRoom{880, 400};
+
+size_t in_bold(size_t columns) { return (columns * 7 + 5) / 6; }
 
 // In columns and rows, once wrapped.
 Point extent_of(const std::string& text, size_t columns) {
@@ -54,10 +57,12 @@ Point add_box(const Diagram::Box& box, StackTable& stacks, Json& boxes) {
     const std::string title = output::shortened(box.title, kLongestText) +
                               (box.alike.empty() ? "" : fmt::format(" and {} more", box.alike.size()));
     const std::string detail = output::shortened(box.detail, kLongestText);
-    const size_t longest = std::max({title.size() + title.size() / 6, detail.size(),
-                                     place.size() + place.size() / 12, lines.empty() ? 0 : kBoxColumns});
-    const size_t columns = std::clamp<size_t>(longest + 1, 14, kBoxColumns);
-    const double rows = extent_of(title, columns * 7 / 8).y + extent_of(detail, columns).y +
+    const bool has_badge = box.is_on_cycle || box.mark != Mark::none;
+    const size_t badge = has_badge ? kBadgeColumns : 0;
+    const size_t longest = std::max({in_bold(title.size()) + badge, detail.size(), in_bold(place.size()),
+                                     lines.empty() ? 0 : kBoxColumns});
+    const size_t columns = std::clamp<size_t>(longest + 1, 16, kBoxColumns);
+    const double rows = extent_of(title, (columns - badge) * 6 / 7).y + extent_of(detail, columns).y +
                         (place.empty() ? 0 : 1) + double(lines.size());
     const Point size{double(columns) * kCharacter + 2 * kPadding, rows * kLine + 2 * kPadding};
     boxes.push_back({{"title", title},
@@ -75,7 +80,8 @@ Point add_box(const Diagram::Box& box, StackTable& stacks, Json& boxes) {
 Point add_arrow(const Diagram::Arrow& arrow, StackTable& stacks, Json& arrows) {
     const std::string label = output::shortened(arrow.label, kLongestText);
     const Point extent = extent_of(label, kLabelColumns);
-    const Point size{extent.x * kCharacter + 2 * kPadding, extent.y * kLine + kPadding / 2};
+    const Point size{double(in_bold(size_t(extent.x))) * kCharacter + kPadding,
+                     extent.y * kLine + kPadding / 2};
     arrows.push_back({{"from", arrow.from},
                       {"to", arrow.to},
                       {"label", label},

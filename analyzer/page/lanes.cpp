@@ -104,7 +104,8 @@ private:
         const auto importance = [&](ThreadId id) {
             const Ending& ending = run_[run_[id].process].ending;
             return std::tuple(cast_.mark(id), is_main(id),
-                              !ending.is_clean() && ending.kind != Ending::Kind::replaced, !run_[id].ended);
+                              ending.kind == Ending::Kind::killed || ending.code != 0, !run_[id].ended,
+                              ending.is_over() ? ending.time : Time::max());
         };
         std::vector<ThreadId> threads;
         for (size_t i = 0; i < run_.threads.size(); ++i) {
@@ -238,6 +239,7 @@ private:
         const auto creator =
             std::ranges::find_if(lanes_, [&](const Lane& other) { return other.thread == thread.creator; });
         const std::vector<Span>& spans = history_.spans(id);
+        const std::string deed = cast_.deed(id);
         // A ring that has wrapped says nothing of the time before its oldest event.
         const bool may_have_wrapped = run_.overwritten_events != 0 && spans.size() > kMostBars;
         return {
@@ -249,8 +251,9 @@ private:
                  ? fmt::format("It stands for {} more from the same place, in the same state.", lane.alike)
                  : ""},
             {"is_process", is_main(id)},
+            {"is_gone", thread.ended || process.ending.is_over()},
             {"mark", page::name_of(cast_.mark(id))},
-            {"state", output::shortened(cast_.state(id), 200)},
+            {"state", output::shortened(deed.empty() ? cast_.state(id) : deed + "; " + cast_.state(id), 200)},
             {"begin", seconds(thread.created)},
             {"known_since", seconds(may_have_wrapped ? spans[0].begin : thread.created)},
             {"end", seconds(output::end_of(run_, id))},

@@ -27,7 +27,7 @@ Json json_of(const std::vector<Party>& parties, StackTable& stacks) {
         list.push_back({{"who", wording::capitalized(party.who)},
                         {"role", party.role},
                         {"others", party.other_tids.size()},
-                        {"place", party.stack.frames.empty() ? "" : wording::place(party.stack)},
+
                         {"stack", stacks.add(party.stack)}});
     }
     return list;

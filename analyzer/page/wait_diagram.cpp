@@ -168,6 +168,12 @@ private:
         return found;
     }
 
+    void infer(size_t from, size_t to, const char* label) {
+        Arrow arrow{from, to, label, false, true, boxes_[from].exhibits};
+        std::ranges::copy(boxes_[to].exhibits, std::back_inserter(arrow.exhibits));
+        if (from != to) add_arrow(std::move(arrow));
+    }
+
     // Nearest first, beginning with itself.
     std::vector<size_t> reachable_from(size_t start) const {
         std::vector<size_t> reached = {start};
@@ -198,11 +204,6 @@ private:
         }
         if (causes.empty() || victims.empty()) return;
 
-        const auto infer = [&](size_t from, size_t to, const char* label) {
-            Arrow arrow{from, to, label, false, true, boxes_[from].exhibits};
-            std::ranges::copy(boxes_[to].exhibits, std::back_inserter(arrow.exhibits));
-            if (from != to) add_arrow(std::move(arrow));
-        };
         const auto is_cause = [&](size_t box) { return all_causes.contains(box); };
         std::set<size_t> explained;
         size_t last_effect = victims[0];
@@ -221,7 +222,7 @@ private:
         }
         for (const size_t cause : causes) {
             if (!explained.contains(cause) && !boxes_[cause].is_on_cycle)
-                infer(last_effect, cause, "and because");
+                further_causes_.emplace_back(last_effect, cause);
         }
     }
 
@@ -251,14 +252,20 @@ private:
             leaders = std::move(refined);
             if (std::exchange(groups, firsts.size()) == firsts.size()) break;
         }
+        std::set<std::pair<size_t, std::string>> titles;
         for (size_t i = 0; i < boxes_.size(); ++i) {
             successors_[i].clear();
-            if (leaders[i] != i) boxes_[leaders[i]].alike.push_back(boxes_[i].title);
+            // Each child of a fork has its own copy of one holder's hold.
+            if (titles.emplace(leaders[i], boxes_[i].title).second && leaders[i] != i)
+                boxes_[leaders[i]].alike.push_back(boxes_[i].title);
         }
         for (Arrow& arrow : std::exchange(arrows_, {})) {
             arrow.to = leaders[arrow.to];
             if (leaders[arrow.from] == arrow.from) add_arrow(std::move(arrow));
         }
+        // Only now, or these would set one victim apart from its likes.
+        for (const auto& [effect, cause] : further_causes_)
+            infer(leaders[effect], leaders[cause], "and because");
     }
 
     std::vector<size_t> nearest_to_cause() const {
@@ -306,6 +313,8 @@ private:
     std::map<const Hold*, size_t> of_hold_;
     std::multimap<std::string, size_t> holders_;  // by the signature of the acquiring stack
     std::vector<ThreadId> unexplored_;
+    std::vector<std::pair<size_t, size_t>>
+        further_causes_;  // culprits that no wait leads to, by their effect
 };
 
 }  // namespace

@@ -86,7 +86,7 @@ def test_a_deadlock_s_first_screen_has_the_verdict_the_cycle_and_the_source(benc
 def test_out_of_memory_opens_on_the_chart(bench, show):
     page = show(pictured.out_of_memory(bench))
     expect(page.locator(".plot")).to_be_in_viewport(ratio=1)
-    for words in ("capacity", "cudaMalloc", "evaluate"):
+    for words in ("capacity", "128 MiB failed", "evaluate"):
         expect(page.locator(".plot text", has_text=words)).to_be_visible()
     page.locator(".flame .cell", has_text="evaluate").click()
     expect(page.locator(".inspector")).to_contain_text("out_of_memory.cpp")

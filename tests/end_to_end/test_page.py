@@ -55,7 +55,7 @@ def test_the_memory_chart_adds_up_to_the_ledger_and_marks_the_limit_and_the_fail
     assert at_failure[0] == trace.alarm()["culprits"][0]["bytes"]
     assert sum(at_failure) == sum(amount for _, amount, _ in chart["flame"]) == device["bytes"]
     assert chart["limit"]["level"] == device["capacity"]
-    assert chart["failure"]["caption"].startswith("cudaMalloc")
+    assert chart["failure"]["caption"] == "cuMemAlloc of 128 MiB failed"
 
 
 def test_the_lock_order_graph_keeps_the_cycle_among_many_locks(bench):

@@ -41,17 +41,17 @@ function axesView(chart, x, y, top, wordAmount) {
 // Each band is named where it is thick enough, and otherwise has its number in the legend.
 function bandLabel(chart, i, lower, upper, x, y) {
     const series = chart.series[i];
-    const thickness = (column) => y(lower[column]) - y(upper[column]);
+
     const right = x(chart.times[chart.peak]) < PLOT.width / 2
         ? PLOT.width - PLOT.right
         : x(chart.times[chart.peak]);
     const columnAt = (position) => Math.max(chart.times.findLastIndex((time) => x(time) <= position), 0);
     const texts = [`${series.blamed ? "▲ " : ""}${i + 1}  ${series.label.slice(0, 60)}`, String(i + 1)];
     for (const text of texts) {
-        const ends = [right - 10, right - 10 - 7 * text.length].map(columnAt);
-        const floor = Math.min(...ends.map((column) => y(lower[column])));
-        const ceiling = Math.max(...ends.map((column) => y(upper[column])));
-        if (floor - ceiling < 15 || thickness(ends[0]) < 15) continue;
+        const [first, last] = [right - 10 - 7.5 * text.length, right - 10].map(columnAt);
+        const floor = y(Math.max(...lower.slice(first, last + 1)));
+        const ceiling = y(Math.min(...upper.slice(first, last + 1)));
+        if (floor - ceiling < 14) continue;
         return svg("text", {
             class: "name",
             x: right - 10,
@@ -60,6 +60,15 @@ function bandLabel(chart, i, lower, upper, x, y) {
         }, text);
     }
     return null;
+}
+
+// What holds still goes underneath, so that what grows has a level floor; what comes and goes, on top.
+function stackingOrder(chart) {
+    const layerOf = ({ levels, blamed, growing }) => {
+        const fallen = levels.reduce((sum, level, i) => sum + Math.max((levels[i - 1] ?? 0) - level, 0), 0);
+        return blamed || growing ? 1 : fallen > Math.max(...levels) ? 2 : 0;
+    };
+    return chart.series.map((series, i) => [layerOf(series), i]).sort(([a], [b]) => a - b).map(([, i]) => i);
 }
 
 function plotView(chart, wordAmount, legend) {
@@ -74,20 +83,19 @@ function plotView(chart, wordAmount, legend) {
     const span = times.at(-1) - times[0] || 1;
     const x = (time) => PLOT.left + ((time - times[0]) / span) * (PLOT.width - PLOT.left - PLOT.right);
     const y = (level) => PLOT.height - PLOT.bottom - (level / top) * (PLOT.height - PLOT.top - PLOT.bottom);
-    const steps = (levels) =>
+    const steps = (levels, first) =>
         levels.flatMap((level, i) =>
-            [times[i], times[i + 1] ?? times[i]].map((time) => `${x(time)},${y(level)}`)
+            i < first ? [] : [times[i], times[i + 1] ?? times[i]].map((time) => `${x(time)},${y(level)}`)
         );
 
-    // What holds still goes underneath, so that what grows has a level floor.
-    const order = chart.series.map((_, i) => i).reverse();
     let lower = times.map(() => 0);
     const bands = [];
     const names = [];
-    for (const i of order) {
+    for (const i of stackingOrder(chart)) {
         const series = chart.series[i];
         const upper = lower.map((level, column) => level + series.levels[column]);
-        const d = `M${[...steps(upper), ...steps(lower).reverse()].join(" ")}Z`;
+        const first = Math.max(series.levels.findIndex((level) => level > 0), 0);
+        const d = `M${[...steps(upper, first), ...steps(lower, first).reverse()].join(" ")}Z`;
         const click = () => legend[i].click();
         bands.push(
             svg("path", { class: `band ${bandClass(series, i)}`, d, click }, svg("title", {}, series.label)),
@@ -159,11 +167,11 @@ function chartView(chart) {
     const wordAmount = chart.in_bytes ? bytes : (count) => count.toLocaleString("en");
     const legend = chart.series.map((series, i) =>
         inspectable(
-            "row",
+            series.blamed || series.growing ? "row.wide" : "row",
             {},
             () => describeSeries(chart, series, wordAmount),
             html(`span.swatch.${bandClass(series, i)}`, String(i + 1)),
-            html("span.place", series.label),
+            placeView(series.label),
             series.blamed && html("span.badge", "▲ cause"),
             series.growing && html("span.hint", "↗ growing"),
             html("span.amount", wordAmount(series.levels[chart.peak])),

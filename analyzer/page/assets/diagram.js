@@ -15,12 +15,11 @@ function boxView(box, style) {
         `box.${box.on_cycle ? "cause" : box.mark}`,
         { style },
         describe,
-        badgeOf(box) && html("span.badge", badgeOf(box)),
         html(
             "span.words",
-            html("strong", box.title),
+            html("span.title", html("strong", box.title), badgeOf(box) && html("span.badge", badgeOf(box))),
             box.detail && html("span", box.detail),
-            box.place && html("span.place", box.place),
+            box.place && placeView(box.place),
             box.code && html("span.code", box.code.trim()),
         ),
     );

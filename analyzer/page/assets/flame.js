@@ -5,6 +5,7 @@ function flameTree(sites, showsLibraries) {
     const root = newNode({ name: "all", at: "" });
     for (const [stack, amount, blamed] of sites) {
         const frames = showsLibraries ? framesOf(stack) : tellingFrames(framesOf(stack));
+        const site = callSiteOf(framesOf(stack));
         let node = root;
         root.amount += amount;
         for (const frame of frames.length > 0 ? frames.reverse() : [{ name: "(no stack)", at: "" }]) {
@@ -12,8 +13,8 @@ function flameTree(sites, showsLibraries) {
             if (!node.children.has(key)) node.children.set(key, newNode(frame, stack));
             node = node.children.get(key);
             node.amount += amount;
+            node.blamed ||= blamed && frame === site;
         }
-        node.blamed ||= blamed;
     }
     return root;
 }

@@ -11,6 +11,27 @@ function tellingFrames(frames) {
     return choices.find((choice) => choice.length > 0) ?? frames;
 }
 
+// "refill (pool.cpp:12)"
+function placeOf(frame) {
+    return /:\d+$/.test(frame.at) ? `${frame.name} (${frame.at.replace(/.*\//, "")})` : frame.name;
+}
+
+// A verdict about memory looks past a pool or wrapper to its caller, and the page follows it.
+function isNamedByVerdict(frame) {
+    return data.charts?.list[0].explains_verdict && data.findings.list[0].summary.includes(placeOf(frame));
+}
+
+function callSiteOf(frames) {
+    const telling = tellingFrames(frames);
+    return telling.slice(0, 4).find(isNamedByVerdict) ?? telling[0];
+}
+
+// When it is short of room, the function gives way and the line stays.
+function placeView(place, selector = "span.place") {
+    const [, name, line] = place.match(/^(.*?)( \([^()]*\))?$/);
+    return html(selector, { title: place }, html("span", name), line);
+}
+
 function sourceView({ first, line, lines }) {
     const margin = Math.min(...lines.filter((text) => text).map((text) => text.search(/[^ ]/)));
     const rows = lines.map((text, i) =>
@@ -40,7 +61,7 @@ function stackView(stack) {
     const frames = framesOf(stack);
     if (frames.length === 0) return html("p.hint", "No stack was recorded.");
     const telling = new Set(tellingFrames(frames));
-    const site = frames.findIndex((frame) => telling.has(frame));
+    const site = frames.indexOf(callSiteOf(frames));
     const rows = [];
     for (let i = 0; i < frames.length;) {
         let end = i;

@@ -1,7 +1,8 @@
 // A lane for each process and thread.
 
 const LANE_HEIGHT = 28;
-const SQUEEZED_WIDTH = 0.09;
+const SQUEEZED_WIDTH = 0.11;
+const TAIL_WIDTH = 0.18;
 const SYMBOLS = { spawn: "◆", failure: "✕", death: "✕", exit: "■" };
 
 // A hang is a long stretch in which nothing begins or ends, and would push all else into one pixel. So the
@@ -16,18 +17,20 @@ function timeScale({ begin, end, rows }) {
     const squeezed = [];
     let rest = end - begin;
     for (const gap of gaps.sort((a, b) => b.length - a.length).slice(0, Math.min(3, gaps.length - 1))) {
-        if (gap.length < 0.4 * rest) break;
+        if (gap.length < 0.5 * rest) break;
         squeezed.push(gap);
         rest -= gap.length;
     }
-    // The last of all is where the hang is, and its bars need room for their words.
-    for (const gap of squeezed) gap.width = gap.to === end ? 3 * SQUEEZED_WIDTH : SQUEEZED_WIDTH;
-    const perSecond = (1 - squeezed.reduce((sum, gap) => sum + gap.width, 0)) / (rest || 1);
+    // Waits that never ended run on past the last event, since the hang itself may have left none.
+    const hasTail = rows.some((row) => row.bars.some((bar) => bar.unfinished && !row.is_gone));
+    const room = hasTail ? 1 - TAIL_WIDTH : 1;
+    const perSecond = (room - squeezed.length * SQUEEZED_WIDTH) / (rest || 1);
     const position = (unclamped) => {
+        if (unclamped === Infinity) return 1;
         const time = Math.min(Math.max(unclamped, begin), end);
         return squeezed.reduce((sum, gap) => {
             const inside = Math.min(Math.max(time - gap.from, 0), gap.length);
-            return sum + inside * (gap.width / gap.length - perSecond);
+            return sum + inside * (SQUEEZED_WIDTH / gap.length - perSecond);
         }, (time - begin) * perSecond);
     };
     return { position, squeezed, perSecond, begin, end };
@@ -55,7 +58,7 @@ function rulerView(scale, zoom) {
         }
     });
     const gaps = scale.squeezed.map((gap) =>
-        html("span.gap", { style: stretch(scale, gap.from, gap.to) }, duration(gap.length))
+        html("span.gap", { style: stretch(scale, gap.from, gap.to) }, `+${duration(gap.length)}`)
     );
     return [ticks, gaps].flat();
 }
@@ -68,7 +71,7 @@ function barView(row, bar, scale) {
     const when = `At ${moment(bar.begin, bar.begin / 1e5)}${length}.`;
     const exhibits = framesOf(bar.stack).length > 0 || bar.stack === null ? [{ stack: bar.stack }] : [];
     const isSymbol = bar.kind in SYMBOLS;
-    const style = stretch(scale, bar.begin, bar.end);
+    const style = stretch(scale, bar.begin, bar.unfinished && !row.is_gone ? Infinity : bar.end);
     return inspectable(
         `bar.${bar.kind}.${isSymbol ? "symbol" : ""}.${bar.unfinished ? "unfinished" : ""}`,
         {

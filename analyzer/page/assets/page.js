@@ -28,6 +28,7 @@ function verdictView(finding) {
 }
 
 function partyView(party, badge) {
+    const site = callSiteOf(framesOf(party.stack));
     return inspectable(
         "row.party",
         {},
@@ -39,7 +40,7 @@ function partyView(party, badge) {
             ` ${party.role}`,
             party.others > 0 && ` (and ${party.others} more)`,
         ),
-        html("span.place.amount", party.place),
+        site && placeView(placeOf(site), "span.place.amount"),
     );
 }
 
@@ -100,11 +101,12 @@ function jobSection(job) {
 function sectionsInOrder(verdict) {
     const { waits, ranks, charts, lanes, locks, findings } = data;
     const isAboutOrder = verdict?.kind.includes("lock-order");
+    const isAboutAmount = charts?.list[0].explains_verdict;
     const entries = [
-        [charts?.list[0].explains_verdict ? 0 : 6, charts && chartSection(charts)],
+        [isAboutAmount ? 0 : 6, charts && chartSection(charts)],
         [ranks?.groups.some(isOddOneOut) ? 1 : 5, ranks && rankSection(ranks)],
         [isAboutOrder ? 0 : 7, locks && lockSection(locks)],
-        [2, waits && waitSection(waits)],
+        [2, waits && !(isAboutAmount && waits.arrows.every((arrow) => arrow.inferred)) && waitSection(waits)],
         [3, lanes && laneSection(lanes)],
         [4, findings.list.length > 0 && findingSection(findings)],
         [8, jobSection(data.job)],

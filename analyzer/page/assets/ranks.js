@@ -27,7 +27,7 @@ function rankSection({ groups, hosts, source }) {
             ? [
                 html("strong", `${symbolOf(group)} Rank ${number}`),
                 html("span", group.doing),
-                html("span.place", group.place),
+                placeView(group.place),
             ]
             : `${isOddOneOut(group) ? symbolOf(group) : ""}${number}`;
         cells.push(inspectable(`rank.${styleOf(group)}`, { title, "aria-label": title }, describe, words));
@@ -52,7 +52,7 @@ function rankSection({ groups, hosts, source }) {
             swatch,
             html("strong", title),
             group.doing,
-            html("span.place.amount", group.place),
+            placeView(group.place, "span.place.amount"),
         );
     });
     return section(
