@@ -19,6 +19,7 @@ Json json_of_parties(const std::vector<Party>& parties) {
     for (const Party& party : parties) {
         Json& entry = list.emplace_back(Json{{"role", party.role}, {"pid", party.pid}, {"tid", party.tid}});
         if (!party.other_tids.empty()) entry["other_tids"] = party.other_tids;
+        if (!party.ranks.empty()) entry["ranks"] = party.ranks;
         if (party.bytes) entry["bytes"] = *party.bytes;
         if (party.count) entry["count"] = *party.count;
         entry["stack"] = json_of(party.stack);

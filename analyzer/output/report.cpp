@@ -22,7 +22,7 @@ struct Depth {
 constexpr Depth kDepths[] = {{6, 4}, {4, 3}, {3, 2}, {2, 1}};
 
 void show_party(Text& text, const Party& party, const Depth& depth) {
-    const std::string others = party.other_tids.empty()
+    const std::string others = party.other_tids.empty() || !party.ranks.empty()
                                    ? ""
                                    : fmt::format(" (and {} more with this stack)", party.other_tids.size());
     text.paragraph({{Tone::strong, "  " + wording::capitalized(party.who)},

@@ -26,7 +26,7 @@ Json json_of(const std::vector<Party>& parties, StackTable& stacks) {
         if (list.size() == kMostParties) break;
         list.push_back({{"who", wording::capitalized(party.who)},
                         {"role", party.role},
-                        {"others", party.other_tids.size()},
+                        {"others", party.ranks.empty() ? party.other_tids.size() : 0},
 
                         {"stack", stacks.add(party.stack)}});
     }

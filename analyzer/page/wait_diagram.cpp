@@ -153,7 +153,8 @@ private:
         if (found.empty()) {
             found.push_back(
                 add_box({who, party.role, &party.stack}, "party " + std::to_string(boxes_.size())));
-            for (const int32_t tid : party.other_tids)
+            // The name of a party of ranks has them all already.
+            for (const int32_t tid : party.ranks.empty() ? party.other_tids : std::vector<int32_t>{})
                 boxes_.back().alike.push_back(fmt::format("thread {}", tid));
         }
         // The diagnosis knows more about it than the model does.
