@@ -11,6 +11,7 @@ gputrace_page_script:
     .incbin "analyzer/page/assets/elements.js"
     .incbin "analyzer/page/assets/inspector.js"
     .incbin "analyzer/page/assets/diagram.js"
+    .incbin "analyzer/page/assets/path.js"
     .incbin "analyzer/page/assets/flame.js"
     .incbin "analyzer/page/assets/charts.js"
     .incbin "analyzer/page/assets/lanes.js"

@@ -62,8 +62,13 @@ public:
     }
 
 private:
-    size_t finding_about(const Site& site) const {
-        const auto found = blamed_.find({run_[site.stack].signature(), is_measured_in_bytes(site.resource)});
+    // One call can acquire two things, as a thread takes address space, or a first allocation a context.
+    size_t finding_about(const Timeline& timeline) const {
+        const std::string signature = run_[timeline.site.stack].signature();
+        const bool is_in_bytes = is_measured_in_bytes(timeline.site.resource);
+        auto found = blamed_.find({signature, is_in_bytes});
+        if (found == blamed_.end() && (timeline.is_growing || timeline.failure))
+            found = blamed_.find({signature, !is_in_bytes});
         return found == blamed_.end() ? SIZE_MAX : found->second;
     }
 
@@ -87,9 +92,8 @@ private:
                 charts[{site.resource, site.device ? std::optional(site.device->card) : std::nullopt, where}];
             if (chart.timelines.empty()) chart = {site.resource, where, site.device, {}};
             chart.timelines.push_back(&timeline);
-            const size_t finding = finding_about(site);
-            const bool is_more_telling =
-                chart.limited == nullptr || finding < finding_about(chart.limited->site);
+            const size_t finding = finding_about(timeline);
+            const bool is_more_telling = chart.limited == nullptr || finding < finding_about(*chart.limited);
             if ((timeline.ceiling || timeline.failure) && is_more_telling) chart.limited = &timeline;
             chart.finding = std::min(chart.finding, finding);
         }
@@ -179,7 +183,7 @@ private:
             Band& band = by_stack[run_[timeline->site.stack].signature()];
             band.timelines.push_back(timeline);
             band.at_peak += level_of(chart, *timeline, peak);
-            band.is_blamed = band.is_blamed || finding_about(timeline->site) != SIZE_MAX;
+            band.is_blamed = band.is_blamed || finding_about(*timeline) != SIZE_MAX;
             band.is_growing = band.is_growing || timeline->is_growing;
         }
         std::vector<Band> bands;

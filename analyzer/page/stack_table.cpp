@@ -18,6 +18,8 @@ size_t StackTable::index_of(const Frame& frame) {
     Json& json = frames_.emplace_back(Json{{"name", output::shortened(frame.name(), 200)},
                                            {"at", output::shortened(output::location_of(frame), 300)}});
     if (frame.is_python) json["python"] = true;
+    if (!frame.is_python)
+        json["module"] = output::shortened(frame.module.substr(frame.module.rfind('/') + 1), 100);
     if (!frame.is_in_library()) {
         json["own"] = true;
         const output::Excerpt excerpt = output::excerpt_of(frame, 2);

@@ -147,3 +147,27 @@ def test_a_healthy_job_gets_no_alarm(bench, show):
         expect(page.locator("h1")).to_contain_text("No errors or warnings")
         expect(page.locator(".cause, .badge")).to_have_count(0)
         press_every_button(page)
+
+
+def test_a_crash_opens_on_the_path_from_the_user_s_line(bench, show):
+    command = ["sh", "-c", 'ulimit -c 0; exec "$@"', "sh", *bench.scenario("crashes", "in_cuda_call")]
+    page = show(bench.record(command, status=None))
+    expect(page.locator("#path .box").first).to_contain_text("Your code")
+    expect(page.locator("#path .box.cause")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#lanes .state.cause")).to_contain_text("SIGSEGV in cudaMemcpy")
+    press_every_button(page)
+
+
+def test_an_exhausted_limit_opens_on_what_piled_up(bench, show):
+    command = [
+        "sh",
+        "-c",
+        'ulimit -c 0; exec "$@"',
+        "sh",
+        *bench.scenario("limits", "address_space_by_threads"),
+    ]
+    page = show(bench.record(command, status=None))
+    for words in ("RLIMIT_AS", "pthread_create failed"):
+        expect(page.locator(".plot text", has_text=words)).to_be_in_viewport()
+    expect(page.locator(".plot .band.blamed")).to_have_count(1)
+    press_every_button(page)

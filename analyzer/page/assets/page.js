@@ -102,9 +102,13 @@ function sectionsInOrder(verdict) {
     const { waits, ranks, charts, lanes, locks, findings } = data;
     const isAboutOrder = verdict?.kind.includes("lock-order");
     const isAboutAmount = charts?.list[0].explains_verdict;
+    const isAboutRanks = ranks?.groups.some(isOddOneOut);
+    const isAboutOneStack = verdict && verdict.severity !== "note" &&
+        !(isAboutAmount || isAboutRanks || isAboutOrder || waits);
     const entries = [
+        [0, isAboutOneStack && pathSection(verdict)],
         [isAboutAmount ? 0 : 6, charts && chartSection(charts)],
-        [ranks?.groups.some(isOddOneOut) ? 1 : 5, ranks && rankSection(ranks)],
+        [isAboutRanks ? 1 : 5, ranks && rankSection(ranks)],
         [isAboutOrder ? 0 : 7, locks && lockSection(locks)],
         [2, waits && !(isAboutAmount && waits.arrows.every((arrow) => arrow.inferred)) && waitSection(waits)],
         [3, lanes && laneSection(lanes)],
