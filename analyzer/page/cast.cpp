@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace::page {
@@ -94,6 +95,9 @@ std::string Cast::state(ThreadId id) const {
                (crash.call.empty() ? "" : " in " + crash.call);
     }
     if (thread.ended && run_[thread.process].main_thread != id) return "ended";
+    for (const Compilation& compilation : run_.watch.compilations) {
+        if (compilation.thread == id && !compilation.is_over) return "is compiling PTX";
+    }
     if (const auto found = dependencies_.find(id); found != dependencies_.end()) return found->second->why;
     if (thread.wait) return wording::wait(run_, thread);
     if (thread.sighting) return activity_of(*thread.sighting);
@@ -114,9 +118,7 @@ const Stack& Cast::stack(ThreadId id) const {
         if (crash.stack.process == thread.process && crash.tid == thread.tid && !thread.ended)
             return run_[crash.stack];
     }
-    return thread.wait       ? run_[thread.wait->lock.stack]
-           : thread.sighting ? run_[thread.sighting->stack]
-                             : unknown;
+    return thread.wait || thread.sighting ? run_[stack_now(thread)] : unknown;
 }
 
 }  // namespace gputrace::page

@@ -81,6 +81,7 @@ private:
         std::vector<Time> times;
         begin_ = end_;
         for (const ThreadId id : leads) {
+            if (run_[id].sighting) begin_ = std::min(begin_, run_[id].sighting->since);
             const std::vector<Span>& spans = history_.spans(id);
             size_t taken = 0;
             // Locks that were free are too many to go by.
@@ -183,21 +184,29 @@ private:
 
     Json json_of_bars(ThreadId id) const {
         const Thread& thread = run_[id];
+        const bool is_busy = thread.sighting && (thread.sighting->activity == Activity::computing ||
+                                                 thread.sighting->activity == Activity::spinning);
         Json list = Json::array();
         for (const Bar& entry : bars_of(id)) {
             const Span& span = *entry.last;
             Json& json = list.emplace_back(
-                bar(name_of(span.kind), entry.begin, span.end,
+                bar(span.is_unfinished() && is_busy && span.kind == Span::Kind::wait ? "busy"
+                                                                                     : name_of(span.kind),
+                    entry.begin, span.end,
                     span.is_unfinished() ? cast_.state(id) : history_.label_of(id, span), run_[span.stack]));
             if (entry.count > 1) json["count"] = entry.count;
             if (span.is_unfinished()) json["unfinished"] = true;
         }
-        if (!thread.wait && thread.sighting && run_.stall) {
-            const bool is_busy = thread.sighting->activity == Activity::computing ||
-                                 thread.sighting->activity == Activity::spinning;
+        if (!thread.wait && thread.sighting) {
             const Time end = output::end_of(run_, id);
-            list.emplace_back(bar(is_busy ? "busy" : "wait", std::min(run_.stall->since, end), end,
+            list.emplace_back(bar(is_busy ? "busy" : "wait", std::min(thread.sighting->since, end), end,
                                   cast_.state(id), run_[thread.sighting->stack]))["unfinished"] = true;
+        }
+        for (const Compilation& compilation : run_.watch.compilations) {
+            if (compilation.thread == id && compilation.is_over && compilation.seen >= begin_ &&
+                list.size() < 2 * kMostBars)
+                list.push_back(bar("busy", compilation.since, compilation.seen, "compiling PTX",
+                                   run_[compilation.stack]));
         }
         const auto add_failure = [&](StackRef stack, int32_t tid, Time time, const std::string& label) {
             if (stack.process == thread.process && tid == thread.tid && time >= begin_ &&
