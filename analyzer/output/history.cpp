@@ -47,8 +47,13 @@ void nest(std::vector<Span>& spans) {
 
 Time end_of(const Run& run) {
     Time last{};
-    for (const Process& process : run.processes) last = std::max(last, process.ending.time);
-    return last;
+    // A job that hangs records nothing more, but the monitor goes on seeing it.
+    for (const Process& process : run.processes) {
+        last = std::max(last, process.ending.time);
+        if (!process.ending.is_over() && !process.usage.empty())
+            last = std::max(last, process.usage.back().time);
+    }
+    return run.ending().is_over() ? last : std::max(last, run.watch.seen.value_or(last));
 }
 
 Time end_of(const Run& run, ProcessId process) {

@@ -208,7 +208,9 @@ function chartSection({ list, omitted }) {
     return section(
         "held",
         "Held over time",
-        `Stacked by call site.${omitted > 0 ? ` Not drawn: ${counted(omitted, "more chart")}.` : ""}`,
+        `Stacked, with the largest named.${
+            omitted > 0 ? ` Not drawn: ${counted(omitted, "more chart")}.` : ""
+        }`,
         withArrowKeys(html("div.tabs", tabs), tabs),
         shown,
     );

@@ -45,7 +45,13 @@ function sourceView({ first, line, lines }) {
 }
 
 function frameView(frame, isOpen) {
-    const words = [html("span.function", frame.name), " ", html("span.at", frame.at)];
+    const name = frame.name.length > 70 ? `${frame.name.slice(0, 68)}…` : frame.name;
+    const at = frame.at.length > 36 ? frame.at.replace(/^.+(\/[^/]*\/[^/]*)$/, "…$1") : frame.at;
+    const words = [
+        html("span.function", { title: frame.name }, name),
+        " ",
+        html("span.at", { title: frame.at }, at),
+    ];
     if (!frame.source) return html(frame.own ? "div.frame.own" : "div.frame", words);
     return html(
         "details.frame.own",

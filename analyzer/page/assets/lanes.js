@@ -85,7 +85,17 @@ function barView(row, bar, scale) {
 }
 
 function laneView(row, scale) {
-    const bars = row.bars.sort((a, b) => a.begin - b.begin).map((bar) => barView(row, bar, scale));
+    // The driver's calls inside one of the runtime's would only cover its name.
+    let coveredUntil = -Infinity;
+    const isOutermost = (bar) => {
+        if (bar.kind !== "cuda" || bar.count || bar.unfinished) return true;
+        if (bar.end <= coveredUntil) return false;
+        coveredUntil = bar.end;
+        return true;
+    };
+    const bars = row.bars.sort((a, b) => a.begin - b.begin).filter(isOutermost).map((bar) =>
+        barView(row, bar, scale)
+    );
     const track = html(
         "div.track",
         { role: "group", "aria-label": `Calls of ${row.title}` },

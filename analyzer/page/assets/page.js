@@ -1,6 +1,6 @@
 // The verdict, the findings, and the order of the pictures.
 
-const SEVERITY_SYMBOLS = { error: "✕", warning: "!", note: "i" };
+const SEVERITY_SYMBOLS = { error: "✕", warning: "!", note: "•" };
 
 function headlineOf(finding) {
     const names = { cuda: "CUDA", gil: "GIL", gpu: "GPU", jit: "JIT", nccl: "NCCL", oom: "OOM", ptx: "PTX" };
@@ -15,12 +15,15 @@ const captionOf = (party) => `${party.who} ${party.role}`;
 
 function verdictView(finding) {
     const isHealthy = !finding || finding.severity === "note";
+    const isUnfinished = ["killed", "still-running"].includes(finding?.kind);
     return html(
-        `section.verdict.${isHealthy ? "healthy" : finding.severity}`,
+        `section.verdict.${isHealthy && !isUnfinished ? "healthy" : finding.severity}`,
         { id: "verdict" },
         html(
             "h1",
-            isHealthy ? "✓ No errors or warnings" : [severityView(finding.severity), headlineOf(finding)],
+            isHealthy
+                ? `${isUnfinished ? "" : "✓ "}No errors or warnings`
+                : [severityView(finding.severity), headlineOf(finding)],
         ),
         finding && html("p.summary", isHealthy && "Note: ", prose(finding.summary)),
         finding && html("p.advice", html("strong", "What to do: "), prose(finding.advice)),
