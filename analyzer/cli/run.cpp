@@ -15,6 +15,7 @@
 
 #include "analyzer/cli/commands.h"
 #include "analyzer/cli/installation.h"
+#include "analyzer/cli/program_file.h"
 #include "analyzer/cli/under.h"
 #include "analyzer/monitor/claim.h"
 #include "analyzer/monitor/mirror.h"
@@ -140,6 +141,7 @@ void give_verdict(const fs::path& folder, const std::string& program, int status
     output::Text text(std::cerr);
     std::error_code error;
     if (!fs::exists(folder, error)) {
+        if (why_not_preloadable(program)) return;  // said at the start
         // If the folder cannot be made, the shim has said so.
         const bool had_trace_folder = fs::exists(folder.parent_path(), error);
         if (!fs::create_directories(folder, error)) return;
@@ -181,6 +183,8 @@ int end_like(int status) {
 
 int run(const Job& wanted) {
     preload_shim();
+    if (const auto why = why_not_preloadable(wanted.command[0]))
+        output::Text(std::cerr).line("gputrace: {}", *why);
     const fs::path run_folder = name_run(wanted.command[0], wanted.folder);
     OwnMonitor monitor(run_folder);
     const std::vector<std::string> command =
