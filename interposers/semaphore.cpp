@@ -82,6 +82,18 @@ GPUTRACE_INLINE int post(Hook<Function>& hook, sem_t* semaphore) {
     return result;
 }
 
+// Up to Python 3.12 each lock is a semaphore inside. The lock's hook has the event, so a call that succeeds
+// at once is only counted, unless GPUTRACE_EVENTS=all.
+template <class Function>
+GPUTRACE_INLINE bool is_done_for_python(Hook<Function>& hook, sem_t* semaphore, bool is_post) {
+    shim::Thread* thread = shim::current_thread;
+    if (thread == nullptr || !thread->is_entering_python_lock || shim::settings.logs_gil_calls) return false;
+    if ((value_of(semaphore) == 0) != is_post || hook(semaphore) != 0) return false;
+    thread->is_entering_python_lock = false;
+    Call::count_only(hook, *thread);
+    return true;
+}
+
 template <class Function>
 GPUTRACE_INLINE int initialize(Hook<Function>& hook, sem_t* semaphore, int shared, unsigned value) {
     Call call(hook);
@@ -153,11 +165,12 @@ GPUTRACE_HOOK(semaphores, sem_destroy, (sem_t* semaphore), retire(hook, semaphor
 GPUTRACE_HOOK(semaphores, sem_close, (sem_t* semaphore), retire(hook, semaphore))
 GPUTRACE_HOOK(semaphores, sem_unlink, (const char* name), log_only(hook, 0, from_errno, [&] { return hook(name); }))
 GPUTRACE_HOOK(semaphores, sem_wait, (sem_t* semaphore), take(hook, Patience::unlimited, semaphore))
-GPUTRACE_HOOK(semaphores, sem_trywait, (sem_t* semaphore), take(hook, Patience::none, semaphore))
+GPUTRACE_HOOK(semaphores, sem_trywait, (sem_t* semaphore),
+              is_done_for_python(hook, semaphore, false) ? 0 : take(hook, Patience::none, semaphore))
 GPUTRACE_HOOK(semaphores, sem_timedwait, (sem_t* semaphore, const timespec* until), take(hook, Patience::timed, semaphore, until))
 GPUTRACE_HOOK_SINCE(semaphores, sem_clockwait, "GLIBC_2.30", (sem_t* semaphore, clockid_t clock, const timespec* until),
                     take(hook, Patience::timed, semaphore, clock, until))
-GPUTRACE_HOOK(semaphores, sem_post, (sem_t* semaphore), post(hook, semaphore))
+GPUTRACE_HOOK(semaphores, sem_post, (sem_t* semaphore), is_done_for_python(hook, semaphore, true) ? 0 : post(hook, semaphore))
 // clang-format on
 
 }  // namespace gputrace::interposers
