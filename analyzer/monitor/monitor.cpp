@@ -118,12 +118,16 @@ public:
                    : std::min(250 * kMillisecond, sampling_.interval());
     }
 
-    bool is_over() const { return is_folder_gone_ || monotonic_now() - occupied_ > kLinger; }
+    // A step can itself take longer than the lingering, on a busy machine.
+    bool is_over() const {
+        return is_folder_gone_ || (roster_.members().empty() && monotonic_now() - occupied_ > kLinger);
+    }
 
     void finish() {
         inspector_.abandon();
         roster_.discover();
         notice_ends();
+        housekeeping_.tidy_if_due();
         sample();
         save();
         log_.info("done");
