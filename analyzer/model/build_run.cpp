@@ -314,8 +314,8 @@ Run build_run(const read::Recording& recording) {
     });
     add_dependencies(run);
     add_faults(recording, run);
-    add_ranks(recording, run);
     mark_profiler(recording, run);
+    add_ranks(recording, run);
     return run;
 }
 
