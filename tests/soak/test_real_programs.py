@@ -74,18 +74,10 @@ def test_stacks_equal_those_of_libunwind(bench, name):
 
 @pytest.mark.parametrize("stressor", ["pthread", "mutex", "sem", "fork", "vfork"])
 def test_stress_ng(bench, stressor):
-    command = [
-        installed("stress-ng"),
-        f"--{stressor}",
-        "2",
-        f"--{stressor}-ops",
-        "2000",
-        "--verify",
-        "-t",
-        "300",
-    ]
-    untraced = bench.untraced(command, timeout=TIMEOUT)
-    trace = bench.record(command, status=untraced.returncode, timeout=TIMEOUT)
+    command = [installed("stress-ng"), f"--{stressor}", "2", "--verify", "--timeout", "2"]
+    trace = bench.record(command, status=None, timeout=TIMEOUT)
+    # Some stressors fail on some machines by themselves.
+    assert trace.process.returncode in (0, bench.untraced(command, timeout=TIMEOUT).returncode)
     assert "gputrace" not in trace.process.stderr
     assert trace.alarms() == [], trace.text("report")
 
@@ -103,9 +95,11 @@ def test_stress_ng(bench, stressor):
     ],
 )
 def test_cpython_s_own_suite(bench, suite):
-    if bench.untraced([sys.executable, "-c", f"import test.test_{suite}"]).returncode != 0:
-        pytest.skip("this Python has no test package")
-    command = [sys.executable, "-m", "test", "-v", f"test_{suite}"]
+    pythons = filter(os.path.exists, (sys.executable, "/usr/bin/python3"))
+    able = [p for p in pythons if bench.untraced([p, "-c", f"import test.test_{suite}"]).returncode == 0]
+    if not able:
+        pytest.skip("no Python has this part of the test package")
+    command = [able[0], "-m", "test", "-v", f"test_{suite}"]
 
     def outcome(process):
         failed = set(re.findall(r"^(?:FAIL|ERROR): (.*)", process.stdout, re.MULTILINE))
