@@ -146,6 +146,8 @@ std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& e
             shares = std::move(files);
     } else if (piled > total / 20) {
         std::erase_if(shares, [](const Share& share) { return !share.has_piled_up; });
+    } else if (total < gauge.limit / 10) {
+        return {};
     }
     std::ranges::stable_sort(shares, std::greater(), &Share::weight);
     const uint64_t largest = shares.empty() ? 0 : shares[0].weight;

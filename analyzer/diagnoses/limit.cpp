@@ -57,9 +57,12 @@ std::string role_of(const Run& run, const Share& share, Time time) {
 bool is_too_large(const Exhaustion& exhaustion, const std::vector<Share>& shares) {
     if (exhaustion.refusals.empty() || !exhaustion.limit || !is_in_bytes(*exhaustion.limit)) return false;
     const format::Gauge& gauge = exhaustion.readings[*exhaustion.limit];
-    uint64_t others = gauge.used;
-    for (const Share& share : shares) others -= std::min(others, share.weight);
-    return exhaustion.refusals[0]->bytes > gauge.limit - std::min(gauge.limit, others);
+    const uint64_t wanted = exhaustion.refusals[0]->bytes;
+    uint64_t blamed = 0;
+    for (const Share& share : shares) blamed += share.weight;
+    // What the timelines do not explain may have piled up unseen.
+    return wanted > gauge.used / 2 && wanted / 2 > blamed &&
+           wanted > gauge.limit - std::min(gauge.limit, gauge.used - std::min(gauge.used, blamed));
 }
 
 void add_victims(const Run& run, const Exhaustion& exhaustion, const Aftermath& aftermath, Finding& finding) {

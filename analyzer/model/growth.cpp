@@ -85,7 +85,10 @@ bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
     if (process.ending.time - site.last_rise + unseen > std::max<Time>(span / 2, 1ms) ||
         quiet_steps > (site.last_rise_step - site.first_step) / 4)
         return false;
-    // Loading data and starting a pool have a leak's shape too, while they last.
+    // Loading data and starting a pool have a leak's shape too, while they last. A loop does other work
+    // between.
+    const bool takes_turns = site.last_rise_step - site.first_step >= site.rises * 3 / 2;
+    if (takes_turns && site.rises >= kVeryMany && grew_steadily(site)) return true;
     if (site.resource == Resource::host_memory) return span >= 500ms && grew_steadily(site);
     return site.rises > kLargestPool ? span < 250ms || grew_steadily(site)
                                      : span >= 250ms && grew_steadily(site);

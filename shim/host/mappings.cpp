@@ -3,6 +3,8 @@
 #include <linux/magic.h>
 #include <sys/statfs.h>
 
+#include <cstdlib>
+
 #include "shim/containers/address_set.h"
 #include "shim/faults/headroom.h"
 #include "shim/faults/limits.h"
@@ -25,12 +27,16 @@ constexpr uintptr_t kUnit = arch::kPageSize / 4;
 constinit AddressSet beginnings{};
 constinit std::atomic<int64_t> small_mappings{};
 
-// What an allocator maps is counted as it is handed out.
+// The one that serves the program, which may come before the shim or after it.
+uintptr_t real_malloc() {
+    return reinterpret_cast<uintptr_t>(is_defined_ahead("malloc") ? reinterpret_cast<void*>(&malloc) : next_libc_symbol("malloc"));
+}
+
+// What an allocator maps is counted as it is handed out, and is often kept long after.
 bool is_allocator(uintptr_t caller) {
     // relaxed: any thread finds the same address.
     static constinit std::atomic<uintptr_t> allocate{};
-    if (allocate.load(kRelaxed) == 0)
-        allocate.store(reinterpret_cast<uintptr_t>(next_libc_symbol("malloc")), kRelaxed);
+    if (allocate.load(kRelaxed) == 0) allocate.store(real_malloc(), kRelaxed);
     const Code* code = code_at(caller - 1);
     return code != nullptr && code->module != nullptr &&
            CodeRange{code->module->begin, code->module->end}.contains(allocate.load(kRelaxed));
@@ -75,7 +81,7 @@ void record_mapping(const arch::Frame* frame, Resource kind, uintptr_t begin, si
     const bool is_negligible = length <= kSmall && small_mappings.fetch_add(1, kRelaxed) < kManySmall;
     if (kind != Resource::shared_memory && (is_negligible || !settings.samples_heap)) return;
     const QuietCall call(frame);
-    if (!call || is_allocator(frame->return_address)) return;
+    if (!call || (kind != Resource::shared_memory && is_allocator(frame->return_address))) return;
     reserve_headroom();
     enter(kind, begin, kernel::whole_pages(length),
           kind == Resource::mapped_memory ? call.memory_site(kind) : capture_stack(call.thread(), frame));
