@@ -67,6 +67,12 @@ bool is_part_of(const Run& run, const Site& part, const Site& whole) {
            run[part.stack].signature().ends_with(run[whole.stack].signature());
 }
 
+// A list of losses grows for ever too.
+bool is_harmless(const Timeline& timeline) {
+    return timeline.site.resource == Resource::host_memory &&
+           timeline.time_to_ceiling() > std::chrono::days(30);
+}
+
 std::string forecast(const Timeline& timeline) {
     const std::optional<Time> left = timeline.time_to_ceiling();
     if (!left) return fmt::format(" It gains {}.", rate_of(timeline));
@@ -87,7 +93,7 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
 
     Finding finding{
         kind_of_leak(site.resource),
-        Severity::warning,
+        is_harmless(timeline) ? Severity::note : Severity::warning,
         fmt::format("Leak: {} holds {}, after growing steadily for {}, and was still growing at the end.{}",
                     wording::place_past_helpers(run, site.stack), extent,
                     wording::duration(site.last_rise - site.first), forecast(timeline)),

@@ -57,10 +57,14 @@ bool grew_until_memory_ran_out(const Run& run, const Site& site) {
     });
 }
 
+// With other work, as in a loop.
+bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
+
 // Every program keeps some of these, and builds some up.
 bool is_sizeable(const Site& site) {
     switch (site.resource) {
-        case Resource::host_memory: return site.live >= 16 << 20;
+        case Resource::host_memory:
+            return site.live >= (takes_turns(site) && site.last_rise - site.first >= 2s ? 8U : 16U) << 20;
         case Resource::shared_memory: return site.live_count >= 32;
         case Resource::mapping: return site.live_count > kLargestPool;
         default: return site.live >= 32;
@@ -87,8 +91,7 @@ bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
         return false;
     // Loading data and starting a pool have a leak's shape too, while they last. A loop does other work
     // between.
-    const bool takes_turns = site.last_rise_step - site.first_step >= site.rises * 3 / 2;
-    if (takes_turns && site.rises >= kVeryMany && grew_steadily(site)) return true;
+    if (takes_turns(site) && site.rises >= kVeryMany && grew_steadily(site)) return true;
     if (site.resource == Resource::host_memory) return span >= 500ms && grew_steadily(site);
     return site.rises > kLargestPool ? span < 250ms || grew_steadily(site)
                                      : span >= 250ms && grew_steadily(site);
@@ -122,8 +125,7 @@ bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
     // Growth that is over in a blink has the scheduler's shape, not the program's. It counts only if it
     // is plainly a loop's: very long, taking turns with other work, or ended by a full device.
     const Time span = site.last_rise - site.first;
-    const bool takes_turns = site.last_rise_step - site.first_step >= site.rises * 3 / 2;
-    const bool is_a_loop = takes_turns || grew_until_memory_ran_out(run, site) ||
+    const bool is_a_loop = takes_turns(site) || grew_until_memory_ran_out(run, site) ||
                            site.rises >= (is_measured_in_bytes(site.resource) ? kVeryMany : kLargestPool + 1);
     return is_a_loop ? span < 250ms || grew_steadily(site) : span >= 10ms && grew_steadily(site);
 }

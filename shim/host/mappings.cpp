@@ -29,7 +29,8 @@ constinit std::atomic<int64_t> small_mappings{};
 
 // The one that serves the program, which may come before the shim or after it.
 uintptr_t real_malloc() {
-    return reinterpret_cast<uintptr_t>(is_defined_ahead("malloc") ? reinterpret_cast<void*>(&malloc) : next_libc_symbol("malloc"));
+    return reinterpret_cast<uintptr_t>(is_defined_ahead("malloc") ? reinterpret_cast<void*>(&malloc)
+                                                                  : next_libc_symbol("malloc"));
 }
 
 // What an allocator maps is counted as it is handed out, and is often kept long after.

@@ -91,8 +91,9 @@ def test_the_limit_is_named_and_what_piled_up_is_blamed(bench, scenario, status,
     assert "gputrace:" not in trace.process.stderr
 
 
-def test_rlimit_nproc(bench):
-    trace = record(bench, bench.scenario("limits", "user_processes"), ABRT)
+@pytest.mark.parametrize("gives_up_root", [0, 1])
+def test_rlimit_nproc(bench, gives_up_root):
+    trace = record(bench, bench.scenario("limits", "user_processes", gives_up_root), ABRT)
     check(trace, "RLIMIT_NPROC of 20", "start_prefetcher", "save_checkpoint")
 
 

@@ -141,10 +141,11 @@ SCENARIO(open_files_inherited) {
 }
 
 // In a user namespace of its own, the count is of this program's processes alone. Root is exempt, by
-// its real id.
+// its real id. With an argument of 1 it also loses the right to open its trace.
 SCENARIO(user_processes) {
     constexpr uid_t kNobody = 65534;
-    if ((getuid() == 0 && setresuid(kNobody, 0, 0) != 0) || unshare(CLONE_NEWUSER) != 0)
+    if ((getuid() == 0 && setresuid(kNobody, kNobody * number_argument(), 0) != 0) ||
+        unshare(CLONE_NEWUSER) != 0)
         _exit(kCannotRunHere);
     set_limit(RLIMIT_NPROC, 20);
     for (int i = 0; i < 100; ++i) start_prefetcher(), save_checkpoint();
