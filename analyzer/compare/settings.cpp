@@ -51,8 +51,11 @@ std::optional<Setting> compare_library(const std::string& name, const Both<Copie
         const Values& a = copies[0].*fact;
         const Values& b = copies[1].*fact;
         // One side may know it of more copies than the other.
-        if (!std::ranges::includes(a, b) && !std::ranges::includes(b, a))
-            return Setting{name, {joined(a), joined(b)}, true};
+        if (std::ranges::includes(a, b) || std::ranges::includes(b, a)) continue;
+        // Two files of one name in different places are told apart best by those.
+        const bool by_path = fact != &Copies::files && copies[0].paths != copies[1].paths;
+        return Setting{
+            name, {joined(by_path ? copies[0].paths : a), joined(by_path ? copies[1].paths : b)}, true};
     }
     if (copies[0].files.empty() || copies[1].files.empty() || copies[0].paths == copies[1].paths)
         return std::nullopt;

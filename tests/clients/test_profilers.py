@@ -12,7 +12,12 @@ QUICKLY = "-t osrt -s none --cpuctxsw=none"
 
 
 @pytest.fixture
-def env():
+def env(bench):
+    # nsys adds an installed toolkit to this path, ahead of the job's run path. It cannot start on the
+    # simulated driver, so only the runtime is named.
+    runtime = bench.folder / "runtime"
+    runtime.mkdir()
+    (runtime / "libcudart.so.13").symlink_to(bench.build / "simulated/libcudart.so.13")
     folders = [
         *FETCHED.glob("profilers/nsight-compute-*/host/target-linux-x64"),
         *FETCHED.glob("profilers/bin"),
@@ -20,6 +25,7 @@ def env():
     assert len(folders) == 2, "run scripts/fetch-profilers.sh"
     return {
         "PATH": os.pathsep.join([*map(str, folders), os.environ["PATH"]]),
+        "LD_LIBRARY_PATH": runtime,
         "QUADD_ALWAYS_DISABLE_TELEMETRY": 1,
     }
 
