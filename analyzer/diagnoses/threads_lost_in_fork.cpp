@@ -17,7 +17,9 @@ std::string home_of(const Frame& frame) {
                                "threading.py", "queue.py"}) {
         if (name.starts_with(common)) return "";
     }
-    return frame.is_python && frame.is_in_library() ? path.substr(0, path.rfind('/')) : path;
+    // The loader and the kernel know one library by different paths.
+    if (!frame.is_python) return name.substr(0, name.find(".so"));
+    return frame.is_in_library() ? path.substr(0, path.rfind('/')) : path;
 }
 
 std::string innermost_home(const Stack& stack) {

@@ -1,0 +1,135 @@
+"""The monitor as a process: hidden from the job, harmless, and there when it is needed."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+import watched
+from harness import PATIENCE, functions
+from watched import await_true, monitors_of, python_job, text_of
+
+
+def test_it_is_no_child_holds_no_descriptor_and_leaves_with_the_job(bench):
+    trace, process = watched.start(bench, bench.scenario("stalls", "sees_no_child"))
+    assert process.stdout.read() == "ready\n"
+    [monitor] = await_true(lambda: monitors_of(trace))
+    assert os.getsid(monitor) != os.getsid(process.pid)
+    watched.end(bench, trace, process)
+    assert all(file.stat().st_mode & 0o077 == 0 for file in trace.path.rglob("*"))
+
+
+def test_a_run_has_one_however_many_processes_start_at_once(bench):
+    program = bench.scenario("stalls", "sees_no_child")
+    trace, process = watched.start(bench, ["sh", "-c", '"$@" & "$@" & "$@" & wait', "sh", *program])
+    for _ in range(3):
+        assert process.stdout.readline() == "ready\n"
+    await_true(lambda: text_of(trace, "monitor-*.log"))
+    assert len(monitors_of(trace)) == 1
+
+
+@pytest.mark.parametrize(
+    ("command", "env"), [(["true"], {}), (["sh", "-c", "true | true"], {"GPUTRACE_SKIP": "monitor"})]
+)
+def test_none_starts_for_a_simple_program_or_when_skipped(bench, command, env):
+    assert not list(bench.record(command, env).path.glob("*/monitor-*"))
+
+
+def test_none_starts_where_it_cannot_hide(bench):
+    trace, process = watched.start(bench, bench.scenario("stalls", "adopts_orphans"))
+    bench.await_line(process)
+    assert not list(trace.path.glob("*/monitor-claim-*"))
+    [note] = watched.end(bench, trace, process).findings()
+    assert "adopts orphans" in note["advice"]
+    assert "gputrace run" in note["advice"]
+
+
+def test_its_death_loses_only_what_it_adds(bench):
+    trace, process = watched.start(bench, bench.scenario("hangs", "rwlock_cycle"), {"GPUTRACE_STALL": 100})
+    os.kill(await_true(lambda: monitors_of(trace))[0], signal.SIGKILL)
+    bench.await_trace(trace, process, lambda trace: trace.alarms())
+    assert watched.end(bench, trace, process).alarm()["kind"] == "deadlock"
+
+
+def test_a_snapshot_interrupts_no_wait(bench):
+    trace, process = watched.start(bench, bench.scenario("stalls", "is_not_disturbed"), stdin=subprocess.PIPE)
+    watched.await_snapshots(trace, 2)
+    assert "spin_on_flag" in text_of(trace, "snapshot-*.json")
+    process.communicate("x", timeout=PATIENCE)
+    assert process.returncode == 0
+
+
+def test_report_on_a_live_job_takes_a_snapshot(bench):
+    trace, process = watched.start(bench, python_job("counts"), {"GPUTRACE_STALL": 100})
+    bench.await_trace(trace, process, lambda trace: "counts" in functions(*trace.findings()[0]["victims"]))
+    assert [finding["kind"] for finding in trace.findings()] == ["still-running"]
+
+
+def test_a_stall_that_ends_is_a_note(bench):
+    trace, process = watched.start(bench, python_job("wait_for_baton"))
+    watched.await_verdict(trace)
+    (bench.folder / "never.done").touch()
+    assert process.wait(PATIENCE) == 0
+    [note] = watched.end(bench, trace, process).findings()
+    assert (note["kind"], note["severity"]) == ("stall-ended", "note")
+    assert "wait_for_baton" in note["summary"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGABRT])
+def test_the_verdict_is_about_the_hang_and_not_its_end(bench, number):
+    trace, process = watched.start(
+        bench, ["sh", "-c", 'ulimit -c 0; exec "$@"', "sh", *python_job("join_before_get")]
+    )
+    watched.await_verdict(trace)
+    os.killpg(process.pid, number)
+    process.wait(PATIENCE)
+    finding = watched.end(bench, trace, process).alarm()
+    assert finding["kind"] == "pipe-deadlock"
+    assert "join_before_get" in functions(*finding["culprits"])
+
+
+def test_run_is_the_monitor_and_prints_the_verdict_at_once(bench):
+    trace, _ = bench.new_trace()
+    command = [
+        bench.build / "bin/gputrace",
+        "run",
+        "-o",
+        trace.path,
+        "--",
+        *bench.scenario("stalls", "full_pipe"),
+    ]
+    with (bench.folder / "stderr").open("w") as stderr:
+        process = bench.start(command, watched.STALL, stderr=stderr)
+    await_true(lambda: "wait_without_reading" in (bench.folder / "stderr").read_text())
+    assert process.poll() is None
+    assert monitors_of(trace) == []
+
+
+def test_many_snapshots_leave_few_files(bench):
+    trace, _ = watched.start(bench, python_job("keeps_alive"))
+    watched.await_snapshots(trace, 1)
+    for _ in range(4):
+        assert trace.alarms() == []
+    assert len(list(trace.path.glob("*/snapshot-*.json"))) <= 2
+
+
+def test_a_process_that_cannot_be_read_is_said_to_be(bench):
+    # Only root can read a process that is not dumpable, and not without this capability.
+    without_privilege = ["setpriv", "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+    if without_privilege and not shutil.which("setpriv"):
+        pytest.skip("needs setpriv")
+    program = "import ctypes, time; ctypes.CDLL(None).prctl(4, 0, 0, 0, 0); time.sleep(300)"
+    trace, process = watched.start(bench, [*without_privilege, python_job("")[0], "-c", program])
+    await_true(lambda: "does not let" in text_of(trace, "snapshot-*.json"))
+    assert "does not let the monitor read process" in watched.end(bench, trace, process).text("report")
+    assert trace.alarms() == []
+
+
+def test_damaged_files_of_its_are_reported_and_the_rest_is_read(bench):
+    trace = watched.record_stall(bench, bench.scenario("stalls", "full_pipe"))
+    [snapshot, *_] = trace.path.glob("*/snapshot-*.json")
+    for damage in (snapshot.read_text()[:100], json.dumps({"processes": 7})):
+        snapshot.write_text(damage)
+        assert "cannot read a file of the monitor's" in trace.text("report")

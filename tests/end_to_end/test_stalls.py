@@ -1,0 +1,145 @@
+"""Hangs that only the monitor can explain, killed with SIGKILL; and healthy jobs that look like them."""
+
+import os
+import shutil
+import sys
+
+import pytest
+import watched
+from harness import functions
+from watched import python_job, record_stall
+
+PYTHONS = [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"))]
+
+
+def check(trace, kind, culprits, says):
+    finding = trace.alarm()
+    assert finding["kind"] == kind, trace.text("report")
+    assert set(culprits) <= functions(*finding["culprits"]), trace.text("report")
+    assert says in finding["summary"]
+    return finding
+
+
+@pytest.mark.parametrize(
+    ("scenario", "kind", "culprits", "says"),
+    [
+        ("signal_in_the_gap", "lost-wakeup", ["signal_without_mutex"], "without the mutex"),
+        ("signal_too_early", "lost-wakeup", ["signal_without_mutex"], "before the wait began"),
+        ("producer_left", "signaller-gone", ["produce_and_leave"], "has ended"),
+        ("barrier_short_of_one", "standstill", ["meet"], "barrier"),
+        ("exit_joins_service", "exit-blocked", ["wait_for_orders", "start_service"], "cannot exit"),
+        ("static_initializer", "deadlock", ["register_kernels", "static_initializer"], "static variable"),
+        ("once_initializer", "deadlock", ["register_kernels", "once_initializer"], "pthread_once"),
+        ("stream_lock", "deadlock", ["log_under_stream_lock", "print_progress"], "private lock of libc's"),
+        ("loader_lock", "deadlock", ["scan_library", "load_backend"], "dynamic loader's lock"),
+        (
+            "fork_in_static_initializer",
+            "lock-inherited-across-fork",
+            ["start_worker", "register_kernels"],
+            "fork",
+        ),
+        ("fork_after_pool", "threads-lost-in-fork", ["start_pool", "start_worker"], "fork"),
+        ("full_pipe", "pipe-deadlock", ["wait_without_reading", "write_warnings"], "full"),
+        ("own_end_left_open", "pipe-kept-open", ["read_to_the_end"], "its own process"),
+        ("inherited_file_lock", "file-lock-kept", ["idle_helper"], "inherited the descriptor"),
+        ("stopped_child", "stopped", ["stopped_child"], "stopped"),
+        ("spins", "spin", ["spin_on_flag"], "`while (!is_ready)`"),
+        ("yields", "spin", ["spin_and_count"], "spinning"),
+        ("polls", "poll", ["poll_for_file"], "never.done"),
+        ("retries", "spin", ["keep_trying"], "pthread_mutex_trylock"),
+        ("callback_needs_lock", "deadlock", ["release_buffer", "drain_stream"], "host callback"),
+    ],
+)
+def test_native_hang(bench, scenario, kind, culprits, says):
+    command = bench.scenario("stalls", scenario, bench.build / "scenarios/first_plugin.so")
+    check(record_stall(bench, command), kind, culprits, says)
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize(
+    ("job", "kind", "culprits", "says"),
+    [
+        ("pool_loses_task", "worker-died", ["decode"], "SIGKILL"),
+        ("worker_raises", "worker-died", ["produce_until_error"], "corrupt record"),
+        ("producer_raises", "signaller-gone", ["produce_until_error"], "used to signal"),
+        ("producer_raises_beside_heartbeat", "signaller-gone", ["produce_until_error"], "ValueError"),
+        ("producer_raises_while_polled", "signaller-gone", ["produce_until_error"], "ValueError"),
+        ("producer_returns", "signaller-gone", ["produce_without_sentinel"], "has ended"),
+        ("task_never_done", "standstill", ["task_never_done"], "queue.Queue.join"),
+        ("start_logger", "exit-blocked", ["consume", "start_logger"], "cannot exit"),
+        ("join_before_get", "pipe-deadlock", ["join_before_get"], "full"),
+        ("poll_child_with_full_pipe", "pipe-deadlock", ["poll_child_with_full_pipe"], "full"),
+        ("daemon_keeps_output", "pipe-kept-open", [], "inherited"),
+        ("sentinel_forgotten", "pipe-deadlock", ["sentinel_forgotten", "consume"], "Queue.get"),
+        ("executor_after_fork", "threads-lost-in-fork", ["executor_after_fork"], "fork"),
+        ("wait_for_baton", "poll", ["wait_for_baton"], "never.done"),
+        ("spin_beside_idle_workers", "spin", ["spin_on_event"], "3 workers are idle"),
+    ],
+)
+def test_python_hang(bench, python, job, kind, culprits, says):
+    check(record_stall(bench, python_job(job, python)), kind, culprits, says)
+
+
+def check_silence(bench, command):
+    trace, process = watched.start(bench, command)
+    watched.await_snapshots(trace, 2)
+    assert trace.alarms() == []
+    assert watched.end(bench, trace, process).alarms() == []
+    assert not watched.text_of(trace, "verdict-*.txt").startswith(("error", "warning"))
+
+
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "computes",
+        "spins_for_a_computation",
+        "counts_under_lock",
+        "works_in_steps",
+        "launches_work",
+        "serves",
+        "sleeps",
+    ],
+)
+def test_healthy_native_job(bench, scenario):
+    check_silence(bench, bench.scenario("stalls", scenario))
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize(
+    "job",
+    [
+        "counts",
+        "counts_in_attribute",
+        "works_in_steps",
+        "waits_out_the_time",
+        "keeps_alive",
+        "awaits_termination",
+        "polls_for_slow_child",
+        "producer_is_slow",
+        "event_loop_is_idle",
+        "pool_is_busy",
+    ],
+)
+def test_healthy_python_job(bench, python, job):
+    check_silence(bench, python_job(job, python))
+
+
+def test_workers_beside_a_synchronize_are_idle_and_nvml_says_which_card_is_busy(bench):
+    shutil.copy(bench.build / "scenarios/simulated_nvml.so", bench.folder / "libnvidia-ml.so.1")
+    env = {"SIMULATED_CUDA_STALL": "cuCtxSynchronize:1:forever", "LD_LIBRARY_PATH": bench.folder}
+    trace = record_stall(bench, bench.scenario("stalls", "synchronize_beside_idle_workers"), env)
+    finding = check(trace, "device-wait", ["read_loss"], "3 workers are idle")
+    assert "idle_loader" not in functions(*finding["culprits"], *finding["victims"])
+    assert "GPU 0 at 100% and GPU 1 at 0%" in finding["summary"]
+    assert "[4242,1048576]" in watched.text_of(trace, "monitor-*.json")
+
+
+def test_ptx_compilation_is_slow_not_stuck(bench):
+    compiler = shutil.copy(
+        bench.build / "scenarios/simulated_compiler.so", bench.folder / "libnvidia-ptxjitcompiler.so.1"
+    )
+    command = bench.scenario("stalls", "compile_ptx", bench.build / "scenarios/old_kernels.so", compiler)
+    says = "old_kernels.so has machine code for sm_30 to sm_75, and none for this GPU, which is sm_8"
+    assert (
+        check(record_stall(bench, command), "ptx-compilation", ["compile_ptx"], says)["severity"] == "warning"
+    )

@@ -1,0 +1,231 @@
+"""Jobs that make no progress for reasons that no lock explains, and healthy ones that look the same."""
+
+import asyncio
+import concurrent.futures
+import itertools
+import multiprocessing
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+forking = multiprocessing.get_context("fork")
+
+
+def start(target, *arguments, daemon=True):
+    thread = threading.Thread(target=target, args=arguments, daemon=daemon)
+    thread.start()
+    return thread
+
+
+def consume(items):
+    while items.get() is not None:
+        pass
+
+
+def beat():
+    for number in itertools.count():
+        print("alive", number, file=sys.stderr, flush=True)
+        time.sleep(0.2)
+
+
+def decode(index):
+    if index == 3:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return index
+
+
+def pool_loses_task():
+    with forking.Pool(2) as pool:
+        pool.map(decode, range(8), chunksize=1)
+
+
+def produce_until_error(items):
+    items.put(1)
+    raise ValueError("corrupt record")
+
+
+def producer_raises():
+    items = queue.Queue()
+    start(produce_until_error, items)
+    consume(items)
+
+
+def producer_raises_beside_heartbeat():
+    start(beat)
+    producer_raises()
+
+
+def consume_patiently(items):
+    while True:
+        try:
+            items.get(timeout=0.1)
+        except queue.Empty:
+            continue
+
+
+def producer_raises_while_polled():
+    items = queue.Queue()
+    start(produce_until_error, items)
+    consume_patiently(items)
+
+
+def worker_raises():
+    items = forking.Queue()
+    forking.Process(target=produce_until_error, args=(items,)).start()
+    consume(items)
+
+
+def produce_without_sentinel(items):
+    items.put(1)
+
+
+def producer_returns():
+    items = queue.Queue()
+    start(produce_without_sentinel, items)
+    consume(items)
+
+
+def task_never_done():
+    items = queue.Queue()
+    start(consume, items)
+    items.put(1)
+    items.join()
+
+
+def start_logger():
+    start(consume, queue.Queue(), daemon=False)
+
+
+def put_large_result(results):
+    results.put(bytes(1 << 20))
+
+
+def join_before_get():
+    results = forking.Queue()
+    worker = forking.Process(target=put_large_result, args=(results,))
+    worker.start()
+    worker.join()
+
+
+def poll_child_with_full_pipe():
+    child = subprocess.Popen(["head", "-c", "1000000", "/dev/zero"], stdout=subprocess.PIPE)
+    while child.poll() is None:
+        time.sleep(0.02)
+
+
+def daemon_keeps_output():
+    subprocess.run(["sh", "-c", "sleep 300 &"], stdout=subprocess.PIPE)
+
+
+def sentinel_forgotten():
+    tasks = forking.SimpleQueue()
+    worker = forking.Process(target=consume, args=(tasks,))
+    worker.start()
+    worker.join()
+
+
+def submit_in_child(executor):
+    executor.submit(int).result()
+
+
+def executor_after_fork():
+    executor = concurrent.futures.ThreadPoolExecutor(1)
+    executor.submit(int).result()
+    worker = forking.Process(target=submit_in_child, args=(executor,))
+    worker.start()
+    worker.join()
+
+
+def wait_for_baton():
+    while not os.path.exists("never.done"):
+        time.sleep(0.05)
+
+
+def spin_on_event():
+    ready = threading.Event()
+    while not ready.is_set():
+        pass
+
+
+def spin_beside_idle_workers():
+    tasks = forking.Queue()
+    for _ in range(3):
+        forking.Process(target=consume_patiently, args=(tasks,), daemon=True).start()
+    spin_on_event()
+
+
+def counts():
+    total = 0
+    while total >= 0:
+        total += 1
+
+
+def counts_in_attribute():
+    class Trainer:
+        loss = 1.0
+
+        def run(self):
+            while self.loss:
+                self.loss *= 0.99999999
+
+    Trainer().run()
+
+
+def works_in_steps():
+    step = 1000
+    while step:
+        time.sleep(0.05)
+        step += 1
+
+
+def waits_out_the_time():
+    deadline = time.monotonic() + 300
+    while time.monotonic() < deadline:
+        pass
+
+
+def keeps_alive():
+    start(consume, queue.Queue())
+    while True:
+        time.sleep(0.1)
+
+
+def awaits_termination():
+    start(consume, queue.Queue())
+    threading.Event().wait()
+
+
+def polls_for_slow_child():
+    child = subprocess.Popen(["sleep", "300"])
+    while child.poll() is None:
+        time.sleep(0.02)
+
+
+def produce_slowly(items):
+    items.put(1)
+    time.sleep(300)
+
+
+def producer_is_slow():
+    items = queue.Queue()
+    start(produce_slowly, items)
+    consume(items)
+
+
+def event_loop_is_idle():
+    asyncio.run(asyncio.Event().wait())
+
+
+def pool_is_busy():
+    with forking.Pool(2) as pool:
+        pool.apply(counts)
+
+
+if __name__ == "__main__":
+    signal.alarm(300)
+    os.register_at_fork(after_in_child=lambda: signal.alarm(300))
+    globals()[sys.argv[1]]()

@@ -1,0 +1,351 @@
+// Jobs that make no progress for reasons that no lock explains, and healthy ones that look the same.
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <link.h>
+#include <semaphore.h>
+#include <sys/epoll.h>
+#include <sys/file.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include <atomic>
+#include <cmath>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <thread>
+
+#include "tests/scenarios/scenario.h"
+
+using namespace std::chrono_literals;
+
+static std::mutex state_lock;
+static std::condition_variable changed;
+static std::atomic<bool> is_ready;
+static std::atomic<bool> has_checked;
+static std::atomic<bool> has_signalled;
+
+static void await_flag(const std::atomic<bool>& flag) {
+    while (!flag) std::this_thread::sleep_for(1ms);
+}
+
+// ---- Signals that never come ---------------------------------------------------------------------
+
+NAMED static void wait_for_orders() {
+    std::unique_lock lock(state_lock);
+    changed.wait(lock, [] { return is_ready.load(); });
+}
+
+NAMED static void check_then_wait() {
+    std::unique_lock lock(state_lock);
+    has_checked = true;
+    await_flag(has_signalled);
+    changed.wait(lock);
+}
+
+NAMED static void signal_without_mutex() {
+    changed.notify_one();
+    has_signalled = true;
+}
+
+SCENARIO(signal_in_the_gap) {
+    std::thread waiter(check_then_wait);
+    await_flag(has_checked);
+    signal_without_mutex();
+    waiter.join();
+}
+
+SCENARIO(signal_too_early) {
+    std::thread(signal_without_mutex).join();
+    check_then_wait();
+}
+
+static sem_t items;
+NAMED static void produce_and_leave() {
+    for (int i = 0; i < 3; ++i) sem_post(&items);
+}
+NAMED static void consume() {
+    for (;;) sem_wait(&items);
+}
+
+SCENARIO(producer_left) {
+    sem_init(&items, 0, 0);
+    std::thread(produce_and_leave).detach();
+    consume();
+}
+
+NAMED static void meet(Barrier* barrier) { barrier->wait(); }
+
+SCENARIO(barrier_short_of_one) {
+    Barrier barrier(3);
+    std::thread(meet, &barrier).detach();
+    meet(&barrier);
+}
+
+NAMED static void start_service() {
+    static std::thread service(wait_for_orders);
+    std::atexit([] { service.join(); });
+}
+
+SCENARIO(exit_joins_service) { start_service(); }
+
+// ---- Locks that no hook sees ---------------------------------------------------------------------
+
+NAMED static int register_kernels() {
+    has_checked = true;
+    const std::lock_guard lock(state_lock);
+    return 1;
+}
+
+NAMED static int registry() {
+    static const int kernels = register_kernels();
+    return kernels;
+}
+
+SCENARIO(static_initializer) {
+    const std::lock_guard lock(state_lock);
+    std::thread(registry).detach();
+    await_flag(has_checked);
+    registry();
+}
+
+NAMED static void initialize_once() {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, [] { register_kernels(); });
+}
+
+SCENARIO(once_initializer) {
+    const std::lock_guard lock(state_lock);
+    std::thread(initialize_once).detach();
+    await_flag(has_checked);
+    initialize_once();
+}
+
+NAMED static void log_under_stream_lock() {
+    flockfile(stderr);
+    register_kernels();
+}
+NAMED static void print_progress() { std::fputs("step\n", stderr); }
+
+SCENARIO(stream_lock) {
+    const std::lock_guard lock(state_lock);
+    std::thread(log_under_stream_lock).detach();
+    await_flag(has_checked);
+    print_progress();
+}
+
+NAMED static int scan_library(struct dl_phdr_info* /*info*/, size_t /*size*/, void* /*data*/) {
+    return register_kernels();
+}
+NAMED static void load_backend() { dlopen(arguments[0], RTLD_NOW); }
+
+SCENARIO(loader_lock) {
+    const std::lock_guard lock(state_lock);
+    std::thread([] { dl_iterate_phdr(scan_library, nullptr); }).detach();
+    await_flag(has_checked);
+    load_backend();
+}
+
+NAMED static void start_worker(void (*work)()) { status_of(in_child(work)); }
+
+SCENARIO(fork_in_static_initializer) {
+    const std::lock_guard lock(state_lock);
+    std::thread(registry).detach();
+    await_flag(has_checked);
+    start_worker([] { registry(); });
+}
+
+NAMED static void serve_pool() {
+    for (;; sem_post(&items)) std::this_thread::sleep_for(1h);
+}
+NAMED static void start_pool() { std::thread(serve_pool).detach(); }
+
+SCENARIO(fork_after_pool) {
+    sem_init(&items, 0, 0);
+    start_pool();
+    start_worker(consume);
+}
+
+// ---- Descriptors ---------------------------------------------------------------------------------
+
+NAMED static void write_warnings(int pipe) {
+    for (const char page[4096] = {}; write(pipe, page, sizeof page) > 0;) {
+    }
+}
+NAMED static void wait_without_reading(pid_t child) { status_of(child); }
+
+SCENARIO(full_pipe) {
+    int ends[2];
+    EXPECT(pipe(ends) == 0);
+    wait_without_reading(in_child([&] { write_warnings(ends[1]); }));
+}
+
+NAMED static void read_to_the_end(int pipe) {
+    for (char byte = 0; read(pipe, &byte, 1) > 0;) {
+    }
+}
+
+SCENARIO(own_end_left_open) {
+    int ends[2];
+    EXPECT(socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0);
+    status_of(in_child([&] { EXPECT(write(ends[1], "x", 1) == 1); }));
+    read_to_the_end(ends[0]);
+}
+
+NAMED static void idle_helper() { sleep_for_ever(); }
+NAMED static int lock_cache() {
+    const int file = open("cache.lock", O_RDWR | O_CREAT, 0600);
+    EXPECT(flock(file, LOCK_EX) == 0);
+    return file;
+}
+
+SCENARIO(inherited_file_lock) {
+    const int file = lock_cache();
+    in_child(idle_helper);
+    close(file);
+    lock_cache();
+}
+
+SCENARIO(stopped_child) {
+    start_worker([] { raise(SIGSTOP); });
+}
+
+// ---- Loops ---------------------------------------------------------------------------------------
+
+NAMED static void spin_on_flag() {
+    while (!is_ready) {
+    }
+}
+
+NAMED static void spin_and_count() {
+    for (volatile long attempts = 0; !is_ready; attempts = attempts + 1) std::this_thread::yield();
+}
+
+NAMED static void poll_for_file() {
+    while (access("never.done", F_OK) != 0) std::this_thread::sleep_for(20ms);
+}
+
+NAMED static void keep_trying() {
+    while (!state_lock.try_lock()) {
+    }
+}
+
+// A program with one thread and no children has no monitor.
+static void be_a_job() {
+    std::thread([] {}).join();
+}
+
+SCENARIO(spins) {
+    be_a_job();
+    spin_on_flag();
+}
+
+SCENARIO(yields) { std::thread(spin_and_count).join(); }
+SCENARIO(polls) { std::thread(poll_for_file).join(); }
+
+SCENARIO(retries) {
+    state_lock.lock();
+    std::thread(keep_trying).join();
+}
+
+// ---- The simulated device ------------------------------------------------------------------------
+
+NAMED static void release_buffer(void* /*data*/) { const std::lock_guard lock(state_lock); }
+NAMED static void drain_stream(cudaStream_t stream) { cudaStreamSynchronize(stream); }
+
+SCENARIO(callback_needs_lock) {
+    cudaStream_t stream = nullptr;
+    cudaStreamCreate(&stream);
+    const std::lock_guard lock(state_lock);
+    cudaLaunchHostFunc(stream, release_buffer, nullptr);
+    drain_stream(stream);
+}
+
+NAMED static void idle_loader(int pipe) { read_to_the_end(pipe); }
+NAMED static void read_loss() { cudaDeviceSynchronize(); }
+
+SCENARIO(synchronize_beside_idle_workers) {
+    int ends[2];
+    EXPECT(pipe(ends) == 0);
+    for (int i = 0; i < 3; ++i) in_child([&] { idle_loader(ends[0]); });
+    read_loss();
+}
+
+// The arguments are a library with device code, and the compiler.
+SCENARIO(compile_ptx) {
+    cudaFree(nullptr);
+    auto* create = reinterpret_cast<void (*)(void*)>(dlsym(dlopen(arguments[0], RTLD_NOW), "create_handle"));
+    create(dlsym(dlopen(arguments[1], RTLD_NOW), "compile"));
+}
+
+// ---- Healthy -------------------------------------------------------------------------------------
+
+NAMED static void integrate() {
+    for (double x = 0, sum = 0; sum >= 0; x += 1e-9) sum += std::sqrt(x);
+}
+
+SCENARIO(computes) { std::thread(integrate).join(); }
+
+SCENARIO(spins_for_a_computation) {
+    std::thread(integrate).detach();
+    spin_on_flag();
+}
+
+SCENARIO(counts_under_lock) {
+    be_a_job();
+    for (static long count = 0; count >= 0; ++count) const std::lock_guard lock(state_lock);
+}
+
+SCENARIO(works_in_steps) {
+    be_a_job();
+    for (volatile long step = 0; step >= 0; step = step + 1) std::this_thread::sleep_for(50ms);
+}
+
+SCENARIO(launches_work) {
+    void* memory = nullptr;
+    cudaMalloc(&memory, 64);
+    while (cudaMemset(memory, 0, 64) == cudaSuccess) cudaDeviceSynchronize();
+}
+
+SCENARIO(serves) {
+    std::thread([] {
+        const int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+        const sockaddr unnamed{AF_UNIX, {}};
+        EXPECT(bind(listener, &unnamed, sizeof unnamed.sa_family) == 0 && listen(listener, 1) == 0);
+        accept(listener, nullptr, nullptr);
+    }).detach();
+    std::thread(wait_for_orders).join();
+}
+
+SCENARIO(sleeps) {
+    std::thread([] { std::this_thread::sleep_for(1h); }).join();
+}
+
+// Waits for a byte on standard input, and ends well unless a wait of its has been interrupted.
+SCENARIO(is_not_disturbed) {
+    std::thread([] {
+        epoll_event event{};
+        epoll_wait(epoll_create1(0), &event, 1, -1);
+        _exit(3);
+    }).detach();
+    std::thread(spin_on_flag).detach();
+    char byte = 0;
+    EXPECT(read(STDIN_FILENO, &byte, 1) == 1);
+    _exit(0);
+}
+
+SCENARIO(sees_no_child) {
+    be_a_job();
+    EXPECT(waitpid(-1, nullptr, __WALL | WNOHANG) == -1 && errno == ECHILD);
+    say_ready();
+    close(STDOUT_FILENO);
+    sleep_for_ever();
+}
+
+SCENARIO(adopts_orphans) {
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
+    status_of(in_child(be_a_job));
+    sees_no_child();
+}

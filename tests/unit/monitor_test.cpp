@@ -1,0 +1,81 @@
+#include <random>
+
+#include "analyzer/monitor/changes.h"
+#include "analyzer/monitor/loop_source.h"
+#include "analyzer/monitor/proc.h"
+#include "analyzer/symbols/fatbin.h"
+#include "tests/scenarios/fatbin_headers.h"
+#include "tests/unit/catch.h"
+
+namespace gputrace::test {
+
+using monitor::advances;
+using Words = std::vector<uint64_t>;
+
+TEST_CASE("a word advances if it keeps taking new values") {
+    CHECK(advances(Words{1, 2, 3, 4, 5, 6}));
+    CHECK(advances(Words{1, 1, 1, 2, 2, 2, 3, 3}));
+    CHECK(!advances(Words{1, 2, 1, 3, 1, 2, 1, 1}));
+    CHECK(!advances(Words{7, 7, 7, 7, 8, 8, 8, 8}));
+    CHECK(advances(Words{7, 8}));
+}
+
+TEST_CASE("readings of a clock are no progress") {
+    std::vector<Words> clock;
+    std::vector<Words> counter;
+    for (uint64_t i = 0; i < 8; ++i) {
+        clock.push_back(
+            {monitor::monotonic_now() + i, std::bit_cast<uint64_t>(double(std::time(nullptr)) + double(i))});
+        counter.push_back({monitor::monotonic_now() + i, i});
+    }
+    CHECK(!monitor::any_advances(clock));
+    CHECK(monitor::any_advances(counter));
+}
+
+TEST_CASE("the loop around a line is found by indentation") {
+    const std::vector<std::string> source = {"while True:",
+                                             "    def wait(path):",
+                                             "        prepare()",
+                                             "        while exists(path):  # stale?",
+                                             "            if verbose:",
+                                             "",
+                                             "                sleep(1)",
+                                             "for (;;) {",
+                                             "    pause();",
+                                             "}",
+                                             "do {",
+                                             "    usleep(1);",
+                                             "} while (!done);",
+                                             "while time.time() < end: pass"};
+    const auto loop = [&](int line) {
+        return monitor::loop_around(source, line).value_or(monitor::Loop{"none"});
+    };
+    CHECK(loop(7).head == "while exists(path):");
+    CHECK(!loop(7).is_bare);
+    CHECK(loop(3).head == "none");
+    CHECK(loop(9).is_bare);
+    CHECK(loop(12).head == "} while (!done);");
+    CHECK(loop(14).is_timed);
+    CHECK(loop(99).head == "none");
+}
+
+TEST_CASE("fatbins give their architectures, and damaged ones no more than fits") {
+    const Fatbin<2> first{.images = {{.kind = 2, .architecture = 70}, {.kind = 1, .architecture = 75}}};
+    const Fatbin<1> second{.images = {{.kind = 2, .architecture = 86}}};
+    const std::string section = std::string(reinterpret_cast<const char*>(&first), sizeof first) +
+                                std::string(8, '\0') +
+                                std::string(reinterpret_cast<const char*>(&second), sizeof second);
+    const symbols::DeviceCode code = symbols::read_fatbins(section);
+    CHECK(code.machine_code == std::set{70, 86});
+    CHECK(code.ptx == std::set{75});
+
+    std::mt19937 random(5);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+    for (int round = 0; round < 2000; ++round) {
+        std::string damaged = section.substr(0, 1 + random() % section.size());
+        damaged[random() % damaged.size()] = char(random());
+        const symbols::DeviceCode found = symbols::read_fatbins(damaged);
+        REQUIRE(found.machine_code.size() + found.ptx.size() <= 3);
+    }
+}
+
+}  // namespace gputrace::test
