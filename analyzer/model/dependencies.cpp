@@ -34,7 +34,7 @@ std::optional<ThreadId> find_insider(const Run& run, const Crews& crews, ThreadI
         const std::optional<Sighting>& other = run[id].sighting;
         if (!other) continue;
         const auto visits =
-            std::ranges::count(run[other->stack].frames, function->function, &Frame::function);
+            std::ranges::count(run[stack_now(run[id])].frames, function->function, &Frame::function);
         const bool waits_too = other->awaited == Awaited::futex && other->address == own.address;
         if (visits > (waits_too ? 1 : 0)) insiders.push_back(id);
     }

@@ -50,7 +50,11 @@ public:
         std::erase_if(subjects, [](Subject& subject) { return !subject.conclude(); });
         image_.file.keep_lasting_waits();
         const bool has_active = std::ranges::any_of(subjects, &Subject::has_woken);
-        if (has_active) events_ = image_.file.read_events();
+        // A busy ring can be overwritten whole while it is read.
+        for (int attempt = 0; has_active && attempt < 3; ++attempt)
+            std::ranges::copy(image_.file.read_events(), std::back_inserter(events_));
+        if (has_active) names_ = call_names(image_);
+        gives_work_ = has_active && has_given_work();
         seen.image = member_.header.image;
         for (const Subject& subject : subjects) {
             SeenThread& thread = seen.threads.emplace_back();
@@ -163,17 +167,30 @@ private:
             thread.activity = Activity::blocked;
     }
 
+    // Whether the process has made CUDA calls meanwhile that do more than ask.
+    bool has_given_work() {
+        const auto work_in = [&](const read::ImageFile& file) {
+            uint64_t calls = 0;
+            file.call_counts.for_each([&](const format::CallCounts& counts) {
+                const std::string& name = names_[counts.call];
+                if ((name.starts_with("cu") || name.starts_with("nccl")) &&
+                    !contains(name, {"Query", "Get", "Synchronize"}))
+                    calls += counts.count;
+            });
+            return calls;
+        };
+        const std::optional<read::ImageFile> later =
+            work_in(image_.file) != 0 ? read::ImageFile::load(member_.file) : std::nullopt;
+        return later && work_in(*later) != work_in(image_.file);
+    }
+
     void weigh_calls(const Subject& subject, SeenThread& thread) {
-        if (names_.empty()) names_ = call_names(image_);
-        bool gives_work = false;
         for (const read::ThreadEvent& entry : events_) {
             if (entry.tid != thread.tid || entry.event.time < began_ticks_ ||
                 entry.event.phase() != format::Phase::returned)
                 continue;
             const std::string& name = names_[entry.event.call()];
             const int32_t result = entry.event.result;
-            const bool is_cuda = name.starts_with("cu") || name.starts_with("nccl");
-            gives_work = gives_work || (is_cuda && !contains(name, {"Query", "Get", "Synchronize"}));
             const bool is_in_vain = name.starts_with("wait") || name.ends_with(".acquire")
                                         ? result == 0
                                         : result != 0 && contains(name, {"try", "Query"});
@@ -185,9 +202,9 @@ private:
         }
         const bool waits_out_time = thread.activity == Activity::spinning && subject.reads_clock() &&
                                     !subject.is_yielding() && thread.retries.empty();
-        if (gives_work || waits_out_time) thread.activity = Activity::computing;
+        if (gives_work_ || waits_out_time) thread.activity = Activity::computing;
         // However the driver passes the time in one of these, it is waiting.
-        if (thread.activity == Activity::computing && !gives_work && is_synchronizing(thread))
+        if (thread.activity == Activity::computing && is_synchronizing(thread))
             thread.activity = subject.call.is_blocked() ? Activity::polling : Activity::spinning;
     }
 
@@ -269,6 +286,7 @@ private:
     Instruments instruments_;
     Monotonic began_;
     format::Ticks began_ticks_;
+    bool gives_work_ = false;
     std::vector<read::ThreadEvent> events_;
     std::map<format::CallId, std::string> names_;
 };

@@ -81,7 +81,6 @@ void Subject::observe_running() {
     const bool stops = may_stop_ && runs_in_a_row_ >= 2 && moments_.size() < kEnoughRuns;
     std::optional<Moment> moment = stops ? stop_briefly(instruments_->memory, task_) : std::nullopt;
     if (!moment && python_state_ == 0) return;
-    const bool keeps_its_sleep = sleeps_ != 0;
     std::vector<PythonFrame> sleeping_frames =
         std::exchange(python_frames, instruments_->python.frames(python_state_));
     const Walk stack = moment ? instruments_->unwinder.walk(*moment) : Walk{};
@@ -97,9 +96,9 @@ void Subject::observe_running() {
         }
         moments_.push_back(std::move(moment->vectors));
         moments_.back().insert(moments_.back().end(), moment->registers.begin(), moment->registers.end() - 1);
-        if (!keeps_its_sleep) walk = stack;
+        running_walk_ = stack;
     }
-    if (keeps_its_sleep) python_frames = std::move(sleeping_frames);
+    running_frames_ = std::exchange(python_frames, std::move(sleeping_frames));
     awake_.sample();
 }
 
@@ -205,6 +204,10 @@ bool Subject::conclude() {
     activity = sleeps * 6 < rounds_ && (wants_processor || cpu_share >= kBusy / 6) ? Activity::spinning
                                                                                    : Activity::polling;
     if (activity == Activity::spinning) call = {SystemCall::State::running};
+    if (is_in_its_loop && (activity == Activity::spinning || asleep_.samples() == 0)) {
+        walk = running_walk_;
+        python_frames = running_frames_;
+    }
     if (!is_in_its_loop || is_getting_somewhere()) activity = Activity::computing;
     return true;
 }

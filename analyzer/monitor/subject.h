@@ -72,6 +72,8 @@ private:
     size_t yields_ = 0;
     bool reads_clock_ = false;
     std::vector<std::vector<uint64_t>> moments_;  // registers
+    Walk running_walk_;
+    std::vector<PythonFrame> running_frames_;
     std::set<std::string> places_;
     Surroundings asleep_;
     Surroundings awake_;

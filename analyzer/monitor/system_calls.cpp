@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <linux/futex.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
@@ -156,7 +155,9 @@ std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote
         case Form::futex:
             doing.awaited = Awaited::futex;
             doing.address = call.arguments[0];
-            if ((call.arguments[1] & FUTEX_PRIVATE_FLAG) == 0) doing.system_call = "shared futex";
+            if (const Region* region = memory.region_of(doing.address);
+                region != nullptr && region->is_shared)
+                doing.system_call = "shared futex";
             break;
         case Form::wait:
             doing.awaited = Awaited::child;

@@ -220,7 +220,7 @@ NAMED static void spin_on_flag() {
 }
 
 NAMED static void spin_and_count() {
-    for (volatile long attempts = 0; !is_ready; attempts = attempts + 1) std::this_thread::yield();
+    for (std::atomic<long> attempts = 0; !is_ready; ++attempts) std::this_thread::yield();
 }
 
 NAMED static void poll_for_file() {
@@ -300,7 +300,7 @@ SCENARIO(counts_under_lock) {
 
 SCENARIO(works_in_steps) {
     be_a_job();
-    for (volatile long step = 0; step >= 0; step = step + 1) std::this_thread::sleep_for(50ms);
+    for (static std::atomic<long> step = 0; step >= 0; ++step) std::this_thread::sleep_for(50ms);
 }
 
 SCENARIO(launches_work) {
