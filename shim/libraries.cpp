@@ -73,6 +73,8 @@ void read_map() {
 }  // namespace
 
 void list_libraries() {
+    // First: a sandbox may not allow even getpid.
+    if (!is_recording()) return;
     const int32_t pid = kernel::pid();
     // Sequentially consistent: it hands `listed` from one thread to the next.
     if (!is_recording() || pid != file_header().pid || lister.exchange(pid) == pid) return;

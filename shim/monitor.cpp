@@ -89,6 +89,15 @@ bool refuse_if_adopting() {
     return true;
 }
 
+// The first child in a new PID namespace is its init, and must be the program's.
+bool has_moved_children() {
+    const char* link = "/proc/thread-self/ns/pid_for_children";
+    struct stat found {};
+    return kernel::call(SYS_newfstatat, AT_FDCWD, link, &found, AT_SYMLINK_NOFOLLOW) == 0 &&
+           (kernel::call(SYS_newfstatat, AT_FDCWD, link, &found, 0) != 0 ||
+            found.st_ino != file_header().pid_namespace);
+}
+
 // From the kernel's copy, since another thread may be changing `environ`. Returns GPUTRACE_MONITOR.
 const char* choose_variables(Launch& launch) {
     const size_t length =
@@ -192,7 +201,7 @@ void want_monitor() {
     const bool adopts = refuse_if_adopting();
     int32_t monitor = announced_monitor(choose_variables(*launch));
     if (monitor == 0) monitor = find_monitor(launch->claim);
-    if (monitor == 0 && !adopts &&
+    if (monitor == 0 && !adopts && !has_moved_children() &&
         kernel::call(SYS_faccessat, AT_FDCWD, name_marker(launch->claim), F_OK) != 0 &&
         find_program(*launch)) {
         start(*launch);
@@ -203,13 +212,18 @@ void want_monitor() {
 
 bool can_have_monitor(char* const* environment, std::string_view folder) {
     const char* skipped = find_variable(environment, "GPUTRACE_SKIP");
-    if (skipped != nullptr && std::string_view(skipped).find("monitor") != std::string_view::npos) return false;
+    if (skipped != nullptr && std::string_view(skipped).find("monitor") != std::string_view::npos)
+        return false;
     if (find_variable(environment, "GPUTRACE_MONITOR") != nullptr) return true;
     const kernel::Scratch<Launch> launch;
     if (!launch || adopts_orphans()) return false;
     launch->claim << folder << "/" << format::kCannotHideMarker;
     launch->search_path = find_variable(environment, "PATH");
     return kernel::call(SYS_faccessat, AT_FDCWD, launch->claim.c_str(), F_OK) != 0 && find_program(*launch);
+}
+
+void notice_adopting() {
+    if (is_recording() && !settings.skips(Part::monitor)) refuse_if_adopting();
 }
 
 void yield_ptracer() { has_own_ptracer.store(true, kRelaxed); }

@@ -67,16 +67,18 @@ uint64_t size_of_locals(const Remote& memory, uint64_t address) {
     const std::string code = memory.bytes(from, address - from);
     const size_t prologue = code.rfind("\x48\x89\xe5"sv);
     if (prologue == std::string::npos) return 0;
-    std::string_view rest = std::string_view(code).substr(prologue + 3);
-    uint64_t size = 0;
-    for (; rest.size() >= 2 && (rest[0] == '\x53' || (rest[0] == '\x41' && (rest[1] & 0xfc) == 0x54));
-         size += 8)
-        rest.remove_prefix(rest[0] == '\x53' ? 1 : 2);
-    uint32_t subtracted = 0;
-    if (rest.size() >= 7 && rest.starts_with("\x48\x81\xec"sv)) std::memcpy(&subtracted, &rest[3], 4);
-    if (rest.size() >= 4 && rest.starts_with("\x48\x83\xec"sv)) subtracted = uint8_t(rest[3]);
-    if (rest.starts_with("\x48\x83\xc4\x80"sv)) subtracted = 128;
-    return size + subtracted;
+    // The compiler mixes other instructions in, so this may fall short, but not overshoot.
+    std::string_view rest = std::string_view(code).substr(prologue + 3, 48);
+    uint64_t size = rest.starts_with('\x53') ? 8 : 0;
+    for (; rest.size() >= 4; rest.remove_prefix(1)) {
+        uint32_t subtracted = 0;
+        if (rest[0] == '\x41' && (rest[1] & 0xfc) == 0x54) size += 8;
+        if (rest.size() >= 7 && rest.starts_with("\x48\x81\xec"sv)) std::memcpy(&subtracted, &rest[3], 4);
+        if (rest.starts_with("\x48\x83\xec"sv)) subtracted = uint8_t(rest[3]);
+        if (rest.starts_with("\x48\x83\xc4\x80"sv)) subtracted = 128;
+        if (subtracted != 0) return size + subtracted;
+    }
+    return 0;
 }
 
 }  // namespace
@@ -96,7 +98,7 @@ std::optional<Moment> stop_briefly(const Remote& memory, Task task) {
     const bool has_registers = ptrace(PTRACE_GETREGS, task.tid, nullptr, &r) == 0;
     ptrace(PTRACE_GETFPREGS, task.tid, nullptr, &floats);
     std::vector<uint64_t> stack = memory.words(r.rsp, kStackWords);
-    if (has_registers && *signal == 0) undo_interruption(task.tid, r);
+    if (has_registers) undo_interruption(task.tid, r);
     ptrace(PTRACE_DETACH, task.tid, nullptr, reinterpret_cast<void*>(long(*signal)));
     if (!has_registers) return std::nullopt;
 
@@ -114,14 +116,16 @@ std::optional<Moment> stop_briefly(const Remote& memory, Task task) {
 
 bool has_pending_stop() { return is_stop_pending; }
 
-std::optional<uint64_t> guess_frame_pointer(const Remote& memory, uint64_t address, uint64_t stack_pointer) {
+std::vector<uint64_t> guess_frame_pointers(const Remote& memory, uint64_t address, uint64_t stack_pointer) {
     // Below this lie its locals, and among them the remains of earlier calls.
     const uint64_t lowest = stack_pointer + size_of_locals(memory, address) / 8 * 8;
     const std::vector<uint64_t> stack = memory.words(lowest, kStackWords);
-    for (size_t i = lowest % 16 / 8; i + 1 < stack.size(); i += 2) {
-        if (follows_call(memory, stack[i + 1])) return lowest + i * 8;
+    constexpr size_t kMostGuesses = 8;
+    std::vector<uint64_t> guesses;
+    for (size_t i = lowest % 16 / 8; i + 1 < stack.size() && guesses.size() < kMostGuesses; i += 2) {
+        if (follows_call(memory, stack[i + 1])) guesses.push_back(lowest + i * 8);
     }
-    return std::nullopt;
+    return guesses;
 }
 
 }  // namespace gputrace::monitor

@@ -50,6 +50,10 @@ void Subject::observe() {
     if (is_at_work_) return;
     const SystemCall now = system_call_of(task_);
     runs_in_a_row_ = now.state == SystemCall::State::running ? runs_in_a_row_ + 1 : 0;
+    // A transfer that is under way would be cut short by a stop. It sleeps often, and our stop counts once.
+    const uint64_t switches =
+        number_after(read_text(task_.path("status")), "voluntary_ctxt_switches:").value_or(0);
+    has_slept_ = switches - std::exchange(switches_, switches) > 1;
     if (now.is_blocked() && has_timeout(now)) {
         ++(now.number == SYS_futex ? futex_waits_ : sleeps_);
         observe_sleeping(now);
@@ -78,7 +82,7 @@ void Subject::observe_sleeping(const SystemCall& sleeping) {
 
 void Subject::observe_running() {
     if (awake_.samples() >= kMostSamples) return;
-    const bool stops = may_stop_ && runs_in_a_row_ >= 2 && moments_.size() < kEnoughRuns;
+    const bool stops = may_stop_ && !has_slept_ && runs_in_a_row_ >= 2 && moments_.size() < kEnoughRuns;
     std::optional<Moment> moment = stops ? stop_briefly(instruments_->memory, task_) : std::nullopt;
     if (!moment && python_state_ == 0) return;
     std::vector<PythonFrame> sleeping_frames =

@@ -70,6 +70,8 @@ private:
     size_t futex_waits_ = 0;
     size_t runs_in_a_row_ = 0;
     size_t yields_ = 0;
+    uint64_t switches_ = 0;
+    bool has_slept_ = true;
     bool reads_clock_ = false;
     std::vector<std::vector<uint64_t>> moments_;  // registers
     Walk running_walk_;

@@ -52,6 +52,22 @@ void report_modules(Dwfl* session, const std::vector<Region>& regions) {
     dwfl_report_end(session, nullptr, nullptr);
 }
 
+// libdw ends a walk as quietly at a frame that needs an unknown register as at one that has no caller.
+bool is_outermost(Dwfl* session, uint64_t address) {
+    Dwfl_Module* module = dwfl_addrmodule(session, address);
+    Dwarf_Addr bias = 0;
+    Dwarf_CFI* rules = module != nullptr ? dwfl_module_eh_cfi(module, &bias) : nullptr;
+    Dwarf_Frame* found = nullptr;
+    if (rules == nullptr || dwarf_cfi_addrframe(rules, address - bias, &found) != 0) return false;
+    const std::unique_ptr<Dwarf_Frame, void (*)(void*)> frame(found, std::free);
+    Dwarf_Op room[3];
+    Dwarf_Op* operations = nullptr;
+    size_t count = 0;
+    const int return_address = dwarf_frame_info(found, nullptr, nullptr, nullptr);
+    return dwarf_frame_register(found, return_address, room, &operations, &count) == 0 && count == 0 &&
+           operations == room;
+}
+
 }  // namespace
 
 struct Unwinder::Attempt {
@@ -113,21 +129,23 @@ Unwinder::Attempt Unwinder::attempt(const Moment& moment, std::optional<uint64_t
         addresses.push_back(is_exact ? address : address - 1);
         return addresses.size() < kLongest ? DWARF_CB_OK : DWARF_CB_ABORT;
     };
-    made.walk.is_cut_short = dwfl_getthread_frames(session_.get(), pid_, add_frame, this) != 0;
+    dwfl_getthread_frames(session_.get(), pid_, add_frame, this);
+    made.walk.is_cut_short =
+        made.walk.addresses.empty() || !is_outermost(session_.get(), made.walk.addresses.back());
     current_ = nullptr;
     return made;
 }
 
 Walk Unwinder::walk(const Moment& moment) {
     const Attempt plain = attempt(moment, std::nullopt);
-    if (!moment.registers.empty() || plain.walk.addresses.empty()) return plain.walk;
-    // libdw ends quietly at a frame that needs an unknown register, just as at the outermost one.
-    const std::optional<uint64_t> guess =
-        guess_frame_pointer(memory_, plain.walk.addresses.back(), plain.highest_read + 8);
-    if (!guess) return plain.walk;
-    const Walk guessed = attempt(moment, guess).walk;
-    return !guessed.is_cut_short && guessed.addresses.size() > plain.walk.addresses.size() ? guessed
-                                                                                           : plain.walk;
+    if (!plain.walk.is_cut_short || !moment.registers.empty() || plain.walk.addresses.empty())
+        return plain.walk;
+    for (const uint64_t guess :
+         guess_frame_pointers(memory_, plain.walk.addresses.back(), plain.highest_read + 8)) {
+        Walk guessed = attempt(moment, guess).walk;
+        if (!guessed.is_cut_short) return guessed;
+    }
+    return plain.walk;
 }
 
 Unwinder::Place Unwinder::place_of(uint64_t address) {

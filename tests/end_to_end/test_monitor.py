@@ -46,6 +46,13 @@ def test_none_starts_where_it_cannot_hide(bench):
     assert "gputrace run" in note["advice"]
 
 
+def test_a_new_pid_namespace_is_left_to_the_program(bench):
+    command = ["unshare", "--user", "--map-root-user", "--pid", "--fork", "true"]
+    if not shutil.which("unshare") or bench.untraced(command).returncode != 0:
+        pytest.skip("needs user and PID namespaces")
+    assert bench.record(command).process.stderr == ""
+
+
 def test_its_death_loses_only_what_it_adds(bench):
     trace, process = watched.start(bench, bench.scenario("hangs", "rwlock_cycle"), {"GPUTRACE_STALL": 100})
     os.kill(await_true(lambda: monitors_of(trace))[0], signal.SIGKILL)
