@@ -17,6 +17,7 @@
 #include "analyzer/cli/program_file.h"
 #include "analyzer/cli/trial.h"
 #include "analyzer/model/wording.h"
+#include "shim/format/live_folder.h"
 
 namespace gputrace::cli {
 namespace {
@@ -46,6 +47,7 @@ constexpr FileSystem kFileSystems[] = {
 };
 
 FileSystem file_system_of(const struct statfs& mount) {
+    if (format::is_network_file_system(mount.f_type)) return {0, "network storage", Storage::network};
     const auto* known = std::ranges::find(kFileSystems, uint32_t(mount.f_type), &FileSystem::magic);
     return known != std::end(kFileSystems) ? *known : FileSystem{0, "a local file system", Storage::local};
 }
@@ -137,7 +139,9 @@ Check check_trace_folder() {
         case Storage::copy_on_write:
             return {note, where, "Keep it from filling up: there, a full disk can end a job with SIGBUS."};
         case Storage::network:
-            return {note, where, "Live files stay on each host's local storage, and are copied here."};
+            return {note, where,
+                    "Live files go to each host's /tmp, and are copied here. If /tmp is small, set "
+                    "GPUTRACE_LOCAL."};
         case Storage::local: break;
     }
     return {ok, where};

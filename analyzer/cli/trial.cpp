@@ -44,6 +44,8 @@ void record_into(const fs::path& trace, Recorded recorded) {
     preload_shim();
     setenv("GPUTRACE_DIR", trace.c_str(), 1);
     setenv("GPUTRACE_RUN", "trial", 1);
+    setenv("GPUTRACE_LOCAL", "off", 1);
+    unsetenv("GPUTRACE_MONITOR");
     if (recorded == Recorded::with_monitor) return;
     const char* skipped = std::getenv("GPUTRACE_SKIP");
     setenv("GPUTRACE_SKIP", fmt::format("{},monitor", skipped != nullptr ? skipped : "").c_str(), 1);
@@ -81,6 +83,12 @@ Ending await(pid_t child) {
     }
     if (WIFSIGNALED(status)) return {.kind = Ending::Kind::killed, .code = WTERMSIG(status)};
     return {.kind = Ending::Kind::exited, .code = WEXITSTATUS(status)};
+}
+
+// The monitor's is the only one.
+bool has_log(const fs::path& folder) {
+    return std::ranges::any_of(fs::recursive_directory_iterator(folder),
+                               [](const auto& entry) { return entry.path().extension() == ".log"; });
 }
 
 void read_trace(const fs::path& folder, Trial& trial) {
@@ -127,7 +135,7 @@ Trial try_command(const std::vector<std::string>& command, Recorded recorded) {
 
     Trial trial;
     trial.ending = await(child);
-    trial.had_monitor = recorded == Recorded::with_monitor && await(-1).is_clean();
+    trial.had_monitor = recorded == Recorded::with_monitor && await(-1).is_clean() && has_log(folder.path());
     trial.output = last_line(folder.path() / "output");
     trial.errors = last_line(folder.path() / "errors");
     if (trial.ending.is_clean() && fs::exists(folder.path() / "trace"))
