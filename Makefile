@@ -4,6 +4,7 @@
 # make test     set up, build, and run the unit and end-to-end tests
 # make test-clients, make test-gpu    the other CUDA tiers; see docs/cuda.md
 # make test-viewers    the report page in Chromium, and the export in Perfetto
+# make test-soak, make test-fuzz, make fuzz    the long tests; see docs/no-harm.md
 # make bench    what the recorder costs, as ratios
 # make lint     formatting and static checks; `make format` fixes the former
 # make install  into PREFIX (/usr/local), under DESTDIR; `make uninstall` undoes it

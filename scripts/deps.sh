@@ -32,7 +32,7 @@ apt_packages() {
 
 install_apt() {
   local packages as_root=() install=(install -y --no-remove --no-install-recommends)
-  read -ra packages <<<"$(apt_packages | xargs)"
+  read -ra packages <<<"$(apt_packages | sort -u | xargs)"
   ((${#packages[@]})) || return 0
   command -v apt-get >/dev/null ||
     die "there is no apt-get here; install the equivalents of: ${packages[*]}"
@@ -81,7 +81,7 @@ install_into_venv() {
 
 # The headers appear by one rename, so an interrupted run is never taken for a finished one.
 install_cuda_headers() {
-  say "no CUDA Toolkit found; taking the headers from NVIDIA's wheels (430 MB download)"
+  say "no CUDA Toolkit found; taking the headers from NVIDIA's wheels (450 MB download)"
   rm -rf "$cuda.partial"
   trap 'rm -rf "$cuda.partial"' EXIT
   venv_pip download --no-deps --only-binary :all: --dest "$cuda.partial/wheels" \

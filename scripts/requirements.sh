@@ -23,7 +23,7 @@ requirements() {
   need build apt:libsqlite3-dev "SQLite" pkg-config --exists sqlite3
   need build apt:python3 "python3" command -v python3
   need test,lint,dist apt:python3 "Python 3.10 or newer as python3" has_python
-  need build pip:cuda "the CUDA and cuBLAS headers" has_cuda_headers
+  need build pip:cuda "the CUDA, cuBLAS and CUPTI headers" has_cuda_headers
 
   need test apt:gcc "gcc" command -v gcc
   need test apt:binutils "binutils" has_commands nm objcopy objdump readelf strip
@@ -34,6 +34,7 @@ requirements() {
   need test "apt:mandoc zsh fish" "mandoc, zsh and fish" has_commands mandoc zsh fish
   need test apt:graphviz "Graphviz" command -v dot
   need test apt:xz-utils "xz" command -v xz
+  need test apt:libtcmalloc-minimal4 "libtcmalloc_minimal.so.4" can_load libtcmalloc_minimal.so.4
   need test apt:cpython-tests "CPython's own test package" has_cpython_tests
   need test pip:test "pytest and pytest-xdist in .deps/venv" venv_has test
   need test,lint,dist pip:dist "hatchling and auditwheel in .deps/venv" venv_has dist
