@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: check-deps.sh [build|test|lint|dist|viewers]...   (default: build test)
+# Usage: check-deps.sh [build|test|lint|dist|viewers|fuzz]...   (default: build test)
 # Lists missing dependencies and fails; silent if there are none. Installs nothing.
 set -euo pipefail
 # shellcheck source-path=SCRIPTDIR source=requirements.sh

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: deps.sh [build|test|lint|dist|viewers]...   (default: build test)
+# Usage: deps.sh [build|test|lint|dist|viewers|fuzz]...   (default: build test)
 # Installs what requirements.sh finds missing: system packages with apt-get, the rest under
 # .deps/. Silent and offline when nothing is missing.
 set -euo pipefail

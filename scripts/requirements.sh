@@ -42,6 +42,8 @@ requirements() {
   need viewers apt:chromium "Chromium" command -v chromium
   need viewers pip:viewers "the page's and the exports' real readers in .deps/venv" venv_has viewers
 
+  need fuzz "apt:clang libclang-rt-dev" "Clang with libFuzzer" has_libfuzzer
+
   need lint apt:clang-tidy "clang-tidy" has_clang_tidy
   need lint apt:shellcheck "shellcheck" command -v shellcheck
   need lint pip:lint "clang-format, deno, ruff and mypy in .deps/venv" venv_has lint
@@ -51,6 +53,7 @@ has_compiler() { "${cxx[@]}" -std=c++20 -E -x c++ /dev/null; }
 has_python() { python3 -IS -c 'import sys; sys.exit(sys.version_info < (3, 10))'; }
 has_catch2() { has_header catch2 catch2/catch_all.hpp || has_header catch2 catch2/catch.hpp; }
 has_commands() { hash "$@"; }
+has_libfuzzer() { [[ -e $(clang++ -print-runtime-dir)/libclang_rt.fuzzer-$HOSTTYPE.a ]]; }
 
 # Version 22 skips the system's headers, and takes 40% of the time. Any other does where it cannot be had.
 has_clang_tidy() {
@@ -95,8 +98,8 @@ select_groups() {
   groups=("$@")
   ((${#groups[@]})) || groups=(build test)
   for group in "${groups[@]}"; do
-    if [[ ! $group =~ ^(build|test|lint|dist|viewers)$ ]]; then
-      echo "usage: $0 [build|test|lint|dist|viewers]...   (default: build test)" >&2
+    if [[ ! $group =~ ^(build|test|lint|dist|viewers|fuzz)$ ]]; then
+      echo "usage: $0 [build|test|lint|dist|viewers|fuzz]...   (default: build test)" >&2
       exit 2
     fi
   done

@@ -62,3 +62,5 @@ if __name__ == "__main__":
     barrier = context.Barrier(RANKS)
     for number in range(RANKS):
         context.Process(target=train, args=(number, barrier)).start()
+    for process in context.active_children():
+        process.join()

@@ -1,13 +1,12 @@
-# Stand-ins for a library that is older than the GPU, and for the driver's compiler. Simulated.
+# The scenarios' stand-ins for an old library and the driver's compiler, under NVIDIA's names, for an example.
 
-PTX_DIR := $(BUILD)/ptx
+PTX_DIR      := $(BUILD)/ptx
+PTX_COMPILER := $(PTX_DIR)/libnvidia-ptxjitcompiler.so.1
 
-$(PTX_DIR)/libnvidia-ptxjitcompiler.so.1: tests/ptx/compiler.cpp
-	$(call link_program,-shared -fPIC)
-$(PTX_DIR)/libcublas.so.10: tests/ptx/old_cublas.cpp $(PTX_DIR)/libnvidia-ptxjitcompiler.so.1
-	$(call link_program,-shared -fPIC,$(PTX_LIBS))
-$(PTX_DIR)/libcublas.so.10 $(PTX_DIR)/libnvidia-ptxjitcompiler.so.1: | $(SIMULATED)
-
-PTX_LIBS = -L$(PTX_DIR) -l:libnvidia-ptxjitcompiler.so.1 -Wl,-rpath,'$$ORIGIN',-soname,libcublas.so.10
+$(PTX_COMPILER): tests/scenarios/plugins/simulated_compiler.cpp
+	@mkdir -p $(@D)
+	$(CXX) $(PROGRAM_FLAGS) -shared -fPIC -Wl,-soname,$(@F) $< -o $@
+$(PTX_DIR)/libcublas.so.10: tests/ptx/old_cublas.cpp tests/scenarios/plugins/old_kernels.cpp $(PTX_COMPILER)
+	$(CXX) $(PROGRAM_FLAGS) -shared -fPIC -Wl,-soname,$(@F),-rpath,'$$ORIGIN' $^ -o $@
 
 $(BUILD)/examples/new_gpu: | $(PTX_DIR)/libcublas.so.10
