@@ -70,7 +70,10 @@ uint64_t size_of(const fs::path& path) {
 
 void Housekeeping::Queue::push(Ended file) {
     bytes += file.bytes;
-    files.push_back(std::move(file));
+    // Ends are noticed in batches, and in no order.
+    const auto earlier = std::find_if(files.rbegin(), files.rend(),
+                                      [&](const Ended& other) { return other.time <= file.time; });
+    files.insert(earlier.base(), std::move(file));
 }
 
 Housekeeping::Ended Housekeeping::Queue::pop() {
@@ -118,7 +121,8 @@ void Housekeeping::notice_end(const fs::path& image) {
     const bool is_awaited = holds_shared_lock(*ended) || ended->has_records(Table::communicators);
     const bool is_clean = !is_awaited && ended_cleanly(*ended);
     const bool must_stay = is_awaited || (!is_clean && ++deaths_ <= kFirstDeaths);
-    (is_clean ? clean_ : died_).whole.push({image, ended->header.image, size_of(image), must_stay});
+    const format::Ticks time = std::max(ended->header.ended, ended->header.start.ticks);
+    (is_clean ? clean_ : died_).whole.push({image, ended->header.image, time, size_of(image), must_stay});
 }
 
 // Finds who was forked from whom, and counts what the monitor itself has written.

@@ -30,6 +30,7 @@ private:
     struct Ended {
         std::filesystem::path path;
         format::ImageId image;
+        format::Ticks time;  // of its end, or if it was killed of its start
         uint64_t bytes;
         bool must_stay;  // as a summary at least
     };

@@ -18,7 +18,7 @@ $(BUILD)/fuzz/obj/%.o: %.cpp | check-deps
 $(BUILD)/fuzz/analyzer: $(call instrumented,$(FUZZ_SOURCES))
 $(BUILD)/fuzz/reader: $(call instrumented,$(FUZZ_READER)) \
                       $(patsubst %.cpp,$(BUILD)/obj/%.o,$(filter-out $(FUZZ_READER),$(FUZZ_SOURCES)))
-$(BUILD)/fuzz/analyzer $(BUILD)/fuzz/reader:
+$(BUILD)/fuzz/analyzer $(BUILD)/fuzz/reader: $(PAGE_ASSETS)
 	$(FUZZ_CXX) $(LDFLAGS) $(SANITIZE) -fsanitize=fuzzer $^ $(ANALYZER_LIBS) -o $@
 
 .PHONY: fuzz test-fuzz

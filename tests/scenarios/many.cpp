@@ -10,6 +10,8 @@
 
 #include "tests/scenarios/scenario.h"
 
+constexpr unsigned kPatience = 900;  // seconds, as in tests/soak
+
 static std::mutex some_lock;
 
 NAMED static void take_locks(int count) {
@@ -39,6 +41,7 @@ SCENARIO(short_threads) {
 SCENARIO(one_lock) { take_locks(1); }
 
 SCENARIO(short_processes) {
+    alarm(kPatience);
     char self[] = "/proc/self/exe";
     char scenario[] = "one_lock";
     char* command[] = {self, scenario, nullptr};
@@ -58,6 +61,7 @@ SCENARIO(distinct_locks) {
 }
 
 SCENARIO(forks_during_dlopen) {
+    alarm(kPatience);
     const std::jthread loader([](const std::stop_token& stop) {
         while (!stop.stop_requested()) {
             void* plugin = dlopen(arguments[1], RTLD_NOW);
@@ -71,6 +75,7 @@ SCENARIO(forks_during_dlopen) {
 
 // After each dlclose, a CUDA hook has to search the loaded libraries again.
 SCENARIO(searches_during_failing_dlopen) {
+    alarm(kPatience);
     const std::jthread loader([](const std::stop_token& stop) {
         while (!stop.stop_requested()) EXPECT(dlopen(arguments[1], RTLD_NOW) == nullptr);
     });
