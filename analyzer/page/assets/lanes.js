@@ -126,7 +126,9 @@ function laneKey() {
 function laneSection(lanes) {
     const { rows } = lanes;
     // A crash ends a thread, also if nobody saw its process go.
-    for (const row of rows) row.is_gone ||= row.bars.some((bar) => bar.kind === "failure" && row.state.endsWith(bar.label));
+    for (const row of rows) {
+        row.is_gone ||= row.bars.some((bar) => bar.kind === "failure" && row.state.endsWith(bar.label));
+    }
     const scale = timeScale(lanes);
     const ruler = html("div.ruler");
     const starts = rows.map((row, i) => {

@@ -113,7 +113,12 @@ function sectionsInOrder(verdict) {
         [isAboutAmount ? 0 : 6, charts && chartSection(charts)],
         [isAboutRanks ? 1 : 5, ranks && rankSection(ranks)],
         [isAboutOrder ? 0 : 7, locks && lockSection(locks)],
-        [2, waits && !(isAboutAmount && waits.arrows.every((arrow) => arrow.inferred)) && waitSection(waits)],
+        // With no finding the job has finished, and what still waited then is of no interest.
+        [
+            2,
+            verdict && waits && !(isAboutAmount && waits.arrows.every((arrow) => arrow.inferred)) &&
+            waitSection(waits),
+        ],
         [3, lanes && laneSection(lanes)],
         [4, findings.list.length > 0 && findingSection(findings)],
         [8, jobSection(data.job)],
