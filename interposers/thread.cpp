@@ -152,6 +152,7 @@ extern "C" int gputrace_prctl(int option, ...) {
     const int result = reinterpret_cast<decltype(&prctl)>(hook.real())(option, arguments[0], arguments[1],
                                                                        arguments[2], arguments[3]);
     if (option == PR_SET_PTRACER && result == 0) shim::yield_ptracer();
+    if (option == PR_SET_CHILD_SUBREAPER && result == 0) shim::notice_adopting();
     if (option != PR_SET_NAME || result != 0) return result;
     if (Call call(hook); call) {
         shim::kernel::call(SYS_prctl, PR_GET_NAME, call.thread().record->name);

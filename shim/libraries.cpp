@@ -77,7 +77,7 @@ void list_libraries() {
     if (!is_recording()) return;
     const int32_t pid = kernel::pid();
     // Sequentially consistent: it hands `listed` from one thread to the next.
-    if (!is_recording() || pid != file_header().pid || lister.exchange(pid) == pid) return;
+    if (pid != file_header().pid || lister.exchange(pid) == pid) return;
     read_map();
     lister.store(0);
 }

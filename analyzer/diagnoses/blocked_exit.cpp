@@ -33,23 +33,42 @@ bool waits_for_orders(const Run& run, const MainLine& line, ThreadId id) {
            wording::python_primitive(run[stack_now(run[id])]) == "multiprocessing.Queue.get";
 }
 
+// Pairs of a thread that is exiting and one that it waits for.
+std::vector<std::pair<ThreadId, ThreadId>> waits_at_exit(const Run& run, const MainLine& line) {
+    std::vector<std::pair<ThreadId, ThreadId>> waits;
+    for (const ThreadId id : line.threads()) {
+        const std::vector<ThreadId> chain = line.behind(id);
+        if (!chain.empty() && is_exiting(run[stack_now(run[chain[0]])]) &&
+            (run[chain[0]].wait->kind == WaitKind::thread || run[chain[0]].wait->kind == WaitKind::child))
+            waits.emplace_back(chain[0], id);
+        // From 3.13 Python joins its threads where no hook sees which. It is one that runs the program's
+        // code.
+        const Stack& stack = run[stack_now(run[id])];
+        const auto innermost = std::ranges::find_if(stack.frames, &Frame::is_python);
+        if (innermost == stack.frames.end() || innermost->function != "_shutdown" ||
+            !line.waits_without_holder(id))
+            continue;
+        for (const ThreadId other : line.crews().of(run[id].process)) {
+            if (other != id && run[other].sighting && has_own_frames(run[run[other].sighting->stack]))
+                waits.emplace_back(id, other);
+        }
+    }
+    return waits;
+}
+
 }  // namespace
 
 Findings find_blocked_exit(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
     const MainLine line(run, evidence.waits);
-    for (const ThreadId id : line.threads()) {
-        const std::vector<ThreadId> chain = line.behind(id);
-        if (chain.empty() || !waits_for_orders(run, line, id) || !is_exiting(run[stack_now(run[chain[0]])]))
-            continue;
-        const WaitKind kind = run[chain[0]].wait->kind;
-        if ((kind != WaitKind::thread && kind != WaitKind::child) || line.has_helper(id, {id})) continue;
+    for (const auto& [exiter, id] : waits_at_exit(run, line)) {
+        if (!waits_for_orders(run, line, id) || line.has_helper(id, {id})) continue;
         Finding finding{"exit-blocked",
                         Severity::error,
                         fmt::format("The program has finished, but {} cannot exit: it waits for {}, which {} "
                                     "in {}, and which nothing tells to stop.",
-                                    wording::thread(run, chain[0]), wording::thread(run, id),
+                                    wording::thread(run, exiter), wording::thread(run, id),
                                     wording::wait(run, run[id]), wording::place(run[stack_now(run[id])])),
                         "Tell it to stop, with an event or a sentinel, on every path out of the program; or "
                         "make it a daemon.",
@@ -58,12 +77,12 @@ Findings find_blocked_exit(const Evidence& evidence) {
         finding.blame(waiting_party(run, id));
         if (run[id].creator) finding.blame(creating_party(run, id, "started it here"));
         for (const Exception& exception : run.exceptions) {
-            if (exception.tid != run[chain[0]].tid || exception.type == "KeyboardInterrupt") continue;
+            if (exception.tid != run[exiter].tid || exception.type == "KeyboardInterrupt") continue;
             finding.summary += fmt::format(" The program ended with an uncaught {} in {}.", exception.type,
                                            wording::place(run[exception.stack]));
             finding.blame(party(run, exception.tid, "raised " + exception.type + " here", exception.stack));
         }
-        add_victims(run, line, id, finding);
+        add_victims(run, line, exiter, finding);
         return {finding};
     }
     return {};

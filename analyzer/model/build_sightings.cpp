@@ -134,7 +134,7 @@ private:
             return ending.kind == Kind::killed && is_then(ending.time);
         };
         return ended_soon &&
-               (end - *moved < 750ms || std::ranges::any_of(taken.snapshot.processes, was_killed_then));
+               (end - *moved < 2500ms || std::ranges::any_of(taken.snapshot.processes, was_killed_then));
     }
 
     // A thread that the recorder never met is added.

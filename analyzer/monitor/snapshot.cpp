@@ -43,6 +43,9 @@ public:
             subjects.emplace_back(Task{member.header.pid, tid}, record != nullptr ? record->handle : 0,
                                   instruments_, is_at_work, brief.may_stop);
         }
+        // Now that they are being watched: one that does not run again is in the wait that this shows.
+        if (std::optional<read::ImageFile> file = read::ImageFile::load(member.file))
+            image.file = std::move(*file);
     }
 
     // While the process is still as it was seen: all that does not take long.
@@ -50,11 +53,7 @@ public:
         std::erase_if(subjects, [](Subject& subject) { return !subject.conclude(); });
         image_.file.keep_lasting_waits();
         const bool has_active = std::ranges::any_of(subjects, &Subject::has_woken);
-        // A busy ring can be overwritten whole while it is read.
-        for (int attempt = 0; has_active && attempt < 3; ++attempt)
-            std::ranges::copy(image_.file.read_events(), std::back_inserter(events_));
-        if (has_active) names_ = call_names(image_);
-        gives_work_ = has_active && has_given_work();
+        if (has_active) read_recent_calls();
         seen.image = member_.header.image;
         for (const Subject& subject : subjects) {
             SeenThread& thread = seen.threads.emplace_back();
@@ -167,21 +166,27 @@ private:
             thread.activity = Activity::blocked;
     }
 
-    // Whether the process has made CUDA calls meanwhile that do more than ask.
-    bool has_given_work() {
-        const auto work_in = [&](const read::ImageFile& file) {
-            uint64_t calls = 0;
-            file.call_counts.for_each([&](const format::CallCounts& counts) {
-                const std::string& name = names_[counts.call];
-                if ((name.starts_with("cu") || name.starts_with("nccl")) &&
-                    !contains(name, {"Query", "Get", "Synchronize"}))
-                    calls += counts.count;
-            });
-            return calls;
-        };
-        const std::optional<read::ImageFile> later =
-            work_in(image_.file) != 0 ? read::ImageFile::load(member_.file) : std::nullopt;
-        return later && work_in(*later) != work_in(image_.file);
+    // From the file as it is now: a thread may have moved to a larger ring.
+    void read_recent_calls() {
+        const std::optional<read::ImageFile> later = read::ImageFile::load(member_.file);
+        if (!later) return;
+        // A busy ring can be overwritten whole while it is read.
+        for (int attempt = 0; attempt < 3; ++attempt)
+            std::ranges::copy(later->read_events(), std::back_inserter(events_));
+        names_ = call_names(image_);
+        gives_work_ = work_in(*later) != work_in(image_.file);
+    }
+
+    // How many CUDA calls have done more than ask.
+    uint64_t work_in(const read::ImageFile& file) {
+        uint64_t calls = 0;
+        file.call_counts.for_each([&](const format::CallCounts& counts) {
+            const std::string& name = names_[counts.call];
+            if ((name.starts_with("cu") || name.starts_with("nccl")) &&
+                !contains(name, {"Query", "Get", "Synchronize"}))
+                calls += counts.count;
+        });
+        return calls;
     }
 
     void weigh_calls(const Subject& subject, SeenThread& thread) {

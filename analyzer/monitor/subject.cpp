@@ -11,7 +11,9 @@ namespace gputrace::monitor {
 namespace {
 
 constexpr size_t kEnoughRuns = 16;
-constexpr size_t kEnoughSleeps = 3;
+constexpr size_t kFewestRuns = 13;  // with fewer, a spin can look like progress by chance
+constexpr size_t kEnoughSleeps = 7;
+constexpr size_t kFewestSleeps = 3;
 constexpr size_t kMostSamples = 24;
 constexpr size_t kFewPlaces = 8;
 constexpr size_t kStackWords = 192;
@@ -81,7 +83,7 @@ void Subject::observe_sleeping(const SystemCall& sleeping) {
 }
 
 void Subject::observe_running() {
-    if (awake_.samples() >= kMostSamples) return;
+    if (awake_.samples() >= kMostSamples && moments_.size() >= kEnoughRuns) return;
     const bool stops = may_stop_ && !has_slept_ && runs_in_a_row_ >= 2 && moments_.size() < kEnoughRuns;
     std::optional<Moment> moment = stops ? stop_briefly(instruments_->memory, task_) : std::nullopt;
     if (!moment && python_state_ == 0) return;
@@ -103,7 +105,7 @@ void Subject::observe_running() {
         running_walk_ = stack;
     }
     running_frames_ = std::exchange(python_frames, std::move(sleeping_frames));
-    awake_.sample();
+    if (awake_.samples() < kMostSamples) awake_.sample();
 }
 
 void Subject::watch_python(bool own_frames_only, int depth) {
@@ -166,18 +168,21 @@ bool Subject::is_in_compiler() const {
 bool Subject::wants_more(bool waits_for_sleepers) const {
     if (is_at_work_) return false;
     if (runs_in_a_row_ != 0 && sleeps_ == 0)
-        return awake_.samples() < kEnoughRuns && rounds_ < 4 * kEnoughRuns;
+        return (awake_.samples() < kEnoughRuns || (may_stop_ && moments_.size() < kFewestRuns)) &&
+               rounds_ < 4 * kEnoughRuns;
+    if (has_woken() && monotonic_now() - began_ < kSecond)
+        return asleep_.samples() < kEnoughSleeps && rounds_ < 2 * kEnoughSleeps;
     const bool is_main_sleeper = task_.tid == task_.pid && asleep_.samples() != 0;
-    return (has_woken() || waits_for_sleepers) && is_main_sleeper && asleep_.samples() < kEnoughSleeps;
+    return (has_woken() || waits_for_sleepers) && is_main_sleeper && asleep_.samples() < kFewestSleeps;
 }
 
 bool Subject::is_getting_somewhere() const {
     if (places_.size() > kFewPlaces) return true;
     if (activity == Activity::polling) return asleep_.samples() == 0 || asleep_.has_advanced();
-    if (awake_.samples() < kEnoughRuns / 2) return true;
+    if (awake_.samples() < kFewestRuns) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts.
     return !is_yielding() &&
-           (awake_.has_advanced() || (moments_.size() >= kEnoughRuns / 2 && any_is_ever_new(moments_)));
+           (awake_.has_advanced() || (moments_.size() >= kFewestRuns && any_is_ever_new(moments_)));
 }
 
 bool Subject::conclude() {

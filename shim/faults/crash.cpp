@@ -186,6 +186,10 @@ bool repeats_stored(const Fault& fault) {
 }  // namespace
 
 void record_crash(const Fault& fault, const Fault* outer, Fate fate) {
+    // The stack walk that it interrupted may be resumed.
+    if (fate != Fate::fatal && was_sent(fault) && current_thread != nullptr &&
+        current_thread->busy != nullptr)
+        return;
     const Session session;
     if (!session.may_write()) return;
     const Fault& cause = outer != nullptr && session.is_inside(*outer, fault.frame) ? *outer : fault;

@@ -34,9 +34,20 @@ struct Errand {
     alignas(16) char stack[32 << 10];
 };
 
-// The table of descriptors is this thread's own copy, so the program's stay open and locked.
+// The thread's own table of descriptors must be empty: a copy would keep open what the program goes on to
+// close.
+bool take_empty_table() {
+    constexpr long kCloseRange = 436;
+    constexpr unsigned kUnshare = 2;
+    if (kernel::call(kCloseRange, 0, ~0U, kUnshare) == 0) return true;
+    if (kernel::call(SYS_unshare, CLONE_FILES) != 0) return false;
+    // It was full, so it has no gaps.
+    for (int number = 0; kernel::call(SYS_close, number) != -EBADF;) ++number;
+    return true;
+}
+
 int run_errand(void* data) {
-    for (int number = 0; number < 3; ++number) kernel::call(SYS_close, number);
+    if (!take_empty_table()) return 0;
     static_cast<Errand*>(data)->work(static_cast<Errand*>(data)->argument);
     return 0;
 }
@@ -51,8 +62,9 @@ bool run_in_own_table(void (*work)(void*), void* argument) {
     kernel::call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
     const int error = errno;
     // The caller is suspended until the thread has ended.
-    const int thread = clone(run_errand, std::end(errand->stack),
-                             CLONE_VM | CLONE_FS | CLONE_SIGHAND | CLONE_THREAD | CLONE_VFORK, &*errand);
+    const int thread =
+        clone(run_errand, std::end(errand->stack),
+              CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_VFORK, &*errand);
     errno = error;
     kernel::call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask);
     return thread > 0;

@@ -49,6 +49,11 @@ void read_exception(const Module& runtime, format::CrashRecord& record) {
     if (type == nullptr) return;
     record.flags |= format::kTerminated;
     copy_text(record.exception, type->name + (type->name[0] == '*' ? 1 : 0));
+    // Under any other handler, what() has not been called yet, and might wait for a lock that the thrower
+    // holds.
+    const auto handler = reinterpret_cast<void* (*)()>(symbol_of(runtime, "_ZSt13get_terminatev"));
+    if (handler == nullptr || handler() != symbol_of(runtime, "_ZN9__gnu_cxx27__verbose_terminate_handlerEv"))
+        return;
     void* object = nullptr;
     if (current_exception != nullptr && is_standard_exception(type)) current_exception(&object);
     if (object == nullptr) return;

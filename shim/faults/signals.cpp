@@ -90,7 +90,10 @@ void on_signal(int signal, siginfo_t* info, void* context) {
     if (info->si_code > 0) escape_if_guarded();
     const Fault* const outer = being_handled;
     const Fault fault(info, static_cast<ucontext_t*>(context), GPUTRACE_THIS_FRAME);
-    const sighandler_t handler = actions[signal].handler.load();
+    // Of two threads that fault at once, only one gets a handler that is to run once.
+    const bool is_once = (unsigned(actions[signal].flags.load()) & SA_RESETHAND) != 0;
+    const sighandler_t handler =
+        is_once && may_wrap() ? actions[signal].handler.exchange(SIG_DFL) : actions[signal].handler.load();
     if (handler == SIG_DFL) {
         record_crash(fault, outer, Fate::fatal);
         return die(signal, info, fault.context);
@@ -99,10 +102,19 @@ void on_signal(int signal, siginfo_t* info, void* context) {
     // for abort, which passes no hook on its way to killing the process once the handler has returned.
     if (signal == SIGABRT) record_crash(fault, outer, Fate::open);
     if (outer == nullptr || !outer->is_intact()) being_handled = &fault;
-    if ((unsigned(actions[signal].flags.load()) & SA_RESETHAND) != 0) reset_handler(signal);
+    if (is_once) reset_handler(signal);
     // The kernel passes all three to every handler.
     reinterpret_cast<Handler>(reinterpret_cast<void*>(handler))(signal, info, context);
     being_handled = outer;
+}
+
+// A handler that was installed past the hook has saved ours to chain to, which must go on meaning what it
+// did.
+bool is_taken_over(int signal, const struct sigaction& given) {
+    struct sigaction current {};
+    real_sigaction(signal, nullptr, &current);
+    return current.sa_sigaction != on_signal && current.sa_handler != SIG_IGN &&
+           current.sa_handler != SIG_DFL && current.sa_handler != given.sa_handler;
 }
 
 }  // namespace
@@ -113,7 +125,8 @@ int exchange_action(int signal, const struct sigaction* action, struct sigaction
     struct sigaction given {};
     if (action != nullptr) given = *action;
     // Whoever has our handler learned it by a system call of their own, and is putting it back.
-    if (action != nullptr && given.sa_handler != SIG_IGN && given.sa_sigaction != on_signal && may_wrap()) {
+    if (action != nullptr && given.sa_handler != SIG_IGN && given.sa_sigaction != on_signal && may_wrap() &&
+        !is_taken_over(signal, given)) {
         // A handler that gives up restores the default, and has the signal sent again, perhaps to another
         // thread.
         if (const Fault* fault = being_handled;
@@ -128,6 +141,8 @@ int exchange_action(int signal, const struct sigaction* action, struct sigaction
 }
 
 void watch_signals() {
+    // The JVM's libjsig only notes some actions, and we could not tell which.
+    if (symbol_beside("sigaction", "JVM_begin_signal_setting") != nullptr) return;
     for (const int signal : kSignals) {
         struct sigaction action {};
         if (real_sigaction(signal, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;

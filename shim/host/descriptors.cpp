@@ -39,6 +39,7 @@ void forget_descriptor(int number) {
     if (uint64_t opened = latest.load(kRelaxed); int(opened) == number)
         latest.compare_exchange_strong(opened, 0, kRelaxed);
     if (uint64_t(number) > highest.load(kRelaxed)) return;
+    const QuietCall busy(GPUTRACE_THIS_FRAME);  // a fork from a signal handler must not empty the ledger now
     if (const AllocationId id = begin_release({kDescriptorSpace, uint64_t(number)}); id != AllocationId::none)
         end_release(id, true, now());
 }
@@ -51,7 +52,11 @@ void forget_descriptors(unsigned first, unsigned last) {
         forget_descriptor(int(number));
 }
 
-void settle_descriptors() { enter(latest.exchange(0, kRelaxed)); }
+void settle_descriptors() {
+    if (latest.load(kRelaxed) == 0) return;
+    const QuietCall busy(GPUTRACE_THIS_FRAME);  // as above
+    enter(latest.exchange(0, kRelaxed));
+}
 
 void restart_descriptors_after_fork() {
     latest.store(0);

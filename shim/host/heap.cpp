@@ -102,6 +102,11 @@ void end_freeing(const void* block, AllocationId sample, bool succeeded) {
     end_release(sample, succeeded, now());
 }
 
+void forget_sample(const void* block) {
+    const QuietCall busy(GPUTRACE_THIS_FRAME);  // a fork from a signal handler must not empty the ledger now
+    end_freeing(block, begin_freeing(block), true);
+}
+
 void restart_heap_after_fork() {
     if (!has_sampled.exchange(false)) return;
     for (Young& slot : young) slot.block.store(nullptr, kRelaxed);

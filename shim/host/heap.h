@@ -38,10 +38,11 @@ inline bool may_be_sampled(const void* block) {
 // Around the real call, as in the ledger.
 AllocationId begin_freeing(const void* block);
 void end_freeing(const void* block, AllocationId sample, bool succeeded);
+void forget_sample(const void* block);
 
 [[gnu::always_inline]] inline void forget_block(const void* block) {
     if (may_be_sampled(block)) [[unlikely]] {
-        end_freeing(block, begin_freeing(block), true);
+        forget_sample(block);
     }
 }
 

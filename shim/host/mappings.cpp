@@ -52,6 +52,7 @@ void enter(Resource kind, uintptr_t begin, uint64_t length, format::StackId stac
 // Only beginnings are known, so a trimmed end goes unseen. What remains of a mapping is therefore kept only
 // if that is the larger part and is still there: it must not pass for a leak.
 Resource release(uintptr_t begin, uintptr_t end) {
+    const QuietCall busy(GPUTRACE_THIS_FRAME);  // a fork from a signal handler must not empty the ledger now
     const AllocationId id = begin_release({kMappingSpace, begin});
     if (id == AllocationId::none) return {};
     const Holding held = holding_of(id);
