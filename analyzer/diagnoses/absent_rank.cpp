@@ -37,6 +37,7 @@ std::vector<const LiveHoldup*> chain_behind(const RankEvidence& evidence, const 
         }
         awaiting.erase(identity(peer));
     };
+    for (const Holdup::Absentee& absentee : root.holdup->absent) follow(absentee.peer);
     for (size_t i = 0; i < chain.size(); ++i) {
         for (const Peer& peer : chain[i]->peers()) follow(peer);
     }
@@ -170,6 +171,7 @@ std::optional<Finding> find_absent_ranks(const RankEvidence& evidence) {
     std::optional<Root> best;
     const auto weight = [](const Root& root) {
         return std::tuple(root.finding.severity == Severity::error, !root.finding.retells.empty(),
+                          root.absent.size() == root.holdup->holdup->absent.size(),
                           root.holdup->waiters.size());
     };
     for (const LiveHoldup& holdup : evidence.holdups) {

@@ -174,8 +174,8 @@ const Finding* retell_causes(const RankEvidence& evidence, const std::vector<Pee
     });
     for (size_t i = 0; i < evidence.earlier.size(); ++i) {
         const Finding& cause = evidence.earlier[i];
-        const bool matters =
-            cause.severity == Severity::error || (has_failed && cause.kind == "uncaught-exception");
+        const bool matters = cause.severity == Severity::error || cause.kind == "crash" ||
+                             (has_failed && cause.kind == "uncaught-exception");
         if (!matters || is_cycle_of_collectives(cause) ||
             (std::ranges::none_of(cause.culprits, is_theirs) &&
              std::ranges::none_of(cause.victims, is_theirs)))

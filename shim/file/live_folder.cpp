@@ -62,6 +62,8 @@ bool enter_live_folder(char* const* environment, const Path& folder, Path& live)
     const char* chosen = find_variable(environment, format::kLocalVariable);
     const bool is_chosen = chosen != nullptr && *chosen != '\0';
     if (is_chosen ? *chosen != '/' : !is_on_network(folder.c_str())) return false;
+    // Writing the marker would raise SIGXFSZ.
+    if (kernel::file_size_limit() < format::kAlignment) return false;
     const kernel::Scratch<Buffers> buffers;
     if (!buffers) return false;
     const auto enter = [&](const char* base) { return enter_base(base, live); };

@@ -26,7 +26,8 @@ $(RUNTIME_USERS:=.so): $(CLIENTS_DIR)/%.so: tests/clients/programs/use_runtime.c
 	$(CXX) $(CLIENT_FLAGS) -shared -fPIC $< $(call link_real_cudart,$*) -o $@
 
 .PHONY: client-programs test-clients test-clients-light
-client-programs: $(CLIENT_TOOLS) $(RUNTIME_USERS) $(RUNTIME_USERS:=.so) $(SIMULATED)
+client-programs: $(CLIENT_TOOLS) $(RUNTIME_USERS) $(RUNTIME_USERS:=.so) $(SIMULATED) \
+                 $(BUILD)/scenarios/ranks $(BUILD)/scenarios/compared
 
 # $(1) is what to fetch, and $(2) the tests.
 define run_client_tests
@@ -36,6 +37,7 @@ define run_client_tests
 endef
 
 test-clients: deps
+	@scripts/fetch-profilers.sh
 	$(call run_client_tests,all,tests/clients)
 test-clients-light: deps
 	$(call run_client_tests,light,tests/clients/test_variants.py tests/clients/test_runtimes.py)

@@ -1,0 +1,24 @@
+"""Usage, under torchrun: gloo_job.py healthy|diverges. Rank 1 is the odd one."""
+
+import signal
+import sys
+
+import torch
+import torch.distributed as dist
+
+
+def average_gradients():
+    dist.all_reduce(torch.ones(16))
+
+
+def save_on_one_rank():
+    dist.barrier()
+
+
+signal.alarm(300)
+dist.init_process_group("gloo")
+for step in range(5):
+    average_gradients()
+    if dist.get_rank() == 1 and step == 2 and sys.argv[1] == "diverges":
+        save_on_one_rank()
+dist.destroy_process_group()
