@@ -80,6 +80,8 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
     } else if (is_alarming(evidence.earlier) && !has_given_up(run, stuck.waiters[0])) {
         return std::nullopt;
     } else if (!holdup->missing.empty()) {
+        // While ranks still arrive, the launcher may not have started the rest yet.
+        if (stuck.waiters.size() != holdup->waiters.size()) return std::nullopt;
         const wording::Subject who = wording::missing_ranks(run, *holdup->communicator, holdup->missing);
         finding.kind = "rank-trace-missing";
         finding.severity = Severity::warning;

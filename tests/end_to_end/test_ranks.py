@@ -1,0 +1,135 @@
+"""Jobs of four ranks on the simulated NCCL. Rank 2 is the odd one."""
+
+import pytest
+from harness import functions
+
+
+def settings(bench):
+    return {"GPUTRACE_STALL": 0.5, "TMPDIR": bench.folder, "SIMULATED_CUDA_DEVICES": 4}
+
+
+def hang(bench, scenario, *arguments, says):
+    """Kills the job once its one alarm says so, and returns that alarm as the dead job's trace gives it."""
+
+    def is_there(trace):
+        return any(says in finding["summary"] for finding in trace.alarms())
+
+    command = bench.scenario("ranks", scenario, 4, *arguments)
+    finding = bench.record_until(command, is_there, settings(bench)).alarm()
+    assert says in finding["summary"]
+    assert finding["severity"] == "error"
+    return finding
+
+
+def test_a_rank_that_skips_is_blamed_long_after_the_rings_have_wrapped(bench):
+    finding = hang(bench, "skips_after_many_steps", 1500, says="Ranks 0, 1 and 3 wait in all-reduce 1,501")
+    assert finding["kind"] == "rank-absent"
+    assert "rank 2 never entered it" in finding["summary"]
+    assert "wait_for_a_batch" in functions(*finding["culprits"])
+    assert "average_gradients" in functions(*finding["victims"]) - functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize(
+    ("scenario", "says", "culprit"),
+    [
+        ("runs_out_of_data", "exited with status 0", None),
+        ("dies", "SIGKILL", None),
+        ("leaves_a_group_open", "group that it never ended", "average_gradients"),
+        ("deadlocks_locally", "Deadlock", "take_both"),
+        ("loses_its_worker", "SIGKILL", None),
+        ("thread_skips", "rank 2 never entered it", "wait_for_a_batch"),
+        ("one_thread_skips_a_device", "rank 2 never entered it", "one_thread_skips_a_device"),
+    ],
+)
+def test_one_finding_runs_from_the_waiting_ranks_to_the_cause(bench, scenario, says, culprit):
+    def is_there(trace):
+        # A rank that is killed just before all the others is no finding.
+        summaries = (
+            [finding["summary"] for finding in trace.alarms()] if any(trace.path.glob("*/verdict-*")) else []
+        )
+        return any(
+            says in text and text.startswith("Ranks 0, 1 and 3 wait in all-reduce 6") for text in summaries
+        )
+
+    finding = bench.record_until(bench.scenario("ranks", scenario, 4), is_there, settings(bench)).alarm()
+    assert finding["kind"] == "rank-absent"
+    assert says in finding["summary"]
+    assert "rank 2 never entered it" in finding["summary"]
+    assert culprit is None or culprit in functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize("scenario", ["never_initializes", "never_initializes_in_the_background"])
+def test_a_rank_that_never_initializes(bench, scenario):
+    finding = hang(bench, scenario, says="Ranks 0, 1 and 3 wait in the creation of a communicator of 4 ranks")
+    assert "rank 2 never began it" in finding["summary"]
+    assert "wait_for_a_batch" in functions(*finding["culprits"])
+
+
+def test_a_chain_of_waits_ends_at_the_rank_that_waits_for_none(bench):
+    finding = hang(bench, "skips_in_a_split", says="Ranks 1 and 3 wait in turn")
+    assert finding["summary"].startswith("Rank 0 waits in all-reduce 1 of the communicator of ranks 0 and 2")
+    assert len(finding["culprits"]) == 1
+    assert "wait_for_a_batch" in functions(*finding["culprits"])
+
+
+def test_a_pipeline_stage_that_does_not_send(bench):
+    finding = hang(bench, "pipeline_stage_stops", says="rank 2 never issued the matching send")
+    assert finding["summary"].startswith("Rank 3 waits in receive 1 from rank 2")
+
+
+@pytest.mark.parametrize(
+    ("scenario", "issued", "culprit"),
+    [
+        ("other_operation", "an all-gather of 1,024 float32", "gather_metrics"),
+        ("other_count", "an all-reduce of 1,000 float32", "reduce_something_else"),
+        ("other_type", "an all-reduce of 1,024 bfloat16", "reduce_something_else"),
+    ],
+)
+def test_a_mismatch_blames_the_minority(bench, scenario, issued, culprit):
+    finding = hang(bench, scenario, says="ranks 0, 1 and 3 issued an all-reduce of 1,024 float32")
+    assert finding["kind"] == "collective-mismatch"
+    assert finding["summary"].startswith(f"Ranks disagree at collective 6: rank 2 issued {issued}")
+    assert culprit in functions(*finding["culprits"])
+    assert "average_gradients" not in functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize("host_waits_between", [0, 1])
+def test_communicators_in_opposite_orders(bench, host_waits_between):
+    finding = hang(bench, "opposite_orders", host_waits_between, says="; ranks 0, 1 and 3")
+    assert finding["kind"] == "collective-order"
+    assert finding["summary"].startswith("Ranks wait for each other: rank 2")
+    assert {"reduce_activations", "reduce_loss"} <= functions(*finding["culprits"])
+
+
+def test_a_ring_in_which_all_send_first(bench):
+    finding = hang(bench, "all_send_first", says="in a cycle of 4")
+    assert "send_forward" in functions(*finding["culprits"])
+
+
+def test_the_ranks_that_time_out_are_not_blamed(bench):
+    finding = bench.record(bench.scenario("ranks", "others_time_out", 4), settings(bench)).alarm()
+    assert finding["summary"].startswith("Ranks 0, 1 and 3 timed out in all-reduce 6")
+    assert "rank 2 never entered it" in finding["summary"]
+
+
+def test_a_persistent_straggler_is_a_note(bench):
+    trace = bench.record(bench.scenario("ranks", "straggles", 4), {"TMPDIR": bench.folder})
+    assert [(f["kind"], f["severity"], f["summary"][:6]) for f in trace.findings()] == [
+        ("straggler", "note", "Rank 2")
+    ]
+
+
+def test_a_healthy_job_is_silent_and_counted(bench):
+    trace = bench.record(bench.scenario("ranks", "healthy", 4), {"TMPDIR": bench.folder})
+    assert trace.alarms() == []
+    calls = trace.calls()
+    assert calls["ncclAllReduce"]["count"] == 4 * 606 + 3
+    assert (calls["ncclBroadcast"]["errors"], calls["ncclGroupEnd"]["count"]) == (1, 8)
+    assert "collectives" not in trace.losses()
+    assert "replayed from graphs" in trace.text("report")
+
+
+@pytest.mark.parametrize("scenario", ["checkpoints", "trains_for_ever"])
+def test_a_job_that_is_killed_while_working_gets_no_alarm(bench, scenario):
+    trace = bench.record_until_ready(bench.scenario("ranks", scenario, 4), settings(bench), then=1.5)
+    assert trace.alarms() == []
