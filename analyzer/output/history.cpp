@@ -139,24 +139,38 @@ void History::add_releases(std::vector<WakeUp>& found) const {
         ThreadId thread;
         const Event* event;
     };
+    // The trace need not say that a semaphore is shared. If no post in its own process ended a wait, one at
+    // the same address across a fork did.
+    const auto in_family = [&](const Event& event) {
+        ProcessId first = event.stack.process;
+        while (const auto parent = forked_from(run_, first)) first = *parent;
+        return LockId{LockId::Basis::lifetime, first, event.object};
+    };
     std::map<LockId, std::multimap<Time, Release>> releases;
     for (size_t i = 0; i < spans_.size(); ++i) {
         for (const Span& span : spans_[i]) {
-            if (span.event != nullptr && is_release(*span.event))
-                releases[identity(*span.event)].emplace(span.begin, Release{ThreadId(i), span.event});
+            if (span.event == nullptr || !is_release(*span.event)) continue;
+            const Release release{ThreadId(i), span.event};
+            releases[identity(*span.event)].emplace(span.begin, release);
+            if (span.event->call == "sem_post") releases[in_family(*span.event)].emplace(span.begin, release);
         }
     }
+    const auto add_waker = [&](ThreadId waiter, const Span& span, const LockId& lock) {
+        const auto of_lock = releases.find(lock);
+        if (of_lock == releases.end()) return false;
+        auto last = of_lock->second.upper_bound(span.end);
+        if (last == of_lock->second.begin()) return false;
+        const auto& [time, release] = *--last;
+        if (time < span.begin || release.thread == waiter) return false;
+        found.push_back({release.event->call, release.thread, time, waiter, span.end});
+        return true;
+    };
     for (size_t i = 0; i < spans_.size(); ++i) {
         for (const Span& span : spans_[i]) {
             if (span.kind != Span::Kind::wait || span.event == nullptr || !has_succeeded(*span.event))
                 continue;
-            const auto of_lock = releases.find(identity(*span.event));
-            if (of_lock == releases.end()) continue;
-            auto last = of_lock->second.upper_bound(span.end);
-            if (last == of_lock->second.begin()) continue;
-            const auto& [time, release] = *--last;
-            if (time >= span.begin && release.thread != ThreadId(i))
-                found.push_back({release.event->call, release.thread, time, ThreadId(i), span.end});
+            if (!add_waker(ThreadId(i), span, identity(*span.event)) && span.event->call.starts_with("sem_"))
+                add_waker(ThreadId(i), span, in_family(*span.event));
         }
     }
 }

@@ -42,7 +42,7 @@ def show(browser):
     def show(trace, env=None, **options):
         address = pictured.write_page(trace, env).as_uri()
         page = browser.new_page(**{"viewport": {"width": 1366, "height": 768}, "offline": True} | options)
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("console", lambda message: faults.append(message.text))
         page.on("request", lambda request: request.url != address and faults.append(request.url))
         page.goto(address)
