@@ -57,13 +57,13 @@ def test_waits_are_slices_and_wake_ups_are_flows(bench):
     }
     assert all(sent.begin <= received.begin for sent, received in exported.flows.values())
     flows = {(sent.tid, received.tid, received.begin) for sent, received in exported.flows.values()}
-    for tid in (child, thread):
+    for tid, call in ((child, "sem_wait"), (thread, "threading.Lock.acquire")):
         (wait,) = (
             s
             for s in exported.slices
-            if s.tid == tid and s.end > s.begin and "load_batch" in s.arguments["stack"]
+            if (s.tid, s.name) == (tid, call) and "load_batch" in s.arguments["stack"]
         )
-        assert (main, tid, wait.end) in flows
+        assert wait.begin < wait.end and (main, tid, wait.end) in flows
 
 
 def test_memory_is_a_counter(bench):
