@@ -49,6 +49,7 @@ public:
             if (all.size() == kMostSnapshots) break;
         }
         if (all.empty()) return;
+        for (Taken& taken : all) taken.is_broken_off = is_broken_off(taken, &taken == &all.back());
         const auto chosen = std::min(std::ranges::find_if(all, &Taken::is_broken_off), all.end() - 1);
         const bool is_to_the_end = !run_.ending().is_clean();
         for (auto taken = all.begin(); taken <= chosen; ++taken) {
@@ -95,7 +96,6 @@ private:
         Taken taken{look, read::load_snapshot(files_.snapshot(look.number))};
         std::erase_if(taken.snapshot.processes,
                       [&](const read::SeenProcess& process) { return !directory_.process(process.image); });
-        taken.is_broken_off = is_broken_off(taken);
         return taken;
     }
 
@@ -112,11 +112,36 @@ private:
         return first == UINT64_MAX ? std::nullopt : std::optional(time(first));
     }
 
+    static bool is_lasting(const read::SeenThread& seen, const read::Snapshot& snapshot) {
+        return snapshot.time - seen.since >= snapshot.patience * 9 / 10;
+    }
+
+    bool has_lasting_main(const Taken& taken) const {
+        return std::ranges::any_of(taken.snapshot.processes, [&](const read::SeenProcess& process) {
+            const auto main = std::ranges::find(process.threads, run_[*directory_.process(process.image)].pid,
+                                                &read::SeenThread::tid);
+            return main != process.threads.end() && main->activity != Activity::computing &&
+                   is_lasting(*main, taken.snapshot);
+        });
+    }
+
+    // A thread can move between the last sample and the end. SIGKILL leaves the trace as it was, to show
+    // that.
+    bool has_waited_anew(const Thread& thread, const read::SeenThread& seen, const Taken& taken) const {
+        const bool is_intact =
+            run_.exceptions.empty() || run_.exceptions.back().time < time(taken.snapshot.time);
+        const Ending& ending = run_.ending();
+        return is_intact && (!ending.is_over() || (ending.kind == Kind::killed && ending.code == SIGKILL)) &&
+               !taken.is_stall() && seen.activity != Activity::computing && thread.wait &&
+               !thread.wait->is_timed && thread.wait->was_seen_busy &&
+               thread.wait->lock.kind != LockKind::gil && thread.wait->since > time(taken.snapshot.time);
+    }
+
     // Whether what set the job moving again was its end.
-    bool is_broken_off(const Taken& taken) const {
+    bool is_broken_off(const Taken& taken, bool is_last) const {
         constexpr Time kTeardown = 90s;
         const std::optional<Time> moved = first_move(taken);
-        if (!moved || run_.ending().is_clean()) return false;
+        if (!moved || run_.ending().is_clean() || (!is_last && !has_lasting_main(taken))) return false;
         const auto is_then = [&](Time when) {
             return when > std::max(*moved - lag(), time(taken.snapshot.time)) && when < *moved + 2s;
         };
@@ -133,8 +158,8 @@ private:
             const Ending& ending = run_[*directory_.process(process.image)].ending;
             return ending.kind == Kind::killed && is_then(ending.time);
         };
-        return ended_soon &&
-               (end - *moved < 2500ms || std::ranges::any_of(taken.snapshot.processes, was_killed_then));
+        return ended_soon && ((is_last && end - *moved < 2500ms) ||
+                              std::ranges::any_of(taken.snapshot.processes, was_killed_then));
     }
 
     // A thread that the recorder never met is added.
@@ -194,9 +219,8 @@ private:
         for (const auto& [tid, when] : taken.look.moved) {
             if (time(when) < cutoff) moved.insert(tid);
         }
-        // Of a job that runs on, what the trace itself says is newer.
-        const bool is_stale = taken.look.progress != 0 && !taken.is_broken_off;
         std::vector<std::pair<ThreadId, const read::SeenThread*>> frozen;
+        const bool is_stalled = taken.is_stall() && !taken.has_ended();
         std::set<ThreadId> frozen_ids;
         for (const read::SeenProcess& process : snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
@@ -204,11 +228,13 @@ private:
             for (const read::SeenThread& seen : process.threads)
                 threads.emplace(seen.tid, thread_of(id, seen));
             for (const read::SeenThread& seen : process.threads) {
-                if (moved.contains(seen.tid)) continue;
                 const ThreadId thread = threads[seen.tid];
+                if (moved.contains(seen.tid) || has_waited_anew(run_[thread], seen, taken)) continue;
                 run_.threads[size_t(thread)].sighting = sighting_of(id, seen, snapshot, threads);
-                if ((seen.activity != Activity::computing || !is_stale) && frozen_ids.insert(thread).second)
-                    frozen.emplace_back(thread, &seen);
+                // Of any other, what the trace itself says is newer.
+                const bool was_stuck =
+                    is_stalled || (seen.activity == Activity::blocked && is_lasting(seen, snapshot));
+                if (was_stuck && frozen_ids.insert(thread).second) frozen.emplace_back(thread, &seen);
             }
         }
         std::erase_if(run_.holds, [&](const Hold& hold) {
@@ -218,7 +244,7 @@ private:
         for (const auto& [thread, seen] : frozen) restore(thread, *seen);
         run_.watch.seen = std::max(run_.watch.seen.value_or(Time::min()), time(snapshot.time));
         run_.watch.gaps.insert(run_.watch.gaps.end(), snapshot.gaps.begin(), snapshot.gaps.end());
-        if (!taken.is_stall() || taken.has_ended()) return;
+        if (!is_stalled) return;
         // It lasted for as long as nothing moved.
         const Time until = taken.is_broken_off                   ? *first_move(taken)
                            : run_.ending().kind == Kind::running ? run_.ending().time
@@ -233,7 +259,7 @@ private:
         Sighting sighting{seen,
                           run_.adopt(process, seen.stack),
                           time(seen.since),
-                          snapshot.time - seen.since >= snapshot.patience * 9 / 10,
+                          is_lasting(seen, snapshot),
                           std::nullopt,
                           {},
                           seen.retries};

@@ -1,6 +1,7 @@
 #include "analyzer/monitor/changes.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <ctime>
@@ -94,6 +95,11 @@ void Surroundings::add_range(uint64_t address, size_t count, int depth) {
     add_pointees(words, depth);
 }
 
+void Surroundings::add_variables(uint64_t address, size_t count, int depth) {
+    add_range(address, count, depth);
+    ranges_.at(address).has_objects = true;
+}
+
 // Breadth first, so that the limit cuts off what is farthest away.
 void Surroundings::add_pointees(std::span<const uint64_t> words, int depth) {
     const auto is_ours = [&](uint64_t word) {
@@ -125,6 +131,12 @@ void Surroundings::sample() {
         std::vector<uint64_t>& words = range.samples.emplace_back(memory_->words(address, range.count));
         for (size_t i = 0; i < words.size(); ++i) {
             if (address + 8 * i + kReach - futex_ < kReach + 8) words[i] = 0;
+        }
+        for (size_t i = 0, count = range.has_objects ? words.size() : 0; i < count; ++i) {
+            // A float's value, or an int's size and first digit. The rest of that word is not initialized.
+            const auto value =
+                memory_->read<std::array<uint64_t, 2>>(words[i] + 16).value_or(std::array<uint64_t, 2>{});
+            words.insert(words.end(), {value[0], value[0] <= 16 ? uint32_t(value[1]) : 0});
         }
     }
     ++samples_;

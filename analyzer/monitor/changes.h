@@ -40,6 +40,10 @@ public:
     void add_range(uint64_t address, size_t count, int depth);
     void add_pointees(std::span<const uint64_t> words, int depth);
 
+    // Also the numbers that these words point to at each sample: CPython's are objects, and move as they
+    // change.
+    void add_variables(uint64_t address, size_t count, int depth);
+
     // A condition variable counts its waits.
     void ignore_around(uint64_t futex) { futex_ = futex; }
 
@@ -51,6 +55,7 @@ private:
     struct Range {
         size_t count;
         std::vector<std::vector<uint64_t>> samples;
+        bool has_objects = false;
     };
 
     const Remote* memory_;

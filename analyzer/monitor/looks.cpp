@@ -44,7 +44,7 @@ bool Looks::compare(Kept& kept, const Roster& roster) {
                 thread.activity == Activity::blocked || thread.activity == Activity::stopped;
             has_moved =
                 thread.activity == Activity::spinning
-                    ? now - pulse->ran > journal_.interval
+                    ? now - pulse->ran > journal_.interval + 2 * kSecond
                     : (was_still && !thread.is_timed) || (was_still && share > kIdle) || share > 10 * kIdle;
             if (was_still && thread.is_main && !has_moved && &kept == &kept_.back() && !has_sleeper_woken_) {
                 has_sleeper_woken_ = true;
@@ -90,13 +90,14 @@ bool Looks::is_due(const Roster& roster) const {
 }
 
 Brief Looks::begin(const Roster& roster, bool is_requested) {
-    constexpr uint64_t kPatienceOnRequest = 5 * kSecond;
+    constexpr uint64_t kPatienceOnRequest = 2 * kSecond;
     if (roster.last_progress() > began_ && monotonic_now() - roster.last_progress() >= stall_) backoff_ = 1;
     began_ = monotonic_now();
     ++count_;
     is_open_ = true;
     write_to_journal();
-    return {is_requested ? std::min(stall_, kPatienceOnRequest) : stall_,
+    return {stall_,
+            is_requested ? std::min(stall_, kPatienceOnRequest) : stall_,
             roster.last_progress(),
             is_requested,
             has_sleeper_woken_ && !is_requested,

@@ -268,6 +268,10 @@ private:
                                              : std::max(pulse.idle_since(), pulse.computed);
         if (is_still && thread.is_timed && was_there_before(thread))
             thread.since = std::max(pulse.idle_since(), pulse.computed);
+        // What may be only slow is given its full time, however soon the user asks.
+        if ((!is_still || thread.is_timed || pulse.device_call != 0) &&
+            began_ - std::min(began_, thread.since) < brief_.stall && brief_.patience < brief_.stall)
+            thread.since = began_;
     }
 
     bool was_there_before(const SeenThread& thread) const {

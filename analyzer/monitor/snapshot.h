@@ -7,7 +7,8 @@
 namespace gputrace::monitor {
 
 struct Brief {
-    uint64_t patience = 0;
+    uint64_t stall = 0;
+    uint64_t patience = 0;            // the same, or less on request
     Monotonic progress = 0;           // the roster's latest
     bool is_requested = false;        // by `gputrace report`: take it whatever the job is doing
     bool waits_for_sleepers = false;  // the last one was too short to see them wake

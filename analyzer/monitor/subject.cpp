@@ -115,9 +115,9 @@ void Subject::watch_python(bool own_frames_only, int depth) {
         // The frames that a loop calls come and go, and so do their variables.
         const bool is_passing = !is_own_frame(frame) && std::ranges::any_of(python_frames, is_own_frame);
         if (is_passing || (own_frames_only && !is_own_frame(frame)) || ++count > kInnermostFrames) continue;
-        watched.add_range(frame.locals, frame.slots, depth);
+        watched.add_variables(frame.locals, frame.slots, depth);
         const auto [entries, words] = instruments_->python.entries_of(frame.globals);
-        if (is_own_frame(frame)) watched.add_range(entries, words, depth - 1);
+        if (is_own_frame(frame)) watched.add_variables(entries, words, depth - 1);
     }
 }
 
