@@ -180,6 +180,8 @@ void attach(Thread*& slot, ThreadLife* life) {
 
 void note_exit(int status, void*) {
     list_libraries();
+    // Another thread may have crashed on something that the exit handlers destroyed.
+    before_exit(nullptr, 0, false);
     set_image_state(format::ImageState::exited, status);
 }
 

@@ -40,9 +40,13 @@ void Ring::begin_thread(int32_t tid) {
 }
 
 void Ring::use(format::RingHeader* header, uint32_t capacity) {
+    // The fences pair with a signal handler that jumps away. Until the end is set, every append wraps.
+    end_ = nullptr;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
     header_ = header;
     capacity_ = capacity;
     next_ = events_of(header) + head_ % capacity;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
     end_ = events_of(header) + capacity;
     header->capacity = capacity;
     header->head = head_;

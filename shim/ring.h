@@ -22,10 +22,11 @@ public:
         commit(header_->head, ++head_);
         // The next event's writes must not overtake that, or they would tear one that counts as valid.
         std::atomic_thread_fence(std::memory_order_release);
-        next_ = slot + 1;
-        if (slot + 1 == end_) [[unlikely]] {
-            wrap();
+        // In this order, so that a jump out of a signal handler leaves `next_` inside the ring.
+        if (slot + 1 >= end_) [[unlikely]] {
+            return wrap();
         }
+        next_ = slot + 1;
     }
 
 private:

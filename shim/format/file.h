@@ -84,7 +84,6 @@ enum class Table : uint32_t {
     communicators,
     collectives,
     signals,
-    callbacks,
     libraries,
     cuda_sequence,
     end,

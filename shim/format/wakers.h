@@ -32,8 +32,4 @@ struct SignalRecord {
 };
 static_assert(sizeof(SignalRecord) == 40);
 
-struct CallbackRecord {  // SEAM
-    Ticks time;
-};
-
 }  // namespace gputrace::format
