@@ -127,7 +127,9 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
             finding.advice = "Nothing, unless it should have come by now: no fault of that rank was seen.";
         finding.summary = fmt::format("{}; {} {} not there{}.", wording::capitalized(say_all(run, groups)),
                                       who.name, who("is", "are"), excuse.clause);
-    } else if (is_alarming(evidence.earlier) || !activity.is_stalled(inside[0])) {
+    } else if (is_alarming(evidence.earlier) ||
+               (!activity.is_stalled(inside[0]) && (are_alike || is_only_device || !missing.empty()))) {
+        // Recorded waits alone prove something only if all ranks are in them, and in different calls.
         return std::nullopt;
     } else if (!missing.empty()) {
         const wording::Subject who = wording::ranks(missing);
