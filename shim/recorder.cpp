@@ -179,10 +179,11 @@ void attach(Thread*& slot, ThreadLife* life) {
 }
 
 void note_exit(int status, void*) {
+    // First, since how long before the end a site stopped growing decides whether it leaks.
+    set_image_state(format::ImageState::exited, status);
     list_libraries();
     // Another thread may have crashed on something that the exit handlers destroyed.
     before_exit(nullptr, 0, false);
-    set_image_state(format::ImageState::exited, status);
 }
 
 [[gnu::constructor]] void on_load() {

@@ -133,7 +133,7 @@ def test_waits_threads_and_peaks_are_compared_by_site(bench):
 
 
 def test_a_finding_is_listed_only_if_the_other_run_lacks_it(bench):
-    leaking, again, fixed = train(bench, LEAK=1), train(bench, LEAK=1), train(bench)
+    leaking, again, fixed = (train(bench, LEAK=leaks, STEPS=12000) for leaks in (1, 1, 0))
     assert diff(bench, leaking, again)["findings"] == []
     alarms = [finding for finding in diff(bench, leaking, fixed)["findings"] if finding["severity"] != "note"]
     assert [(finding["only_in"], finding["kind"]) for finding in alarms] == [("a", leaking.alarm()["kind"])]
