@@ -12,6 +12,8 @@ python=$root/.deps/venv/bin/python
 
 driver_url=https://conda.anaconda.org/conda-forge/linux-64/cuda-compat-impl-595.45.04-h676940d_0.conda
 driver_sha256=501d1ba0dff19f595f5f5de5d7683b0741aa2e33097310bb53043d7ba0f0b549
+old_cublas_url=${driver_url%/*}/cudatoolkit-10.1.243-h6d9799a_13.conda
+old_cublas_sha256=9afdecceff9a949388169c20452552f09b3c8f8d9a599d4a44cd99fe789ef4fe
 
 say() { printf 'fetch-clients: %s\n' "$*" >&2; }
 pins() { grep -v '^#' "$root/scripts/requirements-$1.txt"; }
@@ -22,26 +24,30 @@ install_into() {
     --no-compile --no-warn-conflicts --only-binary :all: --target "$@"
 }
 
-# Each fetch_ function fills the folder that it is given.
-
-fetch_driver() {
+# extract_library URL SHA256 NAME FOLDER
+extract_library() {
   # A conda package is a zip of Zstandard archives, which Python cannot read by itself before 3.14.
   install_into "$scratch/tools" zstandard==0.26.0
-  PYTHONPATH=$scratch/tools "$python" - "$driver_url" "$driver_sha256" "$1" <<'PY'
+  PYTHONPATH=$scratch/tools "$python" - "$@" <<'PY'
 import hashlib, io, pathlib, sys, tarfile, urllib.request, zipfile
 import zstandard
 
-url, sha256, folder = sys.argv[1:]
+url, sha256, soname, folder = sys.argv[1:]
 package = urllib.request.urlopen(url, timeout=300).read()
 if hashlib.sha256(package).hexdigest() != sha256:
     sys.exit(f"fetch-clients: {url} has the wrong checksum")
 outer = zipfile.ZipFile(io.BytesIO(package))
 inner = outer.open(next(name for name in outer.namelist() if name.startswith("pkg-")))
 with tarfile.open(fileobj=zstandard.ZstdDecompressor().stream_reader(inner), mode="r|") as files:
-    library = next(file for file in files if file.isfile() and "/libcuda.so." in file.name)
-    pathlib.Path(folder, "libcuda.so.1").write_bytes(files.extractfile(library).read())
+    library = next(file for file in files if file.isfile() and f"/{soname.rpartition('.')[0]}." in file.name)
+    pathlib.Path(folder, soname).write_bytes(files.extractfile(library).read())
 PY
 }
+
+# Each fetch_ function fills the folder that it is given.
+
+fetch_driver() { extract_library "$driver_url" "$driver_sha256" libcuda.so.1 "$1"; }
+fetch_old_cublas() { extract_library "$old_cublas_url" "$old_cublas_sha256" libcublas.so.10 "$1"; }
 
 fetch_runtimes() {
   local pin
@@ -93,4 +99,5 @@ fi
 "$root/scripts/deps.sh" test
 provide driver "$driver_sha256"
 provide runtimes "$(pins runtimes)"
+if [[ $1 == all ]]; then provide old_cublas "$old_cublas_sha256"; fi
 if [[ $1 == all ]]; then provide venv "$(pins clients && "$python" -V)"; fi

@@ -25,6 +25,11 @@ $(RUNTIME_USERS:=.so): $(CLIENTS_DIR)/%.so: tests/clients/programs/use_runtime.c
 	@mkdir -p $(@D)
 	$(CXX) $(CLIENT_FLAGS) -shared -fPIC $< $(call link_real_cudart,$*) -o $@
 
+$(CLIENTS_DIR)/device_code: tests/clients/programs/device_code.cpp $(BUILD)/obj/analyzer/symbols/fatbin.o
+	@mkdir -p $(@D)
+	$(CXX) $(CLIENT_FLAGS) -I. $^ -lelf -o $@
+client-programs: $(CLIENTS_DIR)/device_code
+
 .PHONY: client-programs test-clients test-clients-light
 client-programs: $(CLIENT_TOOLS) $(RUNTIME_USERS) $(RUNTIME_USERS:=.so) $(SIMULATED) \
                  $(BUILD)/scenarios/ranks $(BUILD)/scenarios/compared
