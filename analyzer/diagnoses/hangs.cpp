@@ -28,7 +28,7 @@ bool is_about_a_hang(const Finding& finding) {
                                                 "stopped",
                                                 "ptx-compilation"};
     return finding.severity != Severity::note &&
-           (kinds.contains(finding.kind) || finding.kind.starts_with("rank-") ||
+           (kinds.contains(finding.kind) || finding.kind.starts_with("rank") ||
             finding.kind.starts_with("collective-"));
 }
 

@@ -156,7 +156,9 @@ private:
         }
         const auto was_killed_then = [&](const read::SeenProcess& process) {
             const Ending& ending = run_[*directory_.process(process.image)].ending;
-            return ending.kind == Kind::killed && is_then(ending.time);
+            // A thousand processes take a while to go, and nobody learns how.
+            const bool has_vanished = ending.kind == Kind::unknown && is_last && ending.time < *moved + 2s;
+            return has_vanished || (ending.kind == Kind::killed && is_then(ending.time));
         };
         return ended_soon && ((is_last && end - *moved < 2500ms) ||
                               std::ranges::any_of(taken.snapshot.processes, was_killed_then));
