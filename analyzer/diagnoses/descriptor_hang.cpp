@@ -108,6 +108,18 @@ bool is_left_to_orphans(const Run& run, ThreadId reader, const std::vector<Threa
     });
 }
 
+// Otherwise a process that reads its own pipe may be waiting for its signal handler.
+bool has_lost_a_writer(const Run& run, ThreadId reader) {
+    const ProcessId own = run[reader].process;
+    return std::ranges::any_of(run.threads,
+                               [&](const Thread& thread) { return thread.process == own && thread.ended; }) ||
+           std::ranges::any_of(run.processes, [&](const Process& process) {
+               return process.parent == own && !process.replaced_by &&
+                      process.ending.kind != Ending::Kind::running && process.ending.time < *run.watch.seen &&
+                      !(process.main_thread && run[*process.main_thread].sighting);
+           });
+}
+
 std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, ThreadId id, Awaited awaited) {
     const Run& run = evidence.run;
     const std::vector<ThreadId> others = line.crews().at_other_end(id);
@@ -127,9 +139,7 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
         const std::vector<ThreadId> cycle = is_in_cycle ? cycle_from(evidence.waits, id) : others;
         return explain_kept_lock(run, id, cycle[is_in_cycle && cycle.size() > 1 ? 1 : 0]);
     }
-    // A program that has only ever had the one process and thread waits on its own pipe for a signal handler.
-    const bool is_alone = run.processes.size() == 1 && run.threads.size() == 1;
-    if ((is_in_cycle && others[0] == id && !is_alone) || is_left_to_orphans(run, id, others))
+    if ((is_in_cycle && others[0] == id && has_lost_a_writer(run, id)) || is_left_to_orphans(run, id, others))
         return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
     const std::vector<ThreadId> cycle = cycle_from(evidence.waits, id);

@@ -114,6 +114,7 @@ def test_healthy_native_job(bench, scenario):
         "waits_out_the_time",
         "keeps_alive",
         "awaits_termination",
+        "awaits_its_signal_handler",
         "polls_for_slow_child",
         "producer_is_slow",
         "event_loop_is_idle",

@@ -199,6 +199,11 @@ def awaits_termination():
     threading.Event().wait()
 
 
+def awaits_its_signal_handler():
+    start(consume, queue.Queue())
+    os.read(os.pipe()[0], 1)
+
+
 def polls_for_slow_child():
     child = subprocess.Popen(["sleep", "300"])
     while child.poll() is None:
