@@ -18,7 +18,8 @@ VENV    := .deps/venv/bin
 JOBS    ?= $(shell nproc)
 
 CFLAGS   ?= -O2 -g
-CXXFLAGS ?= -O2 -g
+# Line tables only: full debug information adds two thirds to the time of a build.
+CXXFLAGS ?= -O2 -g1
 # `make test` makes these errors. A plain build does not, so a newer compiler cannot break it.
 WARNINGS := -Wall -Wextra -Wshadow $(WERROR)
 COMPILE   = $(CXX) -std=c++20 -I. $(WARNINGS) $(CPPFLAGS) $(CXXFLAGS) -MMD -MP
