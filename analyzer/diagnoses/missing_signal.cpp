@@ -24,6 +24,7 @@ struct Case {
 
     std::vector<ThreadId> signallers() const {
         std::vector<ThreadId> threads;
+        threads.reserve(signals.size());
         for (const Signal* signal : signals) threads.push_back(signal->thread);
         return threads;
     }

@@ -56,7 +56,8 @@ Findings find_standstill(const Evidence& evidence) {
     const auto is_evidence = [&](ThreadId id) {
         return run[run[id].process].main_thread != id || run[id].wait->kind == WaitKind::barrier ||
                !line.signals_to(id).empty() || has_function(run[stack_now(run[id])], {"join", "result"}) ||
-               wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put");
+               wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put") ||
+               wording::python_primitive(run[stack_now(run[id])]).ends_with("Barrier.wait");
     };
     if (std::ranges::none_of(waiters, is_evidence)) return {};
     std::vector<std::string> waits;

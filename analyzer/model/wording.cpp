@@ -240,6 +240,10 @@ std::string python_primitive(const Stack& stack) {
             (module != "threading" && module != "queue" && module != "multiprocessing"))
             break;
         if (frame.function == "run" || frame.function == "worker") break;
+        // A barrier, of threads or of processes, is the only one to wait through a function of this name.
+        if (module == "threading" && frame.function == "_wait")
+            return primitive.starts_with("multiprocessing") ? "multiprocessing.Barrier.wait"
+                                                            : "threading.Barrier.wait";
         if (frame.function.starts_with('_')) continue;
         const bool is_threading_s_wait = module == "threading" && frame.function == "wait";
         const std::string type = is_threading_s_wait ? (primitive.empty() ? "Condition." : "Event.")

@@ -66,6 +66,7 @@ def test_native_hang(bench, scenario, kind, culprits, says):
         ("producer_raises_while_polled", "signaller-gone", ["produce_until_error"], "ValueError"),
         ("producer_returns", "signaller-gone", ["produce_without_sentinel"], "has ended"),
         ("task_never_done", "standstill", ["task_never_done"], "queue.Queue.join"),
+        ("barrier_short_of_one", "standstill", ["barrier_short_of_one"], "threading.Barrier.wait"),
         ("start_logger", "exit-blocked", ["consume", "start_logger"], "cannot exit"),
         ("join_before_get", "pipe-deadlock", ["join_before_get"], "full"),
         ("poll_child_with_full_pipe", "pipe-deadlock", ["poll_child_with_full_pipe"], "full"),

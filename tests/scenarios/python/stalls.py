@@ -96,6 +96,12 @@ def task_never_done():
     items.join()
 
 
+def barrier_short_of_one():
+    barrier = threading.Barrier(3)
+    start(barrier.wait)
+    barrier.wait()
+
+
 def start_logger():
     start(consume, queue.Queue(), daemon=False)
 
