@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/wording.h"

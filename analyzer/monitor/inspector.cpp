@@ -6,9 +6,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <iostream>
 #include <sstream>
+#include <utility>
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_run.h"

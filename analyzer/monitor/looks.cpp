@@ -1,5 +1,8 @@
 #include "analyzer/monitor/looks.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "analyzer/read/image_file.h"
 
 namespace gputrace::monitor {

@@ -6,6 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <utility>
+
 #include "analyzer/monitor/claim.h"
 #include "analyzer/monitor/gpus.h"
 #include "analyzer/monitor/housekeeping.h"

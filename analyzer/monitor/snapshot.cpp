@@ -2,8 +2,10 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <deque>
 #include <thread>
+#include <utility>
 
 #include "analyzer/model/build_run.h"
 #include "analyzer/monitor/loop_source.h"
