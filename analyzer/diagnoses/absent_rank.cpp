@@ -38,7 +38,7 @@ std::vector<const LiveHoldup*> chain_behind(const RankEvidence& evidence, const 
         awaiting.erase(identity(peer));
     };
     for (const Holdup::Absentee& absentee : root.holdup->absent) follow(absentee.peer);
-    for (size_t i = 0; i < chain.size(); ++i) {
+    for (size_t i = 0; i < chain.size(); ++i) {  // NOLINT(modernize-loop-convert): it grows meanwhile
         for (const Peer& peer : chain[i]->peers()) follow(peer);
     }
     return chain;

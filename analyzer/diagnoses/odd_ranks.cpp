@@ -119,7 +119,7 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
         const bool are_done = std::ranges::all_of(
             outside, [&](const Peer& peer) { return activity.process(peer).ending.is_clean(); });
         const bool is_final =
-            excuse.is_final && !(are_done && (is_only_device || !activity.is_stalled(inside[0])));
+            excuse.is_final && (!are_done || (!is_only_device && activity.is_stalled(inside[0])));
         const wording::Subject who = wording::ranks(run, outside);
         finding.kind = is_final ? "rank-absent" : "rank-awaited";
         finding.severity = is_final ? Severity::error : Severity::note;

@@ -69,6 +69,9 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
             dead.push_back(peer);
     }
 
+    if (dead.empty() && is_alarming(evidence.earlier) && !has_given_up(run, stuck.waiters[0]))
+        return std::nullopt;
+
     Finding finding{
         "collective-stuck", Severity::error, wording::capitalized(say_waiting(evidence, stuck)), "", {}, {}};
     if (!dead.empty()) {
@@ -77,8 +80,6 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
         const Excuse excuse = explain_absence(evidence, dead, waiters[0], finding);
         finding.summary += fmt::format("; {} entered it, but never finished{}.",
                                        wording::ranks(run, dead).name, excuse.clause);
-    } else if (is_alarming(evidence.earlier) && !has_given_up(run, stuck.waiters[0])) {
-        return std::nullopt;
     } else if (!holdup->missing.empty()) {
         // While ranks still arrive, the launcher may not have started the rest yet.
         if (stuck.waiters.size() != holdup->waiters.size()) return std::nullopt;

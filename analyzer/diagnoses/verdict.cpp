@@ -17,12 +17,11 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
 };
 
 void add(Findings& findings, Findings found) {
-    std::set<size_t> retold;
+    std::set<size_t, std::greater<>> retold;
     for (const Finding& finding : found) retold.insert(finding.retells.begin(), finding.retells.end());
     // It takes the place of the first that it retells.
-    const auto place = ptrdiff_t(retold.empty() ? findings.size() : *retold.begin());
-    for (auto index = retold.rbegin(); index != retold.rend(); ++index)
-        findings.erase(findings.begin() + ptrdiff_t(*index));
+    const auto place = ptrdiff_t(retold.empty() ? findings.size() : *retold.rbegin());
+    for (const size_t index : retold) findings.erase(findings.begin() + ptrdiff_t(index));
     findings.insert(findings.begin() + place, std::move_iterator(found.begin()),
                     std::move_iterator(found.end()));
 }

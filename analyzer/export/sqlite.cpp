@@ -73,7 +73,7 @@ const char* name_of(HolderState state) {
 }
 
 template <class T>
-Value only_if(bool condition, T value) {
+Value only_if(bool condition, const T& value) {
     return condition ? Value(value) : Value();
 }
 

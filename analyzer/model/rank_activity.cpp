@@ -26,7 +26,8 @@ bool is_communicating(const Frame& frame) {
 
 Time stall_threshold(const Process& process) {
     const auto setting = process.environment.find("GPUTRACE_STALL");
-    const double seconds = setting != process.environment.end() ? std::atof(setting->second.c_str()) : 0;
+    const double seconds =
+        setting != process.environment.end() ? std::strtod(setting->second.c_str(), nullptr) : 0;
     return seconds > 0 && seconds < 1e9 ? Time(int64_t(seconds * 1e9)) : 60s;
 }
 

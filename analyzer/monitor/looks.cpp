@@ -183,7 +183,7 @@ void Looks::keep(read::Snapshot snapshot, Roster& roster) {
 
 // A snapshot that a later one only repeats goes at once. Of the rest, stalls and compilations stay longest.
 void Looks::evict() {
-    const auto drop = [&](auto kept) {
+    const auto drop = [&](const auto& kept) {
         std::error_code ignored;
         std::filesystem::remove(files_.snapshot(kept->look.number), ignored);
         kept_.erase(kept);

@@ -193,7 +193,7 @@ private:
 
 std::chrono::steady_clock::duration period_from_environment() {
     const char* setting = std::getenv("GPUTRACE_COPY");
-    const double seconds = setting != nullptr ? std::atof(setting) : 0;
+    const double seconds = setting != nullptr ? std::strtod(setting, nullptr) : 0;
     return seconds > 0 && seconds < 1e9 ? std::chrono::nanoseconds(int64_t(seconds * 1e9)) : 30s;
 }
 
