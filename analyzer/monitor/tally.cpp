@@ -65,6 +65,7 @@ EndedImage Tally::image(size_t most_notes) {
         ++header_.losses[size_t(format::Loss::lock_notes)];
     }
     std::vector<format::LockNote> notes;
+    notes.reserve(lock_flags_.size());
     for (const auto& [id, flags] : lock_flags_) notes.push_back({id, format::StackId::none, flags, {}});
 
     EndedImage image;

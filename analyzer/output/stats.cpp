@@ -19,6 +19,7 @@ std::set<int32_t> profiler_s_pids(const Run& run) {
 Json profiler_of(const Run& run) {
     if (!run.profiling.is_present()) return {};
     std::vector<int32_t> tids;
+    tids.reserve(run.profiling.threads.size());
     for (const ThreadId thread : run.profiling.threads) tids.push_back(run[thread].tid);
     return {{"name", run.profiling.name},
             {"calls", run.profiling.calls},

@@ -190,8 +190,7 @@ private:
     void add(const Finding& finding) {
         if (finding.severity == Severity::note) return;
         // First, so that the holders are known when the culprits are looked for.
-        for (auto victim = finding.victims.rbegin(); victim != finding.victims.rend(); ++victim)
-            present_boxes(*victim);
+        for (size_t i = finding.victims.size(); i-- > 0;) present_boxes(finding.victims[i]);
         for (const Party& culprit : finding.culprits) present_boxes(culprit);
         std::vector<size_t> victims;
         std::vector<size_t> causes;  // one for each culprit
@@ -231,7 +230,7 @@ private:
     void add_all_waits() {
         for (size_t i = 0; i < run_.threads.size(); ++i) {
             const std::optional<Wait>& wait = run_.threads[i].wait;
-            if (!waits_.edges(ThreadId(i)).empty() && !(wait && wait->kind == WaitKind::condition))
+            if (!waits_.edges(ThreadId(i)).empty() && (!wait || wait->kind != WaitKind::condition))
                 box_for(ThreadId(i));
         }
         explore();

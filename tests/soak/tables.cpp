@@ -19,6 +19,7 @@ constexpr uint32_t kSteps = 50'000;
 template <class Body>
 static void in_threads(Body body) {
     std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
     for (uint32_t thread = 0; thread < kThreads; ++thread) {
         threads.emplace_back([=] {
             for (uint32_t step = 1; step <= kSteps; ++step) {

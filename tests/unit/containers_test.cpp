@@ -15,6 +15,7 @@ namespace {
 template <class Body>
 void in_threads(unsigned count, Body body) {
     std::vector<std::jthread> threads;
+    threads.reserve(count);
     for (unsigned i = 0; i < count; ++i) threads.emplace_back(body, i);
 }
 

@@ -69,7 +69,7 @@ TEST_CASE("fatbins give their architectures, and damaged ones no more than fits"
     CHECK(code.machine_code == std::set{70, 86});
     CHECK(code.ptx == std::set{75});
 
-    std::mt19937 random(5);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+    std::mt19937 random(5);
     for (int round = 0; round < 2000; ++round) {
         std::string damaged = section.substr(0, 1 + random() % section.size());
         damaged[random() % damaged.size()] = char(random());

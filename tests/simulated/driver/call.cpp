@@ -52,6 +52,7 @@ Call::~Call() { lock.unlock(); }
 
 void Call::await(const Backlog& backlog) {
     if (backlog.is_done()) return;
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it can change once the lock is let go
     const Backlog so_far = backlog;
     lock.unlock();
     so_far.await();
