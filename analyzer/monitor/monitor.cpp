@@ -174,11 +174,10 @@ private:
 
     void consider_snapshot() {
         if (roster_.members().empty() || (!is_requested_ && !looks_.is_due(roster_))) return;
-        if (is_requested_) {
-            roster_.discover();
-            notice_ends();
-            roster_.sample();
-        }
+        // A process that it does not know of yet would pass for one outside the job.
+        roster_.discover();
+        notice_ends();
+        roster_.sample();
         const Brief brief = looks_.begin(roster_, is_requested_);
         is_answering_ = is_requested_;
         save();
