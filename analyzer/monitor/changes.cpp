@@ -27,8 +27,13 @@ bool advances(std::span<const uint64_t> values) {
     size_t changes = 0;
     for (size_t i = 1; i < values.size(); ++i) changes += values[i] != values[i - 1] ? 1 : 0;
     if (values.size() < kFewSamples) return changes != 0;
+    // A spin can be caught in a rare state first and in another last. Slow progress dwells on each value.
+    size_t dwellings = 0;
+    for (size_t i = 1; i < values.size(); ++i)
+        dwellings += values[i] == values[i - 1] && (i == 1 || values[i - 2] != values[i]) ? 1 : 0;
     const bool never_comes_back = changes == distinct - 1;
-    return (distinct >= 3 && never_comes_back) || distinct * 3 > values.size() * 2;
+    return (never_comes_back && (dwellings >= 3 || distinct >= 5 || distinct * 2 > values.size())) ||
+           distinct * 3 > values.size() * 2;
 }
 
 Clocks::Clocks() : cycles_(double(shim::arch::cycles())) {
@@ -84,7 +89,7 @@ bool any_is_ever_new(const std::vector<std::vector<uint64_t>>& samples) {
         std::set<uint64_t> values;
         for (const std::vector<uint64_t>& sample : samples)
             values.insert(clocks.is_reading(sample[i]) ? 0 : sample[i]);
-        if (values.size() + 1 >= samples.size() && values.size() > 1) return true;
+        if (values.size() == samples.size() && values.size() > 1) return true;
     }
     return false;
 }

@@ -12,7 +12,9 @@ def test_a_program(bench, runtime):
     assert "cudaMalloc 0" not in trace.process.stdout
     assert not BLIND_SPOTS & set(trace.losses())
     # The driver starts a thread even so.
-    assert {site["resource"] for site in trace.json("leaks")["sites"]} <= {"thread"}
+    # The driver starts a thread and keeps files and memory of the host's. Nothing is on a device.
+    of_the_host = {"thread", "descriptor", "host_memory", "mapping"}
+    assert {site["resource"] for site in trace.json("leaks")["sites"]} <= of_the_host
 
 
 def test_a_library_with_the_static_runtime_11(bench):

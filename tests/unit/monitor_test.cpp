@@ -17,6 +17,7 @@ TEST_CASE("a word advances if it keeps taking new values") {
     CHECK(advances(Words{1, 1, 1, 2, 2, 2, 3, 3}));
     CHECK(!advances(Words{1, 2, 1, 3, 1, 2, 1, 1}));
     CHECK(!advances(Words{7, 7, 7, 7, 8, 8, 8, 8}));
+    CHECK(!advances(Words{1, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 7, 2}));
     CHECK(advances(Words{7, 8}));
 }
 
