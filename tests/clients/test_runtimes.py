@@ -11,7 +11,6 @@ def test_a_program(bench, runtime):
     trace = record_on_real_driver(bench, [bench.build / "clients" / runtime])
     assert "cudaMalloc 0" not in trace.process.stdout
     assert not BLIND_SPOTS & set(trace.losses())
-    # The driver starts a thread even so.
     # The driver starts a thread and keeps files and memory of the host's. Nothing is on a device.
     of_the_host = {"thread", "descriptor", "host_memory", "mapping"}
     assert {site["resource"] for site in trace.json("leaks")["sites"]} <= of_the_host
