@@ -180,10 +180,10 @@ bool Subject::wants_more(bool waits_for_sleepers) const {
 bool Subject::is_getting_somewhere() const {
     if (places_.size() > kFewPlaces) return true;
     if (activity == Activity::polling) return asleep_.samples() == 0 || asleep_.has_advanced();
-    if (awake_.samples() < kFewestRuns) return true;
+    // Only the registers show the work of native code that Python has called.
+    if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts.
-    return !is_yielding() &&
-           (awake_.has_advanced() || (moments_.size() >= kFewestRuns && any_is_ever_new(moments_)));
+    return !is_yielding() && (awake_.has_advanced() || any_is_ever_new(moments_));
 }
 
 bool Subject::conclude() {

@@ -111,6 +111,7 @@ def test_healthy_native_job(bench, scenario):
     [
         "counts",
         "counts_in_attribute",
+        "computes_in_native_code",
         "works_in_steps",
         "waits_out_the_time",
         "keeps_alive",

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import hashlib
 import itertools
 import multiprocessing
 import os
@@ -179,6 +180,10 @@ def counts_in_attribute():
                 self.loss *= 0.99999999
 
     Trainer().run()
+
+
+def computes_in_native_code():
+    hashlib.pbkdf2_hmac("sha256", b"password", b"salt", 2**31 - 1)
 
 
 def works_in_steps():
