@@ -139,7 +139,8 @@ std::vector<PythonFrame> PythonReader::frames(uint64_t state) {
                          has_index || (layout_.frame_is_entry != 0 && byte(layout_.frame_is_entry) != 0),
                          frame + layout_.frame_locals,
                          code->slots,
-                         memory_.word(frame + layout_.frame_globals)});
+                         memory_.word(frame + layout_.frame_globals),
+                         offset});
     }
     return found;
 }

@@ -15,6 +15,7 @@ struct PythonFrame {
     uint64_t locals = 0;  // and after them its stack of values
     uint64_t slots = 0;
     uint64_t globals = 0;
+    int64_t offset = 0;  // of its instruction
 };
 
 class PythonReader {

@@ -35,7 +35,8 @@ Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_a
       first_(counters_of(task).value_or(Counters{})),
       last_runtime_(first_.runtime),
       asleep_(instruments.memory),
-      awake_(instruments.memory) {
+      awake_(instruments.memory),
+      inside_call_(instruments.memory) {
     const SystemCall first = system_call_of(task);
     if (first.is_blocked() && has_timeout(first) && !is_at_work) observe_sleeping(first);
 }
@@ -100,6 +101,14 @@ void Subject::observe_running() {
         if (moments_.empty() && python_state_ == 0) {
             awake_.add_pointees(moment->registers, 2);
             watch_native(*moment, stack);
+        }
+        if (!python_frames.empty()) {
+            instructions_.emplace(python_frames.size(), python_frames[0].offset);
+            if (inside_call_.samples() == 0) {
+                inside_call_.add_range(moment->stack_pointer, 2 * kStackWords, 2);
+                inside_call_.add_pointees(moment->registers, 2);
+            }
+            inside_call_.sample();
         }
         moments_.push_back(std::move(moment->vectors));
         moments_.back().insert(moments_.back().end(), moment->registers.begin(), moment->registers.end() - 1);
@@ -183,7 +192,9 @@ bool Subject::is_getting_somewhere() const {
     // Only the registers show the work of native code that Python has called.
     if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts.
-    return !is_yielding() && (awake_.has_advanced() || any_is_ever_new(moments_));
+    return !is_yielding() &&
+           (awake_.has_advanced() || (instructions_.size() == 1 && inside_call_.has_advanced()) ||
+            any_is_ever_new(moments_));
 }
 
 bool Subject::conclude() {

@@ -79,6 +79,9 @@ private:
     std::set<std::string> places_;
     Surroundings asleep_;
     Surroundings awake_;
+    // For a Python thread that never leaves one instruction: it is inside a call, which may be at work.
+    std::set<std::pair<size_t, int64_t>> instructions_;
+    Surroundings inside_call_;
 };
 
 }  // namespace gputrace::monitor
