@@ -18,9 +18,9 @@
 #include "analyzer/cli/program_file.h"
 #include "analyzer/cli/under.h"
 #include "analyzer/monitor/claim.h"
+#include "analyzer/monitor/host.h"
 #include "analyzer/monitor/mirror.h"
 #include "analyzer/monitor/monitor.h"
-#include "analyzer/monitor/roster.h"
 #include "analyzer/output/text.h"
 #include "analyzer/read/input_error.h"
 #include "analyzer/read/trace_folder.h"
@@ -81,7 +81,7 @@ public:
           is_off_(variable("GPUTRACE_SKIP").find("monitor") != std::string::npos) {
         if (is_off_) return;
         const std::string announcement =
-            fmt::format("{}-{}-{}", getpid(), monitor::own_pid_namespace(), monitor::host_name());
+            fmt::format("{}-{}-{}", getpid(), monitor::own_pid_namespace(), read::this_host());
         setenv("GPUTRACE_MONITOR", announcement.c_str(), 1);
     }
 

@@ -4,9 +4,9 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <thread>
 
+#include "analyzer/monitor/host.h"
 #include "analyzer/monitor/mirror.h"
 #include "analyzer/monitor/monitor.h"
 #include "analyzer/monitor/roster.h"
@@ -16,11 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string place() {
-    std::string host = host_name();
-    std::ranges::replace(host, '/', '_');
-    return fmt::format("{}-{}", host, own_pid_namespace());
-}
+std::string place() { return fmt::format("{}-{}", host_in_file_names(), own_pid_namespace()); }
 
 fs::path claim_in(const fs::path& folder) { return folder / (format::kMonitorClaim + place()); }
 

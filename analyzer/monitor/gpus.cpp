@@ -2,11 +2,12 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <atomic>
 #include <mutex>
 #include <thread>
 
-#include "analyzer/monitor/roster.h"
+#include "analyzer/read/trace_folder.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -64,7 +65,7 @@ private:
         const bool knows_utilization = call("nvmlDeviceGetUtilizationRates", card, &utilization);
         call("nvmlDeviceGetMemoryInfo", card, &memory);
         call("nvmlDeviceGetCudaComputeCapability", card, &major, &minor);
-        GpuUsage usage{host_name(),
+        GpuUsage usage{read::this_host(),
                        text("nvmlDeviceGetUUID", card),
                        text("nvmlDeviceGetName", card),
                        int(index),

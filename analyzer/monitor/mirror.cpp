@@ -14,6 +14,7 @@
 #include <optional>
 #include <set>
 
+#include "analyzer/monitor/host.h"
 #include "analyzer/read/image_copy.h"
 #include "analyzer/read/trace_folder.h"
 
@@ -30,9 +31,7 @@ constexpr const char* kLedger = "copied";
 constexpr int kRestsPerCopy = 10;
 
 fs::path marker_in(const fs::path& run_folder) {
-    std::string host = read::this_host();
-    std::ranges::replace(host, '/', '_');
-    return run_folder / (format::kCopyMarker + host);
+    return run_folder / (format::kCopyMarker + host_in_file_names());
 }
 
 bool is_on_network(fs::path path) {

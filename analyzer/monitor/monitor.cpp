@@ -11,6 +11,7 @@
 
 #include "analyzer/monitor/claim.h"
 #include "analyzer/monitor/gpus.h"
+#include "analyzer/monitor/host.h"
 #include "analyzer/monitor/housekeeping.h"
 #include "analyzer/monitor/inspector.h"
 #include "analyzer/monitor/looks.h"
@@ -36,11 +37,7 @@ uint64_t stall_setting() {
     return seconds > 0 && *end == '\0' ? uint64_t(std::clamp(seconds, 0.1, 1e7) * kSecond) : 60 * kSecond;
 }
 
-std::string monitor_name() {
-    std::string host = host_name();
-    std::ranges::replace(host, '/', '_');
-    return fmt::format("{}-{}", host, getpid());
-}
+std::string monitor_name() { return fmt::format("{}-{}", host_in_file_names(), getpid()); }
 
 spdlog::logger open_log(const fs::path& path) {
     constexpr size_t kLargest = 64 << 10;

@@ -2,8 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/stat.h>
-#include <sys/utsname.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -11,7 +9,9 @@
 #include <csignal>
 #include <utility>
 
+#include "analyzer/monitor/host.h"
 #include "analyzer/read/image_file.h"
+#include "analyzer/read/trace_folder.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -58,18 +58,6 @@ format::Ticks device_call_of(const format::ThreadRecord& record) {
 
 }  // namespace
 
-std::string host_name() {
-    utsname system{};
-    uname(&system);
-    return system.nodename;
-}
-
-uint64_t own_pid_namespace() {
-    struct stat status {};
-    stat("/proc/self/ns/pid", &status);
-    return status.st_ino;
-}
-
 Roster::Roster(fs::path folder, read::Journal& journal)
     : folder_(std::move(folder)),
       journal_(journal),
@@ -87,7 +75,7 @@ void Roster::discover() {
             const format::FileHeader header = header_of(entry->path());
             if (header.magic != format::kFileMagic) continue;  // not yet
             if (read::text_of(header.boot_id) == boot_id_ && header.pid_namespace == pid_namespace_ &&
-                read::text_of(header.host) == host_name()) {
+                read::text_of(header.host) == read::this_host()) {
                 admit(entry->path(), header);
             }
         }

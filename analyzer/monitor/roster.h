@@ -84,7 +84,4 @@ private:
     Monotonic last_sample_ = 0;
 };
 
-std::string host_name();
-uint64_t own_pid_namespace();
-
 }  // namespace gputrace::monitor
