@@ -5,8 +5,8 @@
 #include <set>
 
 #include "analyzer/model/build_run.h"
+#include "analyzer/monitor/claim.h"
 #include "analyzer/monitor/mirror.h"
-#include "analyzer/monitor/monitor.h"
 #include "analyzer/output/progress.h"
 #include "analyzer/output/text.h"
 #include "analyzer/read/input_error.h"

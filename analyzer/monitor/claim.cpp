@@ -8,8 +8,8 @@
 
 #include "analyzer/monitor/host.h"
 #include "analyzer/monitor/mirror.h"
-#include "analyzer/monitor/monitor.h"
-#include "analyzer/monitor/roster.h"
+#include "analyzer/monitor/proc.h"
+#include "shim/format/file.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -39,7 +39,7 @@ bool is_claimed(const fs::path& live_folder) {
     return is_held;
 }
 
-fs::path request_in(const fs::path& live_folder) { return live_folder / ("monitor-request-" + place()); }
+fs::path request_in(const fs::path& live_folder) { return live_folder / (kRequestPrefix + place()); }
 
 void ask_for_snapshot(const fs::path& run_folder) {
     constexpr uint64_t kDeadline = 20 * kSecond;
@@ -49,7 +49,7 @@ void ask_for_snapshot(const fs::path& run_folder) {
     const int file = open(request.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
     if (file < 0) return;
     close(file);
-    const Monotonic deadline = monotonic_now() + kDeadline;
+    const uint64_t deadline = monotonic_now() + kDeadline;
     while (access(request.c_str(), F_OK) == 0 && is_claimed(folder) && monotonic_now() < deadline)
         std::this_thread::sleep_for(std::chrono::milliseconds(20));
     unlink(request.c_str());

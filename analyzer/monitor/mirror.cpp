@@ -14,9 +14,11 @@
 #include <optional>
 #include <set>
 
+#include "analyzer/monitor/claim.h"
 #include "analyzer/monitor/host.h"
 #include "analyzer/read/image_copy.h"
 #include "analyzer/read/trace_folder.h"
+#include "shim/format/size.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -93,8 +95,8 @@ std::set<std::string> files_in(const fs::path& folder) {
 }
 
 bool is_worth_copying(const std::string& name) {
-    return !name.ends_with(".tmp") && name != "size" && !name.starts_with(format::kMonitorClaim) &&
-           !name.starts_with("monitor-request-");
+    return !name.ends_with(".tmp") && name != format::kSizeFile && !name.starts_with(format::kMonitorClaim) &&
+           !name.starts_with(kRequestPrefix);
 }
 
 // The monitor keeps the counts of the files that it removes in an image with pid 0.

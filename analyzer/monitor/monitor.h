@@ -30,7 +30,4 @@ private:
     std::unique_ptr<State> state_;
 };
 
-// Does nothing unless the run is going on, on this machine, with a monitor.
-void ask_for_snapshot(const std::filesystem::path& run_folder);
-
 }  // namespace gputrace::monitor
