@@ -1,12 +1,11 @@
 #include <fmt/format.h>
 
-#include <cstdlib>
-
 #include "analyzer/cli/checks.h"
 #include "analyzer/cli/installation.h"
 #include "analyzer/cli/probe.h"
 #include "analyzer/cli/program_file.h"
 #include "analyzer/cli/trial.h"
+#include "analyzer/read/settings.h"
 
 namespace gputrace::cli {
 namespace {
@@ -29,8 +28,7 @@ bool found_nothing(const Trial& trial) {
 
 // The user's own setting is the likeliest reason that a part records nothing.
 std::string unless_skipped(std::string_view part, const std::string& advice) {
-    const char* skipped = std::getenv("GPUTRACE_SKIP");
-    if (skipped == nullptr || std::string_view(skipped).find(part) == std::string_view::npos) return advice;
+    if (!read::skips(read::variable("GPUTRACE_SKIP"), part)) return advice;
     return fmt::format("Remove {} from GPUTRACE_SKIP.", part);
 }
 

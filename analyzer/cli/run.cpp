@@ -23,6 +23,7 @@
 #include "analyzer/monitor/monitor.h"
 #include "analyzer/output/text.h"
 #include "analyzer/read/input_error.h"
+#include "analyzer/read/settings.h"
 #include "analyzer/read/trace_folder.h"
 
 namespace gputrace::cli {
@@ -32,16 +33,11 @@ namespace fs = std::filesystem;
 
 constexpr int kForwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
-std::string variable(const char* name) {
-    const char* value = std::getenv(name);
-    return value != nullptr ? value : "";
-}
-
 // Returns the run's folder, which the shim will create.
 fs::path name_run(const std::string& program, std::string folder) {
     const std::string id =
         fmt::format("{:%Y%m%d-%H%M%S}-{:08x}", fmt::gmtime(std::time(nullptr)), std::random_device()());
-    if (folder.empty()) folder = variable("GPUTRACE_DIR");
+    if (folder.empty()) folder = read::variable("GPUTRACE_DIR");
     if (folder.empty())
         folder = fmt::format("gputrace-{}-{}", fs::path(program).filename().string().substr(0, 40), id);
     setenv("GPUTRACE_DIR", folder.c_str(), 1);
@@ -78,7 +74,7 @@ class OwnMonitor {
 public:
     explicit OwnMonitor(fs::path run_folder)
         : run_folder_(std::move(run_folder)),
-          is_off_(variable("GPUTRACE_SKIP").find("monitor") != std::string::npos) {
+          is_off_(read::skips(read::variable("GPUTRACE_SKIP"), "monitor")) {
         if (is_off_) return;
         const std::string announcement =
             fmt::format("{}-{}-{}", getpid(), monitor::own_pid_namespace(), read::this_host());

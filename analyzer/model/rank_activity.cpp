@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <csignal>
-#include <cstdlib>
 #include <string_view>
+
+#include "analyzer/read/settings.h"
 
 namespace gputrace {
 namespace {
@@ -25,10 +26,7 @@ bool is_communicating(const Frame& frame) {
 }
 
 Time stall_threshold(const Process& process) {
-    const auto setting = process.environment.find("GPUTRACE_STALL");
-    const double seconds =
-        setting != process.environment.end() ? std::strtod(setting->second.c_str(), nullptr) : 0;
-    return seconds > 0 && seconds < 1e9 ? Time(int64_t(seconds * 1e9)) : 60s;
+    return read::stall_time(read::variable(process.environment, "GPUTRACE_STALL"));
 }
 
 // As a scheduler, a launcher or a terminal ends a job. A handler or shell turns the signal into a status.

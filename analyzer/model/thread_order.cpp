@@ -1,11 +1,12 @@
 #include "analyzer/model/thread_order.h"
 
+#include "analyzer/read/settings.h"
+
 namespace gputrace {
 namespace {
 
 bool skipped_thread_hooks(const Process& process) {
-    const auto skipped = process.environment.find("GPUTRACE_SKIP");
-    return skipped != process.environment.end() && skipped->second.find("threads") != std::string::npos;
+    return read::skips(read::variable(process.environment, "GPUTRACE_SKIP"), "threads");
 }
 
 }  // namespace

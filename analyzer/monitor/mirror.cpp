@@ -17,6 +17,7 @@
 #include "analyzer/monitor/claim.h"
 #include "analyzer/monitor/host.h"
 #include "analyzer/read/image_copy.h"
+#include "analyzer/read/settings.h"
 #include "analyzer/read/trace_folder.h"
 #include "shim/format/size.h"
 
@@ -204,11 +205,8 @@ fs::path live_folder_of(const fs::path& run_folder) {
     if (const std::optional<fs::path> marked = marked_live_folder(run_folder)) return *marked;
     std::error_code error;
     const fs::path absolute = fs::absolute(run_folder, error);
-    const char* setting = std::getenv(format::kLocalVariable);
-    const std::string chosen = setting != nullptr ? setting : "";
-    const char* skipped = std::getenv("GPUTRACE_SKIP");
-    if (skipped != nullptr && std::string_view(skipped).find("monitor") != std::string_view::npos)
-        return run_folder;
+    const std::string chosen = read::variable(format::kLocalVariable);
+    if (read::skips(read::variable("GPUTRACE_SKIP"), "monitor")) return run_folder;
     // A run that has begun has a marker, if it has a live folder.
     if (!files_in(run_folder).empty() || (chosen.empty() ? !is_on_network(absolute) : chosen[0] != '/'))
         return run_folder;

@@ -16,6 +16,7 @@
 #include "analyzer/monitor/inspector.h"
 #include "analyzer/monitor/looks.h"
 #include "analyzer/monitor/mirror.h"
+#include "analyzer/read/settings.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -26,16 +27,6 @@ constexpr uint64_t kMillisecond = kSecond / 1000;
 
 // Long enough for a child that was just spawned to show itself, after its parent has gone.
 constexpr uint64_t kLinger = 400 * kMillisecond;
-
-// The shim has complained of a malformed value already.
-uint64_t stall_setting() {
-    const char* text = std::getenv("GPUTRACE_STALL");
-    const bool is_number =
-        text != nullptr && std::string_view(text).find_first_not_of("0123456789.") == std::string_view::npos;
-    char* end = nullptr;
-    const double seconds = is_number ? std::strtod(text, &end) : 0;
-    return seconds > 0 && *end == '\0' ? uint64_t(std::clamp(seconds, 0.1, 1e7) * kSecond) : 60 * kSecond;
-}
 
 std::string monitor_name() { return fmt::format("{}-{}", host_in_file_names(), getpid()); }
 
@@ -205,7 +196,7 @@ private:
         read::save(files_.journal(), journal_);
     }
 
-    const uint64_t stall_ = stall_setting();
+    const uint64_t stall_ = read::stall_time(read::variable("GPUTRACE_STALL")).count();
     read::MonitorFiles files_;
     int claim_;
     spdlog::logger log_;

@@ -3,8 +3,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <cstdlib>
-#include <string_view>
+#include "analyzer/read/settings.h"
 
 namespace gputrace::output {
 namespace {
@@ -12,14 +11,9 @@ namespace {
 const int kColourSlot = std::ios::xalloc();
 const int kWidthSlot = std::ios::xalloc();
 
-std::string_view variable(const char* name) {
-    const char* value = std::getenv(name);
-    return value != nullptr ? value : "";
-}
-
 }  // namespace
 
-bool is_terminal(int descriptor) { return isatty(descriptor) != 0 && variable("TERM") != "dumb"; }
+bool is_terminal(int descriptor) { return isatty(descriptor) != 0 && read::variable("TERM") != "dumb"; }
 
 size_t terminal_width(int descriptor) {
     winsize size{};
@@ -27,7 +21,7 @@ size_t terminal_width(int descriptor) {
 }
 
 void attach(std::ostream& stream, int descriptor, Colouring colouring) {
-    const bool suits = is_terminal(descriptor) && variable("NO_COLOR").empty();
+    const bool suits = is_terminal(descriptor) && read::variable("NO_COLOR").empty();
     stream.iword(kColourSlot) =
         colouring == Colouring::always || (colouring == Colouring::automatic && suits);
     stream.iword(kWidthSlot) = isatty(descriptor) != 0 ? long(terminal_width(descriptor)) : 0;

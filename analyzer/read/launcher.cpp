@@ -4,6 +4,8 @@
 #include <charconv>
 #include <sstream>
 
+#include "analyzer/read/settings.h"
+
 namespace gputrace::read {
 namespace {
 
@@ -26,10 +28,7 @@ constexpr int kMostRanks = 1 << 20;
 }  // namespace
 
 std::optional<Launched> launched_as(const std::map<std::string, std::string>& environment) {
-    const auto value = [&](const char* name) {
-        const auto found = environment.find(name);
-        return found != environment.end() ? found->second : std::string();
-    };
+    const auto value = [&](const char* name) { return variable(environment, name); };
     const auto number = [&](const char* name) {
         const std::string text = value(name);
         int parsed = -1;
