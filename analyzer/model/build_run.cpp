@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <span>
-#include <sstream>
 
 #include "analyzer/model/build_resources.h"
 #include "analyzer/model/build_sightings.h"
+#include "analyzer/model/call_sites.h"
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/lineage.h"
+#include "analyzer/read/launcher.h"
 
 namespace gputrace {
 namespace {
@@ -18,14 +19,6 @@ bool is_within(Enum value, Enum first, Enum last) {
 }
 
 bool is_known(LockKind kind) { return is_within(kind, LockKind::mutex, LockKind::gil); }
-
-std::map<std::string, std::string> parse_environment(const std::string& text) {
-    std::map<std::string, std::string> variables;
-    std::istringstream lines(text);
-    for (std::string name, value; std::getline(lines, name, '=') && std::getline(lines, value);)
-        variables[name] = value;
-    return variables;
-}
 
 // Adds one image's records to the run.
 class ImageTranslator {
@@ -97,7 +90,7 @@ private:
         added.pid = file_.header.pid;
         added.host = read::text_of(file_.header.host);
         added.command = image_.text(file_.header.command);
-        added.environment = parse_environment(image_.text(file_.header.environment));
+        added.environment = read::parse_variables(image_.text(file_.header.environment));
         added.started = time(file_.header.start.ticks);
         added.knows_all_lock_ends = file_.header.frees_unseen == 0;
         added.knows_all_semaphores = !has_lost(format::Loss::lock_notes) && !file_.is_cut_off;
@@ -252,10 +245,7 @@ private:
 
     void add_counts(const format::CallCounts& record) {
         if (record.name == format::TextId::none || call_names_[record.call].empty()) return;
-        CallTotals& totals = run_.calls[call_names_[record.call]];
-        totals.count += record.count;
-        totals.errors += record.errors;
-        totals.elapsed = std::min(totals.elapsed + duration(record.elapsed), Time::max() / 2);
+        add_to(run_.calls[call_names_[record.call]], {record.count, record.errors, duration(record.elapsed)});
     }
 
     const read::Image& image_;

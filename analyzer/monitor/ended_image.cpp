@@ -1,12 +1,12 @@
 #include "analyzer/monitor/ended_image.h"
 
-#include <fcntl.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
 #include <map>
+
+#include "analyzer/read/observations.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -153,14 +153,7 @@ bool EndedImage::save(const std::filesystem::path& path) const {
         bytes.append(reinterpret_cast<const char*>(&chunk.header), sizeof chunk.header).append(chunk.bytes);
     }
     bytes.resize(aligned(bytes.size()));
-
-    const std::string draft = path.string() + ".tmp";
-    const int file = open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600);
-    if (file < 0) return false;
-    const bool is_written = write(file, bytes.data(), bytes.size()) == ssize_t(bytes.size());
-    if (close(file) == 0 && is_written && rename(draft.c_str(), path.c_str()) == 0) return true;
-    unlink(draft.c_str());
-    return false;
+    return read::save(path, bytes);
 }
 
 }  // namespace gputrace::monitor
