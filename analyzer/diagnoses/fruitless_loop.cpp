@@ -103,9 +103,7 @@ bool is_fruitless(const Evidence& evidence, const MainLine& line, ThreadId id) {
 
 Findings find_fruitless_loop(const Evidence& evidence) {
     const Run& run = evidence.run;
-    if (has_nothing_to_explain(evidence) ||
-        std::ranges::count(evidence.earlier, Severity::error, &Finding::severity) != 0)
-        return {};
+    if (has_nothing_to_suspect(evidence)) return {};
     const MainLine line(run, evidence.waits);
     // From the far end, since one who polls for a stuck thread is its victim.
     std::vector<ThreadId> suspects(line.threads().rbegin(), line.threads().rend());

@@ -38,6 +38,11 @@ bool has_nothing_to_explain(const Evidence& evidence) {
     });
 }
 
+bool has_nothing_to_suspect(const Evidence& evidence) {
+    return has_nothing_to_explain(evidence) ||
+           std::ranges::count(evidence.earlier, Severity::error, &Finding::severity) != 0;
+}
+
 bool goes_through_descriptor(const Run& run, const std::vector<ThreadId>& members) {
     return std::ranges::any_of(
         members, [&](ThreadId id) { return run[id].sighting && !run[id].sighting->peers.empty(); });

@@ -23,6 +23,8 @@ bool is_about_a_hang(const Finding& finding);
 
 // There is no snapshot, or an earlier finding says why the job hangs.
 bool has_nothing_to_explain(const Evidence& evidence);
+// That, or there is any error: for the diagnoses that show only a symptom.
+bool has_nothing_to_suspect(const Evidence& evidence);
 
 // Whether a cycle has a link through a pipe or a file lock. Those are not for find_deadlocks.
 bool goes_through_descriptor(const Run& run, const std::vector<ThreadId>& members);

@@ -41,9 +41,7 @@ Findings explain_stop(const Run& run, const MainLine& line) {
 
 Findings find_standstill(const Evidence& evidence) {
     const Run& run = evidence.run;
-    if (has_nothing_to_explain(evidence) ||
-        std::ranges::count(evidence.earlier, Severity::error, &Finding::severity) != 0)
-        return {};
+    if (has_nothing_to_suspect(evidence)) return {};
     const MainLine line(run, evidence.waits);
     if (Findings stopped = explain_stop(run, line); !stopped.empty()) return stopped;
     const std::vector<ThreadId>& threads = line.threads();
