@@ -160,12 +160,13 @@ private:
             gpus_.emplace(Time(std::min(stall_ / 2, 15 * kSecond)));
     }
 
+    // Just after a sample.
     void consider_snapshot() {
         if (roster_.members().empty() || (!is_requested_ && !looks_.is_due(roster_))) return;
         // A process that it does not know of yet would pass for one outside the job.
-        roster_.discover();
+        const bool has_newcomers = roster_.discover();
         notice_ends();
-        roster_.sample();
+        if (has_newcomers) roster_.sample();
         const Brief brief = looks_.begin(roster_, is_requested_);
         is_answering_ = is_requested_;
         save();

@@ -64,7 +64,8 @@ Roster::Roster(fs::path folder, read::Journal& journal)
       boot_id_(read_text("/proc/sys/kernel/random/boot_id").substr(0, 36)),
       pid_namespace_(own_pid_namespace()) {}
 
-void Roster::discover() {
+bool Roster::discover() {
+    bool has_found = false;
     std::set<std::string> present;
     std::error_code error;
     for (fs::directory_iterator entry(folder_, error); !error && entry != fs::directory_iterator();
@@ -77,11 +78,13 @@ void Roster::discover() {
             if (read::text_of(header.boot_id) == boot_id_ && header.pid_namespace == pid_namespace_ &&
                 read::text_of(header.host) == read::this_host()) {
                 admit(entry->path(), header);
+                has_found = true;
             }
         }
         present.insert(name);
     }
     known_files_ = std::move(present);
+    return has_found;
 }
 
 // A process is one member through all its execs.
@@ -165,7 +168,6 @@ void Roster::sample() {
         sample_threads(member, now);
         sample_usage(member, now);
     }
-    last_sample_ = now;
     // Kills that no death of ours explains were of other jobs' processes. A victim takes a while to go.
     for (auto& [counter, explained] : oom_kills_) {
         const uint64_t kills = oom_kills_in(counter);
@@ -188,7 +190,6 @@ void Roster::sample_threads(Member& member, Monotonic now) {
         Pulse pulse = earlier != member.threads.end() ? earlier->second : Pulse{*counters, 0, 0, now, now};
         const uint64_t used =
             counters->runtime + counters->queued - pulse.counters.runtime - pulse.counters.queued;
-        pulse.cpu_share = double(used) / double(now - last_sample_);
         if (used != 0 || pulse.ran == now) {
             pulse.ran = now;
             read_transfers(task, pulse, now);

@@ -20,7 +20,6 @@ struct Pulse {
     Monotonic worked = 0;  // last seen to have written, or read in bulk; or else first seen
     bool has_worked = false;
     Monotonic computed = 0;         // last found by a snapshot to be getting somewhere
-    double cpu_share = 0;           // over the last interval, counting time spent waiting for a processor
     format::Ticks device_call = 0;  // when the CUDA call began that it was last seen in
     Monotonic in_device_call_since = 0;
 
@@ -46,7 +45,8 @@ class Roster {
 public:
     Roster(std::filesystem::path folder, read::Journal& journal);
 
-    void discover();
+    // True if a process has begun here since the last call. Its threads are unknown until the next sample.
+    bool discover();
 
     // The files of the images that have ended since the last call, and whether any did so uncleanly.
     struct Departures {
@@ -81,7 +81,6 @@ private:
     std::map<int32_t, Member> members_;
     std::map<std::string, uint64_t> oom_kills_;
     Monotonic last_change_ = 0;
-    Monotonic last_sample_ = 0;
 };
 
 }  // namespace gputrace::monitor
