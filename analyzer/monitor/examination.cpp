@@ -1,0 +1,219 @@
+#include "analyzer/monitor/examination.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "analyzer/monitor/loop_source.h"
+#include "analyzer/monitor/recent_calls.h"
+#include "analyzer/monitor/system_calls.h"
+#include "analyzer/symbols/fatbin.h"
+#include "shim/system/arch.h"
+
+namespace gputrace::monitor {
+namespace {
+
+using read::SeenThread;
+
+// The memory of a main thread that has left cannot be read through it.
+Task living_task(const Member& member) {
+    for (const auto& [tid, pulse] : member.threads) {
+        if (status_of(Task{member.header.pid, tid}).value_or(Status{'Z'}).state != 'Z')
+            return {member.header.pid, tid};
+    }
+    return {member.header.pid, member.header.pid};
+}
+
+const format::FileHeader& interpreter_of(const read::Image& image) {
+    const read::Image* origin = &image;
+    while (origin->file.header.python_code_type == 0 && origin->forked_from != nullptr)
+        origin = origin->forked_from;
+    return origin->file.header;
+}
+
+void add_loop(SeenThread& thread) {
+    for (const Frame& frame : thread.stack.frames) {
+        // The standard library's own loops only retry after a signal, or work out the time left.
+        const bool is_standard =
+            frame.is_in_library() && (!frame.is_python || frame.file.find("-packages/") == std::string::npos);
+        const std::optional<Loop> loop = is_standard ? std::nullopt : loop_around(frame.file, frame.line);
+        if (!loop) continue;
+        thread.loop = loop->head;
+        thread.loop_is_bare = loop->is_bare;
+        if (loop->is_timed) thread.activity = Activity::computing;
+        return;
+    }
+}
+
+bool is_part_of_cuda(const std::string& module) {
+    return std::ranges::any_of(std::array{"/libcuda.", "/libcudart", "/libnvidia-"},
+                               [&](const char* name) { return module.find(name) != std::string::npos; });
+}
+
+void add_compilation(SeenThread& thread) {
+    thread.is_compiling = true;
+    thread.activity = Activity::computing;
+    std::string previous;
+    for (const Frame& frame : thread.stack.frames) {
+        if (std::exchange(previous, frame.module) == frame.module || is_part_of_cuda(frame.module)) continue;
+        const symbols::DeviceCode code = symbols::device_code_of(frame.module);
+        if (code.is_empty()) continue;
+        thread.library = frame.module;
+        thread.machine_code.assign(code.machine_code.begin(), code.machine_code.end());
+        return;
+    }
+}
+
+}  // namespace
+
+Examination::Examination(const Member& member, read::Image& image, const Brief& brief, SymbolCache& symbols)
+    : member_(member),
+      image_(image),
+      brief_(brief),
+      instruments_(living_task(member), interpreter_of(image), symbols),
+      began_(monotonic_now()),
+      began_ticks_(member.header.clock == format::ClockSource::cycle_counter ? shim::arch::cycles()
+                                                                             : began_) {
+    for (const auto& [tid, pulse] : member.threads) {
+        const format::ThreadRecord* record = record_of(tid);
+        const bool is_at_work = began_ - pulse.idle_since() < brief.patience / 2 && pulse.has_worked;
+        subjects.emplace_back(Task{member.header.pid, tid}, record != nullptr ? record->handle : 0,
+                              instruments_, is_at_work, brief.may_stop);
+    }
+    // Now that they are being watched: one that does not run again is in the wait that this shows.
+    if (std::optional<read::ImageFile> file = read::ImageFile::load(member.file))
+        image.file = std::move(*file);
+}
+
+void Examination::conclude(const Roster& roster, Descriptors& descriptors, read::Snapshot& snapshot) {
+    std::erase_if(subjects, [](Subject& subject) { return !subject.conclude(); });
+    image_.file.keep_lasting_waits();
+    std::optional<RecentCalls> calls;
+    if (std::ranges::any_of(subjects, &Subject::has_woken)) calls.emplace(member_.file, image_, began_ticks_);
+    seen.image = member_.header.image;
+    for (const Subject& subject : subjects) {
+        SeenThread& thread = seen.threads.emplace_back();
+        thread.tid = subject.task().tid;
+        thread.activity = subject.activity;
+        thread.cpu_share = subject.cpu_share;
+        thread.runtime = subject.runtime;
+        if (subject.call.is_blocked()) add_wait(subject, roster, descriptors, thread);
+        freeze(thread);
+        if (subject.has_woken()) calls->weigh(subject, thread);
+    }
+    const auto is_unreadable = [](const Subject& subject) {
+        return subject.call.state == SystemCall::State::unreadable;
+    };
+    if (!subjects.empty() && std::ranges::all_of(subjects, is_unreadable)) {
+        snapshot.gaps.push_back(
+            fmt::format("the system does not let the monitor read process {}, so its threads have only "
+                        "their recorded waits",
+                        member_.header.pid));
+    }
+}
+
+void Examination::add_names() {
+    for (size_t i = 0; i < subjects.size(); ++i) {
+        SeenThread& thread = seen.threads[i];
+        const symbols::Path native =
+            instruments_.unwinder.name(subjects[i].walk, instruments_.python.address_in_interpreter());
+        thread.stack = subjects[i].python_frames.empty()
+                           ? symbols::flatten(native)
+                           : symbols::interleave(native, path_of(subjects[i].python_frames));
+        if (thread.awaited == Awaited::futex)
+            thread.object = instruments_.unwinder.variable_at(thread.address).value_or("");
+        if (thread.activity == Activity::polling || thread.activity == Activity::spinning) add_loop(thread);
+        if (subjects[i].is_in_compiler()) add_compilation(thread);
+        add_since(thread);
+    }
+}
+
+const format::ThreadRecord* Examination::record_of(int32_t tid) const {
+    const format::ThreadRecord* found = nullptr;
+    image_.file.threads.for_each([&](const format::ThreadRecord& record) {
+        if (record.tid == tid && record.serial != format::ThreadSerial::none && record.ended == 0)
+            found = &record;
+    });
+    return found;
+}
+
+void Examination::add_wait(const Subject& subject, const Roster& roster, Descriptors& descriptors,
+                           SeenThread& thread) const {
+    for (const int32_t pid :
+         interpret(subject.call, member_.header.pid, instruments_.memory, descriptors, thread)) {
+        const auto peer = roster.members().find(pid);
+        if (peer == roster.members().end()) {
+            thread.awaited = Awaited::outside;
+            thread.object += fmt::format(", which process {} has outside the job", pid);
+            return thread.peers.clear();
+        }
+        if (std::ranges::count(thread.peers, peer->second.header.image) == 0)
+            thread.peers.push_back(peer->second.header.image);
+    }
+    if (subject.state == 'D' && thread.awaited != Awaited::futex) thread.awaited = Awaited::disk;
+    if (thread.awaited == Awaited::futex) thread.owner_tid = owner_of(thread.address);
+}
+
+// A contended mutex has its owner's tid behind the futex, and a lock of stdio's its pthread_t.
+int32_t Examination::owner_of(uint64_t futex) const {
+    constexpr uint32_t kContended = 2;
+    if (instruments_.memory.read<uint32_t>(futex) != kContended) return 0;
+    const uint64_t owner = instruments_.memory.word(futex + 8);
+    for (const auto& [tid, pulse] : member_.threads) {
+        const format::ThreadRecord* record = record_of(tid);
+        if (int32_t(owner) == tid || (record != nullptr && record->handle == owner)) return tid;
+    }
+    return 0;
+}
+
+// The waits that remain have lasted throughout.
+void Examination::freeze(SeenThread& thread) const {
+    const format::ThreadRecord* record = record_of(thread.tid);
+    if (record == nullptr) return;
+    thread.record = {*record};
+    image_.file.holds.for_each([&](const format::HoldBlock& block) {
+        if (block.state == format::HolderState::running && block.thread == record->serial &&
+            block.image == seen.image)
+            thread.holds.push_back(block);
+    });
+    // It wakes every 5 ms, and gets nowhere.
+    if (record->gil == format::GilState::waits && record->gil_since < began_ticks_)
+        thread.activity = Activity::blocked;
+}
+
+// A moment does not show that a spin or a poll has lasted. It takes two snapshots that agree.
+void Examination::add_since(SeenThread& thread) const {
+    const Pulse& pulse = member_.threads.at(thread.tid);
+    const bool is_still = (thread.activity == Activity::blocked || thread.activity == Activity::stopped) &&
+                          thread.runtime == pulse.counters.runtime;
+    const bool is_confirmed =
+        thread.activity == Activity::blocked || thread.is_compiling || was_there_before(thread);
+    thread.since = is_still              ? pulse.ran
+                   : !is_confirmed       ? began_
+                   : thread.is_compiling ? pulse.idle_since()
+                                         : std::max(pulse.idle_since(), pulse.computed);
+    if (is_still && thread.is_timed && was_there_before(thread))
+        thread.since = std::max(pulse.idle_since(), pulse.computed);
+    // What may be only slow is given its full time, however soon the user asks.
+    if ((!is_still || thread.is_timed || pulse.device_call != 0) &&
+        began_ - std::min(began_, thread.since) < brief_.stall && brief_.patience < brief_.stall)
+        thread.since = began_;
+}
+
+bool Examination::was_there_before(const SeenThread& thread) const {
+    if (brief_.previous == nullptr) return false;
+    const auto outline = [](const SeenThread& of) {
+        const Frame* site = of.stack.call_site();
+        return !of.loop.empty() ? of.loop : site != nullptr ? site->function : "";
+    };
+    for (const read::SeenProcess& process : brief_.previous->processes) {
+        const auto before = std::ranges::find(process.threads, thread.tid, &SeenThread::tid);
+        if (before == process.threads.end() || before->activity == Activity::computing) continue;
+        return outline(*before) == outline(thread) || before->stack.signature() == thread.stack.signature();
+    }
+    return false;
+}
+
+}  // namespace gputrace::monitor

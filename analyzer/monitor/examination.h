@@ -1,0 +1,42 @@
+// One process of a snapshot: its threads while they are watched, and what is written down of them.
+#pragma once
+
+#include <vector>
+
+#include "analyzer/monitor/descriptors.h"
+#include "analyzer/monitor/snapshot.h"
+#include "analyzer/monitor/subject.h"
+#include "analyzer/read/recording.h"
+
+namespace gputrace::monitor {
+
+class Examination {
+public:
+    Examination(const Member& member, read::Image& image, const Brief& brief, SymbolCache& symbols);
+
+    // While the process is still as it was seen: all that does not take long.
+    void conclude(const Roster& roster, Descriptors& descriptors, read::Snapshot& snapshot);
+    // After that, the stacks and all that follows from them.
+    void add_names();
+
+    std::vector<Subject> subjects;
+    read::SeenProcess seen;
+
+private:
+    const format::ThreadRecord* record_of(int32_t tid) const;
+    void add_wait(const Subject& subject, const Roster& roster, Descriptors& descriptors,
+                  read::SeenThread& thread) const;
+    int32_t owner_of(uint64_t futex) const;
+    void freeze(read::SeenThread& thread) const;
+    void add_since(read::SeenThread& thread) const;
+    bool was_there_before(const read::SeenThread& thread) const;
+
+    const Member& member_;
+    read::Image& image_;
+    const Brief& brief_;
+    Instruments instruments_;
+    Monotonic began_;
+    format::Ticks began_ticks_;
+};
+
+}  // namespace gputrace::monitor
