@@ -147,12 +147,7 @@ void Looks::end(Taken taken, uint64_t cost, Roster& roster) {
 }
 
 void Looks::keep(read::Snapshot snapshot, Roster& roster) {
-    Kept fresh{{count_, 0, {}},
-               snapshot.time,
-               snapshot.quiet_since != 0 && snapshot.time - snapshot.quiet_since >= snapshot.patience,
-               false,
-               false,
-               {}};
+    Kept fresh{{count_, 0, {}}, snapshot.time, snapshot.is_stall(), false, false, {}};
     for (const read::SeenProcess& process : snapshot.processes) {
         for (const read::SeenThread& thread : process.threads) {
             fresh.has_compilation = fresh.has_compilation || thread.is_compiling;

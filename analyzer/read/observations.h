@@ -51,6 +51,8 @@ struct Snapshot {
     Monotonic quiet_since = 0;  // 0 if any thread was making progress
     std::vector<SeenProcess> processes;
     std::vector<std::string> gaps;
+
+    bool is_stall() const { return quiet_since != 0 && time - quiet_since >= patience; }
 };
 
 // A snapshot, and when each part of it stopped being true.

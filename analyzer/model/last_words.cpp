@@ -1,0 +1,37 @@
+#include "analyzer/model/last_words.h"
+
+#include "analyzer/model/build_run.h"
+
+namespace gputrace {
+namespace {
+
+using Kind = Ending::Kind;
+
+}  // namespace
+
+void add_last_words(const read::Recording& recording, Run& run) {
+    constexpr size_t kMost = 16;
+    for (size_t i = run.processes.size(); i-- > 0 && run.watch.last_words.size() < kMost;) {
+        const Process& process = run.processes[i];
+        const bool has_failed = process.ending.kind == Kind::killed ||
+                                (process.ending.kind == Kind::exited && process.ending.code != 0);
+        if (!process.parent || !has_failed || process.ending.time > *run.watch.seen) continue;
+        LastWords& words =
+            run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});
+        for (const ProcessId id : {*process.parent, ProcessId(i)}) {
+            const read::Image& image = recording.images[size_t(id)];
+            std::map<format::CallId, std::string> names = call_names(image);
+            for (const read::ThreadEvent& entry : image.file.read_events()) {
+                if (id == words.process && entry.tid == process.pid) words.stack = {id, entry.event.stack};
+                const std::string& name = names[entry.event.call()];
+                if ((name != "kill" && name != "raise") ||
+                    entry.event.object != (uint64_t(process.pid) << 32 | uint32_t(process.ending.code)))
+                    continue;
+                words.killer_tid = entry.tid;
+                words.killer_stack = {id, entry.event.stack};
+            }
+        }
+    }
+}
+
+}  // namespace gputrace

@@ -1,0 +1,13 @@
+// How the children that failed before the snapshot were last seen.
+#pragma once
+
+#include "analyzer/model/run.h"
+#include "analyzer/read/recording.h"
+
+namespace gputrace {
+
+// The last event of a process's main thread, or the call by which it killed itself; and any other killer.
+// For a run that has a snapshot.
+void add_last_words(const read::Recording& recording, Run& run);
+
+}  // namespace gputrace

@@ -1,0 +1,126 @@
+#include "analyzer/model/monitor_journal.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <set>
+
+namespace gputrace {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Ending::Kind;
+
+constexpr size_t kMostSnapshots = 16;
+
+}  // namespace
+
+MonitorJournal::MonitorJournal(const read::Recording& recording, const Directory& directory, Run& run,
+                               read::MonitorFiles files)
+    : recording_(recording),
+      directory_(directory),
+      run_(run),
+      files_(std::move(files)),
+      journal_(read::load_journal(files_.journal())) {}
+
+void MonitorJournal::add_processes() {
+    for (const read::WatchedProcess& watched : journal_.processes) {
+        const std::optional<ProcessId> id = directory_.process(watched.image);
+        if (!id) continue;
+        clock_ = &recording_.images[size_t(*id)].clock;
+        Process& process = run_.processes[size_t(*id)];
+        for (const read::UsageSample& sample : watched.usage)
+            process.usage.push_back({time(sample.time), Time(sample.cpu & INT64_MAX), sample.resident,
+                                     sample.threads, sample.descriptors});
+        add_end(watched, process.ending);
+        if (watched.ended != 0) end_ = std::max(end_, time(watched.ended));
+    }
+    run_.watch.gpus.insert(run_.watch.gpus.end(), journal_.gpus.begin(), journal_.gpus.end());
+}
+
+std::vector<KeptSnapshot> MonitorJournal::snapshots() const {
+    if (clock_ == nullptr) return {};
+    std::vector<KeptSnapshot> all;
+    for (const read::Look& look : journal_.looks) {
+        if (std::optional<KeptSnapshot> taken = load(look)) all.push_back(std::move(*taken));
+        if (all.size() == kMostSnapshots) break;
+    }
+    for (KeptSnapshot& taken : all) taken.is_broken_off = is_broken_off(taken, &taken == &all.back());
+    return all;
+}
+
+Time MonitorJournal::lag() const {
+    return Time(std::min<uint64_t>(journal_.interval, Time(60s).count())) + 1s;
+}
+
+void MonitorJournal::add_end(const read::WatchedProcess& watched, Ending& ending) const {
+    if (ending.kind == Kind::unknown && watched.by_oom_killer)
+        ending = {Kind::killed, SIGKILL, time(watched.ended)};
+    if (ending.kind == Kind::unknown && watched.wait_status > 0 && WIFSIGNALED(watched.wait_status))
+        ending = {Kind::killed, WTERMSIG(watched.wait_status), time(watched.ended)};
+    if (ending.kind == Kind::unknown && watched.ended != 0)
+        ending.time = std::max(ending.time, time(watched.ended) - 1s);
+    if (ending.kind != Kind::killed || watched.ended == 0) return;
+    // Its parent may have been in no hurry to ask.
+    ending.time = std::min(ending.time, time(watched.ended));
+    ending.by_oom_killer = watched.by_oom_killer && ending.code == SIGKILL;
+}
+
+std::optional<KeptSnapshot> MonitorJournal::load(const read::Look& look) const {
+    std::error_code ignored;
+    if (!std::filesystem::exists(files_.snapshot(look.number), ignored)) return std::nullopt;  // not yet
+    KeptSnapshot taken{look, read::load_snapshot(files_.snapshot(look.number))};
+    std::erase_if(taken.snapshot.processes,
+                  [&](const read::SeenProcess& process) { return !directory_.process(process.image); });
+    return taken;
+}
+
+std::optional<Time> MonitorJournal::first_move(const KeptSnapshot& taken) const {
+    std::set<int32_t> pids;
+    for (const read::SeenProcess& process : taken.snapshot.processes)
+        pids.insert(run_[*directory_.process(process.image)].pid);
+    read::Monotonic first =
+        taken.snapshot.quiet_since != 0 && taken.look.progress != 0 ? taken.look.progress : UINT64_MAX;
+    for (const auto& [tid, moved] : taken.look.moved) {
+        if (pids.contains(tid)) first = std::min(first, moved);
+    }
+    return first == UINT64_MAX ? std::nullopt : std::optional(time(first));
+}
+
+bool MonitorJournal::has_lasting_main(const KeptSnapshot& taken) const {
+    return std::ranges::any_of(taken.snapshot.processes, [&](const read::SeenProcess& process) {
+        const auto main = std::ranges::find(process.threads, run_[*directory_.process(process.image)].pid,
+                                            &read::SeenThread::tid);
+        return main != process.threads.end() && main->activity != Activity::computing &&
+               taken.is_lasting(*main);
+    });
+}
+
+bool MonitorJournal::is_broken_off(const KeptSnapshot& taken, bool is_last) const {
+    constexpr Time kTeardown = 90s;
+    const std::optional<Time> moved = first_move(taken);
+    if (!moved || run_.ending().is_clean() || (!is_last && !has_lasting_main(taken))) return false;
+    const auto is_then = [&](Time when) {
+        return when > std::max(*moved - lag(), time(taken.snapshot.time)) && when < *moved + 2s;
+    };
+    const bool is_running = run_.ending().kind == Kind::running;
+    const Time end = std::max(end_, run_.ending().time);
+    const bool ended_soon = !is_running && end - *moved < kTeardown;
+    for (const Exception& exception : run_.exceptions) {
+        const bool ended_a_process = exception.tid == run_[exception.stack.process].pid;
+        if (is_then(exception.time) &&
+            (exception.type == "KeyboardInterrupt" || (ended_soon && ended_a_process)))
+            return true;
+    }
+    const auto was_killed_then = [&](const read::SeenProcess& process) {
+        const Ending& ending = run_[*directory_.process(process.image)].ending;
+        // A thousand processes take a while to go, and nobody learns how.
+        const bool has_vanished = ending.kind == Kind::unknown && is_last && ending.time < *moved + 2s;
+        return has_vanished || (ending.kind == Kind::killed && is_then(ending.time));
+    };
+    return ended_soon && ((is_last && end - *moved < 2500ms) ||
+                          std::ranges::any_of(taken.snapshot.processes, was_killed_then));
+}
+
+}  // namespace gputrace
