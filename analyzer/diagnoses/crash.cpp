@@ -55,8 +55,8 @@ Cause cause_of_segfault(const Run& run, const Crash& crash) {
     constexpr uint64_t kNearNull = 64 << 10;
     if (crash.has(format::kStackOverflow)) {
         return {"a stack overflow",
-                "Look for runaway recursion or a large local array. If the depth is meant, raise "
-                "`ulimit -s` or the thread's stack size."};
+                "Look for runaway recursion or a large local array. If the depth is meant, raise `ulimit -s` "
+                "or the thread's stack size."};
     }
     if (crash.has(format::kBadJump)) {
         return {"a call through a bad pointer to " + where(run, crash),
@@ -73,8 +73,7 @@ Cause cause_of_segfault(const Run& run, const Crash& crash) {
                 "Find out why that pointer is null there."};
     return {(crash.code == SEGV_ACCERR ? "a forbidden access to " : "an access to ") + where(run, crash),
             "The pointer is stale, out of bounds, or one that only the device may use. AddressSanitizer "
-            "finds where "
-            "such a pointer came from."};
+            "finds where such a pointer came from."};
 }
 
 Cause cause_of_abort(const Run& run, const Crash& crash) {
@@ -165,8 +164,7 @@ Finding explain_unrecorded(const Process& process, Severity severity) {
             severity,
             fmt::format("Process {} crashed with {}.", process.pid, wording::signal(process.ending.code)),
             "No stack was recorded: the signal was blocked, or its handler had no stack to run on. `gputrace "
-            "events "
-            "--last 20` shows the last recorded calls.",
+            "events --last 20` shows the last recorded calls.",
             {},
             {}};
 }

@@ -101,8 +101,8 @@ Findings find_dead_worker(const Evidence& evidence) {
             fmt::format("{}, but process {} {}, and whatever it was working on will never arrive.",
                         wording::capitalized(tell_wait(run, waiter)), dead.pid, wording::ending(dead.ending)),
             "Find out why that worker ended. Wait with a timeout and check that the workers live, as "
-            "concurrent.futures.ProcessPoolExecutor does: "
-            "multiprocessing.Pool replaces a dead worker but not its task.",
+            "concurrent.futures.ProcessPoolExecutor does: multiprocessing.Pool replaces a dead worker but "
+            "not its task.",
             {},
             {}};
         blame_death(evidence, words, finding);

@@ -77,13 +77,11 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
             link += fmt::format(" (behind the queued writer {})", run[next].tid);
             finding.advice =
                 "This rwlock makes new readers wait for queued writers. Do not take it for reading while "
-                "holding "
-                "it, or anything that its readers need.";
+                "holding it, or anything that its readers need.";
         } else if (run[cycle[i]].wait->lock.kind == LockKind::gil) {
             finding.advice =
                 "Release the GIL before blocking in native code (py::gil_scoped_release, "
-                "Py_BEGIN_ALLOW_THREADS), or "
-                "do not call into Python while holding a native lock.";
+                "Py_BEGIN_ALLOW_THREADS), or do not call into Python while holding a native lock.";
         } else if (run[cycle[i]].wait->kind == WaitKind::condition) {
             finding.advice =
                 "Release other locks before waiting on a condition variable: the wait releases only its own "

@@ -31,8 +31,7 @@ Finding explain_full_pipe(const Evidence& evidence, ThreadId writer) {
                     Severity::error,
                     "",
                     "Read the pipe before waiting for its writer, or meanwhile: use communicate() rather "
-                    "than wait(), and empty a "
-                    "multiprocessing queue before joining those who put into it.",
+                    "than wait(), and empty a multiprocessing queue before joining those who put into it.",
                     {},
                     {}};
     finding.summary =
@@ -143,14 +142,14 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
         return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
     const std::vector<ThreadId> cycle = cycle_from(evidence.waits, id);
-    Finding finding{"pipe-deadlock",
-                    Severity::error,
-                    fmt::format("Deadlock over a pipe: {}.", tell_cycle(run, cycle)),
-                    "Nobody who could write to this pipe, or close it, can move. Send the message that its "
-                    "reader waits for, such as one "
-                    "sentinel for each worker, and close the ends that a process does not use.",
-                    {},
-                    {}};
+    Finding finding{
+        "pipe-deadlock",
+        Severity::error,
+        fmt::format("Deadlock over a pipe: {}.", tell_cycle(run, cycle)),
+        "Nobody who could write to this pipe, or close it, can move. Send the message that its reader waits "
+        "for, such as one sentinel for each worker, and close the ends that a process does not use.",
+        {},
+        {}};
     for (const ThreadId member : cycle) finding.blame(waiting_party(run, member));
     return finding;
 }

@@ -85,12 +85,11 @@ std::string advice_for(const Run& run) {
     switch (run.watch.monitor) {
         case Watch::Monitor::cannot_hide:
             return "The job is PID 1 or adopts orphans, so a monitor could not be hidden from it, and waits "
-                   "for pipes, files and futexes were not "
-                   "seen. Start it with `gputrace run -- COMMAND`.";
+                   "for pipes, files and futexes were not seen. Start it with `gputrace run -- COMMAND`.";
         case Watch::Monitor::absent:
             return "No monitor ran, so waits for pipes, files and futexes were not seen. If it was stuck, "
-                   "start it with `gputrace run -- COMMAND`; "
-                   "`gputrace events --last 20` shows the last recorded calls.";
+                   "start it with `gputrace run -- COMMAND`; `gputrace events --last 20` shows the last "
+                   "recorded calls.";
         case Watch::Monitor::present: break;
     }
     return run.stall ? "If it should not be waiting there, look at whoever was to end that wait. `gputrace "

@@ -103,8 +103,7 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
     if (is_pool_segment(run, site)) {
         finding.advice =
             "PyTorch's cache grows though no site keeps its tensors, as it does when sizes keep changing: "
-            "try "
-            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
+            "try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
     }
     finding.blame(holder_party(run, site, "holds " + extent, site.live, site.live_count));
     if (own_memory != 0) finding.culprits[0].bytes = own_memory;

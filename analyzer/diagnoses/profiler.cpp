@@ -20,10 +20,8 @@ void tell_as_profiler_s(const std::string& profiler, Finding& finding) {
         fmt::format(" This is inside the profiler, {}, and not in the job's own code.", profiler);
     finding.advice = fmt::format(
         "Run the job without {0}, and compare the two runs with `gputrace diff`. If it is fine there, have "
-        "{0} record "
-        "less (a shorter run, fewer kinds of call) or try another version of it. If not, the job may have "
-        "damaged "
-        "its memory.",
+        "{0} record less (a shorter run, fewer kinds of call) or try another version of it. If not, the job "
+        "may have damaged its memory.",
         profiler);
 }
 

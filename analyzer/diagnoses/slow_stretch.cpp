@@ -47,9 +47,8 @@ Findings find_compilations(const Evidence& evidence) {
                         wording::duration(compilation->seen - compilation->since),
                         wording::place(run[compilation->stack]), why(*compilation)),
             "Use a build of that library for this GPU. Until then, keep what is compiled: set "
-            "CUDA_CACHE_MAXSIZE=4294967296, put CUDA_CACHE_PATH "
-            "on a disk that outlives the job, leave CUDA_CACHE_DISABLE unset, and set "
-            "CUDA_MODULE_LOADING=LAZY.",
+            "CUDA_CACHE_MAXSIZE=4294967296, put CUDA_CACHE_PATH on a disk that outlives the job, leave "
+            "CUDA_CACHE_DISABLE unset, and set CUDA_MODULE_LOADING=LAZY.",
             {},
             {}});
         finding.blame(party(run, compilation->thread, "waits for the compiler here", compilation->stack));

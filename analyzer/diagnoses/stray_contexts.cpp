@@ -64,8 +64,7 @@ Findings find_stray_contexts(const Evidence& evidence) {
                         wording::counted(contexts.size(), "process"), contexts.size() == 1 ? "s" : "",
                         wording::device(run, contexts[0]->device), wording::place(run[contexts[0]->stack])),
             "Choose the rank's device (torch.cuda.set_device, cudaSetDevice) before anything touches CUDA, "
-            "and load "
-            "checkpoints with map_location.",
+            "and load checkpoints with map_location.",
             {},
             {}};
         for (const Site* context : contexts) finding.blame(site_party(run, *context, "opened it here", 1, 1));

@@ -81,8 +81,7 @@ Profile read_nsys_report(const fs::path& report, Depth depth) {
     if (status < 0) {
         throw InputError(fmt::format(
             "{} is a report of nsys, which only nsys can read, and {}. Where it is installed, run `nsys "
-            "export --type "
-            "sqlite --output {} {}` and give that file instead",
+            "export --type sqlite --output {} {}` and give that file instead",
             report.string(),
             status == -ENOENT ? "there is no nsys on the PATH"
                               : fmt::format("nsys cannot be run ({})", std::strerror(-status)),

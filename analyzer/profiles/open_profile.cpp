@@ -73,8 +73,7 @@ std::optional<Profile> open_profile(const fs::path& path, Depth depth) {
     if (is_xml(start)) {
         throw InputError(path.string() +
                          " is XML, not a database. The Visual Profiler saves a session like that, with no "
-                         "calls in it; give "
-                         "the file that `nvprof -o FILE` wrote");
+                         "calls in it; give the file that `nvprof -o FILE` wrote");
     }
     Profile profile;
     if (start.starts_with(kReportMagic)) {
