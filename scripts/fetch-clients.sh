@@ -5,44 +5,18 @@
 #   all    also cuBLAS, cuDNN, cuda-bindings, Numba and PyTorch (4 GB download, 7 GB on disk)
 # Silent and offline when they are there.
 set -euo pipefail
-
-root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
-clients=$root/.deps/clients
-python=$root/.deps/venv/bin/python
+# shellcheck source-path=SCRIPTDIR source=fetching.sh
+source "$(dirname "${BASH_SOURCE[0]}")/fetching.sh"
 
 driver_url=https://conda.anaconda.org/conda-forge/linux-64/cuda-compat-impl-595.45.04-h676940d_0.conda
 driver_sha256=501d1ba0dff19f595f5f5de5d7683b0741aa2e33097310bb53043d7ba0f0b549
 old_cublas_url=${driver_url%/*}/cudatoolkit-10.1.243-h6d9799a_13.conda
 old_cublas_sha256=9afdecceff9a949388169c20452552f09b3c8f8d9a599d4a44cd99fe789ef4fe
 
-say() { printf 'fetch-clients: %s\n' "$*" >&2; }
 pins() { grep -v '^#' "$root/scripts/requirements-$1.txt"; }
 
-# install_into FOLDER ARGUMENT...
-install_into() {
-  PIP_ROOT_USER_ACTION=ignore TMPDIR=$scratch "$python" -m pip --quiet --disable-pip-version-check install \
-    --no-compile --no-warn-conflicts --only-binary :all: --target "$@"
-}
-
-# extract_library URL SHA256 NAME FOLDER
-extract_library() {
-  # A conda package is a zip of Zstandard archives, which Python cannot read by itself before 3.14.
-  install_into "$scratch/tools" zstandard==0.26.0
-  PYTHONPATH=$scratch/tools "$python" - "$@" <<'PY'
-import hashlib, io, pathlib, sys, tarfile, urllib.request, zipfile
-import zstandard
-
-url, sha256, soname, folder = sys.argv[1:]
-package = urllib.request.urlopen(url, timeout=300).read()
-if hashlib.sha256(package).hexdigest() != sha256:
-    sys.exit(f"fetch-clients: {url} has the wrong checksum")
-outer = zipfile.ZipFile(io.BytesIO(package))
-inner = outer.open(next(name for name in outer.namelist() if name.startswith("pkg-")))
-with tarfile.open(fileobj=zstandard.ZstdDecompressor().stream_reader(inner), mode="r|") as files:
-    library = next(file for file in files if file.isfile() and f"/{soname.rpartition('.')[0]}." in file.name)
-    pathlib.Path(folder, soname).write_bytes(files.extractfile(library).read())
-PY
-}
+# extract_library URL SHA256 SONAME FOLDER
+extract_library() { unpack "$1" "$2" "/${3%.*}." "$4" "$3"; }
 
 # Each fetch_ function fills the folder that it is given.
 
@@ -62,39 +36,11 @@ fetch_venv() {
   install_into "$1"/lib/python3*/site-packages -r "$root/scripts/requirements-clients.txt"
 }
 
-is_current() { [[ -r $clients/$1/pins && $(<"$clients/$1/pins") == "$2" ]]; }
-
-# provide PART PINS. A part appears by one rename, so an interrupted run is never taken for a finished one.
-provide() {
-  is_current "$@" && return
-  mkdir -p "$clients"
-  # A parallel make can start this script twice.
-  exec 9>"$clients/lock"
-  flock 9
-  if ! is_current "$@"; then
-    say "fetching the $1 into .deps/clients"
-    scratch=$clients/partial
-    rm -rf "$scratch"
-    trap 'rm -rf "$scratch"' EXIT
-    mkdir -p "$scratch/new"
-    "fetch_$1" "$scratch/new"
-    echo "$2" >"$scratch/new/pins"
-    if [[ -e $clients/$1 ]]; then mv "$clients/$1" "$scratch/old"; fi
-    mv "$scratch/new" "$clients/$1"
-    rm -rf "$scratch"
-    trap - EXIT
-  fi
-  exec 9>&-
-}
-
 if [[ $# != 1 || ! $1 =~ ^(light|all)$ ]]; then
   say "usage: fetch-clients.sh light|all"
   exit 2
 fi
-if [[ $HOSTTYPE != x86_64 ]]; then
-  say "the pinned libraries are for x86-64, and this machine is $HOSTTYPE"
-  exit 1
-fi
+require_x86_64
 
 "$root/scripts/deps.sh" test
 provide driver "$driver_sha256"
