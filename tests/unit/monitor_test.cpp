@@ -3,6 +3,7 @@
 #include "analyzer/monitor/changes.h"
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/proc.h"
+#include "analyzer/read/settings.h"
 #include "analyzer/symbols/fatbin.h"
 #include "tests/scenarios/fatbin_headers.h"
 #include "tests/unit/catch.h"
@@ -77,6 +78,20 @@ TEST_CASE("fatbins give their architectures, and damaged ones no more than fits"
         const symbols::DeviceCode found = symbols::read_fatbins(damaged);
         REQUIRE(found.machine_code.size() + found.ptx.size() <= 3);
     }
+}
+
+TEST_CASE("a part is skipped only by its whole name") {
+    for (const char* value : {"monitor", ",monitor", "cuda, monitor", "monitor cuda,"})
+        CHECK(read::skips(value, "monitor"));
+    for (const char* value : {"", ",", "nomonitor", "cuda,monitors", "cuda;monitor"})
+        CHECK(!read::skips(value, "monitor"));
+}
+
+TEST_CASE("a malformed stall time is the default") {
+    CHECK(read::stall_time("0.5").count() == 500'000'000);
+    CHECK(read::stall_time("0.001").count() == 100'000'000);
+    for (const char* value : {"", "0", "-1", "5m", "1e3", "1.2.3", "."})
+        CHECK(read::stall_time(value).count() == 60'000'000'000);
 }
 
 }  // namespace gputrace::test
