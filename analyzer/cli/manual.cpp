@@ -45,7 +45,9 @@ Done.
 .B report
 or
 .B doctor
-found an error or a warning.
+found an error or a warning, or
+.B diff
+a significant difference.
 .TP
 .B 2
 The input cannot be read, or the command was misused.
