@@ -9,6 +9,7 @@
 #include <iterator>
 #include <sstream>
 
+#include "analyzer/cli/program_file.h"
 #include "analyzer/read/input_error.h"
 
 namespace gputrace::cli {
@@ -16,16 +17,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
-
-bool is_installed(const std::string& program) {
-    if (program.find('/') != std::string::npos) return access(program.c_str(), X_OK) == 0;
-    const char* path = std::getenv("PATH");
-    std::istringstream folders(path != nullptr ? path : "/bin:/usr/bin");
-    for (std::string folder; std::getline(folders, folder, ':');) {
-        if (access((fs::path(folder) / program).c_str(), X_OK) == 0) return true;
-    }
-    return false;
-}
 
 bool has_option(const Words& words, const std::string& brief, const std::string& full) {
     return std::ranges::any_of(
@@ -63,7 +54,7 @@ Words under_profiler(const std::string& profiler, const Words& command, const fs
     if (name != "nsys" && name != "nvprof")
         throw InputError(
             fmt::format("--under takes nsys or nvprof, or a path to one, and not '{}'", profiler));
-    if (!is_installed(words[0])) {
+    if (!find_program(words[0])) {
         throw InputError(fmt::format(
             "cannot find {}: put it on the PATH, or give its path, as in --under /usr/local/cuda/bin/{}",
             words[0], name));

@@ -73,8 +73,7 @@ const char* advice_for(const RankEvidence& evidence, const Holdup::Absentee& abs
     const Ending& ending = evidence.activity.process(absentee.peer).ending;
     if (ending.is_clean()) {
         return "Every rank must make the same collective calls. If ranks can have unequal numbers of "
-               "batches, pad or "
-               "drop the last ones, or agree on when to stop.";
+               "batches, pad or drop the last ones, or agree on when to stop.";
     }
     if (!evidence.activity.is_stalled(absentee.peer) && ending.kind != Ending::Kind::running)
         return "Read that rank's own log; the timeouts of the other ranks are only its echo.";

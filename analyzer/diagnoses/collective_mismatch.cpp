@@ -102,8 +102,8 @@ Finding explain(const RankEvidence& evidence, const Communicator& communicator,
         wording::listed(clauses), majority);
     finding.advice =
         "All ranks must issue the same collectives in the same order, with equal counts and types. Look for "
-        "a branch or "
-        "a shape that depends on the rank or its data; a call that one rank skipped earlier shows here too.";
+        "a branch or a shape that depends on the rank or its data; a call that one rank skipped earlier "
+        "shows here too.";
     culprits.blame_in(finding);
     victims.pity_in(finding);
     if (!went_on) retell_symptoms(evidence, all, finding);

@@ -13,8 +13,7 @@ namespace {
 
 constexpr const char* kAdvice =
     "Issue operations in one order on all ranks, also across communicators. Put a send and the receive that "
-    "it "
-    "depends on between ncclGroupStart and ncclGroupEnd.";
+    "it depends on between ncclGroupStart and ncclGroupEnd.";
 
 bool is_stuck(const RankEvidence& evidence, const Holdup::Waiter& waiter) {
     return evidence.activity.has_waited_long(waiter.member->peer) || has_given_up(evidence.run, waiter);

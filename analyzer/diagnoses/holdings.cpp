@@ -12,19 +12,26 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Those of its threads or children that had not ended. A child that is not traced counts as ended.
-uint64_t count_running(const Run& run, const Site& site, Time time) {
+// Of the `amount` threads or children that the site held, those that had ended.
+uint64_t count_ended(const Run& run, const Site& site, uint64_t amount, Time time) {
     const std::string signature = run[site.stack].signature();
-    return uint64_t(std::ranges::count_if(run.threads, [&](const Thread& thread) {
+    const bool are_children = site.resource == Resource::child_process;
+    uint64_t running = 0;
+    // A child that is not traced counts as ended. A thread that is not on record may not have begun.
+    bool has_any_ended = are_children;
+    for (const Thread& thread : run.threads) {
         const bool is_child = run[thread.process].main_thread == ThreadId(&thread - run.threads.data());
-        if (is_child != (site.resource == Resource::child_process) ||
-            thread.creation_stack.process != site.stack.process || thread.created > time)
-            return false;
+        if (is_child != are_children || thread.creation_stack.process != site.stack.process ||
+            thread.created > time || run[thread.creation_stack].signature() != signature)
+            continue;
         const Ending& ending = run[run.last_image(thread.process)].ending;
-        const bool has_ended =
-            is_child ? ending.is_over() && ending.time < time : thread.ended && *thread.ended < time;
-        return !has_ended && run[thread.creation_stack].signature() == signature;
-    }));
+        if (is_child ? ending.is_over() && ending.time < time : thread.ended && *thread.ended < time) {
+            has_any_ended = true;
+        } else {
+            ++running;
+        }
+    }
+    return has_any_ended ? amount - std::min(amount, running) : 0;
 }
 
 // When the site's holdings count against the limit, if they do. A forked child starts with its parent's.
@@ -116,13 +123,12 @@ std::string extent_of(const Run& run, const Site& site, uint64_t amount, uint64_
         return extent + " in " +
                wording::counted(count, is_of_the_host(site.resource) ? "mapping" : "allocation");
     if (site.resource != Resource::thread && site.resource != Resource::child_process) return extent;
-    const uint64_t running = count_running(run, site, time);
-    const uint64_t ended = amount - std::min(amount, running);
+    const uint64_t ended = count_ended(run, site, amount, time);
     const char* neglect =
         site.resource == Resource::thread ? "ended and never joined" : "ended and never waited for";
     if (ended == 0) return extent + ", all still running";
-    return running == 0 ? fmt::format("{}, all {}", extent, neglect)
-                        : fmt::format("{}, {} of them {}", extent, ended, neglect);
+    return ended == amount ? fmt::format("{}, all {}", extent, neglect)
+                           : fmt::format("{}, {} of them {}", extent, ended, neglect);
 }
 
 Party holder_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count) {

@@ -21,7 +21,7 @@ std::string waiting_call(const RankEvidence& evidence, const Peer& peer) {
     const Run& run = evidence.run;
     const std::optional<Wait>& wait = run[peer.thread].wait;
     if (evidence.activity.process(peer).ending.is_over() && !is_seen_stuck(run[peer.thread])) return "";
-    std::string call = collective_call(run[stack_now(run, peer.thread)]);
+    std::string call = collective_call(run[stack_seen(run, peer.thread)]);
     const bool is_unseen = run.ranks.collectives == nullptr && wait && wait->kind == WaitKind::device;
     return call.empty() && is_unseen ? wait->call : call;
 }
@@ -33,7 +33,7 @@ std::vector<Group> group_by_place(const RankEvidence& evidence) {
     for (const Rank& rank : run.ranks.all) {
         if (!rank.thread) continue;
         const Peer peer{rank.number, evidence.activity.thread({rank.number, *rank.thread})};
-        const Group own{{}, waiting_call(evidence, peer), stack_now(run, peer.thread)};
+        const Group own{{}, waiting_call(evidence, peer), stack_seen(run, peer.thread)};
         std::string place = own.call;
         for (const Frame& frame : run[own.stack].frames) {
             if (!frame.is_in_library() && !own.call.empty())
@@ -57,7 +57,7 @@ std::string say(const Run& run, const Group& group) {
 
 void add(const Run& run, const Group& group, RankParties& parties) {
     for (const Peer& peer : group.peers)
-        parties.add(peer, "waits in " + group.call, stack_now(run, peer.thread));
+        parties.add(peer, "waits in " + group.call, stack_seen(run, peer.thread));
 }
 
 std::string say_all(const Run& run, const std::vector<Group>& groups) {
@@ -112,8 +112,7 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
     if (!outside.empty()) {
         finding.advice =
             "Start from that rank; the others are only waiting for it. Every rank must make the same "
-            "collective calls, "
-            "so look for a branch that depends on the rank or on its data.";
+            "collective calls, so look for a branch that depends on the rank or on its data.";
         const Excuse excuse = explain_absence(evidence, outside, inside[0], finding);
         // A rank that has finished need not have been awaited.
         const bool are_done = std::ranges::all_of(
@@ -153,8 +152,7 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
             fmt::format("Ranks wait for each other in different calls: {}.", say_all(run, groups));
         finding.advice =
             "Every rank must make the same collective calls in the same order. Look for one under a branch "
-            "that depends "
-            "on the rank or on its data.";
+            "that depends on the rank or on its data.";
     }
     culprits.blame_in(finding);
     victims.pity_in(finding);

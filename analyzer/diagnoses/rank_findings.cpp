@@ -238,7 +238,7 @@ Excuse explain_absence(const RankEvidence& evidence, const std::vector<Peer>& ab
         const std::string own = wording::doing(run, activity, peer);
         are_alike = are_alike && own == doing;
         const ThreadId thread = activity.thread(peer);
-        parties.add({peer.rank, thread}, own, stack_now(run, thread));
+        parties.add({peer.rank, thread}, own, stack_seen(run, thread));
     }
     parties.blame_in(finding);
     const bool is_plural = wording::ranks(run, absent).is_plural;

@@ -71,8 +71,7 @@ std::optional<Finding> examine(const Run& run, const Communicator& communicator)
             "straggler",
             Severity::note,
             fmt::format("{} keeps the others waiting: over the last {} collectives, its host worked {} "
-                        "longer for each than "
-                        "the median rank's, which is {:.0f}% of the time.",
+                        "longer for each than the median rank's, which is {:.0f}% of the time.",
                         wording::capitalized(wording::ranks(run, {member->peer}).name), step * kStretches,
                         wording::duration(Time(int64_t(double(delay.count()) / calls))),
                         std::min(100.0, 100.0 * double(delay.count()) / double(length.count()))),

@@ -42,7 +42,7 @@ std::optional<Holdup> last_operation(const RankEvidence& evidence) {
 bool is_on_device(const RankEvidence& evidence, const Holdup::Waiter& waiter) {
     const ThreadId thread = evidence.activity.thread(waiter.member->peer);
     const std::optional<Wait>& wait = evidence.run[thread].wait;
-    const Stack& stack = evidence.run[stack_now(evidence.run, thread)];
+    const Stack& stack = evidence.run[stack_seen(evidence.run, thread)];
     return waiter.call == nullptr || (wait && wait->kind == WaitKind::device) ||
            !collective_call(stack).empty() || std::ranges::any_of(stack.frames, &Frame::is_in_nvidia_library);
 }
@@ -91,8 +91,7 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
             who("trace", "traces"), who.name, who("is", "are"), who("it", "they"));
         finding.advice =
             "Give `gputrace report` the folders of all hosts. If there is none for that rank, check that it "
-            "was started, "
-            "and that LD_PRELOAD and GPUTRACE_DIR reach it.";
+            "was started, and that LD_PRELOAD and GPUTRACE_DIR reach it.";
     } else if (stuck.waiters.size() == holdup->waiters.size()) {
         // A kernel that runs for long looks the same, until NCCL or a watchdog says otherwise.
         const auto failed =
@@ -107,8 +106,7 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
         }
         finding.advice =
             "No rank's host code is at fault. Suspect the network, a GPU, or a kernel ahead of it that does "
-            "not end: run "
-            "with NCCL_DEBUG=INFO, and look for Xid errors in each host's dmesg.";
+            "not end: run with NCCL_DEBUG=INFO, and look for Xid errors in each host's dmesg.";
     } else {
         return std::nullopt;
     }

@@ -9,11 +9,6 @@
 namespace gputrace {
 namespace {
 
-bool is_in_libc(const Frame& frame) {
-    const std::string_view file = std::string_view(frame.module).substr(frame.module.rfind('/') + 1);
-    return file.starts_with("libc.so") || file.starts_with("libc-2.") || file.starts_with("libpthread");
-}
-
 // The function whose static variable, or the function of libc's whose lock, a futex waiter is held up in.
 const Frame* guarded_function(const Stack& stack) {
     const auto guard = std::ranges::find(stack.frames, "__cxa_guard_acquire", &Frame::function);
@@ -112,6 +107,11 @@ StackRef stack_now(const Thread& thread) {
     return thread.wait       ? thread.wait->lock.stack
            : thread.sighting ? thread.sighting->stack
                              : StackRef{thread.process};
+}
+
+bool is_in_libc(const Frame& frame) {
+    const std::string_view file = std::string_view(frame.module).substr(frame.module.rfind('/') + 1);
+    return file.starts_with("libc.so") || file.starts_with("libc-2.") || file.starts_with("libpthread");
 }
 
 bool has_own_frames(const Stack& stack) { return !std::ranges::all_of(stack.frames, &Frame::is_in_library); }

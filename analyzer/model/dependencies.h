@@ -11,6 +11,9 @@ void add_dependencies(Run& run);
 // The stack that a thread is at: that of its recorded wait, or else the one that it was sighted with.
 StackRef stack_now(const Thread& thread);
 
+// Before glibc 2.34 its file has the version in its name, and its threads are in another.
+bool is_in_libc(const Frame& frame);
+
 bool has_own_frames(const Stack& stack);
 bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts);
 

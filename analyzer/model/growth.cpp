@@ -77,10 +77,25 @@ bool is_short_lived_helper(const Run& run, const Process& process) {
            process.ending.time - process.started < run.ending().time / 2;
 }
 
+// A launcher keeps a child and a few pipes for each rank, however long starting them all takes.
+bool is_for_its_ranks(const Run& run, const Site& site) {
+    if (site.resource != Resource::child_process && site.resource != Resource::descriptor) return false;
+    const auto is_its_own = [&](const Rank& rank) {
+        std::optional<ProcessId> ancestor = rank.process;
+        // Past an exec, and a wrapper script or two.
+        for (int level = 0; level < 6 && ancestor; ++level) {
+            if ((ancestor = run[*ancestor].parent) == site.stack.process) return true;
+        }
+        return false;
+    };
+    const uint64_t each = site.resource == Resource::descriptor ? 2 : 1;
+    return site.live <= each * uint64_t(std::ranges::count_if(run.ranks.all, is_its_own));
+}
+
 bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
     const Process& process = run[site.stack.process];
     if (site.rises < kSeveral || site.live < site.peak / 2 || !is_sizeable(site) ||
-        is_short_lived_helper(run, process) || is_importing(run[site.stack]))
+        is_short_lived_helper(run, process) || is_importing(run[site.stack]) || is_for_its_ranks(run, site))
         return false;
     const Time span = site.last_rise - site.first;
     const uint64_t quiet_steps = steps - std::min(steps, site.last_rise_step);

@@ -42,7 +42,7 @@ bool is_killed_by(const Ending& ending, int number) {
 
 }  // namespace
 
-StackRef stack_now(const Run& run, ThreadId id) {
+StackRef stack_seen(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
     if (thread.sighting && !run[thread.sighting->stack].frames.empty()) return thread.sighting->stack;
     return thread.wait ? thread.wait->lock.stack : StackRef{};
@@ -108,7 +108,7 @@ bool RankActivity::may_wait_for_ranks(const Peer& peer) const {
     const Thread& shown = run_[id];
     if (process(peer).ending.is_clean() || shown.ended) return false;
     if (shown.wait && shown.wait->kind == WaitKind::device) return true;
-    const Stack& stack = run_[stack_now(run_, id)];
+    const Stack& stack = run_[stack_seen(run_, id)];
     if (!collective_call(stack).empty() || std::ranges::any_of(stack.frames, &Frame::is_in_nvidia_library))
         return true;
     if (shown.sighting)

@@ -10,7 +10,7 @@
 namespace gputrace {
 
 // Where the monitor saw the thread, or else where it waits.
-StackRef stack_now(const Run& run, ThreadId thread);
+StackRef stack_seen(const Run& run, ThreadId thread);
 
 // Whether the monitor saw the thread get nowhere, for as long as makes a stall.
 bool is_seen_stuck(const Thread& thread);

@@ -112,7 +112,7 @@ Ranks ranks_by_stack(const Run& run) {
     std::vector<ThreadId> inside;
     for (const Process& process : run.processes) {
         if (!process.main_thread || process.replaced_by || process.ending.is_clean()) continue;
-        if (!collective_call(run[stack_now(run, *process.main_thread)]).empty())
+        if (!collective_call(run[stack_seen(run, *process.main_thread)]).empty())
             inside.push_back(*process.main_thread);
     }
     const std::vector<ThreadId> threads = with_siblings(run, inside);

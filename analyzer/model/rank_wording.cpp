@@ -122,7 +122,7 @@ std::string doing(const Run& run, const RankActivity& activity, const Peer& peer
         return end.by_oom_killer ? "was ended by the OOM killer" : ending(end);
     if (!run[id].sighting && !run[id].wait && end.kind == Ending::Kind::unknown)
         return "was in no recorded call";
-    const Stack& stack = run[stack_now(run, id)];
+    const Stack& stack = run[stack_seen(run, id)];
     const std::string collective = collective_call(stack);
     const std::string text = collective.empty() ? activity_of(run, run[id]) : "is inside " + collective;
     return stack.frames.empty() ? text : text + " in " + place(stack);

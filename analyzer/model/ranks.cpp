@@ -83,7 +83,7 @@ void describe_ranks(const RankActivity& activity, bool has_nccl, Run& run) {
             rank.state = ending.is_clean() ? RankState::finished : RankState::failed;
         } else {
             const bool waits =
-                !has_nccl && !collective_call(run[stack_now(run, activity.thread(peer))]).empty();
+                !has_nccl && !collective_call(run[stack_seen(run, activity.thread(peer))]).empty();
             rank.state = waits ? RankState::waiting : RankState::working;
         }
     }
@@ -105,7 +105,7 @@ void state_blind_spots(const RankActivity& activity, const std::deque<Communicat
     }
     const auto has_nccl_frames = [&](const Rank& rank) {
         return rank.thread &&
-               std::ranges::any_of(run[stack_now(run, activity.thread({rank.number, *rank.thread}))].frames,
+               std::ranges::any_of(run[stack_seen(run, activity.thread({rank.number, *rank.thread}))].frames,
                                    [](const Frame& frame) { return frame.function.starts_with("nccl"); });
     };
     const auto is_nccl_s = [](const Thread& thread) {

@@ -22,8 +22,7 @@ std::string futex(const Run& run, const Sighting& seen) {
                    ? "the initialization of static variable " + seen.object.substr(prefix.size())
                    : "the initialization of a static variable";
     }
-    const auto outside = std::ranges::find_if(
-        stack.frames, [](const Frame& frame) { return frame.module.find("/libc.so") == std::string::npos; });
+    const auto outside = std::ranges::find_if_not(stack.frames, is_in_libc);
     const std::string entry = outside != stack.frames.begin() ? outside[-1].function : "";
     if (entry.find("pthread_once") != std::string::npos) return "a pthread_once initializer to finish";
     if (!entry.empty() && entry != "syscall")

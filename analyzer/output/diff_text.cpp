@@ -3,6 +3,7 @@
 
 #include "analyzer/model/wording.h"
 #include "analyzer/output/diff.h"
+#include "analyzer/output/source.h"
 #include "analyzer/output/text.h"
 
 namespace gputrace::output {
@@ -12,10 +13,6 @@ using namespace compare;
 using Rows = std::vector<std::vector<std::string>>;
 
 constexpr const char* kLetters[] = {"A", "B"};
-
-std::string shortened(const std::string& text, size_t most) {
-    return text.size() <= most ? text : text.substr(0, most - 3) + "...";
-}
 
 // With its caller, which is often all that tells two sites of one helper apart.
 std::string site_of(const Stack* stack) {

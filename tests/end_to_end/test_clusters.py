@@ -109,6 +109,20 @@ def test_folders_of_hosts_are_read_together_and_one_that_is_missing_is_not_blame
     assert "traces of ranks 2 and 3 are missing" in finding["summary"]
 
 
+def test_a_host_s_own_verdict_is_no_alarm_while_another_host_is_busy(bench):
+    folders = [bench.folder / "trace-a", bench.folder / "trace-b"]
+    processes = launch(
+        bench, "checkpoints", lambda rank: by_slurm(rank) | {"GPUTRACE_DIR": folders[rank // 2]}
+    )
+
+    def verdicts():
+        return "".join(file.read_text() for file in folders[0].glob("*/verdict-*.txt"))
+
+    until(lambda: "missing, so what" in " ".join(verdicts().split()))
+    assert "warning:" not in verdicts() and "error:" not in verdicts()
+    end(bench, processes)
+
+
 @pytest.mark.parametrize("hours", [-5, 5])
 def test_a_skewed_clock_is_set_by_the_communicator(bench, hours):
     folders = [bench.folder / "trace-a", bench.folder / "trace-b"]

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "analyzer/model/timelines.h"
 #include "tests/unit/catch.h"
 #include "tests/unit/trace_builder.h"
 
@@ -46,6 +47,26 @@ TEST_CASE("starting a pool is no leak, also if nothing is known of the process a
     trace.holds(at("start_pool"), levels(128, one_more), 1ms, Resource::thread);
     trace.ends(1, Ending::Kind::unknown);
     CHECK(!verdict(trace).is_alarming());
+}
+
+TEST_CASE("a launcher's children are no leak if they are its ranks") {
+    for (const int ranks : {8, 300}) {
+        TraceBuilder trace;
+        for (int rank = 0; rank < ranks; ++rank) {
+            trace.thread(1, 1).forks(100 + rank);
+            trace.run.ranks.all.push_back({rank, ProcessId(rank + 1), {}, RankState::working, ""});
+        }
+        trace.holds(at("launch"), levels(300, one_more), 100ms, Resource::child_process);
+        trace.ends(1, Ending::Kind::exited);
+        CHECK(timelines_of(trace.run).at(0).is_growing == (ranks == 8));
+    }
+}
+
+TEST_CASE("threads that have not begun did not end") {
+    TraceBuilder trace;
+    trace.holds(at("prefetch"), levels(300, one_more), 100ms, Resource::thread);
+    trace.ends(1, Ending::Kind::exited);
+    CHECK(verdict(trace).findings.at(0).summary.find("300 threads, all still running") != std::string::npos);
 }
 
 TEST_CASE("the site that grows is blamed, not the one that holds most") {
