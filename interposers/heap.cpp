@@ -36,9 +36,9 @@ GPUTRACE_INLINE void* reallocate(Hook<Function>& hook, void* old, size_t size) {
     if (!shim::may_be_sampled(old)) [[likely]] {
         return allocated(hook, hook(old, size), size);
     }
-    const shim::AllocationId sample = shim::begin_freeing(old);
+    const shim::Freeing freeing = shim::begin_freeing(old);
     void* block = allocated(hook, hook(old, size), size);
-    shim::end_freeing(old, sample, block != nullptr || size == 0);
+    shim::end_freeing(old, freeing, block != nullptr || size == 0);
     return block;
 }
 

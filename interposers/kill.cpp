@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "interposers/hook.h"
+#include "shim/faults/signals.h"
 #include "shim/system/kernel.h"
 
 namespace gputrace::interposers {
@@ -22,11 +23,19 @@ GPUTRACE_INLINE int send(shim::CallName& name, pid_t target, int signal, Real re
     return result;
 }
 
+template <class Function>
+GPUTRACE_INLINE int send_to_self(Hook<Function>& hook, int signal) {
+    return send(hook, shim::kernel::pid(), signal, [&] {
+        shim::before_raising(signal);
+        return hook(signal);
+    });
+}
+
 }  // namespace
 
 // clang-format off
 GPUTRACE_HOOK(processes, kill, (pid_t pid, int signal), send(hook, pid, signal, [&] { return hook(pid, signal); }))
-GPUTRACE_HOOK(processes, raise, (int signal), send(hook, shim::kernel::pid(), signal, [&] { return hook(signal); }))
+GPUTRACE_HOOK(processes, raise, (int signal), send_to_self(hook, signal))
 // clang-format on
 
 }  // namespace gputrace::interposers

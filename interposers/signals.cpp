@@ -27,7 +27,7 @@ sighandler_t set_handler(Hook<Function>& hook, int signal, sighandler_t handler)
     const sighandler_t previous = action.sa_handler;
     const sighandler_t result = hook(signal, handler);
     if (result == SIG_ERR) return result;
-    if (shim::exchange_action(signal, nullptr, &action) == 0) shim::exchange_action(signal, &action, nullptr);
+    shim::adopt_action(signal);
     return result == SIG_HOLD ? result : previous;
 }
 
@@ -41,6 +41,7 @@ int set_stack(Hook<Function>& hook, const stack_t* given, stack_t* previous) {
 template <class Function>
 GPUTRACE_INLINE void abort_process(Hook<Function>& hook) {
     shim::abort_caller = address_of(__builtin_return_address(0));
+    shim::before_raising(SIGABRT);
     hook();
 }
 

@@ -12,6 +12,8 @@
 #include "shim/recorder.h"
 #include "shim/settings.h"
 #include "shim/system/address_map.h"
+#include "shim/system/blocked_signals.h"
+#include "shim/system/clone.h"
 #include "shim/system/kernel.h"
 
 namespace gputrace::shim {
@@ -161,23 +163,16 @@ int become_monitor(void* data) {
 // It has no exit signal, so `wait` does not see it; and it ends at once, which makes the monitor an orphan.
 int go_between(void* data) {
     close_everything();
-    clone(become_monitor, std::end(static_cast<Launch*>(data)->stacks[1]), CLONE_VM | CLONE_VFORK | SIGCHLD,
-          data);
+    run_in_clone(become_monitor, data, static_cast<Launch*>(data)->stacks[1], SIGCHLD);
     return 0;
 }
 
 void start(Launch& launch) {
     name_claim(launch.claim);
     launch.folder << run_folder();
-    // The program's handlers must not run in a process that shares its memory.
-    const uint64_t all = ~uint64_t{0};
-    uint64_t mask = 0;
-    kernel::call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
-    const int error = errno;
-    const int child = clone(go_between, std::end(launch.stacks[0]), CLONE_VM | CLONE_VFORK, &launch);
-    errno = error;
+    const BlockedSignals blocked;  // or a handler could fork or jump before the child is reaped
+    const int child = run_in_clone(go_between, &launch, launch.stacks[0], 0);
     if (child > 0) kernel::call(SYS_wait4, child, 0, __WCLONE, 0);
-    kernel::call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask);
 }
 
 // A process that never wants a monitor may still be the one that the job waits for.
@@ -211,9 +206,7 @@ void want_monitor() {
 }
 
 bool can_have_monitor(char* const* environment, std::string_view folder) {
-    const char* skipped = find_variable(environment, "GPUTRACE_SKIP");
-    if (skipped != nullptr && std::string_view(skipped).find("monitor") != std::string_view::npos)
-        return false;
+    if (is_skipped_in(environment, Part::monitor)) return false;
     if (find_variable(environment, "GPUTRACE_MONITOR") != nullptr) return true;
     const kernel::Scratch<Launch> launch;
     if (!launch || adopts_orphans()) return false;

@@ -204,7 +204,7 @@ void note_exit(int status, void*) {
 Thread* enter_recorder_slowly(const arch::Frame* frame) {
     if (phase.load() == Phase::unstarted) start();
     // Another pid alone proves nothing: the child of a vfork has one too.
-    if (!gate.is_open.load() || detour.is_forking) notice_fork();
+    if (!gate.is_open.load() || (detour.is_forking && !is_vfork_child)) notice_fork();
     if (const Phase current = phase.load(); current != Phase::recording) {
         if (current != Phase::off) early_calls.fetch_add(1, std::memory_order_relaxed);
         return nullptr;

@@ -14,14 +14,15 @@ namespace {
 constexpr std::string_view kPartNames[] = {"locks",  "semaphores", "threads", "processes", "cuda",
                                            "python", "signals",    "monitor", "memory",    "descriptors"};
 
-bool read_skip(std::string_view value) {
+// False if a name is unknown.
+bool add_skipped(std::string_view value, Settings& into) {
     bool all_known = true;
     while (!value.empty()) {
         for (std::string_view names = take_field(value, ','); !names.empty();) {
             const std::string_view name = take_field(names, ' ');
             const auto* found = std::ranges::find(kPartNames, name);
             if (found != std::end(kPartNames)) {
-                settings.skipped |= 1U << (found - kPartNames);
+                into.skipped |= 1U << (found - kPartNames);
             } else if (!name.empty()) {
                 all_known = false;
             }
@@ -57,7 +58,7 @@ struct Variable {
 };
 
 constexpr Variable kVariables[] = {
-    {"GPUTRACE_SKIP", read_skip,
+    {"GPUTRACE_SKIP", [](std::string_view value) { return add_skipped(value, settings); },
      "ignoring all but locks, semaphores, threads, processes, cuda, python, signals, monitor, memory and "
      "descriptors"},
     {"GPUTRACE_RING", read_ring, "expected KiB from 8 to 1048576, using 128"},
@@ -77,6 +78,12 @@ const char* find_variable(char* const* environment, std::string_view name) {
         if (same == name.size() && (*environment)[same] == '=') return *environment + same + 1;
     }
     return nullptr;
+}
+
+bool is_skipped_in(char* const* environment, Part part) {
+    Settings given;
+    if (const char* value = find_variable(environment, "GPUTRACE_SKIP")) add_skipped(value, given);
+    return given.skips(part);
 }
 
 void read_settings(char* const* environment, bool complain_if_malformed) {

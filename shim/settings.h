@@ -33,6 +33,9 @@ inline Settings settings;
 // The value of NAME in an environment, or null. Not getenv: shells replace that with their own.
 const char* find_variable(char* const* environment, std::string_view name);
 
+// For before the settings have been read.
+bool is_skipped_in(char* const* environment, Part part);
+
 // A malformed variable keeps its default.
 void read_settings(char* const* environment, bool complain_if_malformed);
 

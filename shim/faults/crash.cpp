@@ -14,6 +14,7 @@
 #include "shim/ledger.h"
 #include "shim/libraries.h"
 #include "shim/system/address_map.h"
+#include "shim/system/blocked_signals.h"
 
 namespace gputrace::shim {
 namespace {
@@ -78,6 +79,8 @@ public:
     }
 
 private:
+    // Leaving the guard would let a pending one in while the signal stack is still disabled.
+    BlockedSignals blocked_;
     bool has_turn_ = false;
     const arch::Frame* interrupted_ = nullptr;
 };

@@ -3,9 +3,8 @@
 #include <sched.h>
 
 #include <atomic>
-#include <csignal>
-#include <iterator>
 
+#include "shim/system/clone.h"
 #include "shim/system/kernel.h"
 
 namespace gputrace::shim {
@@ -57,17 +56,8 @@ bool run_in_own_table(void (*work)(void*), void* argument) {
     if (!errand) return false;
     errand->work = work;
     errand->argument = argument;
-    const uint64_t all = ~uint64_t{0};
-    uint64_t mask = 0;
-    kernel::call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask, sizeof mask);
-    const int error = errno;
-    // The caller is suspended until the thread has ended.
-    const int thread =
-        clone(run_errand, std::end(errand->stack),
-              CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_VFORK, &*errand);
-    errno = error;
-    kernel::call(SYS_rt_sigprocmask, SIG_SETMASK, &mask, 0, sizeof mask);
-    return thread > 0;
+    return run_in_clone(run_errand, &*errand, errand->stack,
+                        CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD) > 0;
 }
 
 }  // namespace

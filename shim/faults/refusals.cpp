@@ -115,7 +115,7 @@ void record_refusal(Thread& thread, const arch::Frame* frame, const Refused& ref
 }
 
 void note_refusal(const arch::Frame* frame, const Refused& refused) {
-    if (is_vfork_child || !is_exhaustion(refused)) return;
+    if (!is_recording() || is_vfork_child || !is_exhaustion(refused)) return;
     // A thread that is new to the recorder needs memory even to enter it.
     const Headroom headroom;
     if (const QuietCall call(frame); call) record_refusal(call.thread(), frame, refused);

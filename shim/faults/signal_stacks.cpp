@@ -44,4 +44,12 @@ void after_sigaltstack(const stack_t* given, stack_t* previous) {
     if (previous != nullptr && previous->ss_sp == own_stack) *previous = {nullptr, SS_DISABLE, 0};
 }
 
+size_t room_on_signal_stack() {
+    stack_t current{};
+    if (kernel::call(SYS_sigaltstack, 0, &current) != 0 || (current.ss_flags & SS_ONSTACK) == 0)
+        return SIZE_MAX;
+    return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) -
+           reinterpret_cast<uintptr_t>(current.ss_sp);
+}
+
 }  // namespace gputrace::shim

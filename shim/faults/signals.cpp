@@ -6,6 +6,7 @@
 
 #include "shim/faults/crash.h"
 #include "shim/faults/guarded.h"
+#include "shim/faults/signal_stacks.h"
 #include "shim/recorder.h"
 #include "shim/system/next_symbol.h"
 
@@ -17,14 +18,24 @@ using Handler = void (*)(int, siginfo_t*, void*);
 constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL};
 constexpr int kHasRestorer = 0x04000000;  // libc adds this flag to every action
 
-// As the program set it. Sequentially consistent, with a handler on another thread.
+// As the program set it.
 struct Action {
+    sighandler_t handler;
+    int flags;
+    uint64_t mask;
+};
+
+// Sequentially consistent, with a handler on another thread.
+struct StoredAction {
     std::atomic<sighandler_t> handler;
     std::atomic<int> flags;
     std::atomic<uint64_t> mask;
+    std::atomic<bool> is_taken_over;
+
+    Action load() const { return {handler.load(), flags.load(), mask.load()}; }
 };
 
-constinit Action actions[SIGSEGV + 1]{};
+constinit StoredAction actions[SIGSEGV + 1]{};
 constinit std::atomic<bool> is_watching{};
 
 // The outermost fault that this thread's handlers are busy with, unless they have been left by unwinding.
@@ -45,27 +56,29 @@ void on_signal(int signal, siginfo_t* info, void* context);
 bool may_wrap() { return is_watching.load() && is_recording() && kernel::pid() == file_header().pid; }
 
 void show(const Action& action, struct sigaction& shown) {
-    shown.sa_handler = action.handler.load();
-    shown.sa_flags = action.flags.load();
-    const uint64_t mask = action.mask.load();
-    std::memcpy(&shown.sa_mask, &mask, sizeof mask);
+    shown.sa_handler = action.handler;
+    shown.sa_flags = action.flags;
+    std::memcpy(&shown.sa_mask, &action.mask, sizeof action.mask);
     if ((shown.sa_flags & kHasRestorer) == 0) shown.sa_restorer = nullptr;
 }
 
-// Remembers `action`, and makes it the one to give to the kernel.
-void wrap(int signal, struct sigaction& action) {
+// Remembers `action`, and makes it the one to give to the kernel. Returns the one that it displaced: of two
+// threads that install handlers at once, one must be told of the other's, to chain to.
+Action wrap(int signal, struct sigaction& action) {
     constexpr uint64_t kUnblockable = uint64_t{1} << (SIGKILL - 1) | uint64_t{1} << (SIGSTOP - 1);
     uint64_t mask = 0;
     std::memcpy(&mask, &action.sa_mask, sizeof mask);
-    actions[signal].mask.store(mask & ~kUnblockable);
-    actions[signal].flags.store(action.sa_flags);
-    actions[signal].handler.store(action.sa_handler);
+    Action displaced{};
+    displaced.mask = actions[signal].mask.exchange(mask & ~kUnblockable);
+    displaced.flags = actions[signal].flags.exchange(action.sa_flags);
+    displaced.handler = actions[signal].handler.exchange(action.sa_handler);
     if (action.sa_handler == SIG_DFL) {
         action.sa_flags = SA_ONSTACK | SA_RESTART;
         sigfillset(&action.sa_mask);
     }
     action.sa_flags = int(unsigned(action.sa_flags | SA_SIGINFO) & ~SA_RESETHAND);
     action.sa_sigaction = on_signal;
+    return displaced;
 }
 
 // The signal comes again as this handler returns, with its first details and registers, so that the exit
@@ -81,7 +94,7 @@ void die(int signal, siginfo_t* info, ucontext_t* context) {
 // What the kernel does for SA_RESETHAND.
 void reset_handler(int signal) {
     struct sigaction action {};
-    show(actions[signal], action);
+    show(actions[signal].load(), action);
     action.sa_handler = SIG_DFL;
     exchange_action(signal, &action, nullptr);
 }
@@ -109,35 +122,62 @@ void on_signal(int signal, siginfo_t* info, void* context) {
 }
 
 // A handler that was installed past the hook has saved ours to chain to, which must go on meaning what it
-// did.
-bool is_taken_over(int signal, const struct sigaction& given) {
+// did. The program can save that handler and bring it back, so this lasts until ours is put back.
+void notice_takeover(int signal) {
     struct sigaction current {};
     real_sigaction(signal, nullptr, &current);
-    return current.sa_sigaction != on_signal && current.sa_handler != SIG_IGN &&
-           current.sa_handler != SIG_DFL && current.sa_handler != given.sa_handler;
+    if (current.sa_handler != SIG_IGN && current.sa_handler != SIG_DFL)
+        actions[signal].is_taken_over.store(current.sa_sigaction != on_signal);
+}
+
+int install(int signal, struct sigaction action, struct sigaction* previous) {
+    Action before = actions[signal].load();
+    // Whoever has our handler learned it by a system call of their own, and is putting it back.
+    if (action.sa_handler != SIG_IGN && action.sa_sigaction != on_signal && may_wrap() &&
+        !actions[signal].is_taken_over.load()) {
+        // A handler that gives up restores the default, and has the signal sent again, perhaps to another
+        // thread.
+        if (const Fault* fault = being_handled;
+            action.sa_handler == SIG_DFL && fault != nullptr && fault->is_intact() && fault->signal == signal)
+            record_crash(*fault, nullptr, Fate::given_up);
+        action.sa_flags |= kHasRestorer;
+        before = wrap(signal, action);
+    }
+    const int result = real_sigaction(signal, &action, previous);
+    if (result == 0 && previous != nullptr && previous->sa_sigaction == on_signal) show(before, *previous);
+    return result;
 }
 
 }  // namespace
 
 int exchange_action(int signal, const struct sigaction* action, struct sigaction* previous) {
-    const Action before{actions[signal].handler.load(), actions[signal].flags.load(),
-                        actions[signal].mask.load()};
-    struct sigaction given {};
-    if (action != nullptr) given = *action;
-    // Whoever has our handler learned it by a system call of their own, and is putting it back.
-    if (action != nullptr && given.sa_handler != SIG_IGN && given.sa_sigaction != on_signal && may_wrap() &&
-        !is_taken_over(signal, given)) {
-        // A handler that gives up restores the default, and has the signal sent again, perhaps to another
-        // thread.
-        if (const Fault* fault = being_handled;
-            given.sa_handler == SIG_DFL && fault != nullptr && fault->is_intact() && fault->signal == signal)
-            record_crash(*fault, nullptr, Fate::given_up);
-        given.sa_flags |= kHasRestorer;
-        wrap(signal, given);
-    }
-    const int result = real_sigaction(signal, action != nullptr ? &given : nullptr, previous);
-    if (result == 0 && previous != nullptr && previous->sa_sigaction == on_signal) show(before, *previous);
+    if (may_wrap()) notice_takeover(signal);
+    if (action != nullptr) return install(signal, *action, previous);
+    const int result = real_sigaction(signal, nullptr, previous);
+    if (result == 0 && previous != nullptr && previous->sa_sigaction == on_signal)
+        show(actions[signal].load(), *previous);
     return result;
+}
+
+void adopt_action(int signal) {
+    struct sigaction action {};
+    if (real_sigaction(signal, nullptr, &action) == 0) install(signal, action, nullptr);
+}
+
+void before_raising(int signal) {
+    // The kernel's frame for a signal, with every register that a processor may have, and ours below it.
+    constexpr size_t kRoomForHandler = 16 << 10;
+    constexpr size_t kRoomToRecord = 1536;
+    if (!is_crash_signal(signal) || actions[signal].handler.load() != SIG_DFL || !may_wrap()) return;
+    const size_t room = room_on_signal_stack();
+    struct sigaction action {};
+    if (room >= kRoomForHandler || real_sigaction(signal, nullptr, &action) != 0 ||
+        action.sa_sigaction != on_signal)
+        return;
+    if (const Fault* fault = being_handled; fault != nullptr && fault->is_intact() && room >= kRoomToRecord)
+        record_crash(*fault, nullptr, Fate::fatal);
+    action = {};
+    real_sigaction(signal, &action, nullptr);
 }
 
 void watch_signals() {

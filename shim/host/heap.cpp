@@ -74,8 +74,10 @@ bool forget_if_young(const void* block) {
 }  // namespace
 
 void sample_block(const arch::Frame* frame, void* block, size_t size) {
+    // First, since a strict sandbox forbids even reading the cycle counter.
+    if (!is_recording()) return void(bytes_until_sample = kInterval);
     const uint64_t bytes = bytes_represented(size);
-    if (bytes == 0 || settings.skips(Part::memory) || !is_recording()) return;
+    if (bytes == 0 || settings.skips(Part::memory)) return;
     reserve_headroom();
     if (!settings.samples_heap) return;
     const QuietCall call(frame);
@@ -88,24 +90,25 @@ void sample_block(const arch::Frame* frame, void* block, size_t size) {
                                                    call.memory_site(format::Resource::host_memory));
 }
 
-AllocationId begin_freeing(const void* block) {
-    if (block == nullptr || !is_recording() || forget_if_young(block)) return AllocationId::none;
-    return begin_release(handle_of(block));
+// Each half counts as the recorder's own code: a fork from a signal handler must not empty the ledger then.
+Freeing begin_freeing(const void* block) {
+    const QuietCall busy(GPUTRACE_THIS_FRAME);
+    if (block == nullptr || !is_recording() || forget_if_young(block)) return {};
+    return {begin_release(handle_of(block)), fork_generation};
 }
 
-void end_freeing(const void* block, AllocationId sample, bool succeeded) {
-    if (sample == AllocationId::none) return;
+void end_freeing(const void* block, Freeing freeing, bool succeeded) {
+    if (freeing.sample == AllocationId::none) return;
+    const QuietCall busy(GPUTRACE_THIS_FRAME);
+    if (freeing.generation != fork_generation) return;
     if (succeeded) {
         samples_like(block).fetch_sub(1, kRelaxed);
-        note_memory_release(holding_of(sample).amount);
+        note_memory_release(holding_of(freeing.sample).amount);
     }
-    end_release(sample, succeeded, now());
+    end_release(freeing.sample, succeeded, now());
 }
 
-void forget_sample(const void* block) {
-    const QuietCall busy(GPUTRACE_THIS_FRAME);  // a fork from a signal handler must not empty the ledger now
-    end_freeing(block, begin_freeing(block), true);
-}
+void forget_sample(const void* block) { end_freeing(block, begin_freeing(block), true); }
 
 void restart_heap_after_fork() {
     if (!has_sampled.exchange(false)) return;

@@ -36,8 +36,12 @@ inline bool may_be_sampled(const void* block) {
 }
 
 // Around the real call, as in the ledger.
-AllocationId begin_freeing(const void* block);
-void end_freeing(const void* block, AllocationId sample, bool succeeded);
+struct Freeing {
+    AllocationId sample = AllocationId::none;
+    uint32_t generation = 0;  // a child that is forked meanwhile has another ledger
+};
+Freeing begin_freeing(const void* block);
+void end_freeing(const void* block, Freeing freeing, bool succeeded);
 void forget_sample(const void* block);
 
 [[gnu::always_inline]] inline void forget_block(const void* block) {

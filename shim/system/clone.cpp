@@ -1,15 +1,23 @@
-// The shim's calls of `clone` go straight to libc. A sanitizer's would take each for a fork of the program.
+#include "shim/system/clone.h"
+
+#include <sched.h>
+
+#include <cerrno>
+
+#include "shim/system/blocked_signals.h"
 #include "shim/system/next_symbol.h"
 
 namespace gputrace::shim {
 
-extern "C" [[gnu::visibility("hidden")]] int own_clone(int (*)(void*), void*, int, void*) asm("clone");
-
-// For flags that need no further arguments.
-extern "C" int own_clone(int (*start)(void*), void* stack, int flags, void* argument) {
-    using Clone = int (*)(int (*)(void*), void*, int, void*, ...);
-    const auto real = reinterpret_cast<Clone>(symbol_beside("gnu_get_libc_version", "clone"));
-    return real(start, stack, flags, argument, nullptr, nullptr, nullptr);
+int run_in_clone(int (*start)(void*), void* argument, std::span<char> stack, int flags) {
+    // libc's own. A sanitizer's would take each for a fork of the program.
+    const auto real = reinterpret_cast<decltype(&clone)>(symbol_beside("gnu_get_libc_version", "clone"));
+    const BlockedSignals blocked;
+    const int error = errno;
+    const int task = real(start, stack.data() + stack.size(), flags | CLONE_VM | CLONE_VFORK, argument,
+                          nullptr, nullptr, nullptr);
+    errno = error;
+    return task;
 }
 
 }  // namespace gputrace::shim

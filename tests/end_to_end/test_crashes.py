@@ -138,3 +138,11 @@ def test_a_crash_has_its_python_frames(bench, job, status, culprit, says):
     assert says in finding["summary"]
     assert any(name.endswith(culprit) for name in functions(*finding["culprits"]) if name)
     assert ("Fatal Python error: Segmentation fault" in trace.process.stderr) == ("faulthandler" in job)
+
+
+def test_a_handler_that_aborts_on_a_small_stack_dies_as_it_would_have(bench):
+    command = bench.scenario("handlers", "aborts_on_a_small_stack")
+    assert bench.untraced(command).returncode == ABRT
+    finding = bench.record(command, status=ABRT).alarm()
+    assert "SIGSEGV" in finding["summary"]
+    assert "aborts_on_a_small_stack" in functions(*finding["culprits"])

@@ -41,6 +41,25 @@ def test_same_as_untraced(bench, scenario):
 
 
 @pytest.mark.parametrize(
+    "scenario",
+    [
+        "timer_during_a_survived_abort",
+        "restores_a_hidden_handler",
+        "threads_swap_handlers",
+        "vfork_in_a_handler_during_fork",
+        "fork_in_a_handler_during_realloc",
+        "refused_in_a_sandbox",
+        "allocates_in_a_strict_sandbox",
+    ],
+)
+def test_unusual_handlers_and_sandboxes(bench, scenario):
+    command = bench.scenario("handlers", scenario)
+    assert bench.untraced(command).returncode == 0
+    trace = bench.record(command)
+    assert trace.process.stderr == "" and trace.alarms() == []
+
+
+@pytest.mark.parametrize(
     ("scenario", "count", "plugin"),
     [("forks_during_dlopen", 200, "first_plugin"), ("searches_during_failing_dlopen", 5000, "unloadable")],
 )

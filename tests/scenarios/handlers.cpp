@@ -1,0 +1,173 @@
+// Programs that do unusual things in and around signal handlers, and in sandboxes.
+#include <alloca.h>
+#include <dlfcn.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstring>
+#include <set>
+#include <thread>
+
+#include "tests/scenarios/scenario.h"
+
+using Action = struct sigaction;
+
+static void handle(int number, void (*handler)(int), int flags = 0) {
+    Action action{};
+    action.sa_handler = handler;
+    action.sa_flags = flags;
+    EXPECT(sigaction(number, &action, nullptr) == 0);
+}
+
+static void alarm_in(long microseconds) {
+    const itimerval once{{}, {0, microseconds}};
+    setitimer(ITIMER_REAL, &once, nullptr);
+}
+
+static char* map_pages(size_t bytes, int protection) {
+    return static_cast<char*>(mmap(nullptr, bytes, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+}
+
+static stack_t signal_stack;
+
+static void use_signal_stack(size_t bytes) {
+    char* memory = map_pages(4096 + bytes, PROT_READ | PROT_WRITE);
+    signal_stack = {memory + 4096, 0, bytes};
+    EXPECT(mprotect(memory, 4096, PROT_NONE) == 0 && sigaltstack(&signal_stack, nullptr) == 0);
+}
+
+static size_t room_on_signal_stack() {
+    return static_cast<char*>(__builtin_frame_address(0)) - static_cast<char*>(signal_stack.ss_sp);
+}
+
+// Too little is left for another signal's frame.
+SCENARIO(aborts_on_a_small_stack) {
+    // Binding it lazily would take much stack.
+    static void (*volatile const bound_abort)() = abort;
+    use_signal_stack(32 << 10);
+    const auto use_most_and_abort = [](int) {
+        char* volatile used = static_cast<char*>(alloca(room_on_signal_stack() - 2560));
+        *used = 0;
+        bound_abort();
+    };
+    handle(SIGSEGV, use_most_and_abort, SA_ONSTACK);
+    *static_cast<volatile char*>(map_pages(4096, PROT_NONE)) = 1;
+}
+
+static std::atomic<int> rounds;
+
+SCENARIO(timer_during_a_survived_abort) {
+    use_signal_stack(64 << 10);
+    handle(SIGABRT, [](int) {});
+    const auto tick = [](int) {
+        EXPECT(room_on_signal_stack() < signal_stack.ss_size);
+        if (++rounds < 30) alarm_in(500);
+    };
+    handle(SIGALRM, tick, SA_ONSTACK);
+    for (alarm_in(500); rounds < 30;) raise(SIGABRT);
+}
+
+// The second handler is installed past the hooks, as a library with RTLD_DEEPBIND does it.
+SCENARIO(restores_a_hidden_handler) {
+    static char* const page = map_pages(4096, PROT_NONE);
+    static Action first;
+    Action action{};
+    action.sa_flags = SA_SIGINFO;
+    action.sa_sigaction = [](int, siginfo_t*, void*) { mprotect(page, 4096, PROT_READ | PROT_WRITE); };
+    sigaction(SIGSEGV, &action, nullptr);
+    action.sa_sigaction = [](int number, siginfo_t* info, void* context) {
+        EXPECT(++rounds == 1);
+        first.sa_sigaction(number, info, context);
+    };
+    void* libc = dlopen("libc.so.6", RTLD_NOW);
+    reinterpret_cast<decltype(&sigaction)>(dlsym(libc, "sigaction"))(SIGSEGV, &action, &first);
+
+    sigaction(SIGSEGV, nullptr, &action);
+    signal(SIGSEGV, SIG_DFL);
+    sigaction(SIGSEGV, &action, nullptr);
+    *static_cast<volatile char*>(page) = 1;
+}
+
+SCENARIO(threads_swap_handlers) {
+    Action held[3]{};
+    held[0].sa_handler = [](int) { _exit(10); };
+    held[1].sa_handler = [](int) { _exit(11); };
+    held[2].sa_handler = [](int) { _exit(12); };
+    const auto swap = [](Action* own) {
+        for (int i = 0; i < 50'000; ++i) {
+            const Action given = *own;
+            sigaction(SIGSEGV, &given, own);
+        }
+    };
+    sigaction(SIGSEGV, &held[0], nullptr);
+    std::thread other(swap, &held[1]);
+    swap(&held[2]);
+    other.join();
+    sigaction(SIGSEGV, nullptr, &held[0]);
+    EXPECT((std::set{held[0].sa_handler, held[1].sa_handler, held[2].sa_handler}.size() == 3));
+}
+
+static void resize_a_sampled_block() {
+    void* volatile block = std::malloc(1 << 20);
+    std::free(std::realloc(block, 2 << 20));
+}
+
+SCENARIO(vfork_in_a_handler_during_fork) {
+    std::thread([] {
+        sigset_t timer{};
+        sigaddset(&timer, SIGALRM);
+        pthread_sigmask(SIG_BLOCK, &timer, nullptr);
+        for (++rounds;;) resize_a_sampled_block();
+    }).detach();
+    while (rounds == 0) usleep(100);
+    const auto run_a_program = [](int) {
+        const pid_t child = vfork();  // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+        if (child == 0) _exit(execl("/bin/true", "true", nullptr));
+        EXPECT(status_of(child) == 0);
+        if (++rounds < 100) alarm_in(2000);
+    };
+    handle(SIGALRM, run_a_program, SA_RESTART);
+    for (alarm_in(2000); rounds < 100;) EXPECT(status_of(in_child([] {})) == 0);
+}
+
+SCENARIO(fork_in_a_handler_during_realloc) {
+    static std::atomic<bool> is_child;
+    handle(SIGALRM, [](int) {
+        const pid_t child = fork();
+        if ((is_child = child == 0)) return;
+        EXPECT(status_of(child) == 0);
+        if (++rounds < 40) alarm_in(1000);
+    });
+    for (alarm_in(1000); rounds < 40 && !is_child;) resize_a_sampled_block();
+    if (is_child) _exit(0);
+}
+
+SCENARIO(refused_in_a_sandbox) {
+    resize_a_sampled_block();
+    sock_filter kill_on_madvise[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    const sock_fprog filter{std::size(kill_on_madvise), kill_on_madvise};
+    EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+    void* volatile block = std::malloc(size_t{1} << 60);
+    EXPECT(block == nullptr);
+}
+
+SCENARIO(allocates_in_a_strict_sandbox) {
+    // It is refused where a container has a filter already.
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) != 0) return;
+    for (int i = 0; i < 20'000; ++i) {
+        void* volatile block = std::malloc(64);
+        std::free(block);
+    }
+    syscall(SYS_exit, 0);
+}
