@@ -8,6 +8,7 @@
 
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/monitor_journal.h"
+#include "analyzer/read/settings.h"
 
 namespace gputrace {
 namespace {
@@ -96,9 +97,13 @@ private:
             if (main->activity == Activity::blocked &&
                 (main->awaited == Awaited::outside || main->awaited == Awaited::time))
                 return;
-            return run_.watch.past_stalls.push_back({time(taken.snapshot.quiet_since),
-                                                     time(std::max(taken.look.progress, taken.snapshot.time)),
-                                                     thread_of(id, *main), run_.adopt(id, main->stack)});
+            const Time since = time(taken.snapshot.quiet_since);
+            const Time until = time(std::max(taken.look.progress, taken.snapshot.time));
+            // Nor is a short pause during which the user happened to ask.
+            if (until - since < read::stall_time(read::variable(run_[id].environment, "GPUTRACE_STALL")))
+                return;
+            return run_.watch.past_stalls.push_back(
+                {since, until, thread_of(id, *main), run_.adopt(id, main->stack)});
         }
     }
 

@@ -47,13 +47,19 @@ bool is_worth_naming(const Examination& examination, const Member& member) {
            std::ranges::any_of(examination.subjects, &Subject::is_in_compiler);
 }
 
-Monotonic quiet_since(const read::Snapshot& snapshot, const Roster& roster, Monotonic progress) {
+Monotonic quiet_since(const read::Snapshot& snapshot, const Roster& roster, const Brief& brief) {
+    Monotonic progress = brief.progress;
     for (const read::SeenProcess& process : snapshot.processes) {
         for (const SeenThread& thread : process.threads) {
             if (thread.activity == Activity::computing) return 0;
             const bool is_still = thread.activity == Activity::blocked && !thread.is_timed;
-            progress =
-                std::max({progress, roster.pulse_of(thread.tid)->computed, is_still ? thread.since : 0});
+            // A loop is given its full time, however soon the user asks.
+            const bool is_main = roster.members().contains(thread.tid);
+            const bool is_young_loop =
+                brief.patience < brief.stall &&
+                (thread.activity == Activity::spinning || (thread.activity == Activity::polling && is_main));
+            progress = std::max({progress, roster.pulse_of(thread.tid)->computed,
+                                 is_still || is_young_loop ? thread.since : 0});
         }
     }
     return progress;
@@ -101,7 +107,7 @@ Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, c
         examination.add_names();
         snapshot.processes.push_back(std::move(examination.seen));
     }
-    snapshot.quiet_since = has_lost_thread ? 0 : quiet_since(snapshot, roster, brief.progress);
+    snapshot.quiet_since = has_lost_thread ? 0 : quiet_since(snapshot, roster, brief);
     return Taken::snapshot;
 }
 

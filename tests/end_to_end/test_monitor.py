@@ -5,6 +5,8 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
+import time
 
 import pytest
 import watched
@@ -82,6 +84,17 @@ def test_a_stall_that_ends_is_a_note(bench):
     [note] = watched.end(bench, trace, process).findings()
     assert (note["kind"], note["severity"]) == ("stall-ended", "note")
     assert "wait_for_baton" in note["summary"]
+
+
+def test_a_short_pause_during_which_the_user_asks_is_no_stall(bench):
+    script = "import sys, threading; (t := threading.Thread(target=sys.stdin.read)).start(); t.join()"
+    trace, env = bench.new_trace({"GPUTRACE_STALL": 1000})
+    process = bench.start([sys.executable, "-c", script], env, stdin=subprocess.PIPE)
+    bench.await_trace(trace, process, lambda trace: trace.findings())
+    time.sleep(2.5)
+    trace.findings()
+    process.communicate("", PATIENCE)
+    assert watched.end(bench, trace, process).findings() == []
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGABRT])
