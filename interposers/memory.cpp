@@ -36,12 +36,15 @@ BlockSize choose_block_size() {
     return own != nullptr ? own : [](void*) { return size_t{0}; };
 }
 
-size_t size_of_block(void* block) {
+GPUTRACE_INLINE size_t size_of_block(void* block) {
     // relaxed: any thread chooses the same.
     static constinit std::atomic<BlockSize> chosen{};
-    if (chosen.load(std::memory_order_relaxed) == nullptr)
-        chosen.store(choose_block_size(), std::memory_order_relaxed);
-    return chosen.load(std::memory_order_relaxed)(block);
+    BlockSize size_of = chosen.load(std::memory_order_relaxed);
+    if (size_of == size_of_glibc_block) [[likely]] {
+        return size_of_glibc_block(block);
+    }
+    if (size_of == nullptr) chosen.store(size_of = choose_block_size(), std::memory_order_relaxed);
+    return size_of(block);
 }
 
 bool may_hold_locks() {
@@ -63,8 +66,11 @@ void forget_range(uintptr_t begin, uintptr_t end) {
 
 template <class Function>
 void free_block(Hook<Function>& hook, void* block) {
-    if (block != nullptr && (shim::knows_any_lock() || may_hold_locks())) {
-        forget_range(address_of(block), address_of(block) + size_of_block(block));
+    const bool is_holding = may_hold_locks();
+    if (block != nullptr && (is_holding || shim::knows_any_lock())) {
+        const uintptr_t end = address_of(block) + size_of_block(block);
+        if (is_holding || shim::known_addresses.may_have_any(address_of(block), end))
+            forget_range(address_of(block), end);
     }
     shim::forget_block(block);
     hook(block);

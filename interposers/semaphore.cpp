@@ -82,16 +82,21 @@ GPUTRACE_INLINE int post(Hook<Function>& hook, sem_t* semaphore) {
     return result;
 }
 
-// Up to Python 3.12 each lock is a semaphore inside. The lock's hook has the event, so a call that succeeds
-// at once is only counted, unless GPUTRACE_EVENTS=all.
+// Up to Python 3.12 each lock is a semaphore inside. The lock's hook has the event, so a call that cannot
+// wait is only counted, unless GPUTRACE_EVENTS=all.
+GPUTRACE_INLINE bool is_inside_python_lock() {
+    const shim::Thread* thread = shim::current_thread;
+    return thread != nullptr && thread->is_entering_python_lock && !shim::settings.logs_gil_calls;
+}
+
 template <class Function>
-GPUTRACE_INLINE bool is_done_for_python(Hook<Function>& hook, sem_t* semaphore, bool is_post) {
-    shim::Thread* thread = shim::current_thread;
-    if (thread == nullptr || !thread->is_entering_python_lock || shim::settings.logs_gil_calls) return false;
-    if ((value_of(semaphore) == 0) != is_post || hook(semaphore) != 0) return false;
-    thread->is_entering_python_lock = false;
-    Call::count_only(hook, *thread);
-    return true;
+GPUTRACE_INLINE int pass_for_python(Hook<Function>& hook, sem_t* semaphore) {
+    shim::Thread& thread = *shim::current_thread;
+    const int result = hook(semaphore);
+    // After a failure it may wait, on the same semaphore.
+    thread.is_entering_python_lock = result != 0;
+    Call::count_only(hook, thread, result != 0);
+    return result;
 }
 
 template <class Function>
@@ -166,11 +171,12 @@ GPUTRACE_HOOK(semaphores, sem_close, (sem_t* semaphore), retire(hook, semaphore)
 GPUTRACE_HOOK(semaphores, sem_unlink, (const char* name), log_only(hook, 0, from_errno, [&] { return hook(name); }))
 GPUTRACE_HOOK(semaphores, sem_wait, (sem_t* semaphore), take(hook, Patience::unlimited, semaphore))
 GPUTRACE_HOOK(semaphores, sem_trywait, (sem_t* semaphore),
-              is_done_for_python(hook, semaphore, false) ? 0 : take(hook, Patience::none, semaphore))
+              is_inside_python_lock() ? pass_for_python(hook, semaphore) : take(hook, Patience::none, semaphore))
 GPUTRACE_HOOK(semaphores, sem_timedwait, (sem_t* semaphore, const timespec* until), take(hook, Patience::timed, semaphore, until))
 GPUTRACE_HOOK_SINCE(semaphores, sem_clockwait, "GLIBC_2.30", (sem_t* semaphore, clockid_t clock, const timespec* until),
                     take(hook, Patience::timed, semaphore, clock, until))
-GPUTRACE_HOOK(semaphores, sem_post, (sem_t* semaphore), is_done_for_python(hook, semaphore, true) ? 0 : post(hook, semaphore))
+GPUTRACE_HOOK(semaphores, sem_post, (sem_t* semaphore),
+              is_inside_python_lock() && value_of(semaphore) == 0 ? pass_for_python(hook, semaphore) : post(hook, semaphore))
 // clang-format on
 
 }  // namespace gputrace::interposers

@@ -135,9 +135,11 @@ public:
     }
 
     // For a call that is only the insides of another, which has the event.
-    [[gnu::always_inline]] static void count_only(CallName& name, Thread& thread) {
+    [[gnu::always_inline]] static void count_only(CallName& name, Thread& thread, bool failed) {
         if (enter_recorder(GPUTRACE_THIS_FRAME, name.part) == nullptr) return;
-        ++counts_of(name, thread, format::StackId::none).count;
+        format::CallCounts& counts = counts_of(name, thread, format::StackId::none);
+        ++counts.count;
+        counts.errors += failed ? 1 : 0;
         leave_recorder(thread);
     }
 

@@ -29,9 +29,13 @@ public:
         const uintptr_t last = end - 1;
         if (end - begin > kPerWord || (begin ^ last) >= kRegionBytes) return true;
         const Region* region = find(begin & ~(kRegionBytes - 1));
-        return region != nullptr &&
-               (region->words[begin % kRegionBytes / kPerWord].load(std::memory_order_relaxed) |
-                region->words[last % kRegionBytes / kPerWord].load(std::memory_order_relaxed)) != 0;
+        if (region == nullptr) return false;
+        const auto word_at = [&](uintptr_t address) {
+            return region->words[address % kRegionBytes / kPerWord].load(std::memory_order_relaxed);
+        };
+        const uint64_t from_begin = word_at(begin) & ~uint64_t{0} << begin / kGrain % 64;
+        const uint64_t to_last = word_at(last) & ~uint64_t{0} >> (63 - last / kGrain % 64);
+        return ((begin ^ last) < kPerWord ? from_begin & to_last : from_begin | to_last) != 0;
     }
 
     // Removes the members in [begin, end), and passes each to `visit`. Relaxed throughout: a program

@@ -18,6 +18,7 @@ using format::OrderFact;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr uint32_t kMostFacts = 16384;
+constexpr uint32_t kFewestToSweep = 512;
 
 // One thread, between two of its creates or joins, that has shown a Shape.
 struct Witness {
@@ -51,6 +52,7 @@ constinit FreeList<kMostFacts> spare_shapes{};
 constinit HashIndex shape_index{};
 constinit RecyclingTable<OrderFact, format::Table::order_facts, kMostFacts> facts{};
 uint32_t facts_in_use;
+uint32_t facts_kept;  // by the last sweep
 constinit std::atomic<bool> writing{};
 constinit std::atomic<bool> writer_is_stuck{};
 constinit std::atomic<bool> is_full{};
@@ -135,8 +137,9 @@ struct CycleFilter {
 };
 
 // A lock that has gone can join no new cycle, so its facts go first, and nothing is lost with them.
-// If that is not enough the later facts about live locks go too; they come back if they recur.
-void make_room() {
+// If the table is full and that is not enough, the later facts about live locks go too; they come back if
+// they recur.
+void sweep(bool needs_room) {
     const kernel::Scratch<CycleFilter> filter;
     if (!filter) return;
     for (int round = 0; round < 6; ++round) filter->peel();
@@ -150,6 +153,8 @@ void make_room() {
             evict(shape);
         }
     });
+    facts_kept = facts_in_use;
+    if (!needs_room) return;
     uint64_t lost = 0;
     for (uint32_t index = shapes.count(); index > 0 && facts_in_use > kMostFacts / 2; --index) {
         if (Shape* shape = shapes.ensure(index); shape != nullptr && can_go(*shape)) {
@@ -177,7 +182,9 @@ Shape* add_shape(uint64_t hash, const OrderFact& fact) {
 }
 
 bool store(const Thread& thread, uint64_t hash, const OrderFact& fact) {
-    if (facts_in_use + 2 >= kMostFacts) make_room();
+    // A framework makes a lock for each tensor. Reusing their few records is far cheaper than fresh pages.
+    const bool needs_room = facts_in_use + 2 >= kMostFacts;
+    if (needs_room || facts_in_use >= std::max(kFewestToSweep, 2 * facts_kept)) sweep(needs_room);
     Shape* shape = find_shape(hash);
     if (shape == nullptr && (shape = add_shape(hash, fact)) == nullptr) return false;
     Witness* witness = place_for(*shape, thread);
@@ -281,7 +288,7 @@ void restart_lock_order_after_fork() {
     spare_shapes.abandon();
     shape_index.abandon();
     facts.abandon();
-    facts_in_use = 0;
+    facts_in_use = facts_kept = 0;
     is_full.store(false);
     end_writing();
 }
