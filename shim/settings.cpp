@@ -39,7 +39,7 @@ bool read_ring(std::string_view value) {
 }
 
 bool read_heap(std::string_view value) {
-    settings.samples_heap = value != "0";
+    settings.samples_heap = value == "1";
     return value == "0" || value == "1";
 }
 

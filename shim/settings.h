@@ -23,7 +23,7 @@ struct Settings {
     uint32_t skipped = 0;  // a bit per Part
     uint32_t ring_events = 4096;
     bool logs_gil_calls = false;
-    bool samples_heap = true;
+    bool samples_heap = false;
 
     bool skips(Part part) const { return (skipped >> unsigned(part) & 1) != 0; }
 };

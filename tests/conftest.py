@@ -22,3 +22,8 @@ def bench(build, tmp_path):
     bench.close()
     for trace in tmp_path.glob("trace*"):
         shutil.rmtree(trace, ignore_errors=True)
+
+
+@pytest.fixture
+def heap_sampling(bench):
+    bench.settings["GPUTRACE_HEAP"] = 1

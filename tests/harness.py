@@ -67,6 +67,7 @@ class Bench:
         self.shim = build / "lib/libgputrace.so"
         self.started = []
         self.traces = 0
+        self.settings = {}  # of every trace
 
     def scenario(self, program, *arguments):
         return [self.build / "scenarios" / program, *map(str, arguments)]
@@ -95,7 +96,7 @@ class Bench:
         """A trace that is yet to be recorded, and the environment that records it."""
         self.traces += 1
         trace = Trace(self, self.folder / f"trace{self.traces}")
-        return trace, {"LD_PRELOAD": self.shim, "GPUTRACE_DIR": trace.path} | (env or {})
+        return trace, {"LD_PRELOAD": self.shim, "GPUTRACE_DIR": trace.path} | self.settings | (env or {})
 
     def record(self, command, env=None, status=0, **options):
         """Runs a program that ends by itself, with `status` unless that is None."""

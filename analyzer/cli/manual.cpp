@@ -32,6 +32,9 @@ The default is a new one in the working directory.
 Seconds without progress before every thread is examined.
 The default is 60.
 .TP
+.B GPUTRACE_HEAP
+1 samples host allocations, to name the line that leaks or fills the memory.
+.TP
 .B GPUTRACE_SKIP
 Parts of the recorder to leave out, separated by commas, such as cuda, python, signals or monitor.
 .PP

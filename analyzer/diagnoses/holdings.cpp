@@ -6,6 +6,7 @@
 
 #include "analyzer/model/growth.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/read/settings.h"
 
 namespace gputrace {
 namespace {
@@ -137,6 +138,12 @@ Party holder_party(const Run& run, const Site& site, std::string role, uint64_t 
     return party;
 }
 
+bool lacks_heap(const Run& run, const Exhaustion& exhaustion) {
+    return exhaustion.limit && is_in_bytes(*exhaustion.limit) && exhaustion.limit != Limit::shared_memory &&
+           std::ranges::count(run.sites, Resource::host_memory, &Site::resource) == 0 &&
+           read::variable(run[exhaustion.process].environment, "GPUTRACE_HEAP") != "1";
+}
+
 std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& exhaustion) {
     if (!exhaustion.limit) return {};
     std::vector<Share> shares = all_shares(evidence, exhaustion);
@@ -147,6 +154,8 @@ std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& e
         total += share.weight;
         if (share.has_piled_up) piled += share.weight;
     }
+    // A few threads can pile up beside a heap that nobody measured.
+    if (lacks_heap(evidence.run, exhaustion) && total < gauge.limit / 4) return {};
     if (exhaustion.limit == Limit::shared_memory && total < gauge.used / 2) {
         if (std::vector<Share> files = left_behind(evidence, exhaustion); !files.empty())
             shares = std::move(files);

@@ -128,6 +128,11 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
             finding.advice = fmt::format("{} If the job needs them all, {}.", leak_advice(site.resource),
                                          how_to_raise(*exhaustion.limit));
     }
+    if (shares.empty() && lacks_heap(run, exhaustion)) {
+        finding.advice = fmt::format(
+            "Run it again with GPUTRACE_HEAP=1, which names the line that filled the memory. Or {}.",
+            how_to_raise(*exhaustion.limit));
+    }
     finding.summary += "." + last_in_line(run, exhaustion, aftermath);
     add_victims(run, exhaustion, aftermath, finding);
     return finding;

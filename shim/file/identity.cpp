@@ -30,6 +30,7 @@ constexpr std::string_view kRecordedVariables[] = {
     "CUDA_VISIBLE_DEVICES",
     "GLOO_SOCKET_IFNAME",
     "GPUTRACE_EVENTS",
+    "GPUTRACE_HEAP",
     "GPUTRACE_SKIP",
     "GPUTRACE_STALL",
     "GROUP_RANK",

@@ -9,6 +9,8 @@ import time
 from pathlib import Path
 
 STEPS = 600  # more than a communicator keeps
+# The cap is for one host's ranks, and here all are on one.
+SETTINGS = {"GPUTRACE_STALL": "10", "GPUTRACE_MAX_SIZE": "8G"}
 VERDICT = "rank 2 never entered it"
 
 
@@ -24,7 +26,7 @@ def measure(command):
 def record(build, ranks, folder):
     env = {"LD_PRELOAD": build / "lib/libgputrace.so", "GPUTRACE_DIR": folder / "trace", "TMPDIR": folder}
     command = [build / "scenarios/ranks", "skips_after_many_steps", str(ranks), str(STEPS)]
-    job = subprocess.Popen(command, env=os.environ | env | {"GPUTRACE_STALL": "10"}, start_new_session=True)
+    job = subprocess.Popen(command, env=os.environ | env | SETTINGS, start_new_session=True)
     try:
         while job.poll() is None and not any(
             VERDICT in file.read_text() for file in folder.glob("trace/*/verdict-*.txt")

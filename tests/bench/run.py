@@ -47,8 +47,10 @@ def row_by_ratio(name, untraced, traced, most):
     row(name, duration(untraced), duration(traced), f"{added:+.1%}", f"+{most:.0%}", added <= most)
 
 
-def compare(machine, command, rounds=9, starts=3):
-    return machine.in_turn([lambda: (command, {}), lambda: (command, machine.traced())], rounds, starts)
+def compare(machine, command, rounds=9, starts=3, **variables):
+    return machine.in_turn(
+        [lambda: (command, {}), lambda: (command, machine.traced(**variables))], rounds, starts
+    )
 
 
 def lock(machine):
@@ -100,6 +102,8 @@ def operations(machine):
         ("`cuMemAlloc` and `cuMemFree`, simulated device", "allocation", 20_000, None),
     ):
         row_by_time(name, *compare(machine, [machine.build / "bench/operations", scenario, count]), most)
+    heap = [machine.build / "bench/operations", "heap", 500_000]
+    row_by_time("`malloc` and `free` with `GPUTRACE_HEAP=1`", *compare(machine, heap, GPUTRACE_HEAP="1"))
 
 
 def python(machine):
@@ -113,10 +117,14 @@ def python(machine):
 
 def training(machine):
     command = [TORCH, WORKLOADS, "training", 100]
-    environments = (dict, machine.traced, lambda: machine.traced(GPUTRACE_EVENTS="all"))
-    untraced, traced, with_all = machine.in_turn([lambda e=e: (command, e()) for e in environments], 10, 3)
+    settings = ({}, {"GPUTRACE_EVENTS": "all"}, {"GPUTRACE_HEAP": "1"})
+    environments = [dict, *(lambda s=setting: machine.traced(**s) for setting in settings)]
+    untraced, traced, with_all, with_heap = machine.in_turn(
+        [lambda e=e: (command, e()) for e in environments], 10, 3
+    )
     row_by_ratio("A step of a small CPU PyTorch loop, two DataLoader workers", untraced, traced, 0.03)
     row_by_ratio("The same with `GPUTRACE_EVENTS=all`", untraced, with_all, 0.15)
+    row_by_ratio("The same with `GPUTRACE_HEAP=1`", untraced, with_heap, 0.03)
 
 
 def start(machine):

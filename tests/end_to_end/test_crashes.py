@@ -8,6 +8,8 @@ import sys
 import pytest
 from harness import ROOT, functions
 
+pytestmark = pytest.mark.usefixtures("heap_sampling")
+
 SEGV, ABRT = -signal.SIGSEGV, -signal.SIGABRT
 
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE, ROOT, functions
 
+pytestmark = pytest.mark.usefixtures("heap_sampling")
+
 CANNOT_RUN_HERE = 77
 ABRT = -signal.SIGABRT
 MIB = 1 << 20
@@ -176,10 +178,21 @@ def test_the_heap_is_sampled_in_front_of_any_allocator(bench, allocator, scenari
     assert site["seconds_to_limit"] > 0 and site["limit"]["level"] > site["bytes"]
 
 
-def test_heap_sampling_can_be_turned_off(bench):
-    trace = record(bench, bench.scenario("limits", "address_space_by_memory"), ABRT, {"GPUTRACE_HEAP": "0"})
+@pytest.mark.parametrize("setting", [None, "0"])
+def test_without_heap_sampling_the_limit_is_named_and_nobody_is_blamed(bench, setting):
+    command = bench.scenario("limits", "address_space_by_memory")
+    trace = record(bench, command, ABRT, {"GPUTRACE_HEAP": setting})
     assert trace.json("leaks")["sites"] == []
-    assert "RLIMIT_AS" in trace.alarm()["summary"]
+    finding = trace.alarm()
+    assert "RLIMIT_AS" in finding["summary"] and "GPUTRACE_HEAP=1" in finding["advice"]
+    assert finding["culprits"] == []
+
+
+def test_an_allocator_ahead_of_the_shim_gives_no_false_leak(bench):
+    for library in filter(None, map(ctypes.util.find_library, ["jemalloc", "tcmalloc_minimal"])):
+        env = {"LD_PRELOAD": f"{library} {bench.shim}"}
+        assert bench.record(bench.scenario("limits", "healthy"), env).alarms() == []
+        assert bench.record(python_job("loads_and_then_trains"), env).alarms() == []
 
 
 def test_python_objects_that_are_kept_are_blamed_on_their_line(bench):

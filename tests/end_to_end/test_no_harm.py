@@ -9,6 +9,8 @@ import subprocess
 import pytest
 from harness import functions
 
+pytestmark = pytest.mark.usefixtures("heap_sampling")
+
 
 @pytest.mark.parametrize(
     "scenario",

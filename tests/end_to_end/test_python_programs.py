@@ -26,6 +26,8 @@ print(loss.item())
 POOLS_AND_QUEUES = """
 import concurrent.futures, multiprocessing, queue, subprocess, threading
 
+pytestmark = pytest.mark.usefixtures("heap_sampling")
+
 def main():
     batches = queue.Queue(2)
     threading.Thread(target=lambda: [batches.put(i) for i in range(10**9)], daemon=True).start()

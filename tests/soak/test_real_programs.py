@@ -11,6 +11,8 @@ import sys
 import pytest
 from harness import ROOT
 
+pytestmark = pytest.mark.usefixtures("heap_sampling")
+
 PROGRAMS = ROOT / "tests/soak/programs"
 TIMEOUT = 1800
 

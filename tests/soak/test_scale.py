@@ -7,6 +7,8 @@ import time
 import pytest
 from rounds_of_locks import check_round_of_locks
 
+pytestmark = pytest.mark.usefixtures("heap_sampling")
+
 MIB = 1 << 20
 
 
