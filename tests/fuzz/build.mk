@@ -21,12 +21,15 @@ $(BUILD)/fuzz/reader: $(call instrumented,$(FUZZ_READER)) \
 $(BUILD)/fuzz/analyzer $(BUILD)/fuzz/reader: $(PAGE_ASSETS)
 	$(FUZZ_CXX) $(LDFLAGS) $(SANITIZE) -fsanitize=fuzzer $^ $(ANALYZER_LIBS) -o $@
 
-.PHONY: fuzz test-fuzz
-fuzz:
+.PHONY: fuzz-deps fuzz test-fuzz
+fuzz-deps:
+	@scripts/deps.sh build fuzz
+
+fuzz: fuzz-deps
 	@$(MAKE) -s -j$(JOBS) $(FUZZ_SEEDS) $(BUILD)/fuzz/analyzer
 	python3 tests/fuzz/run.py $(BUILD) analyzer -max_total_time=$(FUZZ_SECONDS)
 
-test-fuzz:
+test-fuzz: fuzz-deps
 	@$(MAKE) -s -j$(JOBS) $(FUZZ_SEEDS) $(BUILD)/fuzz/reader
 	python3 tests/fuzz/run.py $(BUILD) reader -seed=1 -runs=1500
 

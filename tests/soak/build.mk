@@ -5,7 +5,7 @@ SOAK_FILE := tests/soak/file_in_memory.cpp shim/file/mapped_table.cpp
 SOAK_HEADERS := $(wildcard shim/*.h shim/*/*.h)
 
 $(BUILD)/soak/stack_checker.so: tests/soak/stack_checker.cpp $(SOAK_FILE) $(SOAK_HEADERS) \
-        $(filter $(BUILD)/obj/shim/stacks/% %/address_map.o %/next_symbol.o %/headroom.o,$(SHIM_OBJECTS))
+        $(filter $(BUILD)/obj/shim/stacks/% %/address_map.o %/next_symbol.o %/headroom.o %/clone.o,$(SHIM_OBJECTS))
 	@mkdir -p $(@D)
 	$(CXX) $(SOAK_FLAGS) $(SHIM_FLAGS) -shared $(filter-out %.h,$^) -Wl,-z,defs,--as-needed -ldl -o $@
 
