@@ -6,10 +6,9 @@
 
 #include <charconv>
 #include <cstring>
-#include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "analyzer/read/image_file.h"
+#include "analyzer/read/json_file.h"
 
 #define GPUTRACE_WRITE_FIELD(field) json[#field] = value.field;
 #define GPUTRACE_READ_FIELD(field) \
@@ -96,10 +95,10 @@ Content load(const fs::path& path) {
     if (!fs::is_regular_file(path, error) || fs::file_size(path, error) > kLargest)
         throw DamagedFile("it is missing, or not a file of the monitor's");
     try {
-        return nlohmann::json::parse(std::ifstream(path)).get<Content>();
-    } catch (const nlohmann::json::exception&) {
-        throw DamagedFile("it is cut off or corrupt");
+        if (const auto json = load_json(path)) return json->get<Content>();
+    } catch (const nlohmann::json::exception&) {  // NOLINT(bugprone-empty-catch): a field has the wrong type
     }
+    throw DamagedFile("it is cut off or corrupt");
 }
 
 std::string dump(const nlohmann::json& json) {

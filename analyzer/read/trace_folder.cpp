@@ -7,10 +7,10 @@
 #include <algorithm>
 #include <cstdlib>
 #include <fstream>
-#include <nlohmann/json.hpp>
 
 #include "analyzer/read/image_file.h"
 #include "analyzer/read/input_error.h"
+#include "analyzer/read/json_file.h"
 #include "shim/format/file.h"
 
 namespace gputrace::read {
@@ -85,12 +85,13 @@ std::optional<Outcome> read_outcome(const fs::path& run) {
     std::error_code error;
     const fs::path path = run / format::kOutcomeFile;
     if (!fs::is_regular_file(path, error) || fs::file_size(path, error) > 4096) return std::nullopt;
+    const auto json = load_json(path);
+    if (!json) return std::nullopt;  // cut off by a kill or a full disk: the run's end is then unknown
     try {
-        const auto json = nlohmann::json::parse(std::ifstream(path));
-        return Outcome{json.at("pid"), json.at("wait_status"), json.at("monotonic_ns"),
-                       json.value("host", "")};
+        return Outcome{json->at("pid"), json->at("wait_status"), json->at("monotonic_ns"),
+                       json->value("host", "")};
     } catch (const nlohmann::json::exception&) {
-        return std::nullopt;  // cut off by a kill or a full disk: the run's end is then unknown
+        return std::nullopt;
     }
 }
 

@@ -1,7 +1,6 @@
 #include "analyzer/symbols/known_names.h"
 
-#include <fstream>
-#include <nlohmann/json.hpp>
+#include "analyzer/read/json_file.h"
 
 namespace gputrace::symbols {
 
@@ -30,8 +29,10 @@ std::string to_json(const KnownNames& names) {
 bool load_names(const std::filesystem::path& file, KnownNames& names) {
     std::error_code ignored;
     if (!std::filesystem::is_regular_file(file, ignored)) return true;
+    const std::optional<Json> modules = read::load_json(file);
+    if (!modules) return false;
     try {
-        for (const Json& entry : Json::parse(std::ifstream(file))) {
+        for (const Json& entry : *modules) {
             const auto bytes = entry.at("path").get<std::vector<uint8_t>>();
             const std::string path(bytes.begin(), bytes.end());
             ModuleNames& module = names[{path, entry.at("build_id").get<std::vector<uint8_t>>()}];

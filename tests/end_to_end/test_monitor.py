@@ -150,6 +150,7 @@ def test_a_process_that_cannot_be_read_is_said_to_be(bench):
 def test_damaged_files_of_its_are_reported_and_the_rest_is_read(bench):
     trace = watched.record_stall(bench, bench.scenario("stalls", "full_pipe"))
     [snapshot, *_] = trace.path.glob("*/snapshot-*.json")
-    for damage in (snapshot.read_text()[:100], json.dumps({"processes": 7})):
+    wrong = map(json.dumps, [{"processes": 7}, {"time": 4e39}, {"time": -1.5}])
+    for damage in (snapshot.read_text()[:100], *wrong, '{"x":' + "[" * 200_000 + "]" * 200_000 + "}"):
         snapshot.write_text(damage)
         assert "cannot read a file of the monitor's" in trace.text("report")

@@ -8,7 +8,8 @@ SANITIZE     := -fsanitize=address,undefined -fno-sanitize-recover=all
 FUZZ_SOURCES := $(filter-out analyzer/cli/main.cpp,$(ANALYZER_SOURCES))
 FUZZ_READER  := $(filter analyzer/read/% analyzer/monitor/ended_image.cpp,$(FUZZ_SOURCES))
 instrumented  = $(patsubst %.cpp,$(BUILD)/fuzz/obj/%.o,$(1) tests/fuzz/trace_fuzzer.cpp)
-FUZZ_SEEDS   := $(SHIM) $(ANALYZER) $(addprefix $(BUILD)/scenarios/,hangs lock_orders leaks cuda_failures calls)
+FUZZ_SEEDS   := $(SHIM) $(ANALYZER) \
+                $(addprefix $(BUILD)/scenarios/,hangs lock_orders leaks cuda_failures calls crashes limits ranks)
 
 $(BUILD)/fuzz/obj/%.o: %.cpp | check-deps
 	@mkdir -p $(@D)

@@ -3,6 +3,7 @@
 An input that fails is kept in BUILD/fuzz. To repeat it, give its path to the fuzzer in an empty folder.
 """
 
+import resource
 import subprocess
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parent.parent))
 from harness import Bench
 
-COMMANDS = 15  # as in trace_fuzzer.cpp
+COMMANDS = 16  # as in trace_fuzzer.cpp
 HANGS = ["mutex_cycle", "named_semaphore_cycle", "holder_process_killed", "held_at_fork_of_grandparent"]
 ENDING = [
     ("lock_orders", "semaphores"),
@@ -19,24 +20,35 @@ ENDING = [
     ("cuda_failures", "one_request"),
     ("cuda_failures", "faulting_kernel"),
     ("calls", "threads"),
+    ("crashes", "uncaught"),
+    ("limits", "address_space_by_threads"),
+    ("ranks", "others_time_out", 4),
 ]
 PYTHON = "import threading as t; t.Lock().acquire(); t.Thread(target=lambda: 1 / 0).start()"
 
 
 def record_seeds(bench):
-    env = {"GPUTRACE_RING": 8}
+    env = {"GPUTRACE_RING": 8, "GPUTRACE_STALL": 0.5, "SIMULATED_CUDA_DEVICES": 4, "TMPDIR": bench.folder}
     yield from (bench.record_hang(bench.scenario("hangs", name), env) for name in HANGS)
     yield from (bench.record(bench.scenario(*words), env, status=None) for words in ENDING)
     yield bench.record([sys.executable, "-S", "-c", PYTHON], env)
+    stalled = bench.scenario("ranks", "loses_its_worker", 4)
+    yield bench.record_until(stalled, lambda trace: any(trace.path.glob("*/verdict-*")), env)
+    packed = bench.record(bench.scenario("lock_orders", "semaphores"), env)
+    packed.text("pack", "-o", packed.path / "packed")
+    yield packed
 
 
 def as_input(trace):
     files = sorted(path for path in trace.path.rglob("*") if path.is_file())
-    return b"".join(b"\n--file--" + path.name.encode() + b"\n" + path.read_bytes() for path in files)
+    joined = b"".join(b"\n--file--" + path.name.encode() + b"\n" + path.read_bytes() for path in files)
+    # Unpacking libc's debug information would take most of each run.
+    return joined.replace(b"-gnu/libc.so.6", b"-gnu/libc.so.0")
 
 
 def main():
     build = Path(sys.argv[1]).resolve()
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "corpus").mkdir()
@@ -53,6 +65,7 @@ def main():
         command = [
             build / "fuzz" / sys.argv[2],
             *limits,
+            "-entropic=0",  # its bookkeeping takes a third of the time
             f"-artifact_prefix={build}/fuzz/",
             *sys.argv[3:],
             "corpus",

@@ -43,6 +43,7 @@ const std::vector<std::vector<std::string>> commands = {
     {"export", "trace", "--format", "perfetto", "-o", "exported"},
     {"export", "trace", "--format", "sqlite", "-o", "exported"},
     {"pack", "trace", "-o", "exported"},
+    {"report", "trace/run-fuzz/packed"},
 };
 
 void write_files(std::string_view input) {

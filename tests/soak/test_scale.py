@@ -5,6 +5,7 @@ import shutil
 import time
 
 import pytest
+import watched
 from rounds_of_locks import check_round_of_locks
 
 pytestmark = pytest.mark.usefixtures("heap_sampling")
@@ -23,6 +24,7 @@ MIB = 1 << 20
 )
 def test_many(bench, scenario, count, locks, most_bytes):
     trace = bench.record(bench.scenario("many", scenario, count), timeout=900)
+    watched.await_true(lambda: not watched.monitors_of(trace))  # it is still shrinking files
     assert trace.process.stderr == "" and trace.size() <= most_bytes
     assert trace.calls()["pthread_mutex_lock"]["count"] == locks
     assert trace.alarms() == []
