@@ -97,7 +97,8 @@ test: deps
 	$(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q tests/end_to_end
 
 test-viewers: deps viewer-deps
-	@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 WERROR=-Werror all $(EXAMPLES)
+	@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 WERROR=-Werror all $(EXAMPLES) \
+	    $(addprefix $(BUILD)/scenarios/,crashes limits ranks injected_tool.so)
 	$(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q tests/clients/test_browser.py tests/clients/test_perfetto.py
 
 # That target runs the viewers' tests too.

@@ -4,7 +4,10 @@ import json
 import re
 import sys
 
+import watched
 from harness import ROOT
+
+HOST = 88  # of FileHeader's fields
 
 
 def python_job(name, *arguments):
@@ -35,6 +38,43 @@ def hand_over(bench):
 
 def out_of_memory(bench):
     return bench.record([bench.build / "examples/out_of_memory"], status=None)
+
+
+def frozen_job(bench):
+    env = {"LD_LIBRARY_PATH": bench.build / "simulated", "SIMULATED_CUDA_DEVICES": 4, "GPUTRACE_STALL": 2}
+
+    def is_frozen(trace):
+        return trace.calls().get("ncclAllReduce", {}).get("count") == 53 * 4 * 4 - 1 and trace.alarms()
+
+    command = [sys.executable, ROOT / "docs/examples/frozen_job.py"]
+    return bench.record_until(command, is_frozen, env | {"TMPDIR": bench.folder})
+
+
+def under_the_profiler(bench, steps=1000, status=-11):
+    tool = bench.build / "scenarios/injected_tool.so"
+    env = {"LD_PRELOAD": f"{bench.shim}:{tool}", "CUDA_INJECTION64_PATH": tool, "TOOL_FAULT": "overflow"}
+    return bench.record([bench.build / "examples/long_run", str(steps)], env, status=status)
+
+
+def new_gpu(bench):
+    env = {"LD_LIBRARY_PATH": bench.build / "ptx", "GPUTRACE_STALL": 1}
+    return bench.record_until([bench.build / "examples/new_gpu"], lambda trace: trace.alarms(), env)
+
+
+def ranks_on_hosts(bench, hosts=4, each=8):
+    """Rank 2 stays away. All run here, and their files are then given to hosts node0, node1..."""
+    command = bench.scenario("ranks", "skips", hosts * each)
+    trace, process = watched.start(bench, command, {"TMPDIR": bench.folder, "GPUTRACE_STALL": 1})
+    watched.await_true(
+        lambda: "rank 2 never entered it" in " ".join(watched.text_of(trace, "verdict-*").split())
+    )
+    watched.end(bench, trace, process)
+    ranks = {pid: number for host in page_data(trace)["ranks"]["hosts"] for number, pid, _ in host["ranks"]}
+    for image in trace.path.glob("*/*.gpt"):
+        with image.open("r+b") as file:
+            file.seek(HOST)
+            file.write(b"node%d\0" % (ranks.get(int(image.name.split("-")[0]), 0) // each))
+    return trace
 
 
 def write_page(trace, env=None):

@@ -27,7 +27,6 @@ Json json_of(const std::vector<Party>& parties, StackTable& stacks) {
         list.push_back({{"who", wording::capitalized(party.who)},
                         {"role", party.role},
                         {"others", party.ranks.empty() ? party.other_tids.size() : 0},
-
                         {"stack", stacks.add(party.stack)}});
     }
     return list;
@@ -100,7 +99,7 @@ std::string as_plain_report(const Run& run, const Findings& findings,
 
 void write_page(std::ostream& stream, const Run& run, const Findings& findings,
                 const std::vector<Suppressed>& suppressed, const std::vector<Event>& events) {
-    StackTable stacks;
+    StackTable stacks(run.profiling);
     const WaitGraph waits(run);
     const Cast cast(run, findings);
     const Subject subject{run, findings, waits, cast, stacks};

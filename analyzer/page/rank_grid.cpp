@@ -31,7 +31,9 @@ Json rank_grid(const Subject& subject) {
     Json hosts = Json::array();
     for (const Rank& rank : run.ranks.all) {
         const Stack& stack = rank.thread ? subject.cast.stack(*rank.thread) : Stack{};
-        const Mark mark = rank.thread ? subject.cast.mark(*rank.thread) : Mark::none;
+        // Of ranks that wait alike, a finding names only the first as a victim.
+        const Mark mark =
+            rank.thread && subject.cast.mark(*rank.thread) == Mark::cause ? Mark::cause : Mark::none;
         const std::string place = stack.frames.empty() ? "" : wording::place(stack);
         const auto [group, is_new] =
             group_of.emplace(std::tuple(rank.state, mark, rank.doing, place), groups.size());

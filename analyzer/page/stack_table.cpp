@@ -20,7 +20,9 @@ size_t StackTable::index_of(const Frame& frame) {
     if (frame.is_python) json["python"] = true;
     if (!frame.is_python)
         json["module"] = output::shortened(frame.module.substr(frame.module.rfind('/') + 1), 100);
-    if (!frame.is_in_library()) {
+    if (profiling_.owns(frame)) {
+        json["profiler"] = true;
+    } else if (!frame.is_in_library()) {
         json["own"] = true;
         const output::Excerpt excerpt = output::excerpt_of(frame, 2);
         if (!excerpt.lines.empty())

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 
+#include "analyzer/model/profiling.h"
 #include "analyzer/output/json.h"
 
 namespace gputrace::page {
@@ -12,6 +13,8 @@ using output::Json;
 
 class StackTable {
 public:
+    explicit StackTable(const Profiling& profiling) : profiling_(profiling) {}
+
     // Its index; or null once the table has used its share of the page, so add the important ones first.
     Json add(const Stack& stack);
 
@@ -23,6 +26,7 @@ public:
 private:
     size_t index_of(const Frame& frame);
 
+    const Profiling& profiling_;
     std::map<std::string, size_t> frame_index_;
     std::map<std::vector<size_t>, size_t> stack_index_;
     Json frames_ = Json::array();

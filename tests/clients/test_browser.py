@@ -171,3 +171,39 @@ def test_an_exhausted_limit_opens_on_what_piled_up(bench, show):
         expect(page.locator(".plot text", has_text=words)).to_be_in_viewport()
     expect(page.locator(".plot .band.blamed")).to_have_count(1)
     press_every_button(page)
+
+
+def test_a_frozen_job_opens_on_the_rank_that_did_not_come(bench, show):
+    page = show(pictured.frozen_job(bench))
+    odd = page.locator("#ranks .rank.cause")
+    expect(odd).to_be_in_viewport(ratio=1)
+    expect(odd).to_contain_text("Rank 3")
+    expect(page.locator("#ranks .rank.waiting")).to_have_count(3)
+    odd.click()
+    expect(page.locator(".inspector .here:visible")).to_contain_text(["everyone.wait()"])
+
+
+def test_many_ranks_are_a_grid_by_host_with_a_line_for_each_kind(bench, show):
+    page = show(pictured.ranks_on_hosts(bench))
+    expect(page.locator("#ranks .legend .row strong")).to_have_text(["Rank 2", "Ranks 0, 1 and 3-31"])
+    expect(page.locator("#ranks .host .hint")).to_have_text([f"node{number}" for number in range(4)])
+    expect(page.locator("#ranks .host .rank.cause")).to_be_in_viewport(ratio=1)
+    page.locator("#ranks .host .rank").nth(7).focus()
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".inspector")).to_contain_text("on node1")
+    ratio, element = page.evaluate(LOWEST_CONTRAST)
+    assert ratio >= 4.5, element
+
+
+def test_a_crash_under_a_profiler_leads_from_the_user_s_line_into_the_profiler(bench, show):
+    page = show(pictured.under_the_profiler(bench))
+    expect(page.locator("#path .box strong")).to_have_text(["Your code", "The profiler, injected_tool.so"])
+    expect(page.locator("#path .box").first).to_contain_text("run_layer")
+    expect(page.locator("#path .box.cause")).to_be_in_viewport(ratio=1)
+
+
+def test_a_new_gpu_opens_on_the_way_into_the_compiler(bench, show):
+    page = show(pictured.new_gpu(bench))
+    expect(page.locator("#verdict")).to_contain_text("Slow, not stuck")
+    expect(page.locator("#path .box", has_text="libcublas.so.10")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#path .box.cause")).to_contain_text("ptxjitcompiler")

@@ -80,3 +80,9 @@ def test_a_hang_has_its_unfinished_waits_and_the_verdict(bench):
     unfinished = [s for s in slices if "unfinished" in s.arguments]
     assert len(unfinished) == 2 and all("DROP TABLE" in s.arguments["stack"] for s in unfinished)
     assert "error: deadlock" in {s.name for s in slices}
+
+
+def test_a_second_host_s_processes_are_set_apart(bench):
+    tracks = Exported(pictured.ranks_on_hosts(bench, hosts=2, each=2)).tracks.values()
+    hosts = [track.process.pid // 10_000_000 for track in tracks if track.HasField("process")]
+    assert sorted(hosts) == [0, 0, 0, 1, 1]

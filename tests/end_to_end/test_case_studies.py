@@ -4,6 +4,7 @@ import json
 import re
 import sys
 
+import pictured
 import pytest
 from harness import ROOT, functions
 
@@ -30,13 +31,7 @@ def test_a_first_trace(bench):
 
 
 def test_a_frozen_job(bench):
-    env = {"LD_LIBRARY_PATH": bench.build / "simulated", "SIMULATED_CUDA_DEVICES": 4, "GPUTRACE_STALL": 2}
-
-    def is_frozen(trace):
-        return trace.calls().get("ncclAllReduce", {}).get("count") == 53 * 4 * 4 - 1 and trace.alarms()
-
-    command = [sys.executable, DOCS / "examples/frozen_job.py"]
-    finding = bench.record_until(command, is_frozen, env | {"TMPDIR": bench.folder}).alarm()
+    finding = pictured.frozen_job(bench).alarm()
     check(finding, "cases/frozen-job.md", "rank-absent", "save_checkpoint")
     assert finding["culprits"][0]["ranks"] == [3] and "backward" in functions(*finding["victims"])
     assert "load_batches" not in functions(*finding["culprits"], *finding["victims"])
@@ -49,19 +44,16 @@ def test_out_of_memory(bench):
 
 
 def test_only_under_the_profiler(bench):
-    tool = bench.build / "scenarios/injected_tool.so"
-    env = {"LD_PRELOAD": f"{bench.shim}:{tool}", "CUDA_INJECTION64_PATH": tool, "TOOL_FAULT": "overflow"}
-    assert bench.record(example(bench, "long_run", 100), env).alarms() == []
+    assert pictured.under_the_profiler(bench, steps=100, status=0).alarms() == []
     alone = bench.record(example(bench, "long_run", 1000))
-    profiled = bench.record(example(bench, "long_run", 1000), env, status=-11)
+    profiled = pictured.under_the_profiler(bench)
     check(profiled.alarm(), "cases/under-the-profiler.md", "crash", "append_activity_record")
     difference = json.loads(bench.gputrace("diff", alone.path, profiled.path, "--json").stdout)
     assert difference["endings_differ"] and "injected_tool.so" in difference["explanation"]
 
 
 def test_a_new_gpu(bench):
-    env = {"LD_LIBRARY_PATH": bench.build / "ptx", "GPUTRACE_STALL": 1}
-    finding = bench.record_until(example(bench, "new_gpu"), lambda trace: trace.alarms(), env).alarm()
+    finding = pictured.new_gpu(bench).alarm()
     check(finding, "cases/new-gpu.md", "ptx-compilation", "open_blas")
     assert re.search(r"libcublas\.so\.10 .* sm_30 to sm_75, .* sm_8\d", finding["summary"])
 

@@ -77,6 +77,12 @@ def test_a_release_wakes_the_thread_or_process_that_waited(bench):
     assert query("SELECT * FROM wake_ups WHERE sent_ns > received_ns") == []
 
 
+def test_ranks_keep_their_hosts(bench):
+    query = database(pictured.ranks_on_hosts(bench, hosts=2, each=2))
+    rows = query("SELECT rank, host FROM processes WHERE rank IS NOT NULL ORDER BY rank")
+    assert rows == [(0, "node0"), (1, "node0"), (2, "node1"), (3, "node1")]
+
+
 def test_misuse(bench):
     trace = bench.record(bench.scenario("calls", "mutexes"))
     for options, reason in [

@@ -18,7 +18,7 @@ function boxView(box, style) {
         html(
             "span.words",
             html("span.title", html("strong", box.title), badgeOf(box) && html("span.badge", badgeOf(box))),
-            box.detail && html("span", box.detail),
+            box.detail && html("span", withoutPlace(box.detail, box.place)),
             box.place && placeView(box.place),
             box.code && html("span.code", box.code.trim()),
         ),

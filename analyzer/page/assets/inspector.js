@@ -32,6 +32,10 @@ function placeView(place, selector = "span.place") {
     return html(selector, { title: place }, html("span", name), line);
 }
 
+// A sentence that ends with the place is shown above that place.
+const withoutPlace = (words, place) =>
+    words.endsWith(` in ${place}`) ? words.slice(0, -` in ${place}`.length) : words;
+
 function sourceView({ first, line, lines }) {
     const margin = Math.min(...lines.filter((text) => text).map((text) => text.search(/[^ ]/)));
     const rows = lines.map((text, i) =>

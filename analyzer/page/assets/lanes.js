@@ -1,7 +1,7 @@
 // A lane for each process and thread.
 
 const LANE_HEIGHT = 28;
-const SQUEEZED_WIDTH = 0.11;
+const SQUEEZED_WIDTH = 0.13;
 const TAIL_WIDTH = 0.18;
 const SYMBOLS = { spawn: "◆", failure: "✕", death: "✕", exit: "■" };
 

@@ -8,6 +8,8 @@ function stepsOf(frames) {
     for (const frame of frames.slice(0, frames.indexOf(callSiteOf(frames)) + 1).reverse()) {
         const name = frame.own
             ? "Your code"
+            : frame.profiler
+            ? `The profiler, ${frame.module}`
             : frame.python
             ? "Python libraries"
             : frame.module || "Generated code";

@@ -26,7 +26,7 @@ function rankSection({ groups, hosts, source }) {
         const words = isRoomy
             ? [
                 html("strong", `${symbolOf(group)} Rank ${number}`),
-                html("span", group.doing),
+                html("span", withoutPlace(group.doing, group.place)),
                 placeView(group.place),
             ]
             : `${isOddOneOut(group) ? symbolOf(group) : ""}${number}`;
@@ -51,7 +51,7 @@ function rankSection({ groups, hosts, source }) {
             () => ({ title, exhibits: exhibitsOf(group) }),
             swatch,
             html("strong", title),
-            group.doing,
+            withoutPlace(group.doing, group.place),
             placeView(group.place, "span.place.amount"),
         );
     });
