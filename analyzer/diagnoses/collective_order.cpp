@@ -11,6 +11,12 @@
 namespace gputrace {
 namespace {
 
+template <class T, class Size>
+void start_at_smallest(std::vector<T>& cycle, Size size) {
+    // NOLINTNEXTLINE(modernize-use-ranges): Clang 14 cannot compile libstdc++'s subrange
+    std::rotate(cycle.begin(), std::ranges::min_element(cycle, {}, size), cycle.end());
+}
+
 constexpr const char* kAdvice =
     "Issue operations in one order on all ranks, also across communicators. Put a send and the receive that "
     "it depends on between ncclGroupStart and ncclGroupEnd.";
@@ -53,8 +59,7 @@ std::optional<Finding> find_cycle_of_hosts(const RankEvidence& evidence) {
         if (node < count) cycle.push_back(&evidence.holdups[node]);
     }
     // The minority first.
-    std::ranges::rotate(cycle, std::ranges::min_element(
-                                   cycle, {}, [](const LiveHoldup* one) { return one->waiters.size(); }));
+    start_at_smallest(cycle, [](const LiveHoldup* one) { return one->waiters.size(); });
     std::vector<std::string> clauses;
     std::vector<Peer> peers;
     RankParties parties(evidence.run);
@@ -115,8 +120,7 @@ public:
             Link& link = links.emplace_back();
             link.clause = describe(cycle[(i + 1) % cycle.size()], cycle[i], link.peers, parties);
         }
-        std::ranges::rotate(
-            links, std::ranges::min_element(links, {}, [](const Link& link) { return link.peers.size(); }));
+        start_at_smallest(links, [](const Link& link) { return link.peers.size(); });
         std::vector<std::string> clauses;
         std::vector<Peer> peers;
         for (const Link& link : links) {

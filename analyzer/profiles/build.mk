@@ -1,9 +1,10 @@
 # nvprof's files give functions by number, and CUPTI's headers have their names.
 
 CUPTI_NAMES := $(addprefix $(BUILD)/generated/cupti_,runtime_cbid.inc driver_cbid.inc)
+CUPTI_READERS := $(addsuffix /analyzer/profiles/nvprof_file.o,$(BUILD)/obj $(BUILD)/fuzz/obj) run-lint
 
-$(BUILD)/obj/analyzer/profiles/nvprof_file.o run-lint: $(CUPTI_NAMES)
-$(BUILD)/obj/analyzer/profiles/nvprof_file.o run-lint: ANALYZER_FLAGS += -isystem$(BUILD)/generated
+$(CUPTI_READERS): $(CUPTI_NAMES)
+$(CUPTI_READERS): ANALYZER_FLAGS += -isystem$(BUILD)/generated
 
 $(CUPTI_NAMES): $(BUILD)/generated/%.inc: | check-deps
 	@mkdir -p $(@D)
