@@ -57,8 +57,13 @@ $(VARIANTS): $(CLIENT) | $(SIMULATED) $(BUILD)/simulated/libcudart-copy.so.13
 $(BUILD)/simulated/libcudart-copy.so.13: $(SIMULATED_RUNTIME)
 	$(call link_simulated,libcudart.so.13,cuda[A-Z]*; __cuda*)
 
+# With NCCL inside the program, where no hook sees its calls.
+STATIC_RANKS := $(BUILD)/scenarios/ranks_static
+$(STATIC_RANKS): tests/scenarios/ranks.cpp $(call simulated_objects,nccl) | $(SIMULATED)
+	$(call link_program,,$(call simulated_objects,nccl))
+
 .PHONY: test-programs bench-programs
-test-programs: $(UNIT_TESTS) $(SCENARIOS) $(PLUGINS) $(VARIANTS) $(EXAMPLES)
+test-programs: $(UNIT_TESTS) $(SCENARIOS) $(PLUGINS) $(VARIANTS) $(STATIC_RANKS) $(EXAMPLES)
 bench-programs: $(BENCHES)
 
 -include $(filter-out tests/simulated/%,$(wildcard tests/*/build.mk))

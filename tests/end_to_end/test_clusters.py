@@ -32,11 +32,11 @@ def by_slurm(rank):
     return {"SLURM_PROCID": rank, "SLURM_NTASKS": 4, "SLURM_JOB_ID": 77, "SLURM_STEP_ID": 0}
 
 
-def launch(bench, scenario, variables, job="first"):
+def launch(bench, scenario, variables, job="first", program="ranks"):
     """Starts each rank as a root of its own, as a launcher that is not traced does."""
     env = {"LD_PRELOAD": bench.shim, "GPUTRACE_STALL": 0.5, "TMPDIR": bench.folder, "JOB": job}
     env["GPUTRACE_DIR"] = bench.folder / "trace"
-    return [bench.start(bench.scenario("ranks", scenario), env | variables(rank)) for rank in range(4)]
+    return [bench.start(bench.scenario(program, scenario), env | variables(rank)) for rank in range(4)]
 
 
 def alarms(bench, *traces):
@@ -107,6 +107,17 @@ def test_folders_of_hosts_are_read_together_and_one_that_is_missing_is_not_blame
     (finding,) = alarms(bench, two_hosts[0])
     assert (finding["kind"], finding["culprits"]) == ("rank-trace-missing", [])
     assert "traces of ranks 2 and 3 are missing" in finding["summary"]
+
+
+def test_with_a_static_nccl_the_odd_rank_out_is_blamed(bench):
+    processes = launch(bench, "skips", by_slurm, program="ranks_static")
+    await_alarm(bench, "ank 2", bench.folder / "trace")
+    end(bench, processes)
+    trace = Trace(bench, bench.folder / "trace")
+    finding = trace.alarm()
+    assert (finding["kind"], finding["culprits"][0]["ranks"]) == ("rank-absent", [2])
+    assert "wait_for_a_batch" in functions(*finding["culprits"])
+    assert "linked statically" in trace.text("report")
 
 
 def test_a_host_s_own_verdict_is_no_alarm_while_another_host_is_busy(bench):

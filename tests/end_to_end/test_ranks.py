@@ -72,6 +72,12 @@ def test_a_chain_of_waits_ends_at_the_rank_that_waits_for_none(bench):
     assert "wait_for_a_batch" in functions(*finding["culprits"])
 
 
+def test_a_shrunk_communicator_keeps_the_job_s_rank_numbers(bench):
+    assert bench.record(bench.scenario("ranks", "shrinks", 4, 0), settings(bench)).alarms() == []
+    finding = hang(bench, "shrinks", 1, says="Ranks 1 and 3 wait in all-reduce 3")
+    assert "rank 2 never entered it" in finding["summary"]
+
+
 def test_a_pipeline_stage_that_does_not_send(bench):
     finding = hang(bench, "pipeline_stage_stops", says="rank 2 never issued the matching send")
     assert finding["summary"].startswith("Rank 3 waits in receive 1 from rank 2")

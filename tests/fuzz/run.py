@@ -66,6 +66,7 @@ def main():
             build / "fuzz" / sys.argv[2],
             *limits,
             "-entropic=0",  # its bookkeeping takes a third of the time
+            "-print_funcs=0",
             f"-artifact_prefix={build}/fuzz/",
             *sys.argv[3:],
             "corpus",

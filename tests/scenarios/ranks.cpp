@@ -205,6 +205,18 @@ SCENARIO(skips_in_a_split) {
     });
 }
 
+// Rank 0 leaves, and the others go on without it. With a second argument of 1, rank 2 then skips.
+SCENARIO(shrinks) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        int leaver = 0;
+        if (rank.number == leaver) return;
+        EXPECT(ncclCommShrink(rank.world, &leaver, 1, &rank.world, nullptr, 0) == ncclSuccess);
+        train(rank, 2);
+        rank.is_odd() && number_argument(1) == 1 ? wait_for_a_batch() : train(rank);
+    });
+}
+
 NAMED static void send_forward(const Rank& rank) {
     EXPECT(ncclSend(nullptr, 64, ncclFloat16, (rank.number + 1) % rank.size, rank.world, rank.stream) == 0);
 }

@@ -154,6 +154,13 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int colour, int key, ncclComm_t* par
                   size, rank, comm->device);
 }
 
+// Only the ranks that stay call it.
+ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int count, ncclComm_t* rest, ncclConfig_t*, int) {
+    int rank = comm->rank;
+    for (int i = 0; i < count; ++i) rank -= excluded[i] < comm->rank;
+    return create(rest, comm->meeting.path + "-shrunk", comm->meeting.size - count, rank, comm->device);
+}
+
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
     *status = comm->meeting.has_all() ? ncclSuccess : ncclInProgress;
     return ncclSuccess;
