@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import ROOT, Trace
+from harness import ROOT, Trace, functions
 
 
 @pytest.fixture
@@ -52,3 +52,16 @@ def test_the_lock_graph_and_the_timelines(trace):
         ("Simulated GPU 0", 1 << 30)
     ]
     assert [site["peak"] for site in leaks["sites"] if site["resource"] == "device_memory"] == [1 << 30]
+
+
+def test_a_monitored_job_its_packed_copy_and_an_exhausted_limit(bench):
+    archive = ROOT / "tests/released/format-1-monitored.tar.xz"
+    subprocess.run(["tar", "-xf", archive], cwd=bench.folder, check=True)
+    for name in ("ranks", "ranks.gputrace"):
+        finding = Trace(bench, bench.folder / name).alarm()
+        assert finding["summary"].startswith("Ranks 0, 1 and 3 wait in all-reduce 6")
+        assert "process 23 was killed by SIGKILL" in finding["summary"]
+    assert {"average_gradients", "next_batch"} <= functions(*finding["victims"])
+    finding = Trace(bench, bench.folder / "heap").alarm()
+    assert "RLIMIT_AS of 131 MiB" in finding["summary"] and "SIGABRT" in finding["summary"]
+    assert [culprit["bytes"] >> 20 for culprit in finding["culprits"]] == [60]

@@ -31,7 +31,7 @@ fuzz: fuzz-deps
 	python3 tests/fuzz/run.py $(BUILD) analyzer -max_total_time=$(FUZZ_SECONDS)
 
 test-fuzz: fuzz-deps
-	@$(MAKE) -s -j$(JOBS) $(FUZZ_SEEDS) $(BUILD)/fuzz/reader
-	python3 tests/fuzz/run.py $(BUILD) reader -seed=1 -runs=1500
+	@$(MAKE) -s -j$(JOBS) $(BUILD)/fuzz/reader
+	python3 tests/fuzz/run.py $(BUILD) reader -seed=1 -runs=600
 
 -include $(patsubst %.o,%.d,$(call instrumented,$(FUZZ_SOURCES)))

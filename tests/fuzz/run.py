@@ -1,4 +1,6 @@
-"""Records seed traces, and fuzzes from them: run.py BUILD FUZZER [LIBFUZZER-OPTION...].
+"""Fuzzes from traces: run.py BUILD FUZZER [LIBFUZZER-OPTION...].
+
+With -seed it starts from the released traces, so that each run is the same. Otherwise it records new ones.
 
 An input that fails is kept in BUILD/fuzz. To repeat it, give its path to the fuzzer in an empty folder.
 """
@@ -10,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
-from harness import Bench
+from harness import ROOT, Bench, Trace
 
 COMMANDS = 16  # as in trace_fuzzer.cpp
 HANGS = ["mutex_cycle", "named_semaphore_cycle", "holder_process_killed", "held_at_fork_of_grandparent"]
@@ -24,6 +26,8 @@ ENDING = [
     ("limits", "address_space_by_threads"),
     ("ranks", "others_time_out", 4),
 ]
+# Compared values include times, and the corpus is reread by the clock.
+REPEATABLE = ["-use_cmp=0", "-use_memmem=0", "-reload=0", "-verbosity=0", "-print_final_stats=1"]
 PYTHON = "import threading as t; t.Lock().acquire(); t.Thread(target=lambda: 1 / 0).start()"
 
 
@@ -39,6 +43,14 @@ def record_seeds(bench):
     yield packed
 
 
+def released_seeds(bench):
+    for archive in sorted((ROOT / "tests/released").glob("*.tar.xz")):
+        subprocess.run(["tar", "-xf", archive], cwd=bench.folder, check=True)
+    (bench.folder / "pack").mkdir()
+    (bench.folder / "ranks.gputrace").rename(bench.folder / "pack/packed")
+    return [Trace(bench, bench.folder / name) for name in ("trace", "ranks", "heap", "pack")]
+
+
 def as_input(trace):
     files = sorted(path for path in trace.path.rglob("*") if path.is_file())
     joined = b"".join(b"\n--file--" + path.name.encode() + b"\n" + path.read_bytes() for path in files)
@@ -52,9 +64,13 @@ def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "corpus").mkdir()
-        bench = Bench(build, folder)
+        (folder / "seeds").mkdir()
+        bench = Bench(build, folder / "seeds")
+        is_seeded = any(option.startswith("-seed=") for option in sys.argv[3:])
         try:
-            seeds = [as_input(trace) for trace in list(record_seeds(bench))]
+            seeds = [
+                as_input(trace) for trace in list((released_seeds if is_seeded else record_seeds)(bench))
+            ]
         finally:
             bench.close()
         for number, seed in enumerate(seeds):
@@ -63,10 +79,12 @@ def main():
         # A trace of a megabyte has no need of a gigabyte, or of a minute.
         limits = ["-timeout=60", "-malloc_limit_mb=1024", "-rss_limit_mb=3072", "-max_len=2000000"]
         command = [
+            *(["setarch", "-R"] if is_seeded else []),
             build / "fuzz" / sys.argv[2],
             *limits,
             "-entropic=0",  # its bookkeeping takes a third of the time
             "-print_funcs=0",
+            *(REPEATABLE if is_seeded else []),
             f"-artifact_prefix={build}/fuzz/",
             *sys.argv[3:],
             "corpus",
