@@ -140,6 +140,7 @@ void restart_in_child() {
 
 void before_fork() {
     if (detour.is_forking) return;
+    prepare_stacks_for_fork();
     detour.parked = current_thread;
     detour.is_forking = true;
     // Pairs with a signal handler on this thread, which must find its state in one place or the other.

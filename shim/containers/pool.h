@@ -12,8 +12,11 @@ namespace gputrace::shim {
 // Installs `bytes` of zeros in an empty `slot`, unless another thread does so first.
 template <class T>
 [[gnu::cold]] T* install(std::atomic<T*>& slot, size_t bytes) {
+    constexpr size_t kHugePage = 2 << 20;
     T* installed = nullptr;
     T* fresh = static_cast<T*>(kernel::allocate(bytes));
+    // A fork copies an entry for each page, and an index is touched all over.
+    if (fresh != nullptr && bytes >= kHugePage) kernel::call(SYS_madvise, fresh, bytes, MADV_HUGEPAGE);
     if (fresh == nullptr || slot.compare_exchange_strong(installed, fresh)) return fresh;
     kernel::release(fresh, bytes);
     return installed;

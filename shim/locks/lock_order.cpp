@@ -117,7 +117,9 @@ struct CycleFilter {
 
     static size_t bit(LockId id) { return hash_of(uint64_t(id)) % LockSet().size(); }
 
-    void peel() {
+    // False once there is nothing more to peel.
+    bool peel() {
+        const size_t before = is_peeled.count();
         is_held.reset();
         is_taken.reset();
         shapes.for_each([&](const Shape& shape) {
@@ -133,6 +135,7 @@ struct CycleFilter {
             if (!is_reached || !(is_shared(shape.taken) || is_held[bit(shape.taken)]))
                 is_peeled[shape.index] = true;
         });
+        return is_peeled.count() != before;
     }
 };
 
@@ -140,11 +143,11 @@ struct CycleFilter {
 // If the table is full and that is not enough, the later facts about live locks go too; they come back if
 // they recur.
 void sweep(bool needs_room) {
-    const kernel::Scratch<CycleFilter> filter;
-    if (!filter) return;
-    for (int round = 0; round < 6; ++round) filter->peel();
+    static constinit CycleFilter filter{};
+    filter.is_peeled.reset();
+    for (int round = 0; round < 6 && filter.peel();) ++round;
     const auto can_go = [&](const Shape& shape) {
-        return shape.hash.load(kRelaxed) != 0 && filter->is_peeled[shape.index];
+        return shape.hash.load(kRelaxed) != 0 && filter.is_peeled[shape.index];
     };
     shapes.for_each([&](Shape& shape) {
         if (!can_go(shape)) return;

@@ -16,14 +16,33 @@ struct Node {
     uint64_t key;           // a CodeId, or the offset
 };
 
+// After a fork, each entry made in a large index would copy a page of it. So it is then left as it is, and a
+// small one takes over. Two threads that add one key just then can both succeed, which only wastes a record.
+class IndexAcrossForks {
+public:
+    uint32_t find(uint64_t hash, auto matches) const {
+        const uint32_t later = later_.find(hash, matches);
+        return later != 0 ? later : earlier_.find(hash, matches);
+    }
+    uint32_t insert(uint64_t hash, uint32_t index, auto matches) {
+        return (has_forked.load(std::memory_order_relaxed) ? later_ : earlier_).insert(hash, index, matches);
+    }
+
+    static inline constinit std::atomic<bool> has_forked{};
+
+private:
+    HashIndex earlier_;
+    HashIndex later_;
+};
+
 constinit Pool<Code, kMostCodes> codes{};
-constinit HashIndex code_index{};
+constinit IndexAcrossForks code_index{};
 // In front of the index: a walk looks up every frame, and the same few thousand recur.
 constinit std::atomic<const Code*> recent_codes[16384]{};
 
 // By StackId. A private copy, since a forked child has no mapping of its parent's file.
 constinit Pool<Node, kMostNodes> nodes{};
-constinit HashIndex node_index{};
+constinit IndexAcrossForks node_index{};
 
 bool is_current(const Code& code, uintptr_t pc) {
     return code.pc == pc && (code.module == nullptr || code.module->loaded.load(std::memory_order_relaxed));
@@ -89,5 +108,7 @@ format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint
     kind == format::ModuleId::none ? describe(CodeId(offset), *stored.record) : commit(stored->module, kind);
     return format::StackId(node_index.insert(hash, stored.index, matches));
 }
+
+void prepare_stacks_for_fork() { IndexAcrossForks::has_forked.store(true, std::memory_order_relaxed); }
 
 }  // namespace gputrace::shim

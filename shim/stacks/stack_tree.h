@@ -29,4 +29,6 @@ format::StackId extend_stack(format::StackId caller, CodeId code);
 // The same for a node of one of the format's pseudo-modules.
 format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint64_t offset);
 
+void prepare_stacks_for_fork();
+
 }  // namespace gputrace::shim
