@@ -1,6 +1,11 @@
 """Jobs of four ranks on the simulated NCCL. Rank 2 is the odd one."""
 
+import json
+import re
+import signal
+
 import pytest
+import watched
 from harness import functions
 
 
@@ -139,3 +144,23 @@ def test_a_healthy_job_is_silent_and_counted(bench):
 def test_a_job_that_is_killed_while_working_gets_no_alarm(bench, scenario):
     trace = bench.record_until_ready(bench.scenario("ranks", scenario, 4), settings(bench), then=1.5)
     assert trace.alarms() == []
+
+
+def test_the_later_of_two_snapshots_counts_if_nothing_moved_between_them(bench):
+    """A kill just after a snapshot leaves the monitor no time to drop the one before."""
+    trace = watched.record_stall(bench, bench.scenario("ranks", "skips", 4), settings(bench))
+    (journal_file,) = trace.path.glob("*/monitor-*.json")
+    journal = json.loads(journal_file.read_text())
+    latest = max(trace.path.glob("*/snapshot-*.json"), key=lambda file: file.stat().st_mtime_ns)
+    earlier = json.loads(latest.read_text()) | {"quiet_since": 0}
+    earlier["time"] -= 1
+    for process in earlier["processes"]:
+        if "wait_for_a_batch" in str(process):
+            process["threads"][0]["activity"] = "computing"
+    latest.with_name(re.sub(r"\d+\.json", "0.json", latest.name)).write_text(json.dumps(earlier))
+    first = journal["processes"][0]
+    first["wait_status"] = signal.SIGKILL
+    moved = [[trace.json("stats")["run"]["processes"][0]["pid"], first["ended"]]]
+    journal["looks"].insert(0, {"number": 0, "progress": 0, "moved": moved})
+    journal_file.write_text(json.dumps(journal))
+    assert "rank 2 never entered it" in trace.alarm()["summary"]

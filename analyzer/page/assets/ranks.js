@@ -5,6 +5,9 @@ const RANK_SYMBOLS = { absent: "▲", failed: "✕", missing: "?", waiting: "…
 const isOddOneOut = (group) =>
     group.mark === "cause" || ["absent", "failed", "missing"].includes(group.state);
 
+const PLURALS = { waits: "wait", is: "are", has: "have", was: "were" };
+const inPlural = (words) => words.replace(/^\w+/, (verb) => PLURALS[verb] ?? verb);
+
 function rankSection({ groups, hosts, source }) {
     const total = groups.reduce((sum, group) => sum + group.count, 0);
     const isRoomy = total <= 8;
@@ -51,7 +54,7 @@ function rankSection({ groups, hosts, source }) {
             () => ({ title, exhibits: exhibitsOf(group) }),
             swatch,
             html("strong", title),
-            withoutPlace(group.doing, group.place),
+            withoutPlace(group.count === 1 ? group.doing : inPlural(group.doing), group.place),
             placeView(group.place, "span.place.amount"),
         );
     });
