@@ -11,6 +11,7 @@ namespace {
 constexpr size_t kMostKept = 6;
 constexpr uint64_t kMostBackoff = 16;
 constexpr unsigned kMostFollowUps = 3;
+constexpr unsigned kMostOnCredit = 2;
 
 // A snapshot may use this fraction of a core. With a short GPUTRACE_STALL, the user has asked for more.
 constexpr uint64_t kCostFactor = 400;
@@ -75,20 +76,26 @@ bool Looks::is_due(const Roster& roster) const {
     };
     bool is_any_idle = false;
     bool has_any_run = false;
+    bool has_work_stopped = false;
     bool is_new = has_just_lasted(roster.last_progress());
     for (const auto& [pid, member] : roster.members()) {
         for (const auto& [tid, pulse] : member.threads) {
             has_any_run = has_any_run || pulse.ran > began_;
             if (!matters(member, tid, pulse) || now - pulse.idle_since() < stall_) continue;
             is_any_idle = true;
+            const bool has_stopped = has_just_lasted(pulse.ran) ||
+                                     (pulse.device_call != 0 && has_just_lasted(pulse.in_device_call_since));
             is_new = is_new || has_just_lasted(pulse.ran) ||
                      (pulse.device_call != 0 && has_just_lasted(pulse.idle_since()));
+            has_work_stopped = has_work_stopped || (has_stopped && pulse.computed >= began_);
         }
     }
     const bool is_repeated = now >= again_at_ && (has_any_run || follow_ups_ != 0 || kept_.empty());
     // The whole job's first quiet is what the monitor is for, whatever the last snapshot cost.
     const bool is_affordable =
         now >= not_before_ || has_just_lasted(roster.last_progress()) || follow_ups_ != 0;
+    // A job that computes and writes nothing has no such moment, but a thread that was at work stops.
+    if (has_work_stopped && on_credit_ < kMostOnCredit) return true;
     return is_any_idle && (is_new || is_repeated) && is_affordable;
 }
 
@@ -96,6 +103,7 @@ Brief Looks::begin(const Roster& roster, bool is_requested) {
     constexpr uint64_t kPatienceOnRequest = 2 * kSecond;
     if (roster.last_progress() > began_ && monotonic_now() - roster.last_progress() >= stall_) backoff_ = 1;
     began_ = monotonic_now();
+    on_credit_ = began_ >= not_before_ ? 0 : on_credit_ + (follow_ups_ == 0 && !is_requested ? 1 : 0);
     ++count_;
     is_open_ = true;
     write_to_journal();

@@ -58,6 +58,7 @@ private:
     Monotonic again_at_ = 0;
     uint64_t backoff_ = 1;
     unsigned follow_ups_ = 0;
+    unsigned on_credit_ = 0;  // looks in a row that began before `not_before_`
     bool has_sleeper_woken_ = false;
     bool may_stop_ = true;
 };
