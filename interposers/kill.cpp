@@ -26,7 +26,7 @@ GPUTRACE_INLINE int send(shim::CallName& name, pid_t target, int signal, Real re
 template <class Function>
 GPUTRACE_INLINE int send_to_self(Hook<Function>& hook, int signal) {
     return send(hook, shim::kernel::pid(), signal, [&] {
-        shim::before_raising(signal);
+        shim::before_raising(signal, false);
         return hook(signal);
     });
 }

@@ -25,10 +25,10 @@ sighandler_t set_handler(Hook<Function>& hook, int signal, sighandler_t handler)
     struct sigaction action {};
     shim::exchange_action(signal, nullptr, &action);
     const sighandler_t previous = action.sa_handler;
+    shim::begin_direct_change(signal);
     const sighandler_t result = hook(signal, handler);
-    if (result == SIG_ERR) return result;
-    shim::adopt_action(signal);
-    return result == SIG_HOLD ? result : previous;
+    shim::end_direct_change(signal);
+    return result == SIG_ERR || result == SIG_HOLD ? result : previous;
 }
 
 template <class Function>
@@ -41,7 +41,7 @@ int set_stack(Hook<Function>& hook, const stack_t* given, stack_t* previous) {
 template <class Function>
 GPUTRACE_INLINE void abort_process(Hook<Function>& hook) {
     shim::abort_caller = address_of(__builtin_return_address(0));
-    shim::before_raising(SIGABRT);
+    shim::before_raising(SIGABRT, true);
     hook();
 }
 

@@ -3,6 +3,7 @@
 #include <ucontext.h>
 
 #include <csignal>
+#include <initializer_list>
 
 #include "shim/system/kernel.h"
 
@@ -38,8 +39,12 @@ void run_guarded(void (*work)(void*), void* argument) {
     guard.inside.uc_stack = {guard.stack, 0, sizeof guard.stack};
     guard.inside.uc_link = &guard.outside;
     sigfillset(&guard.inside.uc_sigmask);
-    sigdelset(&guard.inside.uc_sigmask, SIGSEGV);
-    sigdelset(&guard.inside.uc_sigmask, SIGBUS);
+    // One that a handler has raised again must go on waiting.
+    sigset_t pending{};
+    kernel::call(SYS_rt_sigpending, &pending, sizeof(uint64_t));
+    for (const int fault : {SIGSEGV, SIGBUS}) {
+        if (sigismember(&pending, fault) != 1) sigdelset(&guard.inside.uc_sigmask, fault);
+    }
     makecontext(&guard.inside, enter, 0);
     swapcontext(&guard.outside, &guard.inside);
     is_guarded = false;

@@ -31,6 +31,7 @@ struct StoredAction {
     std::atomic<int> flags;
     std::atomic<uint64_t> mask;
     std::atomic<bool> is_taken_over;
+    std::atomic<int> direct_changes;  // in progress
 
     Action load() const { return {handler.load(), flags.load(), mask.load()}; }
 };
@@ -126,8 +127,26 @@ void on_signal(int signal, siginfo_t* info, void* context) {
 void notice_takeover(int signal) {
     struct sigaction current {};
     real_sigaction(signal, nullptr, &current);
-    if (current.sa_handler != SIG_IGN && current.sa_handler != SIG_DFL)
+    if (current.sa_handler != SIG_IGN && current.sa_handler != SIG_DFL &&
+        actions[signal].direct_changes.load() == 0)
         actions[signal].is_taken_over.store(current.sa_sigaction != on_signal);
+}
+
+// Does what our handler would for a signal that this thread is about to raise, and leaves it to the kernel.
+void step_aside(int signal, size_t room) {
+    constexpr size_t kRoomToRecord = 1536;
+    static constinit ucontext_t no_registers{};
+    struct sigaction action {};
+    if (real_sigaction(signal, nullptr, &action) != 0 || action.sa_sigaction != on_signal) return;
+    if (room >= kRoomToRecord) {
+        siginfo_t info{};
+        info.si_signo = signal;
+        info.si_code = SI_TKILL;
+        info.si_pid = kernel::pid();
+        record_crash(Fault(&info, &no_registers, GPUTRACE_THIS_FRAME), being_handled, Fate::fatal);
+    }
+    action = {};
+    real_sigaction(signal, &action, nullptr);
 }
 
 int install(int signal, struct sigaction action, struct sigaction* previous) {
@@ -159,25 +178,26 @@ int exchange_action(int signal, const struct sigaction* action, struct sigaction
     return result;
 }
 
-void adopt_action(int signal) {
+void begin_direct_change(int signal) { ++actions[signal].direct_changes; }
+
+void end_direct_change(int signal) {
+    const int error = errno;
     struct sigaction action {};
     if (real_sigaction(signal, nullptr, &action) == 0) install(signal, action, nullptr);
+    --actions[signal].direct_changes;
+    errno = error;
 }
 
-void before_raising(int signal) {
+void before_raising(int signal, bool unblocks_it) {
     // The kernel's frame for a signal, with every register that a processor may have, and ours below it.
     constexpr size_t kRoomForHandler = 16 << 10;
-    constexpr size_t kRoomToRecord = 1536;
     if (!is_crash_signal(signal) || actions[signal].handler.load() != SIG_DFL || !may_wrap()) return;
     const size_t room = room_on_signal_stack();
-    struct sigaction action {};
-    if (room >= kRoomForHandler || real_sigaction(signal, nullptr, &action) != 0 ||
-        action.sa_sigaction != on_signal)
-        return;
-    if (const Fault* fault = being_handled; fault != nullptr && fault->is_intact() && room >= kRoomToRecord)
-        record_crash(*fault, nullptr, Fate::fatal);
-    action = {};
-    real_sigaction(signal, &action, nullptr);
+    if (room >= kRoomForHandler) return;
+    // A blocked signal comes only once the handler has left the stack.
+    uint64_t blocked = 0;
+    kernel::call(SYS_rt_sigprocmask, SIG_BLOCK, 0, &blocked, sizeof blocked);
+    if (unblocks_it || (blocked >> (signal - 1) & 1) == 0) step_aside(signal, room);
 }
 
 void watch_signals() {

@@ -20,12 +20,13 @@ void stop_watching_signals();
 // sigaction, for a crash signal.
 int exchange_action(int signal, const struct sigaction* action, struct sigaction* previous);
 
-// After a call of libc's that has set an action past exchange_action.
-void adopt_action(int signal);
+// Around a call of libc's that sets an action past exchange_action.
+void begin_direct_change(int signal);
+void end_direct_change(int signal);
 
 // A default action needs no stack, but our handler does. So it steps aside if a handler of the program's is
 // about to end the process from a small signal stack.
-void before_raising(int signal);
+void before_raising(int signal, bool unblocks_it);
 
 // A handler that jumps out has dealt with its fault. One that exits with a failure has not.
 void note_jump_from_handler();

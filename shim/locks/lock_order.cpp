@@ -117,9 +117,8 @@ struct CycleFilter {
 
     static size_t bit(LockId id) { return hash_of(uint64_t(id)) % LockSet().size(); }
 
-    // False once there is nothing more to peel.
-    bool peel() {
-        const size_t before = is_peeled.count();
+    // Which locks the shapes that are left hold, and which they take.
+    void survey() {
         is_held.reset();
         is_taken.reset();
         shapes.for_each([&](const Shape& shape) {
@@ -127,6 +126,10 @@ struct CycleFilter {
             is_taken[bit(shape.taken)] = true;
             for (const LockId id : std::span(shape.held, shape.held_count)) is_held[bit(id)] = true;
         });
+    }
+
+    void peel() {
+        survey();
         shapes.for_each([&](const Shape& shape) {
             // Other processes may know the rest of a cycle through a shared lock.
             const bool is_reached =
@@ -135,17 +138,33 @@ struct CycleFilter {
             if (!is_reached || !(is_shared(shape.taken) || is_held[bit(shape.taken)]))
                 is_peeled[shape.index] = true;
         });
-        return is_peeled.count() != before;
     }
 };
 
-// A lock that has gone can join no new cycle, so its facts go first, and nothing is lost with them.
-// If the table is full and that is not enough, the later facts about live locks go too; they come back if
-// they recur.
-void sweep(bool needs_room) {
-    static constinit CycleFilter filter{};
+constinit CycleFilter filter{};
+
+// A lock that has gone gets no more facts. So no cycle can pass through one that was only ever taken, or only
+// ever held, and nothing is lost with its facts.
+void drop_dead_ends() {
     filter.is_peeled.reset();
-    for (int round = 0; round < 6 && filter.peel();) ++round;
+    filter.survey();
+    const auto is_unreachable = [](LockId id) {
+        return !still_exists(id) && !filter.is_taken[CycleFilter::bit(id)];
+    };
+    shapes.for_each([&](Shape& shape) {
+        if (shape.hash.load(kRelaxed) == 0) return;
+        if ((!still_exists(shape.taken) && !filter.is_held[CycleFilter::bit(shape.taken)]) ||
+            std::ranges::all_of(std::span(shape.held, shape.held_count), is_unreachable))
+            evict(shape);
+    });
+    facts_kept = facts_in_use;
+}
+
+// Of the facts that are on no cycle, those about locks that have gone go first. If that is not enough the
+// later facts about live locks go too; they come back if they recur.
+void make_room() {
+    filter.is_peeled.reset();
+    for (int round = 0; round < 6; ++round) filter.peel();
     const auto can_go = [&](const Shape& shape) {
         return shape.hash.load(kRelaxed) != 0 && filter.is_peeled[shape.index];
     };
@@ -156,8 +175,6 @@ void sweep(bool needs_room) {
             evict(shape);
         }
     });
-    facts_kept = facts_in_use;
-    if (!needs_room) return;
     uint64_t lost = 0;
     for (uint32_t index = shapes.count(); index > 0 && facts_in_use > kMostFacts / 2; --index) {
         if (Shape* shape = shapes.ensure(index); shape != nullptr && can_go(*shape)) {
@@ -166,6 +183,7 @@ void sweep(bool needs_room) {
         }
     }
     count_loss(format::Loss::order_facts, lost);
+    facts_kept = facts_in_use;
     // What is left is all on cycles, and another attempt would find the same.
     is_full.store(facts_in_use > kMostFacts * 7 / 8, kRelaxed);
 }
@@ -186,8 +204,8 @@ Shape* add_shape(uint64_t hash, const OrderFact& fact) {
 
 bool store(const Thread& thread, uint64_t hash, const OrderFact& fact) {
     // A framework makes a lock for each tensor. Reusing their few records is far cheaper than fresh pages.
-    const bool needs_room = facts_in_use + 2 >= kMostFacts;
-    if (needs_room || facts_in_use >= std::max(kFewestToSweep, 2 * facts_kept)) sweep(needs_room);
+    if (facts_in_use >= std::max(kFewestToSweep, 2 * facts_kept)) drop_dead_ends();
+    if (facts_in_use + 2 >= kMostFacts) make_room();
     Shape* shape = find_shape(hash);
     if (shape == nullptr && (shape = add_shape(hash, fact)) == nullptr) return false;
     Witness* witness = place_for(*shape, thread);

@@ -142,9 +142,19 @@ def test_a_crash_has_its_python_frames(bench, job, status, culprit, says):
     assert ("Fatal Python error: Segmentation fault" in trace.process.stderr) == ("faulthandler" in job)
 
 
-def test_a_handler_that_aborts_on_a_small_stack_dies_as_it_would_have(bench):
-    command = bench.scenario("handlers", "aborts_on_a_small_stack")
-    assert bench.untraced(command).returncode == ABRT
-    finding = bench.record(command, status=ABRT).alarm()
-    assert "SIGSEGV" in finding["summary"]
-    assert "aborts_on_a_small_stack" in functions(*finding["culprits"])
+@pytest.mark.parametrize(
+    ("scenario", "status", "says"),
+    [
+        (["aborts_on_a_small_stack"], ABRT, "SIGSEGV"),
+        (["watchdog_aborts_on_a_small_stack"], ABRT, "SIGABRT"),
+        (["raises_again_and_exits", 15], 70, "SIGSEGV"),
+        (["raises_again_and_exits", 64], 70, "SIGSEGV"),
+        (["crashes_after_racing_to_set_a_handler"], SEGV, "SIGSEGV"),
+    ],
+)
+def test_an_unusual_handler_ends_as_it_would_have_and_is_reported(bench, scenario, status, says):
+    command = bench.scenario("handlers", *scenario)
+    assert bench.untraced(command).returncode == status
+    finding = bench.record(command, status=status).alarm()
+    assert says in finding["summary"]
+    assert scenario[0] in functions(*finding["culprits"])

@@ -59,6 +59,36 @@ SCENARIO(aborts_on_a_small_stack) {
     *static_cast<volatile char*>(map_pages(4096, PROT_NONE)) = 1;
 }
 
+SCENARIO(watchdog_aborts_on_a_small_stack) {
+    use_signal_stack(15 << 10);
+    handle(
+        SIGALRM, [](int) { abort(); }, SA_ONSTACK);
+    raise(SIGALRM);
+}
+
+// The signal is blocked inside its own handler, and is still pending at the exit.
+SCENARIO(raises_again_and_exits) {
+    use_signal_stack(number_argument() << 10);
+    const auto give_up = [](int number) {
+        signal(number, SIG_DFL);
+        raise(number);
+        _exit(70);
+    };
+    handle(SIGSEGV, give_up, SA_ONSTACK);
+    *static_cast<volatile char*>(map_pages(4096, PROT_NONE)) = 1;
+}
+
+SCENARIO(crashes_after_racing_to_set_a_handler) {
+    {
+        const std::jthread asker([](const std::stop_token& stop) {
+            for (Action action{}; !stop.stop_requested();) sigaction(SIGSEGV, nullptr, &action);
+        });
+        for (int i = 0; i < 20'000; ++i) signal(SIGSEGV, [](int) {});
+    }
+    signal(SIGSEGV, SIG_DFL);
+    *static_cast<volatile char*>(map_pages(4096, PROT_NONE)) = 1;
+}
+
 static std::atomic<int> rounds;
 
 SCENARIO(timer_during_a_survived_abort) {

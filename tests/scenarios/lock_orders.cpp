@@ -99,6 +99,17 @@ SCENARIO(readers_with_a_preferred_writer) {
 }
 
 // Far more short-lived locks than the table has room for come before, between and after.
+// Three threads make the cycle, and its middle lock has long gone when the last of them comes.
+SCENARIO(through_a_lock_that_has_gone) {
+    auto middle = std::make_unique<std::mutex>();
+    const auto first_two = [&] {
+        in_turn([&] { insert(cache_lock, *middle); }, [&] { insert(*middle, pool_lock); });
+        middle.reset();
+        for (int i = 0; i < 2000; ++i) insert(gate_lock, *std::make_unique<std::mutex>());
+    };
+    in_turn(first_two, [] { reclaim(pool_lock, cache_lock); });
+}
+
 SCENARIO(among_many_short_lived_locks) {
     const auto churn = [] {
         for (int i = 0; i < 40'000; ++i) {
