@@ -61,6 +61,16 @@ std::string place_of(const Frame& frame) {
     return frame.line == 0 ? frame.name() : fmt::format("{} ({})", frame.name(), file_and_line(frame));
 }
 
+// Of a method in one of the standard library's files, which a frame does not say.
+const char* class_of(const std::string& file, const std::string& method, bool is_innermost) {
+    if (file == "threading" && method == "wait") return is_innermost ? "Condition." : "Event.";
+    if (file == "pool")
+        return method == "get" || method == "wait" ? "AsyncResult."
+               : method == "next"                  ? "IMapIterator."
+                                                   : "Pool.";
+    return file.starts_with("queue") ? "Queue." : "";
+}
+
 }  // namespace
 
 std::string duration(Time time) {
@@ -245,11 +255,8 @@ std::string python_primitive(const Stack& stack) {
             return primitive.starts_with("multiprocessing") ? "multiprocessing.Barrier.wait"
                                                             : "threading.Barrier.wait";
         if (frame.function.starts_with('_')) continue;
-        const bool is_threading_s_wait = module == "threading" && frame.function == "wait";
-        const std::string type = is_threading_s_wait ? (primitive.empty() ? "Condition." : "Event.")
-                                 : file.stem().string().starts_with("queue") ? "Queue."
-                                                                             : "";
-        primitive = fmt::format("{}.{}{}", module, type, frame.function);
+        primitive = fmt::format("{}.{}{}", module, class_of(file.stem(), frame.function, primitive.empty()),
+                                frame.function);
     }
     return primitive;
 }

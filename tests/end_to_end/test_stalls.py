@@ -60,6 +60,7 @@ def test_native_hang(bench, scenario, kind, culprits, says):
     ("job", "kind", "culprits", "says"),
     [
         ("pool_loses_task", "worker-died", ["decode"], "SIGKILL"),
+        ("pool_loses_task", "worker-died", ["decode"], "multiprocessing.Pool.map"),
         ("worker_raises", "worker-died", ["produce_until_error"], "corrupt record"),
         ("producer_raises", "signaller-gone", ["produce_until_error"], "used to signal"),
         ("producer_raises_beside_heartbeat", "signaller-gone", ["produce_until_error"], "ValueError"),
