@@ -9,7 +9,7 @@ import shutil
 import sys
 
 import pytest
-from harness import ROOT
+from harness import ROOT, functions
 
 pytestmark = pytest.mark.usefixtures("heap_sampling")
 
@@ -72,6 +72,14 @@ def test_stacks_equal_those_of_libunwind(bench, name):
     equal, cut_short, disputed, wrong = (sum(map(int, column)) for column in zip(*totals))
     print(f"{name}: {equal} equal, {cut_short} cut short, {disputed} equal to libgcc's only, {wrong} wrong")
     assert process.returncode == 0 and equal > 1000 and wrong == 0, process.stderr[-20_000:]
+
+
+def test_a_tensorflow_loop_that_grows_its_graph_is_blamed_until_it_is_repaired(bench):
+    command = [python_with("tensorflow")[0], PROGRAMS / "tensorflow_graph.py"]
+    alarms = bench.record([*command, "growing"], timeout=TIMEOUT).alarms()
+    assert alarms and alarms[0]["kind"] == "host-memory-leak"
+    assert all("add_nodes" in functions(*alarm["culprits"]) for alarm in alarms)
+    assert bench.record([*command, "repaired"], timeout=TIMEOUT).alarms() == []
 
 
 @pytest.mark.parametrize("stressor", ["pthread", "mutex", "sem", "fork", "vfork"])
