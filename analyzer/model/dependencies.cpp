@@ -14,22 +14,31 @@ const Frame* guarded_function(const Stack& stack) {
     const auto guard = std::ranges::find(stack.frames, "__cxa_guard_acquire", &Frame::function);
     if (guard != stack.frames.end()) return guard + 1 != stack.frames.end() ? &guard[1] : nullptr;
     const auto outside = std::ranges::find_if_not(stack.frames, is_in_libc);
-    if (outside == stack.frames.begin() || outside[-1].function.empty() || outside[-1].function == "syscall")
-        return nullptr;
-    return &outside[-1];
+    return outside == stack.frames.begin() || outside[-1].function == "syscall" ? nullptr : &outside[-1];
+}
+
+// Most machines have no names for libc's inner functions, and there two places that are close must do.
+bool are_one_function(const Frame& a, const Frame& b) {
+    constexpr uint64_t kClose = 512;
+    if (!a.function.empty() || !b.function.empty()) return a.function == b.function;
+    return a.module == b.module && std::max(a.offset, b.offset) - std::min(a.offset, b.offset) < kClose;
 }
 
 // Such locks do not say who has them. It is whoever is inside that function and has got past the lock.
 std::optional<ThreadId> find_insider(const Run& run, const Crews& crews, ThreadId waiter) {
     const Sighting& own = *run[waiter].sighting;
     const Frame* function = guarded_function(run[own.stack]);
-    if (function == nullptr) return std::nullopt;
+    // Unnamed, it could also be the inside of a condition's or a semaphore's wait, which nobody holds.
+    if (function == nullptr || (function->function.empty() && !is_in_once(run[own.stack]) &&
+                                !has_function(run[own.stack], {"lll_lock_wait_private"})))
+        return std::nullopt;
     std::vector<ThreadId> insiders;
     for (const ThreadId id : crews.of(run[waiter].process)) {
         const std::optional<Sighting>& other = run[id].sighting;
         if (!other) continue;
-        const auto visits =
-            std::ranges::count(run[stack_now(run[id])].frames, function->function, &Frame::function);
+        const auto visits = std::ranges::count_if(run[stack_now(run[id])].frames, [&](const Frame& frame) {
+            return are_one_function(frame, *function);
+        });
         const bool waits_too = other->awaited == Awaited::futex && other->address == own.address;
         if (visits > (waits_too ? 1 : 0)) insiders.push_back(id);
     }
@@ -112,6 +121,14 @@ StackRef stack_now(const Thread& thread) {
 bool is_in_libc(const Frame& frame) {
     const std::string_view file = std::string_view(frame.module).substr(frame.module.rfind('/') + 1);
     return file.starts_with("libc.so") || file.starts_with("libc-2.") || file.starts_with("libpthread");
+}
+
+bool is_in_once(const Stack& stack) {
+    const auto outside = std::ranges::find_if_not(stack.frames, is_in_libc);
+    if (outside == stack.frames.begin()) return false;
+    // It is the one function of libc's that has no exported name and waits without calling another.
+    const bool is_nameless = outside - 1 == stack.frames.begin() && outside[-1].function.empty();
+    return is_nameless || outside[-1].function.find("pthread_once") != std::string::npos;
 }
 
 bool has_own_frames(const Stack& stack) { return !std::ranges::all_of(stack.frames, &Frame::is_in_library); }

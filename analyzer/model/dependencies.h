@@ -14,6 +14,9 @@ StackRef stack_now(const Thread& thread);
 // Before glibc 2.34 its file has the version in its name, and its threads are in another.
 bool is_in_libc(const Frame& frame);
 
+// For the stack of a thread that waits on a futex: whether that is a pthread_once_t.
+bool is_in_once(const Stack& stack);
+
 bool has_own_frames(const Stack& stack);
 bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts);
 

@@ -24,10 +24,11 @@ std::string futex(const Run& run, const Sighting& seen) {
     }
     const auto outside = std::ranges::find_if_not(stack.frames, is_in_libc);
     const std::string entry = outside != stack.frames.begin() ? outside[-1].function : "";
-    if (entry.find("pthread_once") != std::string::npos) return "a pthread_once initializer to finish";
+    if (is_in_once(stack)) return "a pthread_once initializer to finish";
     if (!entry.empty() && entry != "syscall")
         return fmt::format("a private lock of libc's{}, inside {}",
                            seen.object.empty() ? "" : " (" + seen.object + ")", entry);
+    if (has_function(stack, {"lll_lock_wait_private"})) return "a private lock of libc's";
     if (outside != stack.frames.end() && outside->module.find("omp") != std::string::npos &&
         outside->is_in_library())
         return "OpenMP's threads";

@@ -128,4 +128,9 @@ std::vector<uint64_t> guess_frame_pointers(const Remote& memory, uint64_t addres
     return guesses;
 }
 
+bool is_signal_return(const Remote& memory, uint64_t address) {
+    constexpr uint64_t kCallSigreturn = 0x0f0000000fc0c748;  // mov $15, %rax; syscall
+    return memory.word(address) == kCallSigreturn || memory.word(address + 1) == kCallSigreturn;
+}
+
 }  // namespace gputrace::monitor

@@ -26,6 +26,9 @@ Moment moment_of_blocked(const Remote& memory, const SystemCall& call);
 std::optional<Moment> stop_briefly(const Remote& memory, Task task);
 bool has_pending_stop();
 
+// Whether the code at `address`, or the byte after it, is what a signal handler returns to.
+bool is_signal_return(const Remote& memory, uint64_t address);
+
 // The kernel does not show a blocked thread's frame pointer. This guesses that of the function at `address`,
 // whose stack pointer is given, from its prologue and from what looks like a frame on the stack.
 std::vector<uint64_t> guess_frame_pointers(const Remote& memory, uint64_t address, uint64_t stack_pointer);

@@ -171,6 +171,9 @@ symbols::Path Unwinder::name(const Walk& walk, uint64_t interpreter) {
         symbols::Step& step = path.steps.emplace_back();
         step.frames = place.symbols != nullptr ? place.symbols->frames_at(place.offset)
                                                : std::vector{Frame{"", "", 0, "", address}};
+        // libc does not export this name.
+        if (step.frames.back().function.empty() && is_signal_return(memory_, address))
+            step.frames.back().function = "__restore_rt";
         if (python == nullptr || dwfl_addrmodule(session_.get(), address) != python) continue;
         step.is_boundary = step.frames.back().function.starts_with("_PyEval_EvalFrameDefault");
         step.is_interpreter = step.is_boundary || symbols::is_interpreter_s_own(step.frames.back());

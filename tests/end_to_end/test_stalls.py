@@ -1,8 +1,11 @@
 """Hangs that only the monitor can explain, killed with SIGKILL; and healthy jobs that look like them."""
 
 import os
+import re
 import shutil
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import watched
@@ -31,6 +34,7 @@ def check(trace, kind, culprits, says):
         ("static_initializer", "deadlock", ["register_kernels", "static_initializer"], "static variable"),
         ("once_initializer", "deadlock", ["register_kernels", "once_initializer"], "pthread_once"),
         ("stream_lock", "deadlock", ["log_under_stream_lock", "print_progress"], "private lock of libc's"),
+        ("handler_comes_back_into_libc", "self-deadlock", ["format_time"], "private lock of libc's"),
         ("loader_lock", "deadlock", ["scan_library", "load_backend"], "dynamic loader's lock"),
         (
             "fork_in_static_initializer",
@@ -53,6 +57,24 @@ def check(trace, kind, culprits, says):
 def test_native_hang(bench, scenario, kind, culprits, says):
     command = bench.scenario("stalls", scenario, bench.build / "scenarios/first_plugin.so")
     check(record_stall(bench, command), kind, culprits, says)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "culprit", "says"),
+    [
+        ("once_initializer", "register_kernels", "pthread_once"),
+        ("handler_comes_back_into_libc", "format_time", "private lock of libc's"),
+    ],
+)
+def test_without_libc_s_debug_information(bench, scenario, culprit, says):
+    """It is found by build id, so a copy with another has none."""
+    libc = Path(re.search(r"/\S*/libc[-.]\S*", Path("/proc/self/maps").read_text())[0])
+    notes = subprocess.check_output(["readelf", "-n", libc], text=True)
+    build_id = bytes.fromhex(re.search(r"Build ID: (\w+)", notes)[1])
+    (bench.folder / "libc.so.6").write_bytes(libc.read_bytes().replace(build_id, build_id[::-1]))
+    trace = record_stall(bench, bench.scenario("stalls", scenario), {"LD_LIBRARY_PATH": bench.folder})
+    finding = trace.alarm()
+    assert says in finding["summary"] and culprit in functions(*finding["culprits"])
 
 
 @pytest.mark.parametrize("python", PYTHONS)

@@ -9,11 +9,13 @@
 #include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <atomic>
 #include <cmath>
 #include <condition_variable>
 #include <csignal>
+#include <filesystem>
 #include <mutex>
 #include <thread>
 
@@ -140,6 +142,24 @@ NAMED static int scan_library(struct dl_phdr_info* /*info*/, size_t /*size*/, vo
     return register_kernels();
 }
 NAMED static void load_backend() { dlopen(arguments[0], RTLD_NOW); }
+
+NAMED static void format_time(int) {
+    const time_t now = 0;
+    tm parts{};
+    localtime_r(&now, &parts);
+}
+
+// libc waits to read the time zone's file with its lock held, and the handler wants that lock too.
+SCENARIO(handler_comes_back_into_libc) {
+    const std::string zone = std::filesystem::absolute("zone");
+    EXPECT(mkfifo(zone.c_str(), 0600) == 0 && setenv("TZ", zone.c_str(), 1) == 0);
+    signal(SIGUSR1, format_time);
+    std::thread([zone, main = pthread_self()] {
+        EXPECT(open(zone.c_str(), O_WRONLY) >= 0);
+        pthread_kill(main, SIGUSR1);
+    }).detach();
+    format_time(0);
+}
 
 SCENARIO(loader_lock) {
     const std::lock_guard lock(state_lock);
