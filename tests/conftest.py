@@ -1,4 +1,5 @@
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,11 @@ from harness import Bench
 
 def pytest_addoption(parser):
     parser.addoption("--build", default="build", help="the folder that make built into")
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and the tests' programs would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

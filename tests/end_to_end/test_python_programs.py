@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("heap_sampling")
+
 TRAINING_LOOP = """
 import torch
 from torch.utils.data import DataLoader, TensorDataset
@@ -25,8 +27,6 @@ print(loss.item())
 
 POOLS_AND_QUEUES = """
 import concurrent.futures, multiprocessing, queue, subprocess, threading
-
-pytestmark = pytest.mark.usefixtures("heap_sampling")
 
 def main():
     batches = queue.Queue(2)
