@@ -21,7 +21,8 @@ const Frame* guarded_function(const Stack& stack) {
 bool are_one_function(const Frame& a, const Frame& b) {
     constexpr uint64_t kClose = 512;
     if (!a.function.empty() || !b.function.empty()) return a.function == b.function;
-    return a.module == b.module && std::max(a.offset, b.offset) - std::min(a.offset, b.offset) < kClose;
+    return is_in_libc(a) && is_in_libc(b) &&
+           std::max(a.offset, b.offset) - std::min(a.offset, b.offset) < kClose;
 }
 
 // Such locks do not say who has them. It is whoever is inside that function and has got past the lock.

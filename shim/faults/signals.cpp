@@ -31,7 +31,8 @@ struct StoredAction {
     std::atomic<int> flags;
     std::atomic<uint64_t> mask;
     std::atomic<bool> is_taken_over;
-    std::atomic<int> direct_changes;  // in progress
+    std::atomic<uint32_t> changes_begun;  // direct ones
+    std::atomic<uint32_t> changes_ended;
 
     Action load() const { return {handler.load(), flags.load(), mask.load()}; }
 };
@@ -125,10 +126,12 @@ void on_signal(int signal, siginfo_t* info, void* context) {
 // A handler that was installed past the hook has saved ours to chain to, which must go on meaning what it
 // did. The program can save that handler and bring it back, so this lasts until ours is put back.
 void notice_takeover(int signal) {
+    const uint32_t ended = actions[signal].changes_ended.load();
     struct sigaction current {};
     real_sigaction(signal, nullptr, &current);
+    // During a direct change, the kernel has the program's own handler for a moment.
     if (current.sa_handler != SIG_IGN && current.sa_handler != SIG_DFL &&
-        actions[signal].direct_changes.load() == 0)
+        actions[signal].changes_begun.load() == ended)
         actions[signal].is_taken_over.store(current.sa_sigaction != on_signal);
 }
 
@@ -178,13 +181,13 @@ int exchange_action(int signal, const struct sigaction* action, struct sigaction
     return result;
 }
 
-void begin_direct_change(int signal) { ++actions[signal].direct_changes; }
+void begin_direct_change(int signal) { ++actions[signal].changes_begun; }
 
 void end_direct_change(int signal) {
     const int error = errno;
     struct sigaction action {};
     if (real_sigaction(signal, nullptr, &action) == 0) install(signal, action, nullptr);
-    --actions[signal].direct_changes;
+    ++actions[signal].changes_ended;
     errno = error;
 }
 
