@@ -30,7 +30,6 @@ pytestmark = pytest.mark.usefixtures("heap_sampling")
         "first_calls_during_dlopen",
         "fiber_beside_a_mapping",
         "asynchronous_cancellation",
-        "sandbox",
     ],
 )
 def test_same_as_untraced(bench, scenario):
@@ -50,6 +49,7 @@ def test_same_as_untraced(bench, scenario):
         "threads_swap_handlers",
         "vfork_in_a_handler_during_fork",
         "fork_in_a_handler_during_realloc",
+        "locks_in_a_sandbox",
         "refused_in_a_sandbox",
         "allocates_in_a_strict_sandbox",
     ],

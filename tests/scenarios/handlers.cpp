@@ -177,17 +177,27 @@ SCENARIO(fork_in_a_handler_during_realloc) {
     if (is_child) _exit(0);
 }
 
-SCENARIO(refused_in_a_sandbox) {
-    resize_a_sampled_block();
-    sock_filter kill_on_madvise[] = {
+static void forbid(uint32_t system_call) {
+    sock_filter kill_on_it[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 0, 1),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, system_call, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    const sock_fprog filter{std::size(kill_on_madvise), kill_on_madvise};
+    const sock_fprog filter{std::size(kill_on_it), kill_on_it};
     EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+}
+
+SCENARIO(locks_in_a_sandbox) {
+    forbid(SYS_openat);
+    Mutex mutex;
+    for (int i = 0; i < 1000; ++i) EXPECT(mutex.lock() == 0 && mutex.unlock() == 0);
+}
+
+SCENARIO(refused_in_a_sandbox) {
+    resize_a_sampled_block();
+    forbid(SYS_madvise);
     void* volatile block = std::malloc(size_t{1} << 60);
     EXPECT(block == nullptr);
 }

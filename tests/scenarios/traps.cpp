@@ -2,8 +2,6 @@
 #include <dirent.h>
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <semaphore.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -335,19 +333,6 @@ SCENARIO(asynchronous_cancellation) {
         while (!is_running) usleep(50);
         EXPECT(pthread_cancel(thread) == 0 && pthread_join(thread, nullptr) == 0);
     }
-}
-
-SCENARIO(sandbox) {
-    sock_filter kill_on_open[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_openat, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    const sock_fprog filter{std::size(kill_on_open), kill_on_open};
-    EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
-    for (int i = 0; i < 1000; ++i) const std::lock_guard held(some_lock);
 }
 
 SCENARIO(allocates_in_threads_and_forks) {
