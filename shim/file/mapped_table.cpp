@@ -42,6 +42,20 @@ Placement place(uint32_t position, uint32_t record_size) {
     return {doublings + before, in_smaller + before * count, count};
 }
 
+// Returns the chunk that has the place: `fresh`, unless another thread's got there first.
+ChunkHeader* offer(ChunkHeader* fresh, Table table, const Placement& placement) {
+    fresh->first = tables[size_t(table)].inherited + 1 + placement.first;
+    uint32_t in_use = chunks_in_use.load();
+    while (in_use <= placement.chunk && !chunks_in_use.compare_exchange_weak(in_use, placement.chunk + 1)) {
+    }
+    // Both commit the winner's, so that neither writes a record into a chunk that a kill would leave
+    // uncommitted.
+    ChunkHeader* winner = nullptr;
+    if (chunks[placement.chunk][size_t(table)].compare_exchange_strong(winner, fresh)) winner = fresh;
+    commit(winner->magic, format::kChunkMagic);
+    return winner;
+}
+
 ChunkHeader* add_chunk(Table table, const Placement& placement, uint32_t record_size) {
     const size_t bytes = sizeof(ChunkHeader) + size_t{placement.count} * record_size;
     ChunkHeader* fresh =
@@ -49,16 +63,15 @@ ChunkHeader* add_chunk(Table table, const Placement& placement, uint32_t record_
     if (fresh == nullptr) return nullptr;
     fresh->table = table;
     fresh->record_size = record_size;
-    fresh->first = tables[size_t(table)].inherited + 1 + placement.first;
     fresh->count = placement.count;
-    uint32_t in_use = chunks_in_use.load();
-    while (in_use <= placement.chunk && !chunks_in_use.compare_exchange_weak(in_use, placement.chunk + 1)) {
+    ChunkHeader* const winner = offer(fresh, table, placement);
+    // Of thousands of threads, many lose this race at once. A large chunk then serves as a later one, and a
+    // small one stays uncommitted, which readers skip.
+    Placement later = placement;
+    for (bool is_placed = winner == fresh; !is_placed; is_placed = offer(fresh, table, later) == fresh) {
+        later = place(later.first + later.count, record_size);
+        if (later.count != placement.count || later.chunk >= kMostChunks) break;
     }
-    // The loser of a race leaves an uncommitted chunk, which readers skip. Both commit the winner's, so
-    // that neither writes a record into a chunk that a kill would leave uncommitted.
-    ChunkHeader* winner = nullptr;
-    if (chunks[placement.chunk][size_t(table)].compare_exchange_strong(winner, fresh)) winner = fresh;
-    commit(winner->magic, format::kChunkMagic);
     return winner;
 }
 
