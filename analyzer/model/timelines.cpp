@@ -88,13 +88,25 @@ Site sum_of(const std::vector<const Site*>& sites) {
     return site;
 }
 
+// Under heavy churn an early spike says little, and the troughs after it tell whether it still grows.
+bool has_rising_troughs(const Site& site, Time since) {
+    uint64_t lowest[2] = {site.peak, site.peak};
+    for (const Sample& sample : site.samples) {
+        if (sample.time <= since || sample.time >= site.last_rise) continue;
+        uint64_t& half = lowest[sample.time - since > (site.last_rise - since) / 2 ? 1 : 0];
+        half = std::min(half, sample.low);
+    }
+    return lowest[1] < site.peak / 4 * 3 && lowest[1] > lowest[0] + site.peak / 16;
+}
+
 // Sampling goes on finding new stacks for a line whose total has long been level. So the sum last rose when
 // it first came close to its peak, if that was well before a part did.
 void discount_noise(Site& site) {
     const uint64_t close = site.peak - site.peak / 16;
     const auto first =
         std::ranges::find_if(site.samples, [&](const Sample& sample) { return sample.high >= close; });
-    if (first != site.samples.end() && first->time < site.last_rise - (site.last_rise - site.first) / 4)
+    if (first != site.samples.end() && first->time < site.last_rise - (site.last_rise - site.first) / 4 &&
+        !has_rising_troughs(site, first->time))
         site.last_rise = std::max(first->time, site.first);
 }
 

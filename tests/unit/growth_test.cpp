@@ -42,6 +42,21 @@ TEST_CASE("growth is judged by its shape, at any time scale") {
     }
 }
 
+TEST_CASE("under heavy churn, the troughs tell growth from a level") {
+    for (const int grows_until : {100, 50}) {
+        const auto shape = [&](int step) {
+            const int mebibytes = step == 100  ? 160
+                                  : step == 55 ? 155
+                                               : std::min(step, grows_until) + step % 2 * 20;
+            return mebibytes << 20;
+        };
+        TraceBuilder trace;
+        trace.holds(at("step"), levels(100, shape), 1s, Resource::host_memory);
+        trace.ends(1, Ending::Kind::exited);
+        CHECK(verdict(trace).is_alarming() == (grows_until == 100));
+    }
+}
+
 TEST_CASE("starting a pool is no leak, also if nothing is known of the process afterwards") {
     TraceBuilder trace;
     trace.holds(at("start_pool"), levels(128, one_more), 1ms, Resource::thread);
