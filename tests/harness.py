@@ -11,6 +11,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PATIENCE = 60  # seconds; reached only by a test that is failing
+BOOT_ID, HOST, START_REALTIME = 48, 88, 208  # offsets of FileHeader's fields
 
 
 def functions(*parties):

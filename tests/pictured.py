@@ -5,9 +5,7 @@ import re
 import sys
 
 import watched
-from harness import ROOT
-
-HOST = 88  # of FileHeader's fields
+from harness import HOST, ROOT
 
 
 def python_job(name, *arguments):

@@ -100,8 +100,7 @@ private:
             const Time since = time(taken.snapshot.quiet_since);
             const Time until = time(std::max(taken.look.progress, taken.snapshot.time));
             // Nor is a short pause during which the user happened to ask.
-            if (until - since < read::stall_time(read::variable(run_[id].environment, "GPUTRACE_STALL")))
-                return;
+            if (until - since < stall_threshold(run_[id])) return;
             return run_.watch.past_stalls.push_back(
                 {since, until, thread_of(id, *main), run_.adopt(id, main->stack)});
         }
@@ -197,6 +196,10 @@ void add_sightings(const read::Recording& recording, const Directory& directory,
         noting_damage([&] { SnapshotTranslator(recording, directory, run, journal).translate(restore); });
     run.damage.insert(run.damage.end(), run.watch.gaps.begin(), run.watch.gaps.end());
     if (run.watch.seen) add_last_words(recording, run);
+}
+
+Time stall_threshold(const Process& process) {
+    return read::stall_time(read::variable(process.environment, "GPUTRACE_STALL"));
 }
 
 }  // namespace gputrace

@@ -14,4 +14,7 @@ using RestoreThread = std::function<void(ThreadId, const read::SeenThread&)>;
 void add_sightings(const read::Recording& recording, const Directory& directory, Run& run,
                    const RestoreThread& restore);
 
+// GPUTRACE_STALL, as the process had it.
+Time stall_threshold(const Process& process);
+
 }  // namespace gputrace

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <string_view>
 
-#include "analyzer/read/settings.h"
+#include "analyzer/model/build_sightings.h"
 
 namespace gputrace {
 namespace {
@@ -23,10 +23,6 @@ bool is_communicating(const Frame& frame) {
     const bool is_nccl = function.starts_with("nccl") || function.starts_with("pnccl");
     return is_nccl || function.starts_with("MPI_") || function.starts_with("PMPI_") ||
            function.starts_with("c10d::") || function.starts_with("gloo::");
-}
-
-Time stall_threshold(const Process& process) {
-    return read::stall_time(read::variable(process.environment, "GPUTRACE_STALL"));
 }
 
 // As a scheduler, a launcher or a terminal ends a job. A handler or shell turns the signal into a status.

@@ -10,11 +10,9 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, Trace, functions
+from harness import BOOT_ID, HOST, PATIENCE, START_REALTIME, Trace, functions
 
 ABSENT = "Ranks 0, 1 and 3 wait in all-reduce 6"
-# Of FileHeader's fields.
-BOOT_ID, HOST, START_REALTIME = 48, 88, 208
 
 
 def until(condition):
