@@ -10,11 +10,15 @@
 
 namespace gputrace {
 
+// A monitor may have only its own host's processes.
+enum class Scope { whole_job, one_host };
+
 struct Evidence {
     const Run& run;
     const WaitGraph& waits;
     const std::vector<Timeline>& timelines;
     const Findings& earlier;  // of the diagnoses listed before this one
+    Scope scope;
 };
 
 Findings find_crash(const Evidence& evidence);
@@ -41,7 +45,7 @@ std::vector<const Failure*> failures_of_kind(const Run& run, FailureKind kind);
 const char* leak_advice(Resource resource);
 
 // All findings, most important first.
-Findings verdict(const Run& run);
+Findings verdict(const Run& run, Scope scope = Scope::whole_job);
 
 // Whether there is an error or a warning.
 bool is_alarming(const Findings& findings);

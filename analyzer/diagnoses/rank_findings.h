@@ -23,6 +23,12 @@ struct RankEvidence {
     const Findings& earlier;
     RankActivity activity;
     std::vector<LiveHoldup> holdups;
+    Scope scope;
+
+    // The ranks of one host wait whenever another host writes a checkpoint.
+    Severity severity_of_missing_traces() const {
+        return scope == Scope::one_host ? Severity::note : Severity::warning;
+    }
 };
 
 Findings find_mismatches(const RankEvidence& evidence);

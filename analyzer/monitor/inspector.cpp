@@ -23,13 +23,6 @@ constexpr uint64_t kDeadline = 120 * kSecond;
 
 uint64_t nanoseconds(timeval time) { return time.tv_sec * kSecond + time.tv_usec * 1000; }
 
-// A monitor may have only its own host's ranks, which wait whenever another host writes a checkpoint.
-void excuse_other_hosts(Findings& findings) {
-    for (Finding& finding : findings) {
-        if (finding.kind == "rank-trace-missing") finding.severity = Severity::note;
-    }
-}
-
 }  // namespace
 
 Inspector::Inspector(read::MonitorFiles files, int claim, bool prints)
@@ -84,8 +77,7 @@ void Inspector::inspect(const Roster& roster, const Brief& brief, uint64_t numbe
 void Inspector::give_verdict() const {
     const read::Recording recording({read::choose_run(files_.folder, "")});
     const Run run = build_run(recording);
-    Findings findings = verdict(run);
-    excuse_other_hosts(findings);
+    const Findings findings = verdict(run, Scope::one_host);
     const auto hang = std::ranges::find_if(findings, is_about_a_hang);
     if (hang == findings.end() && !run.stall) return;
     std::ostringstream text;
