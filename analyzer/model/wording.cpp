@@ -246,6 +246,7 @@ std::string python_primitive(const Stack& stack) {
         const std::filesystem::path file = frame.file;
         const std::string module =
             file.parent_path().filename() == "multiprocessing" ? "multiprocessing" : file.stem().string();
+        if (frame.is_in_library() && module == "selectors") continue;  // how a timed wait for a pipe is made
         if (!frame.is_in_library() ||
             (module != "threading" && module != "queue" && module != "multiprocessing"))
             break;

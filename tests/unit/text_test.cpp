@@ -27,6 +27,20 @@ TEST_CASE("symbols read as they do in the source") {
     CHECK(readable_name("i") == "i");
 }
 
+TEST_CASE("a timed wait for a queue's pipe is called what the program called") {
+    Stack stack;
+    for (const auto& [function, file] : {std::pair{"select", "selectors.py"},
+                                         {"wait", "multiprocessing/connection.py"},
+                                         {"poll", "multiprocessing/connection.py"},
+                                         {"get", "multiprocessing/queues.py"}}) {
+        Frame& frame = stack.frames.emplace_back();
+        frame.function = function;
+        frame.file = std::string("/usr/lib/python3.11/") + file;
+        frame.is_python = true;
+    }
+    CHECK(wording::python_primitive(stack) == "multiprocessing.Queue.get");
+}
+
 TEST_CASE("amounts are rounded to three digits") {
     using namespace std::chrono_literals;
     CHECK(wording::bytes(1000) == "1000 B");
