@@ -28,6 +28,7 @@ void start_watching_faults() {
 
 void restart_faults_after_fork() {
     is_vfork_child = false;
+    restart_signals_after_fork();
     restart_crash_after_fork();
     restart_refusals_after_fork();
     restart_limits_after_fork();

@@ -181,13 +181,16 @@ int exchange_action(int signal, const struct sigaction* action, struct sigaction
     return result;
 }
 
-void begin_direct_change(int signal) { ++actions[signal].changes_begun; }
+uint32_t begin_direct_change(int signal) {
+    ++actions[signal].changes_begun;
+    return fork_generation;
+}
 
-void end_direct_change(int signal) {
+void end_direct_change(int signal, uint32_t generation) {
     const int error = errno;
     struct sigaction action {};
     if (real_sigaction(signal, nullptr, &action) == 0) install(signal, action, nullptr);
-    ++actions[signal].changes_ended;
+    if (generation == fork_generation) ++actions[signal].changes_ended;
     errno = error;
 }
 
@@ -221,6 +224,15 @@ void stop_watching_signals() {
     for (const int signal : kSignals) {
         struct sigaction action {};
         if (exchange_action(signal, nullptr, &action) == 0) real_sigaction(signal, &action, nullptr);
+    }
+}
+
+void restart_signals_after_fork() {
+    // Another thread's change never ends here.
+    for (const int signal : kSignals) {
+        if (const uint32_t begun = actions[signal].changes_begun.load();
+            begun != actions[signal].changes_ended.load())
+            actions[signal].changes_ended.store(begun);
     }
 }
 

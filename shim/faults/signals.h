@@ -3,6 +3,7 @@
 #pragma once
 
 #include <csignal>
+#include <cstdint>
 
 #include "shim/system/arch.h"
 
@@ -17,12 +18,14 @@ void watch_signals();
 // Gives the kernel the program's own actions.
 void stop_watching_signals();
 
+void restart_signals_after_fork();
+
 // sigaction, for a crash signal.
 int exchange_action(int signal, const struct sigaction* action, struct sigaction* previous);
 
 // Around a call of libc's that sets an action past exchange_action.
-void begin_direct_change(int signal);
-void end_direct_change(int signal);
+[[nodiscard]] uint32_t begin_direct_change(int signal);
+void end_direct_change(int signal, uint32_t generation);
 
 // A default action needs no stack, but our handler does. So it steps aside if a handler of the program's is
 // about to end the process from a small signal stack.

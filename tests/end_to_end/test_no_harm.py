@@ -46,6 +46,7 @@ def test_same_as_untraced(bench, scenario):
     [
         "timer_during_a_survived_abort",
         "restores_a_hidden_handler",
+        "hides_a_handler_after_forking_during_a_change",
         "threads_swap_handlers",
         "vfork_in_a_handler_during_fork",
         "fork_in_a_handler_during_realloc",

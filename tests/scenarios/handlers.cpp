@@ -123,6 +123,13 @@ SCENARIO(restores_a_hidden_handler) {
     *static_cast<volatile char*>(page) = 1;
 }
 
+SCENARIO(hides_a_handler_after_forking_during_a_change) {
+    const std::jthread setter([](const std::stop_token& stop) {
+        while (!stop.stop_requested()) signal(SIGSEGV, SIG_DFL);
+    });
+    for (int i = 0; i < 40; ++i) EXPECT(status_of(in_child(restores_a_hidden_handler)) == 0);
+}
+
 SCENARIO(threads_swap_handlers) {
     Action held[3]{};
     held[0].sa_handler = [](int) { _exit(10); };
