@@ -142,6 +142,10 @@ Thread* restart_threads_after_fork(Thread* survivor) {
     std::fill(std::begin(survivor->counts), std::end(survivor->counts), nullptr);
     describe_thread(*survivor, nullptr);
     survivor->holds.restart_after_fork(survivor->serial, survivor->tid);
+    // CPython takes its import lock to fork, and in the child makes a new one instead of releasing it.
+    survivor->holds.drop_if([](const format::LockUse& held) {
+        return held.kind == format::LockKind::semaphore && ends_in_interpreter(held.stack);
+    });
     return survivor;
 }
 

@@ -85,6 +85,7 @@ Role role_of(std::string_view text) {
     constexpr Known kKnown[] = {
         {"wait\n", "/threading.py", Role::waits_for_signal},
         {"_set_tstate_lock\n", "/threading.py", Role::marks_thread},
+        {"_reset_internal_locks\n", "/threading.py", Role::marks_thread},  // after a fork
         {"_wait_for_tstate_lock\n", "/threading.py", Role::joins_thread},
         {"_shutdown\n", "/threading.py", Role::joins_thread},
         {"_bootstrap_inner\n", "/threading.py", Role::starts_thread},

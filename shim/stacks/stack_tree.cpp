@@ -109,6 +109,16 @@ format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint
     return format::StackId(node_index.insert(hash, stored.index, matches));
 }
 
+bool ends_in_interpreter(format::StackId stack) {
+    if (stack != format::StackId::none && nodes[uint32_t(stack)].kind == format::kWithPython)
+        stack = nodes[uint32_t(stack)].caller;
+    if (stack == format::StackId::none) return false;
+    const Node& node = nodes[uint32_t(stack)];
+    if (node.kind != format::ModuleId::none || CodeId(node.key) == CodeId::cut_short) return false;
+    const Module* module = codes[uint32_t(node.key)].module;
+    return module != nullptr && module->is_interpreter;
+}
+
 void prepare_stacks_for_fork() { IndexAcrossForks::has_forked.store(true, std::memory_order_relaxed); }
 
 }  // namespace gputrace::shim

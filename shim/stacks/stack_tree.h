@@ -29,6 +29,9 @@ format::StackId extend_stack(format::StackId caller, CodeId code);
 // The same for a node of one of the format's pseudo-modules.
 format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint64_t offset);
 
+// Whether the innermost native frame is an interpreter's.
+bool ends_in_interpreter(format::StackId stack);
+
 void prepare_stacks_for_fork();
 
 }  // namespace gputrace::shim

@@ -105,6 +105,13 @@ def test_a_wait_is_called_what_the_program_called(bench, python, primitive, name
     assert bench.record_until(job(python, "waits_holding_a_lock", primitive), is_named).alarms() == []
 
 
+def test_a_forked_worker_holds_none_of_the_interpreter_s_locks(bench, python):
+    trace = bench.record(job(python, "locks_after_fork"))
+    assert any(event["stack"][0]["function"] == "work" for event in trace.events("--call", "threading.*"))
+    edges = trace.json("locks")["edges"]
+    assert [edge for edge in edges if edge["taken_at"][0]["function"] == "work" or edge["on_cycle"]] == []
+
+
 def test_idle_workers_are_not_even_mentioned(bench, python):
     (note,) = bench.record_until_ready(job(python, "idle_pool"), then=0.05).findings()
     assert (note["kind"], note["culprits"], note["victims"]) == ("killed", [], [])

@@ -205,6 +205,16 @@ def idle_pool():
     threading.Event().wait()
 
 
+def locks_after_fork():
+    def work():
+        with buffer_lock:
+            pass
+
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+    worker.join()
+
+
 def waits_holding_a_lock(primitive):
     wait = {"queue": queue.Queue().get, "event": threading.Event().wait}[primitive]
     with buffer_lock:
