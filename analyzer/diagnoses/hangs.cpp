@@ -34,7 +34,7 @@ bool is_about_a_hang(const Finding& finding) {
 
 bool has_nothing_to_explain(const Evidence& evidence) {
     return !evidence.run.watch.seen || std::ranges::any_of(evidence.earlier, [](const Finding& finding) {
-        return is_about_a_hang(finding) && finding.kind != "ptx-compilation";
+        return finding.accounts_for_stall || (is_about_a_hang(finding) && finding.kind != "ptx-compilation");
     });
 }
 

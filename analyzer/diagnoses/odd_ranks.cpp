@@ -132,8 +132,7 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
         return std::nullopt;
     } else if (!missing.empty()) {
         const wording::Subject who = wording::ranks(missing);
-        finding.kind = "rank-trace-missing";
-        finding.severity = evidence.severity_of_missing_traces();
+        evidence.put_down_to_missing_traces(finding);
         finding.summary = fmt::format("{}. The {} of {} {} missing, so what {} did is not known.",
                                       wording::capitalized(say_all(run, groups)), who("trace", "traces"),
                                       who.name, who("is", "are"), who("it", "they"));

@@ -26,8 +26,10 @@ struct RankEvidence {
     Scope scope;
 
     // The ranks of one host wait whenever another host writes a checkpoint.
-    Severity severity_of_missing_traces() const {
-        return scope == Scope::one_host ? Severity::note : Severity::warning;
+    void put_down_to_missing_traces(Finding& finding) const {
+        finding.kind = "rank-trace-missing";
+        finding.severity = scope == Scope::one_host ? Severity::note : Severity::warning;
+        finding.accounts_for_stall = true;
     }
 };
 

@@ -84,8 +84,7 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
         // While ranks still arrive, the launcher may not have started the rest yet.
         if (stuck.waiters.size() != holdup->waiters.size()) return std::nullopt;
         const wording::Subject who = wording::missing_ranks(run, *holdup->communicator, holdup->missing);
-        finding.kind = "rank-trace-missing";
-        finding.severity = evidence.severity_of_missing_traces();
+        evidence.put_down_to_missing_traces(finding);
         finding.summary += fmt::format(
             ", which every recorded rank has entered. The {} of {} {} missing, so what {} did is not known.",
             who("trace", "traces"), who.name, who("is", "are"), who("it", "they"));
