@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
-#include <span>
+#include <utility>
 
 #include "shim/containers/hash_index.h"
 #include "shim/file/trace_file.h"
@@ -31,7 +31,8 @@ public:
         const auto address = reinterpret_cast<uintptr_t>(frame);
         if (!walker.covers(address)) walker.extend_home(address);
         stayed_home_ = walker.covers(address);
-        walker.checks_[walker.check_count_++] = {&frame->return_address, frame->return_address};
+        walker.reads_[0] = &frame->return_address;
+        walker.read_count_ = 1;
     }
 
     uintptr_t pc() const { return pc_; }
@@ -78,7 +79,7 @@ private:
         if (address % sizeof value != 0 || (!walker_.covers(address) && !reach(address))) return false;
         const auto* at = reinterpret_cast<const uintptr_t*>(address);
         value = *at;
-        walker_.checks_[walker_.check_count_++] = {at, value};
+        walker_.reads_[walker_.read_count_++] = at;
         return true;
     }
 
@@ -102,10 +103,12 @@ private:
     bool has_frame_pointer_ = false;
 };
 
-format::StackId StackWalker::recall_or_walk(const arch::Frame* frame, const Memo* set) {
+format::StackId StackWalker::recall_or_walk(const arch::Frame* frame) {
     if (epoch_ != module_epoch.load(std::memory_order_relaxed)) return walk(frame);
+    const uint32_t key = key_of(frame);
+    const Memo* set = set_for(key);
     for (const Memo* memo = set + 1; memo != set + kWays; ++memo) {
-        if (memo->frame == frame && still_holds(*memo)) return (latest_ = memo)->stack;
+        if (still_holds(*memo, key, frame)) return (latest_ = memo)->stack;
     }
     return walk(frame);
 }
@@ -114,10 +117,8 @@ format::StackId StackWalker::recall_or_walk(const arch::Frame* frame, const Memo
     // acquire: pairs with notice_unloaded_modules.
     const uint32_t epoch = module_epoch.load(std::memory_order_acquire);
     if (epoch != epoch_) forget_memos();
-    if (check_count_ + kMostChecksPerWalk > check_capacity_) make_room();
     epoch_ = epoch;
 
-    const uint32_t first_check = check_count_;
     Unwinder unwinder(*this, frame);
     auto outcome = Unwinder::Outcome::stepped;
     unsigned depth = 0;
@@ -135,21 +136,29 @@ format::StackId StackWalker::recall_or_walk(const arch::Frame* frame, const Memo
     if (cut_short) frames_[depth++] = CodeId::cut_short;
     const format::StackId stack = intern(depth);
 
-    const uint32_t padding = -check_count_ % kGroup;
-    for (uint32_t i = 0; i < padding; ++i) checks_[check_count_++] = checks_[first_check];
-    Memo* set = set_for(frame);
-    std::copy_backward(set, set + kWays - 1, set + kWays);
-    *set = {frame,
-            stack,
-            uint16_t(first_check),
-            uint8_t((check_count_ - first_check) / kGroup),
-            uint8_t(padding % kGroup),
-            cut_short,
-            (has_interpreter || cut_short) && !has_signal};
-    latest_ = set;
+    walked_ = {0, stack, 0, cut_short, (has_interpreter || cut_short) && !has_signal, 0, 0};
+    latest_ = &walked_;
     if (stack == format::StackId::none) count_loss(format::Loss::stacks);
-    if (stack == format::StackId::none || !unwinder.stayed_home()) set->frame = nullptr;
+    if (stack != format::StackId::none && unwinder.stayed_home()) remember(frame);
     return stack;
+}
+
+void StackWalker::remember(const arch::Frame* frame) {
+    if (home_.end - home_.begin > INT32_MAX * sizeof(uintptr_t)) return;
+    Memo memo = walked_;
+    memo.groups = uint8_t((read_count_ + Group::kPlaces - 1) / Group::kPlaces);
+    if (group_count_ + memo.groups > group_capacity_) make_room();
+    memo.first = group_count_;
+    group_count_ += memo.groups;
+    for (unsigned i = 0; i < memo.groups * Group::kPlaces; ++i) {
+        groups_[memo.first + i / Group::kPlaces].places[i % Group::kPlaces] =
+            int32_t(reads_[std::min(i, read_count_ - 1)] - top());
+    }
+    memo.digest = digest_of(memo, frame);
+    memo.tag = tag_of(key_of(frame));
+    Memo* set = set_for(key_of(frame));
+    std::copy_backward(set, set + kWays - 1, set + kWays);
+    *set = memo;
 }
 
 // Successive stacks share most of their outer frames, and those need no look-up.
@@ -169,21 +178,21 @@ format::StackId StackWalker::intern(unsigned depth) {
 }
 
 void StackWalker::forget_memos() {
-    if (check_count_ != 0) std::memset(static_cast<void*>(memos_), 0, (set_mask_ + kWays) * sizeof(Memo));
-    check_count_ = 0;
+    if (group_count_ != 0) std::memset(static_cast<void*>(memos_), 0, (set_mask_ + kWays) * sizeof(Memo));
+    group_count_ = 0;
 }
 
 // A store that is not in use has no memos.
 template <class Store>
 void StackWalker::use(Store& store) {
     // In this order, so that a handler which leaves by longjmp finds no bound too large for its array.
-    set_mask_ = check_capacity_ = 0;
+    set_mask_ = group_capacity_ = 0;
     std::atomic_signal_fence(std::memory_order_seq_cst);
     memos_ = store.memos[0];
-    checks_ = store.checks;
+    groups_ = store.groups;
     std::atomic_signal_fence(std::memory_order_seq_cst);
     set_mask_ = uint32_t(std::size(store.memos) - 1) * kWays;
-    check_capacity_ = uint32_t(std::size(store.checks));
+    group_capacity_ = uint32_t(std::size(store.groups));
 }
 
 void StackWalker::make_room() {
@@ -220,26 +229,38 @@ void StackWalker::extend_home(uintptr_t address) {
     }
 }
 
-std::span<const StackWalker::Check> StackWalker::latest_checks() const {
-    return {checks_ + latest_->first, latest_->groups * kGroup - latest_->padding};
+// The words that the latest capture depends on, innermost first, until `visit` returns false.
+template <class Visit>
+void StackWalker::for_each_read(Visit visit) const {
+    const bool is_recalled = latest_ != &walked_;
+    const uintptr_t* previous = nullptr;
+    for (unsigned i = 0; i < (is_recalled ? latest_->groups * Group::kPlaces : read_count_); ++i) {
+        const uintptr_t* at =
+            is_recalled ? top() + groups_[latest_->first + i / Group::kPlaces].places[i % Group::kPlaces]
+                        : reads_[i];
+        if (std::exchange(previous, at) != at && !visit(at)) return;
+    }
 }
 
 bool StackWalker::is_inside(const arch::Frame* frame, uintptr_t return_address) const {
-    const std::span checks = latest_checks();
-    for (const Check& check : checks.subspan(1)) {
-        if (check.at == &frame->return_address) return check.value == return_address;
-    }
-    return latest_->cut_short != 0 && checks.back().at < &frame->return_address;
+    const uintptr_t* last = nullptr;
+    bool is_found = false;
+    for_each_read([&](const uintptr_t* at) {
+        // The first is the capture's own.
+        is_found = std::exchange(last, at) != nullptr && at == &frame->return_address;
+        return !is_found;
+    });
+    return is_found ? *last == return_address : latest_->cut_short != 0 && last < &frame->return_address;
 }
 
 uint64_t StackWalker::owner_of(uintptr_t address) const {
     uint64_t hash = 0;
     unsigned callers = 0;
-    for (const Check& check : latest_checks()) {
-        if (reinterpret_cast<uintptr_t>(check.at) < address || covers(check.value)) continue;
-        hash = hash_of(hash, check.value);
-        if (++callers == 4) break;
-    }
+    for_each_read([&](const uintptr_t* at) {
+        if (reinterpret_cast<uintptr_t>(at) < address || covers(*at)) return true;
+        hash = hash_of(hash, *at);
+        return ++callers < 4;
+    });
     return hash;
 }
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 
 #include "shim/format/file.h"
 #include "shim/stacks/stack_tree.h"
@@ -11,19 +10,21 @@ namespace gputrace::shim {
 
 // One thread's stack capture. It starts as zeros, with begin_thread().
 //
-// A walk depends on nothing but the words that it reads from the stack. So each walk is remembered with
-// those words, and if they are all still there, so is the stack. Only walks within the thread's own stack are
-// remembered: a fiber's stack, or what lies beside it, can be unmapped at any time.
+// A walk depends on nothing but the words that it reads from the stack. So each walk is remembered with where
+// it read and a 64-bit digest of what it found, and if that is still there, so is the stack. The words
+// themselves would take four times the cache. Only walks within the thread's own stack are remembered: a
+// fiber's stack, or what lies beside it, can be unmapped at any time.
 class StackWalker {
 public:
     [[gnu::always_inline]] format::StackId capture(const arch::Frame* frame) {
-        Memo* set = set_for(frame);
-        if (epoch_ == module_epoch.load(std::memory_order_relaxed) && set->frame == frame &&
-            still_holds(*set)) [[likely]] {
+        const uint32_t key = key_of(frame);
+        const Memo* set = set_for(key);
+        if (epoch_ == module_epoch.load(std::memory_order_relaxed) && still_holds(*set, key, frame))
+            [[likely]] {
             latest_ = set;
             return set->stack;
         }
-        return recall_or_walk(frame, set);
+        return recall_or_walk(frame);
     }
 
     // Whether the latest capture was made inside the call that had this frame and return address.
@@ -51,29 +52,29 @@ private:
     static constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
     static constexpr unsigned kWays = 4;
     static constexpr unsigned kMostFrames = 256;
-    static constexpr unsigned kGroup = 4;  // checks are compared this many at a time
-    static constexpr unsigned kMostChecksPerWalk = 3 * kMostFrames + kGroup;
+    static constexpr unsigned kMostReads = 3 * kMostFrames + 1;
 
-    struct Check {
-        const uintptr_t* at;
-        uintptr_t value;
+    // Places in the stack, in words from its top. A memo's last group is filled up with its last place.
+    struct Group {
+        static constexpr unsigned kPlaces = 4;
+        int32_t places[kPlaces];
     };
     struct Memo {
-        const arch::Frame* frame;
+        uint64_t digest;
         format::StackId stack;
-        uint16_t first;
+        uint16_t first : 14;
+        uint16_t cut_short : 1;
+        uint16_t is_interpreting : 1;
         uint8_t groups;
-        uint8_t padding : 2;  // checks that fill up the last group
-        uint8_t cut_short : 1;
-        uint8_t is_interpreting : 1;
+        uint8_t tag;  // of its key; 0 if unused
     };
-    template <unsigned Sets, unsigned Checks>
+    template <unsigned Sets, unsigned Groups>
     struct MemoStore {
         alignas(64) Memo memos[Sets][kWays];
-        Check checks[Checks];
+        Group groups[Groups];
     };
     // For the few threads that have many deep stacks, as a framework's have.
-    using LargeStore = MemoStore<1024, 65536>;
+    using LargeStore = MemoStore<1024, 16384>;
     struct Range {
         uintptr_t begin;
         uintptr_t end;
@@ -85,49 +86,61 @@ private:
     };
     class Unwinder;
 
-    Memo* set_for(const arch::Frame* frame) const {
-        return memos_ + ((reinterpret_cast<uintptr_t>(frame) * 31 + frame->return_address) * kSpread >> 32 &
-                         set_mask_);
+    static uint32_t key_of(const arch::Frame* frame) {
+        return (reinterpret_cast<uintptr_t>(frame) * 8 + frame->return_address) * kSpread >> 32;
     }
+    static uint8_t tag_of(uint32_t key) { return key >> 24 | 1; }
+    Memo* set_for(uint32_t key) const { return memos_ + (key & set_mask_); }
+    const uintptr_t* top() const { return reinterpret_cast<const uintptr_t*>(home_.end); }
 
-    [[gnu::always_inline]] bool still_holds(const Memo& memo) const {
-        const Check* check = checks_ + memo.first;
-        const Check* end = check + memo.groups * kGroup;
+    // Every factor is odd, so a change of any one word changes it. The small ones fit in an instruction.
+    [[gnu::always_inline]] uint64_t digest_of(const Memo& memo, const arch::Frame* frame) const {
+        const uintptr_t* words = top();
+        const Group* group = groups_ + memo.first;
+        const Group* end = group + memo.groups;
+        auto digest = reinterpret_cast<uint64_t>(frame);
         do {
-            // All are in the thread's own stack, so reading past a difference is
-            // safe.
-            if (((*check[0].at ^ check[0].value) | (*check[1].at ^ check[1].value) |
-                 (*check[2].at ^ check[2].value) | (*check[3].at ^ check[3].value)) != 0) [[unlikely]] {
-                return false;
-            }
-        } while ((check += kGroup) != end);
-        return true;
+            const int32_t* at = group->places;
+            digest = digest * kSpread + (words[at[0]] + words[at[1]] * 0x5bd1e995 +
+                                         words[at[2]] * 0x27d4eb2f + words[at[3]] * 0x6c078965);
+        } while (++group != end);
+        return digest;
     }
 
-    format::StackId recall_or_walk(const arch::Frame* frame, const Memo* set);
+    [[gnu::always_inline]] bool still_holds(const Memo& memo, uint32_t key, const arch::Frame* frame) const {
+        return __builtin_expect(memo.tag == tag_of(key), 1) &&
+               __builtin_expect(digest_of(memo, frame) == memo.digest, 1);
+    }
+
+    [[gnu::noinline]] format::StackId recall_or_walk(const arch::Frame* frame);
     format::StackId walk(const arch::Frame* frame);
     void make_room();
     template <class Store>
     void use(Store& store);
-    std::span<const Check> latest_checks() const;
+    void remember(const arch::Frame* frame);
+    template <class Visit>
+    void for_each_read(Visit visit) const;
     format::StackId intern(unsigned depth);
     void extend_home(uintptr_t address);
 
     uint32_t epoch_;
     uint32_t set_mask_;
     Memo* memos_;
-    Check* checks_;
+    Group* groups_;
     const Memo* latest_;
     Range home_;       // of the thread's own stack, from the deepest walk to the top
     Range elsewhere_;  // known not to be part of it
-    uint32_t check_count_;
-    uint32_t check_capacity_;
+    uint32_t group_count_;
+    uint32_t group_capacity_;
     uint32_t overflows_;
     uint32_t previous_depth_;
+    uint32_t read_count_;
     LargeStore* large_;
+    Memo walked_;  // the last walk's, whose places are in `reads_`
+    const uintptr_t* reads_[kMostReads];
     CodeId frames_[kMostFrames + 1];  // of the walk in progress, innermost first
     Step previous_[kMostFrames + 1];  // of the last walk, outermost first
-    MemoStore<64, 4096> small_;
+    MemoStore<64, 1024> small_;
 };
 
 }  // namespace gputrace::shim
