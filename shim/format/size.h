@@ -21,7 +21,7 @@ struct RunSize {
 };
 
 // How full a run may be for each thing to go on, in sixteenths of the cap: the least useful stops first.
-enum class Share : uint64_t { ended_processes = 12, events = 14, new_processes = 15, state = 16 };
+enum class Share : uint64_t { spare = 2, ended_processes = 12, events = 14, new_processes = 15, state = 16 };
 
 constexpr uint64_t limit_for(Share share, uint64_t cap) { return cap / 16 * uint64_t(share); }
 
