@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -42,9 +43,10 @@ public:
 
     // For a forked child.
     void abandon() {
-        top_.store(0, std::memory_order_relaxed);
-        if (turn_.exchange(0, std::memory_order_relaxed) == 0) return;
-        for (auto& index : delayed_) index.store(0, std::memory_order_relaxed);
+        if (uint32_t(top_.load(std::memory_order_relaxed)) != 0) top_.store(0, std::memory_order_relaxed);
+        if (turn_.load(std::memory_order_relaxed) == 0) return;
+        const uint64_t turns = turn_.exchange(0, std::memory_order_relaxed);
+        std::fill_n(delayed_, std::min<uint64_t>(turns, Delay), 0);
     }
 
 private:
@@ -52,7 +54,7 @@ private:
     static uint64_t after(uint64_t top, uint32_t index) { return ((top >> 32) + 1) << 32 | index; }
 
     std::atomic<uint64_t> top_;
-    std::atomic<uint32_t> turn_;
+    std::atomic<uint64_t> turn_;
     std::atomic<uint32_t> delayed_[Delay == 0 ? 1 : Delay];
     Pool<std::atomic<uint32_t>, Capacity> links_;
 };

@@ -76,6 +76,7 @@ public:
 
     // For a forked child: starts again. The old levels stay mapped, shared with the parent.
     void abandon() {
+        if (levels_[0].load(std::memory_order_relaxed) == nullptr) return;
         for (auto& level : levels_) level.store(nullptr, std::memory_order_relaxed);
     }
 

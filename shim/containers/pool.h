@@ -12,11 +12,10 @@ namespace gputrace::shim {
 // Installs `bytes` of zeros in an empty `slot`, unless another thread does so first.
 template <class T>
 [[gnu::cold]] T* install(std::atomic<T*>& slot, size_t bytes) {
-    constexpr size_t kHugePage = 2 << 20;
     T* installed = nullptr;
-    T* fresh = static_cast<T*>(kernel::allocate(bytes));
     // A fork copies an entry for each page, and an index is touched all over.
-    if (fresh != nullptr && bytes >= kHugePage) kernel::call(SYS_madvise, fresh, bytes, MADV_HUGEPAGE);
+    T* fresh = static_cast<T*>(bytes % arch::kHugePageSize == 0 ? kernel::allocate_huge(bytes)
+                                                                : kernel::allocate(bytes));
     if (fresh == nullptr || slot.compare_exchange_strong(installed, fresh)) return fresh;
     kernel::release(fresh, bytes);
     return installed;
@@ -38,7 +37,7 @@ inline uint32_t next_below(std::atomic<uint32_t>& counter, uint32_t limit) {
 
 // A lock-free array in private memory that grows by blocks. Elements start as zeros, never move and are
 // never unmapped, so a stale index is always safe to read. Index 0 means "none".
-template <class T, uint32_t Capacity>
+template <class T, uint32_t Capacity, size_t BlockBytes = 64 << 10>
 class Pool {
 public:
     // A new element's index, or 0.
@@ -49,8 +48,12 @@ public:
 
     // For elements whose indexes are chosen elsewhere.
     T* ensure(uint32_t index) {
-        T* block =
-            index < Capacity ? allocate_once(blocks_[index / kPerBlock], kPerBlock * sizeof(T)) : nullptr;
+        if (index >= Capacity) return nullptr;
+        // acquire: pairs with the exchange in install.
+        T* block = blocks_[index / kPerBlock].load(std::memory_order_acquire);
+        if (block == nullptr) [[unlikely]] {
+            block = add_block(index / kPerBlock);
+        }
         return block == nullptr ? nullptr : block + index % kPerBlock;
     }
 
@@ -73,17 +76,25 @@ public:
 
     // For a forked child: starts again. The old blocks stay mapped, shared with the parent.
     void abandon() {
-        for (auto& block : blocks_) {
-            if (block.load(std::memory_order_relaxed) != nullptr)
-                block.store(nullptr, std::memory_order_relaxed);
-        }
-        count_.store(0, std::memory_order_relaxed);
+        // Only what was used, since each page that a child touches costs it a fault.
+        if (count_.load(std::memory_order_relaxed) != 0) count_.store(0, std::memory_order_relaxed);
+        if (reach_.load(std::memory_order_relaxed) == 0) return;
+        for (uint32_t block = reach_.exchange(0); block-- > 0;)
+            blocks_[block].store(nullptr, std::memory_order_relaxed);
     }
 
 private:
-    static constexpr uint32_t kPerBlock = std::bit_ceil(std::max<size_t>(1, (64 << 10) / sizeof(T)));
+    static constexpr uint32_t kPerBlock = std::bit_ceil(std::max<size_t>(1, BlockBytes / sizeof(T)));
+
+    [[gnu::cold]] T* add_block(uint32_t block) {
+        for (uint32_t reach = reach_.load();
+             reach <= block && !reach_.compare_exchange_weak(reach, block + 1);) {
+        }
+        return install(blocks_[block], kPerBlock * sizeof(T));
+    }
 
     std::atomic<uint32_t> count_;
+    std::atomic<uint32_t> reach_;  // blocks from here up are null
     std::atomic<T*> blocks_[(Capacity + kPerBlock - 1) / kPerBlock];
 };
 

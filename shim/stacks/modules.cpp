@@ -150,6 +150,16 @@ bool notice_if_unloaded(Module& module) {
     return true;
 }
 
+// True if the loader's word is enough to show that `module` has the code at `pc`. It spares two system calls.
+bool is_plainly_loaded(const Module& module, uintptr_t pc) {
+    const FindObject find_object = object_finder();
+    FoundObject found{};
+    return find_object != nullptr && find_object(pc, &found) == 0 && found.begin == module.begin &&
+           module.witness_address + sizeof module.witness <= module.begin + arch::kPageSize &&
+           std::memcmp(reinterpret_cast<const void*>(module.witness_address), module.witness,
+                       sizeof module.witness) == 0;
+}
+
 }  // namespace
 
 const Module* module_at(uintptr_t pc) {
@@ -157,7 +167,7 @@ const Module* module_at(uintptr_t pc) {
     modules.for_each([&](Module& module) {
         if (!module.loaded.load(std::memory_order_acquire) || pc < module.begin || pc >= module.end) return;
         // Its tables are about to be read, and not every unloading passes through the dlclose hook.
-        if (!notice_if_unloaded(module)) found = &module;
+        if (is_plainly_loaded(module, pc) || !notice_if_unloaded(module)) found = &module;
     });
     return found != nullptr ? found : add_module(pc);
 }

@@ -8,6 +8,7 @@ namespace gputrace::shim {
 namespace {
 
 constexpr uint32_t kMostCodes = 1 << 20;
+constexpr uint32_t kFewCodes = 512;
 constexpr uint32_t kMostNodes = 1 << 22;
 
 struct Node {
@@ -20,9 +21,9 @@ struct Node {
 // small one takes over. Two threads that add one key just then can both succeed, which only wastes a record.
 class IndexAcrossForks {
 public:
-    uint32_t find(uint64_t hash, auto matches) const {
+    uint32_t find(uint64_t hash, auto matches, bool may_be_early = true) const {
         const uint32_t later = later_.find(hash, matches);
-        return later != 0 ? later : earlier_.find(hash, matches);
+        return later != 0 || !may_be_early ? later : earlier_.find(hash, matches);
     }
     uint32_t insert(uint64_t hash, uint32_t index, auto matches) {
         return (has_forked.load(std::memory_order_relaxed) ? later_ : earlier_).insert(hash, index, matches);
@@ -40,9 +41,25 @@ constinit IndexAcrossForks code_index{};
 // In front of the index: a walk looks up every frame, and the same few thousand recur.
 constinit std::atomic<const Code*> recent_codes[16384]{};
 
+// A framework's nodes are in huge pages, which a fork copies far faster.
+class Nodes {
+public:
+    Node& operator[](uint32_t index) const { return index < kFew ? few_[index] : many_[index - kFew]; }
+    Node* ensure(uint32_t index) { return index < kFew ? few_.ensure(index) : many_.ensure(index - kFew); }
+
+private:
+    static constexpr uint32_t kFew = 1 << 15;
+    Pool<Node, kFew> few_;
+    Pool<Node, kMostNodes, arch::kHugePageSize> many_;
+};
+
 // By StackId. A private copy, since a forked child has no mapping of its parent's file.
-constinit Pool<Node, kMostNodes> nodes{};
+constinit Nodes nodes{};
 constinit IndexAcrossForks node_index{};
+
+// The last at the first fork. Relaxed: a stale one only costs a search, or a second record.
+constinit std::atomic<uint32_t> last_early_code{kMostCodes};
+constinit std::atomic<uint32_t> last_early_node{UINT32_MAX};
 
 bool is_current(const Code& code, uintptr_t pc) {
     return code.pc == pc && (code.module == nullptr || code.module->loaded.load(std::memory_order_relaxed));
@@ -84,7 +101,10 @@ const Code* code_at(uintptr_t pc) {
     const Code* code = recent.load(std::memory_order_acquire);
     if (code != nullptr && is_current(*code, pc)) return code;
     code = find_or_learn(pc, hash);
-    recent.store(code, std::memory_order_release);
+    // The first few that come after a fork are quickly found without this, and each would cost a copy of a
+    // page.
+    if (code != nullptr && uint32_t(code->id) - last_early_code.load(std::memory_order_relaxed) > kFewCodes)
+        recent.store(code, std::memory_order_release);
     return code;
 }
 
@@ -97,7 +117,11 @@ format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint
     const auto matches = [&](uint32_t i) {
         return nodes[i].key == offset && nodes[i].caller == caller && nodes[i].kind == kind;
     };
-    if (const uint32_t known = node_index.find(hash, matches)) return format::StackId(known);
+    const uint32_t latest_part =
+        std::max(uint32_t(caller), kind == format::kWithPython ? uint32_t(offset) : 0);
+    if (const uint32_t known =
+            node_index.find(hash, matches, latest_part <= last_early_node.load(std::memory_order_relaxed)))
+        return format::StackId(known);
 
     const auto stored = append_record<format::StackNode>(format::Table::stacks, kMostNodes);
     Node* node = stored ? nodes.ensure(stored.index) : nullptr;
@@ -119,6 +143,11 @@ bool ends_in_interpreter(format::StackId stack) {
     return module != nullptr && module->is_interpreter;
 }
 
-void prepare_stacks_for_fork() { IndexAcrossForks::has_forked.store(true, std::memory_order_relaxed); }
+void prepare_stacks_for_fork() {
+    if (IndexAcrossForks::has_forked.load(std::memory_order_relaxed)) return;
+    IndexAcrossForks::has_forked.store(true, std::memory_order_relaxed);
+    last_early_code.store(codes.count(), std::memory_order_relaxed);
+    last_early_node.store(last_record(format::Table::stacks), std::memory_order_relaxed);
+}
 
 }  // namespace gputrace::shim

@@ -14,6 +14,7 @@
 namespace gputrace::shim::arch {
 
 inline constexpr size_t kPageSize = 4096;
+inline constexpr size_t kHugePageSize = 2 << 20;
 
 // The kernel's name for the clock source behind cycles(). It keeps that source only while the counters
 // of all processors agree.
@@ -22,6 +23,13 @@ inline constexpr char kCycleClockSource[] = "tsc\n";
 inline constexpr char kFirstLibcVersion[] = "GLIBC_2.2.5";
 
 inline uint64_t cycles() { return __builtin_ia32_rdtsc(); }
+
+// pthread_self, without a call.
+inline pthread_t own_thread_handle() {
+    pthread_t handle = 0;
+    asm("mov %%fs:0, %0" : "=r"(handle));
+    return handle;
+}
 
 inline long system_call(long number, long a, long b, long c, long d, long e, long f) {
     long result = 0;

@@ -58,6 +58,17 @@ inline void* allocate(size_t bytes) {
 
 inline void release(void* memory, size_t bytes) { call(SYS_munmap, memory, bytes); }
 
+// Like allocate, in huge pages if the kernel has them.
+inline void* allocate_huge(size_t bytes) {
+    auto* padded = static_cast<char*>(allocate(bytes + arch::kHugePageSize));
+    if (padded == nullptr) return allocate(bytes);
+    const size_t before = -reinterpret_cast<uintptr_t>(padded) % arch::kHugePageSize;
+    if (before != 0) release(padded, before);
+    release(padded + before + bytes, arch::kHugePageSize - before);
+    call(SYS_madvise, padded + before, bytes, MADV_HUGEPAGE);
+    return padded + before;
+}
+
 // The kernel copies a signal mask in before it looks at the invalid first argument.
 inline bool readable(uintptr_t address) {
     return address >= arch::kPageSize &&
