@@ -36,15 +36,13 @@ BlockSize choose_block_size() {
     return own != nullptr ? own : [](void*) { return size_t{0}; };
 }
 
-GPUTRACE_INLINE size_t size_of_block(void* block) {
-    // relaxed: any thread chooses the same.
-    static constinit std::atomic<BlockSize> chosen{};
-    BlockSize size_of = chosen.load(std::memory_order_relaxed);
-    if (size_of == size_of_glibc_block) [[likely]] {
-        return size_of_glibc_block(block);
-    }
-    if (size_of == nullptr) chosen.store(size_of = choose_block_size(), std::memory_order_relaxed);
-    return size_of(block);
+// Relaxed: any thread chooses the same.
+constinit std::atomic<BlockSize> block_size{};
+
+size_t size_of_block(void* block) {
+    if (block_size.load(std::memory_order_relaxed) == nullptr)
+        block_size.store(choose_block_size(), std::memory_order_relaxed);
+    return block_size.load(std::memory_order_relaxed)(block);
 }
 
 bool may_hold_locks() {
@@ -65,15 +63,26 @@ void forget_range(uintptr_t begin, uintptr_t end) {
 }
 
 template <class Function>
-void free_block(Hook<Function>& hook, void* block) {
-    const bool is_holding = may_hold_locks();
-    if (block != nullptr && (is_holding || shim::knows_any_lock())) {
-        const uintptr_t end = address_of(block) + size_of_block(block);
-        if (is_holding || shim::known_addresses.may_have_any(address_of(block), end))
-            forget_range(address_of(block), end);
-    }
+[[gnu::noinline]] void free_with_care(Hook<Function>& hook, void* block) {
+    if (block != nullptr && (may_hold_locks() || shim::knows_any_lock()))
+        forget_range(address_of(block), address_of(block) + size_of_block(block));
     shim::forget_block(block);
     hook(block);
+}
+
+template <class Function>
+GPUTRACE_INLINE void free_block(Hook<Function>& hook, void* block) {
+    const auto real = hook.found.load(std::memory_order_relaxed);
+    const auto has_no_known_lock = [&] {
+        return block_size.load(std::memory_order_relaxed) != size_of_glibc_block
+                   ? !shim::knows_any_lock()
+                   : !shim::known_addresses.may_have_any(address_of(block),
+                                                         address_of(block) + size_of_glibc_block(block));
+    };
+    const bool is_plain =
+        real != nullptr &&
+        (block == nullptr || (!may_hold_locks() && !shim::may_be_sampled(block) && has_no_known_lock()));
+    is_plain ? real(block) : free_with_care(hook, block);
 }
 
 // False if there is nothing more to record.

@@ -19,23 +19,20 @@ public:
         Region* region = find_or_add(address & ~(kRegionBytes - 1));
         if (region == nullptr) return false;
         const uintptr_t bit = address % kRegionBytes / kGrain;
-        region->words[bit / 64].fetch_or(uint64_t{1} << bit % 64, std::memory_order_relaxed);
+        const uint64_t mask = uint64_t{1} << bit % 64;
+        // First, so that a count is never too low.
+        count_near(address).fetch_add(1);
+        if ((region->words[bit / 64].fetch_or(mask) & mask) != 0) count_near(address).fetch_sub(1);
         return true;
     }
 
     // False if there is certainly no member in [begin, end). Every `free` asks.
     bool may_have_any(uintptr_t begin, uintptr_t end) const {
-        constexpr uintptr_t kPerWord = 64 * kGrain;
-        const uintptr_t last = end - 1;
-        if (end - begin > kPerWord || (begin ^ last) >= kRegionBytes) return true;
-        const Region* region = find(begin & ~(kRegionBytes - 1));
-        if (region == nullptr) return false;
-        const auto word_at = [&](uintptr_t address) {
-            return region->words[address % kRegionBytes / kPerWord].load(std::memory_order_relaxed);
-        };
-        const uint64_t from_begin = word_at(begin) & ~uint64_t{0} << begin / kGrain % 64;
-        const uint64_t to_last = word_at(last) & ~uint64_t{0} >> (63 - last / kGrain % 64);
-        return ((begin ^ last) < kPerWord ? from_begin & to_last : from_begin | to_last) != 0;
+        if (end - begin > kRegionBytes) return true;
+        for (uintptr_t stretch = begin / kStretchBytes; stretch * kStretchBytes < end; ++stretch) {
+            if (counts_[stretch % kCounts].load(std::memory_order_relaxed) != 0) return true;
+        }
+        return false;
     }
 
     // Removes the members in [begin, end), and passes each to `visit`. Relaxed throughout: a program
@@ -62,6 +59,12 @@ private:
     };
 
     static constexpr size_t kChains = 4096;
+    static constexpr uintptr_t kStretchBytes = 1024;
+    static constexpr size_t kCounts = 1 << 15;
+
+    std::atomic<uint16_t>& count_near(uintptr_t address) {
+        return counts_[address / kStretchBytes % kCounts];
+    }
 
     // Neighbours get neighbouring chains. The high bits part the arenas of malloc, which are aligned alike.
     static size_t chain_of(uintptr_t base) { return (base / kRegionBytes + (base >> 29) * 37) % kChains; }
@@ -94,7 +97,7 @@ private:
     }
 
     template <class Visit>
-    static void extract_from(Region& region, uintptr_t begin, uintptr_t end, Visit visit) {
+    void extract_from(Region& region, uintptr_t begin, uintptr_t end, Visit visit) {
         const uintptr_t base = region.base.load(std::memory_order_relaxed);
         if (end <= base || begin >= base + kRegionBytes) return;
         const uintptr_t first = (std::max(begin, base) - base) / kGrain;
@@ -104,13 +107,17 @@ private:
             if (bits == 0) continue;
             if (word == first / 64) bits &= ~uint64_t{0} << first % 64;
             if (word == limit / 64) bits &= (uint64_t{1} << limit % 64) - 1;
-            if (bits != 0) bits &= region.words[word].fetch_and(~bits, std::memory_order_relaxed);
+            if (bits == 0) continue;
+            bits &= region.words[word].fetch_and(~bits);
+            count_near(base + word * 64 * kGrain).fetch_sub(uint16_t(std::popcount(bits)));
             for (; bits != 0; bits &= bits - 1) visit(base + (word * 64 + std::countr_zero(bits)) * kGrain);
         }
     }
 
     Pool<Region, 16384> regions_;
     std::atomic<Region*> chains_[kChains];
+    // The members in each stretch of addresses, far ones together. It is one load where a bitmap is three.
+    std::atomic<uint16_t> counts_[kCounts];
 };
 
 }  // namespace gputrace::shim

@@ -7,6 +7,7 @@
 #include <iterator>
 
 #include "shim/ledger.h"
+#include "shim/settings.h"
 #include "shim/system/arch.h"
 
 namespace gputrace::shim {
@@ -32,7 +33,7 @@ inline std::atomic<uint16_t>& samples_like(const void* block) {
 }
 
 inline bool may_be_sampled(const void* block) {
-    return samples_like(block).load(std::memory_order_relaxed) != 0;
+    return settings.samples_heap && samples_like(block).load(std::memory_order_relaxed) != 0;
 }
 
 // Around the real call, as in the ledger.

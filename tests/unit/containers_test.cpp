@@ -89,10 +89,14 @@ TEST_CASE("an address set gives exactly the members of a range") {
         const uintptr_t begin = any_address();
         const uintptr_t end = begin + (uintptr_t{4} << random() % (step % 500 == 499 ? 40 : 14));
         std::set<uintptr_t> extracted;
+        REQUIRE(
+            (set->may_have_any(begin, end) || reference.lower_bound(begin) == reference.lower_bound(end)));
         set->extract(begin, end, [&](uintptr_t address) { extracted.insert(address); });
         REQUIRE(extracted == std::set(reference.lower_bound(begin), reference.lower_bound(end)));
         reference.erase(reference.lower_bound(begin), reference.lower_bound(end));
     }
+    set->extract(0, uintptr_t{1} << 47, [](uintptr_t) {});
+    for (const uintptr_t address : reference) REQUIRE(!set->may_have_any(address, address + 4));
 }
 
 }  // namespace gputrace::shim
