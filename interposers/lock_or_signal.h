@@ -29,19 +29,24 @@ inline void rule_out_as_lock(KnownLock& known) {
     if (shim::HoldBlock* holder = known.holder.exchange(nullptr)) holder->take_away(key_of(known));
 }
 
-inline void record_taking(Call& call, KnownLock& known, const LockUse& use, Patience patience) {
+GPUTRACE_INLINE void record_taking(Call& call, KnownLock& known, const LockUse& use, Patience patience) {
     // A holder that is still on record was relieved by a release that this process did not see.
     shim::HoldBlock* previous = known.holder.load(std::memory_order_relaxed);
     if (previous != nullptr && previous->take_away(use)) return rule_out_as_lock(known);
-    known.holder.store(record_hold(call, use, patience));
+    shim::HoldBlock* block = record_hold(call, use, patience);
+    // The GIL orders those of Python.
+    if (use.kind == LockKind::python_lock) return known.holder.store(block, std::memory_order_relaxed);
+    known.holder.store(block);
     // Sequentially consistent, with rule_out_as_lock: one of the two sees what the other did.
     if ((known.flags.load() & format::kNotALock) != 0) rule_out_as_lock(known);
 }
 
-inline void record_release(Call& call, KnownLock& known) {
+GPUTRACE_INLINE void record_release(Call& call, KnownLock& known) {
     if (known.has(format::kNotALock)) return;
     format::Hold hold{};
-    if (!call.thread().holds.remove(key_of(known), hold)) return rule_out_as_lock(known);
+    shim::Holds& holds = call.thread().holds;
+    const LockUse key = key_of(known);
+    if (!holds.remove_latest(key.address, key.id) && !holds.remove(key, hold)) return rule_out_as_lock(known);
     known.holder.store(nullptr, std::memory_order_relaxed);
     if (!known.has(format::kUsedAsLock)) learn_about(known, format::kUsedAsLock);
 }

@@ -5,19 +5,12 @@
 namespace gputrace::interposers {
 namespace {
 
-// Nearly all mutexes are of the default kind. Those get code of their own, in which most of what
-// the recorder asks about a lock is constant. The others pay for a jump.
+// Nearly all mutexes are of the default kind, free when they are asked for, and released in order. That case
+// has code of its own, in which most of what the recorder asks is constant. The others start again.
 GPUTRACE_INLINE bool is_default(const pthread_mutex_t* mutex) {
     // glibc sets this bit in a mutex of the type NORMAL, which is no different.
     constexpr int kNoElision = 512;
     return (__atomic_load_n(&mutex->__data.__kind, __ATOMIC_RELAXED) & ~kNoElision) == 0;
-}
-
-GPUTRACE_INLINE LockView view_default(pthread_mutex_t* mutex) {
-    return {.address = address_of(mutex),
-            .kind = LockKind::mutex,
-            .is_busy = __atomic_load_n(&mutex->__data.__lock, __ATOMIC_RELAXED) != 0,
-            .owner = __atomic_load_n(&mutex->__data.__owner, __ATOMIC_RELAXED)};
 }
 
 template <class Function>
@@ -45,7 +38,23 @@ GPUTRACE_INLINE int lock(Hook<Function>& hook, pthread_mutex_t* mutex) {
     if (gil::has(mutex) || !is_default(mutex)) [[unlikely]] {
         return gil::has(mutex) ? lock_gil(hook, mutex) : lock_any(hook, mutex);
     }
-    return take_lock<view_default>(hook, Patience::unlimited, mutex);
+    Call call(hook);
+    if (!call) return hook(mutex);
+    shim::Thread& thread = call.thread();
+    if (thread.wait_count != 0 || thread.stacks.covers(address_of(mutex)) ||
+        __atomic_load_n(&mutex->__data.__lock, __ATOMIC_RELAXED) != 0) [[unlikely]] {
+        call.give_up();
+        return lock_any(hook, mutex);
+    }
+    const LockUse use = use_of({address_of(mutex), LockKind::mutex}, call);
+    thread.holds.set_in_flight(use);
+    const int result = wait_for_lock(call, use, Patience::unlimited, false, 0, [&] { return hook(mutex); });
+    if (result == 0) [[likely]] {
+        record_hold(call, use, Patience::unlimited);
+    }
+    thread.holds.clear_in_flight();
+    call.finish(use.address, from_error_number(result));
+    return result;
 }
 
 template <class Function>
@@ -56,8 +65,8 @@ GPUTRACE_INLINE int unlock(Hook<Function>& hook, pthread_mutex_t* mutex) {
     Call call(hook);
     if (!call) return hook(mutex);
     if (!call.thread().holds.remove_latest(address_of(mutex))) [[unlikely]] {
-        format::Hold hold{};
-        give_up_hold(call, view_default(mutex), use_of(view_default(mutex), call), hold);
+        call.give_up();
+        return unlock_any(hook, mutex);
     }
     call.stamp();
     const int result = call.forward([&] { return hook(mutex); });
@@ -70,7 +79,7 @@ template <class Function>
 GPUTRACE_INLINE int initialize(Hook<Function>& hook, pthread_mutex_t* mutex,
                                const pthread_mutexattr_t* attributes) {
     const int result = renew_lock(hook, mutex, attributes);
-    gil::notice_initialization(mutex);
+    gil::notice_initialization(mutex, address_of(__builtin_return_address(0)));
     return result;
 }
 

@@ -105,7 +105,7 @@ public:
         const uint32_t outer = thread_->wait_count;
         if (outer < format::ThreadRecord::kWaits) [[likely]] {
             thread_->waits[outer] = {frame_, frame_->return_address, name_.name, stack_, wait.kind};
-            thread_->record->waits[outer] = wait;
+            write(thread_->record->waits[outer], wait);
             commit(thread_->record->wait_count, thread_->wait_count = outer + 1);
         }
         const auto result = forward(real);
@@ -150,6 +150,11 @@ public:
     void yield_to_namesake() {
         if (thread_ == nullptr || thread_->wait_count == 0) return;
         if (__builtin_strcmp(thread_->waits[thread_->wait_count - 1].name, name_.name) != 0) return;
+        give_up();
+    }
+
+    // Before anything has been logged: it becomes false, and uncounted.
+    [[gnu::always_inline]] void give_up() {
         --counts().count;
         leave_recorder(*std::exchange(thread_, nullptr));
     }
@@ -159,6 +164,16 @@ private:
     static void drop_abandoned_waits(Thread& thread);
     static void note_time_with_gil(format::WaitKind kind, format::LockKind lock, format::StackId stack,
                                    format::Ticks elapsed);
+
+    // In whole words, which halves the stores.
+    [[gnu::always_inline]] static void write(format::Wait& target, const format::Wait& wait) {
+        const uint64_t rest = uint64_t(wait.call) | uint64_t(wait.kind) << 16 | uint64_t(wait.flags) << 24 |
+                              uint64_t(uint32_t(wait.owner)) << 32;
+        HoldBlock::write(target.lock, wait.lock);
+        target.object = wait.object;
+        target.since = wait.since;
+        __builtin_memcpy(reinterpret_cast<char*>(&target) + offsetof(format::Wait, call), &rest, sizeof rest);
+    }
 
     // Not kept across the real call: in a forked child they are others.
     [[gnu::always_inline]] format::CallCounts& counts() { return counts_of(name_, *thread_, stack_); }

@@ -121,6 +121,7 @@ Thread* attach_thread(ThreadLife* life) {
     // One that was found running may be in its last rounds already.
     thread.exit_rounds = life != nullptr ? 0 : PTHREAD_DESTRUCTOR_ITERATIONS;
     thread.holds_gil = thread.is_entering_python_lock = false;
+    thread.paused_frames = 0;
     thread.stacks.begin_thread();
     describe_thread(thread, life);
     thread.holds.begin_thread(thread.serial, thread.tid);

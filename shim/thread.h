@@ -18,6 +18,8 @@ class ThreadLife;
 inline constexpr unsigned kMostCalls = 1024;
 
 struct Thread {
+    static constexpr uint64_t kPaused = 1;
+
     struct CallInFlight {
         const arch::Frame* frame;
         uintptr_t return_address;
@@ -30,6 +32,8 @@ struct Thread {
     const arch::Frame* busy;
     format::ThreadRecord* record;
     format::Ticks last_event;
+    // Once it has let go of the GIL: kPaused, and then the digest of its interpreted frames. Otherwise 0.
+    uint64_t paused_frames;
     format::ThreadSerial serial;
     int32_t tid;
     uint32_t wait_count;

@@ -53,13 +53,15 @@ struct Cache {
     struct Joined {
         uint64_t digest;
         StackId stack;
+        Role role;
     };
 
     uint32_t epoch;
     uint32_t depth;
-    Joined joined[2048];            // whole stacks, by their digest
-    Position current[kMostFrames];  // innermost first
-    Step previous[kMostFrames];     // outermost first
+    uint32_t joins;
+    alignas(64) Joined joined[512][4];  // whole stacks, by their digest
+    Position current[kMostFrames];      // innermost first
+    Step previous[kMostFrames];         // outermost first
     Line lines[512];
 };
 
@@ -75,6 +77,8 @@ constinit std::atomic<bool> is_suspended{};
 constinit std::atomic<bool> layout_has_fitted{};
 constinit std::atomic<bool> layout_is_wrong{};
 void (*deallocate_code)(Object*);
+// Of this thread's latest Python stack.
+[[gnu::tls_model("initial-exec")]] constinit thread_local Cache::Joined latest{};
 
 Role role_of(std::string_view text) {
     struct Known {
@@ -126,25 +130,18 @@ Function function_of(Object* code) {
     return function;
 }
 
-// In front of `functions`, since every use of a lock asks: a code object's address, and its Role in the top
-// byte.
-std::atomic<uint64_t>& recent_role(const Object* code) {
-    static constinit std::atomic<uint64_t> recent[256]{};
-    return recent[shim::hash_of(reinterpret_cast<uintptr_t>(code)) % std::size(recent)];
-}
-
 void forget_code(Object* code) {
-    recent_role(code).store(0, kRelaxed);
     if (functions.erase(reinterpret_cast<uintptr_t>(code))) code_epoch.fetch_add(1, kRelaxed);
     deallocate_code(code);
 }
 
-const char* innermost_frame() {
+[[gnu::always_inline]] inline const char* innermost_frame() {
     const void* state = api.PyGILState_GetThisThreadState();
     if (state == nullptr || layout_is_wrong.load(kRelaxed)) return nullptr;
     // The id is 0 for a moment as a thread starts, and another's while it borrows a subinterpreter's state.
     // If it has never been right, this is a patched interpreter.
-    if (const auto id = field<pthread_t>(state, api.layout.thread_id); id != pthread_self()) {
+    if (const auto id = field<pthread_t>(state, api.layout.thread_id);
+        id != shim::arch::own_thread_handle()) {
         if (id != 0 && !layout_has_fitted.load(kRelaxed) && !layout_is_wrong.exchange(true))
             shim::count_loss(format::Loss::python_layout);
         return nullptr;
@@ -226,51 +223,89 @@ StackId read_stack(Cache& cache) {
 // Of all that read_frames() would look at. Most stacks have been seen before, and then this pass is the only
 // one.
 template <class Index>
-uint64_t digest_frames(const char* frame, uint64_t digest) {
-    const Layout layout = api.layout;
-    const unsigned marker = layout.frame_owner != 0 ? layout.frame_owner : layout.frame_is_entry;
+uint64_t digest_from(const char* frame) {
+    const Layout& layout = api.layout;
+    const size_t marker = layout.frame_owner != 0 ? layout.frame_owner : layout.frame_is_entry;
     const uint8_t marker_mask = marker != 0 ? 0xff : 0;
-    for (unsigned count = 0; frame != nullptr && count <= 2 * kMostFrames; ++count) {
-        const uint8_t mark = field<uint8_t>(frame, marker) & marker_mask;
-        // The evaluator's own frames have fields that are never set.
-        const bool is_python = layout.frame_owner == 0 || mark < kOwnedByEvaluator;
-        const uint64_t code = is_python ? field<uint64_t>(frame, layout.frame_code) : 0;
-        const uint64_t position = is_python ? field<Index>(frame, layout.frame_position) : 0;
-        digest = shim::hash_of(digest ^ code, position ^ uint64_t{mark} << 56);
-        frame = field<const char*>(frame, layout.frame_previous);
+    // The evaluator's own frames have fields that are never set.
+    const unsigned first_foreign = layout.frame_owner != 0 ? kOwnedByEvaluator : UINT8_MAX + 1;
+    const size_t code = layout.frame_code;
+    const size_t position = layout.frame_position;
+    const size_t previous = layout.frame_previous;
+    uint64_t digest = code_epoch.load(kRelaxed);
+    for (unsigned left = 2 * kMostFrames; frame != nullptr && left != 0; --left) {
+        const uint64_t mark = field<uint8_t>(frame, marker) & marker_mask;
+        digest = mark >= first_foreign ? shim::hash_of(digest, mark)
+                                       : shim::hash_of(digest ^ field<uint64_t>(frame, code),
+                                                       field<Index>(frame, position) ^ mark << 56);
+        frame = field<const char*>(frame, previous);
     }
     return digest;
 }
 
-StackId join_frames(Cache& cache, StackId native) {
+// 0 if there are none.
+[[gnu::always_inline]] inline uint64_t digest_frames() {
     const char* frame = innermost_frame();
-    if (frame == nullptr) return native;
-    const uint64_t seed = shim::hash_of(uint64_t(native), code_epoch.load(kRelaxed));
-    const uint64_t digest = api.layout.code_instructions == 0 ? digest_frames<uint32_t>(frame, seed)
-                                                              : digest_frames<uint64_t>(frame, seed);
-    Cache::Joined& known = cache.joined[digest % std::size(cache.joined)];
-    if (known.digest == digest) return known.stack;
+    if (frame == nullptr) return 0;
+    return api.layout.code_instructions == 0 ? digest_from<uint32_t>(frame) : digest_from<uint64_t>(frame);
+}
+
+uint64_t key_of(StackId native, uint64_t frames) { return shim::hash_of(frames, uint64_t(native)); }
+auto& set_for(Cache& cache, uint64_t key) { return cache.joined[key % std::size(cache.joined)]; }
+
+const Cache::Joined* recall(Cache& cache, uint64_t key) {
+    for (const Cache::Joined& way : set_for(cache, key)) {
+        if (way.digest == key) return &way;
+    }
+    return nullptr;
+}
+
+[[gnu::noinline]] StackId join_afresh(Cache& cache, StackId native, uint64_t key) {
     const StackId python = read_stack(cache);
     const StackId joined =
         python == StackId::none ? python : shim::extend_stack(native, format::kWithPython, uint64_t(python));
     if (joined == StackId::none) return native;
+    auto& set = set_for(cache, key);
+    const auto vacant = size_t(std::ranges::find(set, 0, &Cache::Joined::digest) - set);
+    Cache::Joined& slot = set[vacant < std::size(set) ? vacant : ++cache.joins % std::size(set)];
     // A signal handler can leave by longjmp at any point.
-    shim::withdraw(known.digest);
-    known.stack = joined;
-    shim::commit(known.digest, digest);
+    shim::withdraw(slot.digest);
+    slot.stack = joined;
+    slot.role = role_of_caller();
+    shim::commit(slot.digest, key);
     return joined;
+}
+
+[[gnu::always_inline]] inline StackId join_frames(Cache& cache, StackId native, uint64_t frames) {
+    if (frames == 0) return native;
+    const uint64_t key = key_of(native, frames);
+    const Cache::Joined* known = recall(cache, key);
+    return known != nullptr ? (latest = *known).stack : join_afresh(cache, native, key);
+}
+
+// A thread's frames stand still from when it lets go of the GIL, and one call can make hundreds of events.
+[[gnu::noinline]] StackId join_without_gil(shim::Thread& thread, Cache& cache, StackId native) {
+    if (thread.paused_frames > shim::Thread::kPaused && gil::is_the_only_one.load(kRelaxed)) {
+        if (const Cache::Joined* known = recall(cache, key_of(native, thread.paused_frames)))
+            return known->stack;
+    }
+    StackId stack = native;
+    // Sequentially consistent, with before_unmapping.
+    ++readers_without_gil;
+    if (!is_suspended.load() && api.is_finalizing() == 0) {
+        const uint64_t frames = digest_frames();
+        if (thread.paused_frames != 0) thread.paused_frames = frames;
+        stack = join_frames(cache, native, frames);
+    }
+    --readers_without_gil;
+    return stack;
 }
 
 StackId add_python_frames(shim::Thread& thread, StackId native) {
     Cache* cache = caches.ensure(thread.index);
     if (cache == nullptr) return native;
-    if (thread.holds_gil && !is_suspended.load(kRelaxed)) return join_frames(*cache, native);
-    // Sequentially consistent, with before_unmapping.
-    ++readers_without_gil;
-    const StackId stack =
-        !is_suspended.load() && api.is_finalizing() == 0 ? join_frames(*cache, native) : native;
-    --readers_without_gil;
-    return stack;
+    return thread.holds_gil && !is_suspended.load(kRelaxed) ? join_frames(*cache, native, digest_frames())
+                                                            : join_without_gil(thread, *cache, native);
 }
 
 }  // namespace
@@ -288,13 +323,11 @@ Role role_of_caller(unsigned levels_up) {
     Position frames[2];
     if (read_frames(frames, levels_up + 1) <= levels_up || !is_code(frames[levels_up].code))
         return Role::none;
-    Object* code = frames[levels_up].code;
-    uint64_t known = recent_role(code).load(kRelaxed);
-    if (known << 8 >> 8 != reinterpret_cast<uintptr_t>(code)) {
-        known = reinterpret_cast<uintptr_t>(code) | uint64_t(function_of(code).role) << 56;
-        recent_role(code).store(known, kRelaxed);
-    }
-    return Role(known >> 56);
+    return function_of(frames[levels_up].code).role;
+}
+
+Role role_at(StackId stack) {
+    return stack == latest.stack && stack != StackId::none ? latest.role : role_of_caller();
 }
 
 uint64_t describe_frame(Object* code, int position) {

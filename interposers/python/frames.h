@@ -26,6 +26,9 @@ void start_reading_frames();
 // Of the calling thread's innermost Python function, or one of its callers. Only with the GIL.
 Role role_of_caller(unsigned levels_up = 0);
 
+// The same, faster, given the stack of the hook that asks.
+Role role_at(format::StackId stack);
+
 // The offset of a format::kPythonFrame node, for the instruction at this byte of a live code object.
 uint64_t describe_frame(Object* code, int position);
 

@@ -6,7 +6,7 @@ namespace gputrace::interposers::gil {
 
 using format::GilState;
 
-void notice_initialization(pthread_mutex_t* mutex) {
+void notice_initialization(pthread_mutex_t* mutex, uintptr_t caller) {
     [[gnu::tls_model("initial-exec")]] static constinit thread_local uintptr_t previous = 0;
     const uintptr_t start = address_of(mutex) - offsetof(State, switch_mutex);
     const bool follows_first = std::exchange(previous, address_of(mutex)) == start + offsetof(State, mutex);
@@ -16,6 +16,7 @@ void notice_initialization(pthread_mutex_t* mutex) {
         State* none = nullptr;
         state.compare_exchange_strong(none, reinterpret_cast<State*>(start));
     }
+    if (follows_first && python::api.module.contains(caller) && !has(mutex)) is_the_only_one.store(false);
 }
 
 void note_waiting() {
@@ -33,7 +34,8 @@ void note_waiting() {
 void note_outcome(bool is_locked) {
     shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
     if (thread == nullptr) return;
-    thread->holds_gil = is_locked && (was_free || thread->holds_gil);
+    const bool had_it = std::exchange(thread->holds_gil, is_locked && (was_free || thread->holds_gil));
+    thread->paused_frames = had_it && !is_locked ? shim::Thread::kPaused : 0;
     shim::commit(thread->record->gil, thread->holds_gil ? GilState::holds : GilState::none);
     leave_recorder(*thread);
 }

@@ -23,6 +23,9 @@ struct State {
 // The main interpreter's. Relaxed: it is set before the interpreter has a second thread.
 inline constinit std::atomic<State*> state{};
 
+// False once a subinterpreter has a GIL of its own. Relaxed: whoever runs it has been handed it since.
+inline constinit std::atomic<bool> is_the_only_one{true};
+
 // Whether the GIL was free when this thread last got its mutex.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local bool was_free = false;
 
@@ -31,7 +34,7 @@ inline bool has(const void* object) {
 }
 
 // The interpreter initializes the two mutexes in a row, which is how the GIL is found.
-void notice_initialization(pthread_mutex_t* mutex);
+void notice_initialization(pthread_mutex_t* mutex, uintptr_t caller);
 
 void note_waiting();
 void note_outcome(bool is_locked);

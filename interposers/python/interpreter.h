@@ -23,6 +23,7 @@ T field(const void* object, size_t offset) {
 
 // Offsets that are the same in every version with a GIL.
 inline constexpr size_t kObjectType = 8;
+inline constexpr size_t kObjectSize = 16;
 inline constexpr size_t kTypeName = 24;
 inline constexpr size_t kTypeDeallocator = 48;
 inline constexpr size_t kTypeMethods = 232;

@@ -47,6 +47,19 @@ struct Arguments {
     Object* pass_to(Function function) const { return function(self, a, b, c); }
 };
 
+// The GIL keeps two records from being made for one lock, so one that has its address and an id is its own.
+GPUTRACE_INLINE KnownLock* find(const Object* lock) {
+    constexpr auto kRelaxed = std::memory_order_relaxed;
+    static constinit std::atomic<KnownLock*> recent[64]{};
+    std::atomic<KnownLock*>& slot = recent[address_of(lock) / 16 % std::size(recent)];
+    KnownLock* known = slot.load(kRelaxed);
+    if (known != nullptr && known->address.load(kRelaxed) == address_of(lock) &&
+        known->id.load(kRelaxed) != format::LockId::none)
+        return known;
+    slot.store(known = shim::find_lock(address_of(lock)), kRelaxed);
+    return known;
+}
+
 void forget(Object* lock) {
     if (!shim::is_recording()) return;
     shim::forget_lock(address_of(lock));
@@ -72,20 +85,22 @@ void watch_for_its_end(const Object* lock) {
 
 // acquire(blocking=True, timeout=-1). Reads plain numbers only, so that no code of the program's runs.
 Patience patience_of(const LockType& type, const Arguments& arguments) {
+    auto* tuple = static_cast<Object*>(arguments.a);
+    auto* keywords =
+        (type.acquire_flags & Method::kTakesKeywords) != 0 ? static_cast<Object*>(arguments.b) : nullptr;
+    const auto given = field<ptrdiff_t>(tuple, kObjectSize);
     Object* values[2] = {};
     const char* const names[2] = {"blocking", "timeout"};
-    for (int i = 0; i < 2 && (type.acquire_flags & Method::kTakesTuple) != 0; ++i) {
-        auto* tuple = static_cast<Object*>(arguments.a);
-        auto* keywords =
-            (type.acquire_flags & Method::kTakesKeywords) != 0 ? static_cast<Object*>(arguments.b) : nullptr;
-        values[i] = i < api.PyTuple_Size(tuple) ? api.PyTuple_GetItem(tuple, i)
-                    : keywords != nullptr       ? api.PyDict_GetItemString(keywords, names[i])
-                                                : nullptr;
+    for (int i = 0; i < 2; ++i) {
+        values[i] = i < given             ? api.PyTuple_GetItem(tuple, i)
+                    : keywords != nullptr ? api.PyDict_GetItemString(keywords, names[i])
+                                          : nullptr;
     }
     // NaN for anything else.
     const auto number = [](Object* value) {
         const Object* kind = type_of(value);
-        const double result = kind == api.PyBool_Type || kind == api.PyLong_Type || kind == api.PyFloat_Type
+        if (kind == api.PyBool_Type) return value == api._Py_TrueStruct ? 1.0 : 0.0;
+        const double result = kind == api.PyLong_Type || kind == api.PyFloat_Type
                                   ? api.PyFloat_AsDouble(value)
                                   : __builtin_nan("");
         if (result == -1) api.PyErr_Clear();
@@ -95,22 +110,20 @@ Patience patience_of(const LockType& type, const Arguments& arguments) {
     return values[1] == nullptr || number(values[1]) == -1 ? Patience::unlimited : Patience::timed;
 }
 
-bool is_locked(const LockType& type, Object* lock) {
-    if (type.locked == nullptr) {
-        const KnownLock* known = shim::find_lock(address_of(lock));
+GPUTRACE_INLINE bool is_locked(const LockType& type, Object* lock, const KnownLock* known) {
+    // Only a lock's holder is on record, and only a plain one can be asked.
+    if (type.locked == nullptr || (known != nullptr && !known->has(format::kNotALock)))
         return known != nullptr && known->holder.load(std::memory_order_relaxed) != nullptr;
-    }
     return Reference(type.locked(lock, nullptr, nullptr, nullptr)).get() == api._Py_TrueStruct;
 }
 
 // Null for the locks that the standard library uses as signals.
 template <LockType& Type>
-KnownLock* know(Object* lock, Role role, format::StackId stack) {
+GPUTRACE_INLINE KnownLock* know(Object* lock, KnownLock* known, Role role, format::StackId stack) {
     if (!Type.is_recursive && (role == Role::waits_for_signal || role == Role::marks_thread)) return nullptr;
-    if (KnownLock* known = shim::find_lock(address_of(lock))) return known;
-    if (role == Role::joins_thread) return nullptr;
+    if (known != nullptr || role == Role::joins_thread) return known;
     watch_for_its_end<Type>(lock);
-    KnownLock* known = shim::know_lock(address_of(lock), false);
+    known = shim::know_lock(address_of(lock), false);
     if (known == nullptr) return nullptr;
     note_origin(*known, stack);
     if (Type.is_recursive) known->flags.store(format::kRecursive | format::kUsedAsLock);
@@ -127,12 +140,13 @@ struct Acquiring {
 template <LockType& Type>
 GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
     Object* lock = arguments.self;
-    const bool is_busy = how.patience != Patience::none && is_locked(Type, lock);
+    KnownLock* known = find(lock);
+    const bool is_busy = how.patience != Patience::none && is_locked(Type, lock, known);
     Call call(Type.acquire_name);
     if (!call) return arguments.pass_to(how.real);
     shim::Thread& thread = call.thread();
-    const Role role = role_of_caller();
-    KnownLock* known = know<Type>(lock, role, call.stack());
+    const Role role = role_at(call.stack());
+    known = know<Type>(lock, known, role, call.stack());
     if (known != nullptr && how.is_with_block && !known->has(format::kUsedAsLock))
         learn_about(*known, format::kUsedAsLock);
     LockUse use = use_of_known(address_of(lock), LockKind::python_lock, known, call.stack());
@@ -186,12 +200,12 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
     Role role = Role::none;
     Object* result = nullptr;
     if (Call call(Type.release_name); call) {
-        role = role_of_caller();
+        role = role_at(call.stack());
         call.stamp();
         call.thread().is_entering_python_lock = true;
         result = call.forward([&] { return arguments.pass_to(real); });
         call.thread().is_entering_python_lock = false;
-        if (KnownLock* known = result != nullptr ? shim::find_lock(address_of(arguments.self)) : nullptr) {
+        if (KnownLock* known = result != nullptr ? find(arguments.self) : nullptr) {
             shim::Holds& holds = call.thread().holds;
             if (Type.is_recursive) {
                 format::Hold hold{};

@@ -56,6 +56,15 @@ struct HoldBlock {
                          sizeof rest);
         commit(target.address, lock.address);
     }
+
+    // The same from one that is in memory already.
+    [[gnu::always_inline]] static void copy(format::LockUse& target, const format::LockUse& lock) {
+        target.id = lock.id;
+        __builtin_memcpy(reinterpret_cast<char*>(&target) + offsetof(format::LockUse, stack),
+                         reinterpret_cast<const char*>(&lock) + offsetof(format::LockUse, stack),
+                         sizeof(uint64_t));
+        commit(target.address, lock.address);
+    }
 };
 
 // How many holds whose thread is gone (it ended, or a fork left it behind) hash to each counter.
@@ -108,7 +117,7 @@ public:
     }
 
     [[gnu::always_inline]] Added add(const format::Hold& hold) {
-        if (!has_none(hold.lock.address)) [[unlikely]] {
+        if (__builtin_expect(!has_none(hold.lock.address), 0)) {
             return add_among_others(format::Hold(hold));
         }
         add_only(hold);
@@ -117,8 +126,9 @@ public:
 
     // Whether add_only() will do for the lock at `address`.
     bool has_none(uint64_t address) const {
-        return first_ != nullptr && first_->top == 0 && first_->next == nullptr &&
-               orphan_count(address).load(std::memory_order_relaxed) == 0;
+        return __builtin_expect(first_ != nullptr, 1) &&
+               (first_->top | reinterpret_cast<uintptr_t>(first_->next) |
+                orphan_count(address).load(std::memory_order_relaxed)) == 0;
     }
 
     [[gnu::always_inline]] void add_only(const format::Hold& hold) {
@@ -127,14 +137,13 @@ public:
     }
 
     // remove() for the usual case, in which `lock` is private, was taken last, and is held once.
-    [[gnu::always_inline]] bool remove_latest(uint64_t address) {
+    [[gnu::always_inline]] bool remove_latest(uint64_t address, format::LockId id = format::LockId::none) {
         HoldBlock* block = first_;
-        if (block == nullptr || block->top == 0) return false;
+        if (block == nullptr || block->top == 0 || is_shared(id)) return false;
         const unsigned slot = block->top - 1;
         const format::LockUse& held = block->own.holds[slot].lock;
-        if (block->address_at(slot) != address || held.id != format::LockId::none || block->depths[slot] != 0)
-            return false;
-        HoldBlock::write(block->in_flight, held);
+        if (block->address_at(slot) != address || held.id != id || block->depths[slot] != 0) return false;
+        HoldBlock::copy(block->in_flight, held);
         erase(*block, slot);
         return true;
     }
@@ -179,11 +188,13 @@ public:
     }
 
 private:
-    static void erase(HoldBlock& block, unsigned slot) {
+    [[gnu::always_inline]] static void erase(HoldBlock& block, unsigned slot) {
         withdraw(block.mirror->holds[slot].lock.address);
         commit(block.own.holds[slot].lock.address, 0);
+        unsigned top = block.top == slot + 1 ? slot : block.top;
         // acquire, in address_at: pairs with take_away, which is done with the mirror by then.
-        while (block.top > 0 && block.address_at(block.top - 1) == 0) --block.top;
+        while (top > 0 && block.address_at(top - 1) == 0) --top;
+        block.top = top;
     }
 
     Added add_among_others(const format::Hold& hold);

@@ -97,9 +97,12 @@ Witness* place_for(Shape& shape, const Thread& thread) {
 }
 
 void evict(Shape& shape) {
-    shape_index.erase(shape.hash.exchange(0, kRelaxed), shape.index);
+    shape_index.erase(shape.hash.load(kRelaxed), shape.index);
+    shape.hash.store(0, kRelaxed);
+    // They fill from the front.
     for (Witness& witness : shape.witnesses) {
-        if (witness.thread.exchange(nullptr, kRelaxed) == nullptr) continue;
+        if (witness.thread.load(kRelaxed) == nullptr) break;
+        witness.thread.store(nullptr, kRelaxed);
         withdraw(witness.fact->thread);
         facts.give_back(witness.fact.index);
         --facts_in_use;

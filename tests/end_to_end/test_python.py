@@ -112,6 +112,13 @@ def test_a_forked_worker_holds_none_of_the_interpreter_s_locks(bench, python):
     assert [edge for edge in edges if edge["taken_at"][0]["function"] == "work" or edge["on_cycle"]] == []
 
 
+def test_frames_move_on_in_a_subinterpreter_with_its_own_gil(bench, python):
+    if bench.untraced([python, "-c", "import sys; sys.exit(sys.version_info < (3, 12))"]).returncode:
+        pytest.skip("from Python 3.12")
+    events = bench.record(job(python, "subinterpreter")).events("--call", "pthread_mutex_lock")
+    assert {"first", "second"} <= functions(*events)
+
+
 def test_idle_workers_are_not_even_mentioned(bench, python):
     (note,) = bench.record_until_ready(job(python, "idle_pool"), then=0.05).findings()
     assert (note["kind"], note["culprits"], note["victims"]) == ("killed", [], [])

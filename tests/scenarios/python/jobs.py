@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib
 import multiprocessing
 import os
 import queue
@@ -213,6 +214,24 @@ def locks_after_fork():
     worker = multiprocessing.get_context("fork").Process(target=work)
     worker.start()
     worker.join()
+
+
+# Each call of os.pipe lets go of the subinterpreter's GIL, and takes it again.
+ON_TWO_LINES = """
+import os
+def first(): os.close(os.pipe()[0])
+def second(): os.close(os.pipe()[0])
+for _ in range(3): first(); second()
+"""
+
+
+def subinterpreter():
+    interpreters = importlib.import_module(
+        "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    )
+    interpreter = interpreters.create()
+    interpreters.run_string(interpreter, ON_TWO_LINES)
+    interpreters.destroy(interpreter)
 
 
 def waits_holding_a_lock(primitive):
