@@ -161,9 +161,9 @@ public:
 
 private:
     static format::CallCounts& counts_by_site(CallName& name, Thread& thread, format::StackId stack);
-    static void drop_abandoned_waits(Thread& thread);
-    static void note_time_with_gil(format::WaitKind kind, format::LockKind lock, format::StackId stack,
-                                   format::Ticks elapsed);
+    [[gnu::cold]] static void drop_abandoned_waits(Thread& thread);
+    [[gnu::cold]] static void note_time_with_gil(format::WaitKind kind, format::LockKind lock,
+                                                 format::StackId stack, format::Ticks elapsed);
 
     // In whole words, which halves the stores.
     [[gnu::always_inline]] static void write(format::Wait& target, const format::Wait& wait) {

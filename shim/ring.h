@@ -31,7 +31,7 @@ public:
 
 private:
     void use(format::RingHeader* header, uint32_t capacity);
-    void wrap();
+    [[gnu::cold]] void wrap();
 
     format::RingHeader* header_;
     format::Event* next_;

@@ -223,7 +223,7 @@ StackId read_stack(Cache& cache) {
 // Of all that read_frames() would look at. Most stacks have been seen before, and then this pass is the only
 // one.
 template <class Index>
-uint64_t digest_from(const char* frame) {
+[[gnu::always_inline]] inline uint64_t digest_from(const char* frame) {
     const Layout& layout = api.layout;
     const size_t marker = layout.frame_owner != 0 ? layout.frame_owner : layout.frame_is_entry;
     const uint8_t marker_mask = marker != 0 ? 0xff : 0;
@@ -255,7 +255,9 @@ auto& set_for(Cache& cache, uint64_t key) { return cache.joined[key % std::size(
 
 const Cache::Joined* recall(Cache& cache, uint64_t key) {
     for (const Cache::Joined& way : set_for(cache, key)) {
-        if (way.digest == key) return &way;
+        if (way.digest == key) [[likely]] {
+            return &way;
+        }
     }
     return nullptr;
 }

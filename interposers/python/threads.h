@@ -7,15 +7,15 @@
 namespace gputrace::interposers::python {
 
 // Copies the name of the calling thread's threading.Thread, if that is registered yet.
-void learn_thread_name();
+[[gnu::cold]] void learn_thread_name();
 
 // Before 3.13 a thread is joined through a lock that it takes as it starts, and that is released when
 // it ends.
-void mark_thread(const Object* lock);
+[[gnu::cold]] void mark_thread(const Object* lock);
 void forget_thread_mark(const Object* lock);
 
 // The pthread_t that this lock marks, or 0.
-uint64_t thread_marked_by(const Object* lock);
-void note_joined(const Object* lock, const Call& call);
+[[gnu::cold]] uint64_t thread_marked_by(const Object* lock);
+[[gnu::cold]] void note_joined(const Object* lock, const Call& call);
 
 }  // namespace gputrace::interposers::python

@@ -28,7 +28,7 @@ void choose_clock();
 // the anchors.
 void start_clock(format::FileHeader& header);
 
-void renew_anchor();
+[[gnu::cold]] void renew_anchor();
 
 inline void keep_clock_anchored(format::Ticks time) {
     if (time >= next_anchor.load(std::memory_order_relaxed)) [[unlikely]] {

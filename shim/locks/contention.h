@@ -5,7 +5,7 @@
 namespace gputrace::shim {
 
 // Adds a finished wait to the totals of its lock and stack.
-void note_contention(format::LockUse lock, format::Ticks waited);
+[[gnu::cold]] void note_contention(format::LockUse lock, format::Ticks waited);
 
 void restart_contention_after_fork();
 

@@ -75,10 +75,10 @@ inline std::atomic<uint16_t>& orphan_count(uint64_t address) {
 }
 
 // `lock` has just been taken, so orphans that would have prevented that are out of date.
-void clear_contradicted_orphans(const format::LockUse& lock);
+[[gnu::cold]] void clear_contradicted_orphans(const format::LockUse& lock);
 
 // `lock` is being released by a thread that does not hold it.
-void clear_foreign_hold(const format::LockUse& lock);
+[[gnu::cold]] void clear_foreign_hold(const format::LockUse& lock);
 
 // One thread's holds. All zeros is its initial state.
 class Holds {
@@ -198,7 +198,7 @@ private:
     }
 
     Added add_among_others(const format::Hold& hold);
-    HoldBlock* append_block();
+    [[gnu::cold]] HoldBlock* append_block();
     void label(HoldBlock& block) const;
 
     HoldBlock* first_;

@@ -38,7 +38,7 @@ KnownLock* know_lock(uint64_t address, bool may_be_shared);
 KnownLock* know_named_lock(uint64_t address, std::string_view name, const char* file);
 
 // Tells the trace where the lock was made or first taken, to name it by.
-void note_origin(KnownLock& lock, format::StackId stack);
+[[gnu::cold]] void note_origin(KnownLock& lock, format::StackId stack);
 
 // Sets a flag, and tells the trace about it if holds or facts in any image can depend on it.
 void learn_about(KnownLock& lock, format::LockFlag flag);

@@ -11,7 +11,7 @@ namespace gputrace::shim {
 
 // The first definition after the shim among the objects loaded at start-up. Takes no lock, so `name`
 // must be one that libc defines: the search must end before it reaches objects that can be unloaded.
-void* next_libc_symbol(const char* name);
+[[gnu::cold]] void* next_libc_symbol(const char* name);
 
 // `name` as defined by the very object that provides next_libc_symbol(`sibling`), or null.
 void* symbol_beside(const char* sibling, const char* name);
