@@ -1,0 +1,112 @@
+#include "shim/file/extents.h"
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <array>
+
+#include "shim/containers/pool.h"
+#include "shim/faults/headroom.h"
+#include "shim/file/size_cap.h"
+#include "shim/system/blocked_signals.h"
+#include "shim/system/kernel.h"
+
+namespace gputrace::shim {
+namespace {
+
+struct Extent {
+    std::atomic<void*> memory;
+    size_t bytes;
+};
+
+// Enough for a ring of the default size.
+constexpr size_t kMostPrepared = 33 * arch::kPageSize;
+
+constinit Pool<Extent, 32768> extents{};
+constinit std::atomic<uint64_t> file_size{};  // 0 while there is no file
+
+constinit char zeros[arch::kPageSize]{};
+constexpr auto kZeroPages = [] {
+    std::array<iovec, kMostPrepared / arch::kPageSize> pages{};
+    pages.fill({zeros, sizeof zeros});
+    return pages;
+}();
+
+long write_zeros(long descriptor, uint64_t offset, size_t bytes) {
+    for (size_t done = 0; done < bytes; done += kMostPrepared) {
+        const size_t part = std::min(bytes - done, kMostPrepared);
+        const long written = kernel::call(SYS_pwritev, descriptor, kZeroPages.data(), part / arch::kPageSize,
+                                          offset + done, 0);
+        if (written != long(part)) return written < 0 ? written : -ENOSPC;
+    }
+    return 0;
+}
+
+// Writing reserves blocks too, and brings pages into the cache at a third of the cost of faults.
+long reserve_blocks(long descriptor, uint64_t offset, size_t bytes) {
+    if (offset + bytes > kernel::file_size_limit()) return -EFBIG;
+    if (bytes <= kMostPrepared) return write_zeros(descriptor, offset, bytes);
+    const long result = kernel::call(SYS_fallocate, descriptor, 0, offset, bytes);
+    if (result == -EOPNOTSUPP || result == -ENOSYS) return write_zeros(descriptor, offset, bytes);
+    return result != 0 ? result : write_zeros(descriptor, offset, kMostPrepared);
+}
+
+// An address, or -errno.
+long map_extent(int open_flags, uint64_t offset, size_t bytes) {
+    const kernel::Descriptor file(trace_file_path.c_str(), O_RDWR | O_NOFOLLOW | open_flags);
+    if (file.error() != 0) return -file.error();
+    if (const long error = reserve_blocks(file.number(), offset, bytes)) return error;
+    const uint32_t index = extents.add();
+    if (index == 0) return -ENOMEM;
+    const long address =
+        kernel::call(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), offset);
+    if (address < 0) return address;
+    // Reading ahead would fill the page cache with zeros on the first touch.
+    kernel::call(SYS_madvise, address, bytes, MADV_RANDOM);
+    constexpr int kPopulateForWriting = 23;  // from Linux 5.14
+    kernel::call(SYS_madvise, address, std::min(bytes, kMostPrepared), kPopulateForWriting);
+    extents[index].bytes = bytes;
+    // release: pairs with detach_extents, in a child that another thread forks.
+    extents[index].memory.store(reinterpret_cast<void*>(address), std::memory_order_release);
+    return address;
+}
+
+}  // namespace
+
+long create_with_extent(size_t bytes) {
+    const long address = despite_limits([&] {
+        const long result = map_extent(O_CREAT | O_EXCL, 0, bytes);
+        if (result < 0 && result != -EEXIST) kernel::call(SYS_unlinkat, AT_FDCWD, trace_file_path.c_str(), 0);
+        return result;
+    });
+    address < 0 ? return_room(bytes) : file_size.store(bytes);
+    return address;
+}
+
+long append_extent(size_t bytes) {
+    const BlockedSignals
+        blocked;  // or a handler could fork, and the child would zero what its parent has filled
+    const uint64_t offset = file_size.fetch_add(bytes, std::memory_order_relaxed);
+    const long address = despite_limits([&] { return map_extent(0, offset, bytes); });
+    if (address >= 0) return address;
+    return_room(bytes);
+    uint64_t end = offset + bytes;
+    file_size.compare_exchange_strong(end, offset, std::memory_order_relaxed);
+    return address;
+}
+
+uint64_t size_of_extents() { return file_size.load(std::memory_order_relaxed); }
+
+void detach_extents() {
+    file_size.store(0);
+    extents.for_each([](Extent& extent) {
+        // acquire: pairs with map_extent.
+        void* memory = extent.memory.load(std::memory_order_acquire);
+        if (memory == nullptr) return;
+        kernel::call(SYS_mmap, memory, extent.bytes, PROT_READ | PROT_WRITE,
+                     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    });
+    extents.abandon();
+}
+
+}  // namespace gputrace::shim
