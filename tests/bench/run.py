@@ -125,6 +125,8 @@ def training(machine):
     row_by_ratio("A step of a small CPU PyTorch loop, two DataLoader workers", untraced, traced, 0.03)
     row_by_ratio("The same with `GPUTRACE_EVENTS=all`", untraced, with_all, 0.15)
     row_by_ratio("The same with `GPUTRACE_HEAP=1`", untraced, with_heap, 0.03)
+    persistent = compare(machine, [TORCH, WORKLOADS, "training_with_same_workers", 100], rounds=10)
+    row_by_ratio("The same with `persistent_workers=True`", *persistent, 0.03)
 
 
 def start(machine):

@@ -1,5 +1,6 @@
 """The benchmark's Python programs: `workloads.py NAME COUNT`, with the protocol of rounds.h."""
 
+import ctypes
 import multiprocessing
 import os
 import queue
@@ -9,9 +10,17 @@ import threading
 import time
 
 
+def cpu_of(pid):
+    clock = ctypes.c_int()
+    if error := ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise OSError(error, os.strerror(error))
+    return time.clock_gettime(clock.value)
+
+
 def cpu_with_children():
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return (time.process_time() + children.ru_utime + children.ru_stime) * 1e9
+    living = sum(cpu_of(child.pid) for child in multiprocessing.active_children())
+    ended = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return (time.process_time() + living + ended.ru_utime + ended.ru_stime) * 1e9
 
 
 def serve_rounds(count, one_round):
@@ -66,7 +75,7 @@ def pool_items(count):
     serve_rounds(count, one_round)
 
 
-def epoch_of(steps, workers):
+def epoch_of(steps, workers, **options):
     import torch
     from torch import nn
     from torch.utils.data import DataLoader, TensorDataset
@@ -77,7 +86,7 @@ def epoch_of(steps, workers):
     data = TensorDataset(torch.randn(steps * 32, 128), torch.randint(10, (steps * 32,)))
     model = nn.Sequential(nn.Linear(128, 256), nn.ReLU(), nn.Linear(256, 256), nn.ReLU(), nn.Linear(256, 10))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
-    loader = DataLoader(data, batch_size=32, num_workers=workers, multiprocessing_context="fork")
+    loader = DataLoader(data, batch_size=32, num_workers=workers, multiprocessing_context="fork", **options)
 
     def epoch():
         for inputs, targets in loader:
@@ -90,6 +99,10 @@ def epoch_of(steps, workers):
 
 def training(count):
     serve_rounds(count, epoch_of(count, workers=2))
+
+
+def training_with_same_workers(count):
+    serve_rounds(count, epoch_of(count, workers=2, persistent_workers=True))
 
 
 def fork_torch(count):
