@@ -50,7 +50,7 @@ public:
 
 private:
     static constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
-    static constexpr unsigned kWays = 4;
+    static constexpr unsigned kWays = 8;
     static constexpr unsigned kMostFrames = 256;
     static constexpr unsigned kMostReads = 3 * kMostFrames + 1;
 
@@ -74,7 +74,7 @@ private:
         Group groups[Groups];
     };
     // For the few threads that have many deep stacks, as a framework's have.
-    using LargeStore = MemoStore<1024, 16384>;
+    using LargeStore = MemoStore<512, 16384>;
     struct Range {
         uintptr_t begin;
         uintptr_t end;
@@ -140,7 +140,7 @@ private:
     const uintptr_t* reads_[kMostReads];
     CodeId frames_[kMostFrames + 1];  // of the walk in progress, innermost first
     Step previous_[kMostFrames + 1];  // of the last walk, outermost first
-    MemoStore<64, 1024> small_;
+    MemoStore<32, 1024> small_;
 };
 
 }  // namespace gputrace::shim
