@@ -1,6 +1,5 @@
 #include "shim/locks/lock_order.h"
 
-#include <bitset>
 #include <span>
 
 #include "shim/containers/free_list.h"
@@ -8,6 +7,7 @@
 #include "shim/file/clock.h"
 #include "shim/file/mapped_table.h"
 #include "shim/locks/known_locks.h"
+#include "shim/locks/order_pruning.h"
 #include "shim/thread.h"
 
 namespace gputrace::shim {
@@ -17,37 +17,10 @@ using format::LockId;
 using format::OrderFact;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
-constexpr uint32_t kMostFacts = 16384;
 constexpr uint32_t kFewestToSweep = 512;
-
-// One thread, between two of its creates or joins, that has shown a Shape.
-struct Witness {
-    std::atomic<const Thread*> thread;
-    std::atomic<format::Ticks> since;
-    Stored<OrderFact> fact;
-
-    // Once the thread has moved on, the witness can make way without being recorded again.
-    bool is_past() const {
-        const Thread* who = thread.load(kRelaxed);
-        return who == nullptr || who->since.load(kRelaxed) != since.load(kRelaxed);
-    }
-};
-
-// A lock and the set of locks held around it. The first witnesses are kept for good, and the others
-// make way for later ones, so that a program with a thread per task fills nothing up.
-struct Shape {
-    static constexpr unsigned kKept = 4;
-    std::atomic<uint64_t> hash;  // 0 while unused
-    uint32_t index;
-    uint32_t held_count;
-    LockId taken;
-    LockId held[OrderFact::kMostHeld];
-    Witness witnesses[8];
-};
 
 // Changes are made under `writing`. Readers take no lock: they read atomics only, and a stale answer
 // costs one needless or one postponed record.
-constinit Pool<Shape, kMostFacts> shapes{};
 constinit FreeList<kMostFacts> spare_shapes{};
 constinit HashIndex shape_index{};
 constinit RecyclingTable<OrderFact, format::Table::order_facts, kMostFacts> facts{};
@@ -110,69 +83,12 @@ void evict(Shape& shape) {
     spare_shapes.push(shape.index);
 }
 
-// Finds the shapes that may be on a cycle, by peeling off those whose lock leads nowhere or whose held
-// locks nothing leads to. Hash collisions only keep too much.
-struct CycleFilter {
-    using LockSet = std::bitset<1 << 18>;
-    LockSet is_held;
-    LockSet is_taken;
-    std::bitset<kMostFacts> is_peeled;
-
-    static size_t bit(LockId id) { return hash_of(uint64_t(id)) % LockSet().size(); }
-
-    // Which locks the shapes that are left hold, and which they take.
-    void survey() {
-        is_held.reset();
-        is_taken.reset();
-        shapes.for_each([&](const Shape& shape) {
-            if (shape.hash.load(kRelaxed) == 0 || is_peeled[shape.index]) return;
-            is_taken[bit(shape.taken)] = true;
-            for (const LockId id : std::span(shape.held, shape.held_count)) is_held[bit(id)] = true;
-        });
-    }
-
-    void peel() {
-        survey();
-        shapes.for_each([&](const Shape& shape) {
-            // Other processes may know the rest of a cycle through a shared lock.
-            const bool is_reached =
-                std::ranges::any_of(std::span(shape.held, shape.held_count),
-                                    [&](LockId id) { return is_shared(id) || is_taken[bit(id)]; });
-            if (!is_reached || !(is_shared(shape.taken) || is_held[bit(shape.taken)]))
-                is_peeled[shape.index] = true;
-        });
-    }
-};
-
-constinit CycleFilter filter{};
-
-// A lock that has gone gets no more facts. So no cycle can pass through one that was only ever taken, or only
-// ever held, and nothing is lost with its facts.
-void drop_dead_ends() {
-    filter.is_peeled.reset();
-    filter.survey();
-    const auto is_unreachable = [](LockId id) {
-        return !still_exists(id) && !filter.is_taken[CycleFilter::bit(id)];
-    };
-    shapes.for_each([&](Shape& shape) {
-        if (shape.hash.load(kRelaxed) == 0) return;
-        if ((!still_exists(shape.taken) && !filter.is_held[CycleFilter::bit(shape.taken)]) ||
-            std::ranges::all_of(std::span(shape.held, shape.held_count), is_unreachable))
-            evict(shape);
-    });
-    facts_kept = facts_in_use;
-}
-
 // Of the facts that are on no cycle, those about locks that have gone go first. If that is not enough the
 // later facts about live locks go too; they come back if they recur.
 void make_room() {
-    filter.is_peeled.reset();
-    for (int round = 0; round < 6; ++round) filter.peel();
-    const auto can_go = [&](const Shape& shape) {
-        return shape.hash.load(kRelaxed) != 0 && filter.is_peeled[shape.index];
-    };
+    look_for_cycles();
     shapes.for_each([&](Shape& shape) {
-        if (!can_go(shape)) return;
+        if (!is_on_no_cycle(shape)) return;
         if (!still_exists(shape.taken) ||
             std::ranges::none_of(std::span(shape.held, shape.held_count), still_exists)) {
             evict(shape);
@@ -180,7 +96,7 @@ void make_room() {
     });
     uint64_t lost = 0;
     for (uint32_t index = shapes.count(); index > 0 && facts_in_use > kMostFacts / 2; --index) {
-        if (Shape* shape = shapes.ensure(index); shape != nullptr && can_go(*shape)) {
+        if (Shape* shape = shapes.ensure(index); shape != nullptr && is_on_no_cycle(*shape)) {
             evict(*shape);
             ++lost;
         }
@@ -207,7 +123,11 @@ Shape* add_shape(uint64_t hash, const OrderFact& fact) {
 
 bool store(const Thread& thread, uint64_t hash, const OrderFact& fact) {
     // A framework makes a lock for each tensor. Reusing their few records is far cheaper than fresh pages.
-    if (facts_in_use >= std::max(kFewestToSweep, 2 * facts_kept)) drop_dead_ends();
+    if (facts_in_use >= std::max(kFewestToSweep, 2 * facts_kept)) {
+        // One thread's own cycles are worth a note, unless it makes them all the time.
+        for_each_dead_end(facts_kept > kFewestToSweep / 2 ? OwnCycles::drop : OwnCycles::keep, evict);
+        facts_kept = facts_in_use;
+    }
     if (facts_in_use + 2 >= kMostFacts) make_room();
     Shape* shape = find_shape(hash);
     if (shape == nullptr && (shape = add_shape(hash, fact)) == nullptr) return false;

@@ -15,6 +15,7 @@ from harness import functions
         "processes",
         "readers_with_a_preferred_writer",
         "among_many_short_lived_locks",
+        "among_one_thread_s_many_cycles",
         "through_a_lock_that_has_gone",
         "after_many_threads",
     ],

@@ -127,6 +127,24 @@ SCENARIO(among_many_short_lived_locks) {
     churn();
 }
 
+// As a DataLoader worker does with a lock for each storage that it shares.
+SCENARIO(among_one_thread_s_many_cycles) {
+    const auto churn = [] {
+        for (int i = 0; i < 20'000; ++i) {
+            const auto storage = std::make_unique<std::mutex>();
+            std::unique_lock registry(gate_lock);
+            const std::lock_guard own(*storage);
+            registry.unlock();
+            registry.lock();
+        }
+    };
+    churn();
+    auto short_lived = std::make_unique<std::mutex>();
+    in_turn([&] { insert(cache_lock, *short_lived); }, [&] { reclaim(*short_lived, cache_lock); });
+    short_lived.reset();
+    churn();
+}
+
 SCENARIO(after_many_threads) {
     for (int i = 0; i < 2200; ++i) std::thread([] { insert(cache_lock, pool_lock); }).join();
     invert(cache_lock, pool_lock);
