@@ -3,6 +3,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "interposers/python/gil.h"
 #include "shim/call.h"
@@ -14,6 +15,7 @@ namespace gputrace::interposers::python {
 namespace {
 
 using format::StackId;
+using shim::Growth;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr unsigned kMostFrames = 512;
@@ -181,7 +183,7 @@ unsigned read_frames(Position* frames, unsigned most) {
 
 bool is_code(const Object* object) { return object != nullptr && type_of(object) == api.PyCode_Type; }
 
-StackId extend(Cache& cache, StackId caller, const Position& position) {
+std::optional<StackId> extend(Cache& cache, StackId caller, const Position& position, Growth growth) {
     Cache::Line& line =
         cache.lines[shim::hash_of(reinterpret_cast<uintptr_t>(position.code), position.offset) %
                     std::size(cache.lines)];
@@ -190,16 +192,16 @@ StackId extend(Cache& cache, StackId caller, const Position& position) {
         line = {position.code, position.offset, cache.epoch, describe_frame(position.code, position.offset)};
     }
     if (line.node == 0) return caller;
-    return shim::extend_stack(caller, format::kPythonFrame,
-                              line.node | (position.is_entry != 0 ? format::kPythonEntryBit : 0));
+    const StackId stack =
+        shim::extend_stack(caller, format::kPythonFrame,
+                           line.node | (position.is_entry != 0 ? format::kPythonEntryBit : 0), growth);
+    return stack != StackId::none ? std::optional(stack) : std::nullopt;
 }
 
-// Only the frames that have changed since this thread's last stack need looking up.
-StackId read_stack(Cache& cache) {
-    const unsigned found = read_frames(cache.current, kMostFrames);
-    const unsigned count = std::min(found, kMostFrames);
-    const uint32_t epoch = code_epoch.load(kRelaxed);
-    if (std::exchange(cache.epoch, epoch) != epoch || found > count) cache.depth = 0;
+// Of the innermost `count` of the `found` current frames; or none. Only those that have changed since this
+// thread's last stack need looking up.
+StackId intern(Cache& cache, unsigned count, unsigned found, Growth growth) {
+    if (found > count) cache.depth = 0;
     unsigned level = 0;
     while (level < std::min(count, cache.depth) &&
            cache.previous[level].position == cache.current[count - 1 - level])
@@ -208,16 +210,29 @@ StackId read_stack(Cache& cache) {
                     : found > count ? shim::extend_stack(StackId::none, shim::CodeId::cut_short)
                                     : StackId::none;
     for (; level < count; ++level) {
-        const StackId caller = std::exchange(stack, extend(cache, stack, cache.current[count - 1 - level]));
-        if (stack == StackId::none && caller != StackId::none) {
-            shim::count_loss(format::Loss::stacks);
-            cache.depth = 0;
+        const std::optional<StackId> longer = extend(cache, stack, cache.current[count - 1 - level], growth);
+        if (!longer) {
+            if (growth == Growth::allowed) shim::count_loss(format::Loss::stacks);
             return StackId::none;
         }
+        stack = *longer;
         cache.previous[level] = {cache.current[count - 1 - level], stack};
         cache.depth = found > count ? 0 : level + 1;
     }
     return stack;
+}
+
+StackId read_stack(Cache& cache) {
+    const unsigned found = read_frames(cache.current, kMostFrames);
+    const unsigned count = std::min(found, kMostFrames);
+    const uint32_t epoch = code_epoch.load(kRelaxed);
+    if (std::exchange(cache.epoch, epoch) != epoch) cache.depth = 0;
+    const bool is_too_long =
+        count > shim::kFramesWhenCrowded && is_crowded(shim::Crowding::interpreted_frames);
+    const StackId whole = intern(cache, count, found, is_too_long ? Growth::forbidden : Growth::allowed);
+    if (whole != StackId::none || !is_too_long) return whole;
+    shim::count_loss(format::Loss::outer_frames);
+    return intern(cache, shim::kFramesWhenCrowded, found, Growth::allowed);
 }
 
 // Of all that read_frames() would look at. Most stacks have been seen before, and then this pass is the only
@@ -232,7 +247,7 @@ template <class Index>
     const size_t code = layout.frame_code;
     const size_t position = layout.frame_position;
     const size_t previous = layout.frame_previous;
-    uint64_t digest = code_epoch.load(kRelaxed);
+    uint64_t digest = shim::hash_of(code_epoch.load(kRelaxed));
     for (unsigned left = 2 * kMostFrames; frame != nullptr && left != 0; --left) {
         const uint64_t mark = field<uint8_t>(frame, marker) & marker_mask;
         digest = mark >= first_foreign ? shim::hash_of(digest, mark)

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <bit>
 #include <cstdint>
+#include <iterator>
 
 #include "shim/containers/pool.h"
 
@@ -16,7 +17,7 @@ constexpr uint64_t hash_of(uint64_t a, uint64_t b = 0) {
 // A lock-free map from hashes to indexes of records that are kept elsewhere. `matches(index)` says
 // whether a record is the one wanted.
 //
-// A hash has one cache line of slots in each of a series of ever larger levels, and takes the first
+// A hash has one cache line of slots in each of a series of mostly growing levels, and takes the first
 // free one. So nothing is ever moved or rehashed, and erasing needs no tombstone.
 //
 // Two threads that insert one key agree on the winner, unless a third erases another key from the same
@@ -83,10 +84,16 @@ public:
 private:
     using Slot = std::atomic<uint64_t>;  // the hash's upper half, then the index
     static constexpr unsigned kWays = 8;
-    static constexpr unsigned kLevels = 6;
+    // A few lines of a large level fill up long before the others. A small one follows, to take what they
+    // cannot: the next large one would be resident at once.
+    static constexpr uint8_t kBits[] = {9, 12, 15, 18, 21, 18, 23, 18};
+    static constexpr unsigned kLevels = std::size(kBits);
 
-    static constexpr size_t size_of(unsigned level) { return size_t{512} << 3 * level; }
-    static size_t line_of(uint64_t hash, unsigned level) { return hash & (size_of(level) - kWays); }
+    static constexpr size_t size_of(unsigned level) { return size_t{1} << kBits[level]; }
+    // From either end of the hash's lower half in turn, so that what overflows one line is spread out.
+    static size_t line_of(uint64_t hash, unsigned level) {
+        return uint32_t(hash) >> (level % 2 != 0 ? 32 - kBits[level] : 0) & (size_of(level) - kWays);
+    }
     static unsigned ways_with_tag(const Slot* line, uint64_t hash) {
         return arch::upper_halves_equal(line, uint32_t(tag_of(hash)));
     }

@@ -125,7 +125,8 @@ static_assert(sizeof(ChunkHeader) == 64);
     X(sandboxed, "processes that were no longer recorded once they installed a seccomp filter")       \
     X(faults, "crashes or refused calls that could not be stored")                                    \
     X(collectives, "communicators or NCCL operations that could not be stored")                       \
-    X(size_cap, "records or processes left out to keep the run within GPUTRACE_MAX_SIZE")
+    X(size_cap, "records or processes left out to keep the run within GPUTRACE_MAX_SIZE")             \
+    X(outer_frames, "stacks cut short in a process that has had very many different ones")
 
 enum class Loss : uint32_t {
 #define GPUTRACE_ENUMERATOR(name, meaning) name,

@@ -108,11 +108,13 @@ const Code* code_at(uintptr_t pc) {
     return code;
 }
 
-format::StackId extend_stack(format::StackId caller, CodeId code) {
-    return extend_stack(caller, format::ModuleId::none, uint64_t(code));
+bool is_crowded(Crowding crowding) { return last_record(format::Table::stacks) > uint32_t(crowding); }
+
+format::StackId extend_stack(format::StackId caller, CodeId code, Growth growth) {
+    return extend_stack(caller, format::ModuleId::none, uint64_t(code), growth);
 }
 
-format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint64_t offset) {
+format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint64_t offset, Growth growth) {
     const uint64_t hash = hash_of(uint64_t(kind) << 32 | uint64_t(caller), offset);
     const auto matches = [&](uint32_t i) {
         return nodes[i].key == offset && nodes[i].caller == caller && nodes[i].kind == kind;
@@ -122,6 +124,7 @@ format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint
     if (const uint32_t known =
             node_index.find(hash, matches, latest_part <= last_early_node.load(std::memory_order_relaxed)))
         return format::StackId(known);
+    if (growth == Growth::forbidden) return format::StackId::none;
 
     const auto stored = append_record<format::StackNode>(format::Table::stacks, kMostNodes);
     Node* node = stored ? nodes.ensure(stored.index) : nullptr;

@@ -23,11 +23,20 @@ struct Code {
 // Null if there is no room.
 const Code* code_at(uintptr_t pc);
 
-// The stack in which `caller` has reached `code`, or none if there is no room.
-format::StackId extend_stack(format::StackId caller, CodeId code);
+// As the tree fills up, new stacks keep only their innermost frames: first the native ones, then Python's.
+// That leaves room for whichever stack comes to matter on day three.
+enum class Crowding : uint32_t { native_frames = 1'250'000, interpreted_frames = 1'500'000 };
+inline constexpr unsigned kFramesWhenCrowded = 16;
+bool is_crowded(Crowding crowding);
+
+enum class Growth { allowed, forbidden };
+
+// The stack in which `caller` has reached `code`, or none if it is new and cannot be added.
+format::StackId extend_stack(format::StackId caller, CodeId code, Growth growth = Growth::allowed);
 
 // The same for a node of one of the format's pseudo-modules.
-format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint64_t offset);
+format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint64_t offset,
+                             Growth growth = Growth::allowed);
 
 // Whether the innermost native frame is an interpreter's.
 bool ends_in_interpreter(format::StackId stack);

@@ -134,7 +134,13 @@ format::StackId StackWalker::recall_or_walk(const arch::Frame* frame) {
     }
     const bool cut_short = outcome != Unwinder::Outcome::complete;
     if (cut_short) frames_[depth++] = CodeId::cut_short;
-    const format::StackId stack = intern(depth);
+    const bool is_too_long = depth > kFramesWhenCrowded + 1 && is_crowded(Crowding::native_frames);
+    format::StackId stack = intern(depth, is_too_long ? Growth::forbidden : Growth::allowed);
+    if (stack == format::StackId::none && is_too_long) {
+        count_loss(format::Loss::outer_frames);
+        frames_[kFramesWhenCrowded] = CodeId::cut_short;
+        stack = intern(kFramesWhenCrowded + 1, Growth::allowed);
+    }
 
     walked_ = {0, stack, 0, cut_short, (has_interpreter || cut_short) && !has_signal, 0, 0};
     latest_ = &walked_;
@@ -154,7 +160,7 @@ void StackWalker::remember(const arch::Frame* frame) {
         groups_[memo.first + i / Group::kPlaces].places[i % Group::kPlaces] =
             int32_t(reads_[std::min(i, read_count_ - 1)] - top());
     }
-    memo.digest = digest_of(memo, frame);
+    memo.digest = digest_of(memo);
     memo.tag = tag_of(key_of(frame));
     Memo* set = set_for(key_of(frame));
     std::copy_backward(set, set + kWays - 1, set + kWays);
@@ -162,14 +168,14 @@ void StackWalker::remember(const arch::Frame* frame) {
 }
 
 // Successive stacks share most of their outer frames, and those need no look-up.
-format::StackId StackWalker::intern(unsigned depth) {
+format::StackId StackWalker::intern(unsigned depth, Growth growth) {
     unsigned level = 0;
     while (level < std::min(depth, previous_depth_) && previous_[level].code == frames_[depth - 1 - level])
         ++level;
     format::StackId stack = level == 0 ? format::StackId::none : previous_[level - 1].stack;
     for (; level < depth; ++level) {
         previous_depth_ = level;
-        stack = extend_stack(stack, frames_[depth - 1 - level]);
+        stack = extend_stack(stack, frames_[depth - 1 - level], growth);
         if (stack == format::StackId::none) return stack;
         previous_[level] = {frames_[depth - 1 - level], stack};
         previous_depth_ = level + 1;

@@ -93,23 +93,26 @@ private:
     Memo* set_for(uint32_t key) const { return memos_ + (key & set_mask_); }
     const uintptr_t* top() const { return reinterpret_cast<const uintptr_t*>(home_.end); }
 
-    // Every factor is odd, so a change of any one word changes it. The small ones fit in an instruction.
-    [[gnu::always_inline]] uint64_t digest_of(const Memo& memo, const arch::Frame* frame) const {
+    // Every factor is odd, so a change of any one word changes it.
+    [[gnu::always_inline]] uint64_t digest_of(const Memo& memo) const {
         const uintptr_t* words = top();
         const Group* group = groups_ + memo.first;
         const Group* end = group + memo.groups;
-        auto digest = reinterpret_cast<uint64_t>(frame);
+        uint64_t digest = 0;
         do {
             const int32_t* at = group->places;
-            digest = digest * kSpread + (words[at[0]] + words[at[1]] * 0x5bd1e995 +
-                                         words[at[2]] * 0x27d4eb2f + words[at[3]] * 0x6c078965);
+            digest =
+                digest * kSpread + (words[at[0]] + words[at[1]] * 0xbf58476d1ce4e5b9 +
+                                    words[at[2]] * 0x94d049bb133111eb + words[at[3]] * 0xd6e8feb86659fd93);
         } while (++group != end);
         return digest;
     }
 
+    // Only the places of this very frame may be read: what is below it can have been unmapped.
     [[gnu::always_inline]] bool still_holds(const Memo& memo, uint32_t key, const arch::Frame* frame) const {
         return __builtin_expect(memo.tag == tag_of(key), 1) &&
-               __builtin_expect(digest_of(memo, frame) == memo.digest, 1);
+               __builtin_expect(top() + groups_[memo.first].places[0] == &frame->return_address, 1) &&
+               __builtin_expect(digest_of(memo) == memo.digest, 1);
     }
 
     [[gnu::noinline]] format::StackId recall_or_walk(const arch::Frame* frame);
@@ -120,7 +123,7 @@ private:
     void remember(const arch::Frame* frame);
     template <class Visit>
     void for_each_read(Visit visit) const;
-    format::StackId intern(unsigned depth);
+    format::StackId intern(unsigned depth, Growth growth);
     void extend_home(uintptr_t address);
 
     uint32_t epoch_;

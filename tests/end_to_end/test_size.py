@@ -74,3 +74,10 @@ def test_near_the_cap_the_monitor_makes_room(bench):
     trace = run_until_smaller(bench, 100, "4M", 3 * MIB)
     assert trace.losses()["size_cap"] > 0
     assert {"state": "killed", "signal": 9} in [p["ending"] for p in trace.json("report")["run"]["processes"]]
+
+
+def test_when_there_are_too_many_stacks_new_ones_keep_their_innermost_frames(bench):
+    trace = bench.record(bench.scenario("many", "distinct_stacks", 110_000))
+    assert set(trace.losses()) == {"outer_frames"}
+    (last,) = trace.events("--last", "1")
+    assert [frame["function"] for frame in last["stack"]] == ["descend"] + ["comes_last"] * 15

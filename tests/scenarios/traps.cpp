@@ -318,6 +318,36 @@ SCENARIO(fiber_beside_a_mapping) {
     }
 }
 
+NAMED static void lock_below(size_t bytes) {
+    static_cast<volatile char*>(alloca(bytes + 1))[0] = 0;
+    const std::lock_guard held(some_lock);
+}
+
+// With no guard page between them, the fiber's stack passes for a part of the thread's.
+SCENARIO(fiber_below_a_thread_is_unmapped) {
+    constexpr size_t kStack = 256 << 10;
+    const auto body = [](void* fiber_stack) -> void* {
+        run_on_stack(static_cast<char*>(fiber_stack) + kStack, [] {
+            for (size_t i = 0; i < 100; ++i) lock_below(16 * i);
+        });
+        munmap(fiber_stack, kStack);
+        for (size_t i = 0; i < 100; ++i) lock_below(592 * i);
+        return nullptr;
+    };
+    constexpr size_t kRounds = 200;
+    auto* room = static_cast<char*>(
+        mmap(nullptr, kRounds * 2 * kStack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    // At other addresses each time, on which it depends whether a stack is mistaken.
+    for (char* memory = room; memory < room + kRounds * 2 * kStack; memory += 2 * kStack) {
+        pthread_attr_t attributes;
+        pthread_attr_init(&attributes);
+        pthread_attr_setstack(&attributes, memory + kStack, kStack);
+        pthread_t thread{};
+        EXPECT(pthread_create(&thread, &attributes, body, memory) == 0 && pthread_join(thread, nullptr) == 0);
+        munmap(memory + kStack, kStack);
+    }
+}
+
 SCENARIO(asynchronous_cancellation) {
     for (int i = 0; i < 400; ++i) {
         static std::atomic<bool> is_running;
