@@ -34,6 +34,7 @@ struct Thread {
     format::Ticks last_event;
     // Once it has let go of the GIL: kPaused, and then the digest of its interpreted frames. Otherwise 0.
     uint64_t paused_frames;
+    format::Ticks gave_way;  // when it last let go of the GIL to wait for a Python lock
     format::ThreadSerial serial;
     int32_t tid;
     uint32_t wait_count;

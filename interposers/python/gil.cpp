@@ -36,6 +36,7 @@ void note_outcome(bool is_locked) {
     if (thread == nullptr) return;
     const bool had_it = std::exchange(thread->holds_gil, is_locked && (was_free || thread->holds_gil));
     thread->paused_frames = had_it && !is_locked ? shim::Thread::kPaused : 0;
+    if (had_it && !is_locked && thread->is_entering_python_lock) thread->gave_way = shim::now();
     shim::commit(thread->record->gil, thread->holds_gil ? GilState::holds : GilState::none);
     leave_recorder(*thread);
 }

@@ -111,8 +111,7 @@ Patience patience_of(const LockType& type, const Arguments& arguments) {
 }
 
 GPUTRACE_INLINE bool is_locked(const LockType& type, Object* lock, const KnownLock* known) {
-    // Only a lock's holder is on record, and only a plain one can be asked.
-    if (type.locked == nullptr || (known != nullptr && !known->has(format::kNotALock)))
+    if (type.locked == nullptr)
         return known != nullptr && known->holder.load(std::memory_order_relaxed) != nullptr;
     return Reference(type.locked(lock, nullptr, nullptr, nullptr)).get() == api._Py_TrueStruct;
 }
@@ -160,6 +159,7 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
         thread.is_entering_python_lock = false;
         return result;
     };
+    thread.gave_way = 0;
     if (is_lock) thread.holds.set_in_flight(use);
     const uint64_t joined = known == nullptr && role == Role::joins_thread && how.patience != Patience::none
                                 ? thread_marked_by(lock)
@@ -181,8 +181,11 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
     if (is_taken && is_lock && !known->has(format::kNotALock)) {
         if (!is_reentry) record_taking(call, *known, use, how.patience);
         for (unsigned i = is_reentry ? 0 : 1; i < how.depth; ++i) thread.holds.add({use, call.time()});
-        if (call.elapsed() != 0 && known->has(format::kUsedAsLock))
-            shim::note_contention(use, call.elapsed());
+        // A lock that has been handed to a thread which has no GIL yet does not look busy.
+        const format::Ticks waited = call.elapsed() != 0 || thread.gave_way == 0
+                                         ? call.elapsed()
+                                         : call.time() - std::min(call.time(), thread.gave_way);
+        if (waited != 0 && known->has(format::kUsedAsLock)) shim::note_contention(use, waited);
     } else if (is_taken && role == Role::marks_thread) {
         watch_for_its_end<Type>(lock);
         mark_thread(lock);

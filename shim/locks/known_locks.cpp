@@ -62,6 +62,11 @@ auto has_address(uint64_t address) {
     return [address](uint32_t index) { return locks[index].address.load(kRelaxed) == address; };
 }
 
+void recycle(uint32_t index) {
+    locks[index].address.store(0, kRelaxed);
+    spare_locks.push(index);
+}
+
 KnownLock* add_lock(uint64_t address, LockId shared) {
     uint32_t index = spare_locks.pop();
     if (index == 0) index = locks.add();
@@ -79,7 +84,7 @@ KnownLock* add_lock(uint64_t address, LockId shared) {
         // A lock whose end could not be noticed is better left unknown.
         if (known_addresses.insert(address))
             winner = index_by_address.insert(hash_of(address), index, has_address(address));
-        if (winner != index) spare_locks.push(index);
+        if (winner != index) recycle(index);
     }
     if (winner == 0) count_loss(format::Loss::known_locks);
     return winner == 0 ? nullptr : &locks[winner];
@@ -175,7 +180,7 @@ void forget_lock(uint64_t address) {
         const bool is_needed = lock.is_ordered.load(kRelaxed) &&
                                (is_shared(id) || lock.has(format::kNotALock | format::kHasWriter));
         if (note_index(lock) != 0 && !is_needed) notes.give_back(note_index(lock));
-        spare_locks.push(index);
+        recycle(index);
     }
 }
 

@@ -119,6 +119,19 @@ def test_frames_move_on_in_a_subinterpreter_with_its_own_gil(bench, python):
     assert {"first", "second"} <= functions(*events)
 
 
+def test_freeing_code_does_not_mix_up_other_functions(bench, python):
+    trace = bench.record(job(python, "functions_in_turn"), {"GPUTRACE_RING": "65536"})
+    callers = [event["stack"][0]["function"] for event in trace.events("--call", "threading.Lock.acquire")]
+    assert [name for name in callers if name.startswith("step")] == [f"step{i}" for i in range(10)] * 38
+
+
+def test_waits_for_a_lock_that_is_handed_over_are_counted(bench, python):
+    trace = bench.record(job(python, "take_turns"))
+    rows = [row for row in trace.json("locks")["contention"] if "work" in functions(row)]
+    # A thread can also be kept from the lock by losing the GIL just before it asks.
+    assert sum(row["waits"] for row in rows) >= int(trace.process.stdout) * 0.8
+
+
 def test_idle_workers_are_not_even_mentioned(bench, python):
     (note,) = bench.record_until_ready(job(python, "idle_pool"), then=0.05).findings()
     assert (note["kind"], note["culprits"], note["victims"]) == ("killed", [], [])

@@ -6,6 +6,7 @@ import importlib
 import multiprocessing
 import os
 import queue
+import resource
 import signal
 import sys
 import threading
@@ -232,6 +233,35 @@ def subinterpreter():
     interpreter = interpreters.create()
     interpreters.run_string(interpreter, ON_TWO_LINES)
     interpreters.destroy(interpreter)
+
+
+def functions_in_turn():
+    """Meanwhile other code that has been in a stack is freed."""
+    steps = {"lock": buffer_lock}
+    exec("".join(f"def step{i}():\n lock.acquire()\n lock.release()\n" for i in range(10)), steps)
+    for _ in range(38):
+        for _ in range(16):
+            exec("weights_lock.acquire(); weights_lock.release()")
+        for i in range(10):
+            steps[f"step{i}"]()
+
+
+def take_turns():
+    """Prints how often a thread found that it had to sleep for the lock."""
+    sleeps = []
+
+    def work():
+        for _ in range(30):
+            before = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+            turn = len(sleeps)
+            with buffer_lock:
+                has_slept = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw > before
+                time.sleep(0.005)
+                sleeps.append(has_slept and len(sleeps) > turn)
+
+    for thread in [start(work), start(work)]:
+        thread.join()
+    print(sum(sleeps))
 
 
 def waits_holding_a_lock(primitive):
