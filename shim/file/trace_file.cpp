@@ -44,17 +44,23 @@ uintptr_t take_spare(size_t bytes) {
     return 0;
 }
 
-// An address, or 0. One thread at a time makes a new extent, and gives up at most a page of the old one.
-uintptr_t take_from_shared_extent(size_t bytes) {
-    if (const uintptr_t address = take_spare(bytes)) return address;
-    if (bytes > kLargestShared / 2 || spare.load(std::memory_order_relaxed) % arch::kPageSize > 1 ||
-        is_refilling.exchange(true))
-        return 0;
+// An address, or 0. It gives up at most a page of the old extent.
+uintptr_t take_from_new_extent(size_t bytes) {
+    if (spare.load(std::memory_order_relaxed) % arch::kPageSize > 1) return take_spare(bytes);
     const size_t extra = std::min<uint64_t>(size_of_extents(), kLargestShared - bytes);
     const long address = claim_spare_room(bytes + extra) ? append_extent(bytes + extra) : -ENOSPC;
-    if (address >= 0) set_spare(address + bytes, extra);
+    if (address < 0) return 0;
+    set_spare(address + bytes, extra);
+    return address;
+}
+
+// An address, or 0. One thread at a time makes a new extent.
+uintptr_t take_from_shared_extent(size_t bytes) {
+    uintptr_t address = take_spare(bytes);
+    if (address != 0 || bytes > kLargestShared / 2 || is_refilling.exchange(true)) return address;
+    address = take_from_new_extent(bytes);
     is_refilling.store(false);
-    return std::max(address, 0L);
+    return address;
 }
 
 void name_file(int32_t pid, format::ImageId image) {
@@ -129,6 +135,7 @@ format::ChunkHeader* grow_trace_file(size_t bytes, format::Share share) {
         }
         const long address = append_extent(bytes);
         if (address >= 0) return reinterpret_cast<format::ChunkHeader*>(address);
+        if (size_of_extents() == 0) return nullptr;
         retry_at.store(now() + kRetryAfter, std::memory_order_relaxed);
         report_incomplete_run(int(-address), "the program runs on, and its trace will have gaps");
     }

@@ -29,6 +29,7 @@ pytestmark = pytest.mark.usefixtures("heap_sampling")
         "checked_and_robust_mutexes",
         "first_calls_during_dlopen",
         "fiber_beside_a_mapping",
+        "fiber_below_a_thread_is_unmapped",
         "asynchronous_cancellation",
     ],
 )
@@ -60,6 +61,11 @@ def test_unusual_handlers_and_sandboxes(bench, scenario):
     assert bench.untraced(command).returncode == 0
     trace = bench.record(command)
     assert trace.process.stderr == "" and trace.alarms() == []
+
+
+def test_a_child_forked_in_a_handler_leaves_its_parent_s_trace_alone(bench):
+    trace = bench.record(bench.scenario("handlers", "fork_in_a_handler_as_the_trace_grows"))
+    assert len(trace.events("--call", "pthread_mutex_lock")) == 1000 and trace.process.stderr == ""
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 // Programs that do unusual things in and around signal handlers, and in sandboxes.
 #include <alloca.h>
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sys/inotify.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -10,6 +12,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <set>
 #include <thread>
 
@@ -170,6 +173,28 @@ SCENARIO(vfork_in_a_handler_during_fork) {
     };
     handle(SIGALRM, run_a_program, SA_RESTART);
     for (alarm_in(2000); rounds < 100;) EXPECT(status_of(in_child([] {})) == 0);
+}
+
+// The signal comes as the recorder opens its file to grow it. The child goes on only once the parent is done.
+SCENARIO(fork_in_a_handler_as_the_trace_grows) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    static std::atomic<pid_t> child = -1;
+    static int go[2];
+    const auto lock = [] { pthread_mutex_lock(&mutex), pthread_mutex_unlock(&mutex); };
+    lock();
+    EXPECT(pipe(go) == 0);
+    handle(SIGIO, [](int) {
+        char byte = 0;
+        if (child == -1 && (child = fork()) == 0) EXPECT(read(go[0], &byte, 1) == 1);
+    });
+    const int watcher = inotify_init();
+    for (const auto& run : std::filesystem::directory_iterator(std::getenv("GPUTRACE_DIR")))
+        inotify_add_watch(watcher, run.path().c_str(), IN_OPEN);
+    fcntl(watcher, F_SETOWN, getpid());
+    fcntl(watcher, F_SETFL, O_ASYNC);
+    for (int i = 1; i < 1000 && child != 0; ++i) lock();
+    if (child == 0) _exit(0);
+    EXPECT(child > 0 && write(go[1], "", 1) == 1 && status_of(child) == 0);
 }
 
 SCENARIO(fork_in_a_handler_during_realloc) {
