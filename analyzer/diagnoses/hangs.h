@@ -12,6 +12,7 @@ Findings find_dead_worker(const Evidence& evidence);
 Findings find_descriptor_hang(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
+Findings find_signaller_locked_out(const Evidence& evidence);
 Findings find_fruitless_loop(const Evidence& evidence);
 Findings find_standstill(const Evidence& evidence);
 

@@ -15,6 +15,13 @@ bool waits_for_the_job(const Run& run, const MainLine& line, ThreadId id) {
            (line.is_link(id) || line.waits_without_holder(id));
 }
 
+// Nothing records who counts these down.
+bool awaits_ended_threads(const Run& run, ThreadId id) {
+    return has_function(run[stack_now(run[id])], {"std::latch::", "std::barrier<"}) &&
+           std::ranges::any_of(run.threads,
+                               [&](const Thread& other) { return other.creator == id && other.ended; });
+}
+
 // If all of it is stopped, somebody meant that.
 Findings explain_stop(const Run& run, const MainLine& line) {
     for (const ThreadId id : line.threads()) {
@@ -54,6 +61,7 @@ Findings find_standstill(const Evidence& evidence) {
     const auto is_evidence = [&](ThreadId id) {
         return run[run[id].process].main_thread != id || run[id].wait->kind == WaitKind::barrier ||
                !line.signals_to(id).empty() || has_function(run[stack_now(run[id])], {"join", "result"}) ||
+               awaits_ended_threads(run, id) ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put") ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Barrier.wait");
     };

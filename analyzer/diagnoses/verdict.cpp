@@ -8,12 +8,30 @@ namespace {
 
 // Among findings of one severity, this is the order.
 constexpr Findings (*kDiagnoses[])(const Evidence&) = {
-    find_sticky_errors, find_memory_exhaustion,   find_cuda_after_fork,      find_exhausted_limits,
-    find_deadlocks,     find_abandoned_locks,     find_threads_lost_in_fork, find_crash,
-    find_dead_worker,   find_missing_signal,      find_blocked_exit,         find_descriptor_hang,
-    find_compilations,  find_uncaught_exceptions, find_rank_faults,          find_fruitless_loop,
-    find_standstill,    describe_unfinished_job,  describe_past_stalls,      find_lock_order_inversions,
-    find_leaks,         find_stray_contexts,      find_blocking_with_gil,
+    find_sticky_errors,
+    find_memory_exhaustion,
+    find_cuda_after_fork,
+    find_exhausted_limits,
+    find_deadlocks,
+    find_abandoned_locks,
+    find_threads_lost_in_fork,
+    find_crash,
+    find_dead_worker,
+    find_missing_signal,
+    find_signaller_locked_out,
+    find_blocked_exit,
+    find_descriptor_hang,
+    find_compilations,
+    find_uncaught_exceptions,
+    find_rank_faults,
+    find_fruitless_loop,
+    find_standstill,
+    describe_unfinished_job,
+    describe_past_stalls,
+    find_lock_order_inversions,
+    find_leaks,
+    find_stray_contexts,
+    find_blocking_with_gil,
 };
 
 void add(Findings& findings, Findings found) {

@@ -16,6 +16,7 @@
 #include <condition_variable>
 #include <csignal>
 #include <filesystem>
+#include <latch>
 #include <mutex>
 #include <thread>
 
@@ -84,6 +85,25 @@ SCENARIO(barrier_short_of_one) {
     Barrier barrier(3);
     std::thread(meet, &barrier).detach();
     meet(&barrier);
+}
+
+SCENARIO(latch_short_of_one) {
+    std::latch loaded(2);
+    std::thread([&] { loaded.count_down(); }).join();
+    loaded.wait();
+}
+
+NAMED static void announce_under(std::mutex* outer) {
+    const std::scoped_lock held(*outer);
+    changed.notify_one();
+}
+
+SCENARIO(condition_under_outer_lock) {
+    std::mutex outer;
+    const std::scoped_lock held(outer);
+    std::thread(announce_under, &outer).detach();
+    std::unique_lock inner(state_lock);
+    changed.wait(inner, [] { return is_ready.load(); });
 }
 
 NAMED static void start_service() {
