@@ -62,7 +62,7 @@ Finding explain_kept_lock(const Run& run, ThreadId waiter, ThreadId keeper) {
             "A flock belongs to one opening of the file. Lock through the same descriptor, or release the "
             "first lock.";
     } else {
-        finding.summary += fmt::format(", which is kept by {}.", tell_wait(run, keeper));
+        finding.summary += fmt::format(", which process {} keeps: {}.", process.pid, tell_wait(run, keeper));
         finding.advice = "Do not wait for another process while holding a file lock that it needs.";
     }
     finding.blame(
@@ -70,6 +70,18 @@ Finding explain_kept_lock(const Run& run, ThreadId waiter, ThreadId keeper) {
     if (is_inherited && process.is_forked) finding.blame(forking_party(run, process));
     if (is_inherited && !process.is_forked && run[keeper].creator)
         finding.blame(creating_party(run, keeper, "started it here"));
+    return finding;
+}
+
+Finding explain_crossed_locks(const Run& run, const std::vector<ThreadId>& cycle) {
+    Finding finding{"file-lock-kept",
+                    Severity::error,
+                    fmt::format("Deadlock over file locks, each of which the next process holds: {}.",
+                                tell_cycle(run, cycle)),
+                    "Lock these files in one order everywhere.",
+                    {},
+                    {}};
+    for (const ThreadId member : cycle) finding.blame(waiting_party(run, member));
     return finding;
 }
 
@@ -136,6 +148,9 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
                              })))
             return std::nullopt;
         const std::vector<ThreadId> cycle = is_in_cycle ? cycle_from(evidence.waits, id) : others;
+        const auto awaits_lock = [&](ThreadId member) { return awaits(run, member, Awaited::file_lock); };
+        if (is_in_cycle && taker_has_it && cycle.size() > 1 && std::ranges::all_of(cycle, awaits_lock))
+            return explain_crossed_locks(run, cycle);
         return explain_kept_lock(run, id, cycle[is_in_cycle && cycle.size() > 1 ? 1 : 0]);
     }
     if ((is_in_cycle && others[0] == id && has_lost_a_writer(run, id)) || is_left_to_orphans(run, id, others))

@@ -37,6 +37,16 @@ bool is_idle(const Run& run, ThreadId id) {
            (thread.sighting && thread.sighting->awaited == Awaited::pipe_data && !is_first);
 }
 
+// A multiprocessing.Queue counts its free places with a semaphore. If it has one place, that looks like a
+// lock until the first item is taken out.
+bool is_place_in_queue(const Run& run, const Hold& hold) {
+    if (hold.lock.kind != LockKind::semaphore || !hold.lock.id.is_shared()) return false;
+    const std::vector<Frame>& frames = run[hold.lock.stack].frames;
+    const auto innermost = std::ranges::find_if(frames, &Frame::is_python);
+    return innermost != frames.end() && innermost->function == "put" &&
+           innermost->file.ends_with("/multiprocessing/queues.py");
+}
+
 // A hold that a fork or a kill caught in mid-call yields to any other, and to libc's word on who the owner
 // is.
 void drop_doubtful(std::vector<const Hold*>& holds, const Wait& wait) {
@@ -128,7 +138,8 @@ std::vector<const Hold*> WaitGraph::holds_against(ThreadId waiter) const {
     drop_superseded(holds);
     std::erase_if(holds, [&](const Hold* hold) {
         const bool is_own = hold->holder == waiter && hold->state == HolderState::running;
-        return (wait.lock.mode == LockMode::read && hold->lock.mode == LockMode::read) ||
+        return is_place_in_queue(run_, *hold) ||
+               (wait.lock.mode == LockMode::read && hold->lock.mode == LockMode::read) ||
                (is_own && (wait.kind == WaitKind::condition || could_be_signalled(waiter, *hold)));
     });
     return holds;
@@ -235,7 +246,11 @@ std::vector<ThreadId> WaitGraph::stuck_behind(const std::vector<ThreadId>& cause
     for (size_t i = 0; i < reached.size(); ++i) {
         for (const ThreadId waiter : nodes_[size_t(reached[i])].waiters) {
             const bool is_stuck = !stuck_edges_[size_t(waiter)].empty();
-            if (is_stuck && !is_idle(run_, waiter) && seen.insert(waiter).second) reached.push_back(waiter);
+            const Ending& ending = run_[run_[waiter].process].ending;
+            const std::optional<Wait>& blocked = run_[reached[i]].wait;
+            const bool had_gone = ending.is_over() && blocked && ending.time < blocked->since;
+            if (is_stuck && !had_gone && !is_idle(run_, waiter) && seen.insert(waiter).second)
+                reached.push_back(waiter);
         }
     }
     return {reached.begin() + ptrdiff_t(causes.size()), reached.end()};

@@ -30,6 +30,13 @@ def check(trace, kind, culprits, says):
         ("signal_too_early", "lost-wakeup", ["signal_without_mutex"], "before the wait began"),
         ("producer_left", "signaller-gone", ["produce_and_leave"], "has ended"),
         ("barrier_short_of_one", "standstill", ["meet"], "barrier"),
+        ("latch_short_of_one", "standstill", ["latch_short_of_one"], "nobody is left to signal"),
+        (
+            "condition_under_outer_lock",
+            "deadlock",
+            ["condition_under_outer_lock", "announce_under"],
+            "holding mutex",
+        ),
         ("exit_joins_service", "exit-blocked", ["wait_for_orders", "start_service"], "cannot exit"),
         ("static_initializer", "deadlock", ["register_kernels", "static_initializer"], "static variable"),
         ("once_initializer", "deadlock", ["register_kernels", "once_initializer"], "pthread_once"),
@@ -90,6 +97,14 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
         ("producer_returns", "signaller-gone", ["produce_without_sentinel"], "has ended"),
         ("task_never_done", "standstill", ["task_never_done"], "queue.Queue.join"),
         ("barrier_short_of_one", "standstill", ["barrier_short_of_one"], "threading.Barrier.wait"),
+        ("result_under_lock", "deadlock", ["result_under_lock", "write_shard"], "waits for that lock"),
+        ("put_under_lock", "deadlock", ["put_under_lock", "write_shard"], "queue.Queue.put, holding"),
+        (
+            "crosses_file_locks",
+            "file-lock-kept",
+            ["crosses_file_locks", "merge_index"],
+            "Deadlock over file locks",
+        ),
         ("start_logger", "exit-blocked", ["consume", "start_logger"], "cannot exit"),
         ("join_before_get", "pipe-deadlock", ["join_before_get"], "full"),
         ("poll_child_with_full_pipe", "pipe-deadlock", ["poll_child_with_full_pipe"], "full"),
@@ -143,11 +158,16 @@ def test_healthy_native_job(bench, scenario):
         "polls_for_slow_child",
         "producer_is_slow",
         "event_loop_is_idle",
+        "queue_of_one_is_full",
         "pool_is_busy",
     ],
 )
 def test_healthy_python_job(bench, python, job):
     check_silence(bench, python_job(job, python))
+
+
+def test_consumers_that_take_turns_at_waiting_are_no_deadlock(bench):
+    check_silence(bench, python_job("consumers_take_turns"))
 
 
 def test_workers_beside_a_synchronize_are_idle_and_nvml_says_which_card_is_busy(bench):

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import fcntl
 import hashlib
 import itertools
 import multiprocessing
@@ -109,6 +110,55 @@ def start_logger():
 
 def put_large_result(results):
     results.put(bytes(1 << 20))
+
+
+def write_shard(lock):
+    with lock:
+        pass
+
+
+def result_under_lock():
+    lock = threading.Lock()
+    with lock:
+        concurrent.futures.ThreadPoolExecutor(1).submit(write_shard, lock).result()
+
+
+def put_under_lock():
+    lock, items = threading.Lock(), queue.Queue(1)
+    has_taken, is_locked = threading.Event(), threading.Event()
+
+    def take_then_write():
+        items.get()
+        has_taken.set()
+        is_locked.wait()
+        write_shard(lock)
+        items.get()
+
+    start(beat)
+    start(take_then_write)
+    items.put(0)
+    has_taken.wait()
+    with lock:
+        is_locked.set()
+        items.put(1)
+        items.put(2)
+
+
+def lock_files(both_hold_one, *names):
+    with open(names[0], "w") as first, open(names[1], "w") as second:
+        fcntl.flock(first, fcntl.LOCK_EX)
+        both_hold_one.wait()
+        fcntl.flock(second, fcntl.LOCK_EX)
+
+
+def merge_index(barrier):
+    lock_files(barrier, "index.lock", "vocabulary.lock")
+
+
+def crosses_file_locks():
+    barrier = forking.Barrier(2)
+    forking.Process(target=merge_index, args=(barrier,)).start()
+    lock_files(barrier, "vocabulary.lock", "index.lock")
 
 
 def join_before_get():
@@ -234,6 +284,27 @@ def producer_is_slow():
 
 def event_loop_is_idle():
     asyncio.run(asyncio.Event().wait())
+
+
+def queue_of_one_is_full():
+    items = forking.Queue(1)
+    producer = forking.Process(target=items.put, args=(1,))
+    producer.start()
+    producer.join()
+    forking.Process(target=items.put, args=(2,)).start()
+    counts()
+
+
+def consumers_take_turns():
+    lock, items = threading.Lock(), queue.Queue()
+
+    def take():
+        with lock:
+            items.get()
+
+    signal.signal(signal.SIGTERM, lambda *_: items.put(None))
+    start(lambda: (time.sleep(0.1), take()))
+    take()
 
 
 def pool_is_busy():
