@@ -110,6 +110,34 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
     return finding;
 }
 
+// One line of the user's, such as the making of a pool, can open descriptors in several places of a library.
+std::vector<Timeline> growing_by_line(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    const auto from_call_site = [&](const Site& site) {
+        const Stack& stack = run[site.stack];
+        const Frame* end = stack.frames.data() + stack.frames.size();
+        return Stack{{stack.call_site() != nullptr ? stack.call_site() : end, end}}.signature();
+    };
+    std::vector<Timeline> lines;
+    for (const Timeline& timeline : evidence.timelines) {
+        if (!timeline.is_growing) break;
+        const Site& site = timeline.site;
+        const auto same = std::ranges::find_if(lines, [&](const Timeline& line) {
+            return site.resource == Resource::descriptor && line.site.resource == site.resource &&
+                   line.site.stack.process == site.stack.process &&
+                   from_call_site(line.site) == from_call_site(site);
+        });
+        if (same == lines.end()) {
+            lines.push_back(timeline);
+            continue;
+        }
+        same->site.live += site.live;
+        same->site.live_count += site.live_count;
+        if (same->ceiling) same->ceiling->level += site.live;
+    }
+    return lines;
+}
+
 void note_what_is_left(const Evidence& evidence, Findings& findings) {
     Finding note{"memory-left-at-exit",
                  Severity::note,
@@ -173,8 +201,7 @@ Findings find_leaks(const Evidence& evidence) {
         if (timeline.is_growing) growing.push_back(&timeline.site);
     }
     Findings findings;
-    for (const Timeline& timeline : evidence.timelines) {
-        if (!timeline.is_growing) break;
+    for (const Timeline& timeline : growing_by_line(evidence)) {
         const Site& site = timeline.site;
         const bool is_part =
             std::ranges::any_of(growing, [&](const Site* whole) { return is_part_of(run, site, *whole); });

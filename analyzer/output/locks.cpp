@@ -116,11 +116,22 @@ private:
                 {"shared", lock.id.is_shared()}};
     }
 
+    // In a worker that the job went on without, as when it exits or its pool is terminated.
+    bool was_left_waiting(ThreadId id) const {
+        const Process& process = run_[run_[id].process];
+        const bool has_ended_early = process.parent && process.ending.is_over() &&
+                                     (process.ending.is_clean() || run_.ending().is_clean() ||
+                                      process.ending.time < run_.ending().time - std::chrono::seconds(1));
+        return has_ended_early && !run_[id].sighting && !waits_.is_deadlocked(id) &&
+               waits_.dead_end(id) == nullptr;
+    }
+
     std::vector<ThreadId> waiters() const {
         std::vector<ThreadId> found;
         for (size_t i = 0; i < run_.threads.size(); ++i) {
             const std::optional<Wait>& wait = run_.threads[i].wait;
-            if (wait && wait->kind == WaitKind::lock && !waits_.holds_against(ThreadId(i)).empty())
+            if (wait && wait->kind == WaitKind::lock && !was_left_waiting(ThreadId(i)) &&
+                !waits_.holds_against(ThreadId(i)).empty())
                 found.push_back(ThreadId(i));
         }
         return found;

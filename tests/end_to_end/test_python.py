@@ -132,6 +132,15 @@ def test_waits_for_a_lock_that_is_handed_over_are_counted(bench, python):
     assert sum(row["waits"] for row in rows) >= int(trace.process.stdout) * 0.8
 
 
+def test_the_workers_of_a_terminated_pool_are_not_still_waiting(bench):
+    assert bench.record(job(sys.executable, "terminates_a_pool")).json("locks")["waits"] == []
+
+
+def test_the_descriptors_of_one_line_are_one_leak(bench):
+    finding = bench.record(job(sys.executable, "keeps_pipes")).alarm()
+    assert finding["kind"] == "descriptor-leak" and finding["culprits"][0]["count"] > 200
+
+
 def test_idle_workers_are_not_even_mentioned(bench, python):
     (note,) = bench.record_until_ready(job(python, "idle_pool"), then=0.05).findings()
     assert (note["kind"], note["culprits"], note["victims"]) == ("killed", [], [])

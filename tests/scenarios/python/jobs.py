@@ -264,6 +264,20 @@ def take_turns():
     print(sum(sleeps))
 
 
+def terminates_a_pool():
+    with multiprocessing.get_context("fork").Pool(3) as pool:
+        pool.map(time.sleep, [0.05] * 3, 1)
+
+
+def keeps_pipes():
+    """The library opens the two kinds in different places."""
+    kept = []
+    for _ in range(60):
+        kept.append((multiprocessing.Pipe(), multiprocessing.Pipe(False)))
+        time.sleep(0.02)
+    os._exit(0)
+
+
 def waits_holding_a_lock(primitive):
     wait = {"queue": queue.Queue().get, "event": threading.Event().wait}[primitive]
     with buffer_lock:
