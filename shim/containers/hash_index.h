@@ -86,7 +86,7 @@ private:
     static constexpr unsigned kWays = 8;
     // A few lines of a large level fill up long before the others. A small one follows, to take what they
     // cannot: the next large one would be resident at once.
-    static constexpr uint8_t kBits[] = {9, 12, 15, 18, 21, 18, 23, 18};
+    static constexpr uint8_t kBits[] = {9, 12, 15, 18, 20, 18, 22, 18};
     static constexpr unsigned kLevels = std::size(kBits);
 
     static constexpr size_t size_of(unsigned level) { return size_t{1} << kBits[level]; }
