@@ -108,7 +108,7 @@ def operations(machine):
 
 def python(machine):
     def costs(*arguments):
-        return compare(machine, [sys.executable, WORKLOADS, *arguments], rounds=7)
+        return compare(machine, [sys.executable, WORKLOADS, *arguments], rounds=7, starts=6)
 
     row_by_time("`with lock: pass` in Python, depth 30", *costs("with_lock", 30_000))
     row_by_ratio("An item through `queue.Queue`, four threads", *costs("queue_items", 20_000), 0.25)
@@ -120,12 +120,12 @@ def training(machine):
     settings = ({}, {"GPUTRACE_EVENTS": "all"}, {"GPUTRACE_HEAP": "1"})
     environments = [dict, *(lambda s=setting: machine.traced(**s) for setting in settings)]
     untraced, traced, with_all, with_heap = machine.in_turn(
-        [lambda e=e: (command, e()) for e in environments], 10, 3
+        [lambda e=e: (command, e()) for e in environments], 6, 8
     )
     row_by_ratio("A step of a small CPU PyTorch loop, two DataLoader workers", untraced, traced, 0.03)
     row_by_ratio("The same with `GPUTRACE_EVENTS=all`", untraced, with_all, 0.15)
     row_by_ratio("The same with `GPUTRACE_HEAP=1`", untraced, with_heap, 0.03)
-    persistent = compare(machine, [TORCH, WORKLOADS, "training_with_same_workers", 100], rounds=10)
+    persistent = compare(machine, [TORCH, WORKLOADS, "training_with_same_workers", 100], rounds=6, starts=8)
     row_by_ratio("The same with `persistent_workers=True`", *persistent, 0.03)
 
 
@@ -139,7 +139,7 @@ def start(machine):
     )
     untraced, traced = (usage.memory for usage in pairs[-1])
     row("Resident memory after it", megabytes(untraced), megabytes(traced), megabytes(traced - untraced))
-    forks = compare(machine, [TORCH, WORKLOADS, "fork_torch", 4], rounds=15, starts=1)
+    forks = compare(machine, [TORCH, WORKLOADS, "fork_torch", 4], rounds=8, starts=5)
     row_by_time("Fork a PyTorch process and wait", *forks, 2 * MILLISECOND)
 
 
