@@ -34,6 +34,8 @@ Stack interleave(const Path& native, const Path& python) {
         for (; step.is_interpreter && surplus < 0; ++surplus) append_group();
         if (!step.is_boundary) continue;
         surplus > 0 ? void(--surplus) : append_group();
+        // What follows did not call these frames, but ones that are missing.
+        if (python.is_cut_short && next == python.steps.end()) break;
     }
     while (next != python.steps.end()) append_group();
     return stack;

@@ -1,6 +1,7 @@
 #include "analyzer/output/text.h"
 
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/interleave.h"
 #include "analyzer/symbols/module_symbols.h"
 #include "tests/unit/catch.h"
 
@@ -39,6 +40,19 @@ TEST_CASE("a timed wait for a queue's pipe is called what the program called") {
         frame.is_python = true;
     }
     CHECK(wording::python_primitive(stack) == "multiprocessing.Queue.get");
+}
+
+TEST_CASE("a stack ends where its Python frames are cut short") {
+    const auto step = [](const char* function, bool is_evaluator = false) {
+        symbols::Step made;
+        made.frames.emplace_back().function = function;
+        made.is_interpreter = made.is_boundary = is_evaluator;
+        return made;
+    };
+    const symbols::Path native{{step("lock"), step("evaluate", true), step("call_back")}, false};
+    const Stack stack = symbols::interleave(native, {{step("recurse")}, true});
+    REQUIRE(stack.frames.size() == 2);
+    CHECK((stack.frames.back().function == "recurse" && stack.is_cut_short));
 }
 
 TEST_CASE("amounts are rounded to three digits") {
