@@ -86,6 +86,9 @@ void evict(Shape& shape) {
 // Of the facts that are on no cycle, those about locks that have gone go first. If that is not enough the
 // later facts about live locks go too; they come back if they recur.
 void make_room() {
+    for_each_dead_end(OwnCycles::drop, evict);
+    facts_kept = facts_in_use;
+    if (facts_in_use <= kMostFacts * 3 / 4) return;
     look_for_cycles();
     shapes.for_each([&](Shape& shape) {
         if (!is_on_no_cycle(shape)) return;

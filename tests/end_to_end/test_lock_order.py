@@ -16,6 +16,7 @@ from harness import functions
         "readers_with_a_preferred_writer",
         "among_many_short_lived_locks",
         "among_one_thread_s_many_cycles",
+        "among_those_and_many_live_locks",
         "through_a_lock_that_has_gone",
         "after_many_threads",
     ],

@@ -145,6 +145,12 @@ SCENARIO(among_one_thread_s_many_cycles) {
     churn();
 }
 
+SCENARIO(among_those_and_many_live_locks) {
+    static std::mutex shards[9000];
+    for (std::mutex& shard : shards) insert(pool_lock, shard);
+    among_one_thread_s_many_cycles();
+}
+
 SCENARIO(after_many_threads) {
     for (int i = 0; i < 2200; ++i) std::thread([] { insert(cache_lock, pool_lock); }).join();
     invert(cache_lock, pool_lock);
