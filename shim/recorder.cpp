@@ -22,6 +22,7 @@
 #include "shim/locks/lock_order.h"
 #include "shim/monitor.h"
 #include "shim/settings.h"
+#include "shim/system/blocked_signals.h"
 #include "shim/system/complaint.h"
 #include "shim/system/kernel.h"
 #include "shim/system/next_symbol.h"
@@ -75,8 +76,11 @@ bool frees_are_unseen() {
 
 // Can run inside another library's constructor, or inside malloc: makes system calls and nothing else.
 void start() {
+    if (environ == nullptr || phase.load() != Phase::unstarted) return;
+    // Or a handler could fork, and both processes would go on making one file.
+    const BlockedSignals blocked(BlockedSignals::kAllButFaults);
     Phase expected = Phase::unstarted;
-    if (environ == nullptr || !phase.compare_exchange_strong(expected, Phase::starting)) return;
+    if (!phase.compare_exchange_strong(expected, Phase::starting)) return;
     first_pid = kernel::pid();
     remember_stderr();
     const RunRole role = enter_run(environ);
@@ -108,6 +112,8 @@ void describe_fork(format::FileHeader& header, const format::FileHeader& parent,
 
 void restart_in_child() {
     restart_symbol_search_after_fork();
+    if (phase.load() != Phase::recording) return;
+    const BlockedSignals blocked(BlockedSignals::kAllButFaults);  // as in start
     Phase expected = Phase::recording;
     if (!phase.compare_exchange_strong(expected, Phase::starting)) return;
     gate.is_open.store(false);

@@ -183,13 +183,13 @@ int exchange_action(int signal, const struct sigaction* action, struct sigaction
 }
 
 uint32_t begin_direct_change(int signal) {
-    const BlockedSignals blocked;  // or a handler could fork between these two
+    const BlockedSignals blocked(BlockedSignals::kAllButFaults);  // or a handler could fork between these two
     ++actions[signal].changes_begun;
     return fork_generation;
 }
 
 void end_direct_change(int signal, uint32_t generation) {
-    const BlockedSignals blocked;  // likewise
+    const BlockedSignals blocked(BlockedSignals::kAllButFaults);  // likewise
     const int error = errno;
     struct sigaction action {};
     if (real_sigaction(signal, nullptr, &action) == 0) install(signal, action, nullptr);

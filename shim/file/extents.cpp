@@ -74,7 +74,6 @@ long map_extent(int open_flags, uint64_t offset, size_t bytes) {
 }  // namespace
 
 long create_with_extent(size_t bytes) {
-    const BlockedSignals blocked;  // as in append_extent
     const long address = despite_limits([&] {
         const long result = map_extent(O_CREAT | O_EXCL, 0, bytes);
         if (result < 0 && result != -EEXIST) kernel::call(SYS_unlinkat, AT_FDCWD, trace_file_path.c_str(), 0);
@@ -86,8 +85,8 @@ long create_with_extent(size_t bytes) {
 
 long append_extent(size_t bytes) {
     // Or a handler could fork, and the child would zero what its parent has filled.
-    const BlockedSignals blocked;
-    if (size_of_extents() == 0) return -ECHILD;  // one has forked already
+    const BlockedSignals blocked(BlockedSignals::kAllButFaults);
+    if (size_of_extents() == 0) return -ECHILD;  // one has forked already, and the claim is the parent's
     const uint64_t offset = file_size.fetch_add(bytes, std::memory_order_relaxed);
     const long address = despite_limits([&] { return map_extent(0, offset, bytes); });
     if (address >= 0) return address;

@@ -7,12 +7,17 @@
 
 namespace gputrace::shim {
 
-// None of the program's handlers runs on this thread while it exists. A fault meanwhile is fatal.
+// None of the program's handlers runs on this thread while it exists. A fault meanwhile is fatal, unless
+// those signals are let through: a program can answer system calls, or grow its stack, in a handler.
 class BlockedSignals {
 public:
-    BlockedSignals() {
-        const uint64_t all = ~uint64_t{0};
-        kernel::call(SYS_rt_sigprocmask, SIG_SETMASK, &all, &mask_, sizeof mask_);
+    static constexpr uint64_t kAll = ~uint64_t{0};
+    static constexpr uint64_t kAllButFaults =
+        ~uint64_t{1U << (SIGSEGV - 1) | 1U << (SIGBUS - 1) | 1U << (SIGSYS - 1) | 1U << (SIGILL - 1) |
+                  1U << (SIGFPE - 1) | 1U << (SIGTRAP - 1)};
+
+    explicit BlockedSignals(uint64_t signals = kAll) {
+        kernel::call(SYS_rt_sigprocmask, SIG_BLOCK, &signals, &mask_, sizeof mask_);
     }
     BlockedSignals(const BlockedSignals&) = delete;
     BlockedSignals& operator=(const BlockedSignals&) = delete;

@@ -1,9 +1,11 @@
 """The traced program behaves as it does untraced, also when the recorder cannot work."""
 
+import contextlib
 import os
 import re
 import resource
 import shutil
+import sqlite3
 import subprocess
 
 import pytest
@@ -61,6 +63,23 @@ def test_unusual_handlers_and_sandboxes(bench, scenario):
     assert bench.untraced(command).returncode == 0
     trace = bench.record(command)
     assert trace.process.stderr == "" and trace.alarms() == []
+
+
+def test_a_sandbox_that_answers_the_recorder_s_calls_in_a_handler(bench):
+    trace = bench.record(bench.scenario("handlers", "answers_system_calls_in_a_handler"))
+    assert trace.losses()["file_space"] > 0
+
+
+def test_a_grandchild_forked_in_a_handler_leaves_its_parent_s_trace_alone(bench):
+    trace = bench.record(
+        bench.scenario("handlers", "fork_in_a_handler_as_a_child_starts"), {"GPUTRACE_SKIP": "monitor"}
+    )
+    trace.text("export", "--format", "sqlite", "-o", bench.folder / "trace.sqlite")
+    with contextlib.closing(sqlite3.connect(bench.folder / "trace.sqlite")) as database:
+        threads = database.execute(
+            "SELECT pid, tid FROM threads JOIN processes ON processes.id = process"
+        ).fetchall()
+    assert len(threads) >= 3 and all(pid == tid for pid, tid in threads)
 
 
 def test_a_child_forked_in_a_handler_leaves_its_parent_s_trace_alone(bench):

@@ -175,6 +175,14 @@ SCENARIO(vfork_in_a_handler_during_fork) {
     for (alarm_in(2000); rounds < 100;) EXPECT(status_of(in_child([] {})) == 0);
 }
 
+static void signal_when_the_trace_has(uint32_t event, pid_t receiver) {
+    const int watcher = inotify_init();
+    for (const auto& run : std::filesystem::directory_iterator(std::getenv("GPUTRACE_DIR")))
+        inotify_add_watch(watcher, run.path().c_str(), event);
+    fcntl(watcher, F_SETOWN, receiver);
+    fcntl(watcher, F_SETFL, O_ASYNC);
+}
+
 // The signal comes as the recorder opens its file to grow it. The child goes on only once the parent is done.
 SCENARIO(fork_in_a_handler_as_the_trace_grows) {
     static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -187,11 +195,7 @@ SCENARIO(fork_in_a_handler_as_the_trace_grows) {
         char byte = 0;
         if (child == -1 && (child = fork()) == 0) EXPECT(read(go[0], &byte, 1) == 1);
     });
-    const int watcher = inotify_init();
-    for (const auto& run : std::filesystem::directory_iterator(std::getenv("GPUTRACE_DIR")))
-        inotify_add_watch(watcher, run.path().c_str(), IN_OPEN);
-    fcntl(watcher, F_SETOWN, getpid());
-    fcntl(watcher, F_SETFL, O_ASYNC);
+    signal_when_the_trace_has(IN_OPEN, getpid());
     for (int i = 1; i < 1000 && child != 0; ++i) lock();
     if (child == 0) _exit(0);
     EXPECT(child > 0 && write(go[1], "", 1) == 1 && status_of(child) == 0);
@@ -209,22 +213,56 @@ SCENARIO(fork_in_a_handler_during_realloc) {
     if (is_child) _exit(0);
 }
 
-static void forbid(uint32_t system_call) {
-    sock_filter kill_on_it[] = {
+// `by_hook` is whether the recorder sees it being installed.
+static void forbid(uint32_t system_call, uint32_t action = SECCOMP_RET_KILL, bool by_hook = true) {
+    sock_filter rules[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, system_call, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL),
+        BPF_STMT(BPF_RET | BPF_K, action),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    const sock_fprog filter{std::size(kill_on_it), kill_on_it};
+    const sock_fprog filter{std::size(rules), rules};
     EXPECT(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
-           prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) == 0);
+           (by_hook ? prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter)
+                    : syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter)) == 0);
 }
 
 SCENARIO(locks_in_a_sandbox) {
     forbid(SYS_openat);
     Mutex mutex;
     for (int i = 0; i < 1000; ++i) EXPECT(mutex.lock() == 0 && mutex.unlock() == 0);
+}
+
+SCENARIO(answers_system_calls_in_a_handler) {
+    Action action{};
+    action.sa_flags = SA_SIGINFO;
+    action.sa_sigaction = [](int, siginfo_t*, void* context) {
+        static_cast<ucontext_t*>(context)->uc_mcontext.gregs[REG_RAX] = -EACCES;
+    };
+    sigaction(SIGSYS, &action, nullptr);
+    forbid(SYS_openat, SECCOMP_RET_TRAP, false);
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    for (int i = 0; i < 5000; ++i) pthread_mutex_lock(&mutex), pthread_mutex_unlock(&mutex);
+}
+
+// The signal comes as a new child makes its file.
+SCENARIO(fork_in_a_handler_as_a_child_starts) {
+    static const pid_t first = getpid();
+    static std::atomic<pid_t> grandchild = -1;
+    static int go[2];
+    EXPECT(setpgid(0, 0) == 0 || getpgrp() == first);
+    EXPECT(pipe(go) == 0 && status_of(in_child([] {})) == 0);
+    const auto fork_once = [](int) {
+        char byte = 0;
+        if (getpid() != first && grandchild.exchange(0) == -1 && (grandchild = fork()) == 0)
+            EXPECT(read(go[0], &byte, 1) == 1);
+    };
+    handle(SIGIO, fork_once, SA_RESTART);
+    signal_when_the_trace_has(IN_CREATE, -first);
+    const pid_t child = in_child([] {
+        if (getppid() == first) EXPECT(write(go[1], "", 1) == 1 && wait(nullptr) > 0);
+    });
+    EXPECT(status_of(child) == 0);
 }
 
 SCENARIO(refused_in_a_sandbox) {
