@@ -124,7 +124,10 @@ std::optional<ImageFile> ImageFile::load(const std::filesystem::path& path) {
     image.compressed = file.compressed();
     image.copy = file.note();
     image.header = file.read<format::FileHeader>(0);
-    if (image.header.magic == 0 && file.size() <= 4 * format::kAlignment) return std::nullopt;
+    // A process that is starting, or was killed then, has its first few pages or at least its version.
+    if (image.header.magic == 0 &&
+        (file.size() <= 6 * format::kAlignment || image.header.version == format::kVersion))
+        return std::nullopt;
     if (image.header.magic != format::kFileMagic)
         throw DamagedFile("it does not begin as a gputrace file does");
     if (image.header.oldest_reader > format::kVersion) {

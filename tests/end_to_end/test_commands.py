@@ -152,3 +152,11 @@ def test_an_installed_copy_works_by_its_bare_name(bench):
     assert bench.untraced([*make, "uninstall"], {"MAKEFLAGS": None}).returncode == 0
     assert [path for path in stage.rglob("*") if path.is_file()] == []
     shutil.rmtree(stage)
+
+
+def test_a_file_whose_process_was_killed_as_it_started_is_no_damage(bench):
+    trace = bench.record(bench.scenario("many", "one_lock", 1000))
+    (file,) = trace.path.glob("*/*.gpt")
+    file.with_name("1-1.gpt").write_bytes(bytes(6 * 4096))
+    file.with_name("2-2.gpt").write_bytes(bytes(8) + file.read_bytes()[8:])
+    assert trace.json("stats")["blind_spots"] == []
