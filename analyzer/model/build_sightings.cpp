@@ -30,7 +30,8 @@ public:
         const bool is_to_the_end = !run_.ending().is_clean();
         for (auto taken = all.begin(); taken <= chosen; ++taken) {
             add_compilations(*taken, taken != chosen || !is_to_the_end);
-            if (taken->is_stall() && (taken != chosen || !is_to_the_end || taken->has_ended()))
+            if (taken->is_stall() && !taken->is_superseded &&
+                (taken != chosen || !is_to_the_end || taken->has_ended()))
                 add_past_stall(*taken);
         }
         if (is_to_the_end) apply(*chosen, restore);
@@ -195,7 +196,7 @@ void add_sightings(const read::Recording& recording, const Directory& directory,
     for (const MonitorJournal& journal : journals)
         noting_damage([&] { SnapshotTranslator(recording, directory, run, journal).translate(restore); });
     run.damage.insert(run.damage.end(), run.watch.gaps.begin(), run.watch.gaps.end());
-    if (run.watch.seen) add_last_words(recording, run);
+    if (run.watch.seen || !run.exceptions.empty()) add_last_words(recording, run);
 }
 
 Time stall_threshold(const Process& process) {

@@ -49,8 +49,8 @@ std::vector<KeptSnapshot> MonitorJournal::snapshots() const {
     for (size_t i = 0; i < all.size(); ++i) {
         const bool is_last = i + 1 == all.size();
         // A later one that was taken before anything moved shows the same standstill, and more of it.
-        const bool is_superseded = !is_last && first_move(all[i]) > time(all[i + 1].snapshot.time);
-        all[i].is_broken_off = !is_superseded && is_broken_off(all[i], is_last);
+        all[i].is_superseded = !is_last && first_move(all[i]) > time(all[i + 1].snapshot.time);
+        all[i].is_broken_off = !all[i].is_superseded && is_broken_off(all[i], is_last);
     }
     return all;
 }

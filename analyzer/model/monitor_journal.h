@@ -14,6 +14,7 @@ struct KeptSnapshot {
     read::Look look;
     read::Snapshot snapshot;
     bool is_broken_off = false;  // what set the job moving again was its end
+    bool is_superseded = false;  // by a later one of the same standstill
 
     bool is_stall() const { return snapshot.is_stall(); }
     bool has_ended() const { return look.progress != 0 && !is_broken_off; }
