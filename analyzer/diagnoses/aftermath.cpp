@@ -52,12 +52,16 @@ bool has_caused(const Run& run, const Exhaustion& exhaustion, const Crash& crash
 }
 
 bool has_caused(const Run& run, const Exhaustion& exhaustion, const Exception& exception) {
-    if (exception.time < exhaustion.refusals[0]->time || exception.time - exhaustion.time > 6 * kSoon)
+    // The call that raised it can be one that no hook sees. Printing the traceback then meets the limit
+    // again.
+    const bool is_of_a_limit = speaks_of_a_limit(exception.type + exception.message);
+    if (exception.time + (is_of_a_limit ? 1s : 0s) < exhaustion.refusals[0]->time ||
+        exception.time - exhaustion.time > 6 * kSoon)
         return false;
     // A worker hands its exception to its parent.
     const ProcessId raiser = exception.stack.process;
     if (raiser != exhaustion.process && raiser != run[exhaustion.process].parent) return false;
-    if (speaks_of_a_limit(exception.type + exception.message)) return true;
+    if (is_of_a_limit) return true;
     const Frame* place = run[exception.stack].call_site();
     const Frame* refused = run[exhaustion.refusals[0]->stack].call_site();
     return raiser == exhaustion.process && place != nullptr && refused != nullptr &&

@@ -102,6 +102,17 @@ std::vector<Share> all_shares(const Evidence& evidence, const Exhaustion& exhaus
     return shares;
 }
 
+// glibc reserves 64 MiB of addresses for each thread that allocates, up to eight for each core.
+bool may_be_arenas(const Run& run, const Exhaustion& exhaustion, const std::vector<Share>& shares) {
+    constexpr uint64_t kArena = 64 << 20;
+    return exhaustion.limit == Limit::address_space &&
+           !run[exhaustion.process].environment.contains("MALLOC_ARENA_MAX") &&
+           std::ranges::any_of(shares, [&](const Share& share) {
+               return share.site->resource == Resource::thread && share.has_piled_up && share.count >= 8 &&
+                      share.count * kArena >= exhaustion.readings[Limit::address_space].limit / 4 * 3;
+           });
+}
+
 // A segment that is closed and never unlinked is in no process, and fills the tmpfs all the same.
 std::vector<Share> left_behind(const Evidence& evidence, const Exhaustion& exhaustion) {
     std::vector<Share> shares;
@@ -155,7 +166,9 @@ std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& e
         if (share.has_piled_up) piled += share.weight;
     }
     // A few threads can pile up beside a heap that nobody measured.
-    if (lacks_heap(evidence.run, exhaustion) && total < gauge.limit / 4) return {};
+    if (lacks_heap(evidence.run, exhaustion) && total < gauge.limit / 4 &&
+        !may_be_arenas(evidence.run, exhaustion, shares))
+        return {};
     if (exhaustion.limit == Limit::shared_memory && total < gauge.used / 2) {
         if (std::vector<Share> files = left_behind(evidence, exhaustion); !files.empty())
             shares = std::move(files);
