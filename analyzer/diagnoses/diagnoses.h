@@ -31,6 +31,7 @@ Findings find_memory_exhaustion(const Evidence& evidence);
 Findings find_sticky_errors(const Evidence& evidence);
 Findings find_cuda_after_fork(const Evidence& evidence);
 Findings find_stray_contexts(const Evidence& evidence);
+Findings find_killed_worker(const Evidence& evidence);
 Findings find_uncaught_exceptions(const Evidence& evidence);
 Findings find_blocking_with_gil(const Evidence& evidence);
 Findings find_leaks(const Evidence& evidence);
@@ -41,6 +42,9 @@ void attribute_to_profiler(const Run& run, Findings& findings);
 
 // Earliest first.
 std::vector<const Failure*> failures_of_kind(const Run& run, FailureKind kind);
+
+// The first process's own, or null.
+const Exception* exception_that_ended(const Run& run);
 
 const char* leak_advice(Resource resource);
 

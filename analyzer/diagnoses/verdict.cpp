@@ -22,6 +22,7 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_blocked_exit,
     find_descriptor_hang,
     find_compilations,
+    find_killed_worker,
     find_uncaught_exceptions,
     find_rank_faults,
     find_fruitless_loop,

@@ -15,7 +15,8 @@ void add_last_words(const read::Recording& recording, Run& run) {
         const Process& process = run.processes[i];
         const bool has_failed = process.ending.kind == Kind::killed ||
                                 (process.ending.kind == Kind::exited && process.ending.code != 0);
-        if (!process.parent || !has_failed || process.ending.time > *run.watch.seen) continue;
+        if (!process.parent || !has_failed || process.ending.time > run.watch.seen.value_or(Time::max()))
+            continue;
         LastWords& words =
             run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});
         for (const ProcessId id : {*process.parent, ProcessId(i)}) {

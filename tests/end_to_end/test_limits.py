@@ -139,6 +139,25 @@ def test_python_s_exception_is_traced_to_the_line_that_piled_up(bench, job, says
     check(record(bench, python_job(job), 1), says, culprit, victim)
 
 
+def test_a_refusal_that_no_hook_sees_is_known_by_its_exception(bench):
+    check(record(bench, python_job("files_fill_the_table_for_a_semaphore"), 1), "RLIMIT_NOFILE", "open_log")
+
+
+def test_threads_are_blamed_for_the_addresses_that_malloc_reserves_for_them(bench):
+    check(record(bench, python_job("threads_fill_the_address_space"), 1), "RLIMIT_AS", "start_prefetcher")
+
+
+@pytest.mark.parametrize(
+    ("job", "kind", "culprit", "says"),
+    [
+        ("worker_is_killed", "worker-died", "decode_huge", "SIGKILL"),
+        ("children_fail_in_turn", "uncaught-exception", "compute_loss", "ValueError"),
+    ],
+)
+def test_a_job_that_fails_because_a_child_has(bench, job, kind, culprit, says):
+    check(record(bench, python_job(job), 1), says, culprit, kind=kind)
+
+
 def test_an_unrelated_exception_is_not_put_down_to_an_earlier_refusal(bench):
     assert (
         record(bench, python_job("recovers_and_fails_otherwise"), 1).alarm()["kind"] == "uncaught-exception"

@@ -1,11 +1,14 @@
 """Python jobs that crash, run out of something, or only seem to."""
 
+import concurrent.futures
 import ctypes
 import faulthandler
 import multiprocessing
 import os
 import resource
+import signal
 import sys
+import threading
 import time
 
 history = []
@@ -74,6 +77,48 @@ def files_fill_the_table():
     while True:
         open_log()
         make_pipe()
+
+
+def files_fill_the_table_for_a_semaphore():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    while True:
+        multiprocessing.Lock()
+        open_log()
+
+
+def start_prefetcher():
+    threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+
+def threads_fill_the_address_space():
+    limit_address_space(860 << 20)
+    while True:
+        start_prefetcher()
+        bytes(40 << 20)
+
+
+def decode_huge():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def worker_is_killed():
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        pool.submit(decode_huge).result()
+
+
+def compute_loss():
+    raise ValueError("nan")
+
+
+def children_fail_in_turn():
+    reader, writer = multiprocessing.Pipe(False)
+    first = multiprocessing.get_context("fork").Process(target=compute_loss)
+    first.start()
+    writer.close()
+    second = multiprocessing.get_context("fork").Process(target=reader.recv)
+    second.start()
+    second.join()
+    sys.exit(second.exitcode)
 
 
 def recovers_and_fails_otherwise():

@@ -1,0 +1,64 @@
+// A worker is killed, and the job ends with the exception by which it finds that out.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+bool tells_of_a_loss(const Exception& exception, const Process& worker) {
+    constexpr std::string_view kBrokenLinks[] = {
+        "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError", "EOFError"};
+    return exception.message.find(std::to_string(worker.pid)) != std::string::npos ||
+           std::ranges::any_of(kBrokenLinks,
+                               [&](std::string_view type) { return exception.type.ends_with(type); });
+}
+
+// A job that is failing ends its other workers itself.
+bool could_have_caused(const Run& run, const LastWords& words, const Exception& exception) {
+    const Process& worker = run[words.process];
+    const Ending& ending = worker.ending;
+    const bool was_dismissed = ending.code == SIGTERM || ending.code == SIGPIPE || ending.code == SIGINT ||
+                               (words.killer_tid != 0 && words.killer_stack.process != words.process);
+    // Its end can be noticed after the broken link is.
+    return ending.kind == Ending::Kind::killed && !was_dismissed && ending.time > exception.time - 30s &&
+           ending.time < exception.time + 10s && tells_of_a_loss(exception, worker);
+}
+
+}  // namespace
+
+Findings find_killed_worker(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    const Exception* exception = exception_that_ended(run);
+    if (exception == nullptr || is_alarming(evidence.earlier)) return {};
+    const LastWords* first = nullptr;
+    for (const LastWords& words : run.watch.last_words) {
+        if (could_have_caused(run, words, *exception) &&
+            (first == nullptr || run[words.process].ending.time < run[first->process].ending.time))
+            first = &words;
+    }
+    if (first == nullptr) return {};
+    const std::string fate = wording::ending(run[first->process].ending);
+    Finding finding{
+        "worker-died",
+        Severity::error,
+        fmt::format("Process {} {}, and the job then ended with an uncaught {} in {}.",
+                    run[first->process].pid, fate, exception->type, wording::place(run[exception->stack])),
+        "Find out who sent the signal. SIGKILL from outside the job is usually a memory limit's, or the "
+        "scheduler's.",
+        {},
+        {}};
+    finding.blame(first->killer_tid != 0
+                      ? party(run, first->killer_tid, "killed itself here", first->killer_stack)
+                      : party(run, first->tid, "was last seen here, and " + fate, first->stack));
+    finding.add_victim(party(run, exception->tid, "raised " + exception->type + " here", exception->stack));
+    return {finding};
+}
+
+}  // namespace gputrace
