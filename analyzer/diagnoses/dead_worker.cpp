@@ -34,8 +34,12 @@ bool could_be_missed(const Run& run, const LastWords& words, ThreadId waiter) {
     const bool is_worker = dead.is_forked || dead.command.find("multiprocessing") != std::string::npos ||
                            dead.command.substr(0, dead.command.find(' ')) ==
                                run[thread.process].command.substr(0, run[thread.process].command.find(' '));
+    // Setting an event waits for each process that sleeps on it to wake.
+    const bool wakes_sleepers = std::ranges::any_of(run[stack_now(thread)].frames, [](const Frame& frame) {
+        return frame.function == "notify" && frame.file.ends_with("/multiprocessing/synchronize.py");
+    });
     const bool was_dismissed =
-        dead.ending.kind == Ending::Kind::killed &&
+        !wakes_sleepers && dead.ending.kind == Ending::Kind::killed &&
         (dead.ending.code == SIGPIPE || (words.killer_tid != 0 && dead.ending.code == SIGTERM));
     const bool is_recent = dead.ending.time > thread.sighting->since - 10s;
     return is_kin && !was_dismissed &&

@@ -106,6 +106,31 @@ Finding explain_open_pipe(const Run& run, ThreadId reader, const std::vector<Thr
     return finding;
 }
 
+// A queue's reader always has the other end of its pipe too, and is told of the end by a sentinel.
+Finding explain_deserted_queue(const Run& run, ThreadId reader) {
+    Finding finding{
+        "signaller-gone",
+        Severity::error,
+        wording::capitalized(tell_wait(run, reader)) + ", but whoever could put into that queue has ended.",
+        "Have each producer put a sentinel, on every path out of it. An item that cannot be pickled is "
+        "dropped, "
+        "with only a traceback on stderr.",
+        {},
+        {}};
+    std::map<ThreadId, const Signal*> last_puts;
+    for (const Signal& signal : run.watch.signals) {
+        if (run[signal.thread].sighting || run[signal.stack.process].parent != run[reader].process ||
+            wording::python_primitive(run[signal.stack]) != "multiprocessing.Queue.put")
+            continue;
+        const Signal*& last = last_puts[signal.thread];
+        if (last == nullptr || signal.time > last->time) last = &signal;
+    }
+    for (const auto& [thread, put] : last_puts)
+        finding.blame(party(run, thread, "last put into a queue here, and then ended", put->stack));
+    finding.blame(waiting_party(run, reader));
+    return finding;
+}
+
 // The child whose output is being read has ended, and left the pipe to a descendant that does not use it.
 bool is_left_to_orphans(const Run& run, ThreadId reader, const std::vector<ThreadId>& keepers) {
     return !keepers.empty() && std::ranges::all_of(keepers, [&](ThreadId id) {
@@ -153,8 +178,10 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
             return explain_crossed_locks(run, cycle);
         return explain_kept_lock(run, id, cycle[is_in_cycle && cycle.size() > 1 ? 1 : 0]);
     }
-    if ((is_in_cycle && others[0] == id && has_lost_a_writer(run, id)) || is_left_to_orphans(run, id, others))
-        return explain_open_pipe(run, id, others);
+    const bool is_deserted = is_in_cycle && others[0] == id && has_lost_a_writer(run, id);
+    if (is_deserted && wording::python_primitive(run[stack_now(run[id])]) == "multiprocessing.Queue.get")
+        return explain_deserted_queue(run, id);
+    if (is_deserted || is_left_to_orphans(run, id, others)) return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
     const std::vector<ThreadId> cycle = cycle_from(evidence.waits, id);
     Finding finding{
@@ -165,6 +192,10 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
         "for, such as one sentinel for each worker, and close the ends that a process does not use.",
         {},
         {}};
+    if (run[cycle.back()].wait->lock.kind == LockKind::gil)
+        finding.advice =
+            "Release the GIL before blocking in native code (py::gil_scoped_release, "
+            "Py_BEGIN_ALLOW_THREADS).";
     for (const ThreadId member : cycle) finding.blame(waiting_party(run, member));
     return finding;
 }

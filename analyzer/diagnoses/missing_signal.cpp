@@ -87,7 +87,8 @@ std::optional<Finding> explain_death(const Case& c) {
         // Queue.join waits for consumers, whose last use of the queue was to take from it.
         const bool could_have = c.run[dead].process == c.run[c.waiter].process &&
                                 (c.signals.empty() || c.run[dead].ended > c.signals[0]->time);
-        if ((!has_signalled && !could_have) || c.line.has_helper(c.waiter, {dead})) continue;
+        const auto kin = has_signalled ? MainLine::Kin::have_failed : MainLine::Kin::may_be_fine;
+        if ((!has_signalled && !could_have) || c.line.has_helper(c.waiter, {dead}, kin)) continue;
         const bool is_replaced =
             has_signalled && std::ranges::any_of(c.signals, [&](const Signal* signal) {
                 return c.run[signal->thread].created > exception->time && !c.run[signal->thread].ended;
@@ -140,8 +141,14 @@ Findings find_missing_signal(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
     const MainLine line(run, evidence.waits);
+    // A launcher waits for one rank at a time, but the job needs them all.
+    std::vector<ThreadId> waiters = line.threads();
+    for (const Rank& rank : run.ranks.all) {
+        const std::optional<ThreadId> main = rank.process ? run[*rank.process].main_thread : std::nullopt;
+        if (run.stall && main && std::ranges::count(waiters, *main) == 0) waiters.push_back(*main);
+    }
     for (const auto explain : {explain_death, explain_lost_wakeup, explain_departure}) {
-        for (const ThreadId waiter : line.threads()) {
+        for (const ThreadId waiter : explain == explain_death ? waiters : line.threads()) {
             if (!line.waits_without_holder(waiter)) continue;
             std::optional<Finding> finding = explain({run, line, waiter, line.signals_to(waiter)});
             if (!finding) continue;

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/wording.h"
@@ -66,6 +67,9 @@ Findings find_standstill(const Evidence& evidence) {
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Barrier.wait");
     };
     if (std::ranges::none_of(waiters, is_evidence)) return {};
+    // A pool's thread that has run the signaller, and now has nothing to do, is no part of it.
+    const auto runs_the_program = [&](ThreadId id) { return has_own_frames(run[stack_now(run[id])]); };
+    if (std::ranges::any_of(waiters, runs_the_program)) std::erase_if(waiters, std::not_fn(runs_the_program));
     std::vector<std::string> waits;
     Finding finding{"standstill",
                     Severity::error,
@@ -84,7 +88,10 @@ Findings find_standstill(const Evidence& evidence) {
         wording::listed(waits));
     for (const ThreadId id : waiters) {
         const std::vector<const Signal*> signals = line.signals_to(id);
-        if (!signals.empty() && std::ranges::count(waiters, signals[0]->thread) == 0)
+        if (signals.empty()) continue;
+        // One that waits too has been shown, but not what it did for the job's first waiter.
+        if (std::ranges::count(waiters, signals[0]->thread) == 0 ||
+            (id == waiters[0] && has_own_frames(run[signals[0]->stack])))
             finding.blame(party(run, signals[0]->thread, "last signalled it here", signals[0]->stack));
     }
     for (const ThreadId id : waiters) add_victims(run, line, id, finding);

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/growth.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -34,10 +35,13 @@ std::string innermost_home(const Stack& stack) {
 std::vector<ThreadId> left_behind(const Run& run, ProcessId child) {
     std::vector<ThreadId> threads;
     for (const Process* heir = &run[child]; heir->is_forked && heir->parent; heir = &run[*heir->parent]) {
+        // The child starts some time after the fork began.
+        const Time forking =
+            heir->main_thread ? std::min(heir->started, run[*heir->main_thread].created) : heir->started;
         for (size_t i = 0; i < run.threads.size(); ++i) {
             const Thread& thread = run.threads[i];
             if (thread.process == heir->parent && thread.tid != heir->forking_tid &&
-                thread.created < heir->started && thread.ended.value_or(Time::max()) > heir->started)
+                thread.created < heir->started && thread.ended.value_or(Time::max()) > forking)
                 threads.push_back(ThreadId(i));
         }
     }
@@ -48,6 +52,15 @@ std::vector<ThreadId> left_behind(const Run& run, ProcessId child) {
 bool waits_in_private(const Thread& thread, const MainLine& line, ThreadId id) {
     return line.waits_without_holder(id) && !thread.wait->lock.id.is_shared() && !thread.sighting->is_timed &&
            thread.sighting->system_call != "shared futex";
+}
+
+// An import ends by releasing the module's lock.
+void blame_import(const Run& run, ThreadId thread, Finding& finding) {
+    const auto signal = std::ranges::find_if(run.watch.signals, [&](const Signal& one) {
+        return one.thread == thread && is_importing(run[one.stack]) && has_own_frames(run[one.stack]);
+    });
+    if (signal != run.watch.signals.end())
+        finding.blame(party(run, thread, "imported a module here", signal->stack));
 }
 
 std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId waiter) {
@@ -92,6 +105,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     for (const ThreadId id : pool) {
         if (is_for_lock && has_own_frames(run[stack_now(run[id])]))
             finding.blame(party(run, id, "was running in the parent, and is now here", stack_now(run[id])));
+        if (wait.find("import lock") != std::string::npos) blame_import(run, id, finding);
         if (run[id].creator)
             finding.blame(creating_party(run, id, "started a thread here that the child does not have"));
     }

@@ -53,6 +53,8 @@ std::optional<ThreadId> find_insider(const Run& run, const Crews& crews, ThreadI
     return insiders.size() == 1 ? std::optional(insiders[0]) : std::nullopt;
 }
 
+bool waits_for_gil(const Thread& thread) { return thread.wait && thread.wait->lock.kind == LockKind::gil; }
+
 bool is_recorded_in_full(const Wait& wait) {
     return wait.kind != WaitKind::call && wait.kind != WaitKind::device && wait.kind != WaitKind::fork;
 }
@@ -153,6 +155,8 @@ bool may_act(const Run& run, ThreadId id) {
     const Sighting& seen = *thread.sighting;
     if (seen.activity == Activity::computing || seen.awaited == Awaited::disk) return true;
     if (seen.activity == Activity::spinning || seen.activity == Activity::stopped) return false;
+    // It wakes every 5 ms, but only the holder can get it any further.
+    if (seen.activity == Activity::blocked && waits_for_gil(thread)) return false;
     const Stack& stack = run[seen.stack];
     const bool is_the_job_s = run[thread.process].main_thread == id || has_own_frames(stack);
     if (seen.awaited == Awaited::outside || seen.awaited == Awaited::signal) return is_the_job_s;
@@ -214,7 +218,8 @@ std::vector<ThreadId> Crews::at_other_end(ThreadId waiter) const {
     for (const ProcessId peer : seen.peers) {
         for (const ThreadId id : of(peer)) {
             const bool could = seen.awaited == Awaited::pipe_data ? may_act(run_, id) : is_busy(run_[id]);
-            if (id != waiter && (could || run_[peer].main_thread == id)) threads.push_back(id);
+            const bool needs_gil = peer == run_[waiter].process && waits_for_gil(run_[id]);
+            if (id != waiter && (could || needs_gil || run_[peer].main_thread == id)) threads.push_back(id);
         }
     }
     if (threads.empty() && seen.peers == std::vector{run_[waiter].process}) threads.push_back(waiter);

@@ -131,7 +131,7 @@ std::vector<const Signal*> MainLine::signals_to(ThreadId waiter) const {
     return found;
 }
 
-bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin) const {
+bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin state) const {
     const std::vector<const Signal*> signals = signals_to(waiter);
     const std::vector<ThreadId> chain = behind(waiter);
     return std::ranges::any_of(actors_, [&](ThreadId id) {
@@ -146,7 +146,7 @@ bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin) con
         const bool is_in_one_long_sleep = actor.sighting->activity == Activity::blocked &&
                                           actor.sighting->since - actor.created < std::chrono::seconds(1);
         return std::ranges::count(signals, id, &Signal::thread) != 0 || std::ranges::any_of(kin, is_alike) ||
-               kin.empty() || is_in_one_long_sleep;
+               kin.empty() || (is_in_one_long_sleep && state == Kin::may_be_fine);
     });
 }
 

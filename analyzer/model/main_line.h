@@ -34,7 +34,10 @@ public:
 
     // Whether any thread could yet end this one's wait by itself. Given the `kin` who used to, a
     // heartbeat does not count: a thread that only sleeps and ticks, and is like none of them.
-    bool has_helper(ThreadId waiter, const std::vector<ThreadId>& kin = {}) const;
+    // One that has slept since it began counts, unless the kin are known to have failed.
+    enum class Kin { may_be_fine, have_failed };
+    bool has_helper(ThreadId waiter, const std::vector<ThreadId>& kin = {},
+                    Kin state = Kin::may_be_fine) const;
 
     // Nor does even a library's thread listen for anything from outside.
     bool is_standstill(ThreadId waiter) const;

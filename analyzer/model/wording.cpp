@@ -61,9 +61,16 @@ std::string place_of(const Frame& frame) {
     return frame.line == 0 ? frame.name() : fmt::format("{} ({})", frame.name(), file_and_line(frame));
 }
 
+bool is_in_import_lock(const Stack& stack) {
+    const auto innermost = std::ranges::find_if(stack.frames, &Frame::is_python);
+    return innermost != stack.frames.end() && innermost->function == "acquire" &&
+           innermost->file == "<frozen importlib._bootstrap>";
+}
+
 // Of a method in one of the standard library's files, which a frame does not say.
 const char* class_of(const std::string& file, const std::string& method, bool is_innermost) {
     if (file == "threading" && method == "wait") return is_innermost ? "Condition." : "Event.";
+    if (file == "synchronize" && method == "set") return "Event.";
     if (file == "pool")
         return method == "get" || method == "wait" ? "AsyncResult."
                : method == "next"                  ? "IMapIterator."
@@ -272,6 +279,8 @@ std::string wait(const Run& run, const Thread& thread) {
     if (is_seen_better) return doing(run, *thread.sighting);
     switch (wait.kind) {
         case WaitKind::lock: {
+            if (wait.lock.kind == LockKind::python_lock && is_in_import_lock(run[wait.lock.stack]))
+                return "waits for the import lock of a module";
             const std::string primitive =
                 wait.lock.kind == LockKind::gil ? "" : python_primitive(run[wait.lock.stack]);
             if (!primitive.empty() && run.is_noted(wait.lock, format::kNotALock))

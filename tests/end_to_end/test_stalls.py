@@ -97,6 +97,12 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
         ("producer_returns", "signaller-gone", ["produce_without_sentinel"], "has ended"),
         ("task_never_done", "standstill", ["task_never_done"], "queue.Queue.join"),
         ("barrier_short_of_one", "standstill", ["barrier_short_of_one"], "threading.Barrier.wait"),
+        ("producer_raises_beside_sleeper", "signaller-gone", ["produce_until_error"], "ValueError"),
+        ("worker_returns", "signaller-gone", ["produce_without_sentinel"], "has ended"),
+        ("pool_swallows_exception", "standstill", ["produce_until_error"], "queue.Queue.get"),
+        ("forks_during_import", "lock-inherited-across-fork", ["preload_backend"], "import lock"),
+        ("reads_holding_the_gil", "pipe-deadlock", ["reads_holding_the_gil", "feed"], "the GIL"),
+        ("sleeper_on_event_is_terminated", "worker-died", ["sleeper_on_event_is_terminated"], "Event.set"),
         ("result_under_lock", "deadlock", ["result_under_lock", "write_shard"], "waits for that lock"),
         ("put_under_lock", "deadlock", ["put_under_lock", "write_shard"], "queue.Queue.put, holding"),
         (

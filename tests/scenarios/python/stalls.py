@@ -2,8 +2,10 @@
 
 import asyncio
 import concurrent.futures
+import ctypes
 import fcntl
 import hashlib
+import importlib
 import itertools
 import multiprocessing
 import os
@@ -15,6 +17,7 @@ import threading
 import time
 
 forking = multiprocessing.get_context("fork")
+is_importing, has_forked = threading.Event(), threading.Event()
 
 
 def start(target, *arguments, daemon=True):
@@ -110,6 +113,65 @@ def start_logger():
 
 def put_large_result(results):
     results.put(bytes(1 << 20))
+
+
+def producer_raises_beside_sleeper():
+    start(lambda: time.sleep(300))
+    producer_raises()
+
+
+def worker_returns():
+    items = forking.Queue()
+    forking.Process(target=produce_without_sentinel, args=(items,)).start()
+    consume(items)
+
+
+def pool_swallows_exception():
+    items = queue.Queue()
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    pool.submit(produce_until_error, items)
+    consume(items)
+
+
+def preload_backend():
+    import slow_backend  # noqa: F401
+
+
+def forks_during_import():
+    with open("slow_backend.py", "w") as source:
+        source.write("import __main__\n__main__.is_importing.set()\n__main__.has_forked.wait()\n")
+    sys.path.insert(0, os.getcwd())
+    start(preload_backend)
+    is_importing.wait()
+    worker = forking.Process(target=importlib.import_module, args=("slow_backend",))
+    worker.start()
+    has_forked.set()
+    worker.join()
+
+
+def reads_holding_the_gil():
+    reader, writer = os.pipe()
+
+    def feed():
+        time.sleep(0.3)
+        os.write(writer, b"x")
+
+    # It goes on until it is the one that comes first.
+    while True:
+        start(feed)
+        ctypes.PyDLL(None).read(reader, ctypes.create_string_buffer(1), 1)
+
+
+def sleeper_on_event_is_terminated():
+    stop = forking.Event()
+    worker = forking.Process(target=stop.wait)
+    worker.start()
+    while stop._cond._sleeping_count.get_value() == 0:
+        time.sleep(0.01)
+    with stop._cond:  # it has let go of this
+        worker.terminate()
+    worker.join()
+    stop.set()
 
 
 def write_shard(lock):
