@@ -1,4 +1,4 @@
-// This image's file: creates it, and grows it by separately mapped chunks.
+// This image's file: creates it, and finds room in it for chunks.
 #pragma once
 
 #include <atomic>
