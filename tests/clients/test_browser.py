@@ -93,6 +93,12 @@ def test_out_of_memory_opens_on_the_chart(bench, show):
     press_every_button(page)
 
 
+def test_a_culprit_that_grew_suddenly_is_named_on_the_chart(bench, show):
+    stall = {"SIMULATED_CUDA_STALL": "cuMemAlloc:32:300"}  # after the weights
+    page = show(bench.record([bench.build / "examples/out_of_memory"], stall, status=None))
+    expect(page.locator(".plot text", has_text="evaluate")).to_be_visible()
+
+
 def test_the_keyboard_reaches_each_picture(bench, show):
     page = show(pictured.eight_workers(bench))
     reached = set()

@@ -47,19 +47,17 @@ function bandLabel(chart, i, lower, upper, x, y) {
         : x(chart.times[chart.peak]);
     const columnAt = (position) => Math.max(chart.times.findLastIndex((time) => x(time) <= position), 0);
     const texts = [`${series.blamed ? "▲ " : ""}${i + 1}  ${series.label.slice(0, 60)}`, String(i + 1)];
-    for (const text of texts) {
+    const name = (text, middle) =>
+        svg("text", { class: "name", x: right - 10, y: middle + 4, "text-anchor": "end" }, text);
+    // The first culprit is named in full, beside its band if that grew too suddenly to hold the name.
+    const isCause = i === chart.series.findIndex(({ blamed }) => blamed);
+    for (const text of isCause ? texts.slice(0, 1) : texts) {
         const [first, last] = [right - 10 - 7.5 * text.length, right - 10].map(columnAt);
         const floor = y(Math.max(...lower.slice(first, last + 1)));
         const ceiling = y(Math.min(...upper.slice(first, last + 1)));
-        if (floor - ceiling < 14) continue;
-        return svg("text", {
-            class: "name",
-            x: right - 10,
-            y: (floor + ceiling) / 2 + 4,
-            "text-anchor": "end",
-        }, text);
+        if (floor - ceiling >= 14) return name(text, (floor + ceiling) / 2);
     }
-    return null;
+    return isCause ? name(texts[0], (y(lower[chart.peak]) + y(upper[chart.peak])) / 2) : null;
 }
 
 // What holds still goes underneath, so that what grows has a level floor; what comes and goes, on top.
