@@ -13,7 +13,6 @@
 namespace gputrace::shim {
 namespace {
 
-using format::LockId;
 using format::OrderFact;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
