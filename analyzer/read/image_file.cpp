@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "analyzer/read/input_error.h"
+#include "shim/format/size.h"
 
 namespace gputrace::read {
 namespace {
@@ -126,7 +127,7 @@ std::optional<ImageFile> ImageFile::load(const std::filesystem::path& path) {
     image.header = file.read<format::FileHeader>(0);
     // A process that is starting, or was killed then, has its first few pages or at least its version.
     if (image.header.magic == 0 &&
-        (file.size() <= 6 * format::kAlignment || image.header.version == format::kVersion))
+        (file.size() <= format::kFirstExtent || image.header.version == format::kVersion))
         return std::nullopt;
     if (image.header.magic != format::kFileMagic)
         throw DamagedFile("it does not begin as a gputrace file does");

@@ -18,7 +18,6 @@ constexpr format::Ticks kRetryAfter = 1'000'000'000;
 
 // Each extent costs a dozen system calls. So small chunks share one, which grows with the file up to this.
 constexpr size_t kLargestShared = 64 << 10;
-constexpr size_t kFirstSpare = 5 * arch::kPageSize;
 
 format::FileHeader* header;
 constinit std::atomic<format::Ticks> retry_at{};
@@ -97,7 +96,7 @@ int create_trace_file() {
     const int32_t pid = kernel::pid();
     const uint64_t image = hash_of(hash_of(arch::cycles(), pid), realtime_ns()) | 1;
     name_file(pid, format::ImageId(image));
-    size_t bytes = arch::kPageSize + kFirstSpare;
+    size_t bytes = format::kFirstExtent;
     long address = claim_spare_room(bytes) ? create_with_extent(bytes) : -ENOSPC;
     if (address < 0) {
         if (!claim_room(bytes = arch::kPageSize, format::Share::new_processes)) {

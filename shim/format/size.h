@@ -10,6 +10,9 @@ namespace gputrace::format {
 
 inline constexpr char kSizeFile[] = "size";
 
+// The most that a file has before anything is written in its header.
+inline constexpr uint64_t kFirstExtent = 6 * kAlignment;
+
 // Starts as zeros, and is only changed by atomic operations on a shared mapping.
 struct RunSize {
     uint64_t cap;   // bytes, as the first process was told

@@ -82,11 +82,15 @@ void evict(Shape& shape) {
     spare_shapes.push(shape.index);
 }
 
+void drop_dead_ends(OwnCycles own_cycles) {
+    for_each_dead_end(own_cycles, evict);
+    facts_kept = facts_in_use;
+}
+
 // Of the facts that are on no cycle, those about locks that have gone go first. If that is not enough the
 // later facts about live locks go too; they come back if they recur.
 void make_room() {
-    for_each_dead_end(OwnCycles::drop, evict);
-    facts_kept = facts_in_use;
+    drop_dead_ends(OwnCycles::drop);
     if (facts_in_use <= kMostFacts * 3 / 4) return;
     look_for_cycles();
     shapes.for_each([&](Shape& shape) {
@@ -127,8 +131,7 @@ bool store(const Thread& thread, uint64_t hash, const OrderFact& fact) {
     // A framework makes a lock for each tensor. Reusing their few records is far cheaper than fresh pages.
     if (facts_in_use >= std::max(kFewestToSweep, 2 * facts_kept)) {
         // One thread's own cycles are worth a note, unless it makes them all the time.
-        for_each_dead_end(facts_kept > kFewestToSweep / 2 ? OwnCycles::drop : OwnCycles::keep, evict);
-        facts_kept = facts_in_use;
+        drop_dead_ends(facts_kept > kFewestToSweep / 2 ? OwnCycles::drop : OwnCycles::keep);
     }
     if (facts_in_use + 2 >= kMostFacts) make_room();
     Shape* shape = find_shape(hash);
