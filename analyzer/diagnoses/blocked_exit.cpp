@@ -43,10 +43,7 @@ std::vector<std::pair<ThreadId, ThreadId>> waits_at_exit(const Run& run, const M
             waits.emplace_back(chain[0], id);
         // From 3.13 Python joins its threads where no hook sees which. It is one that runs the program's
         // code.
-        const Stack& stack = run[stack_now(run[id])];
-        const auto innermost = std::ranges::find_if(stack.frames, &Frame::is_python);
-        if (innermost == stack.frames.end() || innermost->function != "_shutdown" ||
-            !line.waits_without_holder(id))
+        if (!is_in_python_function(run[stack_now(run[id])], "_shutdown") || !line.waits_without_holder(id))
             continue;
         for (const ThreadId other : line.crews().of(run[id].process)) {
             if (other != id && run[other].sighting && has_own_frames(run[run[other].sighting->stack]))

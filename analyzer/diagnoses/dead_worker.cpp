@@ -48,7 +48,6 @@ bool could_be_missed(const Run& run, const LastWords& words, ThreadId waiter) {
 
 void blame_death(const Evidence& evidence, const LastWords& words, Finding& finding) {
     const Run& run = evidence.run;
-    const std::string fate = wording::ending(run[words.process].ending);
     std::string cause;
     for (size_t i = 0; i < evidence.earlier.size(); ++i) {
         const Finding& other = evidence.earlier[i];
@@ -69,12 +68,8 @@ void blame_death(const Evidence& evidence, const LastWords& words, Finding& find
         finding.blame(party(run, exception.tid, "raised it here", exception.stack));
     }
     finding.summary += cause;
-    const bool killed_itself = words.killer_tid != 0 && words.killer_stack.process == words.process;
-    if (cause.empty()) {
-        finding.blame(killed_itself ? party(run, words.killer_tid, "killed itself here", words.killer_stack)
-                                    : party(run, words.tid, "was last seen here, and " + fate, words.stack));
-    }
-    if (words.killer_tid != 0 && !killed_itself)
+    if (cause.empty()) finding.blame(dying_party(run, words));
+    if (words.killer_tid != 0 && words.killer_stack.process != words.process)
         finding.blame(party(run, words.killer_tid, "sent the signal here", words.killer_stack));
 }
 

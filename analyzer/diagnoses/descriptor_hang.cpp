@@ -113,8 +113,7 @@ Finding explain_deserted_queue(const Run& run, ThreadId reader) {
         Severity::error,
         wording::capitalized(tell_wait(run, reader)) + ", but whoever could put into that queue has ended.",
         "Have each producer put a sentinel, on every path out of it. An item that cannot be pickled is "
-        "dropped, "
-        "with only a traceback on stderr.",
+        "dropped, with only a traceback on stderr.",
         {},
         {}};
     std::map<ThreadId, const Signal*> last_puts;

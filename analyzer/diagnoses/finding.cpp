@@ -55,6 +55,13 @@ bool is_taken_on_the_way(const Stack& taking, const Stack& waiting) {
                        [&](const Frame& frame) { return frame.is_in_library() || is_shown(frame); });
 }
 
+bool have_one_call_site(const Stack& a, const Stack& b) {
+    const Frame* first = a.call_site();
+    const Frame* second = b.call_site();
+    return first != nullptr && second != nullptr && first->name() == second->name() &&
+           first->file == second->file && first->line == second->line;
+}
+
 bool blames(const Findings& findings, const Stack& stack) {
     return std::ranges::any_of(findings, [&](const Finding& finding) {
         return finding.severity != Severity::note &&
@@ -115,6 +122,13 @@ Party forking_party(const Run& run, const Process& child) {
     const std::string who =
         (child.forking_tid == pid ? "main thread " : "thread ") + std::to_string(child.forking_tid);
     return {"forked here", who, pid, child.forking_tid, run[child.fork_stack], {}, {}, {}, child.parent};
+}
+
+Party dying_party(const Run& run, const LastWords& words) {
+    if (words.killer_tid != 0 && words.killer_stack.process == words.process)
+        return party(run, words.killer_tid, "killed itself here", words.killer_stack);
+    return party(run, words.tid, "was last seen here, and " + wording::ending(run[words.process].ending),
+                 words.stack);
 }
 
 Party waiting_party(const Run& run, ThreadId thread) {

@@ -49,6 +49,8 @@ using Findings = std::vector<Finding>;
 // earlier call left the lock locked, and is worth blaming too.
 bool is_taken_on_the_way(const Stack& taking, const Stack& waiting);
 
+bool have_one_call_site(const Stack& a, const Stack& b);
+
 // Whether any of them blames this stack.
 bool blames(const Findings& findings, const Stack& stack);
 
@@ -59,6 +61,7 @@ Party party(const Run& run, ThreadId thread, std::string role, StackRef stack);
 Party party(const Run& run, int32_t tid, std::string role, StackRef stack);
 Party site_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count);
 Party forking_party(const Run& run, const Process& child);
+Party dying_party(const Run& run, const LastWords& words);
 Party waiting_party(const Run& run, ThreadId thread);
 Party holding_party(const Run& run, const Hold& hold, std::string role);
 

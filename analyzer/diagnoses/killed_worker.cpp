@@ -54,9 +54,7 @@ Findings find_killed_worker(const Evidence& evidence) {
         "scheduler's.",
         {},
         {}};
-    finding.blame(first->killer_tid != 0
-                      ? party(run, first->killer_tid, "killed itself here", first->killer_stack)
-                      : party(run, first->tid, "was last seen here, and " + fate, first->stack));
+    finding.blame(dying_party(run, *first));
     finding.add_victim(party(run, exception->tid, "raised " + exception->type + " here", exception->stack));
     return {finding};
 }

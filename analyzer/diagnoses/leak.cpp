@@ -30,13 +30,6 @@ bool is_library_handle(Resource resource) {
            resource == Resource::cudnn_handle;
 }
 
-bool have_one_call_site(const Stack& a, const Stack& b) {
-    const Frame* first = a.call_site();
-    const Frame* second = b.call_site();
-    return first != nullptr && second != nullptr && first->name() == second->name() &&
-           first->file == second->file && first->line == second->line;
-}
-
 // A child's pipes, or the object around a segment.
 bool is_bookkeeping(const Site& part, const Site& whole) {
     return whole.resource == Resource::child_process ||

@@ -18,13 +18,8 @@ struct LockOut {
 
 // Unless that thread has signalled before, nothing says that it was to, so there must be no other who could.
 bool is_final(const Run& run, const MainLine& line, const LockOut& out) {
-    const Thread& signaller = run[out.signaller];
     // Consumers that take turns at waiting are all idle.
-    const Frame* wanted_at = run[stack_now(signaller)].call_site();
-    const Frame* taken_at = run[out.hold->lock.stack].call_site();
-    if (wanted_at != nullptr && taken_at != nullptr && wanted_at->name() == taken_at->name() &&
-        wanted_at->line == taken_at->line)
-        return false;
+    if (have_one_call_site(run[stack_now(run[out.signaller])], run[out.hold->lock.stack])) return false;
     const bool has_signalled =
         std::ranges::count(line.signals_to(out.waiter), out.signaller, &Signal::thread) != 0;
     return has_signalled ? !line.has_helper(out.waiter, {out.signaller}) : line.is_standstill(out.waiter);
@@ -41,8 +36,7 @@ Finding explain(const Run& run, const MainLine& line, const LockOut& out) {
             tell_wait(run, out.waiter), lock, wording::place(run[out.hold->lock.stack]),
             wording::thread(run, out.signaller), wording::place(run[stack_now(run[out.signaller])])),
         "Release the lock before waiting for a condition, a queue or a future: the wait releases no lock but "
-        "the "
-        "condition's own.",
+        "the condition's own.",
         {},
         {}};
     Party waiter = waiting_party(run, out.waiter);

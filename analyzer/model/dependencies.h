@@ -17,6 +17,9 @@ bool is_in_libc(const Frame& frame);
 // For the stack of a thread that waits on a futex: whether that is a pthread_once_t.
 bool is_in_once(const Stack& stack);
 
+// Whether the innermost Python frame is this function's, in a file whose path ends so.
+bool is_in_python_function(const Stack& stack, std::string_view function, std::string_view file = "");
+
 bool has_own_frames(const Stack& stack);
 bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts);
 

@@ -4,6 +4,8 @@
 #include <ranges>
 #include <set>
 
+#include "analyzer/model/dependencies.h"
+
 namespace gputrace {
 namespace {
 
@@ -40,11 +42,8 @@ bool is_idle(const Run& run, ThreadId id) {
 // A multiprocessing.Queue counts its free places with a semaphore. If it has one place, that looks like a
 // lock until the first item is taken out.
 bool is_place_in_queue(const Run& run, const Hold& hold) {
-    if (hold.lock.kind != LockKind::semaphore || !hold.lock.id.is_shared()) return false;
-    const std::vector<Frame>& frames = run[hold.lock.stack].frames;
-    const auto innermost = std::ranges::find_if(frames, &Frame::is_python);
-    return innermost != frames.end() && innermost->function == "put" &&
-           innermost->file.ends_with("/multiprocessing/queues.py");
+    return hold.lock.kind == LockKind::semaphore && hold.lock.id.is_shared() &&
+           is_in_python_function(run[hold.lock.stack], "put", "/multiprocessing/queues.py");
 }
 
 // A hold that a fork or a kill caught in mid-call yields to any other, and to libc's word on who the owner

@@ -7,6 +7,8 @@
 #include <filesystem>
 #include <map>
 
+#include "analyzer/model/dependencies.h"
+
 namespace gputrace::wording {
 namespace {
 
@@ -59,12 +61,6 @@ std::vector<const Frame*> own_frames(const Stack& stack) {
 
 std::string place_of(const Frame& frame) {
     return frame.line == 0 ? frame.name() : fmt::format("{} ({})", frame.name(), file_and_line(frame));
-}
-
-bool is_in_import_lock(const Stack& stack) {
-    const auto innermost = std::ranges::find_if(stack.frames, &Frame::is_python);
-    return innermost != stack.frames.end() && innermost->function == "acquire" &&
-           innermost->file == "<frozen importlib._bootstrap>";
 }
 
 // Of a method in one of the standard library's files, which a frame does not say.
@@ -279,7 +275,8 @@ std::string wait(const Run& run, const Thread& thread) {
     if (is_seen_better) return doing(run, *thread.sighting);
     switch (wait.kind) {
         case WaitKind::lock: {
-            if (wait.lock.kind == LockKind::python_lock && is_in_import_lock(run[wait.lock.stack]))
+            if (wait.lock.kind == LockKind::python_lock &&
+                is_in_python_function(run[wait.lock.stack], "acquire", "<frozen importlib._bootstrap>"))
                 return "waits for the import lock of a module";
             const std::string primitive =
                 wait.lock.kind == LockKind::gil ? "" : python_primitive(run[wait.lock.stack]);
