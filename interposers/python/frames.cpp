@@ -20,6 +20,7 @@ using shim::Growth;
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr unsigned kMostFrames = 512;
 constexpr uint8_t kOwnedByEvaluator = 3;
+constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
 
 struct Function {
     format::TextId text;
@@ -235,34 +236,37 @@ StackId read_stack(Cache& cache) {
     return intern(cache, shim::kFramesWhenCrowded, found, Growth::allowed);
 }
 
-// Of all that read_frames() would look at. Most stacks have been seen before, and then this pass is the only
-// one.
-template <class Index>
-[[gnu::always_inline]] inline uint64_t digest_from(const char* frame) {
-    const Layout& layout = api.layout;
-    const size_t marker = layout.frame_owner != 0 ? layout.frame_owner : layout.frame_is_entry;
-    const uint8_t marker_mask = marker != 0 ? 0xff : 0;
-    // The evaluator's own frames have fields that are never set.
-    const unsigned first_foreign = layout.frame_owner != 0 ? kOwnedByEvaluator : UINT8_MAX + 1;
-    const size_t code = layout.frame_code;
-    const size_t position = layout.frame_position;
-    const size_t previous = layout.frame_previous;
-    uint64_t digest = shim::hash_of(code_epoch.load(kRelaxed));
-    for (unsigned left = 2 * kMostFrames; frame != nullptr && left != 0; --left) {
-        const uint64_t mark = field<uint8_t>(frame, marker) & marker_mask;
-        digest = mark >= first_foreign ? shim::hash_of(digest, mark)
-                                       : shim::hash_of(digest ^ field<uint64_t>(frame, code),
-                                                       field<Index>(frame, position) ^ mark << 56);
+template <class WordOf>
+[[gnu::always_inline]] inline uint64_t digest_from(const char* frame, WordOf word_of) {
+    const size_t previous = api.layout.frame_previous;
+    uint64_t digest = code_epoch.load(kRelaxed) * kSpread;
+    unsigned left = 2 * kMostFrames;
+    do {
+        digest = (digest + word_of(frame)) * kSpread;
         frame = field<const char*>(frame, previous);
-    }
+    } while (frame != nullptr && --left != 0);
     return digest;
 }
 
-// 0 if there are none.
+// Of all that read_frames() depends on, or 0 if there are no frames. Most stacks have been seen before, and
+// then this pass is the only one.
 [[gnu::always_inline]] inline uint64_t digest_frames() {
-    const char* frame = innermost_frame();
-    if (frame == nullptr) return 0;
-    return api.layout.code_instructions == 0 ? digest_from<uint32_t>(frame) : digest_from<uint64_t>(frame);
+    const char* innermost = innermost_frame();
+    if (innermost == nullptr) return 0;
+    const Layout& layout = api.layout;
+    const size_t position = layout.frame_position;
+    // From 3.11 a position is an address, which stands for its code too. The evaluator's frames have their
+    // own.
+    if (layout.frame_owner != 0)
+        return digest_from(innermost, [=](const char* frame) { return field<uint64_t>(frame, position); });
+    if (const size_t is_entry = layout.frame_is_entry) {
+        return digest_from(innermost, [=](const char* frame) {
+            return field<uint64_t>(frame, position) + field<uint8_t>(frame, is_entry);  // positions are even
+        });
+    }
+    return digest_from(innermost, [=, code = layout.frame_code](const char* frame) {
+        return field<uint64_t>(frame, code) * 0xbf58476d1ce4e5b9 + field<uint32_t>(frame, position);
+    });
 }
 
 uint64_t key_of(StackId native, uint64_t frames) { return shim::hash_of(frames, uint64_t(native)); }
