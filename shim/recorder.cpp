@@ -64,7 +64,7 @@ void open_gate() {
     describe_process(file_header());
     commit(file_header().magic, format::kFileMagic);
     // release: pairs with is_recording.
-    gate.is_open.store(true, std::memory_order_release);
+    gate.parts.store(~settings.skipped, std::memory_order_release);
     phase.store(Phase::recording);
 }
 
@@ -116,7 +116,7 @@ void restart_in_child() {
     const BlockedSignals blocked(BlockedSignals::kAllButFaults);  // as in start
     Phase expected = Phase::recording;
     if (!phase.compare_exchange_strong(expected, Phase::starting)) return;
-    gate.is_open.store(false);
+    gate.parts.store(0);
     Thread* thread = detour.is_forking ? detour.parked : current_thread;
     const bool was_interrupted = detour.is_attaching || (thread != nullptr && thread->busy != nullptr);
     detour = {};
@@ -211,7 +211,7 @@ void note_exit(int status, void*) {
 Thread* enter_recorder_slowly(const arch::Frame* frame) {
     if (phase.load() == Phase::unstarted) start();
     // Another pid alone proves nothing: the child of a vfork has one too.
-    if (!gate.is_open.load() || (detour.is_forking && !is_vfork_child)) notice_fork();
+    if (!gate.is_open() || (detour.is_forking && !is_vfork_child)) notice_fork();
     if (const Phase current = phase.load(); current != Phase::recording) {
         if (current != Phase::off) early_calls.fetch_add(1, std::memory_order_relaxed);
         return nullptr;
@@ -242,8 +242,17 @@ Thread* enter_recorder_slowly(const arch::Frame* frame) {
     return thread;
 }
 
+Thread* enter_recorder_slowly(const arch::Frame* frame, Part part) {
+    if (settings.skips(part)) return nullptr;
+    Thread* thread = enter_recorder_slowly(frame);
+    // The settings may only just have been read.
+    if (thread == nullptr || !settings.skips(part)) return thread;
+    leave_recorder(*thread);
+    return nullptr;
+}
+
 void notice_fork() {
-    if (phase.load() == Phase::recording && (!gate.is_open.load() || kernel::pid() != file_header().pid)) {
+    if (phase.load() == Phase::recording && (!gate.is_open() || kernel::pid() != file_header().pid)) {
         restart_in_child();
     }
 }
@@ -268,7 +277,7 @@ void stop_recording(format::Loss reason) {
     if (!is_recording() || kernel::pid() != file_header().pid) return;
     count_loss(reason);
     phase.store(Phase::off);
-    gate.is_open.store(false);
+    gate.parts.store(0);
 }
 
 void set_image_state(format::ImageState state, int exit_code) {

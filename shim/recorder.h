@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <concepts>
 
 #include "shim/format/file.h"
 #include "shim/settings.h"
@@ -15,22 +16,28 @@ namespace gputrace::shim {
 // The kernel clears this page in a forked child. So the first hook there notices the fork, even if it
 // runs in an earlier fork handler than ours, or no handlers run at all.
 struct alignas(arch::kPageSize) Gate {
-    std::atomic<bool> is_open;
+    std::atomic<uint32_t> parts;  // all bits but those of the skipped parts, or 0 while it is closed
+
+    bool is_open(std::memory_order order = std::memory_order_seq_cst) const { return parts.load(order) != 0; }
 };
-extern Gate gate;
+[[gnu::visibility("hidden")]] extern Gate gate;
 
 // Set by the shim's constructor, which runs after those of the libraries that were preloaded behind it.
 inline constinit std::atomic<bool> is_constructed{};
 
 [[gnu::cold]] Thread* enter_recorder_slowly(const arch::Frame* frame);
+[[gnu::cold]] Thread* enter_recorder_slowly(const arch::Frame* frame, Part part);
 
-// The calling thread's state, marked busy; or null if this call cannot be recorded.
-[[gnu::always_inline]] inline Thread* enter_recorder(const arch::Frame* frame) {
+// The calling thread's state, marked busy; or null if this call cannot be recorded. It takes a Part for a
+// call that GPUTRACE_SKIP can leave out.
+[[gnu::always_inline]] inline Thread* enter_recorder(const arch::Frame* frame,
+                                                     std::same_as<Part> auto... part) {
     Thread* thread = current_thread;
     // relaxed: a thread that has its state has been through the slow path.
-    if (thread == nullptr || thread->busy != nullptr || !gate.is_open.load(std::memory_order_relaxed))
-        [[unlikely]] {
-        return enter_recorder_slowly(frame);
+    const uint32_t parts = gate.parts.load(std::memory_order_relaxed);
+    const bool is_open = sizeof...(part) == 0 ? parts != 0 : (... && ((parts >> unsigned(part) & 1) != 0));
+    if (thread == nullptr || thread->busy != nullptr || !is_open) [[unlikely]] {
+        return enter_recorder_slowly(frame, part...);
     }
     thread->busy = frame;
     // Pairs with a signal handler on this thread, which reads `busy`.
@@ -44,25 +51,10 @@ inline constinit std::atomic<bool> is_constructed{};
     thread.busy = nullptr;
 }
 
-// The same for a call that GPUTRACE_SKIP can leave out.
-[[gnu::always_inline]] inline Thread* enter_recorder(const arch::Frame* frame, const Part& part) {
-    if (settings.skipped != 0 && settings.skips(part)) [[unlikely]] {
-        return nullptr;
-    }
-    const bool is_first = current_thread == nullptr;
-    Thread* thread = enter_recorder(frame);
-    // The settings may only just have been read.
-    if (is_first && thread != nullptr && settings.skips(part)) [[unlikely]] {
-        leave_recorder(*thread);
-        return nullptr;
-    }
-    return thread;
-}
-
 // For hooks that use lock-free tables only, and no thread state.
 inline bool is_recording() {
     // acquire: pairs with the store that opens the gate.
-    return gate.is_open.load(std::memory_order_acquire);
+    return gate.is_open(std::memory_order_acquire);
 }
 
 // In the child of a fork that may have run no handlers.

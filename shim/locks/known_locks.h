@@ -50,7 +50,7 @@ void check_stack_lock(uint64_t address, uint64_t owner);
 void forget_lock(uint64_t address);
 void forget_locks_among(uintptr_t begin, uintptr_t end);
 
-extern AddressSet known_addresses;
+[[gnu::visibility("hidden")]] extern AddressSet known_addresses;
 
 inline void forget_locks(uintptr_t begin, uintptr_t end) {
     if (known_addresses.may_have_any(begin, end)) forget_locks_among(begin, end);
