@@ -41,7 +41,7 @@ GPUTRACE_INLINE int lock(Hook<Function>& hook, pthread_mutex_t* mutex) {
     Call call(hook);
     if (!call) return hook(mutex);
     shim::Thread& thread = call.thread();
-    if (thread.wait_count != 0 || thread.stacks.covers(address_of(mutex)) ||
+    if (thread.stacks.covers(address_of(mutex)) ||
         __atomic_load_n(&mutex->__data.__lock, __ATOMIC_RELAXED) != 0) [[unlikely]] {
         call.give_up();
         return lock_any(hook, mutex);

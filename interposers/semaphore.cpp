@@ -59,7 +59,12 @@ GPUTRACE_INLINE int take(Hook<Function>& hook, Patience patience, sem_t* semapho
 }
 
 template <class Function>
-GPUTRACE_INLINE int post(Hook<Function>& hook, sem_t* semaphore) {
+[[gnu::noinline]] int try_to_take(Hook<Function>& hook, sem_t* semaphore) {
+    return take(hook, Patience::none, semaphore);
+}
+
+template <class Function>
+[[gnu::noinline]] int post(Hook<Function>& hook, sem_t* semaphore) {
     Call call(hook);
     if (!call) {
         // From a signal handler that interrupted the recorder. A hold must not be left standing.
@@ -171,7 +176,7 @@ GPUTRACE_HOOK(semaphores, sem_close, (sem_t* semaphore), retire(hook, semaphore)
 GPUTRACE_HOOK(semaphores, sem_unlink, (const char* name), log_only(hook, 0, from_errno, [&] { return hook(name); }))
 GPUTRACE_HOOK(semaphores, sem_wait, (sem_t* semaphore), take(hook, Patience::unlimited, semaphore))
 GPUTRACE_HOOK(semaphores, sem_trywait, (sem_t* semaphore),
-              is_inside_python_lock() ? pass_for_python(hook, semaphore) : take(hook, Patience::none, semaphore))
+              is_inside_python_lock() ? pass_for_python(hook, semaphore) : try_to_take(hook, semaphore))
 GPUTRACE_HOOK(semaphores, sem_timedwait, (sem_t* semaphore, const timespec* until), take(hook, Patience::timed, semaphore, until))
 GPUTRACE_HOOK_SINCE(semaphores, sem_clockwait, "GLIBC_2.30", (sem_t* semaphore, clockid_t clock, const timespec* until),
                     take(hook, Patience::timed, semaphore, clock, until))

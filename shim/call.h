@@ -139,7 +139,7 @@ public:
         if (enter_recorder(GPUTRACE_THIS_FRAME, name.part) == nullptr) return;
         format::CallCounts& counts = counts_of(name, thread, format::StackId::none);
         ++counts.count;
-        counts.errors += failed ? 1 : 0;
+        if (failed) ++counts.errors;
         leave_recorder(thread);
     }
 

@@ -88,14 +88,11 @@ Patience patience_of(const LockType& type, const Arguments& arguments) {
     auto* tuple = static_cast<Object*>(arguments.a);
     auto* keywords =
         (type.acquire_flags & Method::kTakesKeywords) != 0 ? static_cast<Object*>(arguments.b) : nullptr;
-    const auto given = field<ptrdiff_t>(tuple, kObjectSize);
-    Object* values[2] = {};
-    const char* const names[2] = {"blocking", "timeout"};
-    for (int i = 0; i < 2; ++i) {
-        values[i] = i < given             ? api.PyTuple_GetItem(tuple, i)
-                    : keywords != nullptr ? api.PyDict_GetItemString(keywords, names[i])
-                                          : nullptr;
-    }
+    const auto argument = [&](ptrdiff_t index, const char* name) {
+        return index < field<ptrdiff_t>(tuple, kObjectSize) ? api.PyTuple_GetItem(tuple, index)
+               : keywords != nullptr                        ? api.PyDict_GetItemString(keywords, name)
+                                                            : nullptr;
+    };
     // NaN for anything else.
     const auto number = [](Object* value) {
         const Object* kind = type_of(value);
@@ -106,8 +103,10 @@ Patience patience_of(const LockType& type, const Arguments& arguments) {
         if (result == -1) api.PyErr_Clear();
         return result;
     };
-    if (values[0] != nullptr && number(values[0]) == 0) return Patience::none;
-    return values[1] == nullptr || number(values[1]) == -1 ? Patience::unlimited : Patience::timed;
+    Object* blocking = argument(0, "blocking");
+    if (blocking != nullptr && number(blocking) == 0) return Patience::none;
+    Object* timeout = argument(1, "timeout");
+    return timeout == nullptr || number(timeout) == -1 ? Patience::unlimited : Patience::timed;
 }
 
 GPUTRACE_INLINE bool is_locked(const LockType& type, Object* lock, const KnownLock* known) {
