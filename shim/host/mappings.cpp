@@ -81,10 +81,11 @@ Resource kind_of_mapping(int protection, int flags, int file) {
 
 void record_mapping(const arch::Frame* frame, Resource kind, uintptr_t begin, size_t length) {
     const bool is_negligible = length <= kSmall && small_mappings.fetch_add(1, kRelaxed) < kManySmall;
-    if (kind != Resource::shared_memory && (is_negligible || !settings.samples_heap)) return;
+    if (kind != Resource::shared_memory && is_negligible) return;
+    reserve_headroom();
+    if (kind == Resource::mapped_memory && !settings.samples_heap) return;
     const QuietCall call(frame);
     if (!call || (kind != Resource::shared_memory && is_allocator(frame->return_address))) return;
-    reserve_headroom();
     enter(kind, begin, kernel::whole_pages(length),
           kind == Resource::mapped_memory ? call.memory_site(kind) : capture_stack(call.thread(), frame));
 }

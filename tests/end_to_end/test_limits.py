@@ -197,10 +197,21 @@ def test_the_heap_is_sampled_in_front_of_any_allocator(bench, allocator, scenari
     assert site["seconds_to_limit"] > 0 and site["limit"]["level"] > site["bytes"]
 
 
-@pytest.mark.parametrize("setting", [None, "0"])
-def test_without_heap_sampling_the_limit_is_named_and_nobody_is_blamed(bench, setting):
-    command = bench.scenario("limits", "address_space_by_memory")
-    trace = record(bench, command, ABRT, {"GPUTRACE_HEAP": setting})
+def test_mapped_files_are_blamed_without_heap_sampling(bench):
+    trace = record(bench, bench.scenario("limits", "address_space_by_files"), 1, {"GPUTRACE_HEAP": None})
+    check(trace, "address space (RLIMIT_AS of", "map_shard", "map_shard")
+
+
+@pytest.mark.parametrize(
+    ("scenario", "status", "setting"),
+    [
+        ("address_space_by_memory", ABRT, None),
+        ("address_space_by_memory", ABRT, "0"),
+        ("address_space_by_anonymous_mappings", 1, None),
+    ],
+)
+def test_without_heap_sampling_the_limit_is_named_and_nobody_is_blamed(bench, scenario, status, setting):
+    trace = record(bench, bench.scenario("limits", scenario), status, {"GPUTRACE_HEAP": setting})
     assert trace.json("leaks")["sites"] == []
     finding = trace.alarm()
     assert "RLIMIT_AS" in finding["summary"] and "GPUTRACE_HEAP=1" in finding["advice"]

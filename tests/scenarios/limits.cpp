@@ -117,6 +117,21 @@ SCENARIO(address_space_by_memory) {
     for (;;) keep_large(), load_batch(16 * kMiB);
 }
 
+NAMED void map_shard(int file) {
+    if (mmap(nullptr, kMiB, PROT_READ, MAP_PRIVATE, file, 0) == MAP_FAILED) _exit(1);
+}
+
+// These two never allocate, lock or start a thread.
+SCENARIO(address_space_by_files) {
+    limit_memory(RLIMIT_AS, 120 * kMiB);
+    for (const int file = open("/proc/self/exe", O_RDONLY);;) map_shard(file);
+}
+
+SCENARIO(address_space_by_anonymous_mappings) {
+    limit_memory(RLIMIT_AS, 16 * kMiB);
+    for (;;) map_page(PROT_READ | PROT_WRITE);
+}
+
 // To the last page, so the recorder has none either.
 SCENARIO(data_by_small_blocks) {
     limit_memory(RLIMIT_DATA, 48 * kMiB);
