@@ -104,6 +104,18 @@ bool has_recovered(const Run& run, const Failure& failure) {
             failure.later_successes >= kWentOn);
 }
 
+// One site asked for more until it was refused, and gave it all back each time: it looked for the limit.
+bool was_probing(const Evidence& evidence, const Failure& failure) {
+    const Run& run = evidence.run;
+    const auto is_the_probe = [&](const Site& site) {
+        return site.stack.process == failure.stack.process && site.acquired_count > 1 &&
+               site.live_at_failure == 0 && site.peak < failure.requested &&
+               run[site.stack].signature() == run[failure.stack].signature();
+    };
+    return run[failure.stack.process].ending.is_clean() && std::ranges::any_of(run.sites, is_the_probe) &&
+           std::ranges::none_of(ledger_at(evidence, failure).holders, &Holder::was_growing);
+}
+
 std::string request_of(const Run& run, const Failure& failure) {
     const std::string amount = failure.requested != 0 ? wording::bytes(failure.requested) : "memory";
     return fmt::format("{} asked for {}", wording::place_past_helpers(run, failure.stack), amount);
@@ -196,7 +208,7 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
 Findings find_memory_exhaustion(const Evidence& evidence) {
     Findings findings;
     for (const Failure* failure : failures_of_kind(evidence.run, FailureKind::out_of_memory)) {
-        add_or_merge(findings, has_recovered(evidence.run, *failure)
+        add_or_merge(findings, has_recovered(evidence.run, *failure) || was_probing(evidence, *failure)
                                    ? describe_recovery(evidence.run, *failure)
                                    : explain(evidence, *failure));
     }

@@ -91,6 +91,12 @@ def test_a_successful_retry_is_a_note(bench):
     assert [(finding["kind"], finding["severity"]) for finding in findings] == [("out-of-memory", "note")]
 
 
+@pytest.mark.parametrize(("status", "severity"), [(0, "note"), (1, "error")])
+def test_probing_for_the_limit_is_a_note_unless_the_job_fails(bench, status, severity):
+    findings = failing(bench, "probes_for_the_largest_batch", status, status=status).findings()
+    assert [(finding["kind"], finding["severity"]) for finding in findings] == [("out-of-memory", severity)]
+
+
 def test_a_handle_that_cannot_be_made_is_a_victim(bench):
     finding = failing(bench, "no_room_for_a_handle").alarm()
     assert "keep_loss" in functions(*finding["culprits"]) and "make_handle" in functions(*finding["victims"])

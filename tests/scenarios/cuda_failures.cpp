@@ -53,6 +53,11 @@ NAMED static bool make_handle() {
     return cublasCreate(&handle) == CUBLAS_STATUS_SUCCESS;
 }
 
+SCENARIO(probes_for_the_largest_batch) {
+    for (size_t bytes = kMiB; run_forward(bytes);) bytes *= 2;
+    _exit(int(number_argument()));
+}
+
 SCENARIO(no_room_for_a_handle) {
     std::vector<void*> history;
     do {
