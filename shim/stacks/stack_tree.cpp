@@ -17,6 +17,12 @@ struct Node {
     uint64_t key;           // a CodeId, or the offset
 };
 
+// The last at the first fork. Relaxed: a stale one only costs a search, or a second record.
+constinit std::atomic<uint32_t> last_early_code{kMostCodes};
+constinit std::atomic<uint32_t> last_early_node{UINT32_MAX};
+
+bool has_forked() { return last_early_node.load(std::memory_order_relaxed) != UINT32_MAX; }
+
 // After a fork, each entry made in a large index would copy a page of it. So it is then left as it is, and a
 // small one takes over. Two threads that add one key just then can both succeed, which only wastes a record.
 class IndexAcrossForks {
@@ -26,10 +32,8 @@ public:
         return later != 0 || !may_be_early ? later : earlier_.find(hash, matches);
     }
     uint32_t insert(uint64_t hash, uint32_t index, auto matches) {
-        return (has_forked.load(std::memory_order_relaxed) ? later_ : earlier_).insert(hash, index, matches);
+        return (has_forked() ? later_ : earlier_).insert(hash, index, matches);
     }
-
-    static inline constinit std::atomic<bool> has_forked{};
 
 private:
     HashIndex earlier_;
@@ -56,10 +60,6 @@ private:
 // By StackId. A private copy, since a forked child has no mapping of its parent's file.
 constinit Nodes nodes{};
 constinit IndexAcrossForks node_index{};
-
-// The last at the first fork. Relaxed: a stale one only costs a search, or a second record.
-constinit std::atomic<uint32_t> last_early_code{kMostCodes};
-constinit std::atomic<uint32_t> last_early_node{UINT32_MAX};
 
 bool is_current(const Code& code, uintptr_t pc) {
     return code.pc == pc && (code.module == nullptr || code.module->loaded.load(std::memory_order_relaxed));
@@ -147,8 +147,7 @@ bool ends_in_interpreter(format::StackId stack) {
 }
 
 void prepare_stacks_for_fork() {
-    if (IndexAcrossForks::has_forked.load(std::memory_order_relaxed)) return;
-    IndexAcrossForks::has_forked.store(true, std::memory_order_relaxed);
+    if (has_forked()) return;
     last_early_code.store(codes.count(), std::memory_order_relaxed);
     last_early_node.store(last_record(format::Table::stacks), std::memory_order_relaxed);
 }
