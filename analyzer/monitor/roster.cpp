@@ -12,6 +12,7 @@
 #include "analyzer/monitor/host.h"
 #include "analyzer/read/image_file.h"
 #include "analyzer/read/trace_folder.h"
+#include "shim/system/arch.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -34,13 +35,26 @@ uint64_t oom_kills_in(const std::string& counter) {
     return number_after(read_text(counter), "oom_kill ").value_or(0);
 }
 
-void read_transfers(Task task, Pulse& pulse, Monotonic now) {
+uint64_t size_of(const fs::path& file) {
+    std::error_code error;
+    const uintmax_t size = fs::file_size(file, error);
+    return error ? 0 : size;
+}
+
+// The recorder makes its file longer by writing pages of zeros, in whichever thread needs the room.
+bool is_recorder_s(uint64_t written, const Member& member, const Pulse& pulse) {
+    return written % shim::arch::kPageSize == 0 && pulse.file_size + written <= size_of(member.file);
+}
+
+void read_transfers(const Member& member, Task task, Pulse& pulse, Monotonic now) {
     // A poll reads a little, from a status file or from /proc.
     constexpr uint64_t kBulk = 256 << 10;
     const std::string io = read_text(task.path("io"));
     const uint64_t written = number_after(io, "wchar:").value_or(0);
     const uint64_t read = number_after(io, "rchar:").value_or(0);
-    if (pulse.worked != now && (written != pulse.written || read - pulse.read >= kBulk)) {
+    const bool has_written =
+        written != pulse.written && !is_recorder_s(written - pulse.written, member, pulse);
+    if (pulse.worked != now && (has_written || read - pulse.read >= kBulk)) {
         pulse.worked = now;
         pulse.has_worked = true;
     }
@@ -182,6 +196,7 @@ void Roster::sample() {
 
 void Roster::sample_threads(Member& member, Monotonic now) {
     std::map<int32_t, Pulse> threads;
+    const uint64_t file_size = size_of(member.file);
     for (const int32_t tid : numbers_in(fmt::format("/proc/{}/task", member.header.pid))) {
         const Task task{member.header.pid, tid};
         const std::optional<Counters> counters = counters_of(task);
@@ -192,8 +207,9 @@ void Roster::sample_threads(Member& member, Monotonic now) {
             counters->runtime + counters->queued - pulse.counters.runtime - pulse.counters.queued;
         if (used != 0 || pulse.ran == now) {
             pulse.ran = now;
-            read_transfers(task, pulse, now);
+            read_transfers(member, task, pulse, now);
         }
+        pulse.file_size = file_size;
         pulse.counters = *counters;
         threads.emplace(tid, pulse);
     }

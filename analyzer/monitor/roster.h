@@ -22,6 +22,7 @@ struct Pulse {
     Monotonic computed = 0;         // last found by a snapshot to be getting somewhere
     format::Ticks device_call = 0;  // when the CUDA call began that it was last seen in
     Monotonic in_device_call_since = 0;
+    uint64_t file_size = 0;  // of its process's trace, just before the last sample
 
     // What it writes during one long CUDA call is the driver's doing.
     Monotonic idle_since() const {
