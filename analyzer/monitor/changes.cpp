@@ -5,8 +5,9 @@
 #include <bit>
 #include <cmath>
 #include <ctime>
-#include <set>
+#include <numeric>
 
+#include "analyzer/monitor/proc.h"
 #include "shim/system/arch.h"
 
 namespace gputrace::monitor {
@@ -96,21 +97,36 @@ bool any_is_ever_new(const std::vector<std::vector<uint64_t>>& samples) {
 
 void Surroundings::add_range(uint64_t address, size_t count, int depth) {
     const std::vector<uint64_t> words = memory_->words(address, count);
-    ranges_.try_emplace(address, Range{words.size(), {}});
+    ranges_.try_emplace(address, Range{words.size(), {}, {}});
     add_pointees(words, depth);
 }
 
 void Surroundings::add_variables(uint64_t address, size_t count, int depth) {
     add_range(address, count, depth);
-    ranges_.at(address).has_objects = true;
+    Range& range = ranges_.at(address);
+    range.values.resize(range.count);
+    std::iota(range.values.begin(), range.values.end(), 0);
 }
 
-// Breadth first, so that the limit cuts off what is farthest away.
-void Surroundings::add_pointees(std::span<const uint64_t> words, int depth) {
+// Returns what they hold, unless they are watched already.
+std::vector<uint64_t> Surroundings::add_words(uint64_t address, size_t count) {
+    if (count == 0 || ranges_.contains(address)) return {};
+    std::vector<uint64_t> found = memory_->words(address, count);
+    // The recorder's own state changes with every call, and points into its file.
     const auto is_ours = [&](uint64_t word) {
         const Region* region = memory_->region_of(word);
         return region != nullptr && region->is_ours();
     };
+    if (std::ranges::any_of(found, is_ours)) return {};
+    Range& range = ranges_.emplace(address, Range{found.size(), {}, {}}).first->second;
+    for (size_t i = 0; objects_ != nullptr && i < found.size(); ++i) {
+        if (objects_->is_value(found[i])) range.values.push_back(i);
+    }
+    return found;
+}
+
+// Breadth first, so that the limit cuts off what is farthest away.
+void Surroundings::add_pointees(std::span<const uint64_t> words, int depth) {
     for (std::vector level(words.begin(), words.end()); depth > 0; --depth) {
         std::vector<uint64_t> next;
         for (const uint64_t word : level) {
@@ -118,27 +134,25 @@ void Surroundings::add_pointees(std::span<const uint64_t> words, int depth) {
             if (region == nullptr || !region->is_writable || region->is_ours() ||
                 ranges_.size() >= kMostRanges)
                 continue;
-            const uint64_t begin = std::max(region->begin, word / 8 * 8 - kWordsBefore * 8);
-            if (ranges_.contains(begin)) continue;
-            const std::vector<uint64_t> found = memory_->words(begin, kWordsBefore + kWordsAfter);
-            // The recorder's own state changes with every call, and points into its file.
-            if (std::ranges::any_of(found, is_ours)) continue;
-            ranges_.emplace(begin, Range{found.size(), {}});
-            next.insert(next.end(), found.begin(), found.end());
+            const uint64_t aligned = word / 8 * 8;
+            const PythonObjects::Words around{std::max(region->begin, aligned - kWordsBefore * 8),
+                                              kWordsBefore + kWordsAfter};
+            for (const auto& part : objects_ != nullptr ? objects_->state_of(aligned) : std::vector{around}) {
+                const std::vector<uint64_t> found = add_words(part.address, part.count);
+                if (part.is_followed) next.insert(next.end(), found.begin(), found.end());
+            }
         }
         level = std::move(next);
     }
 }
 
 void Surroundings::sample() {
-    constexpr uint64_t kReach = sizeof(pthread_cond_t);
     for (auto& [address, range] : ranges_) {
         std::vector<uint64_t>& words = range.samples.emplace_back(memory_->words(address, range.count));
-        for (size_t i = 0; i < words.size(); ++i) {
-            if (address + 8 * i + kReach - futex_ < kReach + 8) words[i] = 0;
-        }
-        for (size_t i = 0, count = range.has_objects ? words.size() : 0; i < count; ++i) {
-            // A float's value, or an int's size and first digit. The rest of that word is not initialized.
+        words.resize(range.count);
+        for (const size_t i : range.values) {
+            // A float's value, a text's length, or an int's size and first digit. The rest of that word is
+            // not initialized.
             const auto value =
                 memory_->read<std::array<uint64_t, 2>>(words[i] + 16).value_or(std::array<uint64_t, 2>{});
             words.insert(words.end(), {value[0], value[0] <= 16 ? uint32_t(value[1]) : 0});
@@ -147,8 +161,37 @@ void Surroundings::sample() {
     ++samples_;
 }
 
-bool Surroundings::has_advanced() const {
-    return std::ranges::any_of(ranges_, [](const auto& entry) { return any_advances(entry.second.samples); });
+// Code that turns a deadline into a timespec leaves its nanoseconds lying about.
+std::set<uint64_t> Surroundings::fractions_of_seconds() const {
+    const Clocks clocks;
+    std::set<uint64_t> fractions;
+    for (const auto& [address, range] : ranges_) {
+        for (const std::vector<uint64_t>& sample : range.samples) {
+            for (const uint64_t word : sample) {
+                if (clocks.is_seconds(word / kSecond) && word % kSecond != 0)
+                    fractions.insert(word % kSecond);
+            }
+        }
+    }
+    return fractions;
+}
+
+bool Surroundings::has_advanced(const std::set<uint64_t>& futexes) const {
+    constexpr uint64_t kReach = sizeof(pthread_cond_t);
+    const std::set<uint64_t> fractions = fractions_of_seconds();
+    return std::ranges::any_of(ranges_, [&](const auto& entry) {
+        const auto& [address, range] = entry;
+        std::vector<std::vector<uint64_t>> samples = range.samples;
+        for (size_t i = 0; i < range.count; ++i) {
+            const auto futex = futexes.lower_bound(address + 8 * i - 7);
+            const auto is_fraction = [&](const auto& sample) { return fractions.contains(sample[i]); };
+            if ((futex != futexes.end() && *futex <= address + 8 * i + kReach) ||
+                std::ranges::all_of(samples, is_fraction)) {
+                for (std::vector<uint64_t>& sample : samples) sample[i] = 0;
+            }
+        }
+        return any_advances(samples);
+    });
 }
 
 }  // namespace gputrace::monitor

@@ -3,10 +3,11 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <span>
 #include <vector>
 
-#include "analyzer/monitor/remote.h"
+#include "analyzer/monitor/python_objects.h"
 
 namespace gputrace::monitor {
 
@@ -34,7 +35,9 @@ bool any_is_ever_new(const std::vector<std::vector<uint64_t>>& samples);
 // The memory around a loop's variables.
 class Surroundings {
 public:
-    explicit Surroundings(const Remote& memory) : memory_(&memory) {}
+    // With `objects`, it keeps to what Python's variables really lead to.
+    explicit Surroundings(const Remote& memory, PythonObjects* objects = nullptr)
+        : memory_(&memory), objects_(objects) {}
 
     // Watches these words, and what they point to through `depth` pointers.
     void add_range(uint64_t address, size_t count, int depth);
@@ -44,24 +47,26 @@ public:
     // change.
     void add_variables(uint64_t address, size_t count, int depth);
 
-    // A condition variable counts its waits.
-    void ignore_around(uint64_t futex) { futex_ = futex; }
-
     void sample();
     size_t samples() const { return samples_; }
-    bool has_advanced() const;
+
+    // A condition variable counts its waits, so what is around these futexes is left out.
+    bool has_advanced(const std::set<uint64_t>& futexes = {}) const;
 
 private:
     struct Range {
         size_t count;
         std::vector<std::vector<uint64_t>> samples;
-        bool has_objects = false;
+        std::vector<size_t> values;  // the words that point to a number or a text, or may
     };
 
+    std::vector<uint64_t> add_words(uint64_t address, size_t count);
+    std::set<uint64_t> fractions_of_seconds() const;
+
     const Remote* memory_;
+    PythonObjects* objects_;
     std::map<uint64_t, Range> ranges_;
     size_t samples_ = 0;
-    uint64_t futex_ = 0;
 };
 
 }  // namespace gputrace::monitor

@@ -34,7 +34,7 @@ Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_a
       began_(monotonic_now()),
       first_(counters_of(task).value_or(Counters{})),
       last_runtime_(first_.runtime),
-      asleep_(instruments.memory),
+      asleep_(instruments.memory, python_state_ != 0 ? &instruments.objects : nullptr),
       awake_(instruments.memory),
       inside_call_(instruments.memory) {
     const SystemCall first = system_call_of(task);
@@ -76,9 +76,9 @@ void Subject::observe_sleeping(const SystemCall& sleeping) {
     walk = std::move(stack);
     python_frames = std::move(frames);
     note_place(walk);
+    if (sleeping.number == SYS_futex) instruments_->timed_futexes.insert(sleeping.arguments[0]);
     if (asleep_.samples() == 0) {
-        if (sleeping.number == SYS_futex) asleep_.ignore_around(sleeping.arguments[0]);
-        watch_python(true, sleeping.number == SYS_futex ? 2 : 3);
+        watch_python(true, 12);
         watch_native(moment, walk);
     }
     asleep_.sample();
@@ -188,7 +188,8 @@ bool Subject::wants_more(bool waits_for_sleepers) const {
 
 bool Subject::is_getting_somewhere() const {
     if (places_.size() > kFewPlaces) return true;
-    if (activity == Activity::polling) return asleep_.samples() == 0 || asleep_.has_advanced();
+    if (activity == Activity::polling)
+        return asleep_.samples() == 0 || asleep_.has_advanced(instruments_->timed_futexes);
     // Only the registers show the work of native code that Python has called.
     if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts.

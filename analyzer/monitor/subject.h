@@ -13,11 +13,16 @@ namespace gputrace::monitor {
 // The means to look into one process.
 struct Instruments {
     Instruments(Task task, const format::FileHeader& interpreter, SymbolCache& symbols)
-        : memory(task.tid), unwinder(memory, task.pid, symbols), python(memory, interpreter) {}
+        : memory(task.tid),
+          unwinder(memory, task.pid, symbols),
+          python(memory, interpreter),
+          objects(memory, python) {}
 
     Remote memory;
     Unwinder unwinder;
     PythonReader python;
+    PythonObjects objects;
+    std::set<uint64_t> timed_futexes;  // that any of its threads has been seen to wait on
 };
 
 class Subject {

@@ -1,0 +1,105 @@
+#include "analyzer/monitor/python_objects.h"
+
+#include <algorithm>
+
+namespace gputrace::monitor {
+namespace {
+
+// The same from 3.9 to 3.14.
+constexpr size_t kType = 8;
+constexpr size_t kHeader = 16;
+constexpr size_t kTypeName = 24;
+constexpr size_t kTypeSize = 32;
+constexpr size_t kTypeItemSize = 40;
+constexpr size_t kTypeFlags = 168;
+constexpr size_t kTypeDict = 264;
+constexpr size_t kDictValues = 40;
+constexpr uint64_t kHasInlineValues = 1 << 2;
+constexpr uint64_t kHasManagedDict = 1 << 4;
+constexpr uint64_t kIsDict = 1 << 29;
+constexpr uint64_t kIsType = 1U << 31;
+
+constexpr uint64_t kMostWords = 32;
+
+// Code counts its runs, and the others change with every wait.
+constexpr std::string_view kRestless[] = {"code", "Condition", "_thread.lock", "_thread.RLock",
+                                          "_multiprocessing.SemLock"};
+
+}  // namespace
+
+PythonObjects::PythonObjects(const Remote& memory, const PythonReader& reader)
+    : memory_(memory),
+      reader_(reader),
+      type_of_types_(memory.word(reader.address_in_interpreter() + kType)) {}
+
+const PythonObjects::Type* PythonObjects::type_of(uint64_t address) {
+    const Region* region = memory_.region_of(address);
+    if (region == nullptr || !region->is_writable) return nullptr;
+    const uint64_t type = memory_.word(address + kType);
+    const auto [entry, is_new] = types_.try_emplace(type);
+    // The second step is for a metaclass.
+    if (is_new && type_of_types_ != 0 && memory_.word(memory_.word(type + kType) + kType) == type_of_types_ &&
+        (memory_.word(memory_.word(type + kType) + kTypeFlags) & kIsType) != 0) {
+        const std::string name = memory_.bytes(memory_.word(type + kTypeName), 32);
+        entry->second = Type{name.substr(0, name.find('\0')), memory_.word(type + kTypeFlags),
+                             memory_.word(type + kTypeSize), memory_.word(type + kTypeItemSize)};
+    }
+    return entry->second ? &*entry->second : nullptr;
+}
+
+bool PythonObjects::is_value(uint64_t address) {
+    const Type* type = type_of(address);
+    return type != nullptr &&
+           (type->name == "int" || type->name == "float" || type->name == "str" || type->name == "bytes");
+}
+
+// A list's items or an instance's attributes, whose number is kept elsewhere; or anything else.
+PythonObjects::Words PythonObjects::buffer_at(uint64_t address) {
+    constexpr size_t kFewWords = 10;
+    const std::vector<uint64_t> words = memory_.words(address, kMostWords);
+    size_t count = 1;  // Python 3.12 points one byte short of the attributes
+    while (count < words.size() && type_of(words[count]) != nullptr) ++count;
+    return {address, std::max(count, kFewWords)};
+}
+
+std::vector<PythonObjects::Words> PythonObjects::state_of_dict(uint64_t address, bool is_followed) const {
+    // Its size and version, and the values that are kept apart from its keys.
+    std::vector<Words> state{{address + kHeader, 2, false}, {address + kDictValues, 1, is_followed}};
+    const auto [entries, count] = reader_.entries_of(address);
+    if (count <= 3 * kMostWords) state.push_back({entries, count, is_followed});
+    return state;
+}
+
+PythonObjects::Words PythonObjects::body_of(uint64_t address, const Type& type) const {
+    if ((type.flags & kIsType) != 0) return {address + kTypeDict, 1};
+    uint64_t words = (std::max(type.size, kHeader) - kHeader) / 8;
+    // From 3.12 a generator does not say how long its frame is.
+    if (type.item_size == 8)
+        words +=
+            type.name == "generator" ? kMostWords : std::min(memory_.word(address + kHeader), kMostWords);
+    if ((type.flags & kHasInlineValues) != 0)
+        words += 1 + memory_.read<uint8_t>(address + type.size).value_or(0);
+    return {address + kHeader, std::min(words, kMostWords)};
+}
+
+std::vector<PythonObjects::Words> PythonObjects::state_of(uint64_t address) {
+    const Type* type = type_of(address);
+    if (type == nullptr) return {buffer_at(address)};
+    // A free block begins with a link to the next.
+    const uint64_t references = memory_.word(address);
+    if (references == 0 || (references > UINT32_MAX && memory_.region_of(references) != nullptr)) return {};
+    if (is_value(address) || std::ranges::count(kRestless, type->name) != 0) return {};
+    if ((type->flags & kIsDict) != 0) return state_of_dict(address, true);
+    const Words body = body_of(address, *type);
+    std::vector<Words> state{body};
+    if ((type->flags & kHasManagedDict) != 0) state.push_back({address - 32, 2});
+    if ((type->flags & kIsType) == 0 && type->name != "module" && type->name != "function") return state;
+    // The variables of a module or a class count, but they lead to the whole program.
+    for (const uint64_t word : memory_.words(body.address, body.count)) {
+        if (const Type* inner = type_of(word); inner != nullptr && (inner->flags & kIsDict) != 0)
+            std::ranges::copy(state_of_dict(word, false), std::back_inserter(state));
+    }
+    return state;
+}
+
+}  // namespace gputrace::monitor

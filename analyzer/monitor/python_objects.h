@@ -1,0 +1,48 @@
+// Which words of another process's memory are a Python object's own state. Its neighbours, its count of
+// references and the collector's links change with whatever any thread does.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "analyzer/monitor/python_reader.h"
+
+namespace gputrace::monitor {
+
+class PythonObjects {
+public:
+    struct Words {
+        uint64_t address;
+        size_t count;
+        bool is_followed = true;  // to what they point to
+    };
+
+    PythonObjects(const Remote& memory, const PythonReader& reader);
+
+    // Empty if what is at `address` has been freed, never changes, or says nothing of progress.
+    std::vector<Words> state_of(uint64_t address);
+
+    // A number or a text, which changes by being replaced.
+    bool is_value(uint64_t address);
+
+private:
+    struct Type {
+        std::string name;
+        uint64_t flags;
+        uint64_t size;
+        uint64_t item_size;
+    };
+
+    const Type* type_of(uint64_t address);
+    Words buffer_at(uint64_t address);
+    Words body_of(uint64_t address, const Type& type) const;
+    std::vector<Words> state_of_dict(uint64_t address, bool is_followed) const;
+
+    const Remote& memory_;
+    const PythonReader& reader_;
+    uint64_t type_of_types_;
+    std::map<uint64_t, std::optional<Type>> types_;
+};
+
+}  // namespace gputrace::monitor
