@@ -135,28 +135,37 @@ std::optional<Finding> explain_departure(const Case& c) {
     return finding;
 }
 
+// A launcher waits for one rank at a time, but the job needs them all.
+std::vector<ThreadId> with_every_rank(const Run& run, std::vector<ThreadId> waiters) {
+    for (const Rank& rank : run.ranks.all) {
+        const std::optional<ThreadId> main = rank.process ? run[*rank.process].main_thread : std::nullopt;
+        if (run.stall && main && std::ranges::count(waiters, *main) == 0) waiters.push_back(*main);
+    }
+    return waiters;
+}
+
+Findings explain_first(const Run& run, const MainLine& line, const std::vector<ThreadId>& waiters,
+                       std::optional<Finding> (*explain)(const Case&)) {
+    for (const ThreadId waiter : waiters) {
+        if (!line.waits_without_holder(waiter)) continue;
+        std::optional<Finding> finding = explain({run, line, waiter, line.signals_to(waiter)});
+        if (!finding) continue;
+        add_victims(run, line, waiter, *finding);
+        return {*finding};
+    }
+    return {};
+}
+
 }  // namespace
 
 Findings find_missing_signal(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
     const MainLine line(run, evidence.waits);
-    // A launcher waits for one rank at a time, but the job needs them all.
-    std::vector<ThreadId> waiters = line.threads();
-    for (const Rank& rank : run.ranks.all) {
-        const std::optional<ThreadId> main = rank.process ? run[*rank.process].main_thread : std::nullopt;
-        if (run.stall && main && std::ranges::count(waiters, *main) == 0) waiters.push_back(*main);
-    }
-    for (const auto explain : {explain_death, explain_lost_wakeup, explain_departure}) {
-        for (const ThreadId waiter : explain == explain_death ? waiters : line.threads()) {
-            if (!line.waits_without_holder(waiter)) continue;
-            std::optional<Finding> finding = explain({run, line, waiter, line.signals_to(waiter)});
-            if (!finding) continue;
-            add_victims(run, line, waiter, *finding);
-            return {*finding};
-        }
-    }
-    return {};
+    Findings findings = explain_first(run, line, with_every_rank(run, line.threads()), explain_death);
+    if (findings.empty()) findings = explain_first(run, line, line.threads(), explain_lost_wakeup);
+    if (findings.empty()) findings = explain_first(run, line, line.threads(), explain_departure);
+    return findings;
 }
 
 }  // namespace gputrace
