@@ -104,13 +104,9 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
 }
 
 // One line of the user's, such as the making of a pool, can open descriptors in several places of a library.
+// They are added up only here: the sum would pass for growth while a pool starts.
 std::vector<Timeline> growing_by_line(const Evidence& evidence) {
     const Run& run = evidence.run;
-    const auto from_call_site = [&](const Site& site) {
-        const Stack& stack = run[site.stack];
-        const Frame* end = stack.frames.data() + stack.frames.size();
-        return Stack{{stack.call_site() != nullptr ? stack.call_site() : end, end}}.signature();
-    };
     std::vector<Timeline> lines;
     for (const Timeline& timeline : evidence.timelines) {
         if (!timeline.is_growing) break;
@@ -118,7 +114,7 @@ std::vector<Timeline> growing_by_line(const Evidence& evidence) {
         const auto same = std::ranges::find_if(lines, [&](const Timeline& line) {
             return site.resource == Resource::descriptor && line.site.resource == site.resource &&
                    line.site.stack.process == site.stack.process &&
-                   from_call_site(line.site) == from_call_site(site);
+                   signature_of_line(run[line.site.stack]) == signature_of_line(run[site.stack]);
         });
         if (same == lines.end()) {
             lines.push_back(timeline);

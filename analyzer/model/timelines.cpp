@@ -18,17 +18,9 @@ constexpr size_t kMostSamples = 2 * format::SiteRecord::kSamples;
 
 // A framework allocates host memory for one line of the user's through hundreds of stacks of its own.
 std::string key_of(const Run& run, const Site& site) {
-    const Stack& stack = run[site.stack];
-    if (site.resource != Resource::host_memory && site.resource != Resource::mapped_memory)
-        return stack.signature();
-    const Frame* call_site = stack.call_site();
-    if (call_site == nullptr || (call_site->is_in_library() && !call_site->is_python))
-        return stack.signature();
-    // Some stacks of a Python line have no native frames.
-    Stack outer;
-    std::copy_if(call_site, stack.frames.data() + stack.frames.size(), std::back_inserter(outer.frames),
-                 [&](const Frame& frame) { return frame.is_python || !call_site->is_python; });
-    return outer.signature();
+    const bool is_host_memory =
+        site.resource == Resource::host_memory || site.resource == Resource::mapped_memory;
+    return is_host_memory ? signature_of_line(run[site.stack]) : run[site.stack].signature();
 }
 
 std::vector<Sample> thinned(std::vector<Sample> samples) {
@@ -111,6 +103,17 @@ void discount_noise(Site& site) {
 }
 
 }  // namespace
+
+std::string signature_of_line(const Stack& stack) {
+    const Frame* call_site = stack.call_site();
+    if (call_site == nullptr || (call_site->is_in_library() && !call_site->is_python))
+        return stack.signature();
+    // Some stacks of a Python line have no native frames.
+    Stack outer;
+    std::copy_if(call_site, stack.frames.data() + stack.frames.size(), std::back_inserter(outer.frames),
+                 [&](const Frame& frame) { return frame.is_python || !call_site->is_python; });
+    return outer.signature();
+}
 
 uint64_t level_of(const Site& site, Time time) {
     const auto after = std::ranges::upper_bound(site.samples, time, {}, &Sample::time);

@@ -36,6 +36,9 @@ struct Timeline {
 // "1.5 MiB/s", "12/h"
 std::string rate_of(const Timeline& timeline);
 
+// Equal for the stacks that pass through one line of the user's, whatever a library does below it.
+std::string signature_of_line(const Stack& stack);
+
 uint64_t level_of(const Site& site, Time time);
 
 // Whether PyTorch's allocator took this memory, to hand it out as tensors.
