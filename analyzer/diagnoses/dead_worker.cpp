@@ -2,9 +2,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/last_words.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -38,11 +38,8 @@ bool could_be_missed(const Run& run, const LastWords& words, ThreadId waiter) {
     const bool wakes_sleepers = std::ranges::any_of(run[stack_now(thread)].frames, [](const Frame& frame) {
         return frame.function == "notify" && frame.file.ends_with("/multiprocessing/synchronize.py");
     });
-    const bool was_dismissed =
-        !wakes_sleepers && dead.ending.kind == Ending::Kind::killed &&
-        (dead.ending.code == SIGPIPE || (words.killer_tid != 0 && dead.ending.code == SIGTERM));
     const bool is_recent = dead.ending.time > thread.sighting->since - 10s;
-    return is_kin && !was_dismissed &&
+    return is_kin && (wakes_sleepers || !was_dismissed(run, words)) &&
            (dead.ending.kind == Ending::Kind::killed ? is_worker || is_recent : is_worker && is_recent);
 }
 
@@ -69,7 +66,7 @@ void blame_death(const Evidence& evidence, const LastWords& words, Finding& find
     }
     finding.summary += cause;
     if (cause.empty()) finding.blame(dying_party(run, words));
-    if (words.killer_tid != 0 && words.killer_stack.process != words.process)
+    if (was_killed_by_parent(words))
         finding.blame(party(run, words.killer_tid, "sent the signal here", words.killer_stack));
 }
 

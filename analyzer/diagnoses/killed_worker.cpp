@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/last_words.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -20,14 +21,18 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
                                [&](std::string_view type) { return exception.type.ends_with(type); });
 }
 
-// A job that is failing ends its other workers itself.
+// A job that is failing ends its other workers itself, and a scheduler or a terminal signals them all.
+bool may_have_ended_with_the_job(const Run& run, const LastWords& words) {
+    const int signal = run[words.process].ending.code;
+    return signal == SIGTERM || signal == SIGINT || was_killed_by_parent(words);
+}
+
 bool could_have_caused(const Run& run, const LastWords& words, const Exception& exception) {
     const Process& worker = run[words.process];
     const Ending& ending = worker.ending;
-    const bool was_dismissed = ending.code == SIGTERM || ending.code == SIGPIPE || ending.code == SIGINT ||
-                               (words.killer_tid != 0 && words.killer_stack.process != words.process);
+    if (was_dismissed(run, words) || may_have_ended_with_the_job(run, words)) return false;
     // Its end can be noticed after the broken link is.
-    return ending.kind == Ending::Kind::killed && !was_dismissed && ending.time > exception.time - 30s &&
+    return ending.kind == Ending::Kind::killed && ending.time > exception.time - 30s &&
            ending.time < exception.time + 10s && tells_of_a_loss(exception, worker);
 }
 

@@ -1,5 +1,7 @@
 #include "analyzer/model/last_words.h"
 
+#include <csignal>
+
 #include "analyzer/model/build_run.h"
 
 namespace gputrace {
@@ -33,6 +35,12 @@ void add_last_words(const read::Recording& recording, Run& run) {
             }
         }
     }
+}
+
+bool was_dismissed(const Run& run, const LastWords& words) {
+    const Ending& ending = run[words.process].ending;
+    return ending.kind == Kind::killed &&
+           (ending.code == SIGPIPE || (ending.code == SIGTERM && words.killer_tid != 0));
 }
 
 }  // namespace gputrace

@@ -10,4 +10,11 @@ namespace gputrace {
 // For a run that has a snapshot.
 void add_last_words(const read::Recording& recording, Run& run);
 
+// Whether the job told it to end, or stopped reading its output.
+bool was_dismissed(const Run& run, const LastWords& words);
+
+inline bool was_killed_by_parent(const LastWords& words) {
+    return words.killer_tid != 0 && words.killer_stack.process != words.process;
+}
+
 }  // namespace gputrace
