@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/growth.h"
+#include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -54,6 +55,13 @@ bool waits_in_private(const Thread& thread, const MainLine& line, ThreadId id) {
            thread.sighting->system_call != "shared futex";
 }
 
+bool waits_for_hidden_lock(const Run& run, const Thread& thread) {
+    if (thread.wait->kind != WaitKind::call) return waits_for_import_lock(run, thread);
+    // Of a lock that the program has built on a futex, only the variable's name tells.
+    return hidden_lock_of(run, *thread.sighting) != HiddenLock::none ||
+           thread.sighting->object.find("lock") != std::string::npos;
+}
+
 // An import ends by releasing the module's lock.
 void blame_import(const Run& run, ThreadId thread, Finding& finding) {
     const auto signal = std::ranges::find_if(run.watch.signals, [&](const Signal& one) {
@@ -80,9 +88,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     std::erase_if(pool, std::not_fn(is_of_the_pool));
     const bool has_company = std::ranges::any_of(
         crew, [&](ThreadId id) { return id != waiter && (may_act(run, id) || is_of_the_pool(id)); });
-    const std::string wait = wording::wait(run, thread);
-    const bool is_for_lock =
-        wait.find("lock") != std::string::npos || wait.find("initializ") != std::string::npos;
+    const bool is_for_lock = waits_for_hidden_lock(run, thread);
     if (lost.empty() || has_company || (pool.empty() && (crew.size() > 1 || !is_for_lock)))
         return std::nullopt;
     if (pool.empty()) pool = lost;
@@ -105,7 +111,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     for (const ThreadId id : pool) {
         if (is_for_lock && has_own_frames(run[stack_now(run[id])]))
             finding.blame(party(run, id, "was running in the parent, and is now here", stack_now(run[id])));
-        if (wait.find("import lock") != std::string::npos) blame_import(run, id, finding);
+        if (waits_for_import_lock(run, thread)) blame_import(run, id, finding);
         if (run[id].creator)
             finding.blame(creating_party(run, id, "started a thread here that the child does not have"));
     }

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "analyzer/model/dependencies.h"
+#include "analyzer/model/hidden_locks.h"
 
 namespace gputrace::wording {
 namespace {
@@ -275,9 +276,7 @@ std::string wait(const Run& run, const Thread& thread) {
     if (is_seen_better) return doing(run, *thread.sighting);
     switch (wait.kind) {
         case WaitKind::lock: {
-            if (wait.lock.kind == LockKind::python_lock &&
-                is_in_python_function(run[wait.lock.stack], "acquire", "<frozen importlib._bootstrap>"))
-                return "waits for the import lock of a module";
+            if (waits_for_import_lock(run, thread)) return "waits for the import lock of a module";
             const std::string primitive =
                 wait.lock.kind == LockKind::gil ? "" : python_primitive(run[wait.lock.stack]);
             if (!primitive.empty() && run.is_noted(wait.lock, format::kNotALock))

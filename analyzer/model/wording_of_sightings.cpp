@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/model/dependencies.h"
+#include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace::wording {
@@ -10,25 +11,24 @@ namespace {
 
 std::string futex(const Run& run, const Sighting& seen) {
     const Stack& stack = run[seen.stack];
-    const auto is_in = [&](const char* module) {
-        return std::ranges::any_of(
-            stack.frames, [&](const Frame& frame) { return frame.module.find(module) != std::string::npos; });
-    };
-    if (seen.object.starts_with("_rtld_") || (seen.owner && is_in("/ld-linux")))
-        return "the dynamic loader's lock";
-    if (has_function(stack, {"__cxa_guard_acquire"})) {
-        const std::string_view prefix = "guard variable for ";
-        return seen.object.starts_with(prefix)
-                   ? "the initialization of static variable " + seen.object.substr(prefix.size())
-                   : "the initialization of a static variable";
+    switch (hidden_lock_of(run, seen)) {
+        case HiddenLock::loader: return "the dynamic loader's lock";
+        case HiddenLock::static_initializer: {
+            const std::string_view prefix = "guard variable for ";
+            return seen.object.starts_with(prefix)
+                       ? "the initialization of static variable " + seen.object.substr(prefix.size())
+                       : "the initialization of a static variable";
+        }
+        case HiddenLock::once: return "a pthread_once initializer to finish";
+        case HiddenLock::inside_libc: {
+            const std::string entry = entry_into_libc(stack);
+            if (entry.empty()) return "a private lock of libc's";
+            return fmt::format("a private lock of libc's{}, inside {}",
+                               seen.object.empty() ? "" : " (" + seen.object + ")", entry);
+        }
+        case HiddenLock::none: break;
     }
     const auto outside = std::ranges::find_if_not(stack.frames, is_in_libc);
-    const std::string entry = outside != stack.frames.begin() ? outside[-1].function : "";
-    if (is_in_once(stack)) return "a pthread_once initializer to finish";
-    if (!entry.empty() && entry != "syscall")
-        return fmt::format("a private lock of libc's{}, inside {}",
-                           seen.object.empty() ? "" : " (" + seen.object + ")", entry);
-    if (has_function(stack, {"lll_lock_wait_private"})) return "a private lock of libc's";
     if (outside != stack.frames.end() && outside->module.find("omp") != std::string::npos &&
         outside->is_in_library())
         return "OpenMP's threads";
@@ -58,7 +58,9 @@ std::string doing(const Run& run, const Sighting& seen) {
     const std::string primitive = python_primitive(run[seen.stack]);
     switch (seen.awaited) {
         case Awaited::time: return "sleeps";
-        case Awaited::futex: return "waits for " + futex(run, seen);
+        case Awaited::futex:
+            return seen.is_timed && !primitive.empty() ? "waits in " + primitive
+                                                       : "waits for " + futex(run, seen);
         case Awaited::child: return "waits for a child process";
         case Awaited::pipe_data:
             return primitive.empty() ? "waits to read from " + channel(seen.object) : "waits in " + primitive;
