@@ -49,6 +49,10 @@ std::vector<Group> group_by_place(const RankEvidence& evidence) {
     return groups;
 }
 
+bool is_receive(const std::string& call) {
+    return call == "recv" || call == "recv_object_list" || call == "MPI_Recv";
+}
+
 std::string say(const Run& run, const Group& group) {
     const wording::Subject who = wording::ranks(run, group.peers);
     return fmt::format("{} {} in {} in {}", who.name, who("waits", "wait"), group.call,
@@ -106,7 +110,7 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
     const bool has_majority = groups.size() == 1 || groups[0].peers.size() > groups[1].peers.size();
     for (const Group& group : groups) {
         const bool is_odd =
-            outside.empty() && missing.empty() && !are_alike && (!has_majority || &group != groups.data());
+            outside.empty() && missing.empty() && (are_alike || !has_majority || &group != groups.data());
         add(run, group, is_odd ? culprits : victims);
     }
     if (!outside.empty()) {
@@ -146,6 +150,13 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
         finding.advice =
             "Check that they pass matching sizes, peers and groups, and that not all send first. Otherwise "
             "suspect the network.";
+        if (is_receive(groups[0].call)) {
+            finding.summary = fmt::format("{}: every rank receives first, so none gets to its send.",
+                                          wording::capitalized(say(run, groups[0])));
+            finding.advice =
+                "Have one rank of each pair send first, or start the receive without blocking (irecv, "
+                "batch_isend_irecv, MPI_Sendrecv).";
+        }
     } else {
         finding.summary =
             fmt::format("Ranks wait for each other in different calls: {}.", say_all(run, groups));

@@ -69,6 +69,14 @@ def test_gloo_ranks_are_grouped_by_stack(bench):
     assert "average_gradients" not in functions(*finding["culprits"])
 
 
+def test_gloo_ranks_that_all_receive_first_are_blamed(bench):
+    trace, env = bench.new_trace(settings(bench))
+    bench.start(torchrun(2, PROGRAMS / "gloo_job.py", "receives_first"), env)
+    finding = await_alarm(bench, "every rank receives first", trace.path)
+    (culprit,) = finding["culprits"]
+    assert "exchange_activations" in functions(culprit) and culprit["ranks"] == [0, 1]
+
+
 def test_after_a_restart_the_last_attempt_counts(bench):
     trace, env = bench.new_trace(settings(bench))
     job = bench.scenario("ranks", "skips_in_the_second_attempt")

@@ -1,5 +1,7 @@
 // Jobs of several ranks on the simulated NCCL. With RANK and WORLD_SIZE, or Open MPI's or Slurm's variables,
 // a process is one rank; otherwise it forks as many as its first argument says. Rank 2 is the odd one.
+#include <sys/eventfd.h>
+
 #include <atomic>
 #include <csignal>
 #include <thread>
@@ -287,6 +289,19 @@ SCENARIO(others_time_out) {
 NAMED static void write_checkpoint() {
     say_ready();
     for (volatile uint64_t sum = 1;;) sum = sum * 6364136223846793005 + 1;
+}
+
+// Ranks that do not use NCCL are compared by the names on their stacks.
+extern "C" NAMED void MPI_Recv(int peer) {
+    eventfd_t message = 0;
+    EXPECT(eventfd_read(peer, &message) == 0);
+}
+
+NAMED static void exchange_halos(int peer) { MPI_Recv(peer); }
+
+// On a descriptor that nothing in the job could write to, as a network's is.
+SCENARIO(all_receive_first) {
+    on_each_rank([](Rank&) { exchange_halos(eventfd(0, 0)); });
 }
 
 SCENARIO(checkpoints) {

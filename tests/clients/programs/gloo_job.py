@@ -1,4 +1,4 @@
-"""Usage, under torchrun: gloo_job.py healthy|diverges. Rank 1 is the odd one."""
+"""Usage, under torchrun: gloo_job.py healthy|diverges|receives_first. Rank 1 is the odd one."""
 
 import signal
 import sys
@@ -15,8 +15,16 @@ def save_on_one_rank():
     dist.barrier()
 
 
+def exchange_activations():
+    peer = 1 - dist.get_rank()
+    dist.recv(torch.empty(16), peer)
+    dist.send(torch.ones(16), peer)
+
+
 signal.alarm(300)
 dist.init_process_group("gloo")
+if sys.argv[1] == "receives_first":
+    exchange_activations()
 for step in range(5):
     average_gradients()
     if dist.get_rank() == 1 and step == 2 and sys.argv[1] == "diverges":
