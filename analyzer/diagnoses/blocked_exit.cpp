@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/build_sightings.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -33,6 +34,54 @@ bool waits_for_orders(const Run& run, const MainLine& line, ThreadId id) {
            wording::python_primitive(run[stack_now(run[id])]) == "multiprocessing.Queue.get";
 }
 
+// Its timeouts are too long for a snapshot to see it poll.
+bool keeps_asking_for_a_task(const Run& run, ThreadId id, Time since) {
+    const Sighting& seen = *run[id].sighting;
+    return seen.is_lasting && seen.activity == Activity::blocked && has_woken_since(run, id, since) &&
+           wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.get");
+}
+
+const Exception* exception_of(const Run& run, const Thread& exiter) {
+    const auto found = std::ranges::find_if(run.exceptions, [&](const Exception& exception) {
+        return exception.tid == exiter.tid && exception.type != "KeyboardInterrupt";
+    });
+    return found != run.exceptions.end() ? &*found : nullptr;
+}
+
+// A service may start its threads and leave the rest to them.
+bool may_have_left_it_in_charge(const Run& run, const Thread& exiter, const Thread& thread) {
+    return exception_of(run, exiter) == nullptr &&
+           exiter.wait->since - thread.created < stall_threshold(run[exiter.process]);
+}
+
+// One that is finishing its work may stop the others afterwards.
+bool has_thread_that_may_finish(const Run& run, const MainLine& line, ThreadId id, Time since) {
+    return std::ranges::any_of(line.crews().of(run[id].process), [&](ThreadId other) {
+        return other != id && run[run[id].process].main_thread != other && may_act(run, other) &&
+               !idles_for_ever(run, other, since);
+    });
+}
+
+// Nothing if the thread may yet end, or is not meant to.
+std::optional<Severity> judge(const Run& run, const MainLine& line, ThreadId exiter, ThreadId id) {
+    const Time since = run[exiter].wait->since;
+    const bool may_be_service = may_have_left_it_in_charge(run, run[exiter], run[id]);
+    if (line.has_helper(id, {id}) || (may_be_service && line.may_await_sigterm(id))) return std::nullopt;
+    if (waits_for_orders(run, line, id)) return Severity::error;
+    if (!run[exiter].sighting->is_lasting || has_thread_that_may_finish(run, line, id, since))
+        return std::nullopt;
+    if (keeps_asking_for_a_task(run, id, since) || is_heartbeat(run, id, since)) return Severity::error;
+    // What it calls may do something useful, or raise an exception one day.
+    return idles_for_ever(run, id, since) && !may_be_service ? std::optional(Severity::warning)
+                                                             : std::nullopt;
+}
+
+std::string doing(const Run& run, const Thread& thread) {
+    const bool is_at_a_queue = wording::python_primitive(run[stack_now(thread)]).ends_with("Queue.get");
+    return thread.sighting->loop_never_ends && !is_at_a_queue ? "goes round an endless loop"
+                                                              : wording::wait(run, thread);
+}
+
 // Pairs of a thread that is exiting and one that it waits for.
 std::vector<std::pair<ThreadId, ThreadId>> waits_at_exit(const Run& run, const MainLine& line) {
     std::vector<std::pair<ThreadId, ThreadId>> waits;
@@ -60,24 +109,25 @@ Findings find_blocked_exit(const Evidence& evidence) {
     const Run& run = evidence.run;
     const MainLine line(run, evidence.waits);
     for (const auto& [exiter, id] : waits_at_exit(run, line)) {
-        if (!waits_for_orders(run, line, id) || line.has_helper(id, {id})) continue;
+        const std::optional<Severity> severity = judge(run, line, exiter, id);
+        if (!severity) continue;
         Finding finding{"exit-blocked",
-                        Severity::error,
+                        *severity,
                         fmt::format("The program has finished, but {} cannot exit: it waits for {}, which {} "
                                     "in {}, and which nothing tells to stop.",
                                     wording::thread(run, exiter), wording::thread(run, id),
-                                    wording::wait(run, run[id]), wording::place(run[stack_now(run[id])])),
+                                    doing(run, run[id]), wording::place(run[stack_now(run[id])])),
                         "Tell it to stop, with an event or a sentinel, on every path out of the program; or "
                         "make it a daemon.",
                         {},
                         {}};
-        finding.blame(waiting_party(run, id));
+        finding.blame(party(run, id, doing(run, run[id]), stack_now(run[id])));
         if (run[id].creator) finding.blame(creating_party(run, id, "started it here"));
-        for (const Exception& exception : run.exceptions) {
-            if (exception.tid != run[exiter].tid || exception.type == "KeyboardInterrupt") continue;
-            finding.summary += fmt::format(" The program ended with an uncaught {} in {}.", exception.type,
-                                           wording::place(run[exception.stack]));
-            finding.blame(party(run, exception.tid, "raised " + exception.type + " here", exception.stack));
+        if (const Exception* exception = exception_of(run, run[exiter])) {
+            finding.summary += fmt::format(" The program ended with an uncaught {} in {}.", exception->type,
+                                           wording::place(run[exception->stack]));
+            finding.blame(
+                party(run, exception->tid, "raised " + exception->type + " here", exception->stack));
         }
         add_victims(run, line, exiter, finding);
         return {finding};

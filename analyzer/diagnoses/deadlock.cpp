@@ -52,6 +52,10 @@ void describe_self_deadlock(const Run& run, const WaitGraph& waits, ThreadId thr
               "async-signal-safe functions."
             : "Release the lock on every path before taking it again, or use a recursive lock. A signal "
               "handler or finalizer must not take one that the code it interrupts may hold.";
+    // Another task may have kept the lock across an await.
+    if (hold != nullptr && is_in_event_loop(run[hold->lock.stack]) &&
+        is_in_event_loop(run[stack_now(run[thread])]))
+        finding.advice = fmt::format("{} {}", kEventLoopAdvice, finding.advice);
 }
 
 void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<ThreadId>& cycle,

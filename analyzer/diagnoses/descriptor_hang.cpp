@@ -183,6 +183,9 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
     if (is_deserted || is_left_to_orphans(run, id, others)) return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
     const std::vector<ThreadId> cycle = cycle_from(evidence.waits, id);
+    // A handler writes to its own process's pipe, also while the main thread joins the reader.
+    const auto joins = [&](ThreadId member) { return run[member].wait->kind == WaitKind::thread; };
+    if (line.may_await_sigterm(id) && std::all_of(cycle.begin() + 1, cycle.end(), joins)) return std::nullopt;
     Finding finding{
         "pipe-deadlock",
         Severity::error,

@@ -7,17 +7,23 @@
 namespace gputrace {
 
 // Each gives one finding at most, and none once a hang has been explained.
+Findings find_leaked_lock(const Evidence& evidence);
 Findings find_threads_lost_in_fork(const Evidence& evidence);
 Findings find_dead_worker(const Evidence& evidence);
 Findings find_descriptor_hang(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
 Findings find_signaller_locked_out(const Evidence& evidence);
+Findings find_blocked_event_loop(const Evidence& evidence);
 Findings find_fruitless_loop(const Evidence& evidence);
 Findings find_standstill(const Evidence& evidence);
 
 Findings find_compilations(const Evidence& evidence);
 Findings describe_past_stalls(const Evidence& evidence);
+
+inline constexpr const char* kEventLoopAdvice =
+    "Do not block in a coroutine: await an asyncio.Queue, Event or Lock instead, or move the call to a "
+    "thread with asyncio.to_thread.";
 
 // An error or a warning that says why a job makes no progress.
 bool is_about_a_hang(const Finding& finding);

@@ -8,6 +8,7 @@
 #include "analyzer/model/call_sites.h"
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/lineage.h"
+#include "analyzer/model/lock_source.h"
 #include "analyzer/read/launcher.h"
 
 namespace gputrace {
@@ -303,6 +304,7 @@ Run build_run(const read::Recording& recording) {
         restorer->restore(thread, seen);
     });
     add_dependencies(run);
+    add_meant_releases(run);
     add_faults(recording, run);
     mark_profiler(recording, run);
     add_ranks(recording, run);

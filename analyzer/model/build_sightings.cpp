@@ -119,6 +119,7 @@ private:
         std::set<ThreadId> frozen_ids;
         for (const read::SeenProcess& process : snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
+            run_.processes[size_t(id)].catches_sigterm = process.catches_sigterm;
             std::map<int32_t, ThreadId> threads;
             for (const read::SeenThread& seen : process.threads)
                 threads.emplace(seen.tid, thread_of(id, seen));
@@ -157,7 +158,8 @@ private:
                           taken.is_lasting(seen),
                           std::nullopt,
                           {},
-                          seen.retries};
+                          seen.retries,
+                          time(seen.last_ran)};
         if (threads.contains(seen.owner_tid)) sighting.owner = threads.at(seen.owner_tid);
         for (const format::ImageId image : seen.peers) {
             if (const std::optional<ProcessId> peer = directory_.process(image))

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/build_sightings.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -181,6 +182,33 @@ bool may_act(const Run& run, ThreadId id) {
     const bool is_asleep = seen.activity == Activity::blocked && seen.is_timed &&
                            wording::python_primitive(stack).find("Queue.get") == std::string::npos;
     return is_asleep && (is_the_job_s || is_timer);
+}
+
+bool has_woken_since(const Run& run, ThreadId id, Time time) {
+    const Thread& thread = run[id];
+    // Samples are up to a quarter of a stall apart.
+    return thread.sighting && thread.sighting->is_timed &&
+           thread.sighting->last_ran - stall_threshold(run[thread.process]) / 2 > time;
+}
+
+bool idles_for_ever(const Run& run, ThreadId id, Time since) {
+    return has_woken_since(run, id, since) && !is_busy(run[id]) && run[id].sighting->loop_never_ends &&
+           (run[id].sighting->awaited == Awaited::time || run[id].sighting->awaited == Awaited::futex);
+}
+
+bool is_heartbeat(const Run& run, ThreadId id, Time since) {
+    return idles_for_ever(run, id, since) && run[id].sighting->loop_only_ticks;
+}
+
+bool is_in_event_loop(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+        return frame.file.ends_with("/asyncio/base_events.py") || frame.file.ends_with("/asyncio/runners.py");
+    });
+}
+
+bool is_still_inside(const Stack& earlier, const Stack& later) {
+    const Frame* site = earlier.call_site();
+    return site != nullptr && std::ranges::count(later.frames, site->function, &Frame::function) != 0;
 }
 
 bool runs_host_callback(const Stack& stack) {

@@ -30,6 +30,21 @@ bool is_busy(const Thread& thread);
 // library's own background threads do not count.
 bool may_act(const Run& run, ThreadId id);
 
+// Has woken from a timed wait after this time, and is in one again.
+bool has_woken_since(const Run& run, ThreadId id, Time time);
+
+// The same, in a loop that it will not leave unless it is told to, and which is no hard work.
+bool idles_for_ever(const Run& run, ThreadId id, Time since);
+
+// The same, in a loop that only sleeps, counts and prints. It will never release a lock or give a signal.
+bool is_heartbeat(const Run& run, ThreadId id, Time since);
+
+// Whether the stack is that of a coroutine or a callback of asyncio's.
+bool is_in_event_loop(const Stack& stack);
+
+// Whether the function that made the call in `earlier` is among the callers in `later`.
+bool is_still_inside(const Stack& earlier, const Stack& later);
+
 // The stream's callback thread is the driver's, so its outermost frames are, and it runs someone else's code.
 bool runs_host_callback(const Stack& stack);
 

@@ -5,8 +5,32 @@
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
+namespace {
 
 using format::SignalKind;
+
+// The outermost of the program's functions that the thread is known to have run, or nothing.
+std::string task_of(const Run& run, ThreadId id) {
+    const Thread& thread = run[id];
+    StackRef known = stack_now(thread);
+    for (const Exception& exception : run.exceptions) {
+        if (exception.stack.process == thread.process && exception.tid == thread.tid) known = exception.stack;
+    }
+    const Stack& stack = run[known];
+    const auto outermost = std::find_if(stack.frames.rbegin(), stack.frames.rend(),
+                                        [](const Frame& frame) { return !frame.is_in_library(); });
+    return stack.is_cut_short || outermost == stack.frames.rend() ? "" : outermost->function;
+}
+
+// One line can start threads with different tasks, in a loop.
+bool are_alike(const Run& run, ThreadId a, ThreadId b) {
+    if (run[run[a].creation_stack].signature() != run[run[b].creation_stack].signature()) return false;
+    const std::string first = task_of(run, a);
+    const std::string second = task_of(run, b);
+    return first.empty() || second.empty() || first == second;
+}
+
+}  // namespace
 
 MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(waits), crews_(run) {
     if (!run.watch.seen) return;
@@ -136,13 +160,12 @@ bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin
     const std::vector<ThreadId> chain = behind(waiter);
     return std::ranges::any_of(actors_, [&](ThreadId id) {
         const Thread& actor = run_[id];
-        if (id == waiter || std::ranges::count(chain, id) != 0) return false;
+        if (id == waiter || std::ranges::count(chain, id) != 0 || is_heartbeat_beside(id, waiter))
+            return false;
         if (is_busy(actor) || run_[actor.process].main_thread == id || !actor.sighting->is_timed ||
             actor.sighting->awaited == Awaited::outside)
             return true;
-        const auto is_alike = [&](ThreadId other) {
-            return run_[run_[other].creation_stack].signature() == run_[actor.creation_stack].signature();
-        };
+        const auto is_alike = [&](ThreadId other) { return are_alike(run_, id, other); };
         const bool is_in_one_long_sleep = actor.sighting->activity == Activity::blocked &&
                                           actor.sighting->since - actor.created < std::chrono::seconds(1);
         return std::ranges::count(signals, id, &Signal::thread) != 0 || std::ranges::any_of(kin, is_alike) ||
@@ -151,7 +174,37 @@ bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin
 }
 
 bool MainLine::is_standstill(ThreadId waiter) const {
-    return run_.stall && !has_listener_ && !has_helper(waiter);
+    return (run_.stall || is_quiet_but_for_heartbeats(waiter)) && !has_listener_ && !has_helper(waiter);
+}
+
+bool MainLine::may_await_sigterm(ThreadId waiter) const {
+    const Thread& thread = run_[waiter];
+    return run_[thread.process].catches_sigterm && signals_to(waiter).empty();
+}
+
+// What it counts or prints could be what another thread polls for, but it wakes nobody from a futex. A main
+// thread also runs the signal handlers.
+bool MainLine::is_heartbeat_beside(ThreadId thread, ThreadId waiter) const {
+    const Thread& waiting = run_[waiter];
+    return waiting.wait && waiting.sighting && waiting.sighting->awaited == Awaited::futex &&
+           !waiting.sighting->is_timed && run_[run_[thread].process].main_thread != thread &&
+           is_heartbeat(run_, thread, waiting.wait->since);
+}
+
+// To the monitor, their output is progress.
+bool MainLine::is_quiet_but_for_heartbeats(ThreadId waiter) const {
+    bool has_heartbeat = false;
+    for (size_t i = 0; i < run_.processes.size(); ++i) {
+        for (const ThreadId id : crews_.of(ProcessId(i))) {
+            const std::optional<Sighting>& seen = run_[id].sighting;
+            if (is_heartbeat_beside(id, waiter)) {
+                has_heartbeat = true;
+            } else if (!seen || !seen->is_lasting || seen->activity == Activity::computing) {
+                return false;
+            }
+        }
+    }
+    return has_heartbeat;
 }
 
 }  // namespace gputrace

@@ -33,19 +33,26 @@ public:
     bool waits_without_holder(ThreadId waiter) const;
 
     // Whether any thread could yet end this one's wait by itself. Given the `kin` who used to, a
-    // heartbeat does not count: a thread that only sleeps and ticks, and is like none of them.
+    // thread does not count that sleeps and wakes, and is like none of them. A heartbeat never does.
     // One that has slept since it began counts, unless the kin are known to have failed.
     enum class Kin { may_be_fine, have_failed };
     bool has_helper(ThreadId waiter, const std::vector<ThreadId>& kin = {},
                     Kin state = Kin::may_be_fine) const;
 
-    // Nor does even a library's thread listen for anything from outside.
+    // Nothing but heartbeats has made progress for long enough, it has no helper, and not even a library's
+    // thread listens for anything from outside.
     bool is_standstill(ThreadId waiter) const;
+
+    // Whether it waits as a service does for its handler of SIGTERM: for something that nobody has ever
+    // given.
+    bool may_await_sigterm(ThreadId waiter) const;
 
     const Crews& crews() const { return crews_; }
 
 private:
     std::vector<ThreadId> next_of(ThreadId thread) const;
+    bool is_heartbeat_beside(ThreadId thread, ThreadId waiter) const;
+    bool is_quiet_but_for_heartbeats(ThreadId waiter) const;
 
     const Run& run_;
     const WaitGraph& waits_;

@@ -84,7 +84,8 @@ struct Process {
     bool knows_all_threads = true;    // every create and join is on record
     bool knows_all_lock_ends = true;  // every freed lock was noticed
     bool knows_all_semaphores = true;
-    std::vector<Usage> usage;  // by time; empty without a monitor
+    bool catches_sigterm = false;  // at the snapshot
+    std::vector<Usage> usage;      // by time; empty without a monitor
 };
 
 struct Wait {
@@ -132,6 +133,7 @@ struct Hold {
     int32_t pid = 0;
     int32_t tid = 0;
     Time holder_ended{};
+    bool is_meant_to_be_released = false;  // by the function that took it; looked up only if someone waits
 };
 
 struct OrderFact {

@@ -42,8 +42,10 @@ struct Doing {
     uint64_t address = 0;  // of the futex; or the child's pid, 0 for any
     int32_t taken_by = 0;  // the pid that locked the file
     double cpu_share = 0;
-    std::string loop;           // the source line that heads the loop that it polls or spins in
-    bool loop_is_bare = false;  // it has no condition, and one statement
+    std::string loop;              // the source line that heads the loop that it polls or spins in
+    bool loop_is_bare = false;     // it has no condition, and one statement
+    bool loop_never_ends = false;  // of the loop that it has a timed wait in: see monitor::Loop
+    bool loop_only_ticks = false;
 };
 
 // A thread, as the snapshot of the last stall found it.
@@ -54,6 +56,7 @@ struct Sighting : Doing {
     std::optional<ThreadId> owner;     // of the futex
     std::vector<ProcessId> peers;      // that have the pipe's other end, or keep the file lock
     std::vector<std::string> retries;  // the recorded calls that it keeps making in vain
+    Time last_ran{};                   // as noticed by the next sample
 };
 
 // A stretch without progress that lasted until the job was ended, or lasts until now.

@@ -4,7 +4,7 @@
 #include <ranges>
 #include <set>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/hand_over.h"
 
 namespace gputrace {
 namespace {
@@ -71,7 +71,7 @@ void drop_superseded(std::vector<const Hold*>& holds) {
 }  // namespace
 
 WaitGraph::WaitGraph(const Run& run)
-    : run_(run), nodes_(run.threads.size()), stuck_edges_(run.threads.size()) {
+    : run_(run), crews_(run), nodes_(run.threads.size()), stuck_edges_(run.threads.size()) {
     for (const Hold& hold : run.holds) holds_.emplace(hold.lock.id, &hold);
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
@@ -139,7 +139,8 @@ std::vector<const Hold*> WaitGraph::holds_against(ThreadId waiter) const {
         const bool is_own = hold->holder == waiter && hold->state == HolderState::running;
         return is_place_in_queue(run_, *hold) ||
                (wait.lock.mode == LockMode::read && hold->lock.mode == LockMode::read) ||
-               (is_own && (wait.kind == WaitKind::condition || could_be_signalled(waiter, *hold)));
+               (is_own && (wait.kind == WaitKind::condition || could_be_signalled(waiter, *hold))) ||
+               may_have_been_handed_over(run_, crews_, *hold, waiter);
     });
     return holds;
 }
@@ -148,7 +149,8 @@ std::vector<const Hold*> WaitGraph::holds_against(ThreadId waiter) const {
 // self-deadlock only if the semaphore has served as a lock, or nobody is left who could post it.
 bool WaitGraph::could_be_signalled(ThreadId waiter, const Hold& hold) const {
     const LockUse& wanted = run_[waiter].wait->lock;
-    if (!may_be_signal(wanted.kind) || wanted.has(format::kUsedAsLock)) return false;
+    if (!may_be_signal(wanted.kind) || wanted.has(format::kUsedAsLock) || hold.is_meant_to_be_released)
+        return false;
     return hold.lock.has(format::kByTrying) || wanted.id.is_shared() ||
            free_threads_.at(run_[waiter].process) != 0;
 }

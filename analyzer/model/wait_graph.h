@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/graph.h"
 #include "analyzer/model/run.h"
 
@@ -54,6 +55,7 @@ private:
     std::vector<bool> find_stuck() const;
 
     const Run& run_;
+    Crews crews_;
     std::multimap<LockId, const Hold*> holds_;
     std::multimap<LockId, ThreadId> queued_writers_;
     std::map<std::pair<ProcessId, uint64_t>, ThreadId> by_handle_;

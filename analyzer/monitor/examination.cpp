@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <utility>
 
 #include "analyzer/monitor/loop_source.h"
@@ -45,6 +46,22 @@ void add_loop(SeenThread& thread) {
         if (loop->is_timed) thread.activity = Activity::computing;
         return;
     }
+}
+
+// Only the loop that makes the wait itself: a function or a package in between may have more to do.
+void add_ending_of_loop(SeenThread& thread) {
+    const auto caller = std::ranges::find_if(thread.stack.frames, [](const Frame& frame) {
+        return !frame.is_in_library() || frame.file.find("-packages/") != std::string::npos;
+    });
+    if (caller == thread.stack.frames.end() || caller->is_in_library()) return;
+    const Loop loop = loop_around(caller->file, caller->line).value_or(Loop{});
+    thread.loop_never_ends = loop.never_ends;
+    thread.loop_only_ticks = loop.only_ticks;
+}
+
+bool catches_sigterm(int32_t pid) {
+    const std::string status = read_text(fmt::format("/proc/{}/status", pid));
+    return (number_after(status, "SigCgt:", 16).value_or(0) >> (SIGTERM - 1) & 1) != 0;
 }
 
 bool is_part_of_cuda(const std::string& module) {
@@ -93,6 +110,7 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, read:
     std::optional<RecentCalls> calls;
     if (std::ranges::any_of(subjects, &Subject::has_woken)) calls.emplace(member_.file, image_, began_ticks_);
     seen.image = member_.header.image;
+    seen.catches_sigterm = catches_sigterm(member_.header.pid);
     for (const Subject& subject : subjects) {
         SeenThread& thread = seen.threads.emplace_back();
         thread.tid = subject.task().tid;
@@ -125,6 +143,7 @@ void Examination::add_names() {
         if (thread.awaited == Awaited::futex)
             thread.object = instruments_.unwinder.variable_at(thread.address).value_or("");
         if (thread.activity == Activity::polling || thread.activity == Activity::spinning) add_loop(thread);
+        if (thread.is_timed) add_ending_of_loop(thread);
         if (subjects[i].is_in_compiler()) add_compilation(thread);
         add_since(thread);
     }
@@ -188,6 +207,7 @@ void Examination::add_since(SeenThread& thread) const {
     const Pulse& pulse = member_.threads.at(thread.tid);
     const bool is_still = (thread.activity == Activity::blocked || thread.activity == Activity::stopped) &&
                           thread.runtime == pulse.counters.runtime;
+    thread.last_ran = thread.runtime == pulse.counters.runtime ? pulse.ran : began_;
     const bool is_confirmed =
         thread.activity == Activity::blocked || thread.is_compiling || was_there_before(thread);
     thread.since = is_still              ? pulse.ran

@@ -40,7 +40,7 @@ bool Looks::compare(Kept& kept, const Roster& roster) {
     bool has_progress = roster.last_progress() > kept.time;
     std::erase_if(kept.threads, [&](const Expected& thread) {
         const Pulse* pulse = roster.pulse_of(thread.tid);
-        bool has_moved = pulse == nullptr || pulse->worked > kept.time;
+        bool has_moved = pulse == nullptr || (pulse->worked > kept.time && !thread.is_expected_to_write);
         if (!has_moved && pulse->counters.runtime > thread.runtime) {
             const double share =
                 double(pulse->counters.runtime - thread.runtime) / double(now - kept.time + kSecond);
@@ -163,8 +163,9 @@ void Looks::keep(read::Snapshot snapshot, Roster& roster) {
                 roster.note_computing(thread.tid, snapshot.time);
                 continue;
             }
-            fresh.threads.push_back({thread.tid, roster.members().contains(thread.tid), thread.activity,
-                                     thread.is_timed, thread.runtime});
+            const bool is_main = roster.members().contains(thread.tid);
+            fresh.threads.push_back({thread.tid, is_main, thread.activity, thread.is_timed,
+                                     thread.loop_never_ends && !is_main, thread.runtime});
         }
     }
     // What the new one contradicts has ended by now.

@@ -30,6 +30,7 @@ private:
         bool is_main;
         Activity activity;
         bool is_timed;
+        bool is_expected_to_write;  // each time that it goes round an endless loop
         uint64_t runtime;
     };
     struct Kept {

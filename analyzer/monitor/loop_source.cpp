@@ -2,20 +2,16 @@
 
 #include <algorithm>
 #include <array>
-#include <filesystem>
-#include <fstream>
+#include <span>
+
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace::monitor {
 namespace {
 
-size_t indentation(const std::string& line) { return line.find_first_not_of(" \t"); }
-
-std::string_view statement(const std::string& line) {
-    std::string_view text = std::string_view(line).substr(std::min(indentation(line), line.size()));
-    text = text.substr(0, std::min(text.find(" #"), text.find(" //")));
-    if (text.starts_with('#') || text.starts_with("//")) return {};
-    return text.substr(0, text.find_last_not_of(" \t\r{") + 1);
-}
+using symbols::has_any_word;
+using symbols::indentation;
+using symbols::statement;
 
 bool begins_loop(std::string_view text) {
     for (const std::string_view start : {"while ", "while(", "for ", "for(", "async for "}) {
@@ -40,6 +36,87 @@ bool asks_only_the_time(std::string_view head) {
            std::ranges::none_of(std::array{" and ", "&&"}, has);
 }
 
+using Lines = std::span<const std::string>;
+
+bool is_among(std::string_view text, std::initializer_list<std::string_view> texts) {
+    return std::ranges::count(texts, text) != 0;
+}
+
+bool counts_for_ever(std::string_view head) {
+    const auto has = [&](const char* part) { return head.find(part) != std::string_view::npos; };
+    return head.starts_with("for") && (has(";;") || has(" in itertools.count(") || has(" in count("));
+}
+
+// "not stop.is_set()", without its `while` and `not`; nothing if it has several parts or compares.
+std::string_view simple_condition(std::string_view head) {
+    if (!head.starts_with("while")) return {};
+    std::string_view condition = head.substr(5, head.size() - 6);
+    condition.remove_prefix(std::min(condition.find_first_not_of(" (!"), condition.size()));
+    if (condition.starts_with("not ")) condition.remove_prefix(4);
+    return condition.find_first_of(" <>&|") == std::string_view::npos ? condition : "";
+}
+
+bool asks_an_event(std::string_view head) {
+    const std::string_view condition = simple_condition(head);
+    return head.starts_with("while not ") &&
+           (condition.ends_with(".is_set()") || condition.find(".wait(") != std::string_view::npos);
+}
+
+bool asks_a_flag(std::string_view head, Lines body) {
+    std::string_view flag = simple_condition(head);
+    if (flag.ends_with(".load()")) flag.remove_suffix(7);
+    return !flag.empty() && flag.find_first_of("(+-=[") == std::string_view::npos &&
+           std::ranges::none_of(body, [&](const std::string& line) { return has_any_word(line, {flag}); });
+}
+
+bool leaves(const std::string& line) {
+    return has_any_word(statement(line),
+                        {"break", "return", "raise", "throw", "goto", "yield", "exit", "_exit"});
+}
+
+// Then an exception may be how it is meant to end.
+bool is_inside_try(Lines lines, size_t head) {
+    size_t depth = indentation(lines[head]);
+    for (size_t at = head; at-- > 0 && depth != 0;) {
+        if (statement(lines[at]).empty() || indentation(lines[at]) >= depth) continue;
+        depth = indentation(lines[at]);
+        if (is_among(statement(lines[at]), {"try", "try:"})) return true;
+    }
+    return false;
+}
+
+bool sleeps_counts_or_prints(std::string_view text) {
+    if (text.empty() || text == "pass" || text.starts_with("with open(") || text.starts_with("++") ||
+        text.ends_with("++;") || text.ends_with("+= 1") || text.ends_with("+=1") ||
+        text.starts_with("std::cout ") || text.starts_with("std::cerr "))
+        return true;
+    const std::string_view callee = text.substr(0, text.find('('));
+    return callee.find_first_of(" =") == std::string_view::npos &&
+           is_among(callee.substr(callee.find_last_of(".:") + 1),
+                    {"sleep", "usleep", "nanosleep", "sleep_for", "print", "printf", "fprintf", "puts",
+                     "fputs", "write", "flush", "fflush", "log", "debug", "info", "warning"});
+}
+
+bool only_ticks(Lines body) {
+    ptrdiff_t open_parentheses = 0;
+    for (const std::string& line : body) {
+        const std::string_view text = statement(line);
+        if (open_parentheses <= 0 && !sleeps_counts_or_prints(text)) return false;
+        open_parentheses += std::ranges::count(text, '(') - std::ranges::count(text, ')');
+    }
+    return true;
+}
+
+void judge_ending(Lines lines, size_t at, Lines body, Loop& loop) {
+    const std::string_view head = statement(lines[at]);
+    // The body is on the head's line.
+    if (body.empty() || (!head.ends_with(':') && !head.ends_with(')'))) return;
+    const bool is_up_to_others = is_endless(head) || counts_for_ever(head) || asks_an_event(head);
+    loop.only_ticks = only_ticks(body) && (is_up_to_others || asks_a_flag(head, body));
+    loop.never_ends = loop.only_ticks ||
+                      (is_up_to_others && std::ranges::none_of(body, leaves) && !is_inside_try(lines, at));
+}
+
 }  // namespace
 
 std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line) {
@@ -57,20 +134,16 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
              ++end)
             statements += statement(lines[end]).empty() ? 0 : 1;
         const bool has_condition_last = head == "do" && end < lines.size();
-        return Loop{std::string((has_condition_last ? statement(lines[end]) : head).substr(0, 160)),
-                    is_endless(head) && statements <= 1, asks_only_the_time(head)};
+        Loop loop{std::string((has_condition_last ? statement(lines[end]) : head).substr(0, 160)),
+                  is_endless(head) && statements <= 1, asks_only_the_time(head)};
+        judge_ending(lines, at, Lines(lines).subspan(at + 1, end - at - 1), loop);
+        return loop;
     }
     return std::nullopt;
 }
 
 std::optional<Loop> loop_around(const std::string& file, int line) {
-    std::error_code error;
-    if (!std::filesystem::is_regular_file(file, error) || std::filesystem::file_size(file, error) > 16 << 20)
-        return std::nullopt;
-    std::vector<std::string> lines;
-    std::ifstream source(file);
-    for (std::string text; std::getline(source, text);) lines.push_back(text);
-    return loop_around(lines, line);
+    return loop_around(symbols::lines_of(file), line);
 }
 
 }  // namespace gputrace::monitor

@@ -1,4 +1,4 @@
-// The loop around a source line, by indentation: enough for Python, and for C and C++ as they are written.
+// The loop around a source line, found by indentation.
 #pragma once
 
 #include <optional>
@@ -9,8 +9,10 @@ namespace gputrace::monitor {
 
 struct Loop {
     std::string head;
-    bool is_bare = false;   // it has no condition, and one statement
-    bool is_timed = false;  // all that it asks is the time
+    bool is_bare = false;     // it has no condition, and one statement
+    bool is_timed = false;    // all that it asks is the time
+    bool never_ends = false;  // unless another thread tells it to
+    bool only_ticks = false;  // that, and all that it does is sleep, count and print
 };
 
 // The innermost one within the line's function. Lines count from 1.

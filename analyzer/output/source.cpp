@@ -4,27 +4,13 @@
 
 #include <filesystem>
 #include <fstream>
-#include <set>
+
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace::output {
 namespace {
 
 namespace fs = std::filesystem;
-
-bool is_source_code(const fs::path& path) {
-    constexpr uintmax_t kLargest = 16 << 20;
-    static const std::set<std::string> extensions = {
-        ".py",  ".pyw", ".pyx", ".pxd", ".c",   ".cc",  ".cpp", ".cxx", ".c++", ".C", ".cu",  ".cuh", ".h",
-        ".hh",  ".hpp", ".hxx", ".inl", ".inc", ".ipp", ".tpp", ".hip", ".f",   ".F", ".for", ".f90", ".F90",
-        ".f95", ".f03", ".f08", ".cuf", ".rs",  ".go",  ".zig", ".d",   ".jl",  ".s", ".S"};
-    std::error_code error;
-    const fs::path real = fs::canonical(path, error);
-    if (error || !fs::is_regular_file(real, error) || fs::file_size(real, error) > kLargest) return false;
-    if (extensions.contains(real.extension().string())) return true;
-    std::string first;
-    std::getline(std::ifstream(real), first);
-    return first.starts_with("#!") && first.find("python") != std::string::npos;
-}
 
 std::string without_tabs(const std::string& line) {
     std::string text;
@@ -35,7 +21,7 @@ std::string without_tabs(const std::string& line) {
 }  // namespace
 
 Excerpt excerpt_of(const Frame& frame, int around) {
-    if (frame.line <= 0 || !is_source_code(frame.file)) return {};
+    if (frame.line <= 0 || !symbols::is_source_code(frame.file)) return {};
     Excerpt excerpt{std::max(1, frame.line - around), {}};
     std::ifstream file(frame.file);
     std::string line;

@@ -25,6 +25,7 @@ struct SeenThread : Doing {
     int32_t tid = 0;
     Stack stack;
     Monotonic since = 0;
+    Monotonic last_ran = 0;
     uint64_t runtime = 0;  // its CPU time, which tells whether it has run since
     int32_t owner_tid = 0;
     std::vector<format::ImageId> peers;
@@ -43,6 +44,7 @@ struct SeenThread : Doing {
 struct SeenProcess {
     format::ImageId image{};
     std::vector<SeenThread> threads;
+    bool catches_sigterm = false;
 };
 
 struct Snapshot {

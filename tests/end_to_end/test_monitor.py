@@ -86,6 +86,33 @@ def test_a_stall_that_ends_is_a_note(bench):
     assert "wait_for_baton" in note["summary"]
 
 
+def test_a_stall_that_two_snapshots_saw_is_one_stall(bench):
+    """A job that ends just after a snapshot leaves the monitor no time to drop the one before."""
+    trace, process = watched.start(bench, python_job("wait_for_baton"))
+    watched.await_verdict(trace)
+    (bench.folder / "never.done").touch()
+    assert process.wait(PATIENCE) == 0
+    [before] = watched.end(bench, trace, process).findings()
+
+    [journal_file] = trace.path.glob("*/monitor-*.json")
+    journal = json.loads(journal_file.read_text())
+
+    def file_of(look):
+        return journal_file.with_name(
+            f"{journal_file.stem.replace('monitor', 'snapshot', 1)}-{look['number']}.json"
+        )
+
+    look = next(look for look in journal["looks"] if json.loads(file_of(look).read_text())["quiet_since"])
+    snapshot = json.loads(file_of(look).read_text())
+    earlier = look | {"number": 0}
+    # It is a stall in its own right, however young the real one was.
+    changes = {"time": snapshot["time"] - 1, "quiet_since": snapshot["time"] - 10**9}
+    file_of(earlier).write_text(json.dumps(snapshot | changes))
+    journal["looks"].insert(journal["looks"].index(look), earlier)
+    journal_file.write_text(json.dumps(journal))
+    assert trace.findings() == [before]
+
+
 def test_a_short_pause_during_which_the_user_asks_is_no_stall(bench):
     script = "import sys, threading; (t := threading.Thread(target=sys.stdin.read)).start(); t.join()"
     trace, env = bench.new_trace({"GPUTRACE_STALL": 1000})

@@ -117,6 +117,19 @@ def test_a_ring_in_which_all_send_first(bench):
     assert "send_forward" in functions(*finding["culprits"])
 
 
+def test_ranks_that_all_receive_first_are_all_blamed(bench):
+    finding = hang(bench, "all_receive_first", says="every rank receives first")
+    (culprit,) = finding["culprits"]
+    assert "exchange_halos" in functions(culprit)
+
+
+def test_a_dead_thread_is_found_in_a_rank_that_the_launcher_is_not_waiting_for(bench):
+    trace = watched.record_stall(bench, watched.python_job("later_rank_loses_its_producer"))
+    finding = trace.alarm()
+    assert "died of ValueError" in finding["summary"]
+    assert "produce_until_error" in functions(*finding["culprits"])
+
+
 def test_the_ranks_that_time_out_are_not_blamed(bench):
     finding = bench.record(bench.scenario("ranks", "others_time_out", 4), settings(bench)).alarm()
     assert finding["summary"].startswith("Ranks 0, 1 and 3 timed out in all-reduce 6")

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,8 @@ def check(trace, kind, culprits, says):
             "holding mutex",
         ),
         ("exit_joins_service", "exit-blocked", ["wait_for_orders", "start_service"], "cannot exit"),
+        ("holder_returns", "lock-leaked", ["update_metrics", "train_slowly"], "has gone on to train_slowly"),
+        ("semaphore_holder_exits_beside_heartbeat", "lock-holder-exited", ["take_item"], "exited"),
         ("static_initializer", "deadlock", ["register_kernels", "static_initializer"], "static variable"),
         ("once_initializer", "deadlock", ["register_kernels", "once_initializer"], "pthread_once"),
         ("stream_lock", "deadlock", ["log_under_stream_lock", "print_progress"], "private lock of libc's"),
@@ -112,6 +115,23 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
             "Deadlock over file locks",
         ),
         ("start_logger", "exit-blocked", ["consume", "start_logger"], "cannot exit"),
+        ("start_heartbeat", "exit-blocked", ["beat", "start_heartbeat"], "endless loop"),
+        ("start_slow_heartbeat", "exit-blocked", ["beat_slowly", "start_slow_heartbeat"], "endless loop"),
+        ("start_patient_logger", "exit-blocked", ["consume_very_patiently"], "queue.Queue.get"),
+        ("start_watcher_and_train", "exit-blocked", ["watch_load"], "endless loop"),
+        ("holder_returns", "lock-leaked", ["update_metrics"], "has gone on to leak_then_poll"),
+        ("holder_is_back_in_its_pool", "lock-leaked", ["begin"], "is idle"),
+        ("holder_exits_beside_heartbeat", "lock-holder-exited", ["begin"], "exited"),
+        ("holder_exits_beside_work", "lock-holder-exited", ["update_metrics"], "exited"),
+        ("leaks_to_itself_beside_heartbeat", "self-deadlock", ["update_metrics"], "already took"),
+        ("producer_returns_beside_heartbeat", "signaller-gone", ["produce_without_sentinel"], "has ended"),
+        (
+            "consumer_raises_beside_sleeper_of_its_line",
+            "signaller-gone",
+            ["consume_until_error"],
+            "Queue.put",
+        ),
+        ("coroutine_blocks_its_producer", "event-loop-blocked", ["consume_in_loop"], "queue.Queue.get"),
         ("join_before_get", "pipe-deadlock", ["join_before_get"], "full"),
         ("poll_child_with_full_pipe", "pipe-deadlock", ["poll_child_with_full_pipe"], "full"),
         ("daemon_keeps_output", "pipe-kept-open", [], "inherited"),
@@ -123,6 +143,19 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
 )
 def test_python_hang(bench, python, job, kind, culprits, says):
     check(record_stall(bench, python_job(job, python)), kind, culprits, says)
+
+
+def test_a_lock_kept_across_an_await_gets_advice_about_the_event_loop(bench):
+    trace = record_stall(bench, python_job("coroutines_share_a_lock"))
+    assert "asyncio.to_thread" in check(trace, "self-deadlock", ["save_under"], "already took")["advice"]
+
+
+def test_a_verdict_outlasts_the_next_beats_of_a_slow_heartbeat(bench):
+    trace, process = watched.start(bench, python_job("start_slow_heartbeat"))
+    watched.await_verdict(trace)
+    for _ in range(3):
+        assert process.stderr.readline() == "alive\n"
+    assert watched.end(bench, trace, process).alarm()["kind"] == "exit-blocked"
 
 
 def check_silence(bench, command):
@@ -143,6 +176,9 @@ def check_silence(bench, command):
         "launches_work",
         "serves",
         "sleeps",
+        "hands_over_a_semaphore",
+        "joins_thread_in_sigwait",
+        "joins_thread_that_awaits_the_handler",
     ],
 )
 def test_healthy_native_job(bench, scenario):
@@ -166,10 +202,34 @@ def test_healthy_native_job(bench, scenario):
         "event_loop_is_idle",
         "queue_of_one_is_full",
         "pool_is_busy",
+        "hands_over_and_ends",
+        "hands_over_a_lock_that_it_has_used",
+        "hands_over_and_joins_the_waiter",
+        "hands_over_to_a_process",
+        "hands_over_on_an_early_return",
+        "helper_takes_the_lock_for_a_slow_caller",
+        "generator_holds_the_lock",
+        "joins_thread_in_sigwait",
+        "joins_thread_that_awaits_the_handler",
+        "exits_beside_thread_that_awaits_the_handler",
+        "joins_thread_that_reads_the_handler_s_pipe",
+        "leaves_a_thread_in_charge",
+        "exit_waits_for_a_last_sleep",
+        "coroutine_waits_for_a_thread",
+        "one_of_two_consumers_raises",
     ],
 )
 def test_healthy_python_job(bench, python, job):
     check_silence(bench, python_job(job, python))
+
+
+@pytest.mark.parametrize("job", ["exit_waits_for_an_upload", "upload_stops_the_heartbeat"])
+def test_an_exit_that_waits_for_finite_work_is_not_blocked(bench, job):
+    trace, process = watched.start(bench, python_job(job))
+    watched.await_true(lambda: "_shutdown" in watched.text_of(trace, "snapshot-*.json"))
+    time.sleep(1)
+    assert trace.alarms() == []
+    assert watched.end(bench, trace, process).alarms() == []
 
 
 def test_consumers_that_take_turns_at_waiting_are_no_deadlock(bench):

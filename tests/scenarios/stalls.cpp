@@ -113,6 +113,43 @@ NAMED static void start_service() {
 
 SCENARIO(exit_joins_service) { start_service(); }
 
+// ---- Locks that are never released ---------------------------------------------------------------
+
+NAMED static void beat() {
+    for (;;) {
+        std::fputs("alive\n", stderr);
+        std::this_thread::sleep_for(100ms);
+    }
+}
+
+NAMED static void update_metrics(bool is_valid) {
+    state_lock.lock();
+    has_checked = true;
+    if (!is_valid) return;
+    state_lock.unlock();
+}
+
+NAMED static void train_slowly() {
+    update_metrics(false);
+    std::this_thread::sleep_for(1h);
+}
+
+SCENARIO(holder_returns) {
+    std::thread(beat).detach();
+    std::thread(train_slowly).detach();
+    await_flag(has_checked);
+    update_metrics(true);
+}
+
+NAMED static void take_item() { sem_wait(&items); }
+
+SCENARIO(semaphore_holder_exits_beside_heartbeat) {
+    sem_init(&items, 0, 1);
+    std::thread(beat).detach();
+    std::thread(take_item).join();
+    consume();
+}
+
 // ---- Locks that no hook sees ---------------------------------------------------------------------
 
 NAMED static int register_kernels() {
@@ -361,6 +398,29 @@ SCENARIO(serves) {
 
 SCENARIO(sleeps) {
     std::thread([] { std::this_thread::sleep_for(1h); }).join();
+}
+
+SCENARIO(hands_over_a_semaphore) {
+    sem_init(&items, 0, 1);
+    std::thread([] {
+        std::this_thread::sleep_for(1h);
+        sem_post(&items);
+    }).detach();
+    std::thread(take_item).join();
+    take_item();
+}
+
+SCENARIO(joins_thread_in_sigwait) {
+    static sigset_t termination;
+    sigaddset(&termination, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &termination, nullptr);
+    std::thread([] { sigwaitinfo(&termination, nullptr); }).join();
+}
+
+SCENARIO(joins_thread_that_awaits_the_handler) {
+    sem_init(&items, 0, 0);
+    signal(SIGTERM, [](int) { sem_post(&items); });
+    std::thread(take_item).join();
 }
 
 // Waits for a byte on standard input, and ends well unless a wait of its has been interrupted.

@@ -277,6 +277,163 @@ def spin_beside_idle_workers():
     spin_on_event()
 
 
+def producer_returns_beside_heartbeat():
+    start(beat)
+    producer_returns()
+
+
+def consume_until_error(items):
+    items.get()
+    raise ValueError("corrupt record")
+
+
+def sleep_long(_):
+    time.sleep(300)
+
+
+def feed_workers(*tasks):
+    items = queue.Queue(1)
+    for task in tasks:
+        start(task, items)
+    for item in range(5):
+        items.put(item)
+
+
+def consumer_raises_beside_sleeper_of_its_line():
+    feed_workers(consume_until_error, sleep_long)
+
+
+def update_metrics(lock, loss):
+    lock.acquire()
+    if loss is None:
+        return
+    lock.release()
+
+
+def leak_then_poll(lock, has_leaked):
+    update_metrics(lock, None)
+    has_leaked.set()
+    while not os.path.exists("never.done"):
+        print("waiting", file=sys.stderr, flush=True)
+        time.sleep(0.1)
+
+
+def holder_returns():
+    lock, has_leaked = threading.Lock(), threading.Event()
+    start(leak_then_poll, lock, has_leaked)
+    has_leaked.wait()
+    write_shard(lock)
+
+
+def begin(lock):
+    lock.acquire()
+
+
+def holder_is_back_in_its_pool():
+    lock, pool = threading.Lock(), concurrent.futures.ThreadPoolExecutor(1)
+    start(beat)
+    pool.submit(begin, lock).result()
+    write_shard(lock)
+
+
+def holder_exits_beside_heartbeat():
+    lock = threading.Lock()
+    start(beat)
+    start(begin, lock).join()
+    lock.acquire()
+
+
+def holder_exits_beside_work():
+    lock = threading.Lock()
+    start(works_in_steps)
+    start(update_metrics, lock, None).join()
+    lock.acquire()
+
+
+def leaks_to_itself_beside_heartbeat():
+    lock = threading.Lock()
+    start(beat)
+    update_metrics(lock, None)
+    update_metrics(lock, 1)
+
+
+def start_heartbeat():
+    start(beat, daemon=False)
+
+
+def beat_slowly(stop):
+    while not stop.wait(2):
+        print("alive", file=sys.stderr, flush=True)
+
+
+def start_slow_heartbeat():
+    start(beat_slowly, threading.Event(), daemon=False)
+
+
+def consume_very_patiently(items):
+    while True:
+        try:
+            items.get(timeout=2)
+        except queue.Empty:
+            continue
+
+
+def start_patient_logger():
+    start(consume_very_patiently, queue.Queue(), daemon=False)
+
+
+def watch_load():
+    while True:
+        load = os.getloadavg()
+        print(load, file=sys.stderr, flush=True)
+        time.sleep(0.1)
+
+
+def start_watcher_and_train():
+    start(watch_load, daemon=False)
+    time.sleep(1)
+
+
+async def produce_in_loop(items):
+    await asyncio.sleep(0.01)
+    items.put(1)
+
+
+async def consume_in_loop(items):
+    items.get()
+
+
+def coroutine_blocks_its_producer():
+    async def run(items):
+        await asyncio.gather(produce_in_loop(items), consume_in_loop(items))
+
+    start(beat)
+    asyncio.run(run(queue.Queue()))
+
+
+async def save_under(lock):
+    with lock:
+        await asyncio.sleep(0.01)
+
+
+def coroutines_share_a_lock():
+    async def run(lock):
+        await asyncio.gather(save_under(lock), save_under(lock))
+
+    asyncio.run(run(threading.Lock()))
+
+
+def later_rank_loses_its_producer():
+    ranks = [
+        subprocess.Popen(
+            [sys.executable, "-B", __file__, job], env=os.environ | {"RANK": rank, "WORLD_SIZE": "2"}
+        )
+        for rank, job in (("0", "awaits_termination"), ("1", "producer_raises"))
+    ]
+    for rank in ranks:
+        rank.wait()
+
+
 def counts():
     total = 0
     while total >= 0:
@@ -367,6 +524,170 @@ def consumers_take_turns():
     signal.signal(signal.SIGTERM, lambda *_: items.put(None))
     start(lambda: (time.sleep(0.1), take()))
     take()
+
+
+def release_after(work, lock):
+    work()
+    lock.release()
+
+
+def upload():
+    time.sleep(300)
+
+
+def hands_over_and_ends():
+    def submit():
+        lock.acquire()
+        start(release_after, upload, lock)
+
+    lock = threading.Lock()
+    start(submit).join()
+    lock.acquire()
+
+
+def hands_over_a_lock_that_it_has_used():
+    lock = threading.Lock()
+    write_shard(lock)
+    lock.acquire()
+    start(release_after, counts, lock)
+    write_shard(lock)
+
+
+def hands_over_and_joins_the_waiter():
+    lock, pool = threading.Lock(), concurrent.futures.ThreadPoolExecutor(1)
+    pool.submit(int).result()
+    lock.acquire()
+    pool.submit(release_after, upload, lock)
+    start(write_shard, lock).join()
+
+
+def hands_over_to_a_process():
+    gate = forking.Semaphore(1)
+    gate.acquire()
+    forking.Process(target=release_after, args=(upload, gate)).start()
+    waiter = forking.Process(target=gate.acquire)
+    waiter.start()
+    waiter.join()
+
+
+def save_checkpoint(lock, is_in_background):
+    lock.acquire()
+    if is_in_background:
+        start(release_after, upload, lock)
+        return
+    lock.release()
+
+
+def hands_over_on_an_early_return():
+    lock = threading.Lock()
+    save_checkpoint(lock, True)
+    start(write_shard, lock)
+    upload()
+
+
+def helper_takes_the_lock_for_a_slow_caller():
+    lock = threading.Lock()
+    start(beat)
+    begin(lock)
+    start(write_shard, lock)
+    upload()
+
+
+def read_records(lock):
+    lock.acquire()
+    yield 1
+    lock.release()
+
+
+def generator_holds_the_lock():
+    lock = threading.Lock()
+    for _ in read_records(lock):
+        start(write_shard, lock)
+        upload()
+
+
+def joins_thread_in_sigwait():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    start(signal.sigwait, [signal.SIGTERM]).join()
+
+
+def start_server(**options):
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    return start(lambda: stop.wait(), **options)
+
+
+def joins_thread_that_awaits_the_handler():
+    start_server().join()
+
+
+def exits_beside_thread_that_awaits_the_handler():
+    start_server(daemon=False)
+
+
+def joins_thread_that_reads_the_handler_s_pipe():
+    reader, writer = os.pipe()
+    signal.signal(signal.SIGTERM, lambda *_: os.write(writer, b"x"))
+    start(os.read, reader, 1).join()
+
+
+def leaves_a_thread_in_charge():
+    start(watch_load, daemon=False)
+
+
+def upload_in_parts():
+    for part in range(3000):
+        print(part, file=sys.stderr, flush=True)
+        time.sleep(0.1)
+
+
+def exit_waits_for_an_upload():
+    start(upload_in_parts, daemon=False)
+    time.sleep(1)
+
+
+def upload_stops_the_heartbeat():
+    def report():
+        while not stop.wait(0.1):
+            print("alive", file=sys.stderr, flush=True)
+
+    stop = threading.Event()
+    start(report, daemon=False)
+    start(lambda: (upload_in_parts(), stop.set()))
+
+
+def exit_waits_for_a_last_sleep():
+    def report():
+        while not stop.is_set():
+            time.sleep(300)
+
+    stop = threading.Event()
+    start(report, daemon=False)
+    time.sleep(0.1)
+    stop.set()
+
+
+def produce_when_ready(items):
+    while True:
+        print("looking", file=sys.stderr, flush=True)
+        time.sleep(0.1)
+        if os.path.exists("never.done"):
+            items.put(1)
+
+
+def coroutine_waits_for_a_thread():
+    items = queue.Queue()
+    start(produce_when_ready, items)
+    asyncio.run(consume_in_loop(items))
+
+
+def one_of_two_consumers_raises():
+    def consume_slowly(items):
+        if items.get() == 0:
+            raise ValueError("corrupt record")
+        upload()
+
+    feed_workers(consume_slowly, consume_slowly)
 
 
 def pool_is_busy():

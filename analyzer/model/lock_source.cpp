@@ -1,0 +1,65 @@
+#include "analyzer/model/lock_source.h"
+
+#include <set>
+
+#include "analyzer/symbols/source_code.h"
+
+namespace gputrace {
+namespace {
+
+using symbols::indentation;
+using symbols::statement;
+
+// The statement that undoes this one, or nothing if this one does not simply take a lock.
+std::string release_for(std::string_view taking) {
+    constexpr std::pair<std::string_view, std::string_view> kPairs[] = {
+        {".acquire(", ".release("}, {".lock(", ".unlock("},
+        {">lock(", ">unlock("},     {"_lock(", "_unlock("},
+        {"_rdlock(", "_unlock("},   {"_wrlock(", "_unlock("},
+        {"sem_wait(", "sem_post("}, {"lock_shared(", "unlock_shared("}};
+    for (const auto& [take, release] : kPairs) {
+        const size_t at = taking.find(take);
+        if (at != std::string_view::npos) return std::string(taking).replace(at, take.size(), release);
+    }
+    return "";
+}
+
+}  // namespace
+
+bool is_released_further_on(const std::vector<std::string>& lines, int line) {
+    if (line < 1 || size_t(line) > lines.size()) return false;
+    const std::string release = release_for(statement(lines[line - 1]));
+    const size_t depth = indentation(lines[line - 1]);
+    // A release under a condition may be for a failure, in a function that otherwise returns with the lock.
+    size_t main_path = depth;
+    bool opens_try = false;
+    for (auto at = size_t(line); at < lines.size() && !release.empty(); ++at) {
+        const std::string_view text = statement(lines[at]);
+        if (text.empty()) continue;
+        const size_t own_depth = indentation(lines[at]);
+        if (own_depth < depth || symbols::has_any_word(text, {"yield", "await", "co_yield", "co_await"}))
+            break;
+        if (opens_try || own_depth < main_path) main_path = own_depth;
+        if (own_depth == main_path && text == release) return true;
+        opens_try = own_depth == main_path && (text == "try" || text == "try:" || text == "finally:");
+    }
+    return false;
+}
+
+void add_meant_releases(Run& run) {
+    std::set<LockId> wanted;
+    for (const Thread& thread : run.threads) {
+        if (thread.wait && thread.wait->kind == WaitKind::lock) wanted.insert(thread.wait->lock.id);
+    }
+    std::map<std::string, std::vector<std::string>> files;
+    for (Hold& hold : run.holds) {
+        if (hold.lock.kind == LockKind::gil || !wanted.contains(hold.lock.id)) continue;
+        const Frame* site = run[hold.lock.stack].call_site();
+        if (site == nullptr || site->is_in_library()) continue;
+        const auto [file, is_new] = files.try_emplace(site->file);
+        if (is_new && symbols::is_source_code(site->file)) file->second = symbols::lines_of(site->file);
+        hold.is_meant_to_be_released = is_released_further_on(file->second, site->line);
+    }
+}
+
+}  // namespace gputrace

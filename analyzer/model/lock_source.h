@@ -1,0 +1,16 @@
+// What the source says was to become of a lock. The trace cannot tell a function that forgot to release one
+// from a helper that takes it for its caller.
+#pragma once
+
+#include "analyzer/model/run.h"
+
+namespace gputrace {
+
+// Whether this line takes a lock, and its block goes on to release it before it yields or awaits. Lines count
+// from 1.
+bool is_released_further_on(const std::vector<std::string>& lines, int line);
+
+// Sets Hold::is_meant_to_be_released.
+void add_meant_releases(Run& run);
+
+}  // namespace gputrace

@@ -1,0 +1,63 @@
+#include "analyzer/symbols/source_code.h"
+
+#include <algorithm>
+#include <cctype>
+#include <fstream>
+#include <set>
+
+namespace gputrace::symbols {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr uintmax_t kLargest = 16 << 20;
+
+bool is_in_identifier(std::string_view text, size_t at) {
+    return at < text.size() && (std::isalnum(static_cast<unsigned char>(text[at])) != 0 || text[at] == '_');
+}
+
+}  // namespace
+
+bool is_source_code(const fs::path& path) {
+    static const std::set<std::string> extensions = {
+        ".py",  ".pyw", ".pyx", ".pxd", ".c",   ".cc",  ".cpp", ".cxx", ".c++", ".C", ".cu",  ".cuh", ".h",
+        ".hh",  ".hpp", ".hxx", ".inl", ".inc", ".ipp", ".tpp", ".hip", ".f",   ".F", ".for", ".f90", ".F90",
+        ".f95", ".f03", ".f08", ".cuf", ".rs",  ".go",  ".zig", ".d",   ".jl",  ".s", ".S"};
+    std::error_code error;
+    const fs::path real = fs::canonical(path, error);
+    if (error || !fs::is_regular_file(real, error) || fs::file_size(real, error) > kLargest) return false;
+    if (extensions.contains(real.extension().string())) return true;
+    std::string first;
+    std::getline(std::ifstream(real), first);
+    return first.starts_with("#!") && first.find("python") != std::string::npos;
+}
+
+std::vector<std::string> lines_of(const fs::path& path) {
+    std::error_code error;
+    if (!fs::is_regular_file(path, error) || fs::file_size(path, error) > kLargest) return {};
+    std::vector<std::string> lines;
+    std::ifstream source(path);
+    for (std::string text; std::getline(source, text);) lines.push_back(text);
+    return lines;
+}
+
+size_t indentation(const std::string& line) { return line.find_first_not_of(" \t"); }
+
+std::string_view statement(const std::string& line) {
+    std::string_view text = std::string_view(line).substr(std::min(indentation(line), line.size()));
+    text = text.substr(0, std::min(text.find(" #"), text.find(" //")));
+    if (text.starts_with('#') || text.starts_with("//")) return {};
+    return text.substr(0, text.find_last_not_of(" \t\r{") + 1);
+}
+
+bool has_any_word(std::string_view text, std::initializer_list<std::string_view> words) {
+    return std::ranges::any_of(words, [&](std::string_view word) {
+        for (size_t at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1)) {
+            if ((at == 0 || !is_in_identifier(text, at - 1)) && !is_in_identifier(text, at + word.size()))
+                return true;
+        }
+        return false;
+    });
+}
+
+}  // namespace gputrace::symbols

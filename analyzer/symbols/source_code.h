@@ -1,0 +1,26 @@
+// The program's source files, as lines and indentation: enough for Python, and for C and C++ as they are
+// written.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gputrace::symbols {
+
+// A trace can name any file, so one that it names is read only if this holds.
+bool is_source_code(const std::filesystem::path& path);
+
+// Empty if it is absent or huge.
+std::vector<std::string> lines_of(const std::filesystem::path& path);
+
+size_t indentation(const std::string& line);
+
+// The line without its indentation, its comment, and the brace that opens a block.
+std::string_view statement(const std::string& line);
+
+// As a whole identifier.
+bool has_any_word(std::string_view text, std::initializer_list<std::string_view> words);
+
+}  // namespace gputrace::symbols

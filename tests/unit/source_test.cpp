@@ -1,0 +1,50 @@
+#include "analyzer/model/lock_source.h"
+#include "analyzer/monitor/loop_source.h"
+#include "tests/unit/catch.h"
+
+namespace gputrace::test {
+namespace {
+
+using Source = std::vector<std::string>;
+
+// Of the loop around the last line.
+std::string judged(const Source& source) {
+    const monitor::Loop loop = monitor::loop_around(source, int(source.size())).value();
+    return loop.only_ticks ? "ticks" : loop.never_ends ? "never ends" : "may end";
+}
+
+}  // namespace
+
+TEST_CASE("a heartbeat's loop only sleeps, counts and prints") {
+    CHECK(judged({"while True:", "  beats += 1", "  log.info(", "    'alive',", "  )", "  time.sleep(5)"}) ==
+          "ticks");
+    CHECK(judged({"while not self.stop.wait(5):", "  print('alive')"}) == "ticks");
+    CHECK(judged({"while (!stop.load()) {", "  std::cerr << beats;", "  sleep(1);"}) == "ticks");
+    CHECK(judged({"for (int i = 0;; ++i) {", "  sleep(1);"}) == "ticks");
+    CHECK(judged({"while True:", "  items.put(1)", "  time.sleep(5)"}) == "never ends");
+    CHECK(judged({"while True:", "  size = file.write(data)", "  time.sleep(5)"}) == "never ends");
+}
+
+TEST_CASE("a loop may end if anything in it could end it") {
+    CHECK(judged({"for part in parts:", "  time.sleep(5)"}) == "may end");
+    CHECK(judged({"while beats < 9:", "  beats += 1", "  time.sleep(5)"}) == "may end");
+    CHECK(judged({"while items:", "  print(items.pop())", "  time.sleep(5)"}) == "may end");
+    CHECK(judged({"while running:", "  step()", "  time.sleep(5)"}) == "may end");
+    CHECK(judged({"while not is_done():", "  time.sleep(5)"}) == "may end");
+    CHECK(judged({"while True:", "  if step(): break", "  time.sleep(5)"}) == "may end");
+    CHECK(judged({"try:", "  while True:", "    next(batches)", "    time.sleep(5)"}) == "may end");
+}
+
+TEST_CASE("a function means to release a lock if its main path does") {
+    CHECK(is_released_further_on({"a.acquire()", "if bad:", "  return", "a.release()"}, 1));
+    CHECK(is_released_further_on({"a.acquire()", "try:", "  work()", "  a.release()", "except:"}, 1));
+    CHECK(is_released_further_on({"pthread_mutex_lock(&a);", "work();", "pthread_mutex_unlock(&a);"}, 1));
+    CHECK(is_released_further_on({"a->lock_shared();", "a->unlock_shared();"}, 1));
+    CHECK(!is_released_further_on({"a.acquire()", "b.release()"}, 1));
+    CHECK(!is_released_further_on({"a.acquire()", "if bad:", "  a.release()", "return not bad"}, 1));
+    CHECK(!is_released_further_on({"a.acquire()", "yield item", "a.release()"}, 1));
+    CHECK(!is_released_further_on({"  a.acquire()", "def end():", "  a.release()"}, 1));
+    CHECK(!is_released_further_on({"a.acquire()"}, 2));
+}
+
+}  // namespace gputrace::test
