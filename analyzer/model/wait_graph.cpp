@@ -46,6 +46,14 @@ bool is_place_in_queue(const Run& run, const Hold& hold) {
            is_in_python_function(run[hold.lock.stack], "put", "/multiprocessing/queues.py");
 }
 
+// Waiting for a signal can look like this too: acquire, acquire again further down, and release.
+bool has_missed_its_release(const Run& run, const Hold& hold, const LockUse& wanted) {
+    const Stack& taking = run[hold.lock.stack];
+    const Stack& waiting = run[wanted.stack];
+    return hold.is_meant_to_be_released &&
+           (!is_still_inside(taking, waiting) || taking.call_site()->line == waiting.call_site()->line);
+}
+
 // A hold that a fork or a kill caught in mid-call yields to any other, and to libc's word on who the owner
 // is.
 void drop_doubtful(std::vector<const Hold*>& holds, const Wait& wait) {
@@ -149,7 +157,8 @@ std::vector<const Hold*> WaitGraph::holds_against(ThreadId waiter) const {
 // self-deadlock only if the semaphore has served as a lock, or nobody is left who could post it.
 bool WaitGraph::could_be_signalled(ThreadId waiter, const Hold& hold) const {
     const LockUse& wanted = run_[waiter].wait->lock;
-    if (!may_be_signal(wanted.kind) || wanted.has(format::kUsedAsLock) || hold.is_meant_to_be_released)
+    if (!may_be_signal(wanted.kind) || wanted.has(format::kUsedAsLock) ||
+        has_missed_its_release(run_, hold, wanted))
         return false;
     return hold.lock.has(format::kByTrying) || wanted.id.is_shared() ||
            free_threads_.at(run_[waiter].process) != 0;

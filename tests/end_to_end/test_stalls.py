@@ -206,6 +206,7 @@ def test_healthy_native_job(bench, scenario):
         "hands_over_a_lock_that_it_has_used",
         "hands_over_and_joins_the_waiter",
         "hands_over_to_a_process",
+        "awaits_a_callback_with_a_lock",
         "hands_over_on_an_early_return",
         "helper_takes_the_lock_for_a_slow_caller",
         "generator_holds_the_lock",

@@ -561,6 +561,15 @@ def hands_over_and_joins_the_waiter():
     start(write_shard, lock).join()
 
 
+def awaits_a_callback_with_a_lock():
+    lock, pool = threading.Lock(), concurrent.futures.ThreadPoolExecutor(1)
+    uploaded = pool.submit(upload)
+    lock.acquire()
+    uploaded.add_done_callback(lambda _: lock.release())
+    lock.acquire()
+    lock.release()
+
+
 def hands_over_to_a_process():
     gate = forking.Semaphore(1)
     gate.acquire()
