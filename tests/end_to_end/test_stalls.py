@@ -1,5 +1,6 @@
 """Hangs that only the monitor can explain, killed with SIGKILL; and healthy jobs that look like them."""
 
+import json
 import os
 import re
 import shutil
@@ -155,6 +156,8 @@ def test_a_verdict_outlasts_the_next_beats_of_a_slow_heartbeat(bench):
     watched.await_verdict(trace)
     for _ in range(3):
         assert process.stderr.readline() == "alive\n"
+    # A thread that has moved since a snapshot is taken to be at work, until the next one.
+    assert not any(look["moved"] for look in json.loads(watched.text_of(trace, "monitor-*.json"))["looks"])
     assert watched.end(bench, trace, process).alarm()["kind"] == "exit-blocked"
 
 
