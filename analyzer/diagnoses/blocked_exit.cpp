@@ -62,13 +62,23 @@ bool has_thread_that_may_finish(const Run& run, const MainLine& line, ThreadId i
     });
 }
 
+// Where no hook sees which thread is joined, this one may be a daemon, unless Python has no other.
+bool is_surely_awaited(const Run& run, const MainLine& line, ThreadId exiter, ThreadId id) {
+    return line.is_link(exiter) ||
+           std::ranges::none_of(line.crews().of(run[id].process), [&](ThreadId other) {
+               return other != id && other != exiter &&
+                      std::ranges::any_of(run[stack_now(run[other])].frames, &Frame::is_python);
+           });
+}
+
 // Nothing if the thread may yet end, or is not meant to.
 std::optional<Severity> judge(const Run& run, const MainLine& line, ThreadId exiter, ThreadId id) {
     const Time since = run[exiter].wait->since;
     const bool may_be_service = may_have_left_it_in_charge(run, run[exiter], run[id]);
     if (line.has_helper(id, {id}) || (may_be_service && line.may_await_sigterm(id))) return std::nullopt;
     if (waits_for_orders(run, line, id)) return Severity::error;
-    if (!run[exiter].sighting->is_lasting || has_thread_that_may_finish(run, line, id, since))
+    if (!run[exiter].sighting->is_lasting || !is_surely_awaited(run, line, exiter, id) ||
+        has_thread_that_may_finish(run, line, id, since))
         return std::nullopt;
     if (keeps_asking_for_a_task(run, id, since) || is_heartbeat(run, id, since)) return Severity::error;
     // What it calls may do something useful, or raise an exception one day.

@@ -116,6 +116,7 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
             "Deadlock over file locks",
         ),
         ("start_logger", "exit-blocked", ["consume", "start_logger"], "cannot exit"),
+        ("start_logger_beside_heartbeat", "exit-blocked", ["consume", "start_logger"], "queue.Queue.get"),
         ("start_heartbeat", "exit-blocked", ["beat", "start_heartbeat"], "endless loop"),
         ("start_slow_heartbeat", "exit-blocked", ["beat_slowly", "start_slow_heartbeat"], "endless loop"),
         ("start_patient_logger", "exit-blocked", ["consume_very_patiently"], "queue.Queue.get"),

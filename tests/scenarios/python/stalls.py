@@ -357,6 +357,11 @@ def leaks_to_itself_beside_heartbeat():
     update_metrics(lock, 1)
 
 
+def start_logger_beside_heartbeat():
+    start(beat)
+    start_logger()
+
+
 def start_heartbeat():
     start(beat, daemon=False)
 
@@ -641,6 +646,7 @@ def joins_thread_that_reads_the_handler_s_pipe():
 
 
 def leaves_a_thread_in_charge():
+    start(beat)
     start(watch_load, daemon=False)
 
 
