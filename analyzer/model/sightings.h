@@ -46,6 +46,7 @@ struct Doing {
     bool loop_is_bare = false;     // it has no condition, and one statement
     bool loop_never_ends = false;  // of the loop that it has a timed wait in: see monitor::Loop
     bool loop_only_ticks = false;
+    bool loop_only_sleeps = false;
 };
 
 // A thread, as the snapshot of the last stall found it.

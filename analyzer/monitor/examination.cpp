@@ -57,6 +57,7 @@ void add_ending_of_loop(SeenThread& thread) {
     const Loop loop = loop_around(caller->file, caller->line).value_or(Loop{});
     thread.loop_never_ends = loop.never_ends;
     thread.loop_only_ticks = loop.only_ticks;
+    thread.loop_only_sleeps = loop.only_sleeps;
 }
 
 bool catches_sigterm(int32_t pid) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <sstream>
 
 #include "analyzer/symbols/source_code.h"
 
@@ -85,16 +86,23 @@ bool is_inside_try(Lines lines, size_t head) {
     return false;
 }
 
-bool sleeps_counts_or_prints(std::string_view text) {
-    if (text.empty() || text == "pass" || text.starts_with("with open(") || text.starts_with("++") ||
-        text.ends_with("++;") || text.ends_with("+= 1") || text.ends_with("+=1") ||
-        text.starts_with("std::cout ") || text.starts_with("std::cerr "))
-        return true;
+bool calls(std::string_view text, std::initializer_list<std::string_view> functions) {
     const std::string_view callee = text.substr(0, text.find('('));
     return callee.find_first_of(" =") == std::string_view::npos &&
-           is_among(callee.substr(callee.find_last_of(".:") + 1),
-                    {"sleep", "usleep", "nanosleep", "sleep_for", "print", "printf", "fprintf", "puts",
-                     "fputs", "write", "flush", "fflush", "log", "debug", "info", "warning"});
+           is_among(callee.substr(callee.find_last_of(".:") + 1), functions);
+}
+
+bool sleeps(std::string_view text) {
+    return is_among(text, {"", "pass"}) || calls(text, {"sleep", "usleep", "nanosleep", "sleep_for"});
+}
+
+bool sleeps_counts_or_prints(std::string_view text) {
+    if (text.ends_with(';')) text.remove_suffix(1);
+    return sleeps(text) || text.starts_with("with open(") || text.starts_with("++") || text.ends_with("++") ||
+           text.ends_with("+= 1") || text.ends_with("+=1") || text.starts_with("std::cout ") ||
+           text.starts_with("std::cerr ") ||
+           calls(text, {"print", "printf", "fprintf", "puts", "fputs", "write", "flush", "fflush", "log",
+                        "debug", "info", "warning"});
 }
 
 bool only_ticks(Lines body) {
@@ -107,11 +115,43 @@ bool only_ticks(Lines body) {
     return true;
 }
 
-void judge_ending(Lines lines, size_t at, Lines body, Loop& loop) {
-    const std::string_view head = statement(lines[at]);
-    // The body is on the head's line.
-    if (body.empty() || (!head.ends_with(':') && !head.ends_with(')'))) return;
-    const bool is_up_to_others = is_endless(head) || counts_for_ever(head) || asks_an_event(head);
+// Up to Python's colon or C's closing parenthesis; nothing if that is on a later line.
+std::string_view head_of(std::string_view text) {
+    const bool is_c = text.ends_with(';') || text.ends_with('}');
+    int depth = 0;
+    for (size_t i = 0; i < text.size(); ++i) {
+        depth += int(text[i] == '(' || text[i] == '[') - int(text[i] == ')' || text[i] == ']');
+        const bool is_end = text[i] == ')' && (is_c || i + 1 == text.size());
+        if (depth == 0 && (is_end || (!is_c && text[i] == ':'))) return text.substr(0, i + 1);
+    }
+    return {};
+}
+
+// What every round runs, one statement or line at a time: the step of a `for`, the rest of the head's line,
+// and the lines below.
+std::vector<std::string> body_of(std::string_view text, std::string_view head, Lines below) {
+    std::string rest(text.substr(head.size()));
+    if (const size_t step = head.rfind(';'); step != std::string_view::npos)
+        rest.insert(0, std::string(head.substr(step + 1, head.size() - step - 2)) + ";");
+    std::erase_if(rest, [](char c) { return c == '{' || c == '}'; });
+    std::vector<std::string> body;
+    std::istringstream statements(rest);
+    for (std::string one; std::getline(statements, one, ';');) body.push_back(one);
+    body.insert(body.end(), below.begin(), below.end());
+    return body;
+}
+
+void judge_ending(Lines lines, size_t at, Lines below, Loop& loop) {
+    const std::string_view head = head_of(statement(lines[at]));
+    if (head.empty()) return;
+    const std::vector<std::string> body = body_of(statement(lines[at]), head, below);
+    if (body.empty()) return;
+    const bool has_no_condition = is_endless(head) || counts_for_ever(head);
+    const bool is_up_to_others = has_no_condition || asks_an_event(head);
+    const auto is_sleep = [](const std::string& line) { return sleeps(statement(line)); };
+    const auto is_nothing = [](const std::string& line) { return is_among(statement(line), {"", "pass"}); };
+    loop.only_sleeps = has_no_condition ? std::ranges::all_of(body, is_sleep)
+                                        : asks_an_event(head) && std::ranges::all_of(body, is_nothing);
     loop.only_ticks = only_ticks(body) && (is_up_to_others || asks_a_flag(head, body));
     loop.never_ends = loop.only_ticks ||
                       (is_up_to_others && std::ranges::none_of(body, leaves) && !is_inside_try(lines, at));

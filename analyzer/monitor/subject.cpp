@@ -188,8 +188,10 @@ bool Subject::wants_more(bool waits_for_sleepers) const {
 
 bool Subject::is_getting_somewhere() const {
     if (places_.size() > kFewPlaces) return true;
+    // One sample cannot show a change, and a main thread is not to be accused without that.
     if (activity == Activity::polling)
-        return asleep_.samples() == 0 || asleep_.has_advanced(instruments_->timed_futexes);
+        return asleep_.samples() < (task_.tid == task_.pid ? 2U : 1U) ||
+               asleep_.has_advanced(instruments_->timed_futexes);
     // Only the registers show the work of native code that Python has called.
     if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts.

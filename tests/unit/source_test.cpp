@@ -10,7 +10,10 @@ using Source = std::vector<std::string>;
 // Of the loop around the last line.
 std::string judged(const Source& source) {
     const monitor::Loop loop = monitor::loop_around(source, int(source.size())).value();
-    return loop.only_ticks ? "ticks" : loop.never_ends ? "never ends" : "may end";
+    return loop.only_sleeps  ? "sleeps"
+           : loop.only_ticks ? "ticks"
+           : loop.never_ends ? "never ends"
+                             : "may end";
 }
 
 }  // namespace
@@ -23,6 +26,23 @@ TEST_CASE("a heartbeat's loop only sleeps, counts and prints") {
     CHECK(judged({"for (int i = 0;; ++i) {", "  sleep(1);"}) == "ticks");
     CHECK(judged({"while True:", "  items.put(1)", "  time.sleep(5)"}) == "never ends");
     CHECK(judged({"while True:", "  size = file.write(data)", "  time.sleep(5)"}) == "never ends");
+}
+
+TEST_CASE("an idle loop only sleeps, in a sleep that nothing need outwait") {
+    CHECK(judged({"while True:", "  time.sleep(60)"}) == "sleeps");
+    CHECK(judged({"while not stop.wait(60):", "  pass"}) == "sleeps");
+    CHECK(judged({"while not stop.is_set():", "  time.sleep(60)"}) == "ticks");
+}
+
+TEST_CASE("a loop's body can be on the line of its head") {
+    CHECK(judged({"while True: time.sleep(60)"}) == "sleeps");
+    CHECK(judged({"for (;;) std::this_thread::sleep_for(1h);"}) == "sleeps");
+    CHECK(judged({"while (true) { ++beats; sleep(1); }"}) == "ticks");
+    CHECK(judged({"while True: time.sleep(1); items.put(1)"}) == "never ends");
+    CHECK(judged({"for (;; sem_post(&items)) sleep(1);"}) == "never ends");
+    CHECK(judged({"for (;; sem_post(&items)) {", "  sleep(1);"}) == "never ends");
+    CHECK(judged({"while (true) if (step()) break;"}) == "may end");
+    CHECK(judged({"while items[1:]: time.sleep(1)"}) == "may end");
 }
 
 TEST_CASE("a loop may end if anything in it could end it") {
