@@ -1,14 +1,27 @@
 #include <pthread.h>
 
 #include "interposers/hook.h"
+#include "shim/wakers.h"
 
 namespace gputrace::interposers {
 namespace {
+
+// Whoever came to an earlier barrier at this address is nothing to the new one.
+template <class Function, class... Rest>
+GPUTRACE_INLINE int make_barrier(Hook<Function>& hook, pthread_barrier_t* barrier, Rest... rest) {
+    Call call(hook);
+    if (!call) return hook(barrier, rest...);
+    shim::note_signal(call, format::SignalKind::checked, address_of(barrier), call.stamp());
+    const int result = call.forward([&] { return hook(barrier, rest...); });
+    call.finish(address_of(barrier), from_error_number(result));
+    return result;
+}
 
 template <class Function>
 GPUTRACE_INLINE int wait_at_barrier(Hook<Function>& hook, pthread_barrier_t* barrier) {
     Call call(hook);
     if (!call) return hook(barrier);
+    shim::note_signal(call, format::SignalKind::signalled, address_of(barrier), call.stamp());
     const int result = call.block(WaitKind::barrier, address_of(barrier), 0, [&] { return hook(barrier); });
     call.finish(address_of(barrier), {result, result != 0 && result != PTHREAD_BARRIER_SERIAL_THREAD});
     return result;
@@ -19,7 +32,7 @@ GPUTRACE_INLINE int wait_at_barrier(Hook<Function>& hook, pthread_barrier_t* bar
 // clang-format off
 GPUTRACE_HOOK(locks, pthread_barrier_init,
               (pthread_barrier_t* barrier, const pthread_barrierattr_t* attributes, unsigned count),
-              log_only(hook, address_of(barrier), from_error_number, [&] { return hook(barrier, attributes, count); }))
+              make_barrier(hook, barrier, attributes, count))
 GPUTRACE_HOOK(locks, pthread_barrier_destroy, (pthread_barrier_t* barrier),
               log_only(hook, address_of(barrier), from_error_number, [&] { return hook(barrier); }))
 GPUTRACE_HOOK(locks, pthread_barrier_wait, (pthread_barrier_t* barrier), wait_at_barrier(hook, barrier))

@@ -122,16 +122,24 @@ std::optional<Finding> explain_departure(const Case& c) {
         !c.line.is_standstill(c.waiter))
         return std::nullopt;
     const Signal& last = *c.signals[0];
+    const bool is_barrier = c.run[c.waiter].wait->kind == WaitKind::barrier;
     Finding finding{
         "signaller-gone",
         Severity::error,
-        fmt::format("{}, but everyone who used to signal it has ended. The last was {}, in {}.", c.opening(),
-                    wording::thread(c.run, last.thread), wording::place(c.run[last.stack])),
-        "Have that thread say that it is done, with a sentinel or a flag, on every path out of it.",
+        fmt::format(
+            fmt::runtime(is_barrier
+                             ? "{}, but {}, which used to come to it in {}, has ended."
+                             : "{}, but everyone who used to signal it has ended. The last was {}, in {}."),
+            c.opening(), wording::thread(c.run, last.thread), wording::place(c.run[last.stack])),
+        is_barrier
+            ? "Every member must come to a barrier the same number of times. Look for an early return, or a "
+              "shorter share of the work."
+            : "Have that thread say that it is done, with a sentinel or a flag, on every path out of it.",
         {},
         {}};
     for (const Signal* signal : c.signals)
-        finding.blame(c.signalling_party(*signal, "last signalled here, and then ended"));
+        finding.blame(c.signalling_party(*signal, is_barrier ? "last came to the barrier here, and then ended"
+                                                             : "last signalled here, and then ended"));
     return finding;
 }
 

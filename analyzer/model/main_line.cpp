@@ -119,7 +119,7 @@ bool MainLine::waits_without_holder(ThreadId waiter) const {
 uint64_t MainLine::object_of(ThreadId waiter) const {
     if (!waits_without_holder(waiter)) return 0;
     const Wait& wait = *run_[waiter].wait;
-    if (wait.kind == WaitKind::condition) return wait.object;
+    if (wait.kind == WaitKind::condition || wait.kind == WaitKind::barrier) return wait.object;
     if (wait.kind != WaitKind::lock) return 0;
     if (wait.lock.id.basis != LockId::Basis::address) return wait.lock.id.value;
     // Python's Condition has let go of its own lock, and waits for one that it has made for the occasion.
@@ -151,8 +151,25 @@ std::vector<const Signal*> MainLine::signals_to(ThreadId waiter) const {
             wording::python_primitive(run_[signal->stack]) != own_use)
             found.push_back(signal);
     }
+    if (thread.wait->kind == WaitKind::barrier) keep_absent_members(thread, found);
     std::ranges::sort(found, std::greater(), &Signal::time);
     return found;
+}
+
+// Those who have come to this barrier before, and are not there now. Without the record of its making, that
+// could have been another barrier at the same address.
+void MainLine::keep_absent_members(const Thread& waiter, std::vector<const Signal*>& arrivals) const {
+    std::optional<Time> made;
+    for (auto [entry, end] = signals_.equal_range(waiter.wait->object); entry != end; ++entry) {
+        const Signal* signal = entry->second;
+        if (signal->kind == SignalKind::checked && signal->stack.process == waiter.process)
+            made = std::max(made.value_or(signal->time), signal->time);
+    }
+    std::erase_if(arrivals, [&](const Signal* arrival) {
+        const std::optional<Wait>& wait = run_[arrival->thread].wait;
+        return !made || arrival->time < *made ||
+               (wait && wait->kind == WaitKind::barrier && wait->object == waiter.wait->object);
+    });
 }
 
 bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin state) const {

@@ -8,15 +8,15 @@
 namespace gputrace::format {
 
 enum class SignalKind : uint32_t {
-    signalled = 1,  // a condition variable, or posted a semaphore
+    signalled = 1,  // a condition variable, posted a semaphore, or came to a barrier
     released,       // a Python lock, as every use of a Condition, Event or Queue ends by doing
-    checked,        // took the mutex with which it then waited on a condition variable
+    checked,        // took the mutex with which it then waited on a condition variable; or made a barrier
 };
 
 // Table::signals: the latest time that one thread did one thing to one object. The oldest give way.
 // Two threads can write one record at once, so it has a checksum in place of a commit.
 struct SignalRecord {
-    uint64_t object;  // the address of a condition variable, or else a LockId
+    uint64_t object;  // the address of a condition variable or barrier, or else a LockId
     Ticks time;
     ThreadSerial thread;
     StackId stack;
