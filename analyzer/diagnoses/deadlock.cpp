@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -14,7 +15,7 @@ const WaitGraph::Edge& edge_between(const WaitGraph& waits, ThreadId from, Threa
 }
 
 bool is_behind_writer(const Run& run, ThreadId waiter, const WaitGraph::Edge& edge) {
-    return edge.hold == nullptr && waits_for_lock(run[waiter]);
+    return edge.hold == nullptr && edge.dependency == nullptr && waits_for_lock(run[waiter]);
 }
 
 // The holds by which the members block each other.
@@ -94,6 +95,10 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
             finding.advice =
                 "A stream waits for its host callbacks. Do not synchronize while holding a lock, or the GIL, "
                 "that a callback needs.";
+        } else if (waits_for_import_lock(run, run[cycle[i]])) {
+            finding.advice =
+                "A module is locked while it is being imported. Do not wait for a thread at its top level: "
+                "move that into a function, and call it after the import.";
         } else if (edge.dependency != nullptr && !has_special_advice) {
             finding.advice =
                 "Take no lock, and wait for no thread, in a static initializer, a library's constructor or a "

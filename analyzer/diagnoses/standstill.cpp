@@ -23,6 +23,26 @@ bool awaits_ended_threads(const Run& run, ThreadId id) {
                                [&](const Thread& other) { return other.creator == id && other.ended; });
 }
 
+// Nothing records who is to complete a future, so the line does not reach the tasks that wait for one in
+// turn.
+std::vector<ThreadId> tasks_awaiting_futures(const Run& run, const MainLine& line, ThreadId waiter) {
+    if (!awaits_future(run[stack_now(run[waiter])])) return {};
+    std::vector<ThreadId> tasks = line.crews().of(run[waiter].process);
+    std::erase_if(tasks, [&](ThreadId id) {
+        const Stack& stack = run[stack_now(run[id])];
+        return id == waiter || !line.waits_without_holder(id) || !awaits_future(stack) ||
+               !has_own_frames(stack);
+    });
+    return tasks;
+}
+
+constexpr const char* kMissingSignalAdvice =
+    "Look for the path on which a signal is left out: a missing task_done, notify or sentinel, a queue that "
+    "nobody empties, or a thread that skips a barrier.";
+constexpr const char* kStarvedPoolAdvice =
+    "A task that waits for another keeps its worker, and a pool whose workers all do that cannot start the "
+    "others. Give subtasks a pool of their own, or wait for them outside the pool.";
+
 // If all of it is stopped, somebody meant that.
 Findings explain_stop(const Run& run, const MainLine& line) {
     for (const ThreadId id : line.threads()) {
@@ -72,13 +92,12 @@ Findings find_standstill(const Evidence& evidence) {
     const auto runs_the_program = [&](ThreadId id) { return has_own_frames(run[stack_now(run[id])]); };
     if (std::ranges::any_of(waiters, runs_the_program)) std::erase_if(waiters, std::not_fn(runs_the_program));
     std::vector<std::string> waits;
-    Finding finding{"standstill",
-                    Severity::error,
-                    "",
-                    "Look for the path on which a signal is left out: a missing task_done, notify or "
-                    "sentinel, a queue that nobody empties, or a thread that skips a barrier.",
-                    {},
-                    {}};
+    Finding finding{"standstill", Severity::error, "", kMissingSignalAdvice, {}, {}};
+    if (const auto tasks = tasks_awaiting_futures(run, line, waiters[0]); !tasks.empty()) {
+        finding.advice = kStarvedPoolAdvice;
+        std::erase_if(waiters, [&](ThreadId id) { return std::ranges::count(tasks, id) != 0; });
+        waiters.insert(waiters.begin(), tasks.begin(), tasks.end());
+    }
     for (const ThreadId id : waiters) {
         const size_t before = finding.culprits.size();
         finding.blame(waiting_party(run, id));

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/model/build_sightings.h"
+#include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -54,6 +55,18 @@ std::optional<ThreadId> find_insider(const Run& run, const Crews& crews, ThreadI
     return insiders.size() == 1 ? std::optional(insiders[0]) : std::nullopt;
 }
 
+// Nor does a module's lock. It is one of those who are in the middle of an import.
+std::vector<ThreadId> find_importers(const Run& run, const Crews& crews, ThreadId waiter) {
+    std::vector<ThreadId> importers;
+    for (const ThreadId id : crews.of(run[waiter].process)) {
+        const Stack& stack = run[stack_now(run[id])];
+        if (!run[id].sighting || (stack.is_cut_short && id != waiter)) return {};
+        if (!waits_for_import_lock(run, run[id]) && has_function(stack, {"_find_and_load"}))
+            importers.push_back(id);
+    }
+    return importers;
+}
+
 bool waits_for_gil(const Thread& thread) { return thread.wait && thread.wait->lock.kind == LockKind::gil; }
 
 bool is_recorded_in_full(const Wait& wait) {
@@ -88,11 +101,12 @@ bool waits_for_callbacks(const Thread& thread) {
 
 std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, ThreadId id) {
     const Thread& thread = run[id];
-    if (!thread.wait || is_recorded_in_full(*thread.wait)) return std::nullopt;
     const auto on = [&](std::vector<ThreadId> threads, bool needs_only_one) -> std::optional<Dependency> {
         if (threads.empty()) return std::nullopt;
         return Dependency{id, std::move(threads), needs_only_one, wording::wait(run, thread)};
     };
+    if (waits_for_import_lock(run, thread)) return on(find_importers(run, crews, id), true);
+    if (!thread.wait || is_recorded_in_full(*thread.wait)) return std::nullopt;
     if (waits_for_callbacks(thread)) {
         std::vector<ThreadId> callbacks = crews.of(thread.process);
         std::erase_if(callbacks, [&](ThreadId other) {
@@ -160,6 +174,8 @@ bool may_act(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
     if (is_busy(thread)) return true;
     const Sighting& seen = *thread.sighting;
+    // A main thread also runs the signal handlers.
+    if (seen.loop_only_sleeps && run[thread.process].main_thread != id) return false;
     if (seen.activity == Activity::computing || seen.awaited == Awaited::disk) return true;
     if (seen.activity == Activity::spinning || seen.activity == Activity::stopped) return false;
     // It wakes every 5 ms, but only the holder can get it any further.
@@ -198,6 +214,11 @@ bool idles_for_ever(const Run& run, ThreadId id, Time since) {
 
 bool is_heartbeat(const Run& run, ThreadId id, Time since) {
     return idles_for_ever(run, id, since) && run[id].sighting->loop_only_ticks;
+}
+
+bool awaits_future(const Stack& stack) {
+    return wording::python_primitive(stack).starts_with("concurrent.futures.") ||
+           has_function(stack, {"std::__future_base::", "std::__atomic_futex_unsigned"});
 }
 
 bool is_in_event_loop(const Stack& stack) {

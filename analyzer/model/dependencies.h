@@ -27,7 +27,7 @@ bool has_function(const Stack& stack, std::initializer_list<std::string_view> pa
 bool is_busy(const Thread& thread);
 
 // Could do something new without another thread's help: it works, sleeps or waits for outside input. A
-// library's own background threads do not count.
+// library's own background threads do not count, nor does one that will only ever sleep.
 bool may_act(const Run& run, ThreadId id);
 
 // Has woken from a timed wait after this time, and is in one again.
@@ -38,6 +38,9 @@ bool idles_for_ever(const Run& run, ThreadId id, Time since);
 
 // The same, in a loop that only sleeps, counts and prints. It will never release a lock or give a signal.
 bool is_heartbeat(const Run& run, ThreadId id, Time since);
+
+// For the stack of a waiting thread: whether it is in a future of Python's or of C++'s.
+bool awaits_future(const Stack& stack);
 
 // Whether the stack is that of a coroutine or a callback of asyncio's.
 bool is_in_event_loop(const Stack& stack);

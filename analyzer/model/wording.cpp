@@ -64,9 +64,17 @@ std::string place_of(const Frame& frame) {
     return frame.line == 0 ? frame.name() : fmt::format("{} ({})", frame.name(), file_and_line(frame));
 }
 
+std::string module_of(const std::filesystem::path& file) {
+    if (file.parent_path().filename() == "multiprocessing") return "multiprocessing";
+    return file.string().ends_with("/concurrent/futures/_base.py") ? "concurrent.futures"
+                                                                   : file.stem().string();
+}
+
 // Of a method in one of the standard library's files, which a frame does not say.
 const char* class_of(const std::string& file, const std::string& method, bool is_innermost) {
     if (file == "threading" && method == "wait") return is_innermost ? "Condition." : "Event.";
+    if (file == "threading" && method == "acquire") return "Semaphore.";
+    if (file == "_base") return method == "result" || method == "exception" ? "Future." : "";
     if (file == "synchronize" && method == "set") return "Event.";
     if (file == "pool")
         return method == "get" || method == "wait" ? "AsyncResult."
@@ -248,18 +256,17 @@ std::string python_primitive(const Stack& stack) {
     for (const Frame& frame : stack.frames) {
         if (!frame.is_python) continue;
         const std::filesystem::path file = frame.file;
-        const std::string module =
-            file.parent_path().filename() == "multiprocessing" ? "multiprocessing" : file.stem().string();
+        const std::string module = module_of(file);
         if (frame.is_in_library() && module == "selectors") continue;  // how a timed wait for a pipe is made
-        if (!frame.is_in_library() ||
-            (module != "threading" && module != "queue" && module != "multiprocessing"))
+        if (!frame.is_in_library() || (module != "threading" && module != "queue" &&
+                                       module != "multiprocessing" && module != "concurrent.futures"))
             break;
         if (frame.function == "run" || frame.function == "worker") break;
         // A barrier, of threads or of processes, is the only one to wait through a function of this name.
         if (module == "threading" && frame.function == "_wait")
             return primitive.starts_with("multiprocessing") ? "multiprocessing.Barrier.wait"
                                                             : "threading.Barrier.wait";
-        if (frame.function.starts_with('_')) continue;
+        if (frame.function.starts_with('_') || frame.function == "result_iterator") continue;
         primitive = fmt::format("{}.{}{}", module, class_of(file.stem(), frame.function, primitive.empty()),
                                 frame.function);
     }
@@ -284,8 +291,12 @@ std::string wait(const Run& run, const Thread& thread) {
             return "waits for " + lock_in_mode(run, wait.lock) +
                    (primitive.empty() ? "" : " inside " + primitive);
         }
-        case WaitKind::condition:
-            return "waits on a condition variable, and needs " + lock(run, wait.lock) + " back";
+        case WaitKind::condition: {
+            const bool is_held = std::ranges::any_of(
+                run.holds, [&](const Hold& hold) { return hold.lock.id == wait.lock.id; });
+            return is_held ? "waits on a condition variable, and needs " + lock(run, wait.lock) + " back"
+                           : "waits on a condition variable, with " + lock(run, wait.lock);
+        }
         case WaitKind::barrier: return "waits at a barrier";
         case WaitKind::child:
             return wait.object == 0 ? "waits for a child process"

@@ -28,6 +28,7 @@ std::string futex(const Run& run, const Sighting& seen) {
         }
         case HiddenLock::none: break;
     }
+    if (awaits_future(stack)) return "a future";
     const auto outside = std::ranges::find_if_not(stack.frames, is_in_libc);
     if (outside != stack.frames.end() && outside->module.find("omp") != std::string::npos &&
         outside->is_in_library())
