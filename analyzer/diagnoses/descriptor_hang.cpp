@@ -24,9 +24,23 @@ std::string tell_cycle(const Run& run, const std::vector<ThreadId>& cycle) {
 // The shortest cycle through `first`, beginning with it.
 std::vector<ThreadId> cycle_from(const WaitGraph& waits, ThreadId first) { return waits.cycle_of({first}); }
 
+// A forked writer has a copy of the reading end too, but it is its parent who was meant to read.
+std::vector<ThreadId> cycle_through_reader(const Evidence& evidence, ThreadId writer) {
+    const Run& run = evidence.run;
+    const std::optional<ProcessId> parent = run[run[writer].process].parent;
+    for (const WaitGraph::Edge& edge : evidence.waits.edges(writer)) {
+        if (run[edge.to].process != parent || !evidence.waits.is_deadlocked(edge.to)) continue;
+        std::vector<ThreadId> cycle = cycle_from(evidence.waits, edge.to);
+        if (cycle.empty() || cycle.back() != writer) continue;
+        std::rotate(cycle.begin(), cycle.end() - 1, cycle.end());
+        return cycle;
+    }
+    return cycle_from(evidence.waits, writer);
+}
+
 Finding explain_full_pipe(const Evidence& evidence, ThreadId writer) {
     const Run& run = evidence.run;
-    const std::vector<ThreadId> cycle = cycle_from(evidence.waits, writer);
+    const std::vector<ThreadId> cycle = cycle_through_reader(evidence, writer);
     Finding finding{"pipe-deadlock",
                     Severity::error,
                     "",
