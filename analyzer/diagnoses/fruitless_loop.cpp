@@ -94,7 +94,7 @@ bool is_fruitless(const Evidence& evidence, const MainLine& line, ThreadId id) {
     const Thread& thread = evidence.run[id];
     const Sighting& seen = *thread.sighting;
     if (seen.activity == Activity::spinning) return true;
-    const bool has_holder = !evidence.waits.holds_against(id).empty();
+    const bool has_holder = !evidence.waits.holds_against(id).empty() || !seen.retries.empty();
     return seen.activity == Activity::polling && !seen.loop_is_bare && !polls_children(seen) &&
            (seen.awaited == Awaited::time || (has_holder && line.is_standstill(id)));
 }

@@ -14,6 +14,10 @@ bool contains(std::string_view text, std::initializer_list<std::string_view> par
         parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
+bool is_timed_lock(std::string_view call) {
+    return call.ends_with("lock") && contains(call, {"_timed", "_clock"});
+}
+
 }  // namespace
 
 // From the file as it is now: a thread may have moved to a larger ring.
@@ -47,9 +51,10 @@ void RecentCalls::weigh(const Subject& subject, SeenThread& thread) {
             continue;
         const std::string& name = names_[entry.event.call()];
         const int32_t result = entry.event.result;
-        const bool is_in_vain = name.starts_with("wait") || name.ends_with(".acquire")
-                                    ? result == 0
-                                    : result != 0 && contains(name, {"try", "Query"});
+        const bool is_in_vain =
+            name.starts_with("wait") || name.ends_with(".acquire")
+                ? result == 0
+                : result != 0 && (contains(name, {"try", "Query"}) || is_timed_lock(name));
         // Python tries each of its locks first, and waits by taking one.
         const bool is_inside_python =
             !subject.python_frames.empty() && (name == "sem_trywait" || thread.awaited == Awaited::futex);
