@@ -45,7 +45,10 @@ void describe_abandoned(const Run& run, const Hold& hold, const std::string& wai
     finding.advice =
         thread_ended
             ? "Release the lock on every path out of that code, with std::lock_guard, `with` or `finally`."
-            : "Find out why that process ended. A robust mutex would survive the death of its holder.";
+        : hold.lock.kind == LockKind::mutex
+            ? "Find out why that process ended. A robust mutex would survive the death of its holder."
+            : "Find out why that process ended. Ask a worker to stop, rather than kill it, while it may be "
+              "using a shared lock or queue.";
     finding.blame(
         holding_party(run, hold, fmt::format("took {} here, and {}", wording::lock(run, hold.lock), fate)));
 }
