@@ -32,6 +32,10 @@ def check(trace, kind, culprits, says):
         ("signal_too_early", "lost-wakeup", ["signal_without_mutex"], "before the wait began"),
         ("producer_left", "signaller-gone", ["produce_and_leave"], "has ended"),
         ("barrier_short_of_one", "standstill", ["meet"], "barrier"),
+        ("barrier_member_returns", "signaller-gone", ["run_short_shard"], "used to come to it"),
+        ("barrier_is_made_anew", "standstill", ["meet"], "barrier"),
+        ("signal_too_early_beside_idler", "lost-wakeup", ["signal_without_mutex"], "before the wait began"),
+        ("task_awaits_subtask", "standstill", ["await_subtask"], "waits for a future"),
         ("latch_short_of_one", "standstill", ["latch_short_of_one"], "nobody is left to signal"),
         (
             "condition_under_outer_lock",
@@ -62,6 +66,8 @@ def check(trace, kind, culprits, says):
         ("yields", "spin", ["spin_and_count"], "spinning"),
         ("polls", "poll", ["poll_for_file"], "never.done"),
         ("retries", "spin", ["keep_trying"], "pthread_mutex_trylock"),
+        ("polls_beside_idler", "poll", ["poll_for_file"], "never.done"),
+        ("retries_with_timeout", "poll", ["keep_trying_patiently"], "retrying pthread_mutex_clocklock"),
         ("callback_needs_lock", "deadlock", ["release_buffer", "drain_stream"], "host callback"),
     ],
 )
@@ -134,17 +140,30 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
             "Queue.put",
         ),
         ("coroutine_blocks_its_producer", "event-loop-blocked", ["consume_in_loop"], "queue.Queue.get"),
-        ("join_before_get", "pipe-deadlock", ["join_before_get"], "full"),
+        ("join_before_get", "pipe-deadlock", ["join_before_get"], "its reader does not read: main thread"),
         ("poll_child_with_full_pipe", "pipe-deadlock", ["poll_child_with_full_pipe"], "full"),
         ("daemon_keeps_output", "pipe-kept-open", [], "inherited"),
         ("sentinel_forgotten", "pipe-deadlock", ["sentinel_forgotten", "consume"], "Queue.get"),
         ("executor_after_fork", "threads-lost-in-fork", ["executor_after_fork"], "fork"),
         ("wait_for_baton", "poll", ["wait_for_baton"], "never.done"),
+        ("producer_returns_beside_idler", "signaller-gone", ["produce_without_sentinel"], "has ended"),
+        (
+            "import_joins_an_importer",
+            "deadlock",
+            ["preload_backend", "import_joins_an_importer"],
+            "import lock",
+        ),
+        ("task_awaits_subtask", "standstill", ["await_subtask"], "concurrent.futures.Future.result"),
         ("spin_beside_idle_workers", "spin", ["spin_on_event"], "3 workers are idle"),
     ],
 )
 def test_python_hang(bench, python, job, kind, culprits, says):
     check(record_stall(bench, python_job(job, python)), kind, culprits, says)
+
+
+def test_a_poll_is_found_beside_idlers_whose_events_make_the_trace_grow(bench):
+    trace = record_stall(bench, python_job("polls_beside_idlers"))
+    check(trace, "poll", ["wait_for_baton"], "never.done")
 
 
 def test_a_lock_kept_across_an_await_gets_advice_about_the_event_loop(bench):
@@ -195,6 +214,10 @@ def test_healthy_native_job(bench, scenario):
     [
         "counts",
         "counts_in_attribute",
+        "counts_in_nested_attribute",
+        "sums_in_nested_list",
+        "appends_to_text",
+        "advances_a_generator",
         "computes_in_native_code",
         "works_in_steps",
         "waits_out_the_time",

@@ -16,6 +16,7 @@
 #include <condition_variable>
 #include <csignal>
 #include <filesystem>
+#include <future>
 #include <latch>
 #include <mutex>
 #include <thread>
@@ -65,6 +66,15 @@ SCENARIO(signal_too_early) {
     check_then_wait();
 }
 
+NAMED static void idle() {
+    for (;;) std::this_thread::sleep_for(1h);
+}
+
+SCENARIO(signal_too_early_beside_idler) {
+    std::thread(idle).detach();
+    signal_too_early();
+}
+
 static sem_t items;
 NAMED static void produce_and_leave() {
     for (int i = 0; i < 3; ++i) sem_post(&items);
@@ -85,6 +95,39 @@ SCENARIO(barrier_short_of_one) {
     Barrier barrier(3);
     std::thread(meet, &barrier).detach();
     meet(&barrier);
+}
+
+NAMED static void run_short_shard(Barrier* barrier) { barrier->wait(); }
+
+SCENARIO(barrier_member_returns) {
+    Barrier barrier(3);
+    std::thread(run_short_shard, &barrier).detach();
+    std::thread([&] {
+        for (;;) meet(&barrier);
+    }).detach();
+    for (;;) meet(&barrier);
+}
+
+SCENARIO(barrier_is_made_anew) {
+    Barrier barrier(2);
+    std::thread member(run_short_shard, &barrier);
+    meet(&barrier);
+    member.join();
+    pthread_barrier_destroy(&barrier.barrier);
+    pthread_barrier_init(&barrier.barrier, nullptr, 2);
+    meet(&barrier);
+}
+
+NAMED static void await_subtask() {
+    std::promise<void> never_started;
+    never_started.get_future().get();
+}
+
+SCENARIO(task_awaits_subtask) {
+    std::packaged_task<void()> task(await_subtask);
+    std::future<void> result = task.get_future();
+    std::thread(std::move(task)).detach();
+    result.get();
 }
 
 SCENARIO(latch_short_of_one) {
@@ -325,6 +368,22 @@ SCENARIO(polls) { std::thread(poll_for_file).join(); }
 SCENARIO(retries) {
     state_lock.lock();
     std::thread(keep_trying).join();
+}
+
+SCENARIO(polls_beside_idler) {
+    std::thread(idle).detach();
+    poll_for_file();
+}
+
+NAMED static void keep_trying_patiently(std::timed_mutex* mutex) {
+    while (!mutex->try_lock_for(20ms)) {
+    }
+}
+
+SCENARIO(retries_with_timeout) {
+    std::timed_mutex mutex;
+    mutex.lock();
+    std::thread(keep_trying_patiently, &mutex).join();
 }
 
 // ---- The simulated device ------------------------------------------------------------------------

@@ -15,6 +15,7 @@ import subprocess
 import sys
 import threading
 import time
+import types
 
 forking = multiprocessing.get_context("fork")
 is_importing, has_forked = threading.Event(), threading.Event()
@@ -264,6 +265,43 @@ def wait_for_baton():
         time.sleep(0.05)
 
 
+def idle():
+    while True:
+        time.sleep(300)
+
+
+def idle_until(stop):
+    while not stop.wait(0.01):
+        pass
+
+
+def polls_beside_idlers():
+    start(idle)
+    start(idle_until, threading.Event())
+    wait_for_baton()
+
+
+def producer_returns_beside_idler():
+    start(idle)
+    producer_returns()
+
+
+def import_joins_an_importer():
+    with open("slow_backend.py", "w") as source:
+        source.write("import __main__\n__main__.start(__main__.preload_backend).join()\n")
+    sys.path.insert(0, os.getcwd())
+    importlib.import_module("slow_backend")
+
+
+def await_subtask(pool):
+    pool.submit(int).result()
+
+
+def task_awaits_subtask():
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    pool.submit(await_subtask, pool).result()
+
+
 def spin_on_event():
     ready = threading.Event()
     while not ready.is_set():
@@ -454,6 +492,37 @@ def counts_in_attribute():
                 self.loss *= 0.99999999
 
     Trainer().run()
+
+
+def counts_in_nested_attribute():
+    trainer = types.SimpleNamespace(state=types.SimpleNamespace(step=0))
+    while trainer.state.step >= 0:
+        time.sleep(0.05)
+        trainer.state.step += 1
+
+
+def sums_in_nested_list():
+    metrics = {"loss": [[0.0]]}
+    while metrics["loss"][0][0] >= 0:
+        time.sleep(0.05)
+        metrics["loss"][0][0] += 0.25
+
+
+def appends_to_text():
+    log = types.SimpleNamespace(text="")
+    while "done" not in log.text:
+        time.sleep(0.05)
+        log.text += "."
+
+
+def advances_a_generator():
+    def batches():
+        for number in itertools.count():
+            yield number >= 0
+
+    source = batches()
+    while next(source):
+        time.sleep(0.05)
 
 
 def computes_in_native_code():
