@@ -93,12 +93,13 @@ GPUTRACE_INLINE bool was_mapped(const shim::CallName& name, void* address, size_
     return false;
 }
 
+// A mapping that the program has placed is not recorded. It changes part of a reservation, which has been
+// counted; or it begins to fill a range that was found free, where the recorder's own memory would land next.
 template <class Function>
 GPUTRACE_INLINE void* map(Hook<Function>& hook, void* hint, size_t length, int protection, int flags,
                           int file, off_t offset) {
     void* address = hook(hint, length, protection, flags, file, offset);
-    // A fixed mapping changes part of a reservation, which has been counted.
-    if (was_mapped(hook, address, length) && (flags & MAP_FIXED) == 0) {
+    if (was_mapped(hook, address, length) && address != hint) {
         shim::record_mapping(GPUTRACE_THIS_FRAME, shim::kind_of_mapping(protection, flags, file),
                              address_of(address), length);
     }
@@ -109,7 +110,8 @@ template <class Function>
 GPUTRACE_INLINE void* attach_segment(Hook<Function>& hook, int segment, const void* hint, int flags) {
     void* address = hook(segment, hint, flags);
     shmid_ds status{};
-    if (was_mapped(hook, address, 0) && shim::kernel::call(SYS_shmctl, segment, IPC_STAT, &status) == 0) {
+    if (was_mapped(hook, address, 0) && hint == nullptr &&
+        shim::kernel::call(SYS_shmctl, segment, IPC_STAT, &status) == 0) {
         shim::record_mapping(GPUTRACE_THIS_FRAME, format::Resource::shared_memory, address_of(address),
                              status.shm_segsz);
     }
@@ -165,7 +167,7 @@ extern "C" void* gputrace_mremap(void* old, size_t old_length, size_t length, in
     // Without leave to move, failing is no sign of a limit.
     const bool has_moved =
         (address != MAP_FAILED || (flags & MREMAP_MAYMOVE) != 0) && was_mapped(hook, address, length);
-    if (kind != format::Resource{}) {
+    if (kind != format::Resource{} && !(has_moved && (flags & MREMAP_FIXED) != 0)) {
         shim::record_mapping(GPUTRACE_THIS_FRAME, kind, address_of(has_moved ? address : old),
                              has_moved ? length : old_length);
     }

@@ -23,6 +23,7 @@ void take_pieces() {
                                           MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (address < 0) return;
         kernel::call(SYS_madvise, address, kPieceBytes, MADV_DONTDUMP);
+        kernel::call(SYS_munlock, address, kPieceBytes);  // after mlockall, it would count as locked
         if (const long other = piece.exchange(address)) kernel::call(SYS_munmap, other, kPieceBytes);
     }
 }

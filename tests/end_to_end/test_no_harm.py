@@ -33,12 +33,16 @@ pytestmark = pytest.mark.usefixtures("heap_sampling")
         "fiber_beside_a_mapping",
         "fiber_below_a_thread_is_unmapped",
         "asynchronous_cancellation",
+        "maps_a_free_range_in_halves",
+        "attaches_a_segment_twice_in_a_row",
+        "locks_its_future_memory",
     ],
 )
-def test_same_as_untraced(bench, scenario):
+@pytest.mark.parametrize("heap", [None, 1])
+def test_same_as_untraced(bench, scenario, heap):
     command = bench.scenario("traps", scenario, bench.build / "scenarios/slow_constructor.so")
     untraced = bench.untraced(command)
-    trace = bench.record(command)
+    trace = bench.record(command, env={"GPUTRACE_HEAP": heap})
     assert (untraced.returncode, untraced.stdout, untraced.stderr) == (0, trace.process.stdout, "")
     assert trace.process.stderr == ""
     assert trace.alarms() == []

@@ -5,6 +5,7 @@
 #include <semaphore.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
@@ -316,6 +317,45 @@ SCENARIO(fiber_beside_a_mapping) {
         run_on_stack(memory + kStack, [] { const std::lock_guard held(some_lock); });
         if (round == 0) munmap(memory + kStack, 4096);
     }
+}
+
+constexpr size_t kHalf = 512 << 10;  // the kernel may move a larger mapping, to align it
+
+// The way to make a ring that is mapped twice in a row. The kernel fills the highest gap from its top.
+static char* find_free_range() {
+    const long range = syscall(SYS_mmap, 0, 2 * kHalf, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(range != -1 && munmap(reinterpret_cast<void*>(range), 2 * kHalf) == 0);
+    return reinterpret_cast<char*>(range);
+}
+
+SCENARIO(maps_a_free_range_in_halves) {
+    const int file = open("/proc/self/exe", O_RDONLY);
+    char* range = find_free_range();
+    for (char* half : {range, range + kHalf})
+        EXPECT(mmap(half, kHalf, PROT_READ, MAP_PRIVATE, file, 0) == half);
+}
+
+SCENARIO(attaches_a_segment_twice_in_a_row) {
+    const int segment = shmget(IPC_PRIVATE, kHalf, 0600);
+    char* range = find_free_range();
+    const bool is_placed =
+        shmat(segment, range, 0) == range && shmat(segment, range + kHalf, 0) == range + kHalf;
+    EXPECT(shmctl(segment, IPC_RMID, nullptr) == 0 && is_placed);
+}
+
+static size_t locked_kibibytes() {
+    std::ifstream status("/proc/self/status");
+    size_t amount = 0;
+    for (std::string word; status >> word && word != "VmLck:";) {
+    }
+    EXPECT(status >> amount);
+    return amount;
+}
+
+SCENARIO(locks_its_future_memory) {
+    if (mlockall(MCL_FUTURE) != 0) return;  // not allowed at all
+    const void* memory = mmap(nullptr, 128 << 10, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    EXPECT(memory == MAP_FAILED || locked_kibibytes() < 2048);
 }
 
 NAMED static void lock_below(size_t bytes) {
