@@ -94,9 +94,9 @@ bool is_fruitless(const Evidence& evidence, const MainLine& line, ThreadId id) {
     const Thread& thread = evidence.run[id];
     const Sighting& seen = *thread.sighting;
     if (seen.activity == Activity::spinning) return true;
-    const bool has_holder = !evidence.waits.holds_against(id).empty() || !seen.retries.empty();
+    const bool is_refused = !evidence.waits.holds_against(id).empty() || !seen.retries.empty();
     return seen.activity == Activity::polling && !seen.loop_is_bare && !polls_children(seen) &&
-           (seen.awaited == Awaited::time || (has_holder && line.is_standstill(id)));
+           (seen.awaited == Awaited::time || (is_refused && line.is_standstill(id)));
 }
 
 }  // namespace

@@ -69,6 +69,10 @@ std::vector<ThreadId> find_importers(const Run& run, const Crews& crews, ThreadI
 
 bool waits_for_gil(const Thread& thread) { return thread.wait && thread.wait->lock.kind == LockKind::gil; }
 
+bool awaits_only_time_or_a_thread(const Sighting& seen) {
+    return seen.awaited == Awaited::time || seen.awaited == Awaited::futex;
+}
+
 bool is_recorded_in_full(const Wait& wait) {
     return wait.kind != WaitKind::call && wait.kind != WaitKind::device && wait.kind != WaitKind::fork;
 }
@@ -175,7 +179,8 @@ bool may_act(const Run& run, ThreadId id) {
     if (is_busy(thread)) return true;
     const Sighting& seen = *thread.sighting;
     // A main thread also runs the signal handlers.
-    if (seen.loop_only_sleeps && run[thread.process].main_thread != id) return false;
+    if (seen.loop_only_sleeps && awaits_only_time_or_a_thread(seen) && run[thread.process].main_thread != id)
+        return false;
     if (seen.activity == Activity::computing || seen.awaited == Awaited::disk) return true;
     if (seen.activity == Activity::spinning || seen.activity == Activity::stopped) return false;
     // It wakes every 5 ms, but only the holder can get it any further.
@@ -209,7 +214,7 @@ bool has_woken_since(const Run& run, ThreadId id, Time time) {
 
 bool idles_for_ever(const Run& run, ThreadId id, Time since) {
     return has_woken_since(run, id, since) && !is_busy(run[id]) && run[id].sighting->loop_never_ends &&
-           (run[id].sighting->awaited == Awaited::time || run[id].sighting->awaited == Awaited::futex);
+           awaits_only_time_or_a_thread(*run[id].sighting);
 }
 
 bool is_heartbeat(const Run& run, ThreadId id, Time since) {
@@ -218,7 +223,7 @@ bool is_heartbeat(const Run& run, ThreadId id, Time since) {
 
 bool awaits_future(const Stack& stack) {
     return wording::python_primitive(stack).starts_with("concurrent.futures.") ||
-           has_function(stack, {"std::__future_base::", "std::__atomic_futex_unsigned"});
+           has_function(stack, {"std::__atomic_futex_unsigned"});
 }
 
 bool is_in_event_loop(const Stack& stack) {

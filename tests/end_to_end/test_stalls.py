@@ -225,6 +225,7 @@ def test_healthy_native_job(bench, scenario):
         "awaits_termination",
         "awaits_its_signal_handler",
         "polls_for_slow_child",
+        "polls_for_a_listener",
         "producer_is_slow",
         "event_loop_is_idle",
         "queue_of_one_is_full",

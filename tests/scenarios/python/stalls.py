@@ -8,9 +8,11 @@ import hashlib
 import importlib
 import itertools
 import multiprocessing
+import multiprocessing.connection
 import os
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -567,6 +569,22 @@ def polls_for_slow_child():
 def produce_slowly(items):
     items.put(1)
     time.sleep(300)
+
+
+def produce_on_request(items):
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind("")
+    listener.listen()
+    while not multiprocessing.connection.wait([listener], 0.1):
+        pass
+    items.put(1)
+
+
+def polls_for_a_listener():
+    items = queue.Queue()
+    start(produce_on_request, items)
+    while items.empty():
+        time.sleep(0.05)
 
 
 def producer_is_slow():
