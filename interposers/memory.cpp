@@ -167,7 +167,8 @@ extern "C" void* gputrace_mremap(void* old, size_t old_length, size_t length, in
     // Without leave to move, failing is no sign of a limit.
     const bool has_moved =
         (address != MAP_FAILED || (flags & MREMAP_MAYMOVE) != 0) && was_mapped(hook, address, length);
-    if (kind != format::Resource{} && !(has_moved && (flags & MREMAP_FIXED) != 0)) {
+    const bool is_placed = has_moved && (flags & MREMAP_FIXED) != 0;
+    if (kind != format::Resource{} && !is_placed) {
         shim::record_mapping(GPUTRACE_THIS_FRAME, kind, address_of(has_moved ? address : old),
                              has_moved ? length : old_length);
     }
