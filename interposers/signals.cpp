@@ -25,9 +25,9 @@ sighandler_t set_handler(Hook<Function>& hook, int signal, sighandler_t handler)
     struct sigaction action {};
     shim::exchange_action(signal, nullptr, &action);
     const sighandler_t previous = action.sa_handler;
-    const uint32_t generation = shim::begin_direct_change(signal);
+    shim::begin_direct_change(signal);
     const sighandler_t result = hook(signal, handler);
-    shim::end_direct_change(signal, generation);
+    shim::end_direct_change(signal);
     return result == SIG_ERR || result == SIG_HOLD ? result : previous;
 }
 

@@ -3,7 +3,7 @@
 
 namespace gputrace::shim {
 
-// On a stack of its own and with other signals held back. A fault ends only `work`. One thread at a time.
+// On a stack of its own. A fault ends only `work`. One thread at a time, with all its signals blocked.
 void run_guarded(void (*work)(void*), void* argument);
 
 template <class Work>

@@ -44,6 +44,9 @@ constinit std::atomic<bool> is_watching{};
 // The outermost fault that this thread's handlers are busy with, unless they have been left by unwinding.
 [[gnu::tls_model("initial-exec")]] constinit thread_local const Fault* being_handled = nullptr;
 
+// The direct changes that this thread is inside. A handler can jump out of one, or fork during it.
+[[gnu::tls_model("initial-exec")]] constinit thread_local uint8_t open_changes[SIGSEGV + 1]{};
+
 int real_sigaction(int signal, const struct sigaction* action, struct sigaction* previous) {
     // relaxed: any thread finds the same address.
     static constinit std::atomic<decltype(&sigaction)> real{};
@@ -182,18 +185,21 @@ int exchange_action(int signal, const struct sigaction* action, struct sigaction
     return result;
 }
 
-uint32_t begin_direct_change(int signal) {
+void begin_direct_change(int signal) {
     const BlockedSignals blocked(BlockedSignals::kAllButFaults);  // or a handler could fork between these two
     ++actions[signal].changes_begun;
-    return fork_generation;
+    ++open_changes[signal];
 }
 
-void end_direct_change(int signal, uint32_t generation) {
+void end_direct_change(int signal) {
     const BlockedSignals blocked(BlockedSignals::kAllButFaults);  // likewise
     const int error = errno;
     struct sigaction action {};
     if (real_sigaction(signal, nullptr, &action) == 0) install(signal, action, nullptr);
-    if (generation == fork_generation) ++actions[signal].changes_ended;
+    if (open_changes[signal] != 0) {
+        --open_changes[signal];
+        ++actions[signal].changes_ended;
+    }
     errno = error;
 }
 
@@ -231,15 +237,17 @@ void stop_watching_signals() {
 }
 
 void restart_signals_after_fork() {
-    // Another thread's change never ends here.
+    // Another thread's change never ends here. Nothing is written without need, as that copies a page.
     for (const int signal : kSignals) {
-        if (const uint32_t begun = actions[signal].changes_begun.load();
-            begun != actions[signal].changes_ended.load())
-            actions[signal].changes_ended.store(begun);
+        const uint32_t ended = actions[signal].changes_begun.load() - open_changes[signal];
+        if (ended != actions[signal].changes_ended.load()) actions[signal].changes_ended.store(ended);
     }
 }
 
 void note_jump_from_handler() {
+    for (const int signal : kSignals) {
+        while (open_changes[signal] != 0) end_direct_change(signal);
+    }
     if (being_handled == nullptr) return;
     being_handled = nullptr;
     withdraw_open_crash();

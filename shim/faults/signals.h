@@ -3,7 +3,6 @@
 #pragma once
 
 #include <csignal>
-#include <cstdint>
 
 #include "shim/system/arch.h"
 
@@ -24,14 +23,15 @@ void restart_signals_after_fork();
 int exchange_action(int signal, const struct sigaction* action, struct sigaction* previous);
 
 // Around a call of libc's that sets an action past exchange_action.
-[[nodiscard]] uint32_t begin_direct_change(int signal);
-void end_direct_change(int signal, uint32_t generation);
+void begin_direct_change(int signal);
+void end_direct_change(int signal);
 
 // A default action needs no stack, but our handler does. So it steps aside if a handler of the program's is
 // about to end the process from a small signal stack.
 void before_raising(int signal, bool unblocks_it);
 
-// A handler that jumps out has dealt with its fault. One that exits with a failure has not.
+// A handler that jumps out has dealt with its fault, and ends any direct change. One that exits with a
+// failure has not dealt with it.
 void note_jump_from_handler();
 void note_exit_from_handler(const arch::Frame* frame);
 

@@ -54,6 +54,7 @@ def test_same_as_untraced(bench, scenario, heap):
         "timer_during_a_survived_abort",
         "restores_a_hidden_handler",
         "hides_a_handler_after_forking_during_a_change",
+        "hides_a_handler_after_jumping_out_of_a_change",
         "threads_swap_handlers",
         "vfork_in_a_handler_during_fork",
         "fork_in_a_handler_during_realloc",
@@ -67,6 +68,13 @@ def test_unusual_handlers_and_sandboxes(bench, scenario):
     assert bench.untraced(command).returncode == 0
     trace = bench.record(command)
     assert trace.process.stderr == "" and trace.alarms() == []
+
+
+@pytest.mark.parametrize("senders", [1, 2, 3])
+def test_a_pending_fault_neither_comes_early_nor_makes_the_recorder_s_own_fatal(bench, senders):
+    command = bench.scenario("handlers", "survives_an_abort_with_faults_pending", senders)
+    assert bench.untraced(command).returncode == 0
+    assert bench.record(command).process.stderr == ""
 
 
 def test_a_sandbox_that_answers_the_recorder_s_calls_in_a_handler(bench):

@@ -10,6 +10,7 @@
 #include <sys/time.h>
 
 #include <atomic>
+#include <csetjmp>
 #include <csignal>
 #include <cstring>
 #include <filesystem>
@@ -131,6 +132,42 @@ SCENARIO(hides_a_handler_after_forking_during_a_change) {
         while (!stop.stop_requested()) signal(SIGSEGV, SIG_DFL);
     });
     for (int i = 0; i < 40; ++i) EXPECT(status_of(in_child(restores_a_hidden_handler)) == 0);
+}
+
+// sigset unblocks the signal as its last step.
+SCENARIO(hides_a_handler_after_jumping_out_of_a_change) {
+    static sigjmp_buf outside;
+    const auto set = reinterpret_cast<decltype(&signal)>(dlsym(RTLD_DEFAULT, "sigset"));
+    set(SIGSEGV, SIG_HOLD);
+    raise(SIGSEGV);
+    if (sigsetjmp(outside, 0) == 0) set(SIGSEGV, [](int) { siglongjmp(outside, 1); }), _exit(1);
+    set(SIGSEGV, SIG_DFL);
+    restores_a_hidden_handler();
+}
+
+// The recorder faults as it reads libc's last words. The argument has a bit for each way to send the signal.
+SCENARIO(survives_an_abort_with_faults_pending) {
+    static siginfo_t received[2];
+    Action action{};
+    action.sa_flags = SA_SIGINFO;
+    action.sa_sigaction = [](int, siginfo_t* info, void*) { received[rounds++ % 2] = *info; };
+    sigaction(SIGSEGV, &action, nullptr);
+    handle(SIGABRT, [](int) {});
+    sigset_t fault{};
+    sigaddset(&fault, SIGSEGV);
+    pthread_sigmask(SIG_BLOCK, &fault, nullptr);
+    const int for_thread = number_argument() & 1;
+    const int for_process = number_argument() >> 1;
+    if (for_thread != 0) pthread_sigqueue(pthread_self(), SIGSEGV, {.sival_int = 7});
+    if (for_process != 0) kill(getpid(), SIGSEGV);
+    *static_cast<char**>(dlsym(RTLD_DEFAULT, "__abort_msg")) = map_pages(4096, PROT_NONE);
+    raise(SIGABRT);
+
+    EXPECT(rounds == 0);
+    std::thread([&] { pthread_sigmask(SIG_UNBLOCK, &fault, nullptr); }).join();
+    EXPECT(rounds == for_process && (for_process == 0 || received[0].si_code == SI_USER));
+    pthread_sigmask(SIG_UNBLOCK, &fault, nullptr);
+    EXPECT(rounds == for_process + for_thread && received[for_process].si_value.sival_int == 7 * for_thread);
 }
 
 SCENARIO(threads_swap_handlers) {
