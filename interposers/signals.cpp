@@ -3,18 +3,34 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <type_traits>
 
 #include "interposers/hook.h"
 #include "shim/faults/last_words.h"
 #include "shim/faults/signal_stacks.h"
+#include "shim/host/quiet_call.h"
 
 namespace gputrace::interposers {
 namespace {
 
+// The kernel shows which signals a process catches, but not whether the program or its interpreter asked.
+GPUTRACE_INLINE void note_python_handler(int signal, sighandler_t handler) {
+    // relaxed: it is only compared.
+    if (size_t(signal) >= std::extent_v<decltype(format::FileHeader::python_handlers)> ||
+        handler == SIG_DFL || handler == SIG_IGN ||
+        shim::add_interpreted_frames.load(std::memory_order_relaxed) == nullptr)
+        return;
+    const auto* frame = GPUTRACE_THIS_FRAME;
+    if (const shim::QuietCall call(frame); call)
+        shim::commit(shim::file_header().python_handlers[signal], shim::capture_stack(call.thread(), frame));
+}
+
 template <class Function>
-int set_action(Hook<Function>& hook, int signal, const struct sigaction* action, struct sigaction* previous) {
-    return shim::is_crash_signal(signal) ? shim::exchange_action(signal, action, previous)
-                                         : hook(signal, action, previous);
+GPUTRACE_INLINE int set_action(Hook<Function>& hook, int signal, const struct sigaction* action,
+                               struct sigaction* previous) {
+    if (shim::is_crash_signal(signal)) return shim::exchange_action(signal, action, previous);
+    if (action != nullptr) note_python_handler(signal, action->sa_handler);
+    return hook(signal, action, previous);
 }
 
 // libc's older calls reach the kernel past the sigaction hook, each with flags of its own choosing. So the

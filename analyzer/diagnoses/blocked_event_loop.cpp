@@ -16,7 +16,7 @@ Findings find_blocked_event_loop(const Evidence& evidence) {
             !is_in_event_loop(run[stack_now(run[id])]) || !line.signals_to(id).empty() ||
             !line.is_standstill(id))
             continue;
-        if (line.may_await_sigterm(id) &&
+        if (line.may_await_stop_signal(id) &&
             wording::python_primitive(run[stack_now(run[id])]).ends_with("Event.wait"))
             continue;
         Finding finding{"event-loop-blocked",

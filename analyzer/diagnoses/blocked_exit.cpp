@@ -75,7 +75,7 @@ bool is_surely_awaited(const Run& run, const MainLine& line, ThreadId exiter, Th
 std::optional<Severity> judge(const Run& run, const MainLine& line, ThreadId exiter, ThreadId id) {
     const Time since = run[exiter].wait->since;
     const bool may_be_service = may_have_left_it_in_charge(run, run[exiter], run[id]);
-    if (line.has_helper(id, {id}) || (may_be_service && line.may_await_sigterm(id))) return std::nullopt;
+    if (line.has_helper(id, {id}) || (may_be_service && line.may_await_stop_signal(id))) return std::nullopt;
     if (waits_for_orders(run, line, id)) return Severity::error;
     if (!run[exiter].sighting->is_lasting || !is_surely_awaited(run, line, exiter, id) ||
         has_thread_that_may_finish(run, line, id, since))

@@ -199,7 +199,8 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
     const std::vector<ThreadId> cycle = cycle_from(evidence.waits, id);
     // A handler writes to its own process's pipe, also while the main thread joins the reader.
     const auto joins = [&](ThreadId member) { return run[member].wait->kind == WaitKind::thread; };
-    if (line.may_await_sigterm(id) && std::all_of(cycle.begin() + 1, cycle.end(), joins)) return std::nullopt;
+    if (line.may_await_stop_signal(id) && std::all_of(cycle.begin() + 1, cycle.end(), joins))
+        return std::nullopt;
     Finding finding{
         "pipe-deadlock",
         Severity::error,

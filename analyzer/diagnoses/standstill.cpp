@@ -78,10 +78,10 @@ Findings find_standstill(const Evidence& evidence) {
         return {};
     std::vector<ThreadId> waiters = threads;
     std::erase_if(waiters, [&](ThreadId id) { return line.is_link(id); });
-    // A main thread that waits for something that nobody has ever given is how a service waits for SIGTERM.
+    // A main thread that waits for something that nobody has ever given is how a service waits to be stopped.
     // So is any other thread, if there is a handler to end its wait.
     const auto is_evidence = [&](ThreadId id) {
-        const bool may_be_service = run[run[id].process].main_thread == id || line.may_await_sigterm(id);
+        const bool may_be_service = run[run[id].process].main_thread == id || line.may_await_stop_signal(id);
         return !may_be_service || run[id].wait->kind == WaitKind::barrier || !line.signals_to(id).empty() ||
                has_function(run[stack_now(run[id])], {"join", "result"}) || awaits_ended_threads(run, id) ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put") ||

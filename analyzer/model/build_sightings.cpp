@@ -8,6 +8,7 @@
 
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/monitor_journal.h"
+#include "analyzer/model/stop_signals.h"
 #include "analyzer/read/settings.h"
 
 namespace gputrace {
@@ -119,7 +120,8 @@ private:
         std::set<ThreadId> frozen_ids;
         for (const read::SeenProcess& process : snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
-            run_.processes[size_t(id)].catches_sigterm = process.catches_sigterm;
+            run_.processes[size_t(id)].handles_a_stop_signal =
+                handles_a_stop_signal(run_, id, recording_.images[size_t(id)].file.header, process);
             std::map<int32_t, ThreadId> threads;
             for (const read::SeenThread& seen : process.threads)
                 threads.emplace(seen.tid, thread_of(id, seen));

@@ -194,9 +194,9 @@ bool MainLine::is_standstill(ThreadId waiter) const {
     return (run_.stall || is_quiet_but_for_heartbeats(waiter)) && !has_listener_ && !has_helper(waiter);
 }
 
-bool MainLine::may_await_sigterm(ThreadId waiter) const {
+bool MainLine::may_await_stop_signal(ThreadId waiter) const {
     const Thread& thread = run_[waiter];
-    return run_[thread.process].catches_sigterm && signals_to(waiter).empty();
+    return run_[thread.process].handles_a_stop_signal && signals_to(waiter).empty();
 }
 
 // What it counts or prints could be what another thread polls for, but it wakes nobody from a futex. A main

@@ -43,9 +43,9 @@ public:
     // thread listens for anything from outside.
     bool is_standstill(ThreadId waiter) const;
 
-    // Whether it waits as a service does for its handler of SIGTERM: for something that nobody has ever
-    // given.
-    bool may_await_sigterm(ThreadId waiter) const;
+    // Whether it waits as a service does for the handler of the signal that stops it: for something that
+    // nobody has ever given.
+    bool may_await_stop_signal(ThreadId waiter) const;
 
     const Crews& crews() const { return crews_; }
 

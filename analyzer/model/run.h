@@ -84,8 +84,8 @@ struct Process {
     bool knows_all_threads = true;    // every create and join is on record
     bool knows_all_lock_ends = true;  // every freed lock was noticed
     bool knows_all_semaphores = true;
-    bool catches_sigterm = false;  // at the snapshot
-    std::vector<Usage> usage;      // by time; empty without a monitor
+    bool handles_a_stop_signal = false;  // at the snapshot
+    std::vector<Usage> usage;            // by time; empty without a monitor
 };
 
 struct Wait {

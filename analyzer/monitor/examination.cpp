@@ -60,9 +60,9 @@ void add_ending_of_loop(SeenThread& thread) {
     thread.loop_only_sleeps = loop.only_sleeps;
 }
 
-bool catches_sigterm(int32_t pid) {
+uint64_t caught_signals(int32_t pid) {
     const std::string status = read_text(fmt::format("/proc/{}/status", pid));
-    return (number_after(status, "SigCgt:", 16).value_or(0) >> (SIGTERM - 1) & 1) != 0;
+    return number_after(status, "SigCgt:", 16).value_or(0);
 }
 
 bool is_part_of_cuda(const std::string& module) {
@@ -111,7 +111,8 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, read:
     std::optional<RecentCalls> calls;
     if (std::ranges::any_of(subjects, &Subject::has_woken)) calls.emplace(member_.file, image_, began_ticks_);
     seen.image = member_.header.image;
-    seen.catches_sigterm = catches_sigterm(member_.header.pid);
+    seen.caught_signals = caught_signals(member_.header.pid);
+    seen.catches_sigterm = (seen.caught_signals >> (SIGTERM - 1) & 1) != 0;
     for (const Subject& subject : subjects) {
         SeenThread& thread = seen.threads.emplace_back();
         thread.tid = subject.task().tid;

@@ -76,7 +76,7 @@ GPUTRACE_JSON(SeenThread, activity, awaited, system_call, is_timed, object, addr
               loop, loop_is_bare, loop_never_ends, loop_only_ticks, loop_only_sleeps, tid, stack, since,
               last_ran, runtime, owner_tid, peers, retries, is_compiling, library, machine_code, record,
               holds)
-GPUTRACE_JSON(SeenProcess, image, threads, catches_sigterm)
+GPUTRACE_JSON(SeenProcess, image, threads, catches_sigterm, caught_signals)
 GPUTRACE_JSON(Snapshot, time, patience, quiet_since, processes, gaps)
 GPUTRACE_JSON(Look, number, progress, moved)
 GPUTRACE_JSON(UsageSample, time, cpu, resident, threads, descriptors)

@@ -45,6 +45,7 @@ struct SeenProcess {
     format::ImageId image{};
     std::vector<SeenThread> threads;
     bool catches_sigterm = false;
+    uint64_t caught_signals = 0;  // bit 0 for signal 1
 };
 
 struct Snapshot {

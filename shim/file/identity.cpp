@@ -139,6 +139,7 @@ void inherit_program(format::FileHeader& header, const format::FileHeader& paren
     header.command = parent.command;
     header.environment = parent.environment;
     header.frees_unseen = parent.frees_unseen;
+    std::memcpy(header.python_handlers, parent.python_handlers, sizeof header.python_handlers);
 }
 
 bool is_under_profiler() { return has_profiler; }

@@ -219,7 +219,9 @@ struct FileHeader {
     PythonLayout python;
     uint64_t python_code_type;  // commit for `python`: the address of PyCode_Type
     uint64_t python_version;    // 12 for 3.12
+
+    StackId python_handlers[16];  // by signal: where Python code last gave it a handler
 };
-static_assert(sizeof(FileHeader) == 888);
+static_assert(sizeof(FileHeader) == 952);
 
 }  // namespace gputrace::format

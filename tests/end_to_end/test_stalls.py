@@ -154,6 +154,7 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
             "import lock",
         ),
         ("task_awaits_subtask", "standstill", ["await_subtask"], "concurrent.futures.Future.result"),
+        ("joins_thread_beside_handlers_that_end_no_wait", "standstill", ["await_orders"], "Event.wait"),
         ("spin_beside_idle_workers", "spin", ["spin_on_event"], "3 workers are idle"),
     ],
 )
@@ -202,6 +203,7 @@ def check_silence(bench, command):
         "hands_over_a_semaphore",
         "joins_thread_in_sigwait",
         "joins_thread_that_awaits_the_handler",
+        "joins_thread_that_awaits_ctrl_c",
     ],
 )
 def test_healthy_native_job(bench, scenario):
@@ -240,6 +242,8 @@ def test_healthy_native_job(bench, scenario):
         "generator_holds_the_lock",
         "joins_thread_in_sigwait",
         "joins_thread_that_awaits_the_handler",
+        "joins_thread_that_awaits_ctrl_c",
+        "child_joins_thread_that_awaits_an_inherited_handler",
         "exits_beside_thread_that_awaits_the_handler",
         "joins_thread_that_reads_the_handler_s_pipe",
         "leaves_a_thread_in_charge",

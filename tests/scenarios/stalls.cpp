@@ -482,6 +482,12 @@ SCENARIO(joins_thread_that_awaits_the_handler) {
     std::thread(take_item).join();
 }
 
+SCENARIO(joins_thread_that_awaits_ctrl_c) {
+    sem_init(&items, 0, 0);
+    signal(SIGINT, [](int) { sem_post(&items); });
+    std::thread(take_item).join();
+}
+
 // Waits for a byte on standard input, and ends well unless a wait of its has been interrupted.
 SCENARIO(is_not_disturbed) {
     std::thread([] {

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import ctypes
+import faulthandler
 import fcntl
 import hashlib
 import importlib
@@ -712,14 +713,39 @@ def joins_thread_in_sigwait():
     start(signal.sigwait, [signal.SIGTERM]).join()
 
 
-def start_server(**options):
+def start_server(stopped_by=signal.SIGTERM, **options):
     stop = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    signal.signal(stopped_by, lambda *_: stop.set())
     return start(lambda: stop.wait(), **options)
 
 
 def joins_thread_that_awaits_the_handler():
     start_server().join()
+
+
+def joins_thread_that_awaits_ctrl_c():
+    start_server(signal.SIGINT).join()
+
+
+def child_joins_thread_that_awaits_an_inherited_handler():
+    stop = threading.Event()
+    signal.signal(signal.SIGUSR1, lambda *_: stop.set())
+    child = forking.Process(target=lambda: start(lambda: stop.wait()).join())
+    child.start()
+    signal.signal(signal.SIGUSR1, signal.SIG_DFL)
+    child.join()
+
+
+def await_orders(orders):
+    orders.wait()
+
+
+def joins_thread_beside_handlers_that_end_no_wait():
+    faulthandler.register(signal.SIGUSR1)
+    signal.signal(signal.SIGHUP, print)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    asyncio.run(asyncio.sleep(0))
+    start(await_orders, threading.Event()).join()
 
 
 def exits_beside_thread_that_awaits_the_handler():
