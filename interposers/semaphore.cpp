@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "interposers/lock_or_signal.h"
+#include "shim/places.h"
 #include "shim/system/fixed_string.h"
 #include "shim/wakers.h"
 
@@ -39,8 +40,8 @@ GPUTRACE_INLINE int take(Hook<Function>& hook, Patience patience, sem_t* semapho
     Call call(hook);
     if (!call) return hook(semaphore, rest...);
     KnownLock* known = know(semaphore);
-    if (std::exchange(call.thread().is_entering_python_lock, false) && known != nullptr)
-        rule_out_as_lock(*known);
+    const bool is_python_s = std::exchange(call.thread().is_entering_python_lock, false);
+    if (is_python_s && known != nullptr) rule_out_as_lock(*known);
     LockUse use = use_of(semaphore, known, call.stack());
     if (patience == Patience::none) use.flags |= format::kByTrying;
     if ((use.flags & format::kNotALock) == 0) call.thread().holds.set_in_flight(use);
@@ -53,6 +54,9 @@ GPUTRACE_INLINE int take(Hook<Function>& hook, Patience patience, sem_t* semapho
         if (call.elapsed() != 0 && known->has(format::kUsedAsLock))
             shim::note_contention(use, call.elapsed());
     }
+    if (result == 0 && !is_python_s && known != nullptr && known->id.load(kRelaxed) == use.id &&
+        known->has(format::kNotALock))
+        shim::note_place_taken(call, *known);
     call.thread().holds.clear_in_flight();
     call.finish(use.address, outcome);
     return result;
@@ -69,7 +73,10 @@ template <class Function>
     if (!call) {
         // From a signal handler that interrupted the recorder. A hold must not be left standing.
         KnownLock* known = shim::is_recording() ? shim::find_lock(address_of(semaphore)) : nullptr;
-        if (known != nullptr) rule_out_as_lock(*known);
+        if (known != nullptr) {
+            rule_out_as_lock(*known);
+            shim::note_hand_over(*known);
+        }
         return hook(semaphore);
     }
     // All before the real call: the thread that it wakes may destroy the semaphore at once.
@@ -80,6 +87,7 @@ template <class Function>
         known->has(format::kNotALock)) {
         shim::note_signal(call, format::SignalKind::signalled, uint64_t(known->id.load(kRelaxed)),
                           call.time());
+        shim::note_place_given(call, *known);
     }
     const int result = call.forward([&] { return hook(semaphore); });
     call.thread().holds.clear_in_flight();

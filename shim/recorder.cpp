@@ -21,6 +21,7 @@
 #include "shim/locks/known_locks.h"
 #include "shim/locks/lock_order.h"
 #include "shim/monitor.h"
+#include "shim/places.h"
 #include "shim/settings.h"
 #include "shim/system/blocked_signals.h"
 #include "shim/system/complaint.h"
@@ -139,6 +140,7 @@ void restart_in_child() {
     restart_faults_after_fork();
     restart_collectives_after_fork();
     restart_wakers_after_fork();
+    restart_places_after_fork();
     restart_monitor_after_fork();
     current_thread = restart_threads_after_fork(thread);
     open_gate();

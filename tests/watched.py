@@ -1,11 +1,13 @@
 """Jobs under a monitor with a short GPUTRACE_STALL, followed through the files that it writes."""
 
+import os
 import sys
 import time
 from pathlib import Path
 
-from harness import PATIENCE, ROOT
+from harness import PATIENCE, ROOT, functions
 
+PYTHONS = [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"))]
 STALL = {"GPUTRACE_STALL": "0.3"}
 
 
@@ -73,3 +75,19 @@ def record_stall(bench, command, env=None):
     trace, process = start(bench, command, env)
     await_verdict(trace)
     return end(bench, trace, process)
+
+
+def check(trace, kind, culprits, says):
+    finding = trace.alarm()
+    assert finding["kind"] == kind, trace.text("report")
+    assert set(culprits) <= functions(*finding["culprits"]), trace.text("report")
+    assert says in finding["summary"]
+    return finding
+
+
+def check_silence(bench, command):
+    trace, process = start(bench, command)
+    await_snapshots(trace, 2)
+    assert trace.alarms() == []
+    assert end(bench, trace, process).alarms() == []
+    assert not text_of(trace, "verdict-*.txt").startswith(("error", "warning"))

@@ -120,9 +120,8 @@ Findings find_fruitless_loop(const Evidence& evidence) {
         if (!thread.wait || !thread.sighting->is_lasting || thread.sighting->activity == Activity::computing)
             continue;
         const bool is_on_device = thread.wait->kind == WaitKind::device;
-        if (is_on_device ? line.is_link(id)
-                         : !is_fruitless(evidence, line, id) || !run.stall || line.has_helper(id))
-            continue;
+        const auto is_alone = [&] { return run.stall ? !line.has_helper(id) : line.is_standstill(id); };
+        if (is_on_device ? line.is_link(id) : !is_fruitless(evidence, line, id) || !is_alone()) continue;
         Finding finding = is_on_device ? explain_device_wait(run, id) : explain_loop(evidence, id);
         finding.summary += idle_workers(run, id);
         for (const Hold* hold : evidence.waits.holds_against(id))

@@ -13,6 +13,7 @@ Findings find_dead_worker(const Evidence& evidence);
 Findings find_descriptor_hang(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
+Findings find_leaked_places(const Evidence& evidence);
 Findings find_signaller_locked_out(const Evidence& evidence);
 Findings find_blocked_event_loop(const Evidence& evidence);
 Findings find_fruitless_loop(const Evidence& evidence);
@@ -43,5 +44,6 @@ std::string tell_wait(const Run& run, ThreadId waiter);
 void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding);
 
 Party creating_party(const Run& run, ThreadId created, std::string role);
+Party keeping_party(const Run& run, const Places& places);
 
 }  // namespace gputrace

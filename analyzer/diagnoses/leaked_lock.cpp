@@ -15,18 +15,6 @@ bool has_long_waited_for_a_lock(const Thread& thread) {
            thread.wait && thread.wait->kind == WaitKind::lock && thread.wait->lock.kind != LockKind::gil;
 }
 
-// The two stacks must have a caller in common: a walk can fail, and a greenlet has a stack of its own.
-bool has_returned(const Stack& taking, const Stack& now) {
-    const Frame* site = taking.call_site();
-    if (site == nullptr || site->is_in_library() || site->function.empty() || now.is_cut_short ||
-        is_still_inside(taking, now) || is_in_event_loop(taking))
-        return false;
-    return std::any_of(site + 1, taking.frames.data() + taking.frames.size(), [&](const Frame& caller) {
-        return !caller.function.empty() &&
-               std::ranges::count(now.frames, caller.function, &Frame::function) != 0;
-    });
-}
-
 // A helper may take a lock for its caller, so returning with one is not enough.
 bool is_leaked(const Run& run, const MainLine& line, ThreadId waiter, const Hold& hold) {
     const Thread& holder = run[*hold.holder];

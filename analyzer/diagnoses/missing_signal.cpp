@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/places.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -108,6 +109,9 @@ std::optional<Finding> explain_death(const Case& c) {
             {},
             {}};
         finding.blame(party(c.run, dead, "raised it here", exception->stack));
+        for (const Places* places : kept_places(c.run, c.line, c.waiter)) {
+            if (places->thread == dead) finding.blame(keeping_party(c.run, *places));
+        }
         return finding;
     }
     return std::nullopt;
@@ -119,7 +123,7 @@ std::optional<Finding> explain_departure(const Case& c) {
         return !thread.sighting && (thread.ended || c.run[thread.process].ending.is_over());
     };
     if (c.signals.empty() || c.run[c.waiter].wait->is_timed || !std::ranges::all_of(c.signals, has_ended) ||
-        !c.line.is_standstill(c.waiter))
+        !c.line.is_standstill(c.waiter) || !leaked_places(c.run, c.line, c.waiter).empty())
         return std::nullopt;
     const Signal& last = *c.signals[0];
     const bool is_barrier = c.run[c.waiter].wait->kind == WaitKind::barrier;

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/places.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -42,6 +43,10 @@ constexpr const char* kMissingSignalAdvice =
 constexpr const char* kStarvedPoolAdvice =
     "A task that waits for another keeps its worker, and a pool whose workers all do that cannot start the "
     "others. Give subtasks a pool of their own, or wait for them outside the pool.";
+constexpr const char* kKeptPlacesAdvice =
+    "Every place of the semaphore is taken. Look for a path that leaves out the release, or for a thread "
+    "that "
+    "keeps its place while it waits for another.";
 
 // If all of it is stopped, somebody meant that.
 Findings explain_stop(const Run& run, const MainLine& line) {
@@ -84,6 +89,7 @@ Findings find_standstill(const Evidence& evidence) {
         const bool may_be_service = run[run[id].process].main_thread == id || line.may_await_stop_signal(id);
         return !may_be_service || run[id].wait->kind == WaitKind::barrier || !line.signals_to(id).empty() ||
                has_function(run[stack_now(run[id])], {"join", "result"}) || awaits_ended_threads(run, id) ||
+               (!line.may_await_stop_signal(id) && !kept_places(run, line, id).empty()) ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put") ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Barrier.wait");
     };
@@ -106,7 +112,16 @@ Findings find_standstill(const Evidence& evidence) {
     finding.summary = fmt::format(
         "Every thread of the job waits for another, with no timeout, so nobody is left to signal: {}.",
         wording::listed(waits));
+    std::set<const Places*> shown;
     for (const ThreadId id : waiters) {
+        const std::vector<const Places*> kept = kept_places(run, line, id);
+        for (const Places* places : kept) {
+            if (shown.insert(places).second) finding.blame(keeping_party(run, *places));
+        }
+        if (!kept.empty()) {
+            finding.advice = kKeptPlacesAdvice;
+            continue;
+        }
         const std::vector<const Signal*> signals = line.signals_to(id);
         if (signals.empty()) continue;
         // One that waits too has been shown, but not what it did for the job's first waiter.

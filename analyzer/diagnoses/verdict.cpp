@@ -19,6 +19,7 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_dead_worker,
     find_leaked_lock,
     find_missing_signal,
+    find_leaked_places,
     find_signaller_locked_out,
     find_blocked_event_loop,
     find_blocked_exit,

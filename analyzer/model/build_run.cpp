@@ -47,6 +47,7 @@ public:
         file_.exceptions.for_each(
             [&](const format::ExceptionRecord& exception) { add_exception(exception); });
         file_.signals.for_each([&](const format::SignalRecord& signal) { add_signal(signal); });
+        file_.places.for_each([&](const format::PlaceRecord& places) { add_places(places); });
         file_.call_counts.for_each([&](const format::CallCounts& counts) { add_counts(counts); });
         for (size_t i = 0; i < run_.losses.size(); ++i) run_.losses[i].count += file_.header.losses[i];
         run_.overwritten_events += file_.overwritten_events;
@@ -242,6 +243,19 @@ private:
                                       {id_, record.stack},
                                       time(record.time),
                                       record.count});
+    }
+
+    void add_places(const format::PlaceRecord& record) {
+        const bool is_handed_over = record.kept == format::PlaceRecord::kHandedOver;
+        if (record.time == 0 || (record.kept < 0 && !is_handed_over)) return;
+        run_.watch.places.push_back({lock_id(record.semaphore, 0).value,
+                                     directory_.thread(id_, record.thread),
+                                     record.tid,
+                                     {id_, record.stack},
+                                     time(record.time),
+                                     uint32_t(std::max(record.kept, 0)),
+                                     record.has_given_back != 0,
+                                     is_handed_over});
     }
 
     void add_counts(const format::CallCounts& record) {

@@ -237,6 +237,18 @@ bool is_still_inside(const Stack& earlier, const Stack& later) {
     return site != nullptr && std::ranges::count(later.frames, site->function, &Frame::function) != 0;
 }
 
+// The two stacks must have a caller in common: a walk can fail, and a greenlet has a stack of its own.
+bool has_returned(const Stack& taking, const Stack& now) {
+    const Frame* site = taking.call_site();
+    if (site == nullptr || site->is_in_library() || site->function.empty() || now.is_cut_short ||
+        is_still_inside(taking, now) || is_in_event_loop(taking))
+        return false;
+    return std::any_of(site + 1, taking.frames.data() + taking.frames.size(), [&](const Frame& caller) {
+        return !caller.function.empty() &&
+               std::ranges::count(now.frames, caller.function, &Frame::function) != 0;
+    });
+}
+
 bool runs_host_callback(const Stack& stack) {
     const auto outermost = std::find_if_not(stack.frames.rbegin(), stack.frames.rend(), is_in_libc);
     if (stack.is_cut_short || outermost == stack.frames.rend() ||

@@ -48,6 +48,9 @@ bool is_in_event_loop(const Stack& stack);
 // Whether the function that made the call in `earlier` is among the callers in `later`.
 bool is_still_inside(const Stack& earlier, const Stack& later);
 
+// Whether that function is the program's, and has surely returned.
+bool has_returned(const Stack& taking, const Stack& now);
+
 // The stream's callback thread is the driver's, so its outermost frames are, and it runs someone else's code.
 bool runs_host_callback(const Stack& stack);
 

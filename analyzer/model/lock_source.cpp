@@ -52,13 +52,19 @@ void add_meant_releases(Run& run) {
         if (thread.wait && thread.wait->kind == WaitKind::lock) wanted.insert(thread.wait->lock.id);
     }
     std::map<std::string, std::vector<std::string>> files;
-    for (Hold& hold : run.holds) {
-        if (hold.lock.kind == LockKind::gil || !wanted.contains(hold.lock.id)) continue;
-        const Frame* site = run[hold.lock.stack].call_site();
-        if (site == nullptr || site->is_in_library()) continue;
+    const auto is_meant = [&](StackRef taking) {
+        const Frame* site = run[taking].call_site();
+        if (site == nullptr || site->is_in_library()) return false;
         const auto [file, is_new] = files.try_emplace(site->file);
         if (is_new && symbols::is_source_code(site->file)) file->second = symbols::lines_of(site->file);
-        hold.is_meant_to_be_released = is_released_further_on(file->second, site->line);
+        return is_released_further_on(file->second, site->line);
+    };
+    for (Hold& hold : run.holds) {
+        if (hold.lock.kind != LockKind::gil && wanted.contains(hold.lock.id))
+            hold.is_meant_to_be_released = is_meant(hold.lock.stack);
+    }
+    for (Places& places : run.watch.places) {
+        if (run.watch.seen && places.count != 0) places.is_meant_to_be_released = is_meant(places.stack);
     }
 }
 

@@ -30,6 +30,21 @@ bool are_alike(const Run& run, ThreadId a, ThreadId b) {
     return first.empty() || second.empty() || first == second;
 }
 
+// A heartbeat's count, or the size of its log, could be what a loop compares; but it sets no flag. A loop in
+// a process that handles a stop signal is how a service waits for that.
+bool loops_on_a_flag(const Run& run, const Thread& thread) {
+    const Sighting& seen = *thread.sighting;
+    std::string head = seen.loop;
+    for (const std::string_view part : {"->", "!= 0", "== 0", "!= -1", "== -1"}) {
+        for (size_t at = head.find(part); at != std::string::npos; at = head.find(part))
+            head.erase(at, part.size());
+    }
+    const bool compares = head.find_first_of("<>=") != std::string::npos;
+    return !head.empty() && !compares && !run[thread.process].handles_a_stop_signal &&
+           (seen.activity == Activity::spinning ||
+            (seen.activity == Activity::polling && seen.awaited == Awaited::time));
+}
+
 }  // namespace
 
 MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(waits), crews_(run) {
@@ -199,12 +214,13 @@ bool MainLine::may_await_stop_signal(ThreadId waiter) const {
     return run_[thread.process].handles_a_stop_signal && signals_to(waiter).empty();
 }
 
-// What it counts or prints could be what another thread polls for, but it wakes nobody from a futex. A main
-// thread also runs the signal handlers.
+// It wakes nobody from a futex. A main thread also runs the signal handlers.
 bool MainLine::is_heartbeat_beside(ThreadId thread, ThreadId waiter) const {
     const Thread& waiting = run_[waiter];
-    return waiting.wait && waiting.sighting && waiting.sighting->awaited == Awaited::futex &&
-           !waiting.sighting->is_timed && run_[run_[thread].process].main_thread != thread &&
+    if (!waiting.wait || !waiting.sighting || thread == waiter) return false;
+    const bool awaits_a_wake = waiting.sighting->awaited == Awaited::futex && !waiting.sighting->is_timed;
+    return (awaits_a_wake || loops_on_a_flag(run_, waiting)) &&
+           run_[run_[thread].process].main_thread != thread &&
            is_heartbeat(run_, thread, waiting.wait->since);
 }
 

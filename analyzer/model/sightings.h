@@ -116,6 +116,19 @@ struct Signal {
     uint32_t count = 0;
 };
 
+// The places of one counting semaphore that one thread has taken from one stack, and not given back.
+struct Places {
+    uint64_t object = 0;             // as in a Signal
+    std::optional<ThreadId> thread;  // none if it ended so long ago that its record is gone
+    int32_t tid = 0;
+    StackRef stack;
+    Time since{};  // the latest take
+    uint32_t count = 0;
+    bool has_given_back = false;           // other places
+    bool is_handed_over = false;           // then it stands for the whole semaphore
+    bool is_meant_to_be_released = false;  // as for a Hold
+};
+
 // How a process that failed was last seen.
 struct LastWords {
     ProcessId process{};
@@ -134,6 +147,7 @@ struct Watch {
     std::vector<Compilation> compilations;
     std::vector<GpuUsage> gpus;
     std::vector<Signal> signals;
+    std::vector<Places> places;
     std::vector<LastWords> last_words;
 };
 

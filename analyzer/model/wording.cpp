@@ -205,7 +205,9 @@ std::string lock(const Run& run, const LockUse& lock) {
                            note != nullptr ? "first taken " : "", name);
     }
     const bool is_python_s = note != nullptr && python_origin(run, *note) != nullptr;
-    return is_python_s ? "the multiprocessing lock made at " + name : lock_kind(lock.kind) + " " + name;
+    if (!is_python_s) return lock_kind(lock.kind) + " " + name;
+    return fmt::format("the multiprocessing {} made at {}",
+                       run.is_noted(lock, format::kNotALock) ? "semaphore" : "lock", name);
 }
 
 std::string lock_in_mode(const Run& run, const LockUse& use) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "analyzer/read/image_bytes.h"
+#include "shim/format/places.h"
 #include "shim/format/records.h"
 
 namespace gputrace::read {
@@ -82,6 +83,7 @@ struct ImageFile {
     Table<format::CommunicatorRecord> communicators;
     Table<format::CollectiveRecord> collectives;
     Table<format::SignalRecord> signals;
+    Table<format::PlaceRecord> places;
     Table<format::LibraryRecord> libraries;
     Table<format::SequenceRecord> cuda_sequence;
 

@@ -83,28 +83,6 @@ void (*deallocate_code)(Object*);
 // Of this thread's latest Python stack.
 [[gnu::tls_model("initial-exec")]] constinit thread_local Cache::Joined latest{};
 
-Role role_of(std::string_view text) {
-    struct Known {
-        std::string_view name;
-        std::string_view file;
-        Role role;
-    };
-    constexpr Known kKnown[] = {
-        {"wait\n", "/threading.py", Role::waits_for_signal},
-        {"_set_tstate_lock\n", "/threading.py", Role::marks_thread},
-        {"_reset_internal_locks\n", "/threading.py", Role::marks_thread},  // after a fork
-        {"_wait_for_tstate_lock\n", "/threading.py", Role::joins_thread},
-        {"_shutdown\n", "/threading.py", Role::joins_thread},
-        {"_bootstrap_inner\n", "/threading.py", Role::starts_thread},
-        {"invoke_excepthook\n", "/threading.py", Role::reports_thread_failure},
-        {"print_exc\n", "/traceback.py", Role::prints_exception},
-        {"_bootstrap\n", "/multiprocessing/process.py", Role::starts_process},
-    };
-    const auto* known = std::ranges::find_if(
-        kKnown, [&](const Known& k) { return text.starts_with(k.name) && text.ends_with(k.file); });
-    return known != std::end(kKnown) ? known->role : Role::none;
-}
-
 // Code that is compiled again and again has its name stored once.
 format::TextId intern(std::string_view text) {
     uint64_t hash = 0;
@@ -156,26 +134,33 @@ void forget_code(Object* code) {
                : field<const char*>(frame, api.layout.indirect_frame);
 }
 
+bool is_the_evaluator_s(const Layout& layout, const char* frame) {
+    return layout.frame_owner != 0 && field<uint8_t>(frame, layout.frame_owner) >= kOwnedByEvaluator;
+}
+
+// From 3.14 the low bits of a frame's references are tags.
+Object* untagged(const char* frame, size_t offset) {
+    return reinterpret_cast<Object*>(field<uintptr_t>(frame, offset) & ~uintptr_t{3});
+}
+
 // Fills `frames`, innermost first. Returns how many there are, or one more than fit.
 unsigned read_frames(Position* frames, unsigned most) {
     const Layout layout = api.layout;
     unsigned count = 0;
     for (const char* frame = innermost_frame(); frame != nullptr;
          frame = field<const char*>(frame, layout.frame_previous)) {
-        if (layout.frame_owner != 0 && field<uint8_t>(frame, layout.frame_owner) >= kOwnedByEvaluator) {
+        if (is_the_evaluator_s(layout, frame)) {
             if (count != 0) frames[count - 1].is_entry = 1;
             continue;
         }
         if (count == most) return most + 1;
-        // From 3.14 the low bits are tags.
-        const uintptr_t code = field<uintptr_t>(frame, layout.frame_code) & ~uintptr_t{3};
+        Object* code = untagged(frame, layout.frame_code);
         if (layout.code_instructions == 0) {
-            frames[count++] = {reinterpret_cast<Object*>(code),
-                               field<int32_t>(frame, layout.frame_position) * layout.index_scale, 1};
+            frames[count++] = {code, field<int32_t>(frame, layout.frame_position) * layout.index_scale, 1};
         } else {
-            const auto offset =
-                int32_t(field<uintptr_t>(frame, layout.frame_position) - code - layout.code_instructions);
-            frames[count++] = {reinterpret_cast<Object*>(code), offset,
+            const auto offset = int32_t(field<uintptr_t>(frame, layout.frame_position) -
+                                        reinterpret_cast<uintptr_t>(code) - layout.code_instructions);
+            frames[count++] = {code, offset,
                                layout.frame_is_entry != 0 ? field<uint8_t>(frame, layout.frame_is_entry) : 0};
         }
     }
@@ -281,6 +266,13 @@ const Cache::Joined* recall(Cache& cache, uint64_t key) {
     return nullptr;
 }
 
+Role role_of_stack() {
+    const Role role = role_of_caller();
+    if (role != Role::ends_with_block) return role;
+    const Role outer = role_of_caller(1);
+    return outer == Role::acquires ? Role::takes_place : outer == Role::releases ? Role::gives_place : role;
+}
+
 [[gnu::noinline]] StackId join_afresh(Cache& cache, StackId native, uint64_t key) {
     const StackId python = read_stack(cache);
     const StackId joined =
@@ -292,7 +284,7 @@ const Cache::Joined* recall(Cache& cache, uint64_t key) {
     // A signal handler can leave by longjmp at any point.
     shim::withdraw(slot.digest);
     slot.stack = joined;
-    slot.role = role_of_caller();
+    slot.role = role_of_stack();
     shim::commit(slot.digest, key);
     return joined;
 }
@@ -348,7 +340,18 @@ Role role_of_caller(unsigned levels_up) {
 }
 
 Role role_at(StackId stack) {
-    return stack == latest.stack && stack != StackId::none ? latest.role : role_of_caller();
+    return stack == latest.stack && stack != StackId::none ? latest.role : role_of_stack();
+}
+
+const Object* local_of_caller(unsigned index) {
+    const Layout& layout = api.layout;
+    unsigned level = 0;
+    for (const char* frame = innermost_frame(); frame != nullptr;
+         frame = field<const char*>(frame, layout.frame_previous)) {
+        if (!is_the_evaluator_s(layout, frame) && level++ == 1)
+            return untagged(frame, layout.frame_locals + index * sizeof(Object*));
+    }
+    return nullptr;
 }
 
 uint64_t describe_frame(Object* code, int position) {

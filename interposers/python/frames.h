@@ -5,29 +5,21 @@
 #include <cstdint>
 
 #include "interposers/python/interpreter.h"
+#include "interposers/python/roles.h"
 #include "shim/format/file.h"
 
 namespace gputrace::interposers::python {
-
-// Functions of the standard library that use a lock, or an exception, in a way of their own.
-enum class Role : uint8_t {
-    none,
-    waits_for_signal,  // Condition.wait, on a lock that it has just made and taken
-    marks_thread,      // takes the lock that is released when this thread ends
-    joins_thread,      // waits for that lock
-    starts_thread,
-    reports_thread_failure,
-    prints_exception,
-    starts_process,
-};
 
 void start_reading_frames();
 
 // Of the calling thread's innermost Python function, or one of its callers. Only with the GIL.
 Role role_of_caller(unsigned levels_up = 0);
 
-// The same, faster, given the stack of the hook that asks.
+// Of the whole stack, given that of the hook that asks.
 Role role_at(format::StackId stack);
+
+// A local variable of the function that called the innermost one. Only to compare with, and with the GIL.
+const Object* local_of_caller(unsigned index);
 
 // The offset of a format::kPythonFrame node, for the instruction at this byte of a live code object.
 uint64_t describe_frame(Object* code, int position);

@@ -7,6 +7,7 @@
 #include "interposers/lock_or_signal.h"
 #include "interposers/python/frames.h"
 #include "interposers/python/threads.h"
+#include "shim/places.h"
 #include "shim/wakers.h"
 
 namespace gputrace::interposers::python {
@@ -196,6 +197,18 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
     return result;
 }
 
+// threading.Semaphore is written in Python, around a Condition. What it has done shows in its variables:
+// `rc` in acquire(self, blocking, timeout), and `n` in release(self, n).
+[[gnu::noinline]] void note_use_of_semaphore(const Call& call, KnownLock& known, Role role) {
+    if (role == Role::takes_place) {
+        if (local_of_caller(3) == api._Py_TrueStruct) shim::note_place_taken(call, known);
+    } else if (local_of_caller(1) == Reference(api.PyLong_FromUnsignedLong(1)).get()) {
+        shim::note_place_given(call, known);
+    } else {
+        shim::note_hand_over(known);
+    }
+}
+
 // The bookkeeping can follow the real call, since whoever gets the lock next needs the GIL to say so.
 template <LockType& Type>
 GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool is_wholly = false) {
@@ -220,6 +233,8 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
             }
             holds.clear_in_flight();
             shim::note_signal(call, format::SignalKind::released, uint64_t(key_of(*known).id), call.time());
+            if (role == Role::takes_place || role == Role::gives_place)
+                note_use_of_semaphore(call, *known, role);
         }
         call.finish(address_of(arguments.self), {result == nullptr ? -1 : 0, result == nullptr});
     } else {

@@ -86,6 +86,7 @@ enum class Table : uint32_t {
     signals,
     libraries,
     cuda_sequence,
+    places,
     end,
 };
 

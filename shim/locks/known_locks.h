@@ -14,6 +14,14 @@ namespace gputrace::shim {
 
 struct HoldBlock;
 
+// How this process has used a counting semaphore.
+enum class Usage : uint8_t {
+    unknown,
+    taken,        // and posted only by those who had taken it
+    signal,       // posted before it was ever taken, and no other process can take it
+    handed_over,  // anything else
+};
+
 // Relaxed throughout: HashIndex publishes it, and the program orders a lock's use before its end.
 struct KnownLock {
     std::atomic<uint64_t> address;
@@ -22,6 +30,7 @@ struct KnownLock {
     std::atomic<uint64_t> stack_owner;
     std::atomic<uint8_t> flags;  // format::LockFlag
     std::atomic<bool> is_ordered;
+    std::atomic<Usage> usage;
     uint32_t generation;
     std::atomic<uint64_t> note;  // fork generation, then index in Table::lock_notes
 

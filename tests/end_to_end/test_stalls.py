@@ -12,17 +12,7 @@ from pathlib import Path
 import pytest
 import watched
 from harness import functions
-from watched import python_job, record_stall
-
-PYTHONS = [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"))]
-
-
-def check(trace, kind, culprits, says):
-    finding = trace.alarm()
-    assert finding["kind"] == kind, trace.text("report")
-    assert set(culprits) <= functions(*finding["culprits"]), trace.text("report")
-    assert says in finding["summary"]
-    return finding
+from watched import PYTHONS, check, check_silence, python_job, record_stall
 
 
 @pytest.mark.parametrize(
@@ -67,6 +57,7 @@ def check(trace, kind, culprits, says):
         ("polls", "poll", ["poll_for_file"], "never.done"),
         ("retries", "spin", ["keep_trying"], "pthread_mutex_trylock"),
         ("polls_beside_idler", "poll", ["poll_for_file"], "never.done"),
+        ("polls_beside_heartbeat", "poll", ["poll_for_file"], "never.done"),
         ("retries_with_timeout", "poll", ["keep_trying_patiently"], "retrying pthread_mutex_clocklock"),
         ("callback_needs_lock", "deadlock", ["release_buffer", "drain_stream"], "host callback"),
     ],
@@ -155,6 +146,8 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
         ),
         ("task_awaits_subtask", "standstill", ["await_subtask"], "concurrent.futures.Future.result"),
         ("joins_thread_beside_handlers_that_end_no_wait", "standstill", ["await_orders"], "Event.wait"),
+        ("polls_beside_heartbeat", "poll", ["wait_for_baton"], "never.done"),
+        ("spins_beside_heartbeat", "spin", ["spin_on_event"], "ready.is_set()"),
         ("spin_beside_idle_workers", "spin", ["spin_on_event"], "3 workers are idle"),
     ],
 )
@@ -180,14 +173,6 @@ def test_a_verdict_outlasts_the_next_beats_of_a_slow_heartbeat(bench):
     # A thread that has moved since a snapshot is taken to be at work, until the next one.
     assert not any(look["moved"] for look in json.loads(watched.text_of(trace, "monitor-*.json"))["looks"])
     assert watched.end(bench, trace, process).alarm()["kind"] == "exit-blocked"
-
-
-def check_silence(bench, command):
-    trace, process = watched.start(bench, command)
-    watched.await_snapshots(trace, 2)
-    assert trace.alarms() == []
-    assert watched.end(bench, trace, process).alarms() == []
-    assert not watched.text_of(trace, "verdict-*.txt").startswith(("error", "warning"))
 
 
 @pytest.mark.parametrize(
@@ -228,6 +213,8 @@ def test_healthy_native_job(bench, scenario):
         "awaits_its_signal_handler",
         "polls_for_slow_child",
         "polls_for_a_listener",
+        "serves_beside_heartbeat",
+        "polls_the_size_of_a_heartbeat_s_log",
         "producer_is_slow",
         "event_loop_is_idle",
         "queue_of_one_is_full",

@@ -375,6 +375,11 @@ SCENARIO(polls_beside_idler) {
     poll_for_file();
 }
 
+SCENARIO(polls_beside_heartbeat) {
+    std::thread(beat).detach();
+    poll_for_file();
+}
+
 NAMED static void keep_trying_patiently(std::timed_mutex* mutex) {
     while (!mutex->try_lock_for(20ms)) {
     }

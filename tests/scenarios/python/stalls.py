@@ -284,6 +284,37 @@ def polls_beside_idlers():
     wait_for_baton()
 
 
+def polls_beside_heartbeat():
+    start(beat)
+    wait_for_baton()
+
+
+def spins_beside_heartbeat():
+    start(beat)
+    spin_on_event()
+
+
+def serves_beside_heartbeat():
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    start(beat)
+    while not stop.is_set():
+        time.sleep(0.05)
+
+
+def write_log(log):
+    while True:
+        print("alive", file=log, flush=True)
+        time.sleep(0.2)
+
+
+def polls_the_size_of_a_heartbeat_s_log():
+    with open("beats.log", "w") as log:
+        start(write_log, log)
+        while os.path.getsize("beats.log") < 1e6:
+            time.sleep(0.05)
+
+
 def producer_returns_beside_idler():
     start(idle)
     producer_returns()

@@ -1,0 +1,53 @@
+// Functions of the standard library that use a lock, or an exception, in a way of their own.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <string_view>
+
+namespace gputrace::interposers::python {
+
+enum class Role : uint8_t {
+    none,
+    waits_for_signal,  // Condition.wait, on a lock that it has just made and taken
+    marks_thread,      // takes the lock that is released when this thread ends
+    joins_thread,      // waits for that lock
+    starts_thread,
+    reports_thread_failure,
+    prints_exception,
+    starts_process,
+    ends_with_block,
+    acquires,
+    releases,
+    // Those of whole stacks: the end of the `with` block in Semaphore.acquire, and in Semaphore.release.
+    takes_place,
+    gives_place,
+};
+
+// From its name, a newline and its file.
+inline Role role_of(std::string_view text) {
+    struct Known {
+        std::string_view name;
+        std::string_view file;
+        Role role;
+    };
+    constexpr Known kKnown[] = {
+        {"wait\n", "/threading.py", Role::waits_for_signal},
+        {"_set_tstate_lock\n", "/threading.py", Role::marks_thread},
+        {"_reset_internal_locks\n", "/threading.py", Role::marks_thread},  // after a fork
+        {"_wait_for_tstate_lock\n", "/threading.py", Role::joins_thread},
+        {"_shutdown\n", "/threading.py", Role::joins_thread},
+        {"_bootstrap_inner\n", "/threading.py", Role::starts_thread},
+        {"invoke_excepthook\n", "/threading.py", Role::reports_thread_failure},
+        {"print_exc\n", "/traceback.py", Role::prints_exception},
+        {"_bootstrap\n", "/multiprocessing/process.py", Role::starts_process},
+        {"__exit__\n", "/threading.py", Role::ends_with_block},
+        {"acquire\n", "/threading.py", Role::acquires},
+        {"release\n", "/threading.py", Role::releases},
+    };
+    const auto* known = std::ranges::find_if(
+        kKnown, [&](const Known& k) { return text.starts_with(k.name) && text.ends_with(k.file); });
+    return known != std::end(kKnown) ? known->role : Role::none;
+}
+
+}  // namespace gputrace::interposers::python
