@@ -1,11 +1,9 @@
 """Hangs that only the monitor can explain, killed with SIGKILL; and healthy jobs that look like them."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
-import sys
 import time
 from pathlib import Path
 
