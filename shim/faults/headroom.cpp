@@ -23,7 +23,9 @@ void take_pieces() {
                                           MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (address < 0) return;
         kernel::call(SYS_madvise, address, kPieceBytes, MADV_DONTDUMP);
-        kernel::call(SYS_munlock, address, kPieceBytes);  // after mlockall, it would count as locked
+        // After mlockall it counts as locked, and then cannot be discarded. A sandbox may forbid munlock.
+        if (kernel::call(SYS_madvise, address, kPieceBytes, MADV_DONTNEED) == -EINVAL)
+            kernel::call(SYS_munlock, address, kPieceBytes);
         if (const long other = piece.exchange(address)) kernel::call(SYS_munmap, other, kPieceBytes);
     }
 }

@@ -60,6 +60,7 @@ def test_same_as_untraced(bench, scenario, heap):
         "fork_in_a_handler_during_realloc",
         "locks_in_a_sandbox",
         "refused_in_a_sandbox",
+        "starts_where_memory_may_not_be_locked",
         "allocates_in_a_strict_sandbox",
     ],
 )

@@ -270,6 +270,14 @@ SCENARIO(locks_in_a_sandbox) {
     for (int i = 0; i < 1000; ++i) EXPECT(mutex.lock() == 0 && mutex.unlock() == 0);
 }
 
+SCENARIO(maps_memory) { map_pages(1 << 20, PROT_READ); }
+
+// As under systemd's SystemCallFilter=~@memlock.
+SCENARIO(starts_where_memory_may_not_be_locked) {
+    forbid(SYS_munlock, SECCOMP_RET_KILL_PROCESS, false);
+    EXPECT(execl("/proc/self/exe", "handlers", "maps_memory", nullptr) == 0);
+}
+
 SCENARIO(answers_system_calls_in_a_handler) {
     Action action{};
     action.sa_flags = SA_SIGINFO;
