@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "interposers/hook.h"
+#include "interposers/python/frames.h"
 #include "shim/faults/last_words.h"
 #include "shim/faults/signal_stacks.h"
 #include "shim/host/quiet_call.h"
@@ -14,15 +15,19 @@ namespace gputrace::interposers {
 namespace {
 
 // The kernel shows which signals a process catches, but not whether the program or its interpreter asked.
+// Only signal.signal counts: siginterrupt and faulthandler leave the program's handler in effect.
 GPUTRACE_INLINE void note_python_handler(int signal, sighandler_t handler) {
     // relaxed: it is only compared.
     if (size_t(signal) >= std::extent_v<decltype(format::FileHeader::python_handlers)> ||
-        handler == SIG_DFL || handler == SIG_IGN ||
         shim::add_interpreted_frames.load(std::memory_order_relaxed) == nullptr)
         return;
     const auto* frame = GPUTRACE_THIS_FRAME;
-    if (const shim::QuietCall call(frame); call)
-        shim::commit(shim::file_header().python_handlers[signal], shim::capture_stack(call.thread(), frame));
+    const shim::QuietCall call(frame);
+    if (!call || !call.thread().holds_gil) return;
+    const format::StackId stack = shim::capture_stack(call.thread(), frame);
+    if (python::role_at(stack) != python::Role::sets_handler) return;
+    const bool is_handled = handler != SIG_DFL && handler != SIG_IGN;
+    shim::commit(shim::file_header().python_handlers[signal], is_handled ? stack : format::StackId::none);
 }
 
 template <class Function>

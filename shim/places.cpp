@@ -69,6 +69,14 @@ void write(Set set, Choice own, PlaceRecord fresh) {
     std::atomic_ref(record.kept).store(fresh.kept, std::memory_order_release);
 }
 
+// They could outlast the record of the hand-over.
+void forget_keepers(LockId semaphore) {
+    for (PlaceRecord& record : table.all()) {
+        if (Choice way = look_at(record); way.kept > 0 && load_field(record.semaphore) == semaphore)
+            way.change_to(0);
+    }
+}
+
 }  // namespace
 
 void note_place_taken(const Call& call, KnownLock& semaphore) {
@@ -119,6 +127,7 @@ void note_hand_over(KnownLock& semaphore) {
         return;
     if (usage == Usage::signal) return;
     if (usage != Usage::handed_over) semaphore.usage.store(Usage::handed_over, kRelaxed);
+    if (usage == Usage::taken) forget_keepers(id);
     const Set set = table.existing_set(key_of(id, ThreadSerial::none));
     for (PlaceRecord& record : set) {
         if (is_about(look_at(record), id, ThreadSerial::none)) return store_field(record.time, now());

@@ -89,7 +89,7 @@ Findings find_standstill(const Evidence& evidence) {
         const bool may_be_service = run[run[id].process].main_thread == id || line.may_await_stop_signal(id);
         return !may_be_service || run[id].wait->kind == WaitKind::barrier || !line.signals_to(id).empty() ||
                has_function(run[stack_now(run[id])], {"join", "result"}) || awaits_ended_threads(run, id) ||
-               (!line.may_await_stop_signal(id) && !kept_places(run, line, id).empty()) ||
+               (!line.may_await_stop_signal(id) && awaits_a_keeper(run, line, id)) ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put") ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Barrier.wait");
     };

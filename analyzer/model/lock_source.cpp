@@ -24,6 +24,10 @@ std::string release_for(std::string_view taking) {
     return "";
 }
 
+bool begins_with_block(const std::vector<std::string>& lines, int line) {
+    return line >= 1 && size_t(line) <= lines.size() && statement(lines[line - 1]).starts_with("with ");
+}
+
 }  // namespace
 
 bool is_released_further_on(const std::vector<std::string>& lines, int line) {
@@ -52,19 +56,21 @@ void add_meant_releases(Run& run) {
         if (thread.wait && thread.wait->kind == WaitKind::lock) wanted.insert(thread.wait->lock.id);
     }
     std::map<std::string, std::vector<std::string>> files;
-    const auto is_meant = [&](StackRef taking) {
+    const auto shows = [&](StackRef taking, auto is_so) {
         const Frame* site = run[taking].call_site();
         if (site == nullptr || site->is_in_library()) return false;
         const auto [file, is_new] = files.try_emplace(site->file);
         if (is_new && symbols::is_source_code(site->file)) file->second = symbols::lines_of(site->file);
-        return is_released_further_on(file->second, site->line);
+        return is_so(file->second, site->line);
     };
     for (Hold& hold : run.holds) {
         if (hold.lock.kind != LockKind::gil && wanted.contains(hold.lock.id))
-            hold.is_meant_to_be_released = is_meant(hold.lock.stack);
+            hold.is_meant_to_be_released = shows(hold.lock.stack, is_released_further_on);
     }
     for (Places& places : run.watch.places) {
-        if (run.watch.seen && places.count != 0) places.is_meant_to_be_released = is_meant(places.stack);
+        if (!run.watch.seen || places.count == 0) continue;
+        places.is_meant_to_be_released = shows(places.stack, is_released_further_on);
+        places.is_taken_by_with = shows(places.stack, begins_with_block);
     }
 }
 

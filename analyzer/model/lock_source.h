@@ -10,7 +10,7 @@ namespace gputrace {
 // from 1.
 bool is_released_further_on(const std::vector<std::string>& lines, int line);
 
-// Sets is_meant_to_be_released, in holds and places.
+// Sets is_meant_to_be_released, in holds and places, and Places::is_taken_by_with.
 void add_meant_releases(Run& run);
 
 }  // namespace gputrace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/loop_condition.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -30,17 +31,10 @@ bool are_alike(const Run& run, ThreadId a, ThreadId b) {
     return first.empty() || second.empty() || first == second;
 }
 
-// A heartbeat's count, or the size of its log, could be what a loop compares; but it sets no flag. A loop in
-// a process that handles a stop signal is how a service waits for that.
+// A heartbeat sets no flag. A loop in a process that handles a stop signal is how a service waits for that.
 bool loops_on_a_flag(const Run& run, const Thread& thread) {
     const Sighting& seen = *thread.sighting;
-    std::string head = seen.loop;
-    for (const std::string_view part : {"->", "!= 0", "== 0", "!= -1", "== -1"}) {
-        for (size_t at = head.find(part); at != std::string::npos; at = head.find(part))
-            head.erase(at, part.size());
-    }
-    const bool compares = head.find_first_of("<>=") != std::string::npos;
-    return !head.empty() && !compares && !run[thread.process].handles_a_stop_signal &&
+    return tests_only_flags(seen.loop) && !run[thread.process].handles_a_stop_signal &&
            (seen.activity == Activity::spinning ||
             (seen.activity == Activity::polling && seen.awaited == Awaited::time));
 }

@@ -24,13 +24,16 @@ bool is_taken_by_the_program(const Stack& stack) {
     return primitive.empty() || primitive == "threading.Semaphore.acquire";
 }
 
+bool has_died(const Run& run, ProcessId process) {
+    return run[process].ending.is_over() && run[process].ending.time <= *run.watch.seen;
+}
+
 bool has_ended(const Run& run, const Places& places) {
     if (!places.thread) return true;
     const Thread& thread = run[*places.thread];
-    const Process& process = run[thread.process];
     // A thread that has moved since the snapshot lacks a sighting too.
-    const bool has_died = process.ending.is_over() && process.ending.time <= *run.watch.seen;
-    return !thread.sighting && (has_died || (thread.ended && *thread.ended <= *run.watch.seen));
+    return !thread.sighting &&
+           (has_died(run, thread.process) || (thread.ended && *thread.ended <= *run.watch.seen));
 }
 
 // A thread that waits in the very line that took them has come round to it again.
@@ -62,6 +65,22 @@ bool is_abandoned(const Run& run, const MainLine& line, const Places& places, Th
            line.waits_without_holder(*places.thread);
 }
 
+// It may have been handed a place. The main thread is the one that hands out work.
+bool has_worker_at_work(const Run& run, const MainLine& line, ThreadId waiter) {
+    const Thread& waiting = run[waiter];
+    const auto works = [&](ThreadId id) {
+        return id != waiter && id != run[waiting.process].main_thread && id != run[run.root()].main_thread &&
+               may_act(run, id) && !is_heartbeat(run, id, waiting.wait->since);
+    };
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const auto process = ProcessId(i);
+        const bool has_access =
+            process == waiting.process || (waiting.wait->lock.id.is_shared() && !has_died(run, process));
+        if (has_access && std::ranges::any_of(line.crews().of(process), works)) return true;
+    }
+    return false;
+}
+
 }  // namespace
 
 std::vector<const Places*> kept_places(const Run& run, const MainLine& line, ThreadId waiter) {
@@ -75,6 +94,13 @@ std::vector<const Places*> kept_places(const Run& run, const MainLine& line, Thr
     return kept;
 }
 
+bool awaits_a_keeper(const Run& run, const MainLine& line, ThreadId waiter) {
+    const std::vector<const Places*> kept = kept_places(run, line, waiter);
+    return !kept.empty() && (std::ranges::any_of(kept, &Places::is_meant_to_be_released) ||
+                             std::ranges::any_of(kept, &Places::is_taken_by_with) ||
+                             std::ranges::any_of(records_of(run, line, waiter), &Places::has_given_back));
+}
+
 std::vector<const Places*> leaked_places(const Run& run, const MainLine& line, ThreadId waiter) {
     const std::vector<const Places*> kept = kept_places(run, line, waiter);
     std::vector<const Places*> leaked = kept;
@@ -83,7 +109,8 @@ std::vector<const Places*> leaked_places(const Run& run, const MainLine& line, T
     // Each sign alone is also that of a semaphore whose first hand-over is yet to come.
     const bool is_meant = std::ranges::all_of(leaked, &Places::is_meant_to_be_released);
     const bool is_usual = std::ranges::any_of(records_of(run, line, waiter), &Places::has_given_back);
-    const bool is_sure = is_meant && is_usual && leaked.size() == kept.size();
+    const bool is_sure =
+        is_meant && is_usual && leaked.size() == kept.size() && !has_worker_at_work(run, line, waiter);
     return is_sure || ((is_meant || is_usual) && line.is_standstill(waiter)) ? leaked
                                                                              : std::vector<const Places*>();
 }

@@ -127,6 +127,7 @@ struct Places {
     bool has_given_back = false;           // other places
     bool is_handed_over = false;           // then it stands for the whole semaphore
     bool is_meant_to_be_released = false;  // as for a Hold
+    bool is_taken_by_with = false;
 };
 
 // How a process that failed was last seen.

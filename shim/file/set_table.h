@@ -12,11 +12,15 @@ namespace gputrace::shim {
 template <class Record, format::Table Table, size_t Pages, size_t Ways>
 class SetTable {
 public:
-    // Empty if there is no table yet.
-    std::span<Record> existing_set(uint64_t hash) const {
+    // Both are empty if there is no table yet.
+    std::span<Record> all() const {
         // acquire: pairs with create.
         Record* records = records_.load(std::memory_order_acquire);
-        return records != nullptr ? std::span(records + hash % kSets * Ways, Ways) : std::span<Record>();
+        return {records, records != nullptr ? kSets * Ways : 0};
+    }
+    std::span<Record> existing_set(uint64_t hash) const {
+        const std::span<Record> records = all();
+        return records.empty() ? records : records.subspan(hash % kSets * Ways, Ways);
     }
 
     // Empty if there is no room, or while another thread makes the table.
@@ -43,7 +47,7 @@ private:
         if (chunk == nullptr) return;
         *chunk = {0, Table, sizeof(Record), 1, kSets * Ways, {}};
         commit(chunk->magic, format::kChunkMagic);
-        // release: pairs with existing_set.
+        // release: pairs with all.
         records_.store(reinterpret_cast<Record*>(chunk + 1), std::memory_order_release);
     }
 

@@ -62,6 +62,8 @@ def test_a_multiprocessing_semaphore_is_not_called_a_lock(bench):
         "one_place_is_left",
         "hands_places_over",
         "hands_its_first_places_over",
+        "hands_over_after_a_return",
+        "awaits_a_refill",
         "awaits_the_handler",
     ],
 )

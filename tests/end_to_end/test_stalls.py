@@ -228,6 +228,7 @@ def test_healthy_native_job(bench, scenario):
         "joins_thread_in_sigwait",
         "joins_thread_that_awaits_the_handler",
         "joins_thread_that_awaits_ctrl_c",
+        "joins_thread_that_awaits_a_chained_handler",
         "child_joins_thread_that_awaits_an_inherited_handler",
         "exits_beside_thread_that_awaits_the_handler",
         "joins_thread_that_reads_the_handler_s_pipe",

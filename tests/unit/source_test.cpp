@@ -1,4 +1,5 @@
 #include "analyzer/model/lock_source.h"
+#include "analyzer/model/loop_condition.h"
 #include "analyzer/monitor/loop_source.h"
 #include "tests/unit/catch.h"
 
@@ -65,6 +66,23 @@ TEST_CASE("a function means to release a lock if its main path does") {
     CHECK(!is_released_further_on({"a.acquire()", "yield item", "a.release()"}, 1));
     CHECK(!is_released_further_on({"  a.acquire()", "def end():", "  a.release()"}, 1));
     CHECK(!is_released_further_on({"a.acquire()"}, 2));
+}
+
+TEST_CASE("A loop on a flag or a file is told from one that may wait for a count or a deadline") {
+    for (const char* head :
+         {"while not ready:", "while not self.done.is_set(): pass", "while (!state->ready.load())",
+          "} while (!ready);", "while not os.path.exists(os.path.join(folder, 'rank=1(a)')):",
+          "while (access(path, F_OK) != 0) std::this_thread::sleep_for(20ms);"}) {
+        CAPTURE(head);
+        CHECK(tests_only_flags(head));
+    }
+    for (const char* head : {"", "while True:", "while (1)", "for (;;)",
+                             "for _ in itertools.count():", "while beats < 40:", "while (count != 40)",
+                             "while not expired():", "while printer.is_alive():", "while (!ready &&",
+                             "while not ready and left > 0:"}) {
+        CAPTURE(head);
+        CHECK(!tests_only_flags(head));
+    }
 }
 
 }  // namespace gputrace::test

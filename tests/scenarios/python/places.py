@@ -184,6 +184,19 @@ def hands_places_over():
         submit(tasks, seconds)
 
 
+def hands_over_after_a_return():
+    tasks = forking.SimpleQueue()
+    start(finish, tasks)
+    for seconds in (None, 300, 300, 300):
+        submit(tasks, seconds)
+
+
+def awaits_a_refill():
+    signal.signal(signal.SIGVTALRM, lambda *_: slots.release())
+    for _ in range(3):
+        slots.acquire()
+
+
 def hands_its_first_places_over():
     tasks = forking.SimpleQueue()
     start(finish, tasks)

@@ -758,6 +758,13 @@ def joins_thread_that_awaits_ctrl_c():
     start_server(signal.SIGINT).join()
 
 
+def joins_thread_that_awaits_a_chained_handler():
+    server = start_server(signal.SIGINT)
+    signal.siginterrupt(signal.SIGINT, False)
+    faulthandler.register(signal.SIGINT, chain=True)
+    server.join()
+
+
 def child_joins_thread_that_awaits_an_inherited_handler():
     stop = threading.Event()
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())

@@ -1,0 +1,59 @@
+#include "analyzer/model/loop_condition.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <string>
+
+#include "analyzer/symbols/source_code.h"
+
+namespace gputrace {
+namespace {
+
+constexpr std::array<std::string_view, 13> kFlagTests = {"",       "is_set", "load",    "test",   "exists",
+                                                         "isfile", "isdir",  "is_file", "is_dir", "access",
+                                                         "stat",   "join",   "Path"};
+
+bool is_in_name(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
+
+// Up to Python's colon or C's closing parenthesis, without the text of strings. Nothing if it goes on in
+// the next line.
+std::string condition_of(std::string_view rest) {
+    std::string condition;
+    int depth = 0;
+    char quote = 0;
+    for (size_t at = 0; at < rest.size(); ++at) {
+        const char c = rest[at];
+        if (quote != 0 || c == '"' || c == '\'') {
+            quote = quote == 0 ? c : quote == c ? '\0' : quote;
+            continue;
+        }
+        if (depth == 0 && c == ':') return condition;
+        depth += int(c == '(' || c == '[') - int(c == ')' || c == ']');
+        condition += c;
+        if (depth == 0 && c == ')' && !rest.ends_with(':')) return condition;
+    }
+    return "";
+}
+
+}  // namespace
+
+bool tests_only_flags(std::string_view head) {
+    const size_t keyword = head.find("while");
+    if (keyword > 2) return false;  // "} while"
+    std::string condition = condition_of(head.substr(keyword + 5));
+    for (const std::string_view part : {"->", "!= 0", "== 0", "!= -1", "== -1"}) {
+        for (size_t at = condition.find(part); at != std::string::npos; at = condition.find(part))
+            std::fill_n(condition.begin() + ptrdiff_t(at), part.size(), ' ');
+    }
+    std::string name;
+    for (const char c : condition) {
+        if (c == '<' || c == '>' || c == '=' || (c == '(' && std::ranges::count(kFlagTests, name) == 0))
+            return false;
+        is_in_name(c) ? name.push_back(c) : name.clear();
+    }
+    return std::ranges::any_of(condition, is_in_name) &&
+           !symbols::has_any_word(condition, {"True", "true", "1"});
+}
+
+}  // namespace gputrace
