@@ -45,8 +45,7 @@ constexpr const char* kStarvedPoolAdvice =
     "others. Give subtasks a pool of their own, or wait for them outside the pool.";
 constexpr const char* kKeptPlacesAdvice =
     "Every place of the semaphore is taken. Look for a path that leaves out the release, or for a thread "
-    "that "
-    "keeps its place while it waits for another.";
+    "that keeps its place while it waits for another.";
 
 // If all of it is stopped, somebody meant that.
 Findings explain_stop(const Run& run, const MainLine& line) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <string>
 
 #include "analyzer/symbols/source_code.h"
@@ -13,8 +12,6 @@ namespace {
 constexpr std::array<std::string_view, 13> kFlagTests = {"",       "is_set", "load",    "test",   "exists",
                                                          "isfile", "isdir",  "is_file", "is_dir", "access",
                                                          "stat",   "join",   "Path"};
-
-bool is_in_name(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
 // Up to Python's colon or C's closing parenthesis, without the text of strings. Nothing if it goes on in
 // the next line.
@@ -50,9 +47,9 @@ bool tests_only_flags(std::string_view head) {
     for (const char c : condition) {
         if (c == '<' || c == '>' || c == '=' || (c == '(' && std::ranges::count(kFlagTests, name) == 0))
             return false;
-        is_in_name(c) ? name.push_back(c) : name.clear();
+        symbols::is_in_identifier(c) ? name.push_back(c) : name.clear();
     }
-    return std::ranges::any_of(condition, is_in_name) &&
+    return std::ranges::any_of(condition, symbols::is_in_identifier) &&
            !symbols::has_any_word(condition, {"True", "true", "1"});
 }
 

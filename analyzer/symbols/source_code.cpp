@@ -12,10 +12,6 @@ namespace fs = std::filesystem;
 
 constexpr uintmax_t kLargest = 16 << 20;
 
-bool is_in_identifier(std::string_view text, size_t at) {
-    return at < text.size() && (std::isalnum(static_cast<unsigned char>(text[at])) != 0 || text[at] == '_');
-}
-
 }  // namespace
 
 bool is_source_code(const fs::path& path) {
@@ -50,11 +46,13 @@ std::string_view statement(const std::string& line) {
     return text.substr(0, text.find_last_not_of(" \t\r{") + 1);
 }
 
+bool is_in_identifier(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
+
 bool has_any_word(std::string_view text, std::initializer_list<std::string_view> words) {
+    const auto goes_on = [&](size_t at) { return at < text.size() && is_in_identifier(text[at]); };
     return std::ranges::any_of(words, [&](std::string_view word) {
         for (size_t at = text.find(word); at != std::string_view::npos; at = text.find(word, at + 1)) {
-            if ((at == 0 || !is_in_identifier(text, at - 1)) && !is_in_identifier(text, at + word.size()))
-                return true;
+            if ((at == 0 || !goes_on(at - 1)) && !goes_on(at + word.size())) return true;
         }
         return false;
     });

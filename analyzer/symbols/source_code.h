@@ -20,6 +20,8 @@ size_t indentation(const std::string& line);
 // The line without its indentation, its comment, and the brace that opens a block.
 std::string_view statement(const std::string& line);
 
+bool is_in_identifier(char c);
+
 // As a whole identifier.
 bool has_any_word(std::string_view text, std::initializer_list<std::string_view> words);
 
