@@ -6,10 +6,12 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PYTHONS = [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"))]
 PATIENCE = 60  # seconds; reached only by a test that is failing
 BOOT_ID, HOST, START_REALTIME = 48, 88, 208  # offsets of FileHeader's fields
 

@@ -1,13 +1,11 @@
 """Jobs under a monitor with a short GPUTRACE_STALL, followed through the files that it writes."""
 
-import os
 import sys
 import time
 from pathlib import Path
 
 from harness import PATIENCE, ROOT, functions
 
-PYTHONS = [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"))]
 STALL = {"GPUTRACE_STALL": "0.3"}
 
 

@@ -1,8 +1,8 @@
 """A counting semaphore that has run out is blamed on whoever kept its places."""
 
 import pytest
-from harness import ROOT, functions
-from watched import PYTHONS, check, check_silence, record_stall
+from harness import PYTHONS, ROOT, functions
+from watched import check, check_silence, record_stall
 
 BOTH = ["threads", "processes"]
 

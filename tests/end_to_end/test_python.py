@@ -1,15 +1,13 @@
 """Python's frames, locks, GIL and exceptions. PYTHONS lists more interpreters, separated by colons."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, functions
+from harness import PYTHONS, ROOT, functions
 
 SCRIPTS = ROOT / "tests/scenarios/python"
-PYTHONS = [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"))]
 
 
 @pytest.fixture(params=PYTHONS)

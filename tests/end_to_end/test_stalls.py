@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import watched
-from harness import functions
-from watched import PYTHONS, check, check_silence, python_job, record_stall
+from harness import PYTHONS, functions
+from watched import check, check_silence, python_job, record_stall
 
 
 @pytest.mark.parametrize(

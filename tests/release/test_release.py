@@ -10,7 +10,7 @@ import sys
 import time
 
 import pytest
-from harness import PATIENCE, ROOT, functions
+from harness import PATIENCE, PYTHONS, ROOT, functions
 
 TOOLCHAIN = (ROOT / ".deps/toolchain").resolve()
 OLDEST_DEBIAN = "bullseye"  # glibc 2.31; older ones have left the mirrors
@@ -98,7 +98,7 @@ def test_both_packages_on_an_older_debian(bench):
     explains_a_hang(bench, "wheel/bin/gputrace", "/usr/bin/python3", enter)
 
 
-@pytest.mark.parametrize("python", [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"))])
+@pytest.mark.parametrize("python", PYTHONS)
 def test_one_wheel_serves_every_python(bench, python):
     succeed(bench, python, "-m", "venv", "environment")
     succeed(bench, "environment/bin/pip", "install", "--no-index", package(bench.build, ".whl"))
