@@ -36,12 +36,14 @@ std::vector<fs::path> trace_folders(const Request& request, read::Unpacked& unpa
 void bring_up_to_date(const Request& request, read::RunFolder& folder) {
     const fs::path live =
         folder.unfinished_hosts.empty() ? folder.path : monitor::live_folder_of(folder.path);
-    if (request.looks_at_live_job) monitor::ask_for_snapshot(live);
-    if (live == folder.path) return;
-    monitor::Mirror(live).copy_now();
+    const bool has_waited = request.looks_at_live_job && monitor::ask_for_snapshot(live);
+    const bool is_mirrored = live != folder.path;
+    if (is_mirrored) monitor::Mirror(live).copy_now();
+    if (!has_waited && !is_mirrored) return;
+    // Processes can have started meanwhile.
     read::RunFolder fresh = read::open_run(folder.path);
     fresh.other_runs = std::move(folder.other_runs);
-    std::erase(fresh.unfinished_hosts, read::this_host());
+    if (is_mirrored) std::erase(fresh.unfinished_hosts, read::this_host());
     folder = std::move(fresh);
 }
 

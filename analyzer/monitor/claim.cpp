@@ -41,18 +41,19 @@ bool is_claimed(const fs::path& live_folder) {
 
 fs::path request_in(const fs::path& live_folder) { return live_folder / (kRequestPrefix + place()); }
 
-void ask_for_snapshot(const fs::path& run_folder) {
+bool ask_for_snapshot(const fs::path& run_folder) {
     constexpr uint64_t kDeadline = 20 * kSecond;
     const fs::path folder = live_folder_of(run_folder);
-    if (!is_claimed(folder)) return;
+    if (!is_claimed(folder)) return false;
     const fs::path request = request_in(folder);
     const int file = open(request.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600);
-    if (file < 0) return;
+    if (file < 0) return false;
     close(file);
     const uint64_t deadline = monotonic_now() + kDeadline;
     while (access(request.c_str(), F_OK) == 0 && is_claimed(folder) && monotonic_now() < deadline)
         std::this_thread::sleep_for(std::chrono::milliseconds(20));
     unlink(request.c_str());
+    return true;
 }
 
 }  // namespace gputrace::monitor

@@ -14,7 +14,7 @@ inline constexpr char kRequestPrefix[] = "monitor-request-";
 // An empty file, which the monitor removes once it has taken a snapshot that began after it appeared.
 std::filesystem::path request_in(const std::filesystem::path& live_folder);
 
-// Does nothing unless the run is going on, on this machine, with a monitor.
-void ask_for_snapshot(const std::filesystem::path& run_folder);
+// Waits for it. False unless the run is going on, on this machine, with a monitor.
+bool ask_for_snapshot(const std::filesystem::path& run_folder);
 
 }  // namespace gputrace::monitor
