@@ -24,7 +24,7 @@ bool is_exiting(const Stack& stack) {
 // It would go on like this for ever, left to itself.
 bool waits_for_orders(const Run& run, const MainLine& line, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
-    if (!seen.is_lasting || seen.awaited == Awaited::outside ||
+    if (!seen.is_lasting || seen.awaited == Awaited::outside || seen.loop_acts_in_time ||
         (seen.activity == Activity::blocked && seen.is_timed))
         return false;
     if (seen.activity == Activity::polling || seen.activity == Activity::spinning)

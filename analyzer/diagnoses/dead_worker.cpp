@@ -60,8 +60,7 @@ void blame_death(const Evidence& evidence, const LastWords& words, Finding& find
     }
     for (const Exception& exception : run.exceptions) {
         if (exception.stack.process != words.process || !cause.empty()) continue;
-        cause = fmt::format(" It raised {} in {}: {}", exception.type, wording::place(run[exception.stack]),
-                            exception.message.substr(0, exception.message.find('\n')));
+        cause = " It raised " + wording::exception(run, exception);
         finding.blame(party(run, exception.tid, "raised it here", exception.stack));
     }
     finding.summary += cause;

@@ -31,6 +31,7 @@ Findings find_memory_exhaustion(const Evidence& evidence);
 Findings find_sticky_errors(const Evidence& evidence);
 Findings find_cuda_after_fork(const Evidence& evidence);
 Findings find_stray_contexts(const Evidence& evidence);
+Findings find_failing_workers(const Evidence& evidence);
 Findings find_killed_worker(const Evidence& evidence);
 Findings find_uncaught_exceptions(const Evidence& evidence);
 Findings find_blocking_with_gil(const Evidence& evidence);

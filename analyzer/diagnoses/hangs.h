@@ -9,6 +9,7 @@ namespace gputrace {
 // Each gives one finding at most, and none once a hang has been explained.
 Findings find_leaked_lock(const Evidence& evidence);
 Findings find_threads_lost_in_fork(const Evidence& evidence);
+Findings find_broken_pool(const Evidence& evidence);
 Findings find_dead_worker(const Evidence& evidence);
 Findings find_descriptor_hang(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);

@@ -100,10 +100,9 @@ std::optional<Finding> explain_death(const Case& c) {
         Finding finding{
             "signaller-gone",
             Severity::error,
-            fmt::format("{}, but {}{} died of {} in {}: {}", c.opening(), wording::thread(c.run, dead),
-                        has_signalled ? ", which used to signal it," : "", exception->type,
-                        wording::place(c.run[exception->stack]),
-                        exception->message.substr(0, exception->message.find('\n'))),
+            fmt::format("{}, but {}{} died of {}", c.opening(), wording::thread(c.run, dead),
+                        has_signalled ? ", which used to signal it," : "",
+                        wording::exception(c.run, *exception)),
             "Fix the cause of the exception. Have the thread signal in a `finally`, and pass the exception "
             "on to whoever waits.",
             {},

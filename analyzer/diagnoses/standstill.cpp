@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/places.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -24,14 +25,16 @@ bool awaits_ended_threads(const Run& run, ThreadId id) {
                                [&](const Thread& other) { return other.creator == id && other.ended; });
 }
 
+bool awaits_a_task(const Stack& stack) { return awaits_future(stack) || awaits_pool(stack); }
+
 // Nothing records who is to complete a future, so the line does not reach the tasks that wait for one in
 // turn.
 std::vector<ThreadId> tasks_awaiting_futures(const Run& run, const MainLine& line, ThreadId waiter) {
-    if (!awaits_future(run[stack_now(run[waiter])])) return {};
+    if (!awaits_a_task(run[stack_now(run[waiter])])) return {};
     std::vector<ThreadId> tasks = line.crews().of(run[waiter].process);
     std::erase_if(tasks, [&](ThreadId id) {
         const Stack& stack = run[stack_now(run[id])];
-        return id == waiter || !line.waits_without_holder(id) || !awaits_future(stack) ||
+        return id == waiter || !line.waits_without_holder(id) || !awaits_a_task(stack) ||
                !has_own_frames(stack);
     });
     return tasks;
@@ -87,7 +90,8 @@ Findings find_standstill(const Evidence& evidence) {
     const auto is_evidence = [&](ThreadId id) {
         const bool may_be_service = run[run[id].process].main_thread == id || line.may_await_stop_signal(id);
         return !may_be_service || run[id].wait->kind == WaitKind::barrier || !line.signals_to(id).empty() ||
-               has_function(run[stack_now(run[id])], {"join", "result"}) || awaits_ended_threads(run, id) ||
+               has_function(run[stack_now(run[id])], {"join", "result"}) ||
+               awaits_pool(run[stack_now(run[id])]) || awaits_ended_threads(run, id) ||
                (!line.may_await_stop_signal(id) && awaits_a_keeper(run, line, id)) ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put") ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Barrier.wait");

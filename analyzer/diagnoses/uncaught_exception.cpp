@@ -54,15 +54,13 @@ Findings find_uncaught_exceptions(const Evidence& evidence) {
     for (const Exception& exception : run.exceptions) {
         if (exception.type == "KeyboardInterrupt") continue;
         Party raiser = party(run, exception.tid, "raised it here", exception.stack);
-        const std::string message = exception.message.substr(0, exception.message.find('\n'));
-        Finding finding{
-            "uncaught-exception",
-            &exception == fatal && !is_explained ? Severity::error : Severity::note,
-            fmt::format("{} ended with an uncaught {} in {}{}", wording::capitalized(raiser.who),
-                        exception.type, wording::place(raiser.stack), message.empty() ? "." : ": " + message),
-            "Fix the cause, or catch it and tell the threads that depend on this one.",
-            {},
-            {}};
+        Finding finding{"uncaught-exception",
+                        &exception == fatal && !is_explained ? Severity::error : Severity::note,
+                        fmt::format("{} ended with an uncaught {}", wording::capitalized(raiser.who),
+                                    wording::exception(run, exception)),
+                        "Fix the cause, or catch it and tell the threads that depend on this one.",
+                        {},
+                        {}};
         finding.blame(std::move(raiser));
         add_or_merge(findings, std::move(finding));
     }

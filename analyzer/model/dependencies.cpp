@@ -132,6 +132,14 @@ std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, Thre
     return seen.is_lasting ? on(crews.at_other_end(id), seen.awaited != Awaited::file_lock) : std::nullopt;
 }
 
+// A worker's wait for a task mostly has a timeout only so that it can check on its parent. One that does more
+// then, such as sending a short batch, is idle once it has done that in vain.
+bool is_idle_consumer(const Run& run, ThreadId id) {
+    const Sighting& seen = *run[id].sighting;
+    return wording::python_primitive(run[seen.stack]).find("Queue.get") != std::string::npos &&
+           (!seen.acts_on_timeout || has_woken_since(run, id, run.stall ? run.stall->since : seen.since));
+}
+
 }  // namespace
 
 StackRef stack_now(const Thread& thread) {
@@ -199,10 +207,8 @@ bool may_act(const Run& run, ThreadId id) {
         std::ranges::all_of(stack.frames, [](const Frame& frame) {
             return !frame.is_python || frame.file.ends_with("/threading.py");
         });
-    // An idle worker's wait for a task has a timeout only so that it can check on its parent.
-    const bool is_asleep = seen.activity == Activity::blocked && seen.is_timed &&
-                           wording::python_primitive(stack).find("Queue.get") == std::string::npos;
-    return is_asleep && (is_the_job_s || is_timer);
+    const bool is_asleep = seen.activity == Activity::blocked && seen.is_timed && !is_idle_consumer(run, id);
+    return seen.loop_acts_in_time || (is_asleep && (is_the_job_s || is_timer));
 }
 
 bool has_woken_since(const Run& run, ThreadId id, Time time) {

@@ -47,6 +47,7 @@ public:
 
     void trace() {
         for (size_t i = 0; i < recording_.images.size(); ++i) place(ProcessId(i));
+        run_.reading_took = std::chrono::steady_clock::now() - recording_.opened;
         for (size_t i = 0; i < recording_.images.size(); ++i) {
             const read::Image& image = recording_.images[i];
             image.file.children.for_each([&](const format::ChildRecord& child) {

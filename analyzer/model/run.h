@@ -180,6 +180,7 @@ struct Run {
     std::vector<std::string> folders;
     std::vector<std::string> other_runs;
     std::chrono::sys_time<Time> began;
+    Time reading_took{};  // before the "now" of a process that is running
 
     std::vector<Process> processes;
     std::vector<Thread> threads;

@@ -47,6 +47,8 @@ struct Doing {
     bool loop_never_ends = false;  // of the loop that it has a timed wait in: see monitor::Loop
     bool loop_only_ticks = false;
     bool loop_only_sleeps = false;
+    bool loop_acts_in_time = false;
+    bool acts_on_timeout = false;  // of a queue's get: it then does more than try again
 };
 
 // A thread, as the snapshot of the last stall found it.

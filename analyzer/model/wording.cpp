@@ -152,6 +152,13 @@ std::string capitalized(std::string text) {
     return text;
 }
 
+std::string exception(const Run& run, const Exception& exception) {
+    std::string_view message = exception.message;
+    message.remove_prefix(std::min(message.find_first_not_of(" \t\r\n"), message.size()));
+    return fmt::format("{} in {}{}{}", exception.type, place(run[exception.stack]),
+                       message.empty() ? "." : ": ", message.substr(0, message.find('\n')));
+}
+
 std::string signal(int number) {
     static const std::map<int, std::string> names = {
         {SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"}, {SIGILL, "SIGILL"},

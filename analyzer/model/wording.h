@@ -16,6 +16,9 @@ std::string device(const Run& run, const std::optional<Device>& device);  // "de
 std::string cuda_error(int code);                           // "an illegal memory access (error 700)"
 std::string listed(const std::vector<std::string>& items);  // "a, b and c"
 std::string capitalized(std::string text);
+
+// "ValueError in load (data.py:7): bad record", with the first line of its message. It ends a sentence.
+std::string exception(const Run& run, const Exception& exception);
 std::string signal(int number);                                 // "SIGKILL"
 std::string ending(const Ending& ending);                       // "was killed by SIGKILL"
 std::string lock_kind(LockKind kind);                           // "spin lock"

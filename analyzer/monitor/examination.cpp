@@ -7,10 +7,13 @@
 #include <csignal>
 #include <utility>
 
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/recent_calls.h"
 #include "analyzer/monitor/system_calls.h"
+#include "analyzer/monitor/timeouts.h"
 #include "analyzer/symbols/fatbin.h"
+#include "analyzer/symbols/source_code.h"
 #include "shim/system/arch.h"
 
 namespace gputrace::monitor {
@@ -54,10 +57,23 @@ void add_ending_of_loop(SeenThread& thread) {
         return !frame.is_in_library() || frame.file.find("-packages/") != std::string::npos;
     });
     if (caller == thread.stack.frames.end() || caller->is_in_library()) return;
-    const Loop loop = loop_around(caller->file, caller->line).value_or(Loop{});
+    const std::vector<std::string> lines = symbols::lines_of(caller->file);
+    const Loop loop = loop_around(lines, caller->line).value_or(Loop{});
     thread.loop_never_ends = loop.never_ends;
     thread.loop_only_ticks = loop.only_ticks;
     thread.loop_only_sleeps = loop.only_sleeps;
+    thread.loop_acts_in_time = loop.acts_in_time;
+    thread.acts_on_timeout = acts_on_empty_queue(lines, caller->line);
+}
+
+// A pool's supervisor wakes for as long as a result is unread, which is for ever if a callback is stuck.
+void add_spin_of_pool(SeenThread& thread) {
+    if (thread.activity != Activity::computing || !is_in_pool(thread.stack, PoolPart::supervisor) ||
+        is_in_pool(thread.stack, PoolPart::worker_start))
+        return;
+    thread.activity = Activity::spinning;
+    thread.loop = "multiprocessing.Pool's supervisor";
+    thread.retries.clear();
 }
 
 uint64_t caught_signals(int32_t pid) {
@@ -145,6 +161,7 @@ void Examination::add_names() {
         if (thread.awaited == Awaited::futex)
             thread.object = instruments_.unwinder.variable_at(thread.address).value_or("");
         if (thread.activity == Activity::polling || thread.activity == Activity::spinning) add_loop(thread);
+        if (brief_.progress + brief_.patience / 2 < began_) add_spin_of_pool(thread);
         if (thread.is_timed) add_ending_of_loop(thread);
         if (subjects[i].is_in_compiler()) add_compilation(thread);
         add_since(thread);

@@ -1,10 +1,11 @@
 #include "analyzer/monitor/loop_source.h"
 
 #include <algorithm>
-#include <array>
 #include <span>
 #include <sstream>
 
+#include "analyzer/monitor/statements.h"
+#include "analyzer/monitor/timeouts.h"
 #include "analyzer/symbols/source_code.h"
 
 namespace gputrace::monitor {
@@ -13,13 +14,6 @@ namespace {
 using symbols::has_any_word;
 using symbols::indentation;
 using symbols::statement;
-
-bool begins_loop(std::string_view text) {
-    for (const std::string_view start : {"while ", "while(", "for ", "for(", "async for "}) {
-        if (text.starts_with(start)) return true;
-    }
-    return text == "do";
-}
 
 bool is_endless(std::string_view head) {
     std::string bare(head);
@@ -30,22 +24,10 @@ bool is_endless(std::string_view head) {
     return head.starts_with("while (1)") || head.starts_with("while(1)");
 }
 
-bool asks_only_the_time(std::string_view head) {
-    const auto has = [&](const char* part) { return head.find(part) != std::string_view::npos; };
-    return std::ranges::any_of(std::array{"time(", "time_ns(", "monotonic", "perf_counter", "now(", "clock("},
-                               has) &&
-           std::ranges::none_of(std::array{" and ", "&&"}, has);
-}
-
 using Lines = std::span<const std::string>;
 
-bool is_among(std::string_view text, std::initializer_list<std::string_view> texts) {
-    return std::ranges::count(texts, text) != 0;
-}
-
 bool counts_for_ever(std::string_view head) {
-    const auto has = [&](const char* part) { return head.find(part) != std::string_view::npos; };
-    return head.starts_with("for") && (has(";;") || has(" in itertools.count(") || has(" in count("));
+    return head.starts_with("for") && has_any_part(head, {";;", " in itertools.count(", " in count("});
 }
 
 // "not stop.is_set()", without its `while` and `not`; nothing if it has several parts or compares.
@@ -86,25 +68,6 @@ bool is_inside_try(Lines lines, size_t head) {
     return false;
 }
 
-bool calls(std::string_view text, std::initializer_list<std::string_view> functions) {
-    const std::string_view callee = text.substr(0, text.find('('));
-    return callee.find_first_of(" =") == std::string_view::npos &&
-           is_among(callee.substr(callee.find_last_of(".:") + 1), functions);
-}
-
-bool sleeps(std::string_view text) {
-    return is_among(text, {"", "pass"}) || calls(text, {"sleep", "usleep", "nanosleep", "sleep_for"});
-}
-
-bool sleeps_counts_or_prints(std::string_view text) {
-    if (text.ends_with(';')) text.remove_suffix(1);
-    return sleeps(text) || text.starts_with("with open(") || text.starts_with("++") || text.ends_with("++") ||
-           text.ends_with("+= 1") || text.ends_with("+=1") || text.starts_with("std::cout ") ||
-           text.starts_with("std::cerr ") ||
-           calls(text, {"print", "printf", "fprintf", "puts", "fputs", "write", "flush", "fflush", "log",
-                        "debug", "info", "warning"});
-}
-
 bool only_ticks(Lines body) {
     ptrdiff_t open_parentheses = 0;
     for (const std::string& line : body) {
@@ -113,18 +76,6 @@ bool only_ticks(Lines body) {
         open_parentheses += std::ranges::count(text, '(') - std::ranges::count(text, ')');
     }
     return true;
-}
-
-// Up to Python's colon or C's closing parenthesis; nothing if that is on a later line.
-std::string_view head_of(std::string_view text) {
-    const bool is_c = text.ends_with(';') || text.ends_with('}');
-    int depth = 0;
-    for (size_t i = 0; i < text.size(); ++i) {
-        depth += int(text[i] == '(' || text[i] == '[') - int(text[i] == ')' || text[i] == ']');
-        const bool is_end = text[i] == ')' && (is_c || i + 1 == text.size());
-        if (depth == 0 && (is_end || (!is_c && text[i] == ':'))) return text.substr(0, i + 1);
-    }
-    return {};
 }
 
 // What every round runs, one statement or line at a time: the step of a `for`, the rest of the head's line,
@@ -175,8 +126,12 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
             statements += statement(lines[end]).empty() ? 0 : 1;
         const bool has_condition_last = head == "do" && end < lines.size();
         Loop loop{std::string((has_condition_last ? statement(lines[end]) : head).substr(0, 160)),
-                  is_endless(head) && statements <= 1, asks_only_the_time(head)};
-        judge_ending(lines, at, Lines(lines).subspan(at + 1, end - at - 1), loop);
+                  is_endless(head) && statements <= 1, reads_clock(head) && !needs_several_things(head)};
+        const Lines below = Lines(lines).subspan(at + 1, end - at - 1);
+        judge_ending(lines, at, below, loop);
+        const ClockTests tests = clock_tests_in(below);
+        loop.acts_in_time = tests.has_action;
+        loop.is_timed = loop.is_timed || (is_endless(head) && tests.has_action && !tests.has_other_tests);
         return loop;
     }
     return std::nullopt;

@@ -1,6 +1,7 @@
 // The files of one run, with the references between them resolved and one clock.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -48,6 +49,7 @@ struct Recording {
     std::vector<Image> images;
     std::vector<std::string> damage;  // what could not be read, a sentence each
     uint64_t start_realtime_ns = 0;
+    std::chrono::steady_clock::time_point opened = std::chrono::steady_clock::now();
 };
 
 }  // namespace gputrace::read

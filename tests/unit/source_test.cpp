@@ -1,6 +1,7 @@
 #include "analyzer/model/lock_source.h"
 #include "analyzer/model/loop_condition.h"
 #include "analyzer/monitor/loop_source.h"
+#include "analyzer/monitor/timeouts.h"
 #include "tests/unit/catch.h"
 
 namespace gputrace::test {
@@ -83,6 +84,45 @@ TEST_CASE("A loop on a flag or a file is told from one that may wait for a count
         CAPTURE(head);
         CHECK(!tests_only_flags(head));
     }
+}
+
+TEST_CASE("a loop acts in time if a test of the clock guards more than printing or failing") {
+    const auto timing = [](const Source& source) -> std::string {
+        const monitor::Loop loop = monitor::loop_around(source, int(source.size())).value();
+        return loop.is_timed ? "only waits" : loop.acts_in_time ? "acts" : "nothing";
+    };
+    CHECK(timing({"while True:", "  if time.time() > end:", "    break"}) == "only waits");
+    CHECK(timing({"while True:", "  now = time.time()", "  if now > end: flush()"}) == "only waits");
+    CHECK(timing({"for (;;) {", "  if (Clock::now() > end) break;"}) == "only waits");
+    CHECK(timing({"for (;;) {", "  if (time(0) > end) {", "    sem_post(&done);", "  }"}) == "only waits");
+    CHECK(timing({"while True:", "  if batch and time.time() > end:", "    flush()"}) == "acts");
+    CHECK(timing({"while True:", "  if ready() or time.time() > end:", "    break"}) == "acts");
+    CHECK(timing({"while not ready():", "  if time.time() > end:", "    break"}) == "acts");
+    CHECK(timing({"while True:", "  if time.time() > end:", "    raise TimeoutError"}) == "nothing");
+    CHECK(timing({"while True:", "  if time.time() > end:", "    os._exit(1)"}) == "nothing");
+    CHECK(timing({"while True:", "  if time.time() > last + 5:", "    print(", "      'alive',", "    )",
+                  "    last = time.time()"}) == "nothing");
+    CHECK(timing({"while True:", "  if ready():", "    flush()"}) == "nothing");
+}
+
+TEST_CASE("a consumer acts on a timeout if it does more than try again") {
+    const auto acts = [](const Source& rest) {
+        Source source = {"while True:", "  try:", "    item = items.get(timeout=5)"};
+        source.insert(source.end(), rest.begin(), rest.end());
+        return monitor::acts_on_empty_queue(source, 3);
+    };
+    CHECK(acts({"  except queue.Empty:", "    flush()"}));
+    CHECK(acts({"  except Empty: flush()"}));
+    CHECK(acts({"  except Empty:", "    break"}));
+    CHECK(acts({"  except Empty:", "    pass", "  if batch:", "    flush()"}));
+    CHECK_FALSE(acts({"  except Empty:", "    continue", "  work(item)"}));
+    CHECK_FALSE(acts({"  except Empty:", "    pass", "  else:", "    work(item)", "finish()"}));
+    CHECK_FALSE(
+        acts({"  except Empty:", "    if stop.is_set():", "      break", "    continue", "  work(item)"}));
+    CHECK_FALSE(acts({"  except Empty:", "    sys.stdout.flush()"}));
+    CHECK_FALSE(acts({"  except OSError:", "    flush()"}));
+    CHECK_FALSE(acts({"  except Empty:"}));
+    CHECK_FALSE(monitor::acts_on_empty_queue({}, 3));
 }
 
 }  // namespace gputrace::test

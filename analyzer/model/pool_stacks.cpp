@@ -1,0 +1,37 @@
+#include "analyzer/model/pool_stacks.h"
+
+#include <algorithm>
+
+namespace gputrace {
+namespace {
+
+bool is_pool_s(const Frame& frame) { return frame.file.ends_with("/multiprocessing/pool.py"); }
+
+std::string_view function_of(PoolPart part) {
+    switch (part) {
+        case PoolPart::supervisor: return "_handle_workers";
+        case PoolPart::result_thread: return "_handle_results";
+        case PoolPart::callback: return "_set";
+        case PoolPart::worker: return "worker";
+        case PoolPart::worker_start: return "_repopulate_pool_static";
+    }
+    return "";
+}
+
+}  // namespace
+
+bool is_in_pool(const Stack& stack, PoolPart part) {
+    return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
+        return is_pool_s(frame) && frame.function == function_of(part);
+    });
+}
+
+bool awaits_pool(const Stack& stack) {
+    const auto caller = std::ranges::find_if(stack.frames, [](const Frame& frame) {
+        return frame.is_python && !frame.file.ends_with("/threading.py");
+    });
+    return caller != stack.frames.end() && is_pool_s(*caller) &&
+           (caller->function == "wait" || caller->function == "next" || caller->function == "join");
+}
+
+}  // namespace gputrace

@@ -1,0 +1,27 @@
+// What one statement of Python, C or C++ does, by its text.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+namespace gputrace::monitor {
+
+bool is_among(std::string_view text, std::initializer_list<std::string_view> texts);
+bool has_any_part(std::string_view text, std::initializer_list<std::string_view> parts);
+
+bool begins_loop(std::string_view text);
+
+// Up to Python's colon or C's closing parenthesis; nothing if that is on a later line.
+std::string_view head_of(std::string_view text);
+
+// Whether its condition has an `and`.
+bool needs_several_things(std::string_view head);
+
+// Whether it is nothing but a call of one of these, in any namespace or on any object.
+bool calls(std::string_view text, std::initializer_list<std::string_view> functions);
+
+bool reads_clock(std::string_view text);
+bool sleeps(std::string_view text);
+bool sleeps_counts_or_prints(std::string_view text);
+
+}  // namespace gputrace::monitor

@@ -1,0 +1,148 @@
+#include "analyzer/monitor/timeouts.h"
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "analyzer/monitor/statements.h"
+#include "analyzer/symbols/source_code.h"
+
+namespace gputrace::monitor {
+namespace {
+
+// A whole statement, or the head of a block.
+struct Step {
+    size_t depth;
+    size_t line;
+    std::string text;
+
+    bool is(std::initializer_list<std::string_view> keywords) const {
+        const auto end = std::ranges::find_if_not(text, symbols::is_in_identifier);
+        return is_among({text.begin(), end}, keywords);
+    }
+    bool is_test() const { return is({"if", "elif"}) || text.starts_with("else if"); }
+    bool is_head() const { return is_test() || is({"else", "try", "except", "finally", "with"}); }
+};
+
+using Steps = std::span<const Step>;
+
+// Joins the lines of a long statement, and parts a head from the body in its line.
+std::vector<Step> steps_of(std::span<const std::string> lines) {
+    std::vector<Step> steps;
+    for (size_t at = 0; at < lines.size(); ++at) {
+        Step step{symbols::indentation(lines[at]), at + 1, std::string(symbols::statement(lines[at]))};
+        // A parenthesis can be in a string, so it takes indentation too.
+        const auto goes_on = [&](const std::string& next) {
+            return std::ranges::count(step.text, '(') > std::ranges::count(step.text, ')') &&
+                   (symbols::indentation(next) > step.depth || symbols::statement(next).starts_with(')'));
+        };
+        while (at + 1 < lines.size() && goes_on(lines[at + 1]))
+            step.text.append(" ").append(symbols::statement(lines[++at]));
+        step.text.erase(0, step.text.find_first_not_of("} "));
+        if (step.text.empty()) continue;
+        const size_t head = step.is_head() ? head_of(step.text).size() : 0;
+        const size_t body = head != 0 ? step.text.find_first_not_of(" {", head) : std::string::npos;
+        steps.push_back({step.depth, step.line, step.text.substr(0, body)});
+        if (body != std::string::npos) steps.push_back({step.depth + 1, step.line, step.text.substr(body)});
+    }
+    return steps;
+}
+
+// Those at the start that are at least this deep.
+Steps run_of(Steps steps, size_t depth) {
+    return {steps.begin(), std::ranges::find_if(steps, [&](const Step& step) { return step.depth < depth; })};
+}
+
+Steps block_of(Steps from_head) { return run_of(from_head.subspan(1), from_head[0].depth + 1); }
+
+// The variable that it gives a value, without its type or object; or nothing.
+std::string_view target_of(const Step& step) {
+    std::string_view target = std::string_view(step.text).substr(0, step.text.find_first_of("=("));
+    if (step.is_head() || !std::string_view(step.text).substr(target.size()).starts_with('=')) return {};
+    target = target.substr(0, target.find_last_not_of(" +-") + 1);
+    return target.substr(target.find_last_of(" .>") + 1);
+}
+
+// A batch is sent with `flush` or `write` too.
+bool only_ticks(const Step& step) {
+    return sleeps_counts_or_prints(step.text) &&
+           (!calls(step.text, {"flush", "write"}) || has_any_part(step.text, {"stdout", "stderr", "log"}));
+}
+
+// Follows readings of the clock into variables.
+class Clock {
+public:
+    explicit Clock(Steps steps) {
+        for (const Step& step : steps) {
+            if (!target_of(step).empty() && is_in(step)) variables_.insert(target_of(step));
+        }
+    }
+
+    bool is_in(const Step& step) const {
+        return reads_clock(step.text) || std::ranges::any_of(variables_, [&](std::string_view name) {
+                   return symbols::has_any_word(step.text, {name});
+               });
+    }
+
+    // Leaving counts only where nothing more is asked first.
+    bool has_action(Steps block) const {
+        return std::ranges::any_of(block, [&](const Step& step) {
+            if (step.is({"break", "return"})) return step.depth == block[0].depth;
+            return !step.is_head() && !step.is({"continue", "raise", "throw"}) && !only_ticks(step) &&
+                   (target_of(step).empty() || !is_in(step)) &&
+                   !calls(step.text, {"exit", "_exit", "abort", "error", "dump_traceback"});
+        });
+    }
+
+private:
+    std::set<std::string_view> variables_;
+};
+
+// `after` begins behind the body of a `try` of this depth.
+bool acts_on_empty(Steps after, size_t depth, const Clock& clock) {
+    Steps handler;
+    for (; !after.empty() && after[0].depth == depth && after[0].is({"except", "else", "finally"});
+         after = after.subspan(1 + block_of(after).size())) {
+        const bool catches_it = after[0].text.starts_with("except:") ||
+                                symbols::has_any_word(after[0].text, {"Empty", "Exception"});
+        if (catches_it && handler.empty()) handler = block_of(after);
+    }
+    if (handler.empty()) return false;
+    const bool falls_through =
+        handler.back().depth != handler[0].depth || !handler.back().is({"continue", "raise"});
+    return clock.has_action(handler) || (falls_through && clock.has_action(run_of(after, depth)));
+}
+
+}  // namespace
+
+ClockTests clock_tests_in(std::span<const std::string> body) {
+    const std::vector<Step> steps = steps_of(body);
+    const Clock clock(steps);
+    ClockTests tests;
+    for (Steps rest = steps; !rest.empty(); rest = rest.subspan(1)) {
+        if (!rest[0].is_test()) continue;
+        const bool asks_the_time = clock.is_in(rest[0]);
+        tests.has_action = tests.has_action || (asks_the_time && clock.has_action(block_of(rest)));
+        tests.has_other_tests = tests.has_other_tests || !asks_the_time ||
+                                needs_several_things(rest[0].text) ||
+                                has_any_part(rest[0].text, {" or ", "||"});
+    }
+    return tests;
+}
+
+bool acts_on_empty_queue(std::span<const std::string> lines, int line) {
+    const std::vector<Step> steps = steps_of(lines);
+    size_t depth = SIZE_MAX;
+    for (auto at = size_t(std::ranges::upper_bound(steps, size_t(line), {}, &Step::line) - steps.begin());
+         at-- > 0;) {
+        if (steps[at].depth >= depth) continue;
+        depth = steps[at].depth;
+        if (steps[at].is({"def", "async"})) break;
+        if (!steps[at].is({"try"})) continue;
+        const Steps statement = run_of(Steps(steps).subspan(at), depth);
+        return acts_on_empty(statement.subspan(1 + block_of(statement).size()), depth, Clock(statement));
+    }
+    return false;
+}
+
+}  // namespace gputrace::monitor

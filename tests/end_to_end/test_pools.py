@@ -1,0 +1,90 @@
+"""A multiprocessing.Pool that will deliver nothing more, though its threads are busy."""
+
+import os
+import signal
+
+import pytest
+import watched
+from harness import PATIENCE, PYTHONS, ROOT, functions
+from watched import check, check_silence, record_stall
+
+
+def job(name, method="fork", python=PYTHONS[0]):
+    return [python, "-B", ROOT / "tests/scenarios/python/pools.py", name, method]
+
+
+def start(bench, command, env=None):
+    """A thousand tracebacks would fill a pipe."""
+    return watched.start(bench, ["sh", "-c", 'exec "$@" 2>/dev/null', "sh", *command], env)
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize(
+    ("name", "kind", "culprit", "says", "advises"),
+    [
+        (
+            "exception_cannot_be_unpickled",
+            "signaller-gone",
+            "exception_cannot_be_unpickled",
+            "TypeError",
+            "unpickled",
+        ),
+        ("callback_raises", "signaller-gone", "store", "disk full", "must not raise"),
+        ("callback_awaits_its_pool", "self-deadlock", "follow_up", "callback", "apply_async"),
+        ("callback_needs_the_waiter_s_lock", "deadlock", "count", "lock", "lock"),
+        ("tasks_await_their_pool", "standstill", "await_subtask", "Pool.apply", "pool of their own"),
+    ],
+)
+def test_hang(bench, python, name, kind, culprit, says, advises):
+    trace = record_stall(bench, job(name, python=python))
+    assert advises in check(trace, kind, [culprit], says)["advice"]
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize(
+    ("name", "method", "culprit", "says", "advises"),
+    [
+        ("initializer_raises", "fork", "load_model", "no device", "initializer"),
+        ("initializer_raises", "spawn", "load_model", "no device", "initializer"),
+        ("initializer_raises", "forkserver", "load_model", "no device", "initializer"),
+        ("lacks_main_guard", "spawn", "lacks_main_guard", "start a new process", "__main__"),
+    ],
+)
+def test_workers_die_as_they_start(bench, python, name, method, culprit, says, advises):
+    trace, process = start(bench, job(name, method, python))
+    watched.await_true(lambda: has_files(trace, 4) and trace.alarms())
+    finding = check(watched.end(bench, trace, process), "worker-died", [culprit], says)
+    assert advises in finding["advice"] and name in functions(*finding["victims"])
+
+
+def has_files(trace, count):
+    return len(list(trace.path.glob("*/*.gpt"))) >= count
+
+
+def test_failing_starts_are_found_after_ctrl_c_with_no_monitor(bench):
+    trace, process = start(bench, job("initializer_raises"), {"GPUTRACE_SKIP": "monitor"})
+    watched.await_true(lambda: has_files(trace, 4) and trace.alarms())
+    os.kill(process.pid, signal.SIGINT)
+    process.wait(PATIENCE)
+    check(trace, "worker-died", ["load_model"], "waits in multiprocessing.Pool.map")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "callback_is_slow",
+        "callback_awaits_another_pool",
+        "another_pool_is_broken",
+        "starts_fail_for_a_moment",
+    ],
+)
+def test_healthy_job(bench, name):
+    check_silence(bench, job(name))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_one_worker_that_starts_is_enough(bench, method):
+    trace, process = start(bench, job("one_worker_starts", method))
+    watched.await_true(lambda: has_files(trace, 50))
+    assert trace.alarms() == []
+    assert watched.end(bench, trace, process).alarms() == []

@@ -1,0 +1,117 @@
+"""Uses of multiprocessing.Pool that hang, and ones that only look so: `pools.py JOB [START_METHOD]`."""
+
+import multiprocessing
+import multiprocessing.pool
+import os
+import signal
+import sys
+import threading
+import time
+
+context = multiprocessing.get_context(sys.argv[2] if sys.argv[2:] else "fork")
+
+
+class ShardError(Exception):
+    def __init__(self, shard, reason):
+        super().__init__(f"{shard}: {reason}")
+
+
+def read_shard(shard):
+    raise ShardError(shard, "corrupt")
+
+
+def exception_cannot_be_unpickled():
+    context.Pool(2).map(read_shard, range(4))
+
+
+def store(_):
+    raise OSError("disk full")
+
+
+def callback_raises():
+    pool = context.Pool(2)
+    pool.map_async(time.sleep, [0.1], callback=store)
+    pool.apply_async(time.sleep, (0.2,))
+    pool.close()
+    pool.join()
+
+
+def callback_awaits_its_pool():
+    def follow_up(result):
+        pool.apply(abs, (result,))
+
+    pool = context.Pool(2)
+    pool.apply_async(abs, (1,), callback=follow_up).get()
+
+
+def callback_needs_the_waiter_s_lock():
+    def count(_):
+        with lock:
+            pass
+
+    pool, lock = context.Pool(2), threading.Lock()
+    with lock:
+        results = [pool.apply_async(abs, (number,), callback=count) for number in range(3)]
+        results[-1].get()
+
+
+def tasks_await_their_pool():
+    def await_subtask(number):
+        pool.apply(abs, (number,))
+
+    pool = multiprocessing.pool.ThreadPool(2)
+    pool.map(await_subtask, range(4))
+
+
+def load_model():
+    time.sleep(0.05)
+    raise RuntimeError("no device")
+
+
+def initializer_raises():
+    context.Pool(2, load_model).map(abs, range(4))
+
+
+def lacks_main_guard():
+    context.Pool(2).map(abs, range(4))
+
+
+def callback_is_slow():
+    pool = context.Pool(2)
+    results = [pool.apply_async(abs, (n,), callback=lambda _: time.sleep(300)) for n in range(3)]
+    results[-1].get()
+
+
+def callback_awaits_another_pool():
+    first, second = context.Pool(1), context.Pool(1)
+    first.apply_async(abs, (1,), callback=lambda _: second.apply(time.sleep, (300,))).get()
+
+
+def another_pool_is_broken():
+    broken, sound = context.Pool(1), context.Pool(1)
+    broken.apply_async(abs, (1,), callback=store)
+    sound.apply(time.sleep, (300,))
+
+
+def take_a_device(devices):
+    if not devices.acquire(False):
+        load_model()
+
+
+def one_worker_starts():
+    context.Pool(2, take_a_device, (context.Semaphore(1),)).apply(time.sleep, (300,))
+
+
+def connect(ready_at):
+    if time.time() < ready_at:
+        load_model()
+
+
+def starts_fail_for_a_moment():
+    context.Pool(2, connect, (time.time() + 0.5,)).apply(time.sleep, (300,))
+
+
+if __name__ == "__main__" or sys.argv[1] == "lacks_main_guard":
+    signal.alarm(300)
+    os.register_at_fork(after_in_child=lambda: signal.alarm(300))
+    globals()[sys.argv[1]]()
