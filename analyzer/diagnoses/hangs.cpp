@@ -29,6 +29,7 @@ bool is_about_a_hang(const Finding& finding) {
                                                 "device-wait",
                                                 "stopped",
                                                 "ptx-compilation"};
+    if (finding.kind == "item-dropped") return finding.severity == Severity::error;
     return finding.severity != Severity::note &&
            (kinds.contains(finding.kind) || finding.kind.starts_with("rank") ||
             finding.kind.starts_with("collective-"));

@@ -6,7 +6,7 @@
 
 namespace gputrace {
 
-// Each gives one finding at most, and none once a hang has been explained.
+// Each gives one finding at most, and no alarm once a hang has been explained.
 Findings find_leaked_lock(const Evidence& evidence);
 Findings find_threads_lost_in_fork(const Evidence& evidence);
 Findings find_broken_pool(const Evidence& evidence);
@@ -14,6 +14,7 @@ Findings find_dead_worker(const Evidence& evidence);
 Findings find_descriptor_hang(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
+Findings find_dropped_item(const Evidence& evidence);
 Findings find_leaked_places(const Evidence& evidence);
 Findings find_signaller_locked_out(const Evidence& evidence);
 Findings find_blocked_event_loop(const Evidence& evidence);

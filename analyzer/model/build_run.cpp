@@ -175,11 +175,18 @@ private:
 
     void add_exception(const format::ExceptionRecord& record) {
         if (record.type == format::TextId::none) return;
-        run_.exceptions.push_back({image_.text(record.type),
-                                   image_.text(record.message),
-                                   record.tid,
-                                   {id_, record.stack},
-                                   time(record.time)});
+        Exception exception{image_.text(record.type),
+                            image_.text(record.message),
+                            record.tid,
+                            {id_, record.stack},
+                            time(record.time)};
+        // A traceback begins where the exception was caught.
+        const std::vector<Frame>& frames = run_[exception.stack].frames;
+        if (frames.empty() || frames.back().function != "_feed") {
+            run_.exceptions.push_back(std::move(exception));
+        } else if (std::ranges::count(frames, "dumps", &Frame::function) != 0) {
+            run_.dropped_items.push_back(std::move(exception));
+        }
     }
 
     void add_holds(const format::HoldBlock& block) {

@@ -189,6 +189,7 @@ struct Run {
     std::map<LockId, LockNote> lock_notes;
     std::vector<Contention> contention;
     std::vector<Exception> exceptions;
+    std::vector<Exception> dropped_items;  // what a multiprocessing.Queue's feeder caught while it pickled
     std::vector<Site> sites;
     std::vector<Card> cards;
     std::vector<Failure> failures;

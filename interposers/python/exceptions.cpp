@@ -1,5 +1,6 @@
-// Exceptions that end a thread or a process. The main thread's goes to sys.excepthook. threading and
-// multiprocessing fetch theirs with sys.exc_info or sys.exception, whichever hook they then call.
+// Exceptions that end a thread or a process, or make a queue drop an item. The main thread's goes to
+// sys.excepthook. threading and multiprocessing fetch theirs with sys.exc_info or sys.exception, whichever
+// hook they then call.
 #include "interposers/hook.h"
 #include "interposers/python/frames.h"
 #include "shim/faults/crash.h"
@@ -14,6 +15,8 @@ namespace {
 Method::Function real_excepthook;
 Method::Function real_exc_info;
 Method::Function real_exception;
+// A queue's feeder records only its first, or it could fill the table.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool has_dropped_item = false;
 
 struct Description {
     Text message;
@@ -91,8 +94,9 @@ bool is_being_reported() {
     shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
     if (thread == nullptr) return false;
     const Role role = role_of_caller();
-    const bool is_reported = role == Role::reports_thread_failure ||
-                             (role == Role::prints_exception && role_of_caller(1) == Role::starts_process);
+    const Role outer = role == Role::prints_exception ? role_of_caller(1) : Role::none;
+    const bool is_reported = role == Role::reports_thread_failure || outer == Role::starts_process ||
+                             (outer == Role::drops_item && !std::exchange(has_dropped_item, true));
     leave_recorder(*thread);
     return is_reported;
 }

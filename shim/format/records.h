@@ -291,7 +291,8 @@ struct ChildRecord {
 };
 static_assert(sizeof(ChildRecord) == 40);
 
-// Table::exceptions: a Python exception that ended a thread or process.
+// Table::exceptions: a Python exception that ended a thread or process; or, with `_feed` as its outermost
+// frame, the first that a multiprocessing.Queue's feeder thread caught.
 struct ExceptionRecord {
     TextId type;  // commit
     TextId message;

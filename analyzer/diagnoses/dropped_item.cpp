@@ -1,0 +1,57 @@
+// A multiprocessing.Queue pickles in a thread of its own. What fails there is printed and dropped, and the
+// `put` has long returned.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+bool awaits_an_item(const Run& run, ThreadId id) {
+    const std::string primitive = wording::python_primitive(run[stack_now(run[id])]);
+    return primitive.ends_with("Queue.get") || primitive.ends_with("Queue.join");
+}
+
+// The first `put` starts the feeder.
+Party putting_party(const Run& run, const Exception& failure) {
+    const auto feeder = std::ranges::find_if(run.threads, [&](const Thread& thread) {
+        return thread.process == failure.stack.process && thread.tid == failure.tid;
+    });
+    return feeder != run.threads.end()
+               ? creating_party(run, ThreadId(feeder - run.threads.begin()), "first put into that queue here")
+               : party(run, failure.tid, "dropped it here", failure.stack);
+}
+
+}  // namespace
+
+Findings find_dropped_item(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    if (run.dropped_items.empty()) return {};
+    const Exception& failure = *std::ranges::min_element(run.dropped_items, {}, &Exception::time);
+    Finding finding{
+        "item-dropped",
+        Severity::note,
+        fmt::format("A multiprocessing.Queue in process {} dropped an item that it could not pickle, with {}",
+                    run[failure.stack.process].pid, wording::exception(run, failure)),
+        "Put only what can be pickled: no lambdas, local classes, locks or open files. For a "
+        "DataLoader, that is what the dataset and collate_fn return.",
+        {},
+        {}};
+    finding.blame(putting_party(run, failure));
+    finding.blame(party(run, failure.tid, "dropped it here", failure.stack));
+    if (has_nothing_to_suspect(evidence) || failure.time > *run.watch.seen) return {finding};
+    const MainLine line(run, evidence.waits);
+    const auto waiter =
+        std::ranges::find_if(line.threads(), [&](ThreadId id) { return awaits_an_item(run, id); });
+    if (waiter == line.threads().end()) return {finding};
+    const bool is_stuck = run[*waiter].wait && run[*waiter].sighting->is_lasting && !line.has_helper(*waiter);
+    finding.severity = is_stuck ? Severity::error : Severity::warning;
+    if (is_stuck) finding.summary.insert(0, wording::capitalized(tell_wait(run, *waiter)) + ". ");
+    add_victims(run, line, *waiter, finding);
+    return {finding};
+}
+
+}  // namespace gputrace
