@@ -1,5 +1,6 @@
 """Jobs under a monitor with a short GPUTRACE_STALL, followed through the files that it writes."""
 
+import contextlib
 import sys
 import time
 from pathlib import Path
@@ -22,7 +23,12 @@ def await_true(condition, explain=str):
 
 
 def text_of(trace, pattern):
-    return "".join(file.read_text() for file in trace.path.glob(f"*/{pattern}"))
+    """The monitor renames and deletes its files meanwhile."""
+    text = ""
+    for file in trace.path.glob(f"*/{pattern}"):
+        with contextlib.suppress(FileNotFoundError):
+            text += file.read_text()
+    return text
 
 
 def monitors_of(trace):

@@ -1,6 +1,7 @@
 """Threads that will act once enough time has passed, and ones that will not."""
 
 import concurrent.futures
+import contextlib
 import os
 import queue
 import signal
@@ -22,10 +23,8 @@ def sends_batch_on_timeout():
 def sends_batch_when_it_is_old():
     began, batch = time.monotonic(), [1]
     while not stop.is_set():
-        try:
+        with contextlib.suppress(queue.Empty):
             batch.append(items.get(timeout=0.05))
-        except queue.Empty:
-            pass
         if batch and time.monotonic() - began > 300:
             reply.set_result(batch)
 
