@@ -20,13 +20,12 @@ std::vector<ThreadId> result_threads(const Run& run, const MainLine& line, Proce
     return threads;
 }
 
-std::optional<Finding> explain_dead_result_thread(const Run& run, const MainLine& line, ThreadId waiter) {
+std::optional<Finding> explain_dead_result_thread(const Run& run, ThreadId waiter) {
     const auto exception = std::ranges::find_if(run.exceptions, [&](const Exception& one) {
         return one.stack.process == run[waiter].process && one.time < *run.watch.seen &&
                is_in_pool(run[one.stack], PoolPart::result_thread);
     });
-    if (exception == run.exceptions.end() || !result_threads(run, line, run[waiter].process).empty())
-        return std::nullopt;
+    if (exception == run.exceptions.end()) return std::nullopt;
     Finding finding{
         "signaller-gone",
         Severity::error,
@@ -36,8 +35,7 @@ std::optional<Finding> explain_dead_result_thread(const Run& run, const MainLine
             ? "A pool's callbacks run in that thread, and must not raise. Catch the exception in the "
               "callback."
             : "A task returned or raised something that cannot be unpickled. An exception class must pass "
-              "all "
-              "of its constructor's arguments on to Exception, or define __reduce__.",
+              "all of its constructor's arguments on to Exception, or define __reduce__.",
         {},
         {}};
     finding.blame(party(run, exception->tid, "raised it here", exception->stack));
@@ -45,14 +43,14 @@ std::optional<Finding> explain_dead_result_thread(const Run& run, const MainLine
     return finding;
 }
 
-std::optional<Finding> explain_waiting_callback(const Run& run, const MainLine& line, ThreadId waiter) {
-    const std::vector<ThreadId> threads = result_threads(run, line, run[waiter].process);
+std::optional<Finding> explain_waiting_callback(const Run& run, const MainLine& line,
+                                                const std::vector<ThreadId>& threads) {
     const auto awaits_itself = [&](ThreadId id) {
         const Stack& stack = run[stack_now(run[id])];
         return line.waits_without_holder(id) && !run[id].sighting->is_timed &&
                is_in_pool(stack, PoolPart::result_thread) && awaits_pool(stack);
     };
-    if (threads.empty() || !std::ranges::all_of(threads, awaits_itself)) return std::nullopt;
+    if (!std::ranges::all_of(threads, awaits_itself)) return std::nullopt;
     Finding finding{
         "self-deadlock",
         Severity::error,
@@ -77,12 +75,12 @@ Findings find_broken_pool(const Evidence& evidence) {
         if (!run[waiter].wait || !run[waiter].sighting->is_lasting ||
             !awaits_pool(run[stack_now(run[waiter])]))
             continue;
-        for (const auto explain : {explain_dead_result_thread, explain_waiting_callback}) {
-            std::optional<Finding> finding = explain(run, line, waiter);
-            if (!finding) continue;
-            add_victims(run, line, waiter, *finding);
-            return {*finding};
-        }
+        const std::vector<ThreadId> threads = result_threads(run, line, run[waiter].process);
+        std::optional<Finding> finding = threads.empty() ? explain_dead_result_thread(run, waiter)
+                                                         : explain_waiting_callback(run, line, threads);
+        if (!finding) continue;
+        add_victims(run, line, waiter, *finding);
+        return {*finding};
     }
     return {};
 }

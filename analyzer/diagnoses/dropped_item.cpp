@@ -15,16 +15,6 @@ bool awaits_an_item(const Run& run, ThreadId id) {
     return primitive.ends_with("Queue.get") || primitive.ends_with("Queue.join");
 }
 
-// The first `put` starts the feeder.
-Party putting_party(const Run& run, const Exception& failure) {
-    const auto feeder = std::ranges::find_if(run.threads, [&](const Thread& thread) {
-        return thread.process == failure.stack.process && thread.tid == failure.tid;
-    });
-    return feeder != run.threads.end()
-               ? creating_party(run, ThreadId(feeder - run.threads.begin()), "first put into that queue here")
-               : party(run, failure.tid, "dropped it here", failure.stack);
-}
-
 }  // namespace
 
 Findings find_dropped_item(const Evidence& evidence) {
@@ -40,7 +30,9 @@ Findings find_dropped_item(const Evidence& evidence) {
         "DataLoader, that is what the dataset and collate_fn return.",
         {},
         {}};
-    finding.blame(putting_party(run, failure));
+    // The first `put` starts the feeder.
+    if (const auto feeder = run.thread_with(failure.stack.process, failure.tid))
+        finding.blame(creating_party(run, *feeder, "first put into that queue here"));
     finding.blame(party(run, failure.tid, "dropped it here", failure.stack));
     if (has_nothing_to_suspect(evidence) || failure.time > *run.watch.seen) return {finding};
     const MainLine line(run, evidence.waits);

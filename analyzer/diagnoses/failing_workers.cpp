@@ -76,8 +76,7 @@ bool has_ended_a_start(const Run& run, const Exception& exception) {
 const char* advice_on_start(const Stack& raised) {
     return has_function(raised, {"_check_not_importing_main"})
                ? "Each new worker imports the main module, and so makes a pool in turn. Put the program's "
-                 "work "
-                 "under `if __name__ == \"__main__\":`."
+                 "work under `if __name__ == \"__main__\":`."
                : "Fix the cause of the exception, in the initializer or in what the worker imports. "
                  "concurrent.futures.ProcessPoolExecutor gives up with BrokenProcessPool instead.";
 }

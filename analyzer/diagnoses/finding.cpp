@@ -95,10 +95,8 @@ Party party(const Run& run, ThreadId thread, std::string role, StackRef stack) {
 }
 
 Party party(const Run& run, int32_t tid, std::string role, StackRef stack) {
-    for (size_t i = run.threads.size(); i-- > 0;) {
-        if (run.threads[i].process == stack.process && run.threads[i].tid == tid)
-            return party(run, ThreadId(i), std::move(role), stack);
-    }
+    if (const auto thread = run.thread_with(stack.process, tid))
+        return party(run, *thread, std::move(role), stack);
     return {
         std::move(role), "thread " + std::to_string(tid), run[stack.process].pid, tid, run[stack], {}, {}, {},
         stack.process};

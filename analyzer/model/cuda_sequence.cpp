@@ -9,13 +9,6 @@ namespace {
 
 constexpr uint64_t kLongest = uint64_t{1} << 62;
 
-std::optional<ThreadId> thread_with(const Run& run, ProcessId process, int32_t tid) {
-    for (size_t i = run.threads.size(); i-- > 0;) {
-        if (run.threads[i].process == process && run.threads[i].tid == tid) return ThreadId(i);
-    }
-    return std::nullopt;
-}
-
 struct Builder {
     CallSequence sequence;
     std::map<std::tuple<format::CallId, format::StackId, int32_t>, uint32_t> known;
@@ -78,7 +71,7 @@ std::vector<CallSequence> cuda_sequences(const read::Recording& recording, const
                                       image.file.header.losses[size_t(format::Loss::size_cap)] != 0;
         for (auto& [serial, builder] : threads) {
             CallSequence& sequence = sequences.emplace_back(std::move(builder.sequence));
-            sequence.thread = thread_with(run, sequence.process, sequence.tid);
+            sequence.thread = run.thread_with(sequence.process, sequence.tid);
             sequence.is_cut_short = sequence.is_cut_short || may_lack_records;
         }
     }

@@ -136,7 +136,7 @@ std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, Thre
 // then, such as sending a short batch, is idle once it has done that in vain.
 bool is_idle_consumer(const Run& run, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
-    return wording::python_primitive(run[seen.stack]).find("Queue.get") != std::string::npos &&
+    return is_in_queue_get(run[seen.stack]) &&
            (!seen.acts_on_timeout || has_woken_since(run, id, run.stall ? run.stall->since : seen.since));
 }
 
@@ -230,6 +230,10 @@ bool is_heartbeat(const Run& run, ThreadId id, Time since) {
 bool awaits_future(const Stack& stack) {
     return wording::python_primitive(stack).starts_with("concurrent.futures.") ||
            has_function(stack, {"std::__atomic_futex_unsigned"});
+}
+
+bool is_in_queue_get(const Stack& stack) {
+    return wording::python_primitive(stack).find("Queue.get") != std::string::npos;
 }
 
 bool is_in_event_loop(const Stack& stack) {

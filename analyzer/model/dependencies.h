@@ -42,6 +42,8 @@ bool is_heartbeat(const Run& run, ThreadId id, Time since);
 // For the stack of a waiting thread: whether it is in a future of Python's or of C++'s.
 bool awaits_future(const Stack& stack);
 
+bool is_in_queue_get(const Stack& stack);
+
 // Whether the stack is that of a coroutine or a callback of asyncio's.
 bool is_in_event_loop(const Stack& stack);
 

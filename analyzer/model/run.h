@@ -230,6 +230,14 @@ struct Run {
         return process;
     }
 
+    // The latest, if the number has been reused.
+    std::optional<ThreadId> thread_with(ProcessId process, int32_t tid) const {
+        for (size_t i = threads.size(); i-- > 0;) {
+            if (threads[i].process == process && threads[i].tid == tid) return ThreadId(i);
+        }
+        return std::nullopt;
+    }
+
     // The job's first process, as it ended. Under a profiler it is not the run's first.
     ProcessId root() const { return last_image(profiling.first_of_job); }
     const Ending& ending() const { return (*this)[root()].ending; }

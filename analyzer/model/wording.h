@@ -16,9 +16,6 @@ std::string device(const Run& run, const std::optional<Device>& device);  // "de
 std::string cuda_error(int code);                           // "an illegal memory access (error 700)"
 std::string listed(const std::vector<std::string>& items);  // "a, b and c"
 std::string capitalized(std::string text);
-
-// "ValueError in load (data.py:7): bad record", with the first line of its message. It ends a sentence.
-std::string exception(const Run& run, const Exception& exception);
 std::string signal(int number);                                 // "SIGKILL"
 std::string ending(const Ending& ending);                       // "was killed by SIGKILL"
 std::string lock_kind(LockKind kind);                           // "spin lock"
@@ -31,6 +28,9 @@ std::string place(const Stack& stack);                          // "refill (pool
 
 // The same, but past a pool or wrapper that other call sites acquire through too.
 std::string place_past_helpers(const Run& run, StackRef stack);
+
+// "ValueError in load (data.py:7): bad record", with the first line of its message. It ends a sentence.
+std::string exception(const Run& run, const Exception& exception);
 
 // "queue.Queue.get": what the program itself called, if the stack is inside one of the standard library's
 // primitives; otherwise empty.

@@ -7,6 +7,7 @@
 #include <csignal>
 #include <utility>
 
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/recent_calls.h"
@@ -42,7 +43,8 @@ void add_loop(SeenThread& thread) {
         // The standard library's own loops only retry after a signal, or work out the time left.
         const bool is_standard =
             frame.is_in_library() && (!frame.is_python || frame.file.find("-packages/") == std::string::npos);
-        const std::optional<Loop> loop = is_standard ? std::nullopt : loop_around(frame.file, frame.line);
+        const std::optional<Loop> loop =
+            is_standard ? std::nullopt : loop_around(symbols::lines_of(frame.file), frame.line);
         if (!loop) continue;
         thread.loop = loop->head;
         thread.loop_is_bare = loop->is_bare;
@@ -63,7 +65,7 @@ void add_ending_of_loop(SeenThread& thread) {
     thread.loop_only_ticks = loop.only_ticks;
     thread.loop_only_sleeps = loop.only_sleeps;
     thread.loop_acts_in_time = loop.acts_in_time;
-    thread.acts_on_timeout = acts_on_empty_queue(lines, caller->line);
+    thread.acts_on_timeout = is_in_queue_get(thread.stack) && acts_on_empty_queue(lines, caller->line);
 }
 
 // A pool's supervisor wakes for as long as a result is unread, which is for ever if a callback is stuck.

@@ -137,8 +137,4 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
     return std::nullopt;
 }
 
-std::optional<Loop> loop_around(const std::string& file, int line) {
-    return loop_around(symbols::lines_of(file), line);
-}
-
 }  // namespace gputrace::monitor

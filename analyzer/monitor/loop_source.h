@@ -19,6 +19,5 @@ struct Loop {
 
 // The innermost one within the line's function. Lines count from 1.
 std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line);
-std::optional<Loop> loop_around(const std::string& file, int line);
 
 }  // namespace gputrace::monitor
