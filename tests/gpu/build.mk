@@ -4,7 +4,7 @@ GPU_DIR      := $(BUILD)/gpu
 GPU_FLAGS     = -std=c11 -O2 -g $(WARNINGS) $(CUDA_FLAGS)
 GPU_RUNTIMES := $(addprefix $(GPU_DIR)/programs/runtime-,12 13)
 GPU_PROGRAMS := $(GPU_DIR)/programs/driver $(GPU_DIR)/programs/runtime-simulated $(GPU_RUNTIMES)
-GPU_COPIES   := $(GPU_DIR)/libgputrace.so $(GPU_DIR)/simulated/libcuda.so.1 $(GPU_DIR)/simulated/libcudart.so.12
+GPU_COPIES   := $(GPU_DIR)/simulated/libcuda.so.1 $(GPU_DIR)/simulated/libcudart.so.12
 
 # The simulated driver lends only its soname: the program has no run path.
 $(GPU_DIR)/programs/driver: tests/gpu/programs/driver.c | $(SIMULATED)
@@ -17,21 +17,15 @@ $(GPU_DIR)/programs/runtime-simulated: tests/gpu/programs/runtime.c $(SIMULATED_
 	@mkdir -p $(@D)
 	$(CC) $(GPU_FLAGS) $^ -lstdc++ -ldl -pthread -o $@
 
-$(GPU_DIR)/libgputrace.so: $(SHIM)
 $(GPU_DIR)/simulated/libcuda.so.1: $(SIMULATED_DIR)/libcuda.so.1
 $(GPU_DIR)/simulated/libcudart.so.12: $(SIMULATED_DIR)/libcudart.so.12
 $(GPU_COPIES):
 	@mkdir -p $(@D)
 	strip --strip-debug $< -o $@
 
-# With every library that it needs, but for glibc's own.
-$(GPU_DIR)/analyzer/gputrace: $(ANALYZER)
-	@rm -rf $(@D) && mkdir -p $(@D)
-	ldd $< | awk '$$2 == "=>" && $$1 !~ /^lib(c|m|dl|rt|pthread)\.so/ { print $$3 }' | xargs -r cp -L -t $(@D)
-	strip $< -o $@
-
 .PHONY: gpu-files gpu-bundle test-gpu
-gpu-files: $(GPU_PROGRAMS) $(GPU_COPIES) $(GPU_DIR)/analyzer/gputrace
+gpu-files: $(GPU_PROGRAMS) $(GPU_COPIES) bundle
+	rm -rf $(GPU_DIR)/gputrace && cp -r $(BUILD)/bundle $(GPU_DIR)/gputrace
 
 gpu-bundle: deps
 	@scripts/fetch-clients.sh light

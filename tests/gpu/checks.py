@@ -1,11 +1,12 @@
 """The checks. Each raises Failed or Skipped, or returns a few words on what it saw."""
 
+import linecache
 import statistics
 
 from machine import expect
 
 BLIND_SPOTS = ("cuda_variants", "cuda_queries", "null_outputs")
-ROUNDS = 5
+ROUNDS = 3
 
 
 def is_in(site, pool):
@@ -66,13 +67,51 @@ def exhaust(machine, subject):
     return f"blamed {'exactly ' if kept else ''}{blamed} bytes"
 
 
+def expect_verdict(machine, kind):
+    alarm = sole_alarm(machine, kind)
+    frames = [frame for culprit in alarm["culprits"] for frame in culprit["stack"] if frame["line"]]
+    lines = [linecache.getline(frame["file"], frame["line"]) for frame in frames]
+    expect(any("# blamed" in line for line in lines), f"{kind}, but no culprit has the marked line")
+    return f"{kind}, at the marked line"
+
+
+def named(mode, check):
+    check.__name__ = mode
+    return check
+
+
+def works(mode):
+    return named(mode, lambda machine, subject: runs_unharmed(machine, subject, mode))
+
+
+def ends(mode, kind, status=1):
+    def check(machine, subject):
+        machine.record(subject, mode, status)
+        return expect_verdict(machine, kind)
+
+    return named(mode, check)
+
+
+def hangs(mode, kind):
+    def check(machine, subject):
+        machine.record_hang(subject, mode)
+        return expect_verdict(machine, kind)
+
+    return named(mode, check)
+
+
+def doctor(machine, _):
+    checks = machine.read("doctor")["checks"]
+    troubles = [check["summary"] for check in checks if check["status"] in ("warning", "error")]
+    expect(not troubles, f"it found {troubles}")
+    return f"{len(checks)} checks, and no trouble"
+
+
 def overhead(machine, subject):
     """Traced and untraced runs take turns, and the medians are compared. No figure fails it."""
+    pairs = [(machine.run(subject, "timing"), machine.record(subject, "timing")) for _ in range(ROUNDS)]
     figures = []
-    for mode in ("launch", "allocation"):
-        pairs = [
-            (machine.run(subject, mode)["ns"], machine.record(subject, mode)["ns"]) for _ in range(ROUNDS)
-        ]
-        untraced, traced = map(statistics.median, zip(*pairs))
-        figures.append(f"{mode} x{traced / untraced:.2f} ({untraced:,.0f} to {traced:,.0f} ns)")
+    for name in pairs[0][0]:
+        untraced, traced = (statistics.median(run[name] for run in side) for side in zip(*pairs))
+        figures.append(f"{name} x{traced / untraced:.2f} ({untraced:,.0f} to {traced:,.0f} ns)")
     return ", ".join(figures)

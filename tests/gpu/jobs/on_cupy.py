@@ -1,4 +1,9 @@
-from job import block_size, finish, require, run
+import os
+import sys
+import threading
+import time
+
+from job import about_to_hang, block_size, finish, require, run, tell
 
 cupy = require("cupy")
 
@@ -33,4 +38,45 @@ def exhaust():
         finish(1, kept=block * len(kept))
 
 
-run(healthy, capture, exhaust)
+def wild_pointer():
+    source = 'extern "C" __global__ void fill(int* values) { values[1L << 40] = 1; }'
+    values = cupy.zeros(8, dtype=cupy.int32)
+    cupy.RawKernel(source, "fill")((1,), (1,), (values,))  # blamed
+    values.get()
+
+
+def after_fork():
+    cupy.zeros(8).get()
+    if (child := os.fork()) == 0:
+        cupy.cuda.runtime.malloc(1024)  # blamed
+    sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+def blocked_callback():
+    lock = threading.Lock()
+
+    def note_progress(_):
+        with lock:  # blamed
+            pass
+
+    stream = cupy.cuda.Stream()
+    about_to_hang()
+    with lock:
+        stream.launch_host_func(note_progress, None)
+        stream.synchronize()
+
+
+def kept_memory():
+    for _ in range(200):
+        cupy.cuda.runtime.malloc(1 << 20)  # blamed
+        time.sleep(0.01)
+    tell()
+
+
+def only_ptx():
+    """Run with CUDA_FORCE_PTX_JIT, under which the driver ignores cuBLAS's machine code."""
+    about_to_hang()
+    require("cupy_backends.cuda.libs.cublas").create()  # blamed
+
+
+run(healthy, capture, exhaust, wild_pointer, after_fork, blocked_callback, kept_memory, only_ptx)

@@ -1,6 +1,6 @@
 import os
 
-from job import block_size, finish, require, run
+from job import block_size, finish, require, run, tell
 
 # Otherwise JAX takes most of the device at the start, and the driver sees nothing more.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
@@ -35,4 +35,15 @@ def exhaust():
         finish(1)
 
 
-run(healthy, exhaust)
+def training():
+    """With cuBLAS, autotuning and Python's whole teardown."""
+    inputs = jax.random.normal(jax.random.key(1), (256, 256))
+    gradient = jax.grad(lambda weights: jax.numpy.tanh(inputs @ weights).var())
+    step = jax.jit(lambda weights: weights - 0.1 * gradient(weights))
+    weights = inputs / 16
+    for _ in range(400):
+        weights = step(weights)
+    tell(result=round(weights.std().item(), 3))
+
+
+run(healthy, exhaust, training)

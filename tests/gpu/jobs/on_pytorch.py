@@ -1,8 +1,6 @@
-from job import block_size, finish, require, run
+from job import block_size, finish, require_torch, run
 
-torch = require("torch")
-if not torch.cuda.is_available():
-    finish(skip="this PyTorch sees no CUDA device")
+torch = require_torch()
 # NVIDIA's cuBLAS does not run on the simulated driver.
 HAS_CUBLAS = "Simulated" not in torch.cuda.get_device_name()
 

@@ -124,7 +124,7 @@ static void exhaust(void) {
     exit(1);
 }
 
-static void print_time(void (*operation)(void), int count) {
+static double time_of(void (*operation)(void), int count) {
     struct timespec start, end;
     for (int i = 0; i < count / 10; i++) operation();
     CHECK(cuStreamSynchronize(stream));
@@ -132,7 +132,7 @@ static void print_time(void (*operation)(void), int count) {
     for (int i = 0; i < count; i++) operation();
     clock_gettime(CLOCK_MONOTONIC, &end);
     CHECK(cuStreamSynchronize(stream));
-    printf("{\"ns\": %.1f}\n", ((end.tv_sec - start.tv_sec) * 1e9 + (end.tv_nsec - start.tv_nsec)) / count);
+    return ((end.tv_sec - start.tv_sec) * 1e9 + (end.tv_nsec - start.tv_nsec)) / count;
 }
 
 static void describe(void) {
@@ -143,15 +143,17 @@ static void describe(void) {
     printf("{\"name\": \"%s\", \"version\": %d}\n", name, version);
 }
 
-static void time_launch(void) { print_time(launch, 100000); }
-static void time_allocation(void) { print_time(allocate_and_free, 20000); }
+static void timing(void) {
+    printf("{\"launch\": %.1f}\n", time_of(launch, 100000));
+    printf("{\"allocation\": %.1f}\n", time_of(allocate_and_free, 20000));
+}
 
 int main(int count, char** arguments) {
     static const struct {
         const char* name;
         void (*run)(void);
     } modes[] = {{"describe", describe}, {"healthy", healthy},    {"capture", capture},
-                 {"exhaust", exhaust},   {"launch", time_launch}, {"allocation", time_allocation}};
+                 {"exhaust", exhaust},   {"timing", timing}};
     for (size_t i = 0; count == 2 && i < sizeof modes / sizeof *modes; i++) {
         if (strcmp(arguments[1], modes[i].name) != 0) continue;
         CHECK(cuInit(0));
