@@ -122,6 +122,13 @@ Party forking_party(const Run& run, const Process& child) {
     return {"forked here", who, pid, child.forking_tid, run[child.fork_stack], {}, {}, {}, child.parent};
 }
 
+Party relaying_party(const Run& run, const Exception& exception, std::string role) {
+    Party worker = party(run, exception.tid, std::move(role), exception.stack);
+    worker.who = "a worker of process " + std::to_string(worker.pid);
+    worker.stack = exception.relayed->stack;
+    return worker;
+}
+
 Party dying_party(const Run& run, const LastWords& words) {
     if (words.killer_tid != 0 && words.killer_stack.process == words.process)
         return party(run, words.killer_tid, "killed itself here", words.killer_stack);

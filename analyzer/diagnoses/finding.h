@@ -61,6 +61,8 @@ Party party(const Run& run, ThreadId thread, std::string role, StackRef stack);
 Party party(const Run& run, int32_t tid, std::string role, StackRef stack);
 Party site_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count);
 Party forking_party(const Run& run, const Process& child);
+// The worker whose exception this one relays. Only its stack is known, so the ids are the relayer's.
+Party relaying_party(const Run& run, const Exception& exception, std::string role);
 Party dying_party(const Run& run, const LastWords& words);
 Party waiting_party(const Run& run, ThreadId thread);
 Party holding_party(const Run& run, const Hold& hold, std::string role);

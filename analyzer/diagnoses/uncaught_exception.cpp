@@ -53,7 +53,8 @@ Findings find_uncaught_exceptions(const Evidence& evidence) {
     Findings findings;
     for (const Exception& exception : run.exceptions) {
         if (exception.type == "KeyboardInterrupt") continue;
-        Party raiser = party(run, exception.tid, "raised it here", exception.stack);
+        Party raiser = party(run, exception.tid, exception.relayed ? "passed it on here" : "raised it here",
+                             exception.stack);
         Finding finding{"uncaught-exception",
                         &exception == fatal && !is_explained ? Severity::error : Severity::note,
                         fmt::format("{} ended with an uncaught {}", wording::capitalized(raiser.who),
@@ -61,6 +62,7 @@ Findings find_uncaught_exceptions(const Evidence& evidence) {
                         "Fix the cause, or catch it and tell the threads that depend on this one.",
                         {},
                         {}};
+        if (exception.relayed) finding.blame(relaying_party(run, exception, "raised it here"));
         finding.blame(std::move(raiser));
         add_or_merge(findings, std::move(finding));
     }

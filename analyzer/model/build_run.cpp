@@ -9,6 +9,7 @@
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/lineage.h"
 #include "analyzer/model/lock_source.h"
+#include "analyzer/model/relayed_exception.h"
 #include "analyzer/read/launcher.h"
 
 namespace gputrace {
@@ -36,6 +37,7 @@ public:
     void translate() {
         add_process();
         add_threads();
+        add_cuda_start();
         // What it held, waited for and had allocated is as it was when recording stopped, not at the end.
         if (!has_lost(format::Loss::sandboxed)) {
             file_.holds.for_each([&](const format::HoldBlock& block) { add_holds(block); });
@@ -173,6 +175,15 @@ private:
                               id_, id, process().pid, thread.tid, thread.ended.value_or(Time{})});
     }
 
+    // The sequence has only outermost calls, so a runtime's first call can stand for cuInit.
+    void add_cuda_start() {
+        std::optional<CudaStart>& start = run_.processes[size_t(id_)].cuda_start;
+        file_.cuda_sequence.for_each([&](const format::SequenceRecord& record) {
+            if (!start && record.thread != format::ThreadSerial::none && record.result == 0)
+                start = CudaStart{record.tid, {id_, record.stack}};
+        });
+    }
+
     void add_exception(const format::ExceptionRecord& record) {
         if (record.type == format::TextId::none) return;
         Exception exception{image_.text(record.type),
@@ -180,6 +191,7 @@ private:
                             record.tid,
                             {id_, record.stack},
                             time(record.time)};
+        exception.relayed = relayed_exception(exception.message);
         // A traceback begins where the exception was caught.
         const std::vector<Frame>& frames = run_[exception.stack].frames;
         if (frames.empty() || frames.back().function != "_feed") {

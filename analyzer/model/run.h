@@ -66,6 +66,12 @@ struct Ending {
     bool is_clean() const { return kind == Kind::exited && code == 0; }
 };
 
+// Where a process began to use CUDA.
+struct CudaStart {
+    int32_t tid = 0;
+    StackRef stack;
+};
+
 struct Process {
     int32_t pid = 0;
     std::string host;
@@ -77,6 +83,7 @@ struct Process {
     bool is_forked = false;  // from `parent`, whose locks it has copies of
     int32_t forking_tid = 0;
     StackRef fork_stack;
+    std::optional<CudaStart> cuda_start;
     Time started{};
     Ending ending;
     std::optional<Time> reaped;
@@ -148,12 +155,20 @@ struct OrderFact {
 };
 
 // One that nothing caught.
+// What a worker raised, where another process raises an exception with that traceback as its message.
+struct RelayedException {
+    std::string type;
+    std::string message;  // its first line
+    Stack stack;
+};
+
 struct Exception {
     std::string type;
     std::string message;
     int32_t tid = 0;
     StackRef stack;
     Time time{};
+    std::optional<RelayedException> relayed = {};
 };
 
 struct Contention {

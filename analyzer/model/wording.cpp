@@ -153,10 +153,16 @@ std::string capitalized(std::string text) {
 }
 
 std::string exception(const Run& run, const Exception& exception) {
-    std::string_view message = exception.message;
-    message.remove_prefix(std::min(message.find_first_not_of(" \t\r\n"), message.size()));
-    return fmt::format("{} in {}{}{}", exception.type, place(run[exception.stack]),
-                       message.empty() ? "." : ": ", message.substr(0, message.find('\n')));
+    const auto told = [](const std::string& type, const Stack& stack, std::string_view message) {
+        constexpr size_t kLongest = 511;
+        message.remove_prefix(std::min(message.find_first_not_of(" \t\r\n"), message.size()));
+        return fmt::format("{} in {}{}{}", type, place(stack), message.empty() ? "." : ": ",
+                           message.substr(0, std::min(message.find('\n'), kLongest)));
+    };
+    const auto& relayed = exception.relayed;
+    if (!relayed) return told(exception.type, run[exception.stack], exception.message);
+    return fmt::format("{} in {}, which passes on a worker's {}", exception.type, place(run[exception.stack]),
+                       told(relayed->type, relayed->stack, relayed->message));
 }
 
 std::string signal(int number) {

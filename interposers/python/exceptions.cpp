@@ -18,8 +18,12 @@ Method::Function real_exception;
 // A queue's feeder records only its first, or it could fill the table.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool has_dropped_item = false;
 
+constexpr ptrdiff_t kHead = 500;  // characters
+constexpr ptrdiff_t kTail = 3500;
+using Message = shim::FixedString<4 * (kHead + kTail) + 16>;
+
 struct Description {
-    Text message;
+    Message message;
     struct {
         Object* code;
         int position;
@@ -27,15 +31,31 @@ struct Description {
     unsigned depth;
 };
 
+bool has_type_flag(const Object* object, unsigned bit) {
+    constexpr size_t kTypeFlags = 168;
+    return (field<unsigned long>(type_of(object), kTypeFlags) & 1UL << bit) != 0;
+}
+
+bool is_string(const Object* object) { return has_type_flag(object, 28); }
+bool is_exception(const Object* object) { return has_type_flag(object, 30); }
+
+// A long message is often another process's traceback, whose end matters most.
+void append_both_ends(Message& message, const Characters& characters) {
+    const bool is_long = characters.count > kHead + kTail;
+    characters.append_to(message, 0, is_long ? kHead : characters.count);
+    if (is_long)
+        characters.append_to(message << format::kOmission, characters.count - kTail, characters.count);
+}
+
 // Its strings and integers. str(), or even asking for `args`, could run the program's own code.
-void read_message(Object* exception, Text& message) {
+void read_message(Object* exception, Message& message) {
     constexpr size_t kArguments = 24;
     auto* arguments = field<Object*>(exception, kArguments);
     if (arguments == nullptr || type_of(arguments) != api.PyTuple_Type) return;
     for (ptrdiff_t i = 0; i < api.PyTuple_Size(arguments); ++i) {
         Object* argument = api.PyTuple_GetItem(arguments, i);
         const char* separator = message.view().empty() ? "" : ", ";
-        if (type_of(argument) == api.PyUnicode_Type) append_text(message << separator, argument);
+        if (is_string(argument)) append_both_ends(message << separator, Characters(argument));
         if (type_of(argument) != api.PyLong_Type) continue;
         const long value = api.PyLong_AsLong(argument);
         if (value == -1) api.PyErr_Clear();
@@ -56,11 +76,6 @@ void read_traceback(Object* exception, Description& description) {
         const Reference code(api.PyFrame_GetCode(field<Object*>(entry, kFrame)));
         description.frames[description.depth++] = {code.get(), field<int>(entry, kPosition)};
     }
-}
-
-bool is_exception(const Object* object) {
-    constexpr size_t kTypeFlags = 168;
-    return (field<unsigned long>(type_of(object), kTypeFlags) & 1UL << 30) != 0;
 }
 
 void record_exception(Object* exception) {

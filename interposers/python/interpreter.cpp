@@ -203,23 +203,27 @@ Method::Function replace(std::span<Method> table, const char* name, Method::Func
     return nullptr;
 }
 
-void append_text(Text& text, const Object* string) {
+Characters::Characters(const Object* string) {
     constexpr size_t kLength = 16;
     constexpr size_t kState = 32;
     // Two bits of interning, three of bytes per character, and one each for compact and ASCII.
     const auto state = field<uint8_t>(string, kState);
-    const unsigned width = state >> 2 & 7;
-    if ((state & 0x20) == 0 || width > 4) return;
-    const char* data = reinterpret_cast<const char*>(string) +
-                       ((state & 0x40) != 0 ? api.layout.ascii_text : api.layout.wide_text);
-    for (ptrdiff_t i = 0, length = field<ptrdiff_t>(string, kLength); i < length && !text.overflowed(); ++i) {
-        uint32_t point = 0;
-        std::memcpy(&point, data + i * width, width);
-        const unsigned more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
-        char bytes[4] = {char(more == 0 ? (point == 0 ? '?' : point) : 0xff80 >> more | point >> 6 * more)};
-        for (unsigned k = 1; k <= more; ++k) bytes[k] = char(0x80 | (point >> 6 * (more - k) & 0x3f));
-        text << std::string_view(bytes, more + 1);
-    }
+    width_ = state >> 2 & 7;
+    if (width_ == 0 || width_ > 4) return;
+    // An instance of a subclass is not compact: it has a pointer where wide text would begin.
+    data_ = (state & 0x20) == 0 ? field<const char*>(string, api.layout.wide_text)
+                                : reinterpret_cast<const char*>(string) +
+                                      ((state & 0x40) != 0 ? api.layout.ascii_text : api.layout.wide_text);
+    if (data_ != nullptr) count = field<ptrdiff_t>(string, kLength);
+}
+
+size_t Characters::encode(ptrdiff_t index, char (&bytes)[4]) const {
+    uint32_t point = 0;
+    std::memcpy(&point, data_ + index * width_, width_);
+    const unsigned more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
+    bytes[0] = char(more == 0 ? (point == 0 ? '?' : point) : 0xff80 >> more | point >> 6 * more);
+    for (unsigned k = 1; k <= more; ++k) bytes[k] = char(0x80 | (point >> 6 * (more - k) & 0x3f));
+    return more + 1;
 }
 
 }  // namespace gputrace::interposers::python

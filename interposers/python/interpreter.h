@@ -99,8 +99,32 @@ inline Reference attribute(Object* object, const char* name) {
 
 using Text = shim::FixedString<512>;
 
-// Appends a str as UTF-8. Needs no GIL as long as the object stays alive.
-void append_text(Text& text, const Object* string);
+// Those of a str. They need no GIL as long as the object stays alive.
+struct Characters {
+    explicit Characters(const Object* string);
+
+    // As UTF-8, from `first` to before `last`.
+    template <size_t Capacity>
+    void append_to(shim::FixedString<Capacity>& text, ptrdiff_t first, ptrdiff_t last) const {
+        for (ptrdiff_t i = first; i < last && !text.overflowed(); ++i) {
+            char bytes[4];
+            text << std::string_view(bytes, encode(i, bytes));
+        }
+    }
+
+    ptrdiff_t count = 0;
+
+private:
+    size_t encode(ptrdiff_t index, char (&bytes)[4]) const;
+
+    const char* data_ = nullptr;
+    unsigned width_ = 0;
+};
+
+inline void append_text(Text& text, const Object* string) {
+    const Characters characters(string);
+    characters.append_to(text, 0, characters.count);
+}
 
 // An entry of a table of built-in functions. Replacing `function` takes effect at once, everywhere.
 struct Method {

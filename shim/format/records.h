@@ -302,4 +302,7 @@ struct ExceptionRecord {
 };
 static_assert(sizeof(ExceptionRecord) == 24);
 
+// Stands for the middle of a long message.
+inline constexpr char kOmission[] = "\n[...]\n";
+
 }  // namespace gputrace::format

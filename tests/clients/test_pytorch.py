@@ -64,3 +64,15 @@ def test_a_failure_that_the_allocator_retried_is_a_note(bench):
     assert trace.alarms() == []
     assert "out-of-memory" in [finding["kind"] for finding in trace.findings()]
     assert total(trace, "bytes") == 700 << 20
+
+
+@pytest.mark.parametrize(
+    ("job", "victim"),
+    [("forked_loader", "__getitem__"), ("forked_process", "allocate"), ("forked_pool", "forked_pool")],
+)
+def test_pytorchs_refusal_after_a_fork_blames_the_initialization(bench, job, victim):
+    verdict = record(bench, job, status=1).alarm()
+    assert (verdict["kind"], verdict["severity"]) == ("cuda-after-fork", "error")
+    assert "choose_device" in functions(verdict["culprits"][0])
+    assert job in functions(verdict["culprits"][1])
+    assert victim in functions(*verdict["victims"])

@@ -158,6 +158,23 @@ def test_an_uncaught_exception_is_recorded(bench, python, where, status):
     assert "raise ValueError" in (SCRIPTS / "jobs.py").read_text().splitlines()[frame["line"] - 1]
 
 
+@pytest.mark.parametrize("depth", [1, 100])
+def test_a_worker_s_traceback_is_read_from_the_message(bench, python, depth):
+    finding = bench.record(job(python, "relays", str(depth)), status=1).alarm()
+    assert "passes on a worker's KeyError in look_up" in finding["summary"]
+    assert finding["summary"].endswith(": 'étiquette'")
+    stack = finding["culprits"][0]["stack"]
+    assert [frame["function"] for frame in stack[:3]] == ["look_up", "look_further", "look_up"]
+    assert "étiquette" in (SCRIPTS / "jobs.py").read_text().splitlines()[stack[0]["line"] - 1]
+    assert stack[-1].get("callers_unknown", False) == (depth == 100)
+
+
+def test_a_framework_s_refusal_after_a_fork_blames_the_initialization(bench, python):
+    finding = bench.record(job(python, "is_refused"), {"LD_LIBRARY_PATH": bench.build / "simulated"}).alarm()
+    assert (finding["kind"], finding["severity"]) == ("cuda-after-fork", "error")
+    assert "probe_gpu" in functions(finding["culprits"][0]) and "use_gpu" in functions(*finding["victims"])
+
+
 def test_the_gil_s_own_calls_are_logged_only_on_request(bench, python):
     command = job(python, "ordered_by_join")
     assert "pthread_cond_signal" not in bench.record(command).calls()

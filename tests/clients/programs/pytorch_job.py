@@ -1,6 +1,7 @@
 """Does one thing with PyTorch, then prints its allocator's figures. Kernels do nothing when simulated."""
 
 import json
+import multiprocessing
 import os
 import random
 import sys
@@ -94,6 +95,37 @@ def retried():
     kept.append(allocate(700 * MIB))
     assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
     finish()
+
+
+class OnDevice(torch.utils.data.Dataset):
+    def __len__(self):
+        return 8
+
+    def __getitem__(self, _):
+        return allocate(1)
+
+
+def choose_device():
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def forked_loader():
+    choose_device()
+    list(torch.utils.data.DataLoader(OnDevice(), num_workers=2))
+
+
+def forked_process():
+    choose_device()
+    worker = multiprocessing.get_context("fork").Process(target=allocate, args=(1,))
+    worker.start()
+    worker.join()
+    sys.exit(worker.exitcode)
+
+
+def forked_pool():
+    choose_device()
+    with multiprocessing.get_context("fork").Pool(2) as pool:
+        pool.map(allocate, [1])
 
 
 globals()[sys.argv[1]]()

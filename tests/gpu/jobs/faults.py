@@ -159,5 +159,17 @@ def kept_events():
     tell()
 
 
-run(bad_index, bad_label, endless_kernel, polled_event, hook_deadlock, two_locks, killed_worker, cuda_in_worker,
-    inherited_lock, kept_graphs, kept_pinned, kept_events)
+run(
+    bad_index,
+    bad_label,
+    endless_kernel,
+    polled_event,
+    hook_deadlock,
+    two_locks,
+    killed_worker,
+    cuda_in_worker,
+    inherited_lock,
+    kept_graphs,
+    kept_pinned,
+    kept_events,
+)

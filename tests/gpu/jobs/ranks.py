@@ -105,7 +105,9 @@ def as_rank(rank, mode, store):
     signal.alarm(LIFETIME)
     os.environ.update(NCCL_HOSTID=f"host-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     timeout = datetime.timedelta(seconds=15 if mode == "timed_out" else LIFETIME)
-    dist.init_process_group("nccl", f"file://{store}", timeout, RANKS, rank, device_id=torch.device("cuda", 0))
+    dist.init_process_group(
+        "nccl", f"file://{store}", timeout, RANKS, rank, device_id=torch.device("cuda", 0)
+    )
     globals()[mode](rank)
     dist.destroy_process_group()
 

@@ -162,5 +162,15 @@ def lightning():
 
 
 if __name__ == "__main__":
-    run(convolutions, generation, compiled, profiled, serving, sharing, stream_ordered, batch_search,
-        long_steps, lightning)
+    run(
+        convolutions,
+        generation,
+        compiled,
+        profiled,
+        serving,
+        sharing,
+        stream_ordered,
+        batch_search,
+        long_steps,
+        lightning,
+    )

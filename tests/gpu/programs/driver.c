@@ -152,8 +152,11 @@ int main(int count, char** arguments) {
     static const struct {
         const char* name;
         void (*run)(void);
-    } modes[] = {{"describe", describe}, {"healthy", healthy},    {"capture", capture},
-                 {"exhaust", exhaust},   {"timing", timing}};
+    } modes[] = {{"describe", describe},
+                 {"healthy", healthy},
+                 {"capture", capture},
+                 {"exhaust", exhaust},
+                 {"timing", timing}};
     for (size_t i = 0; count == 2 && i < sizeof modes / sizeof *modes; i++) {
         if (strcmp(arguments[1], modes[i].name) != 0) continue;
         CHECK(cuInit(0));

@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 
 buffer_lock = threading.Lock()
 weights_lock = threading.RLock()
@@ -344,6 +345,43 @@ def fails(where):
         worker.join()
     else:
         fail_holding(buffer_lock)
+
+
+class Verbatim(str):
+    """As in PyTorch, so that a KeyError's message is not quoted."""
+
+    __repr__ = str.__str__
+
+
+def look_up(depth):
+    return {}["étiquette"] if depth == 0 else look_further(depth)
+
+
+def look_further(depth):
+    return look_up(depth - 1)
+
+
+def relays(depth):
+    try:
+        look_up(int(depth))
+    except KeyError:
+        text = traceback.format_exc()
+    raise KeyError(Verbatim(f"Caught KeyError in worker 0.\nOriginal {text}"))
+
+
+def is_refused():
+    """With the words of PyTorch's refusal."""
+
+    def use_gpu():
+        raise RuntimeError("Cannot re-initialize CUDA in forked subprocess. To use CUDA with multiprocessing")
+
+    def probe_gpu():
+        assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
+
+    probe_gpu()
+    worker = multiprocessing.get_context("fork").Process(target=use_gpu)
+    worker.start()
+    worker.join()
 
 
 signal.alarm(300)
