@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "shim/containers/hash_index.h"
 #include "shim/file/mapped_table.h"
 #include "shim/ledger.h"
 
@@ -11,7 +12,9 @@ namespace {
 using format::FailureKind;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
-constexpr uint32_t kLaunchesKept = 32;
+// About as far as the driver lets the host run ahead of the device.
+constexpr uint32_t kLaunchesKept = 1024;
+constexpr uint32_t kSettlingsKept = 128;
 
 // Pointers are published by exchange and read with acquire.
 struct Device {
@@ -22,12 +25,23 @@ struct Device {
 
 struct State {
     Device devices[kMostDevices + 1];  // the unknown device first
-    std::atomic<format::LaunchRecord*> launches[kLaunchesKept];
-    std::atomic<uint32_t> launch_count;
     std::atomic<bool> has_sticky_error;
     std::atomic<bool> has_failed_after_fork;
 };
 constinit State state{};
+
+struct LaunchSlot {
+    std::atomic_flag is_written;
+    format::LaunchRecord* record;
+};
+
+struct Launches {
+    std::atomic<bool> is_used;  // or else a forked child need not touch these pages
+    std::atomic<uint32_t> count;
+    LaunchSlot last[kLaunchesKept];
+    LaunchSlot settlings[kSettlingsKept];  // by stream: one that is overwritten only leaves more suspects
+};
+constinit Launches launches{};
 
 Device& device_at(int16_t device) {
     return state.devices[device >= 0 && device < kMostDevices ? device + 1 : 0];
@@ -66,6 +80,15 @@ void record_out_of_memory(format::FailureRecord& failure) {
     device.is_failing.clear(std::memory_order_release);
 }
 
+LaunchSlot& slot_for(const format::LaunchRecord& launch) {
+    if (launch.kind == format::LaunchKind::launch)
+        return launches.last[launches.count.fetch_add(1, kRelaxed) % kLaunchesKept];
+    const uint64_t owner = launch.stream == format::kPerThreadStream ? uint32_t(launch.tid) : 0;
+    const uint64_t hash =
+        hash_of(launch.stream, owner << 32 | uint64_t(launch.kind) << 16 | uint16_t(launch.device));
+    return launches.settlings[hash % kSettlingsKept];
+}
+
 }  // namespace
 
 format::DeviceRecord* device_record(int16_t device, void (*describe)(format::DeviceRecord&)) {
@@ -100,29 +123,28 @@ format::StackId note_success(int16_t device, format::ThreadSerial thread, uint64
 
 void record_launch(const format::LaunchRecord& launch) {
     if (state.has_sticky_error.load(kRelaxed)) return;
-    auto& slot = state.launches[state.launch_count.fetch_add(1, kRelaxed) % kLaunchesKept];
-    format::LaunchRecord* record = ensure_record(slot, format::Table::launches);
-    if (record == nullptr) return;
-    withdraw(record->time);
-    record->stream = launch.stream;
-    record->stack = launch.stack;
-    record->tid = launch.tid;
-    record->call = launch.call;
-    record->device = launch.device;
-    commit(record->time, launch.time);
-}
-
-void forget_launches(int16_t device, format::Ticks time) {
-    if (state.has_sticky_error.load(kRelaxed)) return;
-    for (auto& slot : state.launches) {
-        format::LaunchRecord* record = slot.load(std::memory_order_acquire);
-        if (record == nullptr || record->device != device) continue;
-        format::Ticks launched = std::atomic_ref(record->time).load(kRelaxed);
-        if (launched != 0 && launched < time)
-            std::atomic_ref(record->time).compare_exchange_strong(launched, 0);
+    if (!launches.is_used.load(kRelaxed)) launches.is_used.store(true);
+    LaunchSlot& slot = slot_for(launch);
+    // Of two writers at one moment, the second gives way. acquire: pairs with the clear below.
+    if (slot.is_written.test_and_set(std::memory_order_acquire)) return;
+    if (slot.record == nullptr)
+        slot.record = append_record<format::LaunchRecord>(format::Table::launches, 1 << 16).record;
+    if (format::LaunchRecord* record = slot.record) {
+        withdraw(record->time);
+        record->stream = launch.stream;
+        record->stack = launch.stack;
+        record->tid = launch.tid;
+        record->call = launch.call;
+        record->device = launch.device;
+        record->kind = launch.kind;
+        commit(record->time, launch.time);
     }
+    slot.is_written.clear(std::memory_order_release);
 }
 
-void restart_devices_after_fork() { std::memset(static_cast<void*>(&state), 0, sizeof state); }
+void restart_devices_after_fork() {
+    std::memset(static_cast<void*>(&state), 0, sizeof state);
+    if (launches.is_used.load(kRelaxed)) std::memset(static_cast<void*>(&launches), 0, sizeof launches);
+}
 
 }  // namespace gputrace::shim

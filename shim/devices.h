@@ -19,10 +19,8 @@ void record_failure(format::FailureRecord failure);
 // that try if this is its repetition: a pool retries from another line, on behalf of the same call site.
 format::StackId note_success(int16_t device, format::ThreadSerial thread, uint64_t bytes);
 
+// A launch, or a synchronize that succeeded, with the time at which it began.
 void record_launch(const format::LaunchRecord& launch);
-
-// All that was launched on the device before `time` has finished without an error.
-void forget_launches(int16_t device, format::Ticks time);
 
 void restart_devices_after_fork();
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/launches.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -55,12 +56,13 @@ Finding explain_device_wait(const Run& run, ThreadId id) {
                     {},
                     {}};
     finding.blame(waiting_party(run, id));
-    const Launch* last = nullptr;
-    for (const Launch& launch : run.launches) {
-        if (launch.stack.process == thread.process && (last == nullptr || launch.time > last->time))
-            last = &launch;
+    const std::vector<const Launch*> launches =
+        launches_before(run, thread.process, thread.wait->device, Time::max());
+    for (const Launch* launch : one_for_each_place(run, launches)) {
+        const char* role = launch == launches[0] ? "made the last launch here"
+                                                 : "made a launch here that may not have ended";
+        finding.blame(party(run, launch->tid, role, launch->stack));
     }
-    if (last != nullptr) finding.blame(party(run, last->tid, "made the last launch here", last->stack));
     return finding;
 }
 

@@ -3,26 +3,96 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/launches.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
 namespace {
 
-// Latest first.
-std::vector<const Launch*> launches_before(const Run& run, const Failure& failure) {
-    std::vector<const Launch*> launches;
-    for (const Launch& launch : run.launches) {
-        const bool is_elsewhere = launch.device && failure.device && launch.device != failure.device;
-        if (launch.stack.process == failure.stack.process && launch.time <= failure.time && !is_elsewhere)
-            launches.push_back(&launch);
+constexpr int kAssertion = 710;
+
+// PyTorch's operations whose kernels assert that the indices, labels or probabilities they are given are in
+// range.
+constexpr std::string_view kCheckingOperations[] = {"binary_cross_entropy",
+                                                    "embedding",
+                                                    "embedding_bag",
+                                                    "gather",
+                                                    "index_Tensor",
+                                                    "index_add",
+                                                    "index_copy",
+                                                    "index_fill",
+                                                    "index_put",
+                                                    "index_select",
+                                                    "masked_scatter",
+                                                    "multi_margin_loss",
+                                                    "multinomial",
+                                                    "nll_loss",
+                                                    "nll_loss2d",
+                                                    "one_hot",
+                                                    "scatter",
+                                                    "take",
+                                                    "assert_async"};
+
+// The outermost in the stack. Each has a frame such as at::_ops::_index_put_impl_::call.
+std::string_view checking_operation(const Stack& stack) {
+    constexpr std::string_view kNamespace = "at::_ops::";
+    for (const Frame& frame : stack.frames | std::views::reverse) {
+        std::string_view name = frame.function;
+        if (!name.starts_with(kNamespace)) continue;
+        name.remove_prefix(kNamespace.size());
+        if (name.starts_with('_')) name.remove_prefix(1);
+        // The forward pass has checked the same indices, and any logit is in range.
+        if (name.find("backward") != name.npos || name.find("with_logits") != name.npos) return {};
+        for (const std::string_view operation : kCheckingOperations) {
+            if (name.starts_with(operation) && name.find_first_of("_:", operation.size()) == operation.size())
+                return operation == "index_Tensor" ? "indexing" : operation;
+        }
     }
-    std::ranges::stable_sort(launches, std::greater(), &Launch::time);
-    return launches;
+    return {};
 }
 
 bool is_hardware_fault(int code) { return code == 214 || code == 220; }
+
+bool has_blocking_launches(const Process& process) {
+    const auto setting = process.environment.find("CUDA_LAUNCH_BLOCKING");
+    return setting != process.environment.end() && setting->second == "1";
+}
+
+void blame_launches(const Run& run, const Failure& failure, Finding& finding) {
+    const auto ordinal = failure.device ? std::optional(failure.device->ordinal) : std::nullopt;
+    std::vector<const Launch*> launches = launches_before(run, failure.stack.process, ordinal, failure.time);
+    if (launches.empty()) return;
+    const auto checked_by = [&](const Launch* launch) {
+        return failure.result == kAssertion ? checking_operation(run[launch->stack]) : "";
+    };
+    const auto checks = [&](const Launch* launch) { return !checked_by(launch).empty(); };
+    if (has_blocking_launches(run[failure.stack.process]) && launches[0]->time == failure.time) {
+        launches.resize(1);
+        finding.summary += "; launches were blocking, so that is the kernel";
+        finding.advice = "Check that kernel's arguments, or run it under compute-sanitizer.";
+    } else if (const auto others = std::ranges::stable_partition(launches, checks); checks(launches[0])) {
+        // In the order in which they ran, since the first assertion ends them all.
+        std::reverse(launches.begin(), others.begin());
+        finding.summary +=
+            fmt::format("; the first launch that may have failed a check of its input is {} in {}",
+                        checked_by(launches[0]), wording::place(run[launches[0]->stack]));
+        finding.advice =
+            "Look for an index, label or probability out of range; the job's stderr has the assertion. " +
+            finding.advice;
+    } else {
+        finding.summary += "; the last launch before it was in " + wording::place(run[launches[0]->stack]);
+    }
+    for (const Launch* launch : one_for_each_place(run, launches)) {
+        finding.blame(
+            party(run, launch->tid,
+                  fmt::format("called {}{}{} {} before", launch->call, checks(launch) ? " for " : "",
+                              checked_by(launch), wording::duration(failure.time - launch->time)),
+                  launch->stack));
+    }
+}
 
 }  // namespace
 
@@ -45,16 +115,9 @@ Findings find_sticky_errors(const Evidence& evidence) {
                 "That is a fault of the hardware. Check dmesg for Xid messages, and move the job to another "
                 "GPU.";
         } else {
-            for (const Launch* launch : launches_before(run, *failure)) {
-                finding.blame(party(run, launch->tid,
-                                    fmt::format("called {} {} before", launch->call,
-                                                wording::duration(failure->time - launch->time)),
-                                    launch->stack));
-            }
+            blame_launches(run, *failure, finding);
         }
-        finding.summary += finding.culprits.empty() ? "."
-                                                    : fmt::format("; the last launch before it was in {}.",
-                                                                  wording::place(finding.culprits[0].stack));
+        finding.summary += ".";
         finding.add_victim(party(run, failure->tid, "got the error from " + failure->call, failure->stack));
         add_or_merge(findings, std::move(finding));
     }

@@ -1,5 +1,7 @@
 #include "analyzer/model/build_resources.h"
 
+#include "analyzer/model/launches.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -29,14 +31,13 @@ public:
         image_.file.devices.for_each([&](const format::DeviceRecord& record) { add_device(record); });
         image_.file.sites.for_each([&](const format::SiteRecord& record) { add_site(record); });
         image_.file.failures.for_each([&](const format::FailureRecord& record) { add_failure(record); });
-        image_.file.launches.for_each([&](const format::LaunchRecord& record) {
-            if (record.time == 0) return;
+        for (const format::LaunchRecord& record : pending_launches(image_.file)) {
             run_.launches.push_back({time(record.time),
                                      device(record.device),
                                      name_of(record.call),
                                      record.tid,
                                      {process_, record.stack}});
-        });
+        }
     }
 
 private:

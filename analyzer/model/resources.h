@@ -111,6 +111,7 @@ struct Failure {
     int32_t origin_tid = 0;
 };
 
+// One that no synchronize has shown to be over.
 struct Launch {
     Time time{};
     std::optional<Device> device;

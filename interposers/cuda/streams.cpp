@@ -6,14 +6,30 @@
 namespace gputrace::interposers {
 namespace {
 
+using format::LaunchKind;
+
+void record(CudaCall& call, LaunchKind kind, format::Ticks time, uint64_t stream) {
+    shim::record_launch({time, stream, call.stack(), call.thread().tid, call.id(), call.place.device, kind});
+}
+
 CUresult launch(auto real, auto... arguments) {
     CudaCall call(real.hook);
     if (!call) return real(arguments...);
     const uint64_t stream = address_of(stream_of(real.hook, arguments...));
     const CUresult result = call.run(stream, [&] { return real(arguments...); });
     // With CUDA_LAUNCH_BLOCKING, the launch that returns the error is the one that caused it.
-    shim::record_launch(
-        {call.time(), stream, call.stack(), call.thread().tid, call.id(), call.place.device, 0});
+    record(call, LaunchKind::launch, call.time(), stream);
+    call.conclude(result, stream, Purpose::work);
+    return result;
+}
+
+CUresult synchronize_stream(auto real, CUstream given) {
+    CudaCall call(real.hook);
+    if (!call) return real(given);
+    const uint64_t stream = address_of(stream_of(real.hook, given));
+    const format::Ticks began = call.stamp();
+    const CUresult result = call.run(stream, [&] { return real(given); });
+    if (result == CUDA_SUCCESS) record(call, LaunchKind::stream_settled, began, stream);
     call.conclude(result, stream, Purpose::work);
     return result;
 }
@@ -26,7 +42,7 @@ CUresult synchronize_context(auto real, auto... context) {
     if (!is_current) ((call.place.device = shim::device_of(handle_in(kContext, context))), ...);
     const format::Ticks began = call.stamp();
     const CUresult result = call.run(0, [&] { return real(context...); });
-    if (result == CUDA_SUCCESS) shim::forget_launches(call.place.device, began);
+    if (result == CUDA_SUCCESS) record(call, LaunchKind::device_settled, began, 0);
     call.conclude(result, 0, Purpose::work);
     return result;
 }
@@ -50,7 +66,7 @@ GPUTRACE_DRIVER_HOOK(cuEventDestroy, cuEventDestroy_v2, PFN_cuEventDestroy_v4000
 
 GPUTRACE_DRIVER_HOOK(cuCtxSynchronize, cuCtxSynchronize, PFN_cuCtxSynchronize_v2000, synchronize_context)
 GPUTRACE_DRIVER_HOOK(cuCtxSynchronize, cuCtxSynchronize_v2, SynchronizeGiven, synchronize_context)
-GPUTRACE_DRIVER_STREAM_HOOK(cuStreamSynchronize, cuStreamSynchronize, _ptsz, PFN_cuStreamSynchronize_v2000, span)
+GPUTRACE_DRIVER_STREAM_HOOK(cuStreamSynchronize, cuStreamSynchronize, _ptsz, PFN_cuStreamSynchronize_v2000, synchronize_stream)
 GPUTRACE_DRIVER_STREAM_HOOK(cuStreamQuery, cuStreamQuery, _ptsz, PFN_cuStreamQuery_v2000, span)
 GPUTRACE_DRIVER_HOOK(cuEventSynchronize, cuEventSynchronize, PFN_cuEventSynchronize_v2000, span)
 GPUTRACE_DRIVER_HOOK(cuEventQuery, cuEventQuery, PFN_cuEventQuery_v2000, span)

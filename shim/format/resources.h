@@ -133,7 +133,14 @@ struct FailureRecord {
 };
 static_assert(sizeof(FailureRecord) == 104);
 
-// Table::launches: the last few since the device was last seen idle and well, up to a sticky error.
+// What a LaunchRecord tells. A synchronize that succeeded shows that what came before its `time` ended well.
+enum class LaunchKind : uint32_t { launch, stream_settled, device_settled };
+
+// The values of LaunchRecord::stream that are no handles, as in cuda.h. Zero is the legacy stream too.
+inline constexpr uint64_t kLegacyStream = 1;
+inline constexpr uint64_t kPerThreadStream = 2;
+
+// Table::launches: the last launches and synchronizes, in no order, up to a sticky error.
 struct LaunchRecord {
     Ticks time;  // commit
     uint64_t stream;
@@ -141,7 +148,7 @@ struct LaunchRecord {
     int32_t tid;
     CallId call;
     int16_t device;
-    uint32_t unused;
+    LaunchKind kind;
 };
 static_assert(sizeof(LaunchRecord) == 32);
 

@@ -136,6 +136,19 @@ def test_a_sticky_error_blames_the_launches_since_all_was_well(bench):
     assert "read_loss" in functions(*finding["victims"])
 
 
+def test_a_synchronize_clears_its_own_stream_s_launches_and_no_others(bench):
+    env = {"SIMULATED_CUDA_FAIL": "cuStreamSynchronize:3:700"}
+    blamed = functions(*failing(bench, "runs_far_ahead", env=env).alarm()["culprits"])
+    assert {"gather_rows", "run_layer"} <= blamed and not blamed & {"warm_up", "prefetch"}
+
+
+def test_a_blocking_launch_is_the_only_suspect(bench):
+    env = {"SIMULATED_CUDA_FAIL": "cuLaunchKernel:4:700", "CUDA_LAUNCH_BLOCKING": 1}
+    finding = failing(bench, "runs_far_ahead", env=env).alarm()
+    (culprit,) = finding["culprits"]
+    assert "run_layer" in functions(culprit) and "CUDA_LAUNCH_BLOCKING" not in finding["advice"]
+
+
 def test_a_blocked_call_is_the_thread_s_wait_with_device_and_stream(bench):
     command = bench.scenario("cuda_failures", "stuck_in_synchronize")
     env = {"SIMULATED_CUDA_STALL": "cuStreamSynchronize:1:forever"}

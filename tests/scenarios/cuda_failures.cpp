@@ -123,8 +123,8 @@ static CUfunction some_kernel() {
     return kernel;
 }
 
-static void launch(CUfunction kernel) {
-    cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr);
+static void launch(CUfunction kernel, CUstream stream = nullptr) {
+    cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr);
 }
 
 NAMED static void warm_up(CUfunction kernel) { launch(kernel); }
@@ -139,6 +139,24 @@ SCENARIO(faulting_kernel) {
     gather_rows(kernel);
     EXPECT(!read_loss());
     for (int i = 0; i < 10'000; ++i) after_the_fault(kernel);
+    _exit(1);
+}
+
+NAMED static void prefetch(CUfunction kernel, CUstream stream) { launch(kernel, stream); }
+NAMED static void run_layer(CUfunction kernel) { launch(kernel); }
+
+// The third synchronize is to fail, or to hang.
+SCENARIO(runs_far_ahead) {
+    CUfunction kernel = some_kernel();
+    cudaStream_t side = nullptr;
+    EXPECT(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking) == cudaSuccess);
+    warm_up(kernel);
+    EXPECT(read_loss());
+    gather_rows(kernel);
+    prefetch(kernel, side);
+    EXPECT(cudaStreamSynchronize(side) == cudaSuccess);
+    for (int i = 0; i < 1000; ++i) run_layer(kernel);
+    EXPECT(!read_loss());
     _exit(1);
 }
 

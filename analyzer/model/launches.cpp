@@ -1,0 +1,62 @@
+#include "analyzer/model/launches.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+namespace gputrace {
+namespace {
+
+using format::LaunchKind;
+using format::LaunchRecord;
+
+// What a synchronize of that kind would have to name, to cover the record.
+auto scope_of(const LaunchRecord& record, LaunchKind kind) {
+    const uint64_t stream =
+        kind == LaunchKind::device_settled ? 0 : std::max(record.stream, format::kLegacyStream);
+    return std::tuple(kind, record.device, stream, stream == format::kPerThreadStream ? record.tid : 0);
+}
+
+}  // namespace
+
+std::vector<LaunchRecord> pending_launches(const read::ImageFile& file) {
+    std::vector<LaunchRecord> launches;
+    std::map<decltype(scope_of({}, {})), format::Ticks> settled;
+    file.launches.for_each([&](const LaunchRecord& record) {
+        if (record.time == 0) return;
+        if (record.kind == LaunchKind::launch) return launches.push_back(record);
+        format::Ticks& time = settled[scope_of(record, record.kind)];
+        time = std::max(time, record.time);
+    });
+    std::erase_if(launches, [&](const LaunchRecord& launch) {
+        return launch.time < std::max(settled[scope_of(launch, LaunchKind::stream_settled)],
+                                      settled[scope_of(launch, LaunchKind::device_settled)]);
+    });
+    return launches;
+}
+
+std::vector<const Launch*> launches_before(const Run& run, ProcessId process, std::optional<int> ordinal,
+                                           Time time) {
+    std::vector<const Launch*> launches;
+    for (const Launch& launch : run.launches) {
+        const bool is_elsewhere = launch.device && ordinal && launch.device->ordinal != ordinal;
+        if (launch.stack.process == process && launch.time <= time && !is_elsewhere)
+            launches.push_back(&launch);
+    }
+    std::ranges::stable_sort(launches, std::greater(), &Launch::time);
+    return launches;
+}
+
+std::vector<const Launch*> one_for_each_place(const Run& run, const std::vector<const Launch*>& launches) {
+    std::set<std::string> places;
+    std::vector<const Launch*> kept;
+    for (const Launch* launch : launches) {
+        Stack own = run[launch->stack];
+        std::erase_if(own.frames, [](const Frame& frame) { return frame.is_in_library(); });
+        if (places.insert(own.signature()).second) kept.push_back(launch);
+    }
+    return kept;
+}
+
+}  // namespace gputrace
