@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/model_phase.h"
 #include "analyzer/model/timelines.h"
 
 namespace gputrace {
@@ -59,6 +60,20 @@ bool grew_until_memory_ran_out(const Run& run, const Site& site) {
 
 // With other work, as in a loop.
 bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
+
+// A model's layers come from one stack, one after the other, and a job can end or hang right after them.
+bool is_one_for_each_layer(const Run& run, const Site& site) {
+    constexpr uint64_t kMostPerLayer = 64;  // tensors of all sites
+    const bool is_brief = site.last_rise - site.first < 5s && !grew_until_memory_ran_out(run, site);
+    switch (model_phase(run[site.stack])) {
+        // Models that pile up have been used in between.
+        case ModelPhase::set_up: return site.last_rise_step - site.first_step <= site.rises * kMostPerLayer;
+        case ModelPhase::forward: return is_brief && site.rises <= kLargestPool;
+        case ModelPhase::backward: return is_brief;
+        case ModelPhase::none: break;
+    }
+    return false;
+}
 
 // Every program keeps some of these, and builds some up.
 bool is_sizeable(const Site& site) {
@@ -135,7 +150,8 @@ bool is_importing(const Stack& stack) {
 bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
     if (is_of_the_host(site.resource)) return is_growing_on_host(run, site, host_steps);
     const Process& process = run[site.stack.process];
-    if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(site, process))
+    if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(site, process) ||
+        is_one_for_each_layer(run, site))
         return false;
     // Growth that is over in a blink has the scheduler's shape, not the program's. It counts only if it
     // is plainly a loop's: very long, taking turns with other work, or ended by a full device.

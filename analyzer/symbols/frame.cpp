@@ -52,7 +52,15 @@ const Frame* Stack::call_site() const {
     const auto own = std::ranges::find_if_not(frames, &Frame::is_in_library);
     if (own != frames.end()) return &*own;
     const auto python = std::ranges::find_if(frames, &Frame::is_python);
-    return python != frames.end() ? &*python : frames.empty() ? nullptr : frames.data();
+    if (python != frames.end()) return &*python;
+    // Autograd's thread for a GPU has no Python frames, and the node says most.
+    for (const char* prefix :
+         {"torch::autograd::generated::", "torch::autograd::Engine::evaluate_function"}) {
+        const auto node = std::ranges::find_if(
+            frames, [&](const Frame& frame) { return frame.function.starts_with(prefix); });
+        if (node != frames.end()) return &*node;
+    }
+    return frames.empty() ? nullptr : frames.data();
 }
 
 std::string Stack::signature() const {

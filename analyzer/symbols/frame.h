@@ -27,7 +27,8 @@ struct Stack {
     std::vector<Frame> frames;  // innermost first
     bool is_cut_short = false;
 
-    // The frame to name when there is room for one: the user's innermost, or else the innermost in Python.
+    // The frame to name when there is room for one: the user's innermost, or else the innermost in Python or
+    // autograd.
     const Frame* call_site() const;
 
     // Equal for stacks that read the same, in any process.

@@ -48,6 +48,17 @@ def test_a_healthy_loop_raises_no_alarm(bench, env):
     assert record(bench, "healthy", env).alarms() == []
 
 
+@pytest.mark.parametrize("job", ["moved", "built_in_place", "loaded", "one_forward", "one_backward"])
+def test_a_deep_model_s_layers_are_no_leak(bench, job):
+    assert record(bench, job).alarms() == []
+
+
+@pytest.mark.parametrize(("job", "place"), [("kept_models", "deep_model"), ("kept_outputs", "forward")])
+def test_what_piles_up_inside_a_model_is_a_leak(bench, job, place):
+    leak = record(bench, job).alarms()[0]
+    assert leak["kind"] == "tensor-leak" and place in functions(leak["culprits"][0])
+
+
 @each_allocator
 def test_out_of_memory_blames_the_tensors_that_piled_up(bench, env):
     trace = record(bench, "exhausted", env, status=1)
@@ -76,3 +87,11 @@ def test_pytorchs_refusal_after_a_fork_blames_the_initialization(bench, job, vic
     assert "choose_device" in functions(verdict["culprits"][0])
     assert job in functions(verdict["culprits"][1])
     assert victim in functions(*verdict["victims"])
+
+
+def test_an_assertion_blames_the_operation_that_checks_its_indices(bench):
+    verdict = record(
+        bench, "asserted", {"SIMULATED_CUDA_FAIL": "cuStreamSynchronize:2:710"}, status=1
+    ).alarm()
+    assert verdict["kind"] == "cuda-error" and "embedding in looks_up" in verdict["summary"]
+    assert "looks_up" in functions(verdict["culprits"][0])

@@ -57,6 +57,29 @@ TEST_CASE("under heavy churn, the troughs tell growth from a level") {
     }
 }
 
+TEST_CASE("a model's layers are no leak, though nothing comes after them") {
+    const auto leaks_under = [](const Frame& frame, int count, Time period) {
+        TraceBuilder trace;
+        trace.holds(at("step"), levels(count, one_more), period, Resource::tensor);
+        trace.run.sites[0].stack =
+            trace.run.adopt({}, {{{"malloc", "", 0, "/torch/lib/libc10_cuda.so"}, frame}});
+        trace.ends(1, Ending::Kind::exited);
+        return verdict(trace).is_alarming();
+    };
+    const auto in_module = [](const char* function) {
+        return Frame{function, "/torch/nn/modules/module.py", 1, "", 0, false, true};
+    };
+    const Frame in_backward{"torch::autograd::Engine::evaluate_function", "", 0,
+                            "/torch/lib/libtorch_cpu.so"};
+    CHECK(!leaks_under(in_module("_apply"), 700, 100ms));
+    CHECK(!leaks_under(in_module("_call_impl"), 80, 5ms));
+    CHECK(!leaks_under(in_backward, 560, 5ms));
+    CHECK(leaks_under(in_module("_call_impl"), 80, 1s));
+    CHECK(leaks_under(in_module("_call_impl"), 300, 5ms));
+    CHECK(leaks_under(in_backward, 80, 1s));
+    CHECK(leaks_under(in_module("other"), 80, 5ms));
+}
+
 TEST_CASE("starting a pool is no leak, also if nothing is known of the process afterwards") {
     TraceBuilder trace;
     trace.holds(at("start_pool"), levels(128, one_more), 1ms, Resource::thread);

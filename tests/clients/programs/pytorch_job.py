@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import random
 import sys
+import tempfile
 import time
 
 import torch
@@ -95,6 +96,78 @@ def retried():
     kept.append(allocate(700 * MIB))
     assert torch.cuda.memory_stats()["num_alloc_retries"] == 1
     finish()
+
+
+def looks_up(table, tokens):
+    return table(tokens)
+
+
+@torch.no_grad()
+def asserted():
+    """Many launches come between the one that can assert and the second synchronize."""
+    table = torch.nn.Embedding(10, 8, device="cuda")
+    tokens = torch.zeros(32, dtype=torch.long, device="cuda")
+    table(tokens).sum().item()
+    vectors = looks_up(table, tokens)
+    for _ in range(50):
+        vectors = vectors.sin()
+        vectors = vectors.cos()
+        vectors = vectors.exp()
+        vectors = vectors.abs()
+        vectors = vectors.neg()
+        vectors = vectors.tanh()
+    vectors.sum().item()
+
+
+class Block(torch.nn.Module):
+    def __init__(self, device):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.ones(MIB // 16, device=device))
+        self.norm = torch.nn.LayerNorm(MIB // 16, device=device)
+
+    def forward(self, values):
+        return values + self.norm(values * self.scale).sin()
+
+
+def deep_model(device="cpu", layers=40):
+    return torch.nn.Sequential(*(Block(device) for _ in range(layers))).cuda()
+
+
+def moved():
+    kept.append(deep_model())
+
+
+def built_in_place():
+    kept.append(deep_model("cuda"))
+
+
+def loaded():
+    with tempfile.TemporaryFile() as file:
+        torch.save(deep_model().state_dict(), file)
+        file.seek(0)
+        kept.append(torch.load(file))
+
+
+def one_forward():
+    kept.append(deep_model()(torch.ones(MIB // 16, device="cuda")))
+
+
+def one_backward():
+    kept.append(deep_model())
+    kept[0](torch.ones(MIB // 16, device="cuda")).sum().backward()
+
+
+def kept_models():
+    for _ in range(20):
+        kept.append(deep_model(layers=1))
+        for _ in range(50):
+            kept[-1](torch.ones(MIB // 16, device="cuda"))
+
+
+def kept_outputs():
+    model = deep_model(layers=1)
+    with torch.no_grad():
+        kept.extend(model(torch.ones(MIB // 16, device="cuda")) for _ in range(300))
 
 
 class OnDevice(torch.utils.data.Dataset):

@@ -1,0 +1,14 @@
+// What a stack is doing with a PyTorch model.
+#pragma once
+
+#include "analyzer/symbols/frame.h"
+
+namespace gputrace {
+
+// Setting up is building, moving or loading it, or making an optimizer's state for it.
+enum class ModelPhase { none, set_up, forward, backward };
+
+// By the innermost frame that tells.
+ModelPhase model_phase(const Stack& stack);
+
+}  // namespace gputrace
