@@ -47,6 +47,7 @@ Ledger ledger_at(const Evidence& evidence, const Failure& failure) {
     for (const Timeline& timeline : evidence.timelines) {
         const Site& site = timeline.site;
         const bool is_own = site.stack.process == failure.stack.process;
+        if (failure.is_capped && !is_own) continue;
         const Ending& ending = run[site.stack.process].ending;
         if ((site.resource != Resource::device_memory && site.resource != Resource::tensor) ||
             !is_on_same_card(site, failure))
@@ -140,7 +141,8 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
     const Ledger ledger = ledger_at(evidence, failure);
     const uint64_t capacity = failure.device ? run[failure.device->card].capacity : 0;
     // Less than the request was free, so at least this much was in use without a call that was seen.
-    const uint64_t unexplained = capacity - std::min(capacity, ledger.total + failure.requested);
+    const uint64_t unexplained =
+        failure.is_capped ? 0 : capacity - std::min(capacity, ledger.total + failure.requested);
     const bool is_others_fault = failure.requested != 0 && unexplained > ledger.total;
     const bool could_never_fit = capacity != 0 && failure.requested > capacity;
     const std::vector<Holder> culprits =
@@ -155,6 +157,10 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
     if (could_never_fit) {
         finding.summary += request_of(run, failure) + ", which is more than the whole device has.";
         finding.advice = "Check how that size was computed, or split the work.";
+        finding.blame(
+            party(run, failure.tid, "asked for " + wording::bytes(failure.requested), failure.stack));
+    } else if (culprits.empty() && failure.is_capped) {
+        finding.summary += request_of(run, failure) + ".";
         finding.blame(
             party(run, failure.tid, "asked for " + wording::bytes(failure.requested), failure.stack));
     } else if (culprits.empty()) {
@@ -192,6 +198,12 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
             finding.advice =
                 "Its cache had enough, but in pieces: try PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.";
         }
+    }
+    if (failure.is_capped && !could_never_fit) {
+        finding.summary += " The driver refused nothing: PyTorch kept within the share that it was allowed.";
+        if (culprits.empty() || !culprits[0].was_growing)
+            finding.advice =
+                "Raise the fraction in set_per_process_memory_fraction, or use a smaller batch or model.";
     }
 
     for (const Holder& holder : culprits) {

@@ -145,6 +145,7 @@ private:
             .origin_stack = {process_, record.origin_stack},
             .origin_pid = record.origin_pid,
             .origin_tid = record.origin_tid,
+            .is_capped = record.is_capped != 0,
         });
     }
 

@@ -109,6 +109,7 @@ struct Failure {
     StackRef origin_stack;
     int32_t origin_pid = 0;
     int32_t origin_tid = 0;
+    bool is_capped = false;
 };
 
 // One that no synchronize has shown to be over.

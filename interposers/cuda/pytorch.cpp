@@ -12,6 +12,9 @@ using ReportFailure = long (*)(int64_t, size_t, size_t, TorchDevice);
 
 bool is_cuda(TorchDevice device) { return uint8_t(device) == 1; }
 
+// How often the driver had refused this thread memory, when its last request to the allocator ended.
+[[gnu::tls_model("initial-exec")]] constinit thread_local uint32_t refusals_seen = 0;
+
 int16_t note_totals(TorchDevice device, size_t allocated, size_t reserved) {
     const auto index = int16_t(uint8_t(device >> 8));
     if (format::DeviceRecord* record = describe_device(index)) {
@@ -33,6 +36,7 @@ long report_usage(auto real, void* block, int64_t change, size_t allocated, size
             shim::record_allocation({Resource::tensor, handle, uint64_t(change), index}, call.stack(),
                                     call.time());
             shim::note_success(index, call.thread().serial, change);
+            refusals_seen = call.thread().inner_failures;
         } else {
             shim::end_release(shim::begin_release(handle), true, call.time());
         }
@@ -50,6 +54,8 @@ long report_failure(auto real, int64_t requested, size_t allocated, size_t reser
         format::FailureRecord failure =
             call.failure(format::FailureKind::out_of_memory, CUDA_ERROR_OUT_OF_MEMORY);
         failure.requested = requested;
+        failure.is_capped = refusals_seen == call.thread().inner_failures;
+        refusals_seen = call.thread().inner_failures;
         shim::record_failure(failure);
         call.finish(0, {0, false, Detail::bytes, uint64_t(requested)});
     }

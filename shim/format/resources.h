@@ -109,7 +109,7 @@ struct FailureRecord {
     FailureKind kind;  // commit
     int16_t device;
     CallId call;
-    uint16_t unused;
+    uint16_t is_capped;  // out_of_memory: PyTorch refused, and the driver had not
     int32_t result;
     int32_t tid;
     StackId stack;

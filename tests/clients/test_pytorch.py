@@ -60,12 +60,14 @@ def test_what_piles_up_inside_a_model_is_a_leak(bench, job, place):
 
 
 @each_allocator
-def test_out_of_memory_blames_the_tensors_that_piled_up(bench, env):
-    trace = record(bench, "exhausted", env, status=1)
+@pytest.mark.parametrize("job", ["exhausted", "capped"])
+def test_out_of_memory_blames_the_tensors_that_piled_up(bench, job, env):
+    trace = record(bench, job, env, status=1)
     assert "torch.OutOfMemoryError" in trace.process.stderr
     verdict = trace.alarm()
     assert (verdict["kind"], verdict["severity"]) == ("out-of-memory", "error")
     assert verdict["culprits"][0]["bytes"] == answer(trace.process)["kept"]
+    assert ("The driver refused nothing" in verdict["summary"]) == (job == "capped")
     assert any("ones" in name for name in functions(verdict["culprits"][0]) if name)
     assert not any("ones" in name for name in functions(*verdict["victims"]) if name)
 

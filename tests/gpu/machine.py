@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field
 
 PATIENCE = 150  # seconds
-STALL = 4
+STALL = 6  # longer than a DataLoader's poll
 
 
 class Skipped(Exception):
@@ -112,7 +112,7 @@ class Machine:
         """The same, for a job that is killed once the monitor has had time to look at it."""
         with self.start(subject, mode, traced=True) as job:
             job.wait(until=lambda: "hanging" in job.figures())
-            end = time.monotonic() + 6 * STALL
+            end = time.monotonic() + 4 * STALL
             job.wait(until=lambda: time.monotonic() > end)
             job.expect_status(None)
 

@@ -90,6 +90,11 @@ def exhausted():
         print(json.dumps({"kept": 4 * MIB * len(kept)}), flush=True)
 
 
+def capped():
+    torch.cuda.set_per_process_memory_fraction(0.25)
+    exhausted()
+
+
 def retried():
     """The cache holds most of the device in a block that is too small, and must be emptied first."""
     allocate(600 * MIB)

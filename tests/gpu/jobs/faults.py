@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 
-from job import MIB, about_to_hang, require_torch, run, tell
+from job import MIB, about_to_hang, finish, require_torch, run
 
 torch = require_torch()
 nn = torch.nn
@@ -146,7 +146,6 @@ def kept_pinned():
         kept.append(torch.randn(4096, 64).pin_memory())  # blamed
         model(kept[-1].cuda(non_blocking=True)).sum().item()
         time.sleep(0.01)
-    tell()
 
 
 def kept_events():
@@ -156,7 +155,7 @@ def kept_events():
         kept[-1].record()  # blamed
         model(torch.randn(32, 64, device="cuda")).sum().item()
         time.sleep(0.005)
-    tell()
+    finish()
 
 
 run(

@@ -3,7 +3,7 @@ import sys
 import threading
 import time
 
-from job import about_to_hang, block_size, finish, require, run, tell
+from job import about_to_hang, block_size, finish, require, run
 
 cupy = require("cupy")
 
@@ -70,7 +70,7 @@ def kept_memory():
     for _ in range(200):
         cupy.cuda.runtime.malloc(1 << 20)  # blamed
         time.sleep(0.01)
-    tell()
+    finish()
 
 
 def only_ptx():

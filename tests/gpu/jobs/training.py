@@ -129,7 +129,7 @@ def batch_search():
 def long_steps():
     """The host is always waiting for the device, for longer in all than GPUTRACE_STALL."""
     values = torch.ones(8, device="cuda")
-    end = time.monotonic() + 15
+    end = time.monotonic() + 20
     while time.monotonic() < end:
         torch.cuda._sleep(500_000_000)
         total = values.sum().item()
