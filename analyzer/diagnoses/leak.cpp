@@ -2,9 +2,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
 
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/diagnoses/holdings.h"
+#include "analyzer/model/model_phase.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -127,6 +129,36 @@ std::vector<Timeline> growing_by_line(const Evidence& evidence) {
     return lines;
 }
 
+// A graph that is kept holds tensors from every line of a model.
+bool is_activation(const Run& run, const Site& site) {
+    return site.resource == Resource::tensor && model_phase(run[site.stack]) == ModelPhase::forward;
+}
+
+// They are one leak, and `finding` tells the largest.
+void add_activations(const Run& run, const std::vector<const Timeline*>& others, Finding& finding) {
+    uint64_t bytes = 0;
+    for (const Timeline* timeline : others) {
+        const Site& site = timeline->site;
+        bytes += site.live;
+        const std::string extent = extent_of(run, site, site.live, site.live_count, timeline->end);
+        finding.blame(holder_party(run, site, "holds " + extent, site.live, site.live_count));
+    }
+    if (!others.empty()) {
+        finding.summary += fmt::format(" It grows along with {} of the forward pass, with {} more.",
+                                       wording::counted(others.size(), "other site"), wording::bytes(bytes));
+    }
+}
+
+// That verdict has the largest of them.
+bool has_run_out_of_memory(const Findings& earlier, ProcessId process) {
+    return std::ranges::any_of(earlier, [&](const Finding& finding) {
+        return finding.kind == "out-of-memory" && finding.severity == Severity::error &&
+               std::ranges::any_of(finding.culprits, [&](const Party& culprit) {
+                   return culprit.bytes && culprit.process == process;
+               });
+    });
+}
+
 void note_what_is_left(const Evidence& evidence, Findings& findings) {
     Finding note{"memory-left-at-exit",
                  Severity::note,
@@ -189,13 +221,27 @@ Findings find_leaks(const Evidence& evidence) {
     for (const Timeline& timeline : evidence.timelines) {
         if (timeline.is_growing) growing.push_back(&timeline.site);
     }
+    const std::vector<Timeline> lines = growing_by_line(evidence);
+    std::map<ProcessId, std::vector<const Timeline*>> activations;
     Findings findings;
-    for (const Timeline& timeline : growing_by_line(evidence)) {
+    for (const Timeline& timeline : lines) {
         const Site& site = timeline.site;
         const bool is_part =
             std::ranges::any_of(growing, [&](const Site* whole) { return is_part_of(run, site, *whole); });
-        if (!is_part && !is_blamed(evidence.earlier, run[site.stack], site.resource))
+        if (is_part || is_blamed(evidence.earlier, run[site.stack], site.resource)) continue;
+        if (is_activation(run, site)) {
+            activations[site.stack.process].push_back(&timeline);
+        } else {
             add_or_merge(findings, explain_growth(run, timeline, growing));
+        }
+    }
+    for (auto& [process, timelines] : activations) {
+        if (has_run_out_of_memory(evidence.earlier, process)) continue;
+        std::ranges::stable_sort(timelines, std::greater(),
+                                 [](const Timeline* timeline) { return timeline->site.live; });
+        Finding finding = explain_growth(run, *timelines[0], growing);
+        add_activations(run, {timelines.begin() + 1, timelines.end()}, finding);
+        add_or_merge(findings, std::move(finding));
     }
     note_what_is_left(evidence, findings);
     return findings;

@@ -59,6 +59,14 @@ def test_what_piles_up_inside_a_model_is_a_leak(bench, job, place):
     assert leak["kind"] == "tensor-leak" and place in functions(leak["culprits"][0])
 
 
+@pytest.mark.parametrize(
+    ("job", "status", "kind"), [("kept_graphs", 0, "tensor-leak"), ("too_many_graphs", 1, "out-of-memory")]
+)
+def test_the_activations_of_kept_graphs_are_one_finding(bench, job, status, kind):
+    finding = record(bench, job, status=status).alarm()
+    assert finding["kind"] == kind and len(finding["culprits"]) > 2
+
+
 @each_allocator
 @pytest.mark.parametrize("job", ["exhausted", "capped"])
 def test_out_of_memory_blames_the_tensors_that_piled_up(bench, job, env):

@@ -175,6 +175,15 @@ def kept_outputs():
         kept.extend(model(torch.ones(MIB // 16, device="cuda")) for _ in range(300))
 
 
+def kept_graphs(steps=300):
+    model, values = deep_model(layers=1), torch.ones(MIB // 16, device="cuda")
+    kept.extend(model(values) for _ in range(steps))
+
+
+def too_many_graphs():
+    kept_graphs(10_000)
+
+
 class OnDevice(torch.utils.data.Dataset):
     def __len__(self):
         return 8
