@@ -16,7 +16,11 @@ using namespace std::chrono_literals;
 bool tells_of_a_loss(const Exception& exception, const Process& worker) {
     constexpr std::string_view kBrokenLinks[] = {
         "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError", "EOFError"};
-    return exception.message.find(std::to_string(worker.pid)) != std::string::npos ||
+    const auto says = [&](const std::string& word) {
+        return exception.message.find(word) != std::string::npos;
+    };
+    // torch.multiprocessing.spawn and joblib name only the signal.
+    return says(std::to_string(worker.pid)) || says(wording::signal(worker.ending.code)) ||
            std::ranges::any_of(kBrokenLinks,
                                [&](std::string_view type) { return exception.type.ends_with(type); });
 }

@@ -151,6 +151,7 @@ def test_threads_are_blamed_for_the_addresses_that_malloc_reserves_for_them(benc
     ("job", "kind", "culprit", "says"),
     [
         ("worker_is_killed", "worker-died", "decode_huge", "SIGKILL"),
+        ("rank_is_killed", "worker-died", "decode_huge", "SIGKILL"),
         ("children_fail_in_turn", "uncaught-exception", "compute_loss", "ValueError"),
     ],
 )

@@ -106,6 +106,14 @@ def worker_is_killed():
         pool.submit(decode_huge).result()
 
 
+def rank_is_killed():
+    """With the words of torch.multiprocessing.spawn, which do not have the pid."""
+    rank = multiprocessing.get_context("fork").Process(target=decode_huge)
+    rank.start()
+    rank.join()
+    raise RuntimeError(f"process 0 terminated with signal {signal.Signals(-rank.exitcode).name}")
+
+
 def compute_loss():
     raise ValueError("nan")
 
