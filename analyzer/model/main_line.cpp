@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/listeners.h"
 #include "analyzer/model/loop_condition.h"
 #include "analyzer/model/wording.h"
 
@@ -59,10 +60,8 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
         for (const ThreadId id : crew) {
             if (run.stall && !run[id].sighting) continue;
             if (may_act(run, id)) actors_.push_back(id);
-            has_listener_ =
-                has_listener_ || (run[id].sighting && (run[id].sighting->awaited == Awaited::outside ||
-                                                       run[id].sighting->awaited == Awaited::signal));
         }
+        has_listener_ = has_listener_ || has_listener(run, crew);
         if (process.parent && ProcessId(i) != run.root()) continue;
         for (const ThreadId id : crew) {
             const bool has_main = process.main_thread && !run[*process.main_thread].ended;

@@ -39,8 +39,8 @@ public:
     bool has_helper(ThreadId waiter, const std::vector<ThreadId>& kin = {},
                     Kin state = Kin::may_be_fine) const;
 
-    // Nothing but heartbeats has made progress for long enough, it has no helper, and not even a library's
-    // thread listens for anything from outside.
+    // Nothing but heartbeats has made progress for long enough, it has no helper, and no thread listens for
+    // anything from outside that could wake it.
     bool is_standstill(ThreadId waiter) const;
 
     // Whether it waits as a service does for the handler of the signal that stops it: for something that

@@ -68,6 +68,7 @@ def plan(bundle, python, simulated):
             hangs("polled_event", "poll"),
             hangs("hook_deadlock", "deadlock"),
             hangs("two_locks", "deadlock"),
+            hangs("task_never_done", "standstill"),
             hangs("inherited_lock", "lock-inherited-across-fork"),
             ends("killed_worker", "worker-died"),
             ends("cuda_in_worker", "cuda-after-fork"),

@@ -97,6 +97,12 @@ SCENARIO(barrier_short_of_one) {
     meet(&barrier);
 }
 
+SCENARIO(barrier_after_a_callback) {
+    cudaLaunchHostFunc(
+        nullptr, [](void*) {}, nullptr);
+    barrier_short_of_one();
+}
+
 NAMED static void run_short_shard(Barrier* barrier) { barrier->wait(); }
 
 SCENARIO(barrier_member_returns) {

@@ -1,6 +1,7 @@
 """PyTorch jobs that go wrong."""
 
 import os
+import queue
 import signal
 import threading
 import time
@@ -89,6 +90,20 @@ def two_locks():
             pass
 
 
+def task_never_done():
+    """The driver's threads, which wait for the device, must not pass for help."""
+    model, batches = warm_model(), queue.Queue()
+
+    def consume():
+        while True:
+            model(batches.get())
+
+    threading.Thread(target=consume).start()
+    batches.put(torch.randn(32, 64, device="cuda"))
+    about_to_hang()
+    batches.join()  # blamed
+
+
 class Samples(torch.utils.data.Dataset):
     def __init__(self, fault):
         self.fault = fault
@@ -165,6 +180,7 @@ run(
     polled_event,
     hook_deadlock,
     two_locks,
+    task_never_done,
     killed_worker,
     cuda_in_worker,
     inherited_lock,

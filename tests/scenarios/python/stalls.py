@@ -9,6 +9,7 @@ import hashlib
 import importlib
 import itertools
 import multiprocessing
+import multiprocessing.resource_sharer
 import multiprocessing.connection
 import os
 import queue
@@ -103,6 +104,12 @@ def task_never_done():
     start(consume, items)
     items.put(1)
     items.join()
+
+
+def task_never_done_after_sharing():
+    """As a DataLoader's worker does with each batch."""
+    multiprocessing.resource_sharer.DupFd(1)
+    task_never_done()
 
 
 def barrier_short_of_one():

@@ -1,0 +1,59 @@
+#include "analyzer/model/listeners.h"
+
+#include <algorithm>
+
+#include "analyzer/model/dependencies.h"
+
+namespace gputrace {
+namespace {
+
+bool is_in_nvidia_library(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, &Frame::is_in_nvidia_library);
+}
+
+// The driver's, NCCL's or a profiler's.
+bool is_nvidia_s_thread(const Stack& stack) {
+    return is_in_nvidia_library(stack) && std::ranges::all_of(stack.frames, [](const Frame& frame) {
+               return frame.is_in_nvidia_library() || is_in_libc(frame) ||
+                      frame.module.find("/libstdc++") != std::string::npos;
+           });
+}
+
+// The driver's thread runs them when the GPU gets that far.
+bool has_host_callbacks(const Run& run) {
+    return run.calls.contains("cuLaunchHostFunc") || run.calls.contains("cuStreamAddCallback");
+}
+
+bool is_gloo_s_thread(const Stack& stack) { return has_function(stack, {"gloo::transport::tcp::Loop::run"}); }
+
+// PyTorch's rendezvous store, and what hands a DataLoader worker's descriptors over.
+bool only_answers_sockets(const Stack& stack) {
+    return has_function(stack, {"LibUVStoreDaemon::run", "TCPStoreMasterDaemon::run"}) ||
+           std::ranges::any_of(stack.frames, [](const Frame& frame) {
+               return frame.function == "_serve" &&
+                      frame.file.ends_with("/multiprocessing/resource_sharer.py");
+           });
+}
+
+}  // namespace
+
+bool has_listener(const Run& run, const std::vector<ThreadId>& crew) {
+    const auto has_thread = [&](auto is_it) {
+        return std::ranges::any_of(crew, [&](ThreadId id) {
+            return run[id].sighting && is_it(*run[id].sighting, run[run[id].sighting->stack]);
+        });
+    };
+    const auto calls_nvidia = [](const Sighting&, const Stack& stack) {
+        return is_in_nvidia_library(stack) && !is_nvidia_s_thread(stack);
+    };
+    const auto calls_gloo = [](const Sighting&, const Stack& stack) {
+        return has_function(stack, {"gloo::", "Work::wait"}) && !is_gloo_s_thread(stack);
+    };
+    return has_thread([&](const Sighting& seen, const Stack& stack) {
+        if (seen.awaited != Awaited::outside && seen.awaited != Awaited::signal) return false;
+        if (is_nvidia_s_thread(stack)) return has_host_callbacks(run) || has_thread(calls_nvidia);
+        return is_gloo_s_thread(stack) ? has_thread(calls_gloo) : !only_answers_sockets(stack);
+    });
+}
+
+}  // namespace gputrace

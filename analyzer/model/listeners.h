@@ -1,0 +1,15 @@
+// A library's thread that waits for input from outside the job may wake the program when that comes. But
+// every process that uses a GPU has such threads, and those wake only who is waiting inside their own
+// library.
+#pragma once
+
+#include <vector>
+
+#include "analyzer/model/run.h"
+
+namespace gputrace {
+
+// Whether input from outside could end a wait of one of these, which are one process's threads.
+bool has_listener(const Run& run, const std::vector<ThreadId>& crew);
+
+}  // namespace gputrace
