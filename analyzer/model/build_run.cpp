@@ -194,9 +194,13 @@ private:
         exception.relayed = relayed_exception(exception.message);
         // A traceback begins where the exception was caught.
         const std::vector<Frame>& frames = run_[exception.stack].frames;
-        if (frames.empty() || frames.back().function != "_feed") {
+        const std::optional<ThreadId> thread = run_.thread_with(id_, record.tid);
+        // Only the innermost frames of a runaway recursion are kept.
+        const bool recursed_in_feeder =
+            exception.type == "RecursionError" && thread && run_[*thread].name == "QueueFeederThread";
+        if (!recursed_in_feeder && (frames.empty() || frames.back().function != "_feed")) {
             run_.exceptions.push_back(std::move(exception));
-        } else if (std::ranges::count(frames, "dumps", &Frame::function) != 0) {
+        } else if (recursed_in_feeder || std::ranges::count(frames, "dumps", &Frame::function) != 0) {
             run_.dropped_items.push_back(std::move(exception));
         }
     }

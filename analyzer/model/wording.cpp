@@ -156,8 +156,11 @@ std::string exception(const Run& run, const Exception& exception) {
     const auto told = [](const std::string& type, const Stack& stack, std::string_view message) {
         constexpr size_t kLongest = 511;
         message.remove_prefix(std::min(message.find_first_not_of(" \t\r\n"), message.size()));
+        size_t length = std::min(message.find('\n'), kLongest);
+        // Not in the middle of a character.
+        while (length != 0 && length < message.size() && (message[length] & 0xc0) == 0x80) --length;
         return fmt::format("{} in {}{}{}", type, place(stack), message.empty() ? "." : ": ",
-                           message.substr(0, std::min(message.find('\n'), kLongest)));
+                           message.substr(0, length));
     };
     const auto& relayed = exception.relayed;
     if (!relayed) return told(exception.type, run[exception.stack], exception.message);

@@ -23,6 +23,10 @@ def test_hang(bench, python, name):
     assert finding["severity"] == "error"
 
 
+def test_an_item_whose_pickling_recurses(bench):
+    check(record_stall(bench, job("item_recurses")), "item-dropped", ["__getattr__"], "RecursionError")
+
+
 def test_an_item_that_python_drops_silently_is_blamed_on_its_put(bench):
     check(record_stall(bench, job("worker_is_exiting")), "signaller-gone", ["answer_late"], "has ended")
 

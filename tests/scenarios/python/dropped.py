@@ -42,6 +42,19 @@ def worker_is_exiting():
     results.get()
 
 
+class Wrapper:
+    def __reduce__(self):
+        return self.inner
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+def item_recurses():
+    results.put(Wrapper())
+    results.get()
+
+
 def worker_idles():
     forking.Process(target=serve).start()
     tasks.put(1)
