@@ -84,8 +84,8 @@ LaunchSlot& slot_for(const format::LaunchRecord& launch) {
     if (launch.kind == format::LaunchKind::launch)
         return launches.last[launches.count.fetch_add(1, kRelaxed) % kLaunchesKept];
     const uint64_t owner = launch.stream == format::kPerThreadStream ? uint32_t(launch.tid) : 0;
-    const uint64_t hash =
-        hash_of(launch.stream, owner << 32 | uint64_t(launch.kind) << 16 | uint16_t(launch.device));
+    const uint64_t hash = hash_of(launch.stream, owner << 32 | uint64_t(launch.context) << 24 |
+                                                     uint64_t(launch.kind) << 16 | uint16_t(launch.device));
     return launches.settlings[hash % kSettlingsKept];
 }
 
@@ -137,6 +137,8 @@ void record_launch(const format::LaunchRecord& launch) {
         record->call = launch.call;
         record->device = launch.device;
         record->kind = launch.kind;
+        record->context = launch.context;
+        record->destroyed_streams = launch.destroyed_streams;
         commit(record->time, launch.time);
     }
     slot.is_written.clear(std::memory_order_release);

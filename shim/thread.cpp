@@ -118,6 +118,7 @@ Thread* attach_thread(ThreadLife* life) {
     Thread& thread = threads[index];
     thread.index = index;
     thread.busy = nullptr;
+    thread.inner_failures = 0;
     // One that was found running may be in its last rounds already.
     thread.exit_rounds = life != nullptr ? 0 : PTHREAD_DESTRUCTOR_ITERATIONS;
     thread.holds_gil = thread.is_entering_python_lock = false;

@@ -15,7 +15,10 @@ using format::LaunchRecord;
 auto scope_of(const LaunchRecord& record, LaunchKind kind) {
     const uint64_t stream =
         kind == LaunchKind::device_settled ? 0 : std::max(record.stream, format::kLegacyStream);
-    return std::tuple(kind, record.device, stream, stream == format::kPerThreadStream ? record.tid : 0);
+    const int owner = stream == format::kPerThreadStream  ? record.tid
+                      : stream > format::kPerThreadStream ? record.destroyed_streams
+                                                          : 0;
+    return std::tuple(kind, record.device, record.context, stream, owner);
 }
 
 }  // namespace

@@ -2,14 +2,25 @@
 #include <cudaTypedefs.h>
 
 #include "interposers/cuda/cuda_call.h"
+#include "shim/containers/hash_index.h"
 
 namespace gputrace::interposers {
 namespace {
 
 using format::LaunchKind;
 
+constinit std::atomic<uint16_t> destroyed_streams{};
+
 void record(CudaCall& call, LaunchKind kind, format::Ticks time, uint64_t stream) {
-    shim::record_launch({time, stream, call.stack(), call.thread().tid, call.id(), call.place.device, kind});
+    shim::record_launch({time, stream, call.stack(), call.thread().tid, call.id(), call.place.device, kind,
+                         uint8_t(shim::hash_of(call.place.context)),
+                         destroyed_streams.load(std::memory_order_relaxed)});
+}
+
+// Its work goes on, and its handle can come back.
+CUresult destroy_stream(auto real, CUstream stream) {
+    destroyed_streams.fetch_add(1, std::memory_order_relaxed);
+    return release<kStream>(real, stream);
 }
 
 CUresult launch(auto real, auto... arguments) {
@@ -39,7 +50,8 @@ CUresult synchronize_context(auto real, auto... context) {
     CudaCall call(real.hook);
     if (!call) return real(context...);
     const bool is_current = ((context == nullptr || address_of(context) == call.place.context) && ...);
-    if (!is_current) ((call.place.device = shim::device_of(handle_in(kContext, context))), ...);
+    if (!is_current)
+        ((call.place = {address_of(context), shim::device_of(handle_in(kContext, context))}), ...);
     const format::Ticks began = call.stamp();
     const CUresult result = call.run(0, [&] { return real(context...); });
     if (result == CUDA_SUCCESS) record(call, LaunchKind::device_settled, began, 0);
@@ -58,8 +70,8 @@ using SynchronizeGiven = CUresult (*)(CUcontext);
 // clang-format off
 GPUTRACE_DRIVER_HOOK(cuStreamCreate, cuStreamCreate, PFN_cuStreamCreate_v2000, create_stream)
 GPUTRACE_DRIVER_HOOK(cuStreamCreateWithPriority, cuStreamCreateWithPriority, PFN_cuStreamCreateWithPriority_v5050, create_stream)
-GPUTRACE_DRIVER_HOOK(cuStreamDestroy, cuStreamDestroy, PFN_cuStreamDestroy_v4000, release<kStream>)
-GPUTRACE_DRIVER_HOOK(cuStreamDestroy, cuStreamDestroy_v2, PFN_cuStreamDestroy_v4000, release<kStream>)
+GPUTRACE_DRIVER_HOOK(cuStreamDestroy, cuStreamDestroy, PFN_cuStreamDestroy_v4000, destroy_stream)
+GPUTRACE_DRIVER_HOOK(cuStreamDestroy, cuStreamDestroy_v2, PFN_cuStreamDestroy_v4000, destroy_stream)
 GPUTRACE_DRIVER_HOOK(cuEventCreate, cuEventCreate, PFN_cuEventCreate_v2000, create_event)
 GPUTRACE_DRIVER_HOOK(cuEventDestroy, cuEventDestroy, PFN_cuEventDestroy_v4000, release<kEvent>)
 GPUTRACE_DRIVER_HOOK(cuEventDestroy, cuEventDestroy_v2, PFN_cuEventDestroy_v4000, release<kEvent>)

@@ -134,7 +134,7 @@ struct FailureRecord {
 static_assert(sizeof(FailureRecord) == 104);
 
 // What a LaunchRecord tells. A synchronize that succeeded shows that what came before its `time` ended well.
-enum class LaunchKind : uint32_t { launch, stream_settled, device_settled };
+enum class LaunchKind : uint8_t { launch, stream_settled, device_settled };
 
 // The values of LaunchRecord::stream that are no handles, as in cuda.h. Zero is the legacy stream too.
 inline constexpr uint64_t kLegacyStream = 1;
@@ -149,6 +149,8 @@ struct LaunchRecord {
     CallId call;
     int16_t device;
     LaunchKind kind;
+    uint8_t context;             // a hash of it
+    uint16_t destroyed_streams;  // so far: after one more, `stream` may name another
 };
 static_assert(sizeof(LaunchRecord) == 32);
 

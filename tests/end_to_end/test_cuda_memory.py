@@ -142,6 +142,12 @@ def test_a_synchronize_clears_its_own_stream_s_launches_and_no_others(bench):
     assert {"gather_rows", "run_layer"} <= blamed and not blamed & {"warm_up", "prefetch"}
 
 
+def test_another_context_or_a_later_stream_with_the_same_handle_clears_nothing(bench):
+    env = {"SIMULATED_CUDA_FAIL": "cuStreamSynchronize:2:700"}
+    finding = failing(bench, "others_synchronize", env=env).alarm()
+    assert {"prefetch", "gather_rows"} <= functions(*finding["culprits"])
+
+
 def test_a_blocking_launch_is_the_only_suspect(bench):
     env = {"SIMULATED_CUDA_FAIL": "cuLaunchKernel:4:700", "CUDA_LAUNCH_BLOCKING": 1}
     finding = failing(bench, "runs_far_ahead", env=env).alarm()

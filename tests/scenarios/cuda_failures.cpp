@@ -160,6 +160,25 @@ SCENARIO(runs_far_ahead) {
     _exit(1);
 }
 
+// The second synchronize of a stream is to fail.
+SCENARIO(others_synchronize) {
+    CUfunction kernel = some_kernel();
+    cudaStream_t stream = nullptr;
+    EXPECT(cudaStreamCreate(&stream) == cudaSuccess);
+    prefetch(kernel, stream);
+    EXPECT(cudaStreamDestroy(stream) == cudaSuccess && cudaStreamCreate(&stream) == cudaSuccess);
+    EXPECT(cudaStreamSynchronize(stream) == cudaSuccess);
+    gather_rows(kernel);
+    CUcontext other = nullptr;
+#if CUDA_VERSION >= 13000
+    EXPECT(cuCtxCreate(&other, nullptr, 0, 0) == CUDA_SUCCESS);
+#else
+    EXPECT(cuCtxCreate(&other, 0, 0) == CUDA_SUCCESS);
+#endif
+    EXPECT(cuCtxSynchronize() == CUDA_SUCCESS && cuCtxPopCurrent(&other) == CUDA_SUCCESS && !read_loss());
+    _exit(1);
+}
+
 NAMED static void wait_for_stream(cudaStream_t stream) { cudaStreamSynchronize(stream); }
 
 SCENARIO(stuck_in_synchronize) {
