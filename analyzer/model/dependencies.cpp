@@ -169,6 +169,14 @@ bool is_in_python_function(const Stack& stack, std::string_view function, std::s
 
 bool has_own_frames(const Stack& stack) { return !std::ranges::all_of(stack.frames, &Frame::is_in_library); }
 
+const Frame* routine_of(const Stack& stack) {
+    if (stack.is_cut_short || std::ranges::any_of(stack.frames, &Frame::is_python)) return nullptr;
+    const auto routine = std::find_if(stack.frames.rbegin(), stack.frames.rend(), [](const Frame& frame) {
+        return !is_in_libc(frame) && frame.module.find("/libstdc++") == std::string::npos;
+    });
+    return routine == stack.frames.rend() || has_own_frames(stack) ? nullptr : &*routine;
+}
+
 bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts) {
     return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
         return std::ranges::any_of(

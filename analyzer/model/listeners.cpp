@@ -13,10 +13,8 @@ bool is_in_nvidia_library(const Stack& stack) {
 
 // The driver's, NCCL's or a profiler's.
 bool is_nvidia_s_thread(const Stack& stack) {
-    return is_in_nvidia_library(stack) && std::ranges::all_of(stack.frames, [](const Frame& frame) {
-               return frame.is_in_nvidia_library() || is_in_libc(frame) ||
-                      frame.module.find("/libstdc++") != std::string::npos;
-           });
+    const Frame* routine = routine_of(stack);
+    return routine != nullptr && (routine->is_in_nvidia_library() || routine->is_in_nccl());
 }
 
 // The driver's thread runs them when the GPU gets that far.

@@ -78,6 +78,16 @@ void add_spin_of_pool(SeenThread& thread) {
     thread.retries.clear();
 }
 
+// NCCL's own threads poll the network for as long as an operation is pending, which in a hang is for ever.
+void add_spin_of_nccl(SeenThread& thread) {
+    const Frame* routine = routine_of(thread.stack);
+    if (routine == nullptr || !routine->is_in_nccl() || thread.activity == Activity::blocked ||
+        thread.activity == Activity::stopped)
+        return;
+    if (thread.activity == Activity::computing) thread.activity = Activity::spinning;
+    thread.loop = "NCCL's own";
+}
+
 uint64_t caught_signals(int32_t pid) {
     const std::string status = read_text(fmt::format("/proc/{}/status", pid));
     return number_after(status, "SigCgt:", 16).value_or(0);
@@ -128,6 +138,7 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, read:
     image_.file.keep_lasting_waits();
     std::optional<RecentCalls> calls;
     if (std::ranges::any_of(subjects, &Subject::has_woken)) calls.emplace(member_.file, image_, began_ticks_);
+    gives_work_ = calls && calls->gives_work();
     seen.image = member_.header.image;
     seen.caught_signals = caught_signals(member_.header.pid);
     seen.catches_sigterm = (seen.caught_signals >> (SIGTERM - 1) & 1) != 0;
@@ -164,6 +175,7 @@ void Examination::add_names() {
             thread.object = instruments_.unwinder.variable_at(thread.address).value_or("");
         if (thread.activity == Activity::polling || thread.activity == Activity::spinning) add_loop(thread);
         if (brief_.progress + brief_.patience / 2 < began_) add_spin_of_pool(thread);
+        if (!gives_work_) add_spin_of_nccl(thread);
         if (thread.is_timed) add_ending_of_loop(thread);
         if (subjects[i].is_in_compiler()) add_compilation(thread);
         add_since(thread);

@@ -35,6 +35,7 @@ private:
     read::Image& image_;
     const Brief& brief_;
     Instruments instruments_;
+    bool gives_work_ = false;
     Monotonic began_;
     format::Ticks began_ticks_;
 };

@@ -64,18 +64,20 @@ void RecentCalls::weigh(const Subject& subject, SeenThread& thread) {
     const bool waits_out_time = thread.activity == Activity::spinning && subject.reads_clock() &&
                                 !subject.is_yielding() && thread.retries.empty();
     if (gives_work_ || waits_out_time) thread.activity = Activity::computing;
-    // However the driver passes the time in one of these, it is waiting.
-    if (thread.activity == Activity::computing && is_synchronizing(thread))
+    // However the driver passes the time in one of these, it is waiting. A launch waits when the queue is
+    // full.
+    if (thread.activity == Activity::computing && waits_for_device(thread))
         thread.activity = subject.call.is_blocked() ? Activity::polling : Activity::spinning;
 }
 
-bool RecentCalls::is_synchronizing(const SeenThread& thread) {
+bool RecentCalls::waits_for_device(const SeenThread& thread) {
     if (thread.record.empty()) return false;
     const format::ThreadRecord& record = thread.record[0];
     return std::any_of(record.waits, record.waits + std::min(record.wait_count, format::ThreadRecord::kWaits),
                        [&](const format::Wait& wait) {
                            return wait.kind == format::WaitKind::device &&
-                                  contains(names_[wait.call], {"Synchronize", "Memcpy", "Free"});
+                                  contains(names_[wait.call],
+                                           {"Synchronize", "Memcpy", "Memset", "Free", "Launch"});
                        });
 }
 

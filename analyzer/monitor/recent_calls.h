@@ -20,9 +20,12 @@ public:
     // For a thread that has run: adds the calls that it makes in vain, and corrects its activity.
     void weigh(const Subject& subject, read::SeenThread& thread);
 
+    // Whether the process has given the GPU work meanwhile.
+    bool gives_work() const { return gives_work_; }
+
 private:
     uint64_t work_in(const read::ImageFile& file);
-    bool is_synchronizing(const read::SeenThread& thread);
+    bool waits_for_device(const read::SeenThread& thread);
 
     format::Ticks since_;
     bool gives_work_ = false;

@@ -48,6 +48,10 @@ bool Frame::is_in_nvidia_library() const {
                             "libnvJitLink", "libToolsInjection", "libnvperf_", "libcuinj"});
 }
 
+bool Frame::is_in_nccl() const {
+    return starts_with_any(base_name(module), {"libnccl"}) || function.starts_with("ncclProxy");
+}
+
 const Frame* Stack::call_site() const {
     const auto own = std::ranges::find_if_not(frames, &Frame::is_in_library);
     if (own != frames.end()) return &*own;

@@ -18,6 +18,7 @@ namespace {
 using std::string_view;
 
 constexpr size_t forever = SIZE_MAX;
+constexpr size_t spinning = SIZE_MAX - 1;
 
 // A test that misspells a setting must not pass by accident.
 [[noreturn]] void reject(const char* variable) {
@@ -55,7 +56,10 @@ public:
             string_view nth = take_until(text, ':');
             rule.repeats = nth.ends_with('+');
             nth.remove_suffix(rule.repeats);
-            if (!parse(nth, rule.nth) || (text != "forever" && !parse(text, rule.value))) reject(variable);
+            if (text == "spinning") rule.value = spinning;
+            if (!parse(nth, rule.nth) ||
+                (text != "forever" && text != "spinning" && !parse(text, rule.value)))
+                reject(variable);
         }
     }
 
@@ -85,6 +89,7 @@ private:
 void stall(size_t milliseconds) {
     if (milliseconds == forever)
         for (;;) pause();
+    for (size_t rounds = 0; milliseconds == spinning; rounds++) asm volatile("" : "+r"(rounds));
     timespec left{time_t(milliseconds / 1000), long(milliseconds % 1000 * 1'000'000)};
     while (nanosleep(&left, &left) != 0) continue;
 }

@@ -1,9 +1,10 @@
-"""Libraries' threads that wait for outside input hide no hang, unless they could end it."""
+"""What libraries do while they wait, with threads that listen or spin, hides no hang that they could not end."""
 
 import shutil
 
 import pytest
 import watched
+from harness import functions
 from watched import check, python_job, record_stall
 
 
@@ -39,3 +40,23 @@ def test_a_host_callback_or_an_unknown_library_may_yet_end_the_wait(bench, scena
 
 def test_the_thread_that_hands_descriptors_over_hides_no_hang(bench):
     check(record_stall(bench, python_job("task_never_done_after_sharing")), "standstill", [], "Queue.join")
+
+
+@pytest.mark.parametrize(
+    ("scenario", "kind", "culprit"),
+    [
+        ("skips", "rank-absent", "wait_for_a_batch"),
+        ("all_receive_first", "collective-stuck", "exchange_halos"),
+    ],
+)
+def test_nccl_s_busy_thread_does_not_pass_for_work(bench, scenario, kind, culprit):
+    library = shutil.copy(bench.build / "scenarios/progress_thread.so", bench.folder / "libnccl-net.so")
+    env = {"LD_PRELOAD": f"{bench.shim} {library}", "TMPDIR": bench.folder, "SIMULATED_CUDA_DEVICES": 4}
+    check(record_stall(bench, bench.scenario("ranks", scenario, 4), env), kind, [culprit], "")
+
+
+def test_a_launch_that_spins_on_a_full_queue_waits_for_the_device(bench):
+    env = {"SIMULATED_CUDA_STALL": "cuLaunchKernel:500:spinning"}
+    trace = record_stall(bench, bench.scenario("cuda_failures", "runs_far_ahead"), env)
+    finding = check(trace, "device-wait", ["run_layer", "gather_rows"], "spinning in cuLaunchKernel")
+    assert not functions(*finding["culprits"]) & {"warm_up", "prefetch"}
