@@ -75,6 +75,16 @@ bool is_one_for_each_layer(const Run& run, const Site& site) {
     return false;
 }
 
+// With each token, a language model replaces its keys, values and text by longer copies, and the pool keeps
+// the shorter ones' blocks until it needs the room.
+bool grows_with_a_sequence(const Run& run, const Site& site) {
+    const Stack& stack = run[site.stack];
+    if (grew_until_memory_ran_out(run, site)) return false;
+    if (site.resource != Resource::tensor) return is_pool_segment(run, site) && is_generating(stack);
+    return site.rises >= 3 * site.count_at_peak &&
+           (is_generating(stack) || model_phase(stack) == ModelPhase::forward);
+}
+
 // Every program keeps some of these, and builds some up.
 bool is_sizeable(const Site& site) {
     switch (site.resource) {
@@ -151,7 +161,7 @@ bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
     if (is_of_the_host(site.resource)) return is_growing_on_host(run, site, host_steps);
     const Process& process = run[site.stack.process];
     if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(site, process) ||
-        is_one_for_each_layer(run, site))
+        is_one_for_each_layer(run, site) || grows_with_a_sequence(run, site))
         return false;
     // Growth that is over in a blink has the scheduler's shape, not the program's. It counts only if it
     // is plainly a loop's: very long, taking turns with other work, or ended by a full device.

@@ -43,4 +43,10 @@ ModelPhase model_phase(const Stack& stack) {
     return ModelPhase::none;
 }
 
+bool is_generating(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+        return frame.is_python && frame.function.find("generate") != std::string::npos;
+    });
+}
+
 }  // namespace gputrace

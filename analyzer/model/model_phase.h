@@ -11,4 +11,7 @@ enum class ModelPhase { none, set_up, forward, backward };
 // By the innermost frame that tells.
 ModelPhase model_phase(const Stack& stack);
 
+// Whether it is inside a function that is named for generating text.
+bool is_generating(const Stack& stack);
+
 }  // namespace gputrace

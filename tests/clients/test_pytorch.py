@@ -53,8 +53,15 @@ def test_a_deep_model_s_layers_are_no_leak(bench, job):
     assert record(bench, job).alarms() == []
 
 
-@pytest.mark.parametrize(("job", "place"), [("kept_models", "deep_model"), ("kept_outputs", "forward")])
-def test_what_piles_up_inside_a_model_is_a_leak(bench, job, place):
+def test_a_language_model_s_cache_is_no_leak(bench):
+    assert record(bench, "generate").alarms() == []
+
+
+@pytest.mark.parametrize(
+    ("job", "place"),
+    [("kept_models", "deep_model"), ("kept_outputs", "forward"), ("concatenates", "concatenates")],
+)
+def test_what_piles_up_is_a_leak(bench, job, place):
     leak = record(bench, job).alarms()[0]
     assert leak["kind"] == "tensor-leak" and place in functions(leak["culprits"][0])
 

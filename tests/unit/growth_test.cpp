@@ -58,9 +58,10 @@ TEST_CASE("under heavy churn, the troughs tell growth from a level") {
 }
 
 TEST_CASE("a model's layers are no leak, though nothing comes after them") {
-    const auto leaks_under = [](const Frame& frame, int count, Time period) {
+    const auto leaks_under = [](const Frame& frame, int count, Time period, uint64_t at_once = 0) {
         TraceBuilder trace;
         trace.holds(at("step"), levels(count, one_more), period, Resource::tensor);
+        trace.run.sites[0].count_at_peak = at_once != 0 ? at_once : count;
         trace.run.sites[0].stack =
             trace.run.adopt({}, {{{"malloc", "", 0, "/torch/lib/libc10_cuda.so"}, frame}});
         trace.ends(1, Ending::Kind::exited);
@@ -74,6 +75,8 @@ TEST_CASE("a model's layers are no leak, though nothing comes after them") {
     CHECK(!leaks_under(in_module("_apply"), 700, 100ms));
     CHECK(!leaks_under(in_module("_call_impl"), 80, 5ms));
     CHECK(!leaks_under(in_backward, 560, 5ms));
+    CHECK(!leaks_under(in_module("_call_impl"), 3000, 1s, 32));  // a cache of keys and values
+    CHECK(leaks_under(in_module("other"), 3000, 1s, 2));
     CHECK(leaks_under(in_module("_call_impl"), 80, 1s));
     CHECK(leaks_under(in_module("_call_impl"), 300, 5ms));
     CHECK(leaks_under(in_backward, 80, 1s));

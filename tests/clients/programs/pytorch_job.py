@@ -184,6 +184,27 @@ def too_many_graphs():
     kept_graphs(10_000)
 
 
+class Attention(torch.nn.Module):
+    def forward(self, values, past):
+        return torch.cat([past, values])
+
+
+@torch.no_grad()
+def generate(tokens=600):
+    """Each token makes a longer copy of each layer's cache, and of the text."""
+    layers, values = [Attention() for _ in range(4)], torch.ones(1, 4096, device="cuda")
+    text, caches = values, [values] * len(layers)
+    for _ in range(tokens):
+        caches = [layer(values, past) for layer, past in zip(layers, caches)]
+        text = torch.cat([text, values])
+
+
+def concatenates():
+    history = values = torch.ones(1, 4096, device="cuda")
+    for _ in range(600):
+        history = torch.cat([history, values])
+
+
 class OnDevice(torch.utils.data.Dataset):
     def __len__(self):
         return 8
