@@ -68,6 +68,7 @@ bool is_one_for_each_layer(const Run& run, const Site& site) {
     switch (model_phase(run[site.stack])) {
         // Models that pile up have been used in between.
         case ModelPhase::set_up: return site.last_rise_step - site.first_step <= site.rises * kMostPerLayer;
+        case ModelPhase::constructor:
         case ModelPhase::forward: return is_brief && site.rises <= kLargestPool;
         case ModelPhase::backward: return is_brief;
         case ModelPhase::none: break;

@@ -12,9 +12,9 @@ struct Sign {
     ModelPhase phase;
 };
 
-// A module's constructor is the user's own, and can be in any file.
 constexpr Sign kSigns[] = {
-    {"__init__", "", ModelPhase::set_up},
+    {"__init__", "/torch/nn/", ModelPhase::set_up},
+    {"__init__", "", ModelPhase::constructor},
     {"_apply", "/torch/nn/", ModelPhase::set_up},
     {"load_state_dict", "/torch/", ModelPhase::set_up},
     {"load", "/torch/serialization.py", ModelPhase::set_up},

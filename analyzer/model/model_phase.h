@@ -5,8 +5,9 @@
 
 namespace gputrace {
 
-// Setting up is building, moving or loading it, or making an optimizer's state for it.
-enum class ModelPhase { none, set_up, forward, backward };
+// Setting up is building, moving or loading it, or making an optimizer's state for it. A constructor
+// outside PyTorch may be a layer's, or any other class's.
+enum class ModelPhase { none, set_up, constructor, forward, backward };
 
 // By the innermost frame that tells.
 ModelPhase model_phase(const Stack& stack);

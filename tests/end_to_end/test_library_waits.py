@@ -1,4 +1,4 @@
-"""What libraries do while they wait, with threads that listen or spin, hides no hang that they could not end."""
+"""What libraries do while they wait, listening or spinning, hides no hang that they could not end."""
 
 import shutil
 

@@ -169,6 +169,11 @@ def test_a_worker_s_traceback_is_read_from_the_message(bench, python, depth):
     assert stack[-1].get("callers_unknown", False) == (depth == 100)
 
 
+def test_a_long_message_is_cut_between_characters(bench):
+    finding = bench.record([sys.executable, "-c", "raise ValueError(chr(233) * 5000)"], status=1).alarm()
+    assert finding["summary"].endswith(": " + "é" * 255)
+
+
 def test_a_framework_s_refusal_after_a_fork_blames_the_initialization(bench, python):
     finding = bench.record(job(python, "is_refused"), {"LD_LIBRARY_PATH": bench.build / "simulated"}).alarm()
     assert (finding["kind"], finding["severity"]) == ("cuda-after-fork", "error")

@@ -79,6 +79,9 @@ TEST_CASE("a model's layers are no leak, though nothing comes after them") {
     CHECK(leaks_under(in_module("other"), 3000, 1s, 2));
     CHECK(leaks_under(in_module("_call_impl"), 80, 1s));
     CHECK(leaks_under(in_module("_call_impl"), 300, 5ms));
+    const Frame in_own_constructor{"__init__", "/job/train.py", 1, "", 0, false, true};
+    CHECK(!leaks_under(in_own_constructor, 80, 5ms));
+    CHECK(leaks_under(in_own_constructor, 80, 1s));
     CHECK(leaks_under(in_backward, 80, 1s));
     CHECK(leaks_under(in_module("other"), 80, 5ms));
 }

@@ -9,8 +9,8 @@ import hashlib
 import importlib
 import itertools
 import multiprocessing
-import multiprocessing.resource_sharer
 import multiprocessing.connection
+import multiprocessing.resource_sharer
 import os
 import queue
 import signal
