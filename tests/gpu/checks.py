@@ -6,7 +6,7 @@ import statistics
 from machine import expect
 
 BLIND_SPOTS = ("cuda_variants", "cuda_queries", "null_outputs")
-ROUNDS = 3
+ROUNDS = 5
 
 
 def is_in(site, pool):

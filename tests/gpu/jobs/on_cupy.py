@@ -46,9 +46,9 @@ def wild_pointer():
 
 
 def after_fork():
-    cupy.zeros(8).get()
+    cupy.zeros(8).get()  # blamed
     if (child := os.fork()) == 0:
-        cupy.cuda.runtime.malloc(1024)  # blamed
+        cupy.cuda.runtime.malloc(1024)
     sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
 
