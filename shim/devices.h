@@ -19,7 +19,7 @@ void record_failure(format::FailureRecord failure);
 // that try if this is its repetition: a pool retries from another line, on behalf of the same call site.
 format::StackId note_success(int16_t device, format::ThreadSerial thread, uint64_t bytes);
 
-// A launch, or a synchronize that succeeded, with the time at which it began.
+// A launch as of its return, or a synchronize that succeeded as of its beginning.
 void record_launch(const format::LaunchRecord& launch);
 
 void restart_devices_after_fork();

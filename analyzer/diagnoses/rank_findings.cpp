@@ -6,6 +6,7 @@
 #include <csignal>
 #include <set>
 
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -60,8 +61,8 @@ bool is_retold(const Finding& finding, size_t index) {
 // The wait graph finds the cycles that collectives are part of too, but cannot say it as well.
 bool is_cycle_of_collectives(const Finding& finding) {
     return finding.kind == "deadlock" && std::ranges::all_of(finding.culprits, [](const Party& party) {
-               return std::ranges::any_of(party.stack.frames, &Frame::is_in_nvidia_library) ||
-                      party.role.starts_with("waits in ") || party.role.starts_with("is inside ");
+               return has_nvidia_frames(party.stack) || party.role.starts_with("waits in ") ||
+                      party.role.starts_with("is inside ");
            });
 }
 

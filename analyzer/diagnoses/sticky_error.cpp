@@ -18,7 +18,6 @@ constexpr int kAssertion = 710;
 // range.
 constexpr std::string_view kCheckingOperations[] = {"binary_cross_entropy",
                                                     "embedding",
-                                                    "embedding_bag",
                                                     "gather",
                                                     "index_Tensor",
                                                     "index_add",

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/rank_findings.h"
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -44,7 +45,7 @@ bool is_on_device(const RankEvidence& evidence, const Holdup::Waiter& waiter) {
     const std::optional<Wait>& wait = evidence.run[thread].wait;
     const Stack& stack = evidence.run[stack_seen(evidence.run, thread)];
     return waiter.call == nullptr || (wait && wait->kind == WaitKind::device) ||
-           !collective_call(stack).empty() || std::ranges::any_of(stack.frames, &Frame::is_in_nvidia_library);
+           !collective_call(stack).empty() || has_nvidia_frames(stack);
 }
 
 }  // namespace

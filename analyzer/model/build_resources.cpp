@@ -1,11 +1,11 @@
 #include "analyzer/model/build_resources.h"
 
-#include "analyzer/model/launches.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <span>
+
+#include "analyzer/model/launches.h"
 
 namespace gputrace {
 namespace {

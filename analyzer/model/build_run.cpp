@@ -184,6 +184,11 @@ private:
         });
     }
 
+    bool is_feeder(int32_t tid) const {
+        const std::optional<ThreadId> thread = run_.thread_with(id_, tid);
+        return thread && run_[*thread].name == "QueueFeederThread";
+    }
+
     void add_exception(const format::ExceptionRecord& record) {
         if (record.type == format::TextId::none) return;
         Exception exception{image_.text(record.type),
@@ -194,10 +199,8 @@ private:
         exception.relayed = relayed_exception(exception.message);
         // A traceback begins where the exception was caught.
         const std::vector<Frame>& frames = run_[exception.stack].frames;
-        const std::optional<ThreadId> thread = run_.thread_with(id_, record.tid);
         // Only the innermost frames of a runaway recursion are kept.
-        const bool recursed_in_feeder =
-            exception.type == "RecursionError" && thread && run_[*thread].name == "QueueFeederThread";
+        const bool recursed_in_feeder = exception.type == "RecursionError" && is_feeder(record.tid);
         if (!recursed_in_feeder && (frames.empty() || frames.back().function != "_feed")) {
             run_.exceptions.push_back(std::move(exception));
         } else if (recursed_in_feeder || std::ranges::count(frames, "dumps", &Frame::function) != 0) {

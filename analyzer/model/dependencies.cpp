@@ -140,6 +140,10 @@ bool is_idle_consumer(const Run& run, ThreadId id) {
            (!seen.acts_on_timeout || has_woken_since(run, id, run.stall ? run.stall->since : seen.since));
 }
 
+bool is_in_language_runtime(const Frame& frame) {
+    return is_in_libc(frame) || frame.module.find("/libstdc++") != std::string::npos;
+}
+
 }  // namespace
 
 StackRef stack_now(const Thread& thread) {
@@ -169,11 +173,13 @@ bool is_in_python_function(const Stack& stack, std::string_view function, std::s
 
 bool has_own_frames(const Stack& stack) { return !std::ranges::all_of(stack.frames, &Frame::is_in_library); }
 
+bool has_nvidia_frames(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, &Frame::is_in_nvidia_library);
+}
+
 const Frame* routine_of(const Stack& stack) {
     if (stack.is_cut_short || std::ranges::any_of(stack.frames, &Frame::is_python)) return nullptr;
-    const auto routine = std::find_if(stack.frames.rbegin(), stack.frames.rend(), [](const Frame& frame) {
-        return !is_in_libc(frame) && frame.module.find("/libstdc++") == std::string::npos;
-    });
+    const auto routine = std::find_if_not(stack.frames.rbegin(), stack.frames.rend(), is_in_language_runtime);
     return routine == stack.frames.rend() || has_own_frames(stack) ? nullptr : &*routine;
 }
 
@@ -273,8 +279,7 @@ bool runs_host_callback(const Stack& stack) {
         outermost->module.find("/libcuda") == std::string::npos)
         return false;
     return std::any_of(outermost, stack.frames.rend(), [](const Frame& frame) {
-        return frame.is_python || (!is_in_libc(frame) && !frame.is_in_nvidia_library() &&
-                                   frame.module.find("/libstdc++") == std::string::npos);
+        return frame.is_python || (!is_in_language_runtime(frame) && !frame.is_in_nvidia_library());
     });
 }
 

@@ -21,10 +21,11 @@ bool is_in_once(const Stack& stack);
 bool is_in_python_function(const Stack& stack, std::string_view function, std::string_view file = "");
 
 bool has_own_frames(const Stack& stack);
+bool has_nvidia_frames(const Stack& stack);
+bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts);
 
 // The function that a library started the thread with. Null if it runs the program's own code, or Python.
 const Frame* routine_of(const Stack& stack);
-bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts);
 
 // Uses a processor, or is not known not to.
 bool is_busy(const Thread& thread);

@@ -7,10 +7,6 @@
 namespace gputrace {
 namespace {
 
-bool is_in_nvidia_library(const Stack& stack) {
-    return std::ranges::any_of(stack.frames, &Frame::is_in_nvidia_library);
-}
-
 // The driver's, NCCL's or a profiler's.
 bool is_nvidia_s_thread(const Stack& stack) {
     const Frame* routine = routine_of(stack);
@@ -42,7 +38,7 @@ bool has_listener(const Run& run, const std::vector<ThreadId>& crew) {
         });
     };
     const auto calls_nvidia = [](const Sighting&, const Stack& stack) {
-        return is_in_nvidia_library(stack) && !is_nvidia_s_thread(stack);
+        return has_nvidia_frames(stack) && !is_nvidia_s_thread(stack);
     };
     const auto calls_gloo = [](const Sighting&, const Stack& stack) {
         return has_function(stack, {"gloo::", "Work::wait"}) && !is_gloo_s_thread(stack);

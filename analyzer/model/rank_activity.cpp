@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "analyzer/model/build_sightings.h"
+#include "analyzer/model/dependencies.h"
 
 namespace gputrace {
 namespace {
@@ -105,8 +106,7 @@ bool RankActivity::may_wait_for_ranks(const Peer& peer) const {
     if (process(peer).ending.is_clean() || shown.ended) return false;
     if (shown.wait && shown.wait->kind == WaitKind::device) return true;
     const Stack& stack = run_[stack_seen(run_, id)];
-    if (!collective_call(stack).empty() || std::ranges::any_of(stack.frames, &Frame::is_in_nvidia_library))
-        return true;
+    if (!collective_call(stack).empty() || has_nvidia_frames(stack)) return true;
     if (shown.sighting)
         return shown.sighting->activity == Activity::polling ||
                shown.sighting->activity == Activity::spinning;

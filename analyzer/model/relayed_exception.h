@@ -1,4 +1,4 @@
-// A DataLoader, torch.multiprocessing.spawn and Ray catch a worker's exception, and raise one in the parent
+// A DataLoader and torch.multiprocessing.spawn catch a worker's exception, and raise one in the parent
 // whose message is the worker's traceback.
 #pragma once
 

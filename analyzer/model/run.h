@@ -154,7 +154,6 @@ struct OrderFact {
     bool is_under_gil = false;
 };
 
-// One that nothing caught.
 // What a worker raised, where another process raises an exception with that traceback as its message.
 struct RelayedException {
     std::string type;
@@ -162,6 +161,7 @@ struct RelayedException {
     Stack stack;
 };
 
+// One that nothing caught.
 struct Exception {
     std::string type;
     std::string message;

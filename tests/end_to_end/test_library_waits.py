@@ -8,9 +8,13 @@ from harness import functions
 from watched import check, python_job, record_stall
 
 
-def beside_driver_threads(bench, name="libnvidia-threads.so"):
-    library = shutil.copy(bench.build / "scenarios/driver_threads.so", bench.folder / name)
+def preloaded(bench, plugin, name):
+    library = shutil.copy(bench.build / "scenarios" / plugin, bench.folder / name)
     return {"LD_PRELOAD": f"{bench.shim} {library}"}
+
+
+def beside_driver_threads(bench, name="libnvidia-threads.so"):
+    return preloaded(bench, "driver_threads.so", name)
 
 
 @pytest.mark.parametrize(
@@ -50,8 +54,8 @@ def test_the_thread_that_hands_descriptors_over_hides_no_hang(bench):
     ],
 )
 def test_nccl_s_busy_thread_does_not_pass_for_work(bench, scenario, kind, culprit):
-    library = shutil.copy(bench.build / "scenarios/progress_thread.so", bench.folder / "libnccl-net.so")
-    env = {"LD_PRELOAD": f"{bench.shim} {library}", "TMPDIR": bench.folder, "SIMULATED_CUDA_DEVICES": 4}
+    env = preloaded(bench, "progress_thread.so", "libnccl-net.so")
+    env |= {"TMPDIR": bench.folder, "SIMULATED_CUDA_DEVICES": 4}
     check(record_stall(bench, bench.scenario("ranks", scenario, 4), env), kind, [culprit], "")
 
 
