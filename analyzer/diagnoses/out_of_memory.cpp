@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/growth.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -26,11 +27,14 @@ struct Ledger {
 
 // A failure ends a loop after a few steps as well as after millions. So the test is only that the site
 // kept its own pace up to the failure, by the clock that counts allocations.
-bool was_growing(const Site& site, const Failure& failure) {
+bool was_growing(const Run& run, const Site& site, const Failure& failure) {
     constexpr uint64_t kFew = 4;
     if (site.rises < kFew || site.stack.id == format::StackId::none) return false;
     if (site.stack.process != failure.stack.process)
         return failure.time - site.last_rise <= (site.last_rise - site.first) / 4;
+    // The model, if a few large activations followed it.
+    if (!takes_turns(site) && gained_after(run, site, &Site::live_at_failure) > site.live_at_failure)
+        return false;
     const uint64_t span = site.last_rise_step - site.first_step;
     const uint64_t quiet = failure.step - std::min(failure.step, site.last_rise_step);
     return site.live_at_failure >= site.peak / 2 && quiet <= std::max(3 * span / (site.rises - 1), span / 8);
@@ -60,7 +64,7 @@ Ledger ledger_at(const Evidence& evidence, const Failure& failure) {
             std::ranges::count(run.allocators, site.stack.process, &CachingAllocator::process) != 0;
         if (bytes == 0 || (sees_tensors && is_pool_segment(run, site))) continue;
         ledger.holders.push_back({&site, bytes, is_own ? std::optional(site.count_at_failure) : std::nullopt,
-                                  was_growing(site, failure)});
+                                  was_growing(run, site, failure)});
     }
     std::ranges::stable_sort(ledger.holders, std::greater(), &Holder::bytes);
     return ledger;

@@ -52,14 +52,18 @@ bool grew_until_the_end(const Site& site, const Process& process) {
 
 bool grew_until_memory_ran_out(const Run& run, const Site& site) {
     return std::ranges::any_of(run.failures, [&](const Failure& failure) {
+        const uint64_t capacity = failure.device ? run[failure.device->card].capacity : 0;
         return failure.kind == FailureKind::out_of_memory && failure.stack.process == site.stack.process &&
-               failure.device == site.device && failure.later_successes == 0 &&
-               failure.time >= site.last_rise;
+               (capacity == 0 || failure.requested <= capacity) && failure.device == site.device &&
+               failure.later_successes == 0 && failure.time >= site.last_rise;
     });
 }
 
-// With other work, as in a loop.
-bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
+// Without a framework to tell by: a few dozen in a row, and then the program turned to something else.
+bool was_set_up(const Run& run, const Site& site) {
+    return is_measured_in_bytes(site.resource) && site.rises < kVeryMany && !takes_turns(site) &&
+           !grew_until_memory_ran_out(run, site) && gained_after(run, site, &Site::peak) != 0;
+}
 
 // A model's layers come from one stack, one after the other, and a job can end or hang right after them.
 bool is_one_for_each_layer(const Run& run, const Site& site) {
@@ -73,7 +77,7 @@ bool is_one_for_each_layer(const Run& run, const Site& site) {
         case ModelPhase::backward: return is_brief;
         case ModelPhase::none: break;
     }
-    return false;
+    return was_set_up(run, site);
 }
 
 // With each token, a language model replaces its keys, values and text by longer copies, and the pool keeps
@@ -138,15 +142,49 @@ bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
                                      : span >= 250ms && grew_steadily(site);
 }
 
+// A context takes its memory along, and many programs end with cudaDeviceReset.
+bool went_with_its_context(const Run& run, const Site& site) {
+    const auto calls = [&](std::initializer_list<const char*> names) {
+        uint64_t count = 0;
+        for (const char* name : names) count += run.calls.contains(name) ? run.calls.at(name).count : 0;
+        return count;
+    };
+    if (site.count_at_peak < kVeryMany || site.last_rise - site.first < 250ms ||
+        calls({"cudaDeviceReset", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease", "cuCtxDestroy"}) ==
+            0)
+        return false;
+    uint64_t released = 0;
+    for (const Site& other : run.sites) {
+        if (other.resource == Resource::device_memory) released += other.acquired_count - other.live_count;
+    }
+    // The runtime's call may be passed on to the driver's.
+    return released >= site.count_at_peak / 2 +
+                           std::max(calls({"cudaFree", "cudaFreeAsync", "cudaFreeArray"}),
+                                    calls({"cuMemFree", "cuMemFreeAsync", "cuArrayDestroy", "cuMemRelease"}));
+}
+
 // A pool's pipes and processes are closed at the end too, and are no leak.
 bool may_be_freed_by_teardown(const Run& run, const Site& site) {
     if (site.resource == Resource::tensor) return true;
+    if (site.resource == Resource::device_memory) return went_with_its_context(run, site);
     return is_of_the_host(site.resource) && site.resource != Resource::child_process &&
            (site.resource == Resource::host_memory || site.count_at_peak >= kVeryMany) &&
            std::ranges::any_of(run[site.stack].frames, &Frame::is_python);
 }
 
 }  // namespace
+
+bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
+
+uint64_t gained_after(const Run& run, const Site& site, uint64_t Site::*level) {
+    uint64_t total = 0;
+    for (const Site& later : run.sites) {
+        if (later.stack.process == site.stack.process && later.resource == site.resource &&
+            later.device == site.device && later.first_step > site.last_rise_step)
+            total += later.*level;
+    }
+    return total;
+}
 
 bool is_importing(const Stack& stack) {
     // Only below the user's own code: a script can do all of its work while it is being imported.

@@ -5,6 +5,12 @@
 
 namespace gputrace {
 
+// With other work, as in a loop.
+bool takes_turns(const Site& site);
+
+// The sum of that level over the like sites that began after this one's last rise.
+uint64_t gained_after(const Run& run, const Site& site, uint64_t Site::*level);
+
 // Python frees what a loop has kept as the script ends. That is too late to count as releasing it.
 Site before_teardown(const Run& run, Site site);
 

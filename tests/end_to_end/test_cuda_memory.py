@@ -77,6 +77,16 @@ def test_with_nothing_growing_the_largest_holder_is_named(bench):
     assert "growing" not in finding["summary"]
 
 
+def test_the_model_did_not_pile_up_if_larger_activations_followed_it(bench):
+    finding = failing(bench, "batch_too_large").alarm()
+    assert [culprit["bytes"] for culprit in finding["culprits"]] == [600 * MIB, 200 * MIB]
+    assert "growing" not in finding["summary"]
+
+
+def test_the_model_is_no_leak_for_an_impossible_request_after_it(bench):
+    assert "more than the whole device" in failing(bench, "wrong_size_after_the_model").alarm()["summary"]
+
+
 def test_memory_that_the_trace_does_not_explain(bench):
     finding = failing(bench, "one_request", 200, env={"SIMULATED_CUDA_USED_ELSEWHERE": 900 * MIB}).alarm()
     assert finding["culprits"] == [] and "at least 824 MiB is unexplained" in finding["summary"]

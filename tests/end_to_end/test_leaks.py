@@ -8,6 +8,7 @@ from harness import functions
     ("scenario", "kind", "culprit", "holds", "says"),
     [
         ("device_memory", "device-memory-leak", "keep_activations", {"bytes": 150 * 65536}, "9.38 MiB"),
+        ("reset_at_the_end", "device-memory-leak", "keep_activations", {"bytes": 150 * 65536}, "9.38 MiB"),
         ("driver_memory", "device-memory-leak", "keep_through_driver", {"bytes": 150 * 65536}, "150 alloc"),
         ("handles", "handle-leak", "multiply", {"count": 150}, "150 cuBLAS handles"),
         ("handle_per_thread", "handle-leak", "multiply", {"count": 150}, "600 MiB of device memory"),
@@ -29,6 +30,11 @@ def test_pools_sawtooth_and_finished_threads_are_no_leak(bench):
     (note,) = bench.record(bench.scenario("leaks", "healthy")).findings()
     assert (note["kind"], note["severity"]) == ("memory-left-at-exit", "note")
     assert note["culprits"][0]["bytes"] == 48 * 256 * 1024
+
+
+@pytest.mark.parametrize("scenario", ["frees_all_and_resets", "loads_slowly_and_infers_once"])
+def test_growth_until_near_the_end_that_is_no_leak(bench, scenario):
+    assert bench.record(bench.scenario("leaks", scenario)).alarms() == []
 
 
 def test_failed_calls_change_nothing(bench):

@@ -41,6 +41,20 @@ SCENARIO(model_too_large) {
     _exit(1);
 }
 
+NAMED static bool keep_activations() { return try_allocating(300 * kMiB) != nullptr; }
+
+SCENARIO(batch_too_large) {
+    load_model(4 * kMiB);
+    while (keep_activations()) {
+    }
+    _exit(1);
+}
+
+SCENARIO(wrong_size_after_the_model) {
+    load_model(4 * kMiB);
+    _exit(run_forward(5000 * kMiB) ? 0 : 1);
+}
+
 SCENARIO(one_request) { _exit(run_forward(number_argument() * kMiB) ? 0 : 1); }
 
 SCENARIO(retried_after_emptying_a_cache) {

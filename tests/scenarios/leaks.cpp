@@ -38,6 +38,27 @@ SCENARIO(device_memory) {
     train(150, [](int) { keep_activations(); });
 }
 
+SCENARIO(reset_at_the_end) {
+    load_model();
+    train(150, [](int) { keep_activations(); });
+    EXPECT(cudaDeviceReset() == cudaSuccess);
+}
+
+SCENARIO(frees_all_and_resets) {
+    std::vector<void*> outputs;
+    train(150, [&](int) { outputs.push_back(allocate(kKiB)); });
+    for (void* output : outputs) cudaFree(output);
+    EXPECT(cudaDeviceReset() == cudaSuccess);
+}
+
+SCENARIO(loads_slowly_and_infers_once) {
+    for (int layer = 0; layer < 48; ++layer) {
+        usleep(10'000);
+        allocate(256 * kKiB);
+    }
+    use_scratch();
+}
+
 NAMED static void keep_through_driver() {
     CUdeviceptr memory = 0;
     EXPECT(cuMemAlloc(&memory, 64 * kKiB) == CUDA_SUCCESS);
