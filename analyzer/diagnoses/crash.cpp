@@ -83,6 +83,12 @@ Cause cause_of_abort(const Run& run, const Crash& crash) {
                 "Fix the cause, or catch the exception. None may leave a thread, a destructor or a noexcept "
                 "function."};
     }
+    if (passes_through(run[crash.stack], {"__cxa_pure_virtual"})) {
+        return {
+            "a pure virtual method was called",
+            "The object was being constructed or destroyed, or had been destroyed. Stop the threads that use "
+            "it before its destructor begins."};
+    }
     if (passes_through(run[crash.stack], {"std::terminate", "__gnu_cxx::__verbose_terminate_handler"})) {
         return {"std::terminate",
                 "Look for an uncaught exception, or a std::thread that is destroyed while joinable."};

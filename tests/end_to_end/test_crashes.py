@@ -40,6 +40,7 @@ def python_job(name):
         ("double_free", ABRT, "double_free", "double free"),
         ("uncaught", ABRT, "uncaught", "std::terminate, for an uncaught std::out_of_range: no such shard"),
         ("joinable", ABRT, "joinable", "std::terminate"),
+        ("pure_virtual", ABRT, "pure_virtual", "a pure virtual method was called"),
         ("overflow", SEGV, "recurse", "a stack overflow"),
         ("overflow_in_thread", SEGV, "recurse", "a stack overflow"),
         ("at_exit", SEGV, "write_through_null", "while running the exit handlers"),

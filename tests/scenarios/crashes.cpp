@@ -91,6 +91,18 @@ SCENARIO(uncaught) { throw std::out_of_range("no such shard"); }
 
 SCENARIO(joinable) { const std::thread forgotten(sleep_for_ever); }
 
+struct Stage {
+    virtual ~Stage() { finish(); }
+    NAMED void finish() { flush(); }  // NOLINT(clang-analyzer-cplusplus.PureVirtualCall)
+    virtual void flush() = 0;
+};
+
+SCENARIO(pure_virtual) {
+    const struct Writer : Stage {
+        void flush() override {}
+    } writer;
+}
+
 SCENARIO(overflow) { recurse(0); }
 
 SCENARIO(overflow_in_thread) { std::thread(recurse, 0).join(); }
