@@ -47,8 +47,9 @@ void append_both_ends(Message& message, const Characters& characters) {
         characters.append_to(message << format::kOmission, characters.count - kTail, characters.count);
 }
 
-// Its strings and integers. str(), or even asking for `args`, could run the program's own code.
-void read_message(Object* exception, Message& message) {
+// Its strings and integers, and those of an exception that it wraps. str(), or even asking for `args`, could
+// run the program's own code.
+void read_message(Object* exception, Message& message, bool may_wrap = true) {
     constexpr size_t kArguments = 24;
     auto* arguments = field<Object*>(exception, kArguments);
     if (arguments == nullptr || type_of(arguments) != api.PyTuple_Type) return;
@@ -56,11 +57,21 @@ void read_message(Object* exception, Message& message) {
         Object* argument = api.PyTuple_GetItem(arguments, i);
         const char* separator = message.view().empty() ? "" : ", ";
         if (is_string(argument)) append_both_ends(message << separator, Characters(argument));
+        if (may_wrap && is_exception(argument)) read_message(argument, message, false);
         if (type_of(argument) != api.PyLong_Type) continue;
         const long value = api.PyLong_AsLong(argument);
         if (value == -1) api.PyErr_Clear();
         (message << separator << (value < 0 ? "-" : "")).number(value < 0 ? -uint64_t(value) : value);
     }
+}
+
+// multiprocessing's pools, executors and joblib raise a worker's exception again, with its traceback as the
+// cause.
+void read_remote_traceback(Object* exception, Message& message) {
+    auto* cause = field<Object*>(exception, api.minor_version >= 11 ? 56 : 48);
+    if (cause != nullptr && is_exception(cause) &&
+        std::string_view(field<const char*>(type_of(cause), kTypeName)).ends_with("RemoteTraceback"))
+        read_message(cause, message << "\n", false);
 }
 
 // The exception keeps its traceback, and that the code objects, alive.
@@ -86,6 +97,7 @@ void record_exception(Object* exception) {
     const std::string_view type = field<const char*>(type_of(exception), kTypeName);
     if (type == "SystemExit") return;
     read_message(exception, description->message);
+    read_remote_traceback(exception, description->message);
     read_traceback(exception, *description);
 
     shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);

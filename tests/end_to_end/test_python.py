@@ -169,6 +169,17 @@ def test_a_worker_s_traceback_is_read_from_the_message(bench, python, depth):
     assert stack[-1].get("callers_unknown", False) == (depth == 100)
 
 
+@pytest.mark.parametrize("name", ["pool_relays", "executor_relays"])
+def test_a_worker_s_traceback_is_read_from_the_cause(bench, python, name):
+    finding = bench.record(job(python, name), status=1).alarm()
+    assert "passes on a worker's KeyError in look_up" in finding["summary"]
+    assert "look_further" in functions(finding["culprits"][0])
+
+
+def test_an_exception_has_the_message_of_one_that_it_wraps(bench, python):
+    assert bench.record(job(python, "wraps"), status=1).alarm()["summary"].endswith(": diverged, 7")
+
+
 def test_a_long_message_is_cut_between_characters(bench):
     finding = bench.record([sys.executable, "-c", "raise ValueError(chr(233) * 5000)"], status=1).alarm()
     assert finding["summary"].endswith(": " + "é" * 255)

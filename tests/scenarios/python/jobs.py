@@ -1,5 +1,6 @@
 """Small Python jobs. The first argument names one."""
 
+import concurrent.futures
 import contextlib
 import ctypes
 import importlib
@@ -367,6 +368,18 @@ def relays(depth):
     except KeyError:
         text = traceback.format_exc()
     raise KeyError(Verbatim(f"Caught KeyError in worker 0.\nOriginal {text}"))
+
+
+def pool_relays():
+    multiprocessing.get_context("fork").Pool(1).apply(look_up, (1,))
+
+
+def executor_relays():
+    concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")).submit(look_up, 1).result()
+
+
+def wraps():
+    raise RuntimeError(ValueError("diverged", 7))
 
 
 def is_refused():
