@@ -1,5 +1,6 @@
 // Shows the program its own handlers for the signals of a crash, and its own signal stack.
 #include "shim/faults/signals.h"
+#include "shim/file/identity.h"
 
 #include <csignal>
 #include <cstdlib>
@@ -27,7 +28,7 @@ GPUTRACE_INLINE void note_python_handler(int signal, sighandler_t handler) {
     const format::StackId stack = shim::capture_stack(call.thread(), frame);
     if (python::role_at(stack) != python::Role::sets_handler) return;
     const bool is_handled = handler != SIG_DFL && handler != SIG_IGN;
-    shim::commit(shim::file_header().python_handlers[signal], is_handled ? stack : format::StackId::none);
+    shim::set_python_handler(shim::file_header(), signal, is_handled ? stack : format::StackId::none);
 }
 
 template <class Function>

@@ -14,6 +14,9 @@
 namespace gputrace::shim {
 namespace {
 
+// For a forked child: the parent's header goes on changing after the fork. Written under the GIL.
+constinit decltype(format::FileHeader::python_handlers) python_handlers{};
+
 // No other variable reaches a trace: environments hold credentials.
 constexpr std::string_view kRecordedVariables[] = {
     "CUBLAS_WORKSPACE_CONFIG",
@@ -139,7 +142,11 @@ void inherit_program(format::FileHeader& header, const format::FileHeader& paren
     header.command = parent.command;
     header.environment = parent.environment;
     header.frees_unseen = parent.frees_unseen;
-    std::memcpy(header.python_handlers, parent.python_handlers, sizeof header.python_handlers);
+    std::memcpy(header.python_handlers, python_handlers, sizeof header.python_handlers);
+}
+
+void set_python_handler(format::FileHeader& header, int signal, format::StackId stack) {
+    header.python_handlers[signal] = python_handlers[signal] = stack;
 }
 
 bool is_under_profiler() { return has_profiler; }

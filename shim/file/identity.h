@@ -8,6 +8,9 @@ namespace gputrace::shim {
 void describe_program(format::FileHeader& header, char* const* environment);
 void inherit_program(format::FileHeader& header, const format::FileHeader& parent);
 
+// Where Python code last gave this signal a handler, for FileHeader::python_handlers.
+void set_python_handler(format::FileHeader& header, int signal, format::StackId stack);
+
 // Whether a profiler's library is likely to be in the process. Known once the program is described.
 bool is_under_profiler();
 
