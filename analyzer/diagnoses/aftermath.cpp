@@ -69,6 +69,13 @@ bool has_caused(const Run& run, const Exhaustion& exhaustion, const Exception& e
            !got_more(run, exhaustion);
 }
 
+// The process can go on being refused for long after.
+bool has_ended_a_thread(const Exhaustion& exhaustion, const Exception& exception) {
+    return std::ranges::any_of(exhaustion.refusals, [&](const Refusal* refusal) {
+        return refusal->tid == exception.tid && std::chrono::abs(exception.time - refusal->time) < kSoon;
+    });
+}
+
 }  // namespace
 
 Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion) {
@@ -84,7 +91,11 @@ Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion) {
     }
     for (const Exception& exception : run.exceptions) {
         if (has_caused(run, exhaustion, exception) && !run[exception.stack.process].ending.is_clean())
-            return {"raised " + exception.type};
+            return {"raised " + exception.type, nullptr, &exception};
+        if (exception.stack.process == exhaustion.process && exception.tid != process.pid &&
+            speaks_of_a_limit(exception.type + exception.message) &&
+            has_ended_a_thread(exhaustion, exception))
+            return {"lost a thread to " + exception.type, nullptr, &exception};
         has_other_cause = has_other_cause ||
                           (exception.stack.process == exhaustion.process && exception.tid == process.pid);
     }

@@ -10,6 +10,7 @@ namespace gputrace {
 struct Aftermath {
     std::string consequence;  // "aborted with SIGABRT"; empty if it recovered
     const Crash* crash = nullptr;
+    const Exception* exception = nullptr;
 };
 
 Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion);

@@ -12,28 +12,41 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// Its own threads keep the connections, so nothing says who is at the other end.
+bool waits_in_zeromq(const Run& run, ThreadId id) {
+    const Sighting& seen = *run[id].sighting;
+    return seen.is_lasting && seen.activity == Activity::blocked && !seen.is_timed &&
+           has_function(run[seen.stack],
+                        {"zmq_msg_recv", "zmq_recv", "zmq_msg_send", "zmq_send", "zmq_poll"});
+}
+
 bool waits_for_result(const Run& run, const MainLine& line, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
     const bool goes_round = seen.activity == Activity::polling || seen.activity == Activity::spinning;
-    return line.waits_without_holder(id) ||
+    return line.waits_without_holder(id) || waits_in_zeromq(run, id) ||
            (seen.is_lasting && seen.activity != Activity::computing &&
             (seen.awaited == Awaited::pipe_data || seen.awaited == Awaited::pipe_room)) ||
            (seen.is_lasting && goes_round && !seen.loop_is_bare && !line.is_link(id) &&
             seen.awaited != Awaited::outside);
 }
 
+bool is_worker_of(const Run& run, const Process& dead, ThreadId waiter) {
+    const std::string& own = run[run[waiter].process].command;
+    return dead.is_forked || dead.command.find("multiprocessing") != std::string::npos ||
+           dead.command.substr(0, dead.command.find(' ')) == own.substr(0, own.find(' '));
+}
+
 // A helper program that fails, or a worker that is told to end, is an everyday thing.
 bool could_be_missed(const Run& run, const LastWords& words, ThreadId waiter) {
     const Process& dead = run[words.process];
+    if (dead.ending.time > *run.watch.seen) return false;
     const Thread& thread = run[waiter];
     const ProcessId parent = run.last_image(*dead.parent);
     const bool is_kin =
         parent == thread.process ||
         (run[thread.process].parent && run.last_image(*run[thread.process].parent) == parent) ||
         (run[parent].parent && run.last_image(*run[parent].parent) == thread.process);
-    const bool is_worker = dead.is_forked || dead.command.find("multiprocessing") != std::string::npos ||
-                           dead.command.substr(0, dead.command.find(' ')) ==
-                               run[thread.process].command.substr(0, run[thread.process].command.find(' '));
+    const bool is_worker = is_worker_of(run, dead, waiter);
     // Setting an event waits for each process that sleeps on it to wake.
     const bool wakes_sleepers = std::ranges::any_of(run[stack_now(thread)].frames, [](const Frame& frame) {
         return frame.function == "notify" && frame.file.ends_with("/multiprocessing/synchronize.py");
@@ -89,10 +102,12 @@ Findings find_dead_worker(const Evidence& evidence) {
         const LastWords& words = **std::ranges::find_if(
             deaths, [&](const LastWords* death) { return time_of(death) > time_of(deaths.back()) - 10s; });
         const Process& dead = run[words.process];
+        // A service whose helper has been killed waits there too.
+        if (waits_in_zeromq(run, waiter) && !is_worker_of(run, dead, waiter)) continue;
         if (line.has_helper(waiter, {dead.main_thread.value_or(waiter)})) continue;
         Finding finding{
             "worker-died",
-            Severity::error,
+            waits_in_zeromq(run, waiter) ? Severity::warning : Severity::error,
             fmt::format("{}, but process {} {}, and whatever it was working on will never arrive.",
                         wording::capitalized(tell_wait(run, waiter)), dead.pid, wording::ending(dead.ending)),
             "Find out why that worker ended. Wait with a timeout and check that the workers live, as "

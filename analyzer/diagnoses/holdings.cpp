@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "analyzer/model/growth.h"
 #include "analyzer/model/wording.h"
@@ -123,6 +124,12 @@ std::vector<Share> left_behind(const Evidence& evidence, const Exhaustion& exhau
             evidence.run[site.stack.process].host == evidence.run[exhaustion.process].host)
             shares.push_back({&site, site.acquired, site.acquired_count, site.acquired, true, true});
     }
+    // A site that has made more than there is room for has unlinked some, or maps one again and again.
+    const auto fits = [&](const Share& share) {
+        const uint64_t last_one = share.amount / std::max<uint64_t>(share.count, 1);
+        return share.amount - last_one <= exhaustion.readings[Limit::shared_memory].limit;
+    };
+    if (std::ranges::any_of(shares, fits)) std::erase_if(shares, std::not_fn(fits));
     return shares;
 }
 

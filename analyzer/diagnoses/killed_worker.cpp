@@ -19,8 +19,10 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
     const auto says = [&](const std::string& word) {
         return exception.message.find(word) != std::string::npos;
     };
-    // torch.multiprocessing.spawn and joblib name only the signal.
+    // torch.multiprocessing.spawn and joblib name only the signal, and Hugging Face datasets not even that.
     return says(std::to_string(worker.pid)) || says(wording::signal(worker.ending.code)) ||
+           ((says("subprocess") || says("worker")) &&
+            (says(" died") || says("terminated") || says("killed"))) ||
            std::ranges::any_of(kBrokenLinks,
                                [&](std::string_view type) { return exception.type.ends_with(type); });
 }

@@ -65,7 +65,17 @@ bool is_too_large(const Exhaustion& exhaustion, const std::vector<Share>& shares
            wanted > gauge.limit - std::min(gauge.limit, gauge.used - std::min(gauge.used, blamed));
 }
 
+// The call that raised it was one that no hook sees, and the refusals come from printing its traceback.
+bool was_raised_first(const Exhaustion& exhaustion, const Aftermath& aftermath) {
+    return aftermath.exception != nullptr && !exhaustion.refusals.empty() &&
+           aftermath.exception->time < exhaustion.refusals[0]->time;
+}
+
 void add_victims(const Run& run, const Exhaustion& exhaustion, const Aftermath& aftermath, Finding& finding) {
+    if (was_raised_first(exhaustion, aftermath)) {
+        const Exception& exception = *aftermath.exception;
+        return finding.add_victim(party(run, exception.tid, "raised " + exception.type, exception.stack));
+    }
     for (const Refusal* refusal : exhaustion.refusals) {
         if (finding.victims.size() == kMostVictims) break;
         const std::string times = refusal->count > 1 ? fmt::format(", {} times", refusal->count) : "";
@@ -83,6 +93,9 @@ std::string last_in_line(const Run& run, const Exhaustion& exhaustion, const Aft
         return fmt::format(" It then crashed with SIGBUS on touching a new page in {}.",
                            wording::place(run[exhaustion.bus_error->stack]));
     if (exhaustion.refusals.empty()) return "";
+    if (was_raised_first(exhaustion, aftermath))
+        return fmt::format(" It {} in {}.", aftermath.consequence,
+                           wording::place(run[aftermath.exception->stack]));
     const Refusal& refusal = *exhaustion.refusals[0];
     return fmt::format(" It was refused {} in {}, and {}.", request_of(refusal),
                        wording::place(run[refusal.stack]),

@@ -13,11 +13,16 @@ using Kind = Ending::Kind;
 
 void add_last_words(const read::Recording& recording, Run& run) {
     constexpr size_t kMost = 16;
-    for (size_t i = run.processes.size(); i-- > 0 && run.watch.last_words.size() < kMost;) {
+    size_t before_snapshot = 0;
+    size_t after_snapshot = 0;
+    for (size_t i = run.processes.size(); i-- > 0;) {
         const Process& process = run.processes[i];
         const bool has_failed = process.ending.kind == Kind::killed ||
                                 (process.ending.kind == Kind::exited && process.ending.code != 0);
-        if (!process.parent || !has_failed || process.ending.time > run.watch.seen.value_or(Time::max()))
+        const bool is_later = process.ending.time > run.watch.seen.value_or(Time::max());
+        // A later death explains no hang, but it may explain an exception.
+        if (!process.parent || !has_failed || (is_later && run.exceptions.empty()) ||
+            ++(is_later ? after_snapshot : before_snapshot) > kMost)
             continue;
         LastWords& words =
             run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});

@@ -1,4 +1,4 @@
-// How the children that failed before the snapshot were last seen.
+// How the children that failed were last seen.
 #pragma once
 
 #include "analyzer/model/run.h"
@@ -7,7 +7,7 @@
 namespace gputrace {
 
 // The last event of a process's main thread, or the call by which it killed itself; and any other killer.
-// For a run that has a snapshot.
+// For a run that has a snapshot or an exception.
 void add_last_words(const read::Recording& recording, Run& run);
 
 // Whether the job told it to end, or stopped reading its output.

@@ -85,6 +85,13 @@ def cgroup(controller, first_version_file, second_version_file, value):
             "share_batch",
             "collate",
         ),
+        (
+            ["shared_memory_never_unlinked_beside_larger"],
+            -signal.SIGBUS,
+            "unlinked",
+            "publish_weights",
+            "stage_batch",
+        ),
     ],
 )
 def test_the_limit_is_named_and_what_piled_up_is_blamed(bench, scenario, status, says, culprit, victim):
@@ -140,7 +147,14 @@ def test_python_s_exception_is_traced_to_the_line_that_piled_up(bench, job, says
 
 
 def test_a_refusal_that_no_hook_sees_is_known_by_its_exception(bench):
-    check(record(bench, python_job("files_fill_the_table_for_a_semaphore"), 1), "RLIMIT_NOFILE", "open_log")
+    job = "files_fill_the_table_for_a_semaphore"
+    check(record(bench, python_job(job), 1), f"raised OSError in {job}", "open_log", job)
+
+
+def test_a_thread_that_dies_of_a_limit_has_not_carried_on(bench):
+    finding = record(bench, python_job("files_fill_the_table_for_a_thread"), 0).alarm()
+    assert finding["severity"] == "warning" and "lost a thread to OSError" in finding["summary"]
+    assert "open_log" in functions(*finding["culprits"]) and "make_pipe" in functions(*finding["victims"])
 
 
 def test_threads_are_blamed_for_the_addresses_that_malloc_reserves_for_them(bench):
@@ -151,12 +165,18 @@ def test_threads_are_blamed_for_the_addresses_that_malloc_reserves_for_them(benc
     ("job", "kind", "culprit", "says"),
     [
         ("worker_is_killed", "worker-died", "decode_huge", "SIGKILL"),
+        ("mapper_is_killed", "worker-died", "decode_huge", "SIGKILL"),
         ("rank_is_killed", "worker-died", "decode_huge", "SIGKILL"),
         ("children_fail_in_turn", "uncaught-exception", "compute_loss", "ValueError"),
     ],
 )
 def test_a_job_that_fails_because_a_child_has(bench, job, kind, culprit, says):
     check(record(bench, python_job(job), 1), says, culprit, kind=kind)
+
+
+def test_an_earlier_snapshot_does_not_hide_a_killed_worker(bench):
+    trace = record(bench, python_job("worker_is_killed_after_a_pause"), 1, {"GPUTRACE_STALL": "0.3"})
+    check(trace, "SIGKILL", "decode_huge", kind="worker-died")
 
 
 def test_an_unrelated_exception_is_not_put_down_to_an_earlier_refusal(bench):

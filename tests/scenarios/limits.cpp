@@ -184,6 +184,26 @@ SCENARIO(shared_memory) {
     for (int i = 0; i < 16; ++i) collate(share_batch(kMiB, number_argument() != 0));
 }
 
+NAMED void stage_batch() {
+    char* batch = share_batch(2 * kMiB);
+    std::memset(batch, 1, 2 * kMiB);
+    munmap(batch, 2 * kMiB);
+}
+
+NAMED void publish_weights(int step) {
+    char* weights = share_batch(kMiB / 4, false, ("/weights" + std::to_string(step)).c_str());
+    std::memset(weights, 1, kMiB / 4);
+    munmap(weights, kMiB / 4);
+}
+
+SCENARIO(shared_memory_never_unlinked_beside_larger) {
+    use_small_shm();
+    for (int step = 0; step < 64; ++step) {
+        publish_weights(step);
+        stage_batch();
+    }
+}
+
 SCENARIO(shared_memory_never_unlinked) {
     use_small_shm();
     for (int i = 0; i < 16; ++i) {

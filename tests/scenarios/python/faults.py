@@ -3,6 +3,7 @@
 import concurrent.futures
 import ctypes
 import faulthandler
+import glob
 import multiprocessing
 import os
 import resource
@@ -86,6 +87,15 @@ def files_fill_the_table_for_a_semaphore():
         open_log()
 
 
+def files_fill_the_table_for_a_thread():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    while len(os.listdir("/proc/self/fd")) < 64:
+        open_log()
+    saver = threading.Thread(target=make_pipe)
+    saver.start()
+    saver.join()
+
+
 def start_prefetcher():
     threading.Thread(target=threading.Event().wait, daemon=True).start()
 
@@ -104,6 +114,21 @@ def decode_huge():
 def worker_is_killed():
     with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         pool.submit(decode_huge).result()
+
+
+def worker_is_killed_after_a_pause():
+    """The pause is long enough for a snapshot."""
+    while not glob.glob(os.environ["GPUTRACE_DIR"] + "/*/snapshot-*.json"):
+        time.sleep(0.5)
+    worker_is_killed()
+
+
+def mapper_is_killed():
+    """With the words of Hugging Face datasets, which have neither the pid nor the signal."""
+    mapper = multiprocessing.get_context("fork").Process(target=decode_huge)
+    mapper.start()
+    mapper.join()
+    raise RuntimeError("One of the subprocesses has abruptly died")
 
 
 def rank_is_killed():
