@@ -77,6 +77,10 @@ std::optional<Severity> judge(const Run& run, const MainLine& line, ThreadId exi
     const bool may_be_service = may_have_left_it_in_charge(run, run[exiter], run[id]);
     if (line.has_helper(id, {id}) || (may_be_service && line.may_await_stop_signal(id))) return std::nullopt;
     if (waits_for_orders(run, line, id)) return Severity::error;
+    // A server of metrics or the like, which outlives the program that it was for.
+    if (run.stall && run[id].sighting->awaited == Awaited::outside && run[exiter].sighting->is_lasting &&
+        exception_of(run, run[exiter]) != nullptr && is_surely_awaited(run, line, exiter, id))
+        return Severity::warning;
     if (!run[exiter].sighting->is_lasting || !is_surely_awaited(run, line, exiter, id) ||
         has_thread_that_may_finish(run, line, id, since))
         return std::nullopt;

@@ -2,8 +2,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -54,6 +56,9 @@ Finding explain_full_pipe(const Evidence& evidence, ThreadId writer) {
             : fmt::format("Deadlock: {}, and its reader does not read: {}.", tell_wait(run, writer),
                           tell_cycle(run, {cycle.begin() + 1, cycle.end()}));
     for (size_t i = 1; i <= cycle.size(); ++i) finding.blame(waiting_party(run, cycle[i % cycle.size()]));
+    // A queue's feeder is started by the first put.
+    if (!has_own_frames(run[stack_now(run[writer])]) && has_own_frames(run[run[writer].creation_stack]))
+        finding.blame(creating_party(run, writer, "started the writer here"));
     return finding;
 }
 
@@ -115,7 +120,8 @@ Finding explain_open_pipe(const Run& run, ThreadId reader, const std::vector<Thr
     for (const ThreadId keeper : keepers) {
         finding.blame(party(run, keeper, "has the other end, and " + wording::wait(run, run[keeper]),
                             stack_now(run[keeper])));
-        if (!is_own && run[keeper].creator) finding.blame(creating_party(run, keeper, "started it here"));
+        if ((!is_own || run[run[keeper].process].is_forked) && run[keeper].creator)
+            finding.blame(creating_party(run, keeper, "started it here"));
     }
     return finding;
 }
@@ -125,7 +131,8 @@ Finding explain_deserted_queue(const Run& run, ThreadId reader) {
     Finding finding{
         "signaller-gone",
         Severity::error,
-        wording::capitalized(tell_wait(run, reader)) + ", but whoever could put into that queue has ended.",
+        wording::capitalized(tell_wait(run, reader)) +
+            ", but whoever could put into that queue has ended, or closed it.",
         "Have each producer put a sentinel, on every path out of it. An item that cannot be pickled is "
         "dropped, with only a traceback on stderr.",
         {},
@@ -169,6 +176,34 @@ bool has_lost_a_writer(const Run& run, ThreadId reader) {
            });
 }
 
+// Its parent has closed its own copy of the writing end, and waits for it. No handler could write there.
+bool has_kept_inherited_end(const Run& run, const MainLine& line, ThreadId reader) {
+    const Process& own = run[run[reader].process];
+    const std::vector<ThreadId> chain = line.behind(reader);
+    return own.is_forked && !chain.empty() && run[chain.back()].process != run[reader].process &&
+           std::ranges::none_of(chain, [&](ThreadId id) { return run[id].wait->is_timed; }) &&
+           !own.handles_a_stop_signal && !SignalMasks::has(own.signals.caught, SIGCHLD) &&
+           !line.has_helper(reader);
+}
+
+// A pool or a queue does not say which worker it waits for, so no cycle is seen and the line may not get
+// there.
+std::optional<Finding> explain_worker_locked_out(const Run& run, const MainLine& line, ThreadId parent) {
+    const Stack& stack = run[stack_now(run[parent])];
+    if (!run[parent].sighting->is_lasting || !line.is_standstill(parent) ||
+        !(awaits_pool(stack) || awaits_future(stack) || is_in_queue_get(stack)))
+        return std::nullopt;
+    for (const ThreadId worker : line.crews().children_of(run[parent].process)) {
+        if (!awaits(run, worker, Awaited::file_lock) ||
+            std::ranges::count(run[worker].sighting->peers, run[parent].process) == 0)
+            continue;
+        Finding finding = explain_kept_lock(run, worker, parent);
+        finding.add_victim(waiting_party(run, worker));
+        return finding;
+    }
+    return std::nullopt;
+}
+
 std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, ThreadId id, Awaited awaited) {
     const Run& run = evidence.run;
     const std::vector<ThreadId> others = line.crews().at_other_end(id);
@@ -191,7 +226,8 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
             return explain_crossed_locks(run, cycle);
         return explain_kept_lock(run, id, cycle[is_in_cycle && cycle.size() > 1 ? 1 : 0]);
     }
-    const bool is_deserted = is_in_cycle && others[0] == id && has_lost_a_writer(run, id);
+    const bool is_deserted = is_in_cycle && others[0] == id &&
+                             (has_lost_a_writer(run, id) || has_kept_inherited_end(run, line, id));
     if (is_deserted && wording::python_primitive(run[stack_now(run[id])]) == "multiprocessing.Queue.get")
         return explain_deserted_queue(run, id);
     if (is_deserted || is_left_to_orphans(run, id, others)) return explain_open_pipe(run, id, others);
@@ -232,6 +268,10 @@ Findings find_descriptor_hang(const Evidence& evidence) {
             add_victims(run, line, id, *finding);
             return {*finding};
         }
+    }
+    for (const ThreadId id : line.threads()) {
+        if (const std::optional<Finding> finding = explain_worker_locked_out(run, line, id))
+            return {*finding};
     }
     return {};
 }

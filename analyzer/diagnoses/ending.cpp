@@ -73,11 +73,24 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
     std::stable_partition(threads.begin(), threads.end(), [&](ThreadId id) { return !line.is_link(id); });
     if (threads.empty()) return;
     finding.summary += fmt::format(" {}.", wording::capitalized(tell_wait(run, threads[0])));
-    for (const ThreadId id : threads) finding.add_victim(waiting_party(run, id));
+    for (const ThreadId id : threads) {
+        finding.add_victim(waiting_party(run, id));
+        for (const AsyncTask& task : run[id].sighting->tasks) {
+            if (has_own_frames(task.stack)) finding.add_victim(task_party(run, id, task));
+        }
+    }
     for (size_t i = 0; run.stall && i < run.threads.size(); ++i) {
         const bool is_shown = std::ranges::count(threads, ThreadId(i)) != 0;
         if (run.threads[i].sighting && !is_shown && may_act(run, ThreadId(i)))
             finding.add_victim(waiting_party(run, ThreadId(i)));
+    }
+}
+
+void show_interruption(const Run& run, Finding& finding) {
+    for (const Exception& exception : run.exceptions) {
+        if (exception.type != "KeyboardInterrupt" || exception.stack.process != run.root()) continue;
+        finding.summary += fmt::format(" Ctrl-C interrupted it in {}.", wording::place(run[exception.stack]));
+        return;
     }
 }
 
@@ -118,6 +131,7 @@ Findings describe_unfinished_job(const Evidence& evidence) {
             fmt::format("The job {} after {} without progress, for which no cause can be proved.",
                         wording::ending(ending), wording::duration(run.stall->seen - run.stall->since));
     }
+    show_interruption(run, finding);
     if (run.stall || ending.kind == Ending::Kind::running) show_main_line(evidence, finding);
     if (finding.victims.empty()) show_device_waits(run, finding);
     show_oldest_lock_wait(evidence, finding);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/tasks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -23,6 +24,7 @@ bool is_about_a_hang(const Finding& finding) {
                                                 "event-loop-blocked",
                                                 "lost-wakeup",
                                                 "signaller-gone",
+                                                "signal-ignored",
                                                 "standstill",
                                                 "spin",
                                                 "poll",
@@ -66,6 +68,13 @@ void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding&
         });
         if (!is_blamed) finding.add_victim(std::move(victim));
     }
+}
+
+Party task_party(const Run& run, ThreadId loop, const AsyncTask& task) {
+    Party of_task = party(run, loop, state_of(task), StackRef{run[loop].process});
+    of_task.who = "a task of " + of_task.who;
+    of_task.stack = task.stack;
+    return of_task;
 }
 
 Party creating_party(const Run& run, ThreadId created, std::string role) {

@@ -17,6 +17,8 @@ Findings find_missing_signal(const Evidence& evidence);
 Findings find_dropped_item(const Evidence& evidence);
 Findings find_leaked_places(const Evidence& evidence);
 Findings find_signaller_locked_out(const Evidence& evidence);
+Findings find_survived_signal(const Evidence& evidence);
+Findings find_stuck_tasks(const Evidence& evidence);
 Findings find_blocked_event_loop(const Evidence& evidence);
 Findings find_fruitless_loop(const Evidence& evidence);
 Findings find_standstill(const Evidence& evidence);
@@ -46,6 +48,7 @@ std::string tell_wait(const Run& run, ThreadId waiter);
 void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding);
 
 Party creating_party(const Run& run, ThreadId created, std::string role);
+Party task_party(const Run& run, ThreadId loop, const AsyncTask& task);
 Party keeping_party(const Run& run, const Places& places);
 
 }  // namespace gputrace

@@ -27,15 +27,29 @@ bool awaits_ended_threads(const Run& run, ThreadId id) {
 
 bool awaits_a_task(const Stack& stack) { return awaits_future(stack) || awaits_pool(stack); }
 
+// dask's scheduler, for one, has its futures' callbacks put into a queue. So a task that runs the same code
+// waits there too.
+bool is_task_at_a_like_queue(const Stack& stack, const Stack& waiter) {
+    const auto caller_of_get = [](const Stack& of) {
+        const auto get = std::ranges::find_if(
+            of.frames, [](const Frame& frame) { return frame.file.ends_with("/queue.py"); });
+        return is_in_queue_get(of) && of.frames.end() - get > 1 ? std::pair(get[1].file, get[1].line)
+                                                                : std::pair(std::string(), 0);
+    };
+    return is_in_executor_task(stack) && caller_of_get(stack).second != 0 &&
+           caller_of_get(stack) == caller_of_get(waiter);
+}
+
 // Nothing records who is to complete a future, so the line does not reach the tasks that wait for one in
 // turn.
 std::vector<ThreadId> tasks_awaiting_futures(const Run& run, const MainLine& line, ThreadId waiter) {
-    if (!awaits_a_task(run[stack_now(run[waiter])])) return {};
+    const Stack& first = run[stack_now(run[waiter])];
     std::vector<ThreadId> tasks = line.crews().of(run[waiter].process);
     std::erase_if(tasks, [&](ThreadId id) {
         const Stack& stack = run[stack_now(run[id])];
-        return id == waiter || !line.waits_without_holder(id) || !awaits_a_task(stack) ||
-               !has_own_frames(stack);
+        const bool waits_alike =
+            (awaits_a_task(first) && awaits_a_task(stack)) || is_task_at_a_like_queue(stack, first);
+        return id == waiter || !line.waits_without_holder(id) || !waits_alike || !has_own_frames(stack);
     });
     return tasks;
 }
@@ -92,7 +106,8 @@ Findings find_standstill(const Evidence& evidence) {
         return !may_be_service || run[id].wait->kind == WaitKind::barrier || !line.signals_to(id).empty() ||
                has_function(run[stack_now(run[id])], {"join", "result"}) ||
                awaits_pool(run[stack_now(run[id])]) || awaits_ended_threads(run, id) ||
-               (!line.may_await_stop_signal(id) && awaits_a_keeper(run, line, id)) ||
+               (!line.may_await_stop_signal(id) &&
+                (awaits_a_keeper(run, line, id) || !tasks_awaiting_futures(run, line, id).empty())) ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put") ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Barrier.wait");
     };

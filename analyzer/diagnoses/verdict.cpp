@@ -24,6 +24,8 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_dropped_item,
     find_leaked_places,
     find_signaller_locked_out,
+    find_survived_signal,
+    find_stuck_tasks,
     find_blocked_event_loop,
     find_blocked_exit,
     find_descriptor_hang,

@@ -97,7 +97,8 @@ private:
                 continue;
             // Sleeping, or waiting for input, is no stall.
             if (main->activity == Activity::blocked &&
-                (main->awaited == Awaited::outside || main->awaited == Awaited::time))
+                (main->awaited == Awaited::outside || main->awaited == Awaited::time ||
+                 main->awaited == Awaited::tasks))
                 return;
             const Time since = time(taken.snapshot.quiet_since);
             const Time until = time(std::max(taken.look.progress, taken.snapshot.time));
@@ -121,7 +122,9 @@ private:
         for (const read::SeenProcess& process : snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
             run_.processes[size_t(id)].handles_a_stop_signal =
-                handles_a_stop_signal(run_, id, recording_.images[size_t(id)].file.header, process);
+                handles_a_stop_signal(run_, id, recording_.images[size_t(id)], process);
+            run_.processes[size_t(id)].signals = {process.caught_signals, process.ignored_signals,
+                                                  process.pending_signals};
             std::map<int32_t, ThreadId> threads;
             for (const read::SeenThread& seen : process.threads)
                 threads.emplace(seen.tid, thread_of(id, seen));
@@ -201,6 +204,7 @@ void add_sightings(const read::Recording& recording, const Directory& directory,
         noting_damage([&] { SnapshotTranslator(recording, directory, run, journal).translate(restore); });
     run.damage.insert(run.damage.end(), run.watch.gaps.begin(), run.watch.gaps.end());
     if (run.watch.seen || !run.exceptions.empty()) add_last_words(recording, run);
+    if (run.watch.seen) add_survived_signals(recording, run);
 }
 
 Time stall_threshold(const Process& process) {

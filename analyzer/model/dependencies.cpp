@@ -124,12 +124,14 @@ std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, Thre
     if (!thread.sighting) return std::nullopt;
     const Sighting& seen = *thread.sighting;
     if (seen.is_lasting && polls_children(seen)) return on(crews.children_of(thread.process), true);
+    if (seen.is_lasting && seen.activity != Activity::computing && seen.awaited == Awaited::file_lock)
+        return on(crews.at_other_end(id), false);
     if (seen.activity != Activity::blocked || seen.is_timed) return std::nullopt;
     if (seen.awaited == Awaited::futex) {
         const std::optional<ThreadId> owner = seen.owner ? seen.owner : find_insider(run, crews, id);
         return owner ? on({*owner}, false) : std::nullopt;
     }
-    return seen.is_lasting ? on(crews.at_other_end(id), seen.awaited != Awaited::file_lock) : std::nullopt;
+    return seen.is_lasting ? on(crews.at_other_end(id), true) : std::nullopt;
 }
 
 // A worker's wait for a task mostly has a timeout only so that it can check on its parent. One that does more
@@ -210,6 +212,7 @@ bool may_act(const Run& run, ThreadId id) {
     const Stack& stack = run[seen.stack];
     const bool is_the_job_s = run[thread.process].main_thread == id || has_own_frames(stack);
     if (seen.awaited == Awaited::outside || seen.awaited == Awaited::signal) return is_the_job_s;
+    if (seen.awaited == Awaited::file_lock) return false;
     if (seen.awaited == Awaited::unknown && seen.activity == Activity::blocked)
         return is_the_job_s && (!thread.wait || thread.wait->kind == WaitKind::call);
     // A timer's thread has none of the program's frames until it fires.

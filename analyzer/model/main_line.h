@@ -17,6 +17,9 @@ public:
     // Those that were sighted, nearest first.
     const std::vector<ThreadId>& threads() const { return threads_; }
 
+    // All the job's threads that may act.
+    const std::vector<ThreadId>& actors() const { return actors_; }
+
     // The threads through which the line comes to this one, nearest first.
     std::vector<ThreadId> behind(ThreadId thread) const;
 

@@ -14,6 +14,7 @@ std::string_view function_of(PoolPart part) {
         case PoolPart::callback: return "_set";
         case PoolPart::worker: return "worker";
         case PoolPart::worker_start: return "_repopulate_pool_static";
+        case PoolPart::termination: return "_terminate_pool";
     }
     return "";
 }
@@ -23,6 +24,12 @@ std::string_view function_of(PoolPart part) {
 bool is_in_pool(const Stack& stack, PoolPart part) {
     return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
         return is_pool_s(frame) && frame.function == function_of(part);
+    });
+}
+
+bool is_in_executor_task(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+        return frame.function == "run" && frame.file.ends_with("/concurrent/futures/thread.py");
     });
 }
 

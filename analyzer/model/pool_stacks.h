@@ -1,4 +1,4 @@
-// The parts of a multiprocessing.Pool, known by their stacks.
+// The parts of a multiprocessing.Pool or an executor, known by their stacks.
 #pragma once
 
 #include "analyzer/symbols/names.h"
@@ -11,9 +11,13 @@ enum class PoolPart {
     callback,
     worker,
     worker_start,
+    termination,
 };
 
 bool is_in_pool(const Stack& stack, PoolPart part);
+
+// Of a ThreadPoolExecutor's.
+bool is_in_executor_task(const Stack& stack);
 
 // For the stack of a waiting thread: whether it waits for a pool's result, or for the pool to finish.
 bool awaits_pool(const Stack& stack);

@@ -92,6 +92,7 @@ struct Process {
     bool knows_all_lock_ends = true;  // every freed lock was noticed
     bool knows_all_semaphores = true;
     bool handles_a_stop_signal = false;  // at the snapshot
+    SignalMasks signals;                 // likewise
     std::vector<Usage> usage;            // by time; empty without a monitor
 };
 

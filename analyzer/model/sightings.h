@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "analyzer/model/resources.h"
+#include "analyzer/symbols/frame.h"
 
 namespace gputrace {
 
@@ -30,6 +31,19 @@ enum class Awaited {
     outside,  // a terminal, a socket, or a process that is not the job's
     disk,     // or a driver
     signal,
+    tasks,  // of its asyncio event loop, which has no timer and no descriptor
+};
+
+// One that waits, or one that has failed and whose result nobody has asked for.
+struct AsyncTask {
+    Stack stack;
+    bool is_first = false;        // the loop runs until this one ends
+    bool awaits_tasks = false;    // one, or a gather
+    std::string primitive_class;  // "Lock", if it is inside one of asyncio.locks
+    std::string exception;
+    std::string message;
+
+    bool has_failed() const { return !exception.empty(); }
 };
 
 // What a snapshot says of a thread's doings, apart from what it refers to.
@@ -49,6 +63,16 @@ struct Doing {
     bool loop_only_sleeps = false;
     bool loop_acts_in_time = false;
     bool acts_on_timeout = false;  // of a queue's get: it then does more than try again
+    std::vector<AsyncTask> tasks;  // of an idle event loop
+};
+
+// Bit 0 is for signal 1.
+struct SignalMasks {
+    uint64_t caught = 0;
+    uint64_t ignored = 0;
+    uint64_t pending = 0;
+
+    static bool has(uint64_t mask, int signal) { return (mask >> (signal - 1) & 1) != 0; }
 };
 
 // A thread, as the snapshot of the last stall found it.
@@ -141,6 +165,19 @@ struct LastWords {
     StackRef killer_stack;
 };
 
+// A signal to end, that a process sent to a child which was still there at the snapshot.
+struct SurvivedSignal {
+    enum class Fate { handled, ignored, pending };
+    ProcessId target{};
+    int signal = 0;
+    int32_t tid = 0;
+    StackRef stack;
+    Time time{};
+    Fate fate = Fate::handled;
+    StackRef handler;  // where Python code set it
+    bool is_handler_inherited = false;
+};
+
 struct Watch {
     enum class Monitor { absent, present, cannot_hide };
     Monitor monitor = Monitor::absent;
@@ -152,6 +189,7 @@ struct Watch {
     std::vector<Signal> signals;
     std::vector<Places> places;
     std::vector<LastWords> last_words;
+    std::vector<SurvivedSignal> survived_signals;  // the latest for each child
 };
 
 }  // namespace gputrace

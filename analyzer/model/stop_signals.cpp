@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <csignal>
+#include <map>
+
+#include "analyzer/model/build_run.h"
 
 namespace gputrace {
 namespace {
@@ -19,17 +22,65 @@ bool is_set_by_the_program(const Stack& stack) {
     return frame != stack.frames.end() && !frame->is_in_library();
 }
 
+void add_fate(const format::FileHeader& header, const SignalMasks& masks, SurvivedSignal& sent) {
+    using Fate = SurvivedSignal::Fate;
+    sent.fate = SignalMasks::has(masks.pending, sent.signal)   ? Fate::pending
+                : SignalMasks::has(masks.ignored, sent.signal) ? Fate::ignored
+                                                               : Fate::handled;
+    sent.handler = {sent.target, header.python_handlers[sent.signal]};
+    sent.is_handler_inherited = sent.fate == Fate::handled && sent.handler.id != format::StackId::none &&
+                                uint32_t(sent.handler.id) < header.first_stack;
+}
+
+// `children` are by pid.
+void add_signals_from(const read::Recording& recording, ProcessId parent,
+                      const std::map<uint32_t, ProcessId>& children, Run& run) {
+    const read::Image& image = recording.images[size_t(parent)];
+    std::map<format::CallId, std::string> names = call_names(image);
+    std::map<ProcessId, SurvivedSignal> latest;
+    for (const auto& [tid, event] : image.file.read_events()) {
+        const auto child = children.find(uint32_t(event.object >> 32));
+        const auto signal = int32_t(event.object);
+        if (child == children.end() || (signal != SIGTERM && signal != SIGINT) ||
+            event.phase() != format::Phase::returned || event.result != 0 || names[event.call()] != "kill")
+            continue;
+        const Time time(image.clock.time(event.time));
+        SurvivedSignal& sent = latest[child->second];
+        if (time < *run.watch.seen && time > sent.time)
+            sent = {child->second, signal, tid, {parent, event.stack}, time, {}, {}, false};
+    }
+    for (auto& [child, sent] : latest) {
+        const SignalMasks& masks = run[child].signals;
+        // With the default action, it is on its way out.
+        if (sent.signal == 0 || !SignalMasks::has(masks.caught | masks.ignored | masks.pending, sent.signal))
+            continue;
+        add_fate(recording.images[size_t(child)].file.header, masks, sent);
+        run.watch.survived_signals.push_back(sent);
+    }
+}
+
 }  // namespace
 
-bool handles_a_stop_signal(const Run& run, ProcessId process, const format::FileHeader& header,
+bool handles_a_stop_signal(const Run& run, ProcessId process, const read::Image& image,
                            const read::SeenProcess& seen) {
     const auto is_handled = [&](int signal) {
-        return (seen.caught_signals >> (signal - 1) & 1) != 0 &&
-               (header.python_version == 0 ||
-                is_set_by_the_program(run[StackRef{process, header.python_handlers[signal]}]));
+        return SignalMasks::has(seen.caught_signals, signal) &&
+               (image.interpreter().python_version == 0 ||
+                is_set_by_the_program(run[StackRef{process, image.file.header.python_handlers[signal]}]));
     };
     return seen.catches_sigterm ||
            std::ranges::any_of(std::array{SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2}, is_handled);
+}
+
+void add_survived_signals(const read::Recording& recording, Run& run) {
+    if (!run.calls.contains("kill")) return;
+    std::map<ProcessId, std::map<uint32_t, ProcessId>> children;
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const Process& process = run.processes[i];
+        if (process.parent && process.main_thread && run[*process.main_thread].sighting)
+            children[run.last_image(*process.parent)][uint32_t(process.pid)] = ProcessId(i);
+    }
+    for (const auto& [parent, by_pid] : children) add_signals_from(recording, parent, by_pid, run);
 }
 
 }  // namespace gputrace

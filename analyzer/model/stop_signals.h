@@ -1,13 +1,17 @@
-// Whether a process is written to be stopped by a signal, as a service is.
+// The signals that tell a process to end, and what it does with them.
 #pragma once
 
 #include "analyzer/model/run.h"
 #include "analyzer/read/observations.h"
-#include "shim/format/file.h"
+#include "analyzer/read/recording.h"
 
 namespace gputrace {
 
-bool handles_a_stop_signal(const Run& run, ProcessId process, const format::FileHeader& header,
+// Whether it is written to be stopped by one, as a service is.
+bool handles_a_stop_signal(const Run& run, ProcessId process, const read::Image& image,
                            const read::SeenProcess& seen);
+
+// For a run that has a snapshot.
+void add_survived_signals(const read::Recording& recording, Run& run);
 
 }  // namespace gputrace

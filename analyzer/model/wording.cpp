@@ -152,20 +152,21 @@ std::string capitalized(std::string text) {
     return text;
 }
 
-std::string exception(const Run& run, const Exception& exception) {
-    const auto told = [](const std::string& type, const Stack& stack, std::string_view message) {
-        constexpr size_t kLongest = 511;
-        message.remove_prefix(std::min(message.find_first_not_of(" \t\r\n"), message.size()));
-        size_t length = std::min(message.find('\n'), kLongest);
-        // Not in the middle of a character.
-        while (length != 0 && length < message.size() && (message[length] & 0xc0) == 0x80) --length;
-        return fmt::format("{} in {}{}{}", type, place(stack), message.empty() ? "." : ": ",
-                           message.substr(0, length));
-    };
-    const auto& relayed = exception.relayed;
-    if (!relayed) return told(exception.type, run[exception.stack], exception.message);
-    return fmt::format("{} in {}, which passes on a worker's {}", exception.type, place(run[exception.stack]),
-                       told(relayed->type, relayed->stack, relayed->message));
+std::string exception(const std::string& type, const Stack& stack, std::string_view message) {
+    constexpr size_t kLongest = 511;
+    message.remove_prefix(std::min(message.find_first_not_of(" \t\r\n"), message.size()));
+    size_t length = std::min(message.find('\n'), kLongest);
+    // Not in the middle of a character.
+    while (length != 0 && length < message.size() && (message[length] & 0xc0) == 0x80) --length;
+    return fmt::format("{} in {}{}{}", type, place(stack), message.empty() ? "." : ": ",
+                       message.substr(0, length));
+}
+
+std::string exception(const Run& run, const Exception& raised) {
+    const auto& relayed = raised.relayed;
+    if (!relayed) return exception(raised.type, run[raised.stack], raised.message);
+    return fmt::format("{} in {}, which passes on a worker's {}", raised.type, place(run[raised.stack]),
+                       exception(relayed->type, relayed->stack, relayed->message));
 }
 
 std::string signal(int number) {

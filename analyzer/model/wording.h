@@ -30,7 +30,8 @@ std::string place(const Stack& stack);                          // "refill (pool
 std::string place_past_helpers(const Run& run, StackRef stack);
 
 // "ValueError in load (data.py:7): bad record", with the first line of its message. It ends a sentence.
-std::string exception(const Run& run, const Exception& exception);
+std::string exception(const std::string& type, const Stack& stack, std::string_view message);
+std::string exception(const Run& run, const Exception& raised);
 
 // "queue.Queue.get": what the program itself called, if the stack is inside one of the standard library's
 // primitives; otherwise empty.

@@ -70,12 +70,14 @@ std::string doing(const Run& run, const Sighting& seen) {
         case Awaited::file_lock:
             return fmt::format("waits in {} for the file lock on {}", seen.system_call, seen.object);
         case Awaited::outside:
+            if (has_function(run[seen.stack], {"zmq_"})) return "waits in ZeroMQ";
             return fmt::format("waits in {} for something outside the job{}", seen.system_call,
                                seen.object.empty() ? "" : " (" + seen.object + ")");
         case Awaited::disk:
             return fmt::format("is stuck in the kernel{}, waiting for a disk or a driver",
                                seen.system_call.empty() ? "" : " in " + seen.system_call);
         case Awaited::signal: return "waits for a signal";
+        case Awaited::tasks: return "waits for the tasks of its event loop";
         case Awaited::unknown: break;
     }
     return seen.system_call.empty() ? "is blocked" : "is blocked in " + seen.system_call;

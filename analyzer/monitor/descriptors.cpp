@@ -89,9 +89,9 @@ std::optional<std::vector<int32_t>> Descriptors::other_end(int32_t pid, int desc
     return pids;
 }
 
-FileLock Descriptors::lock_against(int32_t pid, int descriptor) {
+FileLock Descriptors::lock_against(int32_t pid, const std::string& path, int descriptor) {
     FileLock lock;
-    for (const Open& open : opened_as(target_of(pid, descriptor))) {
+    for (const Open& open : opened_as(path)) {
         const std::string info = info_of(open.pid, open.descriptor);
         const size_t line = info.find("\nlock:");
         if (line == std::string::npos) continue;

@@ -22,7 +22,8 @@ public:
     // is neither.
     std::optional<std::vector<int32_t>> other_end(int32_t pid, int descriptor, bool is_writing);
 
-    FileLock lock_against(int32_t pid, int descriptor);
+    // For a process that waits with this descriptor, or has none open.
+    FileLock lock_against(int32_t pid, const std::string& path, int descriptor = -1);
 
 private:
     struct Open {

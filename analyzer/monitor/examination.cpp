@@ -9,7 +9,9 @@
 
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/monitor/filelock_wait.h"
 #include "analyzer/monitor/loop_source.h"
+#include "analyzer/monitor/python_tasks.h"
 #include "analyzer/monitor/recent_calls.h"
 #include "analyzer/monitor/system_calls.h"
 #include "analyzer/monitor/timeouts.h"
@@ -29,13 +31,6 @@ Task living_task(const Member& member) {
             return {member.header.pid, tid};
     }
     return {member.header.pid, member.header.pid};
-}
-
-const format::FileHeader& interpreter_of(const read::Image& image) {
-    const read::Image* origin = &image;
-    while (origin->file.header.python_code_type == 0 && origin->forked_from != nullptr)
-        origin = origin->forked_from;
-    return origin->file.header;
 }
 
 void add_loop(SeenThread& thread) {
@@ -88,9 +83,12 @@ void add_spin_of_nccl(SeenThread& thread) {
     thread.loop = "NCCL's own";
 }
 
-uint64_t caught_signals(int32_t pid) {
+void add_signal_masks(int32_t pid, read::SeenProcess& seen) {
     const std::string status = read_text(fmt::format("/proc/{}/status", pid));
-    return number_after(status, "SigCgt:", 16).value_or(0);
+    seen.caught_signals = number_after(status, "SigCgt:", 16).value_or(0);
+    seen.ignored_signals = number_after(status, "SigIgn:", 16).value_or(0);
+    seen.pending_signals = number_after(status, "ShdPnd:", 16).value_or(0);
+    seen.catches_sigterm = SignalMasks::has(seen.caught_signals, SIGTERM);
 }
 
 bool is_part_of_cuda(const std::string& module) {
@@ -118,7 +116,7 @@ Examination::Examination(const Member& member, read::Image& image, const Brief& 
     : member_(member),
       image_(image),
       brief_(brief),
-      instruments_(living_task(member), interpreter_of(image), symbols),
+      instruments_(living_task(member), image.interpreter(), symbols),
       began_(monotonic_now()),
       began_ticks_(member.header.clock == format::ClockSource::cycle_counter ? shim::arch::cycles()
                                                                              : began_) {
@@ -140,8 +138,7 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, read:
     if (std::ranges::any_of(subjects, &Subject::has_woken)) calls.emplace(member_.file, image_, began_ticks_);
     gives_work_ = calls && calls->gives_work();
     seen.image = member_.header.image;
-    seen.caught_signals = caught_signals(member_.header.pid);
-    seen.catches_sigterm = (seen.caught_signals >> (SIGTERM - 1) & 1) != 0;
+    add_signal_masks(member_.header.pid, seen);
     for (const Subject& subject : subjects) {
         SeenThread& thread = seen.threads.emplace_back();
         thread.tid = subject.task().tid;
@@ -178,8 +175,18 @@ void Examination::add_names() {
         if (!gives_work_) add_spin_of_nccl(thread);
         if (thread.is_timed) add_ending_of_loop(thread);
         if (subjects[i].is_in_compiler()) add_compilation(thread);
+        add_tasks(subjects[i], thread);
         add_since(thread);
     }
+}
+
+void Examination::add_tasks(const Subject& subject, SeenThread& thread) {
+    if (thread.activity != Activity::blocked || !is_idle_event_loop(subject.python_frames)) return;
+    thread.tasks = read_tasks(instruments_.memory, instruments_.python, instruments_.objects,
+                              subject.python_state(), subject.python_frames);
+    // Its one descriptor is that by which other threads and signal handlers wake it.
+    if (!thread.is_timed && has_one_descriptor(subject.call, member_.header.pid))
+        thread.awaited = Awaited::tasks;
 }
 
 const format::ThreadRecord* Examination::record_of(int32_t tid) const {
@@ -192,9 +199,11 @@ const format::ThreadRecord* Examination::record_of(int32_t tid) const {
 }
 
 void Examination::add_wait(const Subject& subject, const Roster& roster, Descriptors& descriptors,
-                           SeenThread& thread) const {
-    for (const int32_t pid :
-         interpret(subject.call, member_.header.pid, instruments_.memory, descriptors, thread)) {
+                           SeenThread& thread) {
+    std::vector<int32_t> pids =
+        interpret(subject.call, member_.header.pid, instruments_.memory, descriptors, thread);
+    if (pids.empty()) pids = interpret_filelock(subject, instruments_, descriptors, thread);
+    for (const int32_t pid : pids) {
         const auto peer = roster.members().find(pid);
         if (peer == roster.members().end()) {
             thread.awaited = Awaited::outside;

@@ -25,9 +25,10 @@ public:
 private:
     const format::ThreadRecord* record_of(int32_t tid) const;
     void add_wait(const Subject& subject, const Roster& roster, Descriptors& descriptors,
-                  read::SeenThread& thread) const;
+                  read::SeenThread& thread);
     int32_t owner_of(uint64_t futex) const;
     void freeze(read::SeenThread& thread) const;
+    void add_tasks(const Subject& subject, read::SeenThread& thread);
     void add_since(read::SeenThread& thread) const;
     bool was_there_before(const read::SeenThread& thread) const;
 

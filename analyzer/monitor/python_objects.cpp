@@ -53,6 +53,46 @@ bool PythonObjects::is_value(uint64_t address) {
            (type->name == "int" || type->name == "float" || type->name == "str" || type->name == "bytes");
 }
 
+// The sign is the top bit, or from 3.12 an int's tag.
+bool PythonObjects::is_negative(uint64_t address) {
+    const std::string_view name = type_name(address);
+    const uint64_t word = memory_.word(address + kHeader);
+    if (name == "int" && reader_.version() >= 12) return (word & 3) == 2;
+    return (name == "int" || name == "float") && int64_t(word) < 0;
+}
+
+std::string_view PythonObjects::type_name(uint64_t address) {
+    const Type* type = type_of(address);
+    return type != nullptr ? std::string_view(type->name) : "";
+}
+
+uint64_t PythonObjects::size_of(uint64_t address) {
+    const Type* type = type_of(address);
+    return type != nullptr ? type->size : 0;
+}
+
+std::vector<uint64_t> PythonObjects::referents_of(uint64_t address) {
+    constexpr uint64_t kMostItems = 1024;
+    if (memory_.region_of(address) == nullptr) return {};
+    address += address % 2;  // as in buffer_at
+    const Type* type = type_of(address);
+    const std::string_view name = type_name(address);
+    const auto count = [&](size_t offset) { return std::min(memory_.word(address + offset), kMostItems); };
+    if (name == "list") return memory_.words(memory_.word(address + 24), count(16));
+    if (name == "tuple") return memory_.words(address + type->size, count(16));
+    if (name == "set") return memory_.words(memory_.word(address + 40), 2 * (count(32) + 1));
+    if (name == "weakref" || name == "weakref.ReferenceType") return {memory_.word(address + kHeader)};
+    // These lead to the whole program.
+    if (name == "module" || name == "function" || (type != nullptr && (type->flags & kIsType) != 0))
+        return {};
+    std::vector<uint64_t> referents;
+    for (const Words& words : state_of(address)) {
+        if (words.is_followed)
+            std::ranges::copy(memory_.words(words.address, words.count), std::back_inserter(referents));
+    }
+    return referents;
+}
+
 // A list's items or an instance's attributes, whose number is kept elsewhere; or anything else.
 PythonObjects::Words PythonObjects::buffer_at(uint64_t address) {
     constexpr size_t kFewWords = 10;

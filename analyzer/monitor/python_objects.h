@@ -26,6 +26,16 @@ public:
     // A number or a text, which changes by being replaced.
     bool is_value(uint64_t address);
 
+    // For an int or a float.
+    bool is_negative(uint64_t address);
+
+    // Empty, or 0, if it is no object.
+    std::string_view type_name(uint64_t address);
+    uint64_t size_of(uint64_t address);
+
+    // The items of a container, or the words of anything else that may lead to data.
+    std::vector<uint64_t> referents_of(uint64_t address);
+
 private:
     struct Type {
         std::string name;

@@ -13,6 +13,7 @@ constexpr size_t kBytesData = 32;
 constexpr size_t kStringState = 32;
 
 constexpr size_t kMostFrames = 512;
+constexpr uint64_t kMostSlots = 256;
 
 // Before 3.11: pairs of steps in the code and in the line. 3.9 moves the line after the step, 3.10 before.
 int line_from_pairs(bool line_comes_first, std::string_view table, int64_t line, int64_t offset) {
@@ -110,8 +111,33 @@ const PythonReader::Code* PythonReader::code_at(uint64_t address) {
         memory_.bytes(lines + kBytesData, std::min<uint64_t>(memory_.word(lines + kLength), 1 << 20)),
         std::min<uint64_t>(
             uint64_t(uint32_t(number(layout_.code_locals))) + uint32_t(number(layout_.code_stack_size)),
-            256)};
+            kMostSlots)};
     return &entry->second;
+}
+
+Frame PythonReader::place_in(const Code& code, int64_t offset) const {
+    return {code.name, code.file, python_line(version_, code.lines, code.first_line, offset), "", 0,
+            false,     true};
+}
+
+std::optional<PythonFrame> PythonReader::frame_at(uint64_t frame) {
+    const uint64_t address = memory_.word(frame + layout_.frame_code) & ~kReferenceTags;
+    const Code* code = code_at(address);
+    if (code == nullptr) return std::nullopt;
+    const uint64_t position = memory_.word(frame + layout_.frame_position);
+    const bool has_index = layout_.code_instructions == 0;
+    const int64_t offset = has_index ? int64_t(int32_t(position)) * layout_.index_scale
+                                     : int64_t(position - address - layout_.code_instructions);
+    const bool is_entry =
+        has_index || (layout_.frame_is_entry != 0 &&
+                      memory_.read<uint8_t>(frame + layout_.frame_is_entry).value_or(0) != 0);
+    return PythonFrame{place_in(*code, offset),
+                       is_entry,
+                       frame + layout_.frame_locals,
+                       code->slots,
+                       memory_.word(frame + layout_.frame_globals),
+                       offset,
+                       address};
 }
 
 std::vector<PythonFrame> PythonReader::frames(uint64_t state) {
@@ -121,28 +147,71 @@ std::vector<PythonFrame> PythonReader::frames(uint64_t state) {
     if (layout_.indirect_frame >= 0 && frame != 0) frame = memory_.word(frame + layout_.indirect_frame);
     for (size_t steps = 0; frame != 0 && steps < kMostFrames;
          ++steps, frame = memory_.word(frame + layout_.frame_previous)) {
-        const auto byte = [&](size_t offset) { return memory_.read<uint8_t>(frame + offset).value_or(0); };
-        if (layout_.frame_owner != 0 && byte(layout_.frame_owner) >= kOwnedByEvaluator) {
+        if (layout_.frame_owner != 0 &&
+            memory_.read<uint8_t>(frame + layout_.frame_owner).value_or(0) >= kOwnedByEvaluator) {
             if (!found.empty()) found.back().is_entry = true;
             continue;
         }
-        // From 3.14 the low bits are tags.
-        const uint64_t address = memory_.word(frame + layout_.frame_code) & ~uint64_t{3};
-        const Code* code = code_at(address);
-        if (code == nullptr) break;
-        const uint64_t position = memory_.word(frame + layout_.frame_position);
-        const bool has_index = layout_.code_instructions == 0;
-        const int64_t offset = has_index ? int64_t(int32_t(position)) * layout_.index_scale
-                                         : int64_t(position - address - layout_.code_instructions);
-        found.push_back({{code->name, code->file,
-                          python_line(version_, code->lines, code->first_line, offset), "", 0, false, true},
-                         has_index || (layout_.frame_is_entry != 0 && byte(layout_.frame_is_entry) != 0),
-                         frame + layout_.frame_locals,
-                         code->slots,
-                         memory_.word(frame + layout_.frame_globals),
-                         offset});
+        std::optional<PythonFrame> next = frame_at(frame);
+        if (!next) break;
+        found.push_back(std::move(*next));
     }
     return found;
+}
+
+// Before 3.11 a frame is an object of its own.
+std::optional<PythonFrame> PythonReader::frame_of_coroutine(uint64_t coroutine) {
+    const uint64_t address =
+        version_ < 11 ? memory_.word(coroutine + 16) : coroutine + (version_ == 11 ? 80 : 72);
+    std::optional<PythonFrame> frame = frame_at(address);
+    if (!frame) return std::nullopt;
+    const auto count = [&](size_t offset) {
+        return uint64_t{memory_.read<uint32_t>(address + offset).value_or(0)};
+    };
+    const uint64_t top = version_ == 9    ? memory_.word(address + 72)
+                         : version_ == 10 ? memory_.word(address + 64) + 8 * count(80)
+                         : version_ < 14  ? frame->locals + 8 * count(64)
+                                          : memory_.word(address + 64);
+    frame->slots = std::min<uint64_t>((top - frame->locals) / 8, kMostSlots);
+    return frame;
+}
+
+Stack PythonReader::traceback_of(uint64_t exception) {
+    constexpr size_t kNext = 16;
+    constexpr size_t kFrame = 24;
+    constexpr size_t kPosition = 32;
+    constexpr size_t kInnerFrame = 24;
+    Stack stack;
+    uint64_t entry = memory_.word(exception + (version_ >= 11 ? 40 : 32));
+    for (; entry != 0 && stack.frames.size() < kMostFrames; entry = memory_.word(entry + kNext)) {
+        uint64_t frame = memory_.word(entry + kFrame);
+        if (version_ >= 11) frame = memory_.word(frame + kInnerFrame);
+        const Code* code = code_at(memory_.word(frame + layout_.frame_code) & ~kReferenceTags);
+        if (code == nullptr) break;
+        stack.frames.push_back(place_in(*code, memory_.read<int32_t>(entry + kPosition).value_or(0)));
+    }
+    std::ranges::reverse(stack.frames);
+    return stack;
+}
+
+uint64_t PythonReader::variable(const PythonFrame& frame, std::string_view name) const {
+    const uint64_t names = memory_.word(frame.code + (version_ >= 11 ? layout_.code_file - 16 : 72));
+    // From 3.14 a tuple keeps its hash.
+    const std::vector<uint64_t> items = memory_.words(names + (version_ >= 14 ? 32 : 24),
+                                                      std::min(memory_.word(names + kLength), kMostSlots));
+    const auto found = std::ranges::find_if(items, [&](uint64_t item) { return text_at(item) == name; });
+    return found != items.end() ? memory_.word(frame.locals + 8 * (found - items.begin())) & ~kReferenceTags
+                                : 0;
+}
+
+uint64_t PythonReader::look_up(uint64_t dictionary, std::string_view name) const {
+    const auto [address, count] = entries_of(dictionary);
+    const std::vector<uint64_t> words = memory_.words(address, count);
+    const size_t step = version_ >= 11 ? 2 : 3;
+    for (size_t key = step - 2; key + 1 < words.size(); key += step) {
+        if (text_at(words[key]) == name) return words[key + 1];
+    }
+    return 0;
 }
 
 std::pair<uint64_t, size_t> PythonReader::entries_of(uint64_t dictionary) const {

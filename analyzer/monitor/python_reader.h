@@ -2,12 +2,16 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "analyzer/monitor/remote.h"
 #include "analyzer/symbols/interleave.h"
 #include "shim/format/file.h"
 
 namespace gputrace::monitor {
+
+// From 3.14, the low bits of a frame's references.
+inline constexpr uint64_t kReferenceTags = 3;
 
 struct PythonFrame {
     Frame frame;
@@ -16,6 +20,7 @@ struct PythonFrame {
     uint64_t slots = 0;
     uint64_t globals = 0;
     int64_t offset = 0;  // of its instruction
+    uint64_t code = 0;
 };
 
 class PythonReader {
@@ -29,10 +34,25 @@ public:
     // Innermost first.
     std::vector<PythonFrame> frames(uint64_t state);
 
+    // Of one that is suspended. Its slots are those in use, and the last holds what it awaits.
+    std::optional<PythonFrame> frame_of_coroutine(uint64_t coroutine);
+
+    Stack traceback_of(uint64_t exception);
+
+    // A local one that no inner function shares; or 0.
+    uint64_t variable(const PythonFrame& frame, std::string_view name) const;
+
+    // For a str.
+    std::string text_at(uint64_t address) const;
+
+    // In a module's dict; or 0.
+    uint64_t look_up(uint64_t dictionary, std::string_view name) const;
+
     // Where a dict keeps its keys and values: an address, and a number of words.
     std::pair<uint64_t, size_t> entries_of(uint64_t dictionary) const;
 
     uint64_t address_in_interpreter() const { return code_type_; }
+    uint64_t version() const { return version_; }
 
 private:
     struct Code {
@@ -44,7 +64,8 @@ private:
     };
 
     const Code* code_at(uint64_t address);
-    std::string text_at(uint64_t address) const;
+    std::optional<PythonFrame> frame_at(uint64_t frame);
+    Frame place_in(const Code& code, int64_t offset) const;
 
     const Remote& memory_;
     format::PythonLayout layout_;

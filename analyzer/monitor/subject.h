@@ -48,6 +48,7 @@ public:
     char state = 0;
 
     Task task() const { return task_; }
+    uint64_t python_state() const { return python_state_; }
     bool has_woken() const { return rounds_ != 0; }
     bool is_in_compiler() const;
     bool reads_clock() const { return reads_clock_; }

@@ -134,6 +134,12 @@ bool has_timeout(const SystemCall& call) {
     return known->is_in_milliseconds ? int32_t(timeout) >= 0 : timeout != 0;
 }
 
+bool has_one_descriptor(const SystemCall& call, int32_t pid) {
+    const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
+    return known != std::end(kKnown) && known->form == Form::epoll &&
+           registered(pid, int32_t(call.arguments[0])).size() == 1;
+}
+
 std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote& memory,
                                Descriptors& descriptors, Doing& doing) {
     const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
@@ -166,9 +172,9 @@ std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote
                                                      : 0;
             break;
         case Form::lock: {
-            const FileLock lock = descriptors.lock_against(pid, first);
-            doing.awaited = lock.keepers.empty() ? Awaited::outside : Awaited::file_lock;
             doing.object = target_of(pid, first);
+            const FileLock lock = descriptors.lock_against(pid, doing.object, first);
+            doing.awaited = lock.keepers.empty() ? Awaited::outside : Awaited::file_lock;
             doing.taken_by = lock.taken_by;
             return lock.keepers;
         }

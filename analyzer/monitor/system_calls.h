@@ -10,6 +10,9 @@ namespace gputrace::monitor {
 
 bool has_timeout(const SystemCall& call);
 
+// Whether it is a wait on an epoll set of one.
+bool has_one_descriptor(const SystemCall& call, int32_t pid);
+
 // Fills in what `doing` awaits, and returns the pids that could end the wait through a descriptor.
 std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote& memory,
                                Descriptors& descriptors, Doing& doing);

@@ -46,6 +46,8 @@ struct SeenProcess {
     std::vector<SeenThread> threads;
     bool catches_sigterm = false;
     uint64_t caught_signals = 0;  // bit 0 for signal 1
+    uint64_t ignored_signals = 0;
+    uint64_t pending_signals = 0;
 };
 
 struct Snapshot {

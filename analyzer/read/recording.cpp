@@ -169,6 +169,13 @@ int64_t Clock::from_monotonic(uint64_t monotonic_ns) const {
            bounded(static_cast<long double>(monotonic_ns) - static_cast<long double>(origin.monotonic_ns));
 }
 
+const format::FileHeader& Image::interpreter() const {
+    const Image* origin = this;
+    while (origin->file.header.python_code_type == 0 && origin->forked_from != nullptr)
+        origin = origin->forked_from;
+    return origin->file.header;
+}
+
 std::string Image::text(format::TextId id) const {
     constexpr size_t kLongest = 1 << 16;
     std::string result;

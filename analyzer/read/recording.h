@@ -37,6 +37,8 @@ struct Image {
     std::string text(format::TextId id) const;
     const format::StackNode* stack_node(format::StackId id) const;
     const format::ModuleRecord* module(format::ModuleId id) const;
+    // The header of the one in which Python was started.
+    const format::FileHeader& interpreter() const;
 };
 
 // Images are in the order in which they started. They point at each other, so it cannot be copied.

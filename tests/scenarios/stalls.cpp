@@ -320,6 +320,14 @@ SCENARIO(own_end_left_open) {
     read_to_the_end(ends[0]);
 }
 
+SCENARIO(child_leaves_its_own_end_open) {
+    int ends[2];
+    EXPECT(pipe(ends) == 0);
+    const pid_t child = in_child([&] { read_to_the_end(ends[0]); });
+    close(ends[1]);
+    status_of(child);
+}
+
 NAMED static void idle_helper() { sleep_for_ever(); }
 NAMED static int lock_cache() {
     const int file = open("cache.lock", O_RDWR | O_CREAT, 0600);

@@ -22,6 +22,7 @@ import time
 import types
 
 forking = multiprocessing.get_context("fork")
+unread = []
 is_importing, has_forked = threading.Event(), threading.Event()
 
 
@@ -241,6 +242,11 @@ def join_before_get():
     worker.join()
 
 
+def exit_with_a_full_queue():
+    unread.append(forking.Queue())
+    put_large_result(unread[0])
+
+
 def poll_child_with_full_pipe():
     child = subprocess.Popen(["head", "-c", "1000000", "/dev/zero"], stdout=subprocess.PIPE)
     while child.poll() is None:
@@ -341,6 +347,26 @@ def await_subtask(pool):
 def task_awaits_subtask():
     pool = concurrent.futures.ThreadPoolExecutor(1)
     pool.submit(await_subtask, pool).result()
+
+
+def compute(pool, tasks):
+    results = queue.Queue()
+    for task in tasks:
+        pool.submit(task).add_done_callback(results.put)
+    return results.get()
+
+
+def task_awaits_subtask_at_a_queue():
+    def compute_inside():
+        compute(pool, [int])
+
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+    compute(pool, [compute_inside])
+
+
+def raises_beside_a_server():
+    start(lambda: socket.create_server(("127.0.0.1", 0)).accept(), daemon=False)
+    raise RuntimeError("loss is NaN")
 
 
 def spin_on_event():

@@ -1,0 +1,44 @@
+#include "analyzer/monitor/filelock_wait.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+
+namespace gputrace::monitor {
+
+std::vector<int32_t> interpret_filelock(const Subject& subject, Instruments& instruments,
+                                        Descriptors& descriptors, Doing& doing) {
+    if (doing.awaited != Awaited::time) return {};
+    // Versions divide the work among their functions in different ways.
+    const auto variable = [&](std::string_view name) -> uint64_t {
+        for (const PythonFrame& frame : subject.python_frames) {
+            if (frame.frame.file.find("/filelock/") == std::string::npos) break;
+            if (const uint64_t value = instruments.python.variable(frame, name)) return value;
+        }
+        return 0;
+    };
+    // No timeout is -1. Newer versions keep it in an object, none of whose other numbers is ever negative.
+    std::vector<uint64_t> numbers = instruments.objects.referents_of(variable("wait"));
+    numbers.push_back(variable("timeout"));
+    if (std::ranges::none_of(numbers,
+                             [&](uint64_t number) { return instruments.objects.is_negative(number); }))
+        return {};
+    const std::string name = instruments.python.text_at(variable("lock_filename"));
+    const int32_t pid = subject.task().pid;
+    std::error_code error;
+    const std::string path =
+        std::filesystem::canonical(std::filesystem::path(fmt::format("/proc/{}/cwd", pid)) / name, error);
+    if (name.empty() || error) return {};
+    const FileLock lock = descriptors.lock_against(pid, path);
+    if (lock.keepers.empty()) return {};
+    // It counts its tries.
+    if (doing.activity == Activity::computing) doing.activity = Activity::polling;
+    doing.awaited = Awaited::file_lock;
+    doing.system_call = "FileLock.acquire";
+    doing.object = path;
+    doing.taken_by = lock.taken_by;
+    return lock.keepers;
+}
+
+}  // namespace gputrace::monitor

@@ -1,0 +1,90 @@
+"""Waits inside popular packages that hang, and ones that only look so: `packages.py JOB`."""
+
+import multiprocessing
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import filelock
+import zmq
+
+spawning = multiprocessing.get_context("spawn")
+
+
+def read_cache(timeout=-1):
+    with filelock.FileLock("cache.lock", timeout=timeout):
+        pass
+
+
+def joins_a_child_under_the_lock():
+    with filelock.FileLock("cache.lock"):
+        child = spawning.Process(target=read_cache)
+        child.start()
+        child.join()
+
+
+def awaits_a_pool_under_the_lock():
+    with filelock.FileLock("cache.lock"), spawning.Pool(1) as pool:
+        pool.apply(read_cache)
+
+
+def child_will_give_up():
+    with filelock.FileLock("cache.lock"):
+        child = spawning.Process(target=read_cache, args=(300.0,))
+        child.start()
+        child.join()
+
+
+def download(has_lock):
+    with filelock.FileLock("cache.lock"):
+        has_lock.set()
+        time.sleep(300)
+
+
+def waits_for_a_slow_download():
+    has_lock = spawning.Event()
+    spawning.Process(target=download, args=(has_lock,)).start()
+    has_lock.wait()
+    read_cache()
+
+
+def serve(answer):
+    requests = zmq.Context().socket(zmq.REP)
+    requests.bind("ipc://engine")
+    requests.send_pyobj(answer(requests.recv_pyobj()))
+
+
+def generate(request):
+    return request["prompt"]
+
+
+def ask(answer):
+    spawning.Process(target=serve, args=(answer,)).start()
+    engine = zmq.Context().socket(zmq.REQ)
+    engine.connect("ipc://engine")
+    engine.send_pyobj({})
+    engine.recv_pyobj()
+
+
+def engine_dies():
+    ask(generate)
+
+
+def generate_slowly(_):
+    time.sleep(300)
+
+
+def engine_is_slow():
+    ask(generate_slowly)
+
+
+def service_has_lost_a_helper():
+    threading.Timer(0.1, subprocess.run, (["sh", "-c", "kill -9 $$"],)).start()
+    serve(generate)
+
+
+signal.alarm(300)
+if __name__ == "__main__":
+    globals()[sys.argv[1]]()
