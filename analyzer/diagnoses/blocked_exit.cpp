@@ -10,17 +10,6 @@
 namespace gputrace {
 namespace {
 
-bool is_exiting(const Stack& stack) {
-    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
-        if (frame.is_python) {
-            return (frame.function == "_shutdown" && frame.file.ends_with("/threading.py")) ||
-                   (frame.function == "_exit_function" && frame.file.ends_with("/util.py"));
-        }
-        return frame.function == "exit" || frame.function.ends_with("run_exit_handlers") ||
-               frame.function == "__GI_exit";
-    });
-}
-
 // It would go on like this for ever, left to itself.
 bool waits_for_orders(const Run& run, const MainLine& line, ThreadId id) {
     const Sighting& seen = *run[id].sighting;

@@ -164,6 +164,20 @@ bool is_left_to_orphans(const Run& run, ThreadId reader, const std::vector<Threa
     });
 }
 
+// A parent has closed a child's input and waits for it, but has forked others meanwhile, which do nothing.
+bool is_left_to_idle_siblings(const Run& run, const MainLine& line, ThreadId reader,
+                              const std::vector<ThreadId>& keepers) {
+    const std::vector<ThreadId> chain = line.behind(reader);
+    return std::ranges::all_of(keepers, [&](ThreadId id) {
+        const Process& keeper = run[run[id].process];
+        const auto is_waiting_parent = [&](ThreadId waiter) {
+            return keeper.parent == run[waiter].process && !run[waiter].wait->is_timed;
+        };
+        return keeper.is_forked && only_awaits_signals(run[id]) && !keeper.handles_a_stop_signal &&
+               std::ranges::any_of(chain, is_waiting_parent);
+    });
+}
+
 // Otherwise a process that reads its own pipe may be waiting for its signal handler.
 bool has_lost_a_writer(const Run& run, ThreadId reader) {
     const ProcessId own = run[reader].process;
@@ -230,7 +244,8 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
                              (has_lost_a_writer(run, id) || has_kept_inherited_end(run, line, id));
     if (is_deserted && wording::python_primitive(run[stack_now(run[id])]) == "multiprocessing.Queue.get")
         return explain_deserted_queue(run, id);
-    if (is_deserted || is_left_to_orphans(run, id, others)) return explain_open_pipe(run, id, others);
+    if (is_deserted || is_left_to_orphans(run, id, others) || is_left_to_idle_siblings(run, line, id, others))
+        return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
     const std::vector<ThreadId> cycle = cycle_from(evidence.waits, id);
     // A handler writes to its own process's pipe, also while the main thread joins the reader.

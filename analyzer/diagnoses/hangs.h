@@ -12,6 +12,7 @@ Findings find_threads_lost_in_fork(const Evidence& evidence);
 Findings find_broken_pool(const Evidence& evidence);
 Findings find_dead_worker(const Evidence& evidence);
 Findings find_descriptor_hang(const Evidence& evidence);
+Findings find_destroyed_condition(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
 Findings find_dropped_item(const Evidence& evidence);

@@ -19,8 +19,10 @@ bool waits_for_the_job(const Run& run, const MainLine& line, ThreadId id) {
 }
 
 // Nothing records who counts these down.
-bool awaits_ended_threads(const Run& run, ThreadId id) {
-    return has_function(run[stack_now(run[id])], {"std::latch::", "std::barrier<"}) &&
+bool awaits_ended_threads(const Run& run, const MainLine& line, ThreadId id) {
+    const Stack& stack = run[stack_now(run[id])];
+    return (has_function(stack, {"std::latch::", "std::barrier<"}) ||
+            (has_function(stack, {"std::__atomic_wait_address"}) && !line.may_await_stop_signal(id))) &&
            std::ranges::any_of(run.threads,
                                [&](const Thread& other) { return other.creator == id && other.ended; });
 }
@@ -54,6 +56,20 @@ std::vector<ThreadId> tasks_awaiting_futures(const Run& run, const MainLine& lin
     return tasks;
 }
 
+// Nor who is in a team. A member that has finished waits in none of the program's code.
+std::vector<ThreadId> rest_of_team(const Run& run, const MainLine& line, ThreadId waiter) {
+    if (!waits_in_openmp(run[stack_now(run[waiter])])) return {};
+    std::vector<ThreadId> team = line.crews().of(run[waiter].process);
+    std::erase_if(team, [&](ThreadId id) {
+        const Stack& stack = run[stack_now(run[id])];
+        return id == waiter || !run[id].wait || !has_own_frames(stack) ||
+               std::ranges::none_of(stack.frames, is_in_openmp);
+    });
+    return team;
+}
+
+constexpr const char* kTeamAdvice =
+    "Every thread of an OpenMP team must come to the same barriers, and take its locks in one order.";
 constexpr const char* kMissingSignalAdvice =
     "Look for the path on which a signal is left out: a missing task_done, notify or sentinel, a queue that "
     "nobody empties, or a thread that skips a barrier.";
@@ -105,7 +121,8 @@ Findings find_standstill(const Evidence& evidence) {
         const bool may_be_service = run[run[id].process].main_thread == id || line.may_await_stop_signal(id);
         return !may_be_service || run[id].wait->kind == WaitKind::barrier || !line.signals_to(id).empty() ||
                has_function(run[stack_now(run[id])], {"join", "result"}) ||
-               awaits_pool(run[stack_now(run[id])]) || awaits_ended_threads(run, id) ||
+               awaits_pool(run[stack_now(run[id])]) || awaits_ended_threads(run, line, id) ||
+               waits_in_openmp(run[stack_now(run[id])]) ||
                (!line.may_await_stop_signal(id) &&
                 (awaits_a_keeper(run, line, id) || !tasks_awaiting_futures(run, line, id).empty())) ||
                wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put") ||
@@ -121,6 +138,10 @@ Findings find_standstill(const Evidence& evidence) {
         finding.advice = kStarvedPoolAdvice;
         std::erase_if(waiters, [&](ThreadId id) { return std::ranges::count(tasks, id) != 0; });
         waiters.insert(waiters.begin(), tasks.begin(), tasks.end());
+    }
+    if (waits_in_openmp(run[stack_now(run[waiters[0]])])) finding.advice = kTeamAdvice;
+    for (const ThreadId id : rest_of_team(run, line, waiters[0])) {
+        if (std::ranges::count(waiters, id) == 0) waiters.push_back(id);
     }
     for (const ThreadId id : waiters) {
         const size_t before = finding.culprits.size();

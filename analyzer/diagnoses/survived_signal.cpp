@@ -25,8 +25,7 @@ bool may_yet_end(const Run& run, const MainLine& line, ThreadId id, const Surviv
     const Sighting& seen = *run[id].sighting;
     if (run[id].wait && run[id].wait->kind == WaitKind::device) return true;
     const auto idles = [&](ThreadId thread) {
-        return idles_for_ever(run, thread, sent.time) ||
-               (run[thread].sighting && run[thread].sighting->loop_only_sleeps);
+        return idles_for_ever(run, thread, sent.time) || only_awaits_signals(run[thread]);
     };
     if (!idles(id) &&
         (!seen.is_lasting || seen.is_timed || seen.activity != Activity::blocked || may_act(run, id)))

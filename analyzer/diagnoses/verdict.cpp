@@ -19,6 +19,7 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_failing_workers,
     find_broken_pool,
     find_dead_worker,
+    find_destroyed_condition,
     find_leaked_lock,
     find_missing_signal,
     find_dropped_item,

@@ -228,6 +228,12 @@ bool may_act(const Run& run, ThreadId id) {
     return seen.loop_acts_in_time || (is_asleep && (is_the_job_s || is_timer));
 }
 
+bool only_awaits_signals(const Thread& thread) {
+    const std::optional<Sighting>& seen = thread.sighting;
+    return seen && seen->is_lasting &&
+           (seen->loop_only_sleeps || (seen->awaited == Awaited::signal && !seen->is_timed));
+}
+
 bool has_woken_since(const Run& run, ThreadId id, Time time) {
     const Thread& thread = run[id];
     // Samples are up to a quarter of a stall apart.
@@ -257,6 +263,27 @@ bool is_in_event_loop(const Stack& stack) {
     return std::ranges::any_of(stack.frames, [](const Frame& frame) {
         return frame.file.ends_with("/asyncio/base_events.py") || frame.file.ends_with("/asyncio/runners.py");
     });
+}
+
+bool is_exiting(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+        if (frame.is_python) {
+            return (frame.function == "_shutdown" && frame.file.ends_with("/threading.py")) ||
+                   (frame.function == "_exit_function" && frame.file.ends_with("/util.py"));
+        }
+        return frame.function == "exit" || frame.function.ends_with("run_exit_handlers") ||
+               frame.function == "__GI_exit";
+    });
+}
+
+bool is_in_openmp(const Frame& frame) {
+    const std::string_view file = std::string_view(frame.module).substr(frame.module.rfind('/') + 1);
+    return file.starts_with("libgomp") || file.starts_with("libomp") || file.starts_with("libiomp");
+}
+
+bool waits_in_openmp(const Stack& stack) {
+    const auto outside = std::ranges::find_if_not(stack.frames, is_in_libc);
+    return outside != stack.frames.end() && is_in_openmp(*outside);
 }
 
 bool is_still_inside(const Stack& earlier, const Stack& later) {

@@ -34,6 +34,9 @@ bool is_busy(const Thread& thread);
 // library's own background threads do not count, nor does one that will only ever sleep.
 bool may_act(const Run& run, ThreadId id);
 
+// It is in a loop that only sleeps, or in pause or sigwait.
+bool only_awaits_signals(const Thread& thread);
+
 // Has woken from a timed wait after this time, and is in one again.
 bool has_woken_since(const Run& run, ThreadId id, Time time);
 
@@ -50,6 +53,14 @@ bool is_in_queue_get(const Stack& stack);
 
 // Whether the stack is that of a coroutine or a callback of asyncio's.
 bool is_in_event_loop(const Stack& stack);
+
+// In exit handlers, or in the joins with which Python ends.
+bool is_exiting(const Stack& stack);
+
+bool is_in_openmp(const Frame& frame);
+
+// For the stack of a waiting thread.
+bool waits_in_openmp(const Stack& stack);
 
 // Whether the function that made the call in `earlier` is among the callers in `later`.
 bool is_still_inside(const Stack& earlier, const Stack& later);

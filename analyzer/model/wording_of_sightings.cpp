@@ -29,10 +29,7 @@ std::string futex(const Run& run, const Sighting& seen) {
         case HiddenLock::none: break;
     }
     if (awaits_future(stack)) return "a future";
-    const auto outside = std::ranges::find_if_not(stack.frames, is_in_libc);
-    if (outside != stack.frames.end() && outside->module.find("omp") != std::string::npos &&
-        outside->is_in_library())
-        return "OpenMP's threads";
+    if (waits_in_openmp(stack)) return "OpenMP's threads";
     return seen.object.empty() ? fmt::format("futex {:#x}", seen.address) : "futex " + seen.object;
 }
 

@@ -49,6 +49,7 @@ from watched import check, check_silence, python_job, record_stall
         ("full_pipe", "pipe-deadlock", ["wait_without_reading", "write_warnings"], "full"),
         ("own_end_left_open", "pipe-kept-open", ["read_to_the_end"], "its own process"),
         ("child_leaves_its_own_end_open", "pipe-kept-open", ["read_to_the_end"], "its own process"),
+        ("sibling_keeps_the_input_open", "pipe-kept-open", ["idle_helper"], "inherited"),
         ("inherited_file_lock", "file-lock-kept", ["idle_helper"], "inherited the descriptor"),
         ("stopped_child", "stopped", ["stopped_child"], "stopped"),
         ("spins", "spin", ["spin_on_flag"], "`while (!is_ready)`"),

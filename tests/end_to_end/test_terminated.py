@@ -17,6 +17,7 @@ def job(name, python=PYTHONS[0]):
         ("daemon_inherits_the_handler", "error", ["catch_preemption", "beat"], "inherited"),
         ("pool_inherits_the_handler", "error", ["catch_preemption"], "inherited"),
         ("pool_s_worker_goes_on_with_its_task", "warning", ["catch_preemption", "work"], "inherited"),
+        ("worker_goes_back_to_its_pause", "error", ["catch_preemption", "pause"], "inherited"),
         ("worker_blocks_the_signal", "error", ["block_signals", "stop"], "blocked"),
         ("helper_ignores_the_signal", "error", ["helper_ignores_the_signal"], "ignores"),
     ],

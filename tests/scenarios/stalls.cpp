@@ -329,6 +329,13 @@ SCENARIO(child_leaves_its_own_end_open) {
 }
 
 NAMED static void idle_helper() { sleep_for_ever(); }
+
+SCENARIO(sibling_keeps_the_input_open) {
+    FILE* compressor = popen("exec cat", "w");
+    in_child(idle_helper);
+    pclose(compressor);
+}
+
 NAMED static int lock_cache() {
     const int file = open("cache.lock", O_RDWR | O_CREAT, 0600);
     EXPECT(flock(file, LOCK_EX) == 0);

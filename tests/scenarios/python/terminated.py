@@ -67,6 +67,17 @@ def pool_s_worker_goes_on_with_its_task():
     pool_inherits_the_handler(300)
 
 
+def pause(announce):
+    announce()
+    while True:
+        signal.pause()
+
+
+def worker_goes_back_to_its_pause():
+    catch_preemption()
+    stop(start(pause))
+
+
 def block_signals(announce):
     signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     await_orders(announce)

@@ -1,0 +1,96 @@
+// Hangs in primitives that no hook sees: OpenMP's, std::atomic's, and the destruction of a condition
+// variable.
+#include <dlfcn.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <csignal>
+#include <mutex>
+#include <thread>
+
+#include "tests/scenarios/scenario.h"
+
+using namespace std::chrono_literals;
+
+struct Mailbox {
+    std::mutex mutex;
+    std::condition_variable changed;
+    bool has_reader = false;
+};
+
+NAMED static void await_mail(Mailbox* box) {
+    std::unique_lock lock(box->mutex);
+    box->has_reader = true;
+    box->changed.wait(lock, [] { return false; });
+}
+
+NAMED static void start_reader(Mailbox& box) {
+    std::thread(await_mail, &box).detach();
+    for (bool is_waiting = false; !is_waiting; std::this_thread::sleep_for(1ms)) {
+        const std::lock_guard lock(box.mutex);
+        is_waiting = box.has_reader;
+    }
+}
+
+SCENARIO(destroys_a_condition_in_use) {
+    Mailbox box;
+    start_reader(box);
+}
+
+SCENARIO(exit_destroys_a_condition_in_use) {
+    static Mailbox box;
+    start_reader(box);
+}
+
+static std::atomic<int> state;
+
+SCENARIO(atomic_is_never_notified) {
+    std::thread([] {}).join();
+    state.wait(0);
+}
+
+SCENARIO(atomic_awaits_the_handler) {
+    std::signal(SIGTERM, [](int) {
+        state = 1;
+        state.notify_all();
+    });
+    std::thread([] {}).join();
+    state.wait(0);
+}
+
+// As a compiler calls GCC's runtime, which every compiler can do this way.
+template <class Function>
+static Function* openmp(const char* name) {
+    return reinterpret_cast<Function*>(dlsym(dlopen("libgomp.so.1", RTLD_NOW), name));
+}
+
+static void in_parallel(void (*region)(void*)) {
+    openmp<void(void (*)(void*), void*, unsigned, unsigned)>("GOMP_parallel")(region, nullptr, 2, 0);
+}
+
+static int member() { return openmp<int()>("omp_get_thread_num")(); }
+
+static std::atomic<int> holders;
+
+NAMED static void lock_both(int* first, int* second) {
+    auto* const lock = openmp<void(int*)>("omp_set_lock");
+    lock(first);
+    for (++holders; holders != 2;) std::this_thread::sleep_for(1ms);
+    lock(second);
+    --holders;
+}
+
+static int rows;
+static int columns;
+
+NAMED static void sum_columns() { lock_both(&columns, &rows); }
+
+SCENARIO(openmp_locks_are_crossed) {
+    in_parallel([](void*) { member() == 0 ? lock_both(&rows, &columns) : sum_columns(); });
+}
+
+SCENARIO(openmp_member_is_slow) {
+    in_parallel([](void*) {
+        if (member() != 0) std::this_thread::sleep_for(300s);
+    });
+}
