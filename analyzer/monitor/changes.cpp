@@ -84,7 +84,11 @@ bool any_advances(const std::vector<std::vector<uint64_t>>& samples) {
     return false;
 }
 
-bool any_is_ever_new(const std::vector<std::vector<uint64_t>>& samples) {
+bool any_is_ever_new(std::vector<std::vector<uint64_t>> samples) {
+    // On a busy machine, a thread can be stopped again before it has got back to its own code.
+    const size_t taken = samples.size();
+    samples.erase(std::unique(samples.begin(), samples.end()), samples.end());
+    if (samples.size() * 2 < taken) return false;
     const Clocks clocks;
     for (size_t i = 0; !samples.empty() && i < samples[0].size(); ++i) {
         std::set<uint64_t> values;

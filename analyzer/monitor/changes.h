@@ -30,7 +30,7 @@ private:
 bool any_advances(const std::vector<std::vector<uint64_t>>& samples);
 
 // Registers hold all sorts of things in turn, so there it takes a new value in nearly every sample.
-bool any_is_ever_new(const std::vector<std::vector<uint64_t>>& samples);
+bool any_is_ever_new(std::vector<std::vector<uint64_t>> samples);
 
 // The memory around a loop's variables.
 class Surroundings {

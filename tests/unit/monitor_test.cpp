@@ -22,6 +22,13 @@ TEST_CASE("a word advances if it keeps taking new values") {
     CHECK(advances(Words{7, 8}));
 }
 
+TEST_CASE("registers show work even if a starved thread is sampled twice in one state") {
+    using Samples = std::vector<Words>;
+    CHECK(monitor::any_is_ever_new(Samples{{7, 1}, {7, 2}, {7, 2}, {7, 3}, {7, 4}, {7, 5}}));
+    CHECK(!monitor::any_is_ever_new(Samples{{7, 1}, {7, 2}, {7, 1}, {7, 3}, {7, 4}, {7, 5}}));
+    CHECK(!monitor::any_is_ever_new(Samples{{7, 1}, {7, 1}, {7, 1}, {7, 2}, {7, 2}, {7, 2}}));
+}
+
 TEST_CASE("readings of a clock are no progress") {
     std::vector<Words> clock;
     std::vector<Words> counter;
