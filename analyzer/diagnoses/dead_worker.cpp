@@ -30,12 +30,6 @@ bool waits_for_result(const Run& run, const MainLine& line, ThreadId id) {
             seen.awaited != Awaited::outside);
 }
 
-bool is_worker_of(const Run& run, const Process& dead, ThreadId waiter) {
-    const std::string& own = run[run[waiter].process].command;
-    return dead.is_forked || dead.command.find("multiprocessing") != std::string::npos ||
-           dead.command.substr(0, dead.command.find(' ')) == own.substr(0, own.find(' '));
-}
-
 // A helper program that fails, or a worker that is told to end, is an everyday thing.
 bool could_be_missed(const Run& run, const LastWords& words, ThreadId waiter) {
     const Process& dead = run[words.process];
@@ -46,7 +40,12 @@ bool could_be_missed(const Run& run, const LastWords& words, ThreadId waiter) {
         parent == thread.process ||
         (run[thread.process].parent && run.last_image(*run[thread.process].parent) == parent) ||
         (run[parent].parent && run.last_image(*run[parent].parent) == thread.process);
-    const bool is_worker = is_worker_of(run, dead, waiter);
+    const bool is_worker = dead.is_forked || dead.command.find("multiprocessing") != std::string::npos ||
+                           dead.command.substr(0, dead.command.find(' ')) ==
+                               run[thread.process].command.substr(0, run[thread.process].command.find(' '));
+    // An idle service waits there too, and knows the end of any helper that it has waited for.
+    if (waits_in_zeromq(run, waiter) && (!is_worker || dead.reaped.value_or(Time::max()) < *run.watch.seen))
+        return false;
     // Setting an event waits for each process that sleeps on it to wake.
     const bool wakes_sleepers = std::ranges::any_of(run[stack_now(thread)].frames, [](const Frame& frame) {
         return frame.function == "notify" && frame.file.ends_with("/multiprocessing/synchronize.py");
@@ -102,8 +101,6 @@ Findings find_dead_worker(const Evidence& evidence) {
         const LastWords& words = **std::ranges::find_if(
             deaths, [&](const LastWords* death) { return time_of(death) > time_of(deaths.back()) - 10s; });
         const Process& dead = run[words.process];
-        // A service whose helper has been killed waits there too.
-        if (waits_in_zeromq(run, waiter) && !is_worker_of(run, dead, waiter)) continue;
         if (line.has_helper(waiter, {dead.main_thread.value_or(waiter)})) continue;
         Finding finding{
             "worker-died",

@@ -58,6 +58,18 @@ std::string tell_wait(const Run& run, ThreadId waiter) {
                        wording::place(run[stack_now(run[waiter])]), wording::wait(run, run[waiter]));
 }
 
+bool awaits(const Run& run, ThreadId id, Awaited awaited) {
+    const std::optional<Sighting>& seen = run[id].sighting;
+    return seen && seen->awaited == awaited && seen->is_lasting && seen->activity != Activity::computing;
+}
+
+std::string tell_cycle(const Run& run, const std::vector<ThreadId>& cycle) {
+    std::vector<std::string> links;
+    links.reserve(cycle.size());
+    for (const ThreadId id : cycle) links.push_back(tell_wait(run, id));
+    return wording::listed(links);
+}
+
 void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding) {
     std::vector<ThreadId> victims = line.behind(waiter);
     victims.insert(victims.begin(), waiter);

@@ -11,7 +11,9 @@ Findings find_leaked_lock(const Evidence& evidence);
 Findings find_threads_lost_in_fork(const Evidence& evidence);
 Findings find_broken_pool(const Evidence& evidence);
 Findings find_dead_worker(const Evidence& evidence);
-Findings find_descriptor_hang(const Evidence& evidence);
+Findings find_full_pipe(const Evidence& evidence);
+Findings find_kept_file_lock(const Evidence& evidence);
+Findings find_empty_pipe(const Evidence& evidence);
 Findings find_destroyed_condition(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
@@ -44,6 +46,10 @@ bool goes_through_descriptor(const Run& run, const std::vector<ThreadId>& member
 
 // "main thread 812 in train (train.py:40) waits in queue.Queue.get"
 std::string tell_wait(const Run& run, ThreadId waiter);
+std::string tell_cycle(const Run& run, const std::vector<ThreadId>& cycle);
+
+// For that, and for long enough.
+bool awaits(const Run& run, ThreadId id, Awaited awaited);
 
 // Adds the waiter, and the threads that wait for it in turn.
 void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding);

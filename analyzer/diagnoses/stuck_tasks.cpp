@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stop_signals.h"
 #include "analyzer/model/tasks.h"
 #include "analyzer/model/wording.h"
 
@@ -13,10 +14,22 @@ namespace gputrace {
 namespace {
 
 // What a task has handed to an executor may be a library's function, which has none of the program's frames.
-bool may_call_back(const Run& run, ThreadId id) {
+// And a thread that polls may find something.
+bool may_call_back(const Run& run, ThreadId id, Time since) {
     const std::optional<Sighting>& seen = run[id].sighting;
-    return seen &&
-           (is_in_executor_task(run[seen->stack]) || is_in_python_function(run[seen->stack], "_do_waitpid"));
+    if (!seen) return false;
+    const Stack& stack = run[seen->stack];
+    return is_in_executor_task(stack) || is_in_python_function(stack, "_do_waitpid") ||
+           (seen->is_timed && has_own_frames(stack) && !seen->loop_only_sleeps &&
+            !is_heartbeat(run, id, since));
+}
+
+bool may_be_woken(const Run& run, const MainLine& line, ThreadId waiter, ThreadId loop) {
+    const auto is_timed = [&](ThreadId id) { return run[id].wait->is_timed; };
+    const auto calls_back = [&](ThreadId id) { return may_call_back(run, id, run[loop].sighting->since); };
+    return !line.is_standstill(waiter) || may_be_woken_by_a_handler(run[run[loop].process]) ||
+           std::ranges::any_of(line.behind(waiter), is_timed) ||
+           std::ranges::any_of(line.crews().of(run[loop].process), calls_back);
 }
 
 Finding explain_failure(const Run& run, ThreadId loop, const AsyncTask& waiter, const AsyncTask& failed) {
@@ -72,11 +85,15 @@ std::optional<Finding> explain(const Run& run, ThreadId loop, bool is_awaited) {
             return std::nullopt;
         }
     }
-    if (waiters.empty() || (failed == nullptr && may_be_service)) return std::nullopt;
-    Finding finding = failed != nullptr ? explain_failure(run, loop, *waiters[0], *failed)
-                                        : explain_standstill(run, loop, waiters);
+    // A task that dies releases its locks, so it is no reason for a wait at one.
+    const auto starved = std::ranges::find_if(
+        waiters, [](const AsyncTask* task) { return !primitive_of(*task).ends_with("acquire"); });
+    const bool is_for_the_dead = failed != nullptr && starved != waiters.end();
+    if (waiters.empty() || (!is_for_the_dead && may_be_service)) return std::nullopt;
+    Finding finding = is_for_the_dead ? explain_failure(run, loop, **starved, *failed)
+                                      : explain_standstill(run, loop, waiters);
     for (const AsyncTask& task : tasks) {
-        if (!task.has_failed() && (failed != nullptr || awaits_other_tasks(task)))
+        if (!task.has_failed() && (is_for_the_dead || awaits_other_tasks(task)))
             finding.add_victim(task_party(run, loop, task));
     }
     return finding;
@@ -95,9 +112,8 @@ Findings find_stuck_tasks(const Evidence& evidence) {
         const std::vector<ThreadId>& crew = line.crews().of(run[id].process);
         for (const ThreadId loop : awaits_a_loop ? crew : std::vector{id}) {
             const std::optional<Sighting>& seen = run[loop].sighting;
-            if (!seen || seen->awaited != Awaited::tasks || !seen->is_lasting || !line.is_standstill(id) ||
-                (!awaits_a_loop && run[run[id].process].handles_a_stop_signal) ||
-                std::ranges::any_of(crew, [&](ThreadId other) { return may_call_back(run, other); }))
+            if (!seen || seen->awaited != Awaited::tasks || !seen->is_lasting ||
+                may_be_woken(run, line, id, loop))
                 continue;
             std::optional<Finding> finding = explain(run, loop, awaits_a_loop);
             if (!finding) continue;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <csignal>
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/pool_stacks.h"
@@ -24,18 +25,33 @@ bool waits_for_its_end(const Run& run, ThreadId waiter, const SurvivedSignal& se
 bool may_yet_end(const Run& run, const MainLine& line, ThreadId id, const SurvivedSignal& sent) {
     const Sighting& seen = *run[id].sighting;
     if (run[id].wait && run[id].wait->kind == WaitKind::device) return true;
+    if (SignalMasks::has(run[sent.target].signals.caught, SIGALRM)) return true;
     const auto idles = [&](ThreadId thread) {
         return idles_for_ever(run, thread, sent.time) || only_awaits_signals(run[thread]);
     };
     if (!idles(id) &&
         (!seen.is_lasting || seen.is_timed || seen.activity != Activity::blocked || may_act(run, id)))
         return true;
-    return std::ranges::any_of(line.actors(), [&](ThreadId other) { return !idles(other); });
+    // It may look at the handler's flag after its timeout, or be a task that is being drained.
+    const auto will_wake = [&](ThreadId other) {
+        const Stack& stack = run[stack_now(run[other])];
+        return run[other].sighting && run[other].sighting->is_timed && !idles(other) &&
+               (has_own_frames(stack) || is_in_executor_task(stack));
+    };
+    return std::ranges::any_of(line.crews().of(sent.target), will_wake) ||
+           std::ranges::any_of(line.actors(), [&](ThreadId other) { return !idles(other); });
 }
 
 // A handler that the worker set for itself may be meant to end it gently.
 bool was_not_meant_for_it(const SurvivedSignal& sent) {
     return sent.fate == Fate::ignored || sent.is_handler_inherited;
+}
+
+// Whatever runs above a worker's wait for its next task is the handler.
+bool is_between_tasks(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+        return frame.function == "get" && frame.file.ends_with("/multiprocessing/queues.py");
+    });
 }
 
 // A pool keeps its workers' queue locked while it ends them, so one that survives is part of a cycle.
@@ -106,8 +122,9 @@ Findings find_survived_signal(const Evidence& evidence) {
         const std::optional<size_t> cycle = is_pool_s ? cycle_through(evidence, chain[0]) : std::nullopt;
         if (!cycle && has_nothing_to_explain(evidence)) continue;
         const Severity severity = cycle || !may_yet_end(run, line, id, sent) ? Severity::error
-                                  : is_pool_s                                ? Severity::warning
-                                                                             : Severity::note;
+                                  : is_pool_s && !is_between_tasks(run[stack_now(run[id])])
+                                      ? Severity::warning
+                                      : Severity::note;
         if (severity == Severity::note && !run.stall) continue;
         Finding finding = explain(run, line, id, sent, severity);
         if (cycle) finding.retells = {*cycle};

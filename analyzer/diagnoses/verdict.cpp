@@ -29,7 +29,9 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_stuck_tasks,
     find_blocked_event_loop,
     find_blocked_exit,
-    find_descriptor_hang,
+    find_full_pipe,
+    find_kept_file_lock,
+    find_empty_pipe,  // after those, since idle workers wait to read all the time
     find_compilations,
     find_killed_worker,
     find_uncaught_exceptions,

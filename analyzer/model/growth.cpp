@@ -149,18 +149,20 @@ bool went_with_its_context(const Run& run, const Site& site) {
         for (const char* name : names) count += run.calls.contains(name) ? run.calls.at(name).count : 0;
         return count;
     };
-    if (site.count_at_peak < kVeryMany || site.last_rise - site.first < 250ms ||
+    if (site.count_at_peak < kVeryMany || !takes_turns(site) || site.last_rise - site.first < 250ms ||
         calls({"cudaDeviceReset", "cuDevicePrimaryCtxReset", "cuDevicePrimaryCtxRelease", "cuCtxDestroy"}) ==
             0)
         return false;
-    uint64_t released = 0;
+    uint64_t freed_on_the_way = 0;
     for (const Site& other : run.sites) {
-        if (other.resource == Resource::device_memory) released += other.acquired_count - other.live_count;
+        if (other.resource == Resource::device_memory)
+            freed_on_the_way += other.acquired_count - std::min(other.acquired_count, other.count_at_peak);
     }
     // The runtime's call may be passed on to the driver's.
-    return released >= site.count_at_peak / 2 +
-                           std::max(calls({"cudaFree", "cudaFreeAsync", "cudaFreeArray"}),
+    const uint64_t frees = std::max(calls({"cudaFree", "cudaFreeAsync", "cudaFreeArray"}),
                                     calls({"cuMemFree", "cuMemFreeAsync", "cuArrayDestroy", "cuMemRelease"}));
+    // Whichever sites the other frees were for, they are too few for this one.
+    return frees < freed_on_the_way + site.count_at_peak / 2;
 }
 
 // A pool's pipes and processes are closed at the end too, and are no leak.

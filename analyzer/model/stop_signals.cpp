@@ -72,6 +72,10 @@ bool handles_a_stop_signal(const Run& run, ProcessId process, const read::Image&
            std::ranges::any_of(std::array{SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2}, is_handled);
 }
 
+bool may_be_woken_by_a_handler(const Process& process) {
+    return process.handles_a_stop_signal || SignalMasks::has(process.signals.caught, SIGALRM);
+}
+
 void add_survived_signals(const read::Recording& recording, Run& run) {
     if (!run.calls.contains("kill")) return;
     std::map<ProcessId, std::map<uint32_t, ProcessId>> children;

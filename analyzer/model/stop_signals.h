@@ -11,6 +11,9 @@ namespace gputrace {
 bool handles_a_stop_signal(const Run& run, ProcessId process, const read::Image& image,
                            const read::SeenProcess& seen);
 
+// By such a signal, or by an alarm.
+bool may_be_woken_by_a_handler(const Process& process);
+
 // For a run that has a snapshot.
 void add_survived_signals(const read::Recording& recording, Run& run);
 

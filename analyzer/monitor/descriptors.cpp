@@ -82,9 +82,12 @@ std::optional<std::vector<int32_t>> Descriptors::other_end(int32_t pid, int desc
     // Anyone may yet open a named pipe, and write to it.
     if (!is_writing && target.starts_with('/')) return std::nullopt;
     for (const Open& open : opened_as(target)) {
-        const uint64_t mode =
-            number_after(info_of(open.pid, open.descriptor), "flags:", 8).value_or(0) & O_ACCMODE;
-        if (mode != (is_writing ? O_WRONLY : O_RDONLY)) add_once(pids, open.pid);
+        const uint64_t flags = number_after(info_of(open.pid, open.descriptor), "flags:", 8).value_or(0);
+        // Such is the end to which a signal handler writes.
+        if (!is_writing && open.pid == pid && (flags & (O_ACCMODE | O_NONBLOCK)) == (O_WRONLY | O_NONBLOCK) &&
+            std::ranges::count(opened_as(target), pid, &Open::pid) == std::ssize(opened_as(target)))
+            return std::nullopt;
+        if ((flags & O_ACCMODE) != (is_writing ? O_WRONLY : O_RDONLY)) add_once(pids, open.pid);
     }
     return pids;
 }

@@ -18,11 +18,17 @@ std::vector<int32_t> interpret_filelock(const Subject& subject, Instruments& ins
         }
         return 0;
     };
-    // No timeout is -1. Newer versions keep it in an object, none of whose other numbers is ever negative.
-    std::vector<uint64_t> numbers = instruments.objects.referents_of(variable("wait"));
-    numbers.push_back(variable("timeout"));
-    if (std::ranges::none_of(numbers,
-                             [&](uint64_t number) { return instruments.objects.is_negative(number); }))
+    // No timeout is -1. Newer versions keep the options in an object, none of whose other numbers is
+    // negative.
+    PythonObjects& objects = instruments.objects;
+    std::vector<uint64_t> options = objects.referents_of(variable("wait"));
+    options.insert(options.end(), {variable("timeout"), variable("cancel_check")});
+    const auto can_cancel = [&](uint64_t option) {
+        const std::string_view type = objects.type_name(option);
+        return type == "function" || type.ends_with("method") || type.ends_with("partial");
+    };
+    if (std::ranges::none_of(options, [&](uint64_t option) { return objects.is_negative(option); }) ||
+        std::ranges::any_of(options, can_cancel))
         return {};
     const std::string name = instruments.python.text_at(variable("lock_filename"));
     const int32_t pid = subject.task().pid;

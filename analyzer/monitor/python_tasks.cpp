@@ -110,7 +110,13 @@ private:
         const std::string_view kind = objects_.type_name(awaited);
         task.awaits_tasks = kind == kTask || kind == "_GatheringFuture";
         std::vector<uint64_t> held{awaited};
-        while (objects_.type_name(coroutine) == "coroutine" && task.stack.frames.size() < kMostFrames) {
+        while (task.stack.frames.size() < kMostFrames) {
+            // An `async for` awaits its generator through an object whose first word that is.
+            if (objects_.type_name(coroutine) == "async_generator_asend") {
+                coroutine = memory_.word(coroutine + kHeader);
+            } else if (objects_.type_name(coroutine) != "coroutine") {
+                break;
+            }
             const std::optional<PythonFrame> frame = reader_.frame_of_coroutine(coroutine);
             if (!frame) break;
             task.stack.frames.insert(task.stack.frames.begin(), frame->frame);

@@ -25,7 +25,18 @@ def test_hang(bench, name, kind, culprit, says):
 
 
 @pytest.mark.parametrize(
-    "name", ["child_will_give_up", "waits_for_a_slow_download", "engine_is_slow", "service_has_lost_a_helper"]
+    "name",
+    [
+        "child_will_give_up",
+        "waits_for_a_slow_download",
+        "waits_for_a_slow_thread",
+        "waits_for_a_shell_script",
+        "will_stop_awaiting_its_pool",
+        "child_may_be_cancelled",
+        "engine_is_slow",
+        "service_has_lost_a_helper",
+        "service_has_probed_for_a_package",
+    ],
 )
 def test_healthy_job(bench, name):
     watched.check_silence(bench, job(name))

@@ -237,6 +237,7 @@ def test_healthy_native_job(bench, scenario):
         "child_joins_thread_that_awaits_an_inherited_handler",
         "exits_beside_thread_that_awaits_the_handler",
         "joins_thread_that_reads_the_handler_s_pipe",
+        "child_reads_its_wakeup_pipe",
         "leaves_a_thread_in_charge",
         "exit_waits_for_a_last_sleep",
         "coroutine_waits_for_a_thread",

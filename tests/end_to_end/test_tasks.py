@@ -14,15 +14,17 @@ def job(name, python):
 @pytest.mark.parametrize(
     ("name", "kind", "culprits", "says"),
     [
-        ("producer_dies", "signaller-gone", ["parse", "fetch"], "(tasks.py:12): shard 7 is corrupt"),
+        ("producer_dies", "signaller-gone", ["parse", "fetch"], "(tasks.py:13): shard 7 is corrupt"),
         (
             "one_of_many_gathered_dies",
             "signaller-gone",
             ["parse"],
-            "(tasks.py:21) waits in asyncio.Queue.get",
+            "(tasks.py:22) waits in asyncio.Queue.get",
         ),
         ("failure_is_handled", "standstill", ["next_batch", "consume"], "asyncio.Queue.get"),
         ("locks_are_crossed", "standstill", ["swap"], "asyncio.Lock.acquire"),
+        ("locks_are_crossed_after_a_failure", "standstill", ["swap"], "asyncio.Lock.acquire"),
+        ("iterates_over_nothing", "standstill", ["batches"], "asyncio.Queue.get"),
         ("task_is_never_done", "standstill", ["task_is_never_done", "consume"], "asyncio.Queue.join"),
         ("standstill_beside_an_idle_loop", "standstill", ["standstill_beside_an_idle_loop"], "Barrier.wait"),
         ("waits_for_another_thread_s_loop", "signaller-gone", ["parse"], "ValueError"),
@@ -42,6 +44,9 @@ def test_hang(bench, python, name, kind, culprits, says):
         "producer_is_in_an_executor",
         "producer_waits_for_a_child",
         "is_fed_by_a_thread",
+        "is_fed_by_a_poll",
+        "is_fed_by_an_alarm",
+        "is_joined_for_a_while",
         "is_fed_by_a_socket",
     ],
 )

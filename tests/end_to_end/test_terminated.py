@@ -33,6 +33,8 @@ def test_hang(bench, python, name, severity, culprits, says):
         "worker_stops_slowly",
         "worker_has_yet_to_look_at_the_flag",
         "worker_waits_for_its_last_work",
+        "worker_s_thread_has_yet_to_look_at_the_flag",
+        "worker_has_a_grace_period",
         "sigkill_is_to_follow",
     ],
 )

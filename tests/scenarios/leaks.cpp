@@ -45,6 +45,8 @@ SCENARIO(reset_at_the_end) {
 }
 
 SCENARIO(frees_all_and_resets) {
+    load_model();
+    load_model();
     std::vector<void*> outputs;
     train(150, [&](int) { outputs.push_back(allocate(kKiB)); });
     for (void* output : outputs) cudaFree(output);

@@ -50,6 +50,37 @@ def waits_for_a_slow_download():
     read_cache()
 
 
+def waits_for_a_slow_thread():
+    has_lock = threading.Event()
+    threading.Thread(target=download, args=(has_lock,)).start()
+    has_lock.wait()
+    read_cache()
+
+
+def waits_for_a_shell_script():
+    script = subprocess.Popen(
+        ["sh", "-c", "exec 9>cache.lock; flock 9; echo; sleep 300; :"], stdout=subprocess.PIPE
+    )
+    script.stdout.readline()
+    read_cache()
+
+
+def will_stop_awaiting_its_pool():
+    with filelock.FileLock("cache.lock"), spawning.Pool(1) as pool:
+        pool.apply_async(read_cache).get(300)
+
+
+def read_cache_until_cancelled():
+    filelock.FileLock("cache.lock").acquire(cancel_check=lambda: False)
+
+
+def child_may_be_cancelled():
+    with filelock.FileLock("cache.lock"):
+        child = spawning.Process(target=read_cache_until_cancelled)
+        child.start()
+        child.join()
+
+
 def serve(answer):
     requests = zmq.Context().socket(zmq.REP)
     requests.bind("ipc://engine")
@@ -82,6 +113,11 @@ def engine_is_slow():
 
 def service_has_lost_a_helper():
     threading.Timer(0.1, subprocess.run, (["sh", "-c", "kill -9 $$"],)).start()
+    serve(generate)
+
+
+def service_has_probed_for_a_package():
+    subprocess.run([sys.executable, "-c", "import flash_attention"], check=False)
     serve(generate)
 
 

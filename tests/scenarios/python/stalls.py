@@ -829,6 +829,18 @@ def joins_thread_that_reads_the_handler_s_pipe():
     start(os.read, reader, 1).join()
 
 
+def child_reads_its_wakeup_pipe():
+    def await_ctrl_c():
+        reader, writer = os.pipe2(os.O_NONBLOCK)
+        os.set_blocking(reader, True)
+        signal.set_wakeup_fd(writer)
+        os.read(reader, 1)
+
+    child = forking.Process(target=await_ctrl_c)
+    child.start()
+    child.join()
+
+
 def leaves_a_thread_in_charge():
     start(beat)
     start(watch_load, daemon=False)

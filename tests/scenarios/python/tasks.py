@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import sys
 import threading
@@ -56,6 +57,22 @@ async def swap(first, second):
 async def locks_are_crossed():
     locks = [asyncio.Lock(), asyncio.Lock()]
     await asyncio.wait([asyncio.create_task(swap(*order)) for order in (locks, locks[::-1])])
+
+
+async def locks_are_crossed_after_a_failure():
+    warm_up = asyncio.create_task(fetch(asyncio.Queue()))
+    await locks_are_crossed()
+    await warm_up
+
+
+async def batches(items):
+    while True:
+        yield await items.get()
+
+
+async def iterates_over_nothing():
+    async for _ in batches(asyncio.Queue()):
+        pass
 
 
 async def task_is_never_done():
@@ -121,6 +138,33 @@ async def is_fed_by_a_thread():
     items = asyncio.Queue()
     threading.Timer(300, asyncio.get_running_loop().call_soon_threadsafe, (items.put_nowait, None)).start()
     await consume(items)
+
+
+def watch_folder(feed):
+    while True:
+        if os.path.exists("request"):
+            feed()
+        time.sleep(0.05)
+
+
+async def is_fed_by_a_poll():
+    items, loop = asyncio.Queue(), asyncio.get_running_loop()
+    threading.Thread(
+        target=watch_folder, args=(lambda: loop.call_soon_threadsafe(items.put_nowait, 1),)
+    ).start()
+    await consume(items)
+
+
+async def is_fed_by_an_alarm():
+    items = asyncio.Queue()
+    asyncio.get_running_loop().add_signal_handler(signal.SIGALRM, items.put_nowait, None)
+    await consume(items)
+
+
+def is_joined_for_a_while():
+    server = threading.Thread(target=asyncio.run, args=(iterates_over_nothing(),))
+    server.start()
+    server.join(300)
 
 
 async def is_fed_by_a_socket():

@@ -1,7 +1,9 @@
 """Children that are told to end and do not, and ones that only take their time: `terminated.py JOB`."""
 
+import contextlib
 import multiprocessing
 import os
+import queue
 import signal
 import subprocess
 import sys
@@ -131,6 +133,31 @@ def await_upload(announce):
 def worker_waits_for_its_last_work():
     catch_preemption()
     stop(start(await_upload))
+
+
+def consume_patiently():
+    while not is_preempted.is_set():
+        with contextlib.suppress(queue.Empty):
+            queue.Queue().get(timeout=300)
+
+
+def await_consumer(announce):
+    consumer = threading.Thread(target=consume_patiently)
+    consumer.start()
+    time.sleep(0.2)
+    announce()
+    consumer.join()
+
+
+def worker_s_thread_has_yet_to_look_at_the_flag():
+    catch_preemption()
+    stop(start(await_consumer))
+
+
+def worker_has_a_grace_period():
+    signal.signal(signal.SIGALRM, lambda *_: sys.exit())
+    signal.signal(signal.SIGTERM, lambda *_: signal.alarm(300))
+    stop(start(await_orders))
 
 
 def sigkill_is_to_follow():

@@ -1,27 +1,15 @@
-// Hangs on pipes and file locks, which belong to every process that has a copy of the descriptor.
+// Hangs on pipes, whose ends belong to every process that has a copy of the descriptor.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "analyzer/diagnoses/hangs.h"
-#include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
 namespace {
-
-bool awaits(const Run& run, ThreadId id, Awaited awaited) {
-    const std::optional<Sighting>& seen = run[id].sighting;
-    return seen && seen->awaited == awaited && seen->is_lasting && seen->activity != Activity::computing;
-}
-
-std::string tell_cycle(const Run& run, const std::vector<ThreadId>& cycle) {
-    std::vector<std::string> links;
-    links.reserve(cycle.size());
-    for (const ThreadId id : cycle) links.push_back(tell_wait(run, id));
-    return wording::listed(links);
-}
 
 // The shortest cycle through `first`, beginning with it.
 std::vector<ThreadId> cycle_from(const WaitGraph& waits, ThreadId first) { return waits.cycle_of({first}); }
@@ -59,48 +47,6 @@ Finding explain_full_pipe(const Evidence& evidence, ThreadId writer) {
     // A queue's feeder is started by the first put.
     if (!has_own_frames(run[stack_now(run[writer])]) && has_own_frames(run[run[writer].creation_stack]))
         finding.blame(creating_party(run, writer, "started the writer here"));
-    return finding;
-}
-
-Finding explain_kept_lock(const Run& run, ThreadId waiter, ThreadId keeper) {
-    const Sighting& seen = *run[waiter].sighting;
-    const Process& process = run[run[keeper].process];
-    const bool is_inherited = seen.taken_by != 0 && seen.taken_by != process.pid;
-    Finding finding{
-        "file-lock-kept", Severity::error, wording::capitalized(tell_wait(run, waiter)), "", {}, {}};
-    if (is_inherited) {
-        finding.summary += fmt::format(
-            ". Process {} took it, but process {} inherited the descriptor and so keeps it locked.",
-            seen.taken_by, process.pid);
-        finding.advice =
-            "Unlock with LOCK_UN rather than by closing the file, close it in the child, or start workers "
-            "outside the locked section.";
-    } else if (run[keeper].process == run[waiter].process) {
-        finding.summary += ", which its own process holds through another descriptor.";
-        finding.advice =
-            "A flock belongs to one opening of the file. Lock through the same descriptor, or release the "
-            "first lock.";
-    } else {
-        finding.summary += fmt::format(", which process {} keeps: {}.", process.pid, tell_wait(run, keeper));
-        finding.advice = "Do not wait for another process while holding a file lock that it needs.";
-    }
-    finding.blame(
-        party(run, keeper, "keeps the lock, and " + wording::wait(run, run[keeper]), stack_now(run[keeper])));
-    if (is_inherited && process.is_forked) finding.blame(forking_party(run, process));
-    if (is_inherited && !process.is_forked && run[keeper].creator)
-        finding.blame(creating_party(run, keeper, "started it here"));
-    return finding;
-}
-
-Finding explain_crossed_locks(const Run& run, const std::vector<ThreadId>& cycle) {
-    Finding finding{"file-lock-kept",
-                    Severity::error,
-                    fmt::format("Deadlock over file locks, each of which the next process holds: {}.",
-                                tell_cycle(run, cycle)),
-                    "Lock these files in one order everywhere.",
-                    {},
-                    {}};
-    for (const ThreadId member : cycle) finding.blame(waiting_party(run, member));
     return finding;
 }
 
@@ -173,7 +119,7 @@ bool is_left_to_idle_siblings(const Run& run, const MainLine& line, ThreadId rea
         const auto is_waiting_parent = [&](ThreadId waiter) {
             return keeper.parent == run[waiter].process && !run[waiter].wait->is_timed;
         };
-        return keeper.is_forked && only_awaits_signals(run[id]) && !keeper.handles_a_stop_signal &&
+        return keeper.is_forked && only_awaits_signals(run[id]) && !may_be_woken_by_a_handler(keeper) &&
                std::ranges::any_of(chain, is_waiting_parent);
     });
 }
@@ -196,26 +142,8 @@ bool has_kept_inherited_end(const Run& run, const MainLine& line, ThreadId reade
     const std::vector<ThreadId> chain = line.behind(reader);
     return own.is_forked && !chain.empty() && run[chain.back()].process != run[reader].process &&
            std::ranges::none_of(chain, [&](ThreadId id) { return run[id].wait->is_timed; }) &&
-           !own.handles_a_stop_signal && !SignalMasks::has(own.signals.caught, SIGCHLD) &&
+           !may_be_woken_by_a_handler(own) && !SignalMasks::has(own.signals.caught, SIGCHLD) &&
            !line.has_helper(reader);
-}
-
-// A pool or a queue does not say which worker it waits for, so no cycle is seen and the line may not get
-// there.
-std::optional<Finding> explain_worker_locked_out(const Run& run, const MainLine& line, ThreadId parent) {
-    const Stack& stack = run[stack_now(run[parent])];
-    if (!run[parent].sighting->is_lasting || !line.is_standstill(parent) ||
-        !(awaits_pool(stack) || awaits_future(stack) || is_in_queue_get(stack)))
-        return std::nullopt;
-    for (const ThreadId worker : line.crews().children_of(run[parent].process)) {
-        if (!awaits(run, worker, Awaited::file_lock) ||
-            std::ranges::count(run[worker].sighting->peers, run[parent].process) == 0)
-            continue;
-        Finding finding = explain_kept_lock(run, worker, parent);
-        finding.add_victim(waiting_party(run, worker));
-        return finding;
-    }
-    return std::nullopt;
 }
 
 std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, ThreadId id, Awaited awaited) {
@@ -225,21 +153,6 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
     if (others.empty()) return std::nullopt;
     if (awaited == Awaited::pipe_room)
         return is_in_cycle ? std::optional(explain_full_pipe(evidence, id)) : std::nullopt;
-    if (awaited == Awaited::file_lock) {
-        const Sighting& seen = *run[id].sighting;
-        const bool taker_has_it = seen.taken_by == 0 || std::ranges::any_of(seen.peers, [&](ProcessId peer) {
-                                      return run[peer].pid == seen.taken_by;
-                                  });
-        if (!is_in_cycle && (taker_has_it || std::ranges::any_of(others, [&](ThreadId other) {
-                                 return is_busy(run[other]);
-                             })))
-            return std::nullopt;
-        const std::vector<ThreadId> cycle = is_in_cycle ? cycle_from(evidence.waits, id) : others;
-        const auto awaits_lock = [&](ThreadId member) { return awaits(run, member, Awaited::file_lock); };
-        if (is_in_cycle && taker_has_it && cycle.size() > 1 && std::ranges::all_of(cycle, awaits_lock))
-            return explain_crossed_locks(run, cycle);
-        return explain_kept_lock(run, id, cycle[is_in_cycle && cycle.size() > 1 ? 1 : 0]);
-    }
     const bool is_deserted = is_in_cycle && others[0] == id &&
                              (has_lost_a_writer(run, id) || has_kept_inherited_end(run, line, id));
     if (is_deserted && wording::python_primitive(run[stack_now(run[id])]) == "multiprocessing.Queue.get")
@@ -268,27 +181,24 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
     return finding;
 }
 
-}  // namespace
-
-Findings find_descriptor_hang(const Evidence& evidence) {
+Findings find_hang(const Evidence& evidence, Awaited awaited) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
     const MainLine line(run, evidence.waits);
-    // Idle workers wait to read all the time, so that is the last thing to suspect.
-    for (const Awaited awaited : {Awaited::pipe_room, Awaited::file_lock, Awaited::pipe_data}) {
-        for (const ThreadId id : line.threads()) {
-            std::optional<Finding> finding =
-                awaits(run, id, awaited) ? explain(evidence, line, id, awaited) : std::nullopt;
-            if (!finding) continue;
-            add_victims(run, line, id, *finding);
-            return {*finding};
-        }
-    }
     for (const ThreadId id : line.threads()) {
-        if (const std::optional<Finding> finding = explain_worker_locked_out(run, line, id))
-            return {*finding};
+        std::optional<Finding> finding =
+            awaits(run, id, awaited) ? explain(evidence, line, id, awaited) : std::nullopt;
+        if (!finding) continue;
+        add_victims(run, line, id, *finding);
+        return {*finding};
     }
     return {};
 }
+
+}  // namespace
+
+Findings find_full_pipe(const Evidence& evidence) { return find_hang(evidence, Awaited::pipe_room); }
+
+Findings find_empty_pipe(const Evidence& evidence) { return find_hang(evidence, Awaited::pipe_data); }
 
 }  // namespace gputrace
