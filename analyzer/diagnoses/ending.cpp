@@ -94,6 +94,13 @@ void show_interruption(const Run& run, Finding& finding) {
     }
 }
 
+// Beside another thread that works or prints, that is no stall.
+bool has_main_thread_stood_still(const Run& run) {
+    const std::optional<ThreadId> main = run[run.root()].main_thread;
+    return main && run[*main].sighting && run[*main].sighting->is_lasting &&
+           run[*main].sighting->activity != Activity::computing;
+}
+
 std::string advice_for(const Run& run) {
     switch (run.watch.monitor) {
         case Watch::Monitor::cannot_hide:
@@ -105,10 +112,11 @@ std::string advice_for(const Run& run) {
                    "recorded calls.";
         case Watch::Monitor::present: break;
     }
-    return run.stall ? "If it should not be waiting there, look at whoever was to end that wait. `gputrace "
-                       "events --last 20` shows the last recorded calls."
-                     : "If it seemed stuck, it had not been for GPUTRACE_STALL seconds. `gputrace events "
-                       "--last 20` shows the last recorded calls.";
+    return run.stall || has_main_thread_stood_still(run)
+               ? "If it should not be waiting there, look at whoever was to end that wait. `gputrace "
+                 "events --last 20` shows the last recorded calls."
+               : "If it seemed stuck, it had not been for GPUTRACE_STALL seconds. `gputrace events "
+                 "--last 20` shows the last recorded calls.";
 }
 
 }  // namespace
@@ -132,7 +140,8 @@ Findings describe_unfinished_job(const Evidence& evidence) {
                         wording::ending(ending), wording::duration(run.stall->seen - run.stall->since));
     }
     show_interruption(run, finding);
-    if (run.stall || ending.kind == Ending::Kind::running) show_main_line(evidence, finding);
+    if (run.stall || ending.kind == Ending::Kind::running || has_main_thread_stood_still(run))
+        show_main_line(evidence, finding);
     if (finding.victims.empty()) show_device_waits(run, finding);
     show_oldest_lock_wait(evidence, finding);
     return {finding};

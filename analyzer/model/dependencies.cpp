@@ -339,10 +339,14 @@ Crews::Crews(const Run& run) : run_(run), threads_(run.processes.size()) {
 // has let a pipe stay full or a lock stay locked for this long is not about to change that in its sleep.
 std::vector<ThreadId> Crews::at_other_end(ThreadId waiter) const {
     const Sighting& seen = *run_[waiter].sighting;
+    // What a heartbeat prints does not go into a queue or a Connection.
+    const bool has_messages = !wording::python_primitive(run_[seen.stack]).empty();
     std::vector<ThreadId> threads;
     for (const ProcessId peer : seen.peers) {
         for (const ThreadId id : of(peer)) {
-            const bool could = seen.awaited == Awaited::pipe_data ? may_act(run_, id) : is_busy(run_[id]);
+            const bool is_ticking = has_messages && is_heartbeat(run_, id, seen.since);
+            const bool could =
+                seen.awaited == Awaited::pipe_data ? may_act(run_, id) && !is_ticking : is_busy(run_[id]);
             const bool needs_gil = peer == run_[waiter].process && waits_for_gil(run_[id]);
             if (id != waiter && (could || needs_gil || run_[peer].main_thread == id)) threads.push_back(id);
         }

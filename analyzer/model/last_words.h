@@ -6,8 +6,8 @@
 
 namespace gputrace {
 
-// The last event of a process's main thread, or the call by which it killed itself; and any other killer.
-// For a run that has a snapshot or an exception.
+// The last event of a process's main thread, or the call by which it exited or killed itself; and any other
+// killer. For a run that has a snapshot or an exception.
 void add_last_words(const read::Recording& recording, Run& run);
 
 // Whether the job told it to end, or stopped reading its output.

@@ -32,6 +32,24 @@ bool are_alike(const Run& run, ThreadId a, ThreadId b) {
     return first.empty() || second.empty() || first == second;
 }
 
+// Whether nothing that a heartbeat in that process does can end the wait. What it prints may yet be flushed
+// into a pipe.
+bool is_beyond_a_heartbeat(const Run& run, const Thread& waiter, ProcessId process) {
+    const Sighting& seen = *waiter.sighting;
+    if (seen.is_timed) return seen.awaited == Awaited::file_lock;
+    switch (seen.awaited) {
+        case Awaited::futex:
+        case Awaited::child:
+        case Awaited::pipe_room:
+        case Awaited::file_lock:
+        case Awaited::tasks: return true;
+        case Awaited::pipe_data:
+            return std::ranges::count(seen.peers, process) == 0 ||
+                   !wording::python_primitive(run[seen.stack]).empty();
+        default: return false;
+    }
+}
+
 // A heartbeat sets no flag. A loop in a process that handles a stop signal is how a service waits for that.
 bool loops_on_a_flag(const Run& run, const Thread& thread) {
     const Sighting& seen = *thread.sighting;
@@ -207,12 +225,11 @@ bool MainLine::may_await_stop_signal(ThreadId waiter) const {
     return run_[thread.process].handles_a_stop_signal && signals_to(waiter).empty();
 }
 
-// It wakes nobody from a futex. A main thread also runs the signal handlers.
+// A main thread also runs the signal handlers.
 bool MainLine::is_heartbeat_beside(ThreadId thread, ThreadId waiter) const {
     const Thread& waiting = run_[waiter];
     if (!waiting.wait || !waiting.sighting || thread == waiter) return false;
-    const bool awaits_a_wake = waiting.sighting->awaited == Awaited::futex && !waiting.sighting->is_timed;
-    return (awaits_a_wake || loops_on_a_flag(run_, waiting)) &&
+    return (is_beyond_a_heartbeat(run_, waiting, run_[thread].process) || loops_on_a_flag(run_, waiting)) &&
            run_[run_[thread].process].main_thread != thread &&
            is_heartbeat(run_, thread, waiting.wait->since);
 }

@@ -70,9 +70,13 @@ bool is_inside_try(Lines lines, size_t head) {
 
 bool only_ticks(Lines body) {
     ptrdiff_t open_parentheses = 0;
+    bool has_test = false;
     for (const std::string& line : body) {
         const std::string_view text = statement(line);
-        if (open_parentheses <= 0 && !sleeps_counts_or_prints(text)) return false;
+        if (open_parentheses <= 0 && !sleeps_counts_or_prints(text) && !only_observes(text)) return false;
+        // Another may be waiting for what it has yet to write.
+        if (has_test && has_any_part(text, {"open(", "touch(", "write"})) return false;
+        has_test = has_test || text.starts_with("if ");
         open_parentheses += std::ranges::count(text, '(') - std::ranges::count(text, ')');
     }
     return true;

@@ -13,7 +13,7 @@ struct Loop {
     bool is_timed = false;      // all that it asks is the time
     bool acts_in_time = false;  // it tests the clock, and will then do more than print
     bool never_ends = false;    // unless another thread tells it to
-    bool only_ticks = false;    // that, and all that it does is sleep, count and print
+    bool only_ticks = false;    // that, and all that it does is sleep, count, observe and print
     bool only_sleeps = false;   // that, and whatever could end the loop would end the sleep too
 };
 

@@ -2,7 +2,47 @@
 
 #include <algorithm>
 
+#include "analyzer/symbols/source_code.h"
+
 namespace gputrace::monitor {
+namespace {
+
+bool calls_only_for_figures(std::string_view text) {
+    for (size_t open = text.find('('); open != std::string_view::npos; open = text.find('(', open + 1)) {
+        size_t first = open;
+        while (first != 0 && symbols::is_in_identifier(text[first - 1])) --first;
+        const std::string_view name = text.substr(first, open - first);
+        const bool is_figure =
+            is_among(name, {"",       "if",       "time",      "time_ns",    "monotonic",   "perf_counter",
+                            "now",    "strftime", "len",       "size",       "qsize",       "load",
+                            "dict",   "copy",     "str",       "int",        "float",       "round",
+                            "format", "getpid",   "getrusage", "getloadavg", "active_count"}) ||
+            has_any_part(name, {"memory", "cpu_percent"});
+        if (!is_figure) return false;
+    }
+    return true;
+}
+
+bool takes_a_lock(std::string_view text) {
+    return (text.starts_with("with ") && text.ends_with(':') && text.find('(') == std::string_view::npos) ||
+           has_any_part(text, {"std::lock_guard", "std::scoped_lock", "std::unique_lock"}) ||
+           calls(text, {"pthread_mutex_lock", "pthread_mutex_unlock"});
+}
+
+// Into a variable of its own, unless it is the time. A constant or a comparison may be a flag that another
+// awaits.
+bool copies_a_figure(std::string_view text) {
+    const size_t sign = text.find(" = ");
+    if (sign == std::string_view::npos) return false;
+    const std::string_view target = text.substr(0, sign);
+    const std::string_view value = text.substr(sign + 3);
+    return target.find_first_of(":(") == std::string_view::npos && calls_only_for_figures(value) &&
+           (target.find_first_of(".[>*") == std::string_view::npos || reads_clock(value)) &&
+           !is_among(value, {"True", "False", "None", "true", "false", "0", "1"}) &&
+           !has_any_part(value, {" < ", " > ", "= ", "not ", "!", ";"});
+}
+
+}  // namespace
 
 bool has_any_part(std::string_view text, std::initializer_list<std::string_view> parts) {
     return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != text.npos; });
@@ -42,6 +82,13 @@ bool sleeps_counts_or_prints(std::string_view text) {
            text.starts_with("std::cerr ") ||
            calls(text, {"print", "printf", "fprintf", "puts", "fputs", "write", "flush", "fflush", "log",
                         "debug", "info", "warning"});
+}
+
+bool only_observes(std::string_view text) {
+    if (text.ends_with(';')) text.remove_suffix(1);
+    const bool is_a_test = text.starts_with("if ") && head_of(text) == text && calls_only_for_figures(text);
+    return is_a_test || text == "}" || takes_a_lock(text) || copies_a_figure(text) ||
+           calls(text, {"wait_for", "utime", "write_text", "error"}) || text.ends_with(".touch()");
 }
 
 std::string_view head_of(std::string_view text) {

@@ -24,4 +24,7 @@ bool reads_clock(std::string_view text);
 bool sleeps(std::string_view text);
 bool sleeps_counts_or_prints(std::string_view text);
 
+// What a monitor does besides: it takes a lock for a moment, tests or copies a figure, or touches a file.
+bool only_observes(std::string_view text);
+
 }  // namespace gputrace::monitor

@@ -15,6 +15,7 @@ namespace {
 Method::Function real_excepthook;
 Method::Function real_exc_info;
 Method::Function real_exception;
+Method::Function real_exit;
 // A queue's feeder records only its first, or it could fill the table.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool has_dropped_item = false;
 
@@ -140,6 +141,16 @@ Object* exception(Object* self, void* a, void* b, void* c) {
     return value;
 }
 
+// By the time that a worker ends of this, its frames have gone, and nothing prints them.
+Object* leave(Object* self, void* a, void* b, void* c) {
+    static constinit shim::CallName name{"sys.exit", shim::Part::processes};
+    if (Call call(name); call) {
+        call.stamp();
+        call.finish(0, {0, false});
+    }
+    return real_exit(self, a, b, c);
+}
+
 // Its arguments come as an array and a count.
 Object* excepthook(Object* self, void* arguments, void* count, void* c) {
     if (address_of(count) == 3) record_exception(static_cast<Object**>(arguments)[1]);
@@ -157,6 +168,7 @@ bool hook_exceptions(std::span<Method> table) {
     if (real_excepthook == nullptr) return false;
     real_exc_info = replace(table, "exc_info", exc_info);
     real_exception = replace(table, "exception", exception);
+    real_exit = replace(table, "exit", leave);
     return true;
 }
 

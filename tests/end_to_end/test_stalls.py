@@ -148,6 +148,14 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
         ("task_awaits_subtask", "standstill", ["await_subtask"], "concurrent.futures.Future.result"),
         ("task_awaits_subtask_at_a_queue", "standstill", ["compute_inside"], "queue.Queue.get"),
         ("raises_beside_a_server", "exit-blocked", ["raises_beside_a_server"], "uncaught RuntimeError"),
+        ("task_never_done_beside_monitor", "standstill", ["task_never_done"], "queue.Queue.join"),
+        (
+            "sentinel_forgotten_beside_heartbeat",
+            "pipe-deadlock",
+            ["sentinel_forgotten", "consume"],
+            "Queue.get",
+        ),
+        ("pool_s_task_exits", "worker-died", ["give_up"], "exited with status 1"),
         ("joins_thread_beside_handlers_that_end_no_wait", "standstill", ["await_orders"], "Event.wait"),
         ("polls_beside_heartbeat", "poll", ["wait_for_baton"], "never.done"),
         ("spins_beside_heartbeat", "spin", ["spin_on_event"], "ready.is_set()"),
@@ -238,6 +246,7 @@ def test_healthy_native_job(bench, scenario):
         "exits_beside_thread_that_awaits_the_handler",
         "joins_thread_that_reads_the_handler_s_pipe",
         "child_reads_its_wakeup_pipe",
+        "awaits_a_heartbeat_s_buffered_output",
         "leaves_a_thread_in_charge",
         "exit_waits_for_a_last_sleep",
         "coroutine_waits_for_a_thread",
@@ -255,6 +264,13 @@ def test_an_exit_that_waits_for_finite_work_is_not_blocked(bench, job):
     time.sleep(1)
     assert trace.alarms() == []
     assert watched.end(bench, trace, process).alarms() == []
+
+
+def test_the_note_shows_a_main_thread_that_waits_beside_work(bench):
+    trace, process = watched.start(bench, python_job("pool_is_busy"))
+    watched.await_snapshots(trace, 3)
+    [note] = watched.end(bench, trace, process).findings()
+    assert "pool_is_busy" in functions(*note["victims"]) and "had not been" not in note["advice"]
 
 
 def test_consumers_that_take_turns_at_waiting_are_no_deadlock(bench):

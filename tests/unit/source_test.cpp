@@ -30,6 +30,27 @@ TEST_CASE("a heartbeat's loop only sleeps, counts and prints") {
     CHECK(judged({"while True:", "  size = file.write(data)", "  time.sleep(5)"}) == "never ends");
 }
 
+TEST_CASE("a monitor that reads figures under a lock is a heartbeat") {
+    const auto with = [](Source body) {
+        body.insert(body.begin(), "while True:");
+        body.emplace_back("  time.sleep(5)");
+        return judged(body);
+    };
+    CHECK(with({"  with self.lock:", "    seen = dict(stats)", "  log.info(seen)"}) == "ticks");
+    CHECK(with({"  now = time.time()", "  if now - last > 60:", "    log.warning('slow')"}) == "ticks");
+    CHECK(with({"  Path('alive').touch()"}) == "ticks");
+    CHECK(judged({"for (;;) {", "  const std::lock_guard lock(mutex);", "  stop.wait_for(lock, 1s);"}) ==
+          "ticks");
+    CHECK(with({"  item = items.get()"}) == "never ends");
+    CHECK(with({"  ready = True"}) == "never ends");
+    CHECK(with({"  ready = time.time() > end"}) == "never ends");
+    CHECK(with({"  state.ready = other"}) == "never ends");
+    CHECK(with({"  with changed:", "    changed.notify()"}) == "never ends");
+    CHECK(with({"  if late: done.set()"}) == "never ends");
+    CHECK(with({"  if advance():", "    pass"}) == "never ends");
+    CHECK(with({"  if time.time() > end:", "    Path('done').touch()"}) == "never ends");
+}
+
 TEST_CASE("an idle loop only sleeps, in a sleep that nothing need outwait") {
     CHECK(judged({"while True:", "  time.sleep(60)"}) == "sleeps");
     CHECK(judged({"while not stop.wait(60):", "  pass"}) == "sleeps");

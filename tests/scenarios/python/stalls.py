@@ -369,6 +369,47 @@ def raises_beside_a_server():
     raise RuntimeError("loss is NaN")
 
 
+def report_progress(lock, figures):
+    while True:
+        with lock:
+            seen = dict(figures)
+        print(seen, file=sys.stderr)
+        time.sleep(0.1)
+
+
+def task_never_done_beside_monitor():
+    start(report_progress, threading.Lock(), {})
+    task_never_done()
+
+
+def sentinel_forgotten_beside_heartbeat():
+    start(beat)
+    sentinel_forgotten()
+
+
+def give_up(_):
+    sys.exit("bad file")
+
+
+def pool_s_task_exits():
+    forking.Pool(1).map(give_up, [0])
+
+
+def awaits_a_heartbeat_s_buffered_output():
+    command = [sys.executable, "-B", __file__, "beats_into_a_buffer"]
+    subprocess.Popen(command, stdout=subprocess.PIPE).stdout.read(1)
+
+
+def beats_into_a_buffer():
+    def beat_quietly(output):
+        while True:
+            output.write("alive")
+            time.sleep(0.1)
+
+    with open(1, "w", buffering=1 << 20) as output:
+        start(beat_quietly, output).join()
+
+
 def spin_on_event():
     ready = threading.Event()
     while not ready.is_set():
