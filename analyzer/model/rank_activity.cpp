@@ -125,9 +125,10 @@ bool RankActivity::is_stalled(const Peer& peer) const {
         if (!other.sighting) return !run_.stall && !run_[other.process].ending.is_over();
         const bool is_active =
             other.sighting->activity == Activity::computing || other.sighting->awaited == Awaited::disk;
-        return is_active && (other.sighting->cpu_share > kBusyShare ||
-                             (awaits_helper && !std::ranges::all_of(run_[other.sighting->stack].frames,
-                                                                    &Frame::is_in_library)));
+        return is_active &&
+               (other.sighting->cpu_share > kBusyShare ||
+                (awaits_helper && !other.sighting->loop_only_ticks &&
+                 !std::ranges::all_of(run_[other.sighting->stack].frames, &Frame::is_in_library)));
     };
     for (const ProcessId member : family(peer)) {
         for (auto [entry, end] = threads_.equal_range(member); entry != end; ++entry) {

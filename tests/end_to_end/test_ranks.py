@@ -70,6 +70,10 @@ def test_a_rank_that_never_initializes(bench, scenario):
     assert "wait_for_a_batch" in functions(*finding["culprits"])
 
 
+def test_a_heartbeat_does_not_excuse_a_rank(bench):
+    assert hang(bench, "skips_beside_a_heartbeat", says="rank 2 never entered it")["kind"] == "rank-absent"
+
+
 def test_a_chain_of_waits_ends_at_the_rank_that_waits_for_none(bench):
     finding = hang(bench, "skips_in_a_split", says="Ranks 1 and 3 wait in turn")
     assert finding["summary"].startswith("Rank 0 waits in all-reduce 1 of the communicator of ranks 0 and 2")

@@ -83,6 +83,22 @@ SCENARIO(skips) {
     odd_rank_does([](Rank&) { wait_for_a_batch(); });
 }
 
+NAMED static void beat() {
+    FILE* log = std::fopen("/dev/null", "w");
+    for (long beats = 0;; ++beats) {
+        std::fprintf(log, "alive %ld\n", beats);
+        std::fflush(log);
+        usleep(100'000);
+    }
+}
+
+SCENARIO(skips_beside_a_heartbeat) {
+    odd_rank_does([](Rank&) {
+        std::thread(beat).detach();
+        std::thread(wait_for_a_batch).join();
+    });
+}
+
 SCENARIO(skips_after_many_steps) {
     on_each_rank([](Rank& rank) {
         train(rank, int(number_argument(1)));
