@@ -73,7 +73,9 @@ std::optional<Severity> judge(const Run& run, const MainLine& line, ThreadId exi
     if (!run[exiter].sighting->is_lasting || !is_surely_awaited(run, line, exiter, id) ||
         has_thread_that_may_finish(run, line, id, since))
         return std::nullopt;
-    if (keeps_asking_for_a_task(run, id, since) || is_heartbeat(run, id, since)) return Severity::error;
+    if (keeps_asking_for_a_task(run, id, since) ||
+        (is_heartbeat(run, id, since) && !run[id].sighting->loop_observes))
+        return Severity::error;
     // What it calls may do something useful, or raise an exception one day.
     return idles_for_ever(run, id, since) && !may_be_service ? std::optional(Severity::warning)
                                                              : std::nullopt;

@@ -60,6 +60,7 @@ struct Doing {
     bool loop_is_bare = false;     // it has no condition, and one statement
     bool loop_never_ends = false;  // of the loop that it has a timed wait in: see monitor::Loop
     bool loop_only_ticks = false;
+    bool loop_observes = false;
     bool loop_only_sleeps = false;
     bool loop_acts_in_time = false;
     bool acts_on_timeout = false;  // of a queue's get: it then does more than try again

@@ -58,6 +58,7 @@ void add_ending_of_loop(SeenThread& thread) {
     const Loop loop = loop_around(lines, caller->line).value_or(Loop{});
     thread.loop_never_ends = loop.never_ends;
     thread.loop_only_ticks = loop.only_ticks;
+    thread.loop_observes = loop.observes;
     thread.loop_only_sleeps = loop.only_sleeps;
     thread.loop_acts_in_time = loop.acts_in_time;
     thread.acts_on_timeout = is_in_queue_get(thread.stack) && acts_on_empty_queue(lines, caller->line);

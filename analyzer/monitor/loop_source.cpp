@@ -108,6 +108,10 @@ void judge_ending(Lines lines, size_t at, Lines below, Loop& loop) {
     loop.only_sleeps = has_no_condition ? std::ranges::all_of(body, is_sleep)
                                         : asks_an_event(head) && std::ranges::all_of(body, is_nothing);
     loop.only_ticks = only_ticks(body) && (is_up_to_others || asks_a_flag(head, body));
+    loop.observes = std::ranges::any_of(body, [](const std::string& line) {
+        return statement(line) != "}" && !sleeps_counts_or_prints(statement(line)) &&
+               only_observes(statement(line));
+    });
     loop.never_ends = loop.only_ticks ||
                       (is_up_to_others && std::ranges::none_of(body, leaves) && !is_inside_try(lines, at));
 }

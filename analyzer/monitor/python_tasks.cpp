@@ -32,8 +32,8 @@ public:
         reader_.version() >= 14 ? add_linked(thread_state, loop) : add_registered(round.globals);
         std::vector<AsyncTask> tasks;
         // Describing one can add others.
-        for (size_t i = 0; i < found_.size(); ++i) {
-            const uint64_t address = found_[i];
+        for (size_t next = 0; next < found_.size();) {
+            const uint64_t address = found_[next++];
             const std::vector<uint64_t> body = memory_.words(address + kHeader, words_of(address));
             if (body.size() <= kExceptionWord || body[kLoopWord] != loop) continue;
             if (std::optional<AsyncTask> task = describe(body)) {

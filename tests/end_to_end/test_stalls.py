@@ -166,6 +166,10 @@ def test_python_hang(bench, python, job, kind, culprits, says):
     check(record_stall(bench, python_job(job, python)), kind, culprits, says)
 
 
+def test_a_watcher_that_outlives_the_training_is_only_a_warning(bench):
+    assert record_stall(bench, python_job("start_watcher_and_train")).alarm()["severity"] == "warning"
+
+
 def test_a_poll_is_found_beside_idlers_whose_events_make_the_trace_grow(bench):
     trace = record_stall(bench, python_job("polls_beside_idlers"))
     check(trace, "poll", ["wait_for_baton"], "never.done")

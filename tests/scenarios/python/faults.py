@@ -116,10 +116,15 @@ def worker_is_killed():
         pool.submit(decode_huge).result()
 
 
-def worker_is_killed_after_a_pause():
-    """The pause is long enough for a snapshot."""
+def await_snapshot():
     while not glob.glob(os.environ["GPUTRACE_DIR"] + "/*/snapshot-*.json"):
         time.sleep(0.5)
+
+
+def worker_is_killed_after_a_pause():
+    pause = threading.Thread(target=await_snapshot)
+    pause.start()
+    pause.join()
     worker_is_killed()
 
 
