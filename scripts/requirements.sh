@@ -36,7 +36,7 @@ requirements() {
   need test apt:xz-utils "xz" command -v xz
   need test apt:libtcmalloc-minimal4 "libtcmalloc_minimal.so.4" can_load libtcmalloc_minimal.so.4
   need test apt:cpython-tests "CPython's own test package" has_cpython_tests
-  need test pip:test "pytest and pytest-xdist in .deps/venv" venv_has test
+  need test pip:test "pytest and the packages that its tests use, in .deps/venv" venv_has test
   need test,lint,dist pip:dist "hatchling and auditwheel in .deps/venv" venv_has dist
 
   need viewers apt:chromium "Chromium" command -v chromium

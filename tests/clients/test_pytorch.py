@@ -96,7 +96,12 @@ def test_a_failure_that_the_allocator_retried_is_a_note(bench):
 
 @pytest.mark.parametrize(
     ("job", "victim"),
-    [("forked_loader", "__getitem__"), ("forked_process", "allocate"), ("forked_pool", "forked_pool")],
+    [
+        ("forked_loader", "__getitem__"),
+        ("forked_process", "allocate"),
+        ("forked_pool", "forked_pool"),
+        ("forked_pool", "allocate"),
+    ],
 )
 def test_pytorchs_refusal_after_a_fork_blames_the_initialization(bench, job, victim):
     verdict = record(bench, job, status=1).alarm()
