@@ -9,7 +9,7 @@ namespace gputrace {
 Findings find_blocked_event_loop(const Evidence& evidence) {
     if (has_nothing_to_suspect(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (const ThreadId id : line.threads()) {
         // If another thread has signalled it, the question is why that one has stopped.
         if (!line.waits_without_holder(id) || run[id].wait->is_timed ||

@@ -112,7 +112,7 @@ std::vector<std::pair<ThreadId, ThreadId>> waits_at_exit(const Run& run, const M
 Findings find_blocked_exit(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (const auto& [exiter, id] : waits_at_exit(run, line)) {
         const std::optional<Severity> severity = judge(run, line, exiter, id);
         if (!severity) continue;

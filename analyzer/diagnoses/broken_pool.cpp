@@ -70,7 +70,7 @@ std::optional<Finding> explain_waiting_callback(const Run& run, const MainLine& 
 Findings find_broken_pool(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (const ThreadId waiter : line.threads()) {
         if (!run[waiter].wait || !run[waiter].sighting->is_lasting ||
             !awaits_pool(run[stack_now(run[waiter])]))

@@ -24,7 +24,7 @@ bool waits_for_result(const Run& run, const MainLine& line, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
     const bool goes_round = seen.activity == Activity::polling || seen.activity == Activity::spinning;
     return line.waits_without_holder(id) || waits_in_zeromq(run, id) ||
-           (seen.is_lasting && seen.activity != Activity::computing &&
+           (is_seen_stuck(run[id]) &&
             (seen.awaited == Awaited::pipe_data || seen.awaited == Awaited::pipe_room)) ||
            (seen.is_lasting && goes_round && !seen.loop_is_bare && !line.is_link(id) &&
             seen.awaited != Awaited::outside);
@@ -87,7 +87,7 @@ Findings find_dead_worker(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
     if (run.watch.last_words.empty()) return {};
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (const ThreadId waiter : line.threads()) {
         if (!waits_for_result(run, line, waiter)) continue;
         std::vector<const LastWords*> deaths;

@@ -21,7 +21,7 @@ bool is_held_up_by(const Thread& destroyer, const Thread& waiter) {
 Findings find_destroyed_condition(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (const ThreadId id : line.threads()) {
         const Stack& stack = run[run[id].sighting->stack];
         if (!line.waits_without_holder(id) || run[id].wait->kind != WaitKind::call ||

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "analyzer/diagnoses/finding.h"
+#include "analyzer/model/main_line.h"
 #include "analyzer/model/run.h"
 #include "analyzer/model/timelines.h"
 #include "analyzer/model/wait_graph.h"
@@ -16,6 +17,7 @@ enum class Scope { whole_job, one_host };
 struct Evidence {
     const Run& run;
     const WaitGraph& waits;
+    const MainLine& line;
     const std::vector<Timeline>& timelines;
     const Findings& earlier;  // of the diagnoses listed before this one
     Scope scope;

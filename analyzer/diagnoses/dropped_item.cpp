@@ -35,7 +35,7 @@ Findings find_dropped_item(const Evidence& evidence) {
         finding.blame(creating_party(run, *feeder, "first put into that queue here"));
     finding.blame(party(run, failure.tid, "dropped it here", failure.stack));
     if (has_nothing_to_suspect(evidence) || failure.time > *run.watch.seen) return {finding};
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     const auto waiter =
         std::ranges::find_if(line.threads(), [&](ThreadId id) { return awaits_an_item(run, id); });
     if (waiter == line.threads().end()) return {finding};

@@ -68,7 +68,7 @@ void show_device_waits(const Run& run, Finding& finding) {
 // Those at the far ends of the main line first.
 void show_main_line(const Evidence& evidence, Finding& finding) {
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     std::vector<ThreadId> threads = line.threads();
     std::stable_partition(threads.begin(), threads.end(), [&](ThreadId id) { return !line.is_link(id); });
     if (threads.empty()) return;
@@ -97,8 +97,7 @@ void show_interruption(const Run& run, Finding& finding) {
 // Beside another thread that works or prints, that is no stall.
 bool has_main_thread_stood_still(const Run& run) {
     const std::optional<ThreadId> main = run[run.root()].main_thread;
-    return main && run[*main].sighting && run[*main].sighting->is_lasting &&
-           run[*main].sighting->activity != Activity::computing;
+    return main && is_seen_stuck(run[*main]);
 }
 
 std::string advice_for(const Run& run) {

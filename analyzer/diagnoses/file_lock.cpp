@@ -101,8 +101,9 @@ std::optional<Finding> explain_worker_locked_out(const Run& run, const MainLine&
     return std::nullopt;
 }
 
-std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, ThreadId id) {
+std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
     const Run& run = evidence.run;
+    const MainLine& line = evidence.line;
     if (!awaits(run, id, Awaited::file_lock)) return std::nullopt;
     const std::vector<ThreadId> others = line.crews().at_other_end(id);
     const bool is_in_cycle = evidence.waits.is_deadlocked(id);
@@ -124,9 +125,9 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
 Findings find_kept_file_lock(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (const ThreadId id : line.threads()) {
-        std::optional<Finding> finding = explain(evidence, line, id);
+        std::optional<Finding> finding = explain(evidence, id);
         if (!finding) continue;
         add_victims(run, line, id, *finding);
         return {*finding};

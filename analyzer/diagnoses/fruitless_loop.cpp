@@ -92,7 +92,8 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
 }
 
 // A loop of waits with a timeout is one long wait, and whether that is in vain is for others to say.
-bool is_fruitless(const Evidence& evidence, const MainLine& line, ThreadId id) {
+bool is_fruitless(const Evidence& evidence, ThreadId id) {
+    const MainLine& line = evidence.line;
     const Thread& thread = evidence.run[id];
     const Sighting& seen = *thread.sighting;
     if (seen.activity == Activity::spinning) return true;
@@ -106,7 +107,7 @@ bool is_fruitless(const Evidence& evidence, const MainLine& line, ThreadId id) {
 Findings find_fruitless_loop(const Evidence& evidence) {
     const Run& run = evidence.run;
     if (has_nothing_to_suspect(evidence)) return {};
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     // From the far end, since one who polls for a stuck thread is its victim.
     std::vector<ThreadId> suspects(line.threads().rbegin(), line.threads().rend());
     for (size_t i = 0; run.stall && i < run.threads.size(); ++i) {
@@ -119,11 +120,10 @@ Findings find_fruitless_loop(const Evidence& evidence) {
     }
     for (const ThreadId id : suspects) {
         const Thread& thread = run[id];
-        if (!thread.wait || !thread.sighting->is_lasting || thread.sighting->activity == Activity::computing)
-            continue;
+        if (!thread.wait || !is_seen_stuck(thread)) continue;
         const bool is_on_device = thread.wait->kind == WaitKind::device;
         const auto is_alone = [&] { return run.stall ? !line.has_helper(id) : line.is_standstill(id); };
-        if (is_on_device ? line.is_link(id) : !is_fruitless(evidence, line, id) || !is_alone()) continue;
+        if (is_on_device ? line.is_link(id) : !is_fruitless(evidence, id) || !is_alone()) continue;
         Finding finding = is_on_device ? explain_device_wait(run, id) : explain_loop(evidence, id);
         finding.summary += idle_workers(run, id);
         for (const Hold* hold : evidence.waits.holds_against(id))

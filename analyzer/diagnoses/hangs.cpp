@@ -59,8 +59,7 @@ std::string tell_wait(const Run& run, ThreadId waiter) {
 }
 
 bool awaits(const Run& run, ThreadId id, Awaited awaited) {
-    const std::optional<Sighting>& seen = run[id].sighting;
-    return seen && seen->awaited == awaited && seen->is_lasting && seen->activity != Activity::computing;
+    return is_seen_stuck(run[id]) && run[id].sighting->awaited == awaited;
 }
 
 std::string tell_cycle(const Run& run, const std::vector<ThreadId>& cycle) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "analyzer/diagnoses/diagnoses.h"
-#include "analyzer/model/main_line.h"
 
 namespace gputrace {
 

@@ -56,7 +56,7 @@ Finding explain(const Run& run, const MainLine& line, ThreadId waiter, const Hol
 Findings find_leaked_lock(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const auto waiter = ThreadId(i);
         if (!has_long_waited_for_a_lock(run[waiter])) continue;

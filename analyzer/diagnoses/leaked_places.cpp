@@ -46,7 +46,7 @@ Party keeping_party(const Run& run, const Places& places) {
 Findings find_leaked_places(const Evidence& evidence) {
     const Run& run = evidence.run;
     if (has_nothing_to_explain(evidence) || run.watch.places.empty()) return {};
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     std::vector<ThreadId> waiters = line.threads();
     for (size_t i = 0; i < run.threads.size(); ++i) waiters.push_back(ThreadId(i));
     for (const ThreadId waiter : waiters) {

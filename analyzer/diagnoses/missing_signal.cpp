@@ -172,7 +172,7 @@ Findings explain_first(const Run& run, const MainLine& line, const std::vector<T
 Findings find_missing_signal(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     Findings findings = explain_first(run, line, with_every_rank(run, line.threads()), explain_death);
     if (findings.empty()) findings = explain_first(run, line, line.threads(), explain_lost_wakeup);
     if (findings.empty()) findings = explain_first(run, line, line.threads(), explain_departure);

@@ -11,21 +11,18 @@
 namespace gputrace {
 namespace {
 
-// The shortest cycle through `first`, beginning with it.
-std::vector<ThreadId> cycle_from(const WaitGraph& waits, ThreadId first) { return waits.cycle_of({first}); }
-
 // A forked writer has a copy of the reading end too, but it is its parent who was meant to read.
 std::vector<ThreadId> cycle_through_reader(const Evidence& evidence, ThreadId writer) {
     const Run& run = evidence.run;
     const std::optional<ProcessId> parent = run[run[writer].process].parent;
     for (const WaitGraph::Edge& edge : evidence.waits.edges(writer)) {
         if (run[edge.to].process != parent || !evidence.waits.is_deadlocked(edge.to)) continue;
-        std::vector<ThreadId> cycle = cycle_from(evidence.waits, edge.to);
+        std::vector<ThreadId> cycle = evidence.waits.cycle_of({edge.to});
         if (cycle.empty() || cycle.back() != writer) continue;
         std::rotate(cycle.begin(), cycle.end() - 1, cycle.end());
         return cycle;
     }
-    return cycle_from(evidence.waits, writer);
+    return evidence.waits.cycle_of({writer});
 }
 
 Finding explain_full_pipe(const Evidence& evidence, ThreadId writer) {
@@ -142,12 +139,13 @@ bool has_kept_inherited_end(const Run& run, const MainLine& line, ThreadId reade
     const std::vector<ThreadId> chain = line.behind(reader);
     return own.is_forked && !chain.empty() && run[chain.back()].process != run[reader].process &&
            std::ranges::none_of(chain, [&](ThreadId id) { return run[id].wait->is_timed; }) &&
-           !may_be_woken_by_a_handler(own) && !SignalMasks::has(own.signals.caught, SIGCHLD) &&
+           !may_be_woken_by_a_handler(own) && !SignalMasks::has(own.signals.caught_signals, SIGCHLD) &&
            !line.has_helper(reader);
 }
 
-std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, ThreadId id, Awaited awaited) {
+std::optional<Finding> explain(const Evidence& evidence, ThreadId id, Awaited awaited) {
     const Run& run = evidence.run;
+    const MainLine& line = evidence.line;
     const std::vector<ThreadId> others = line.crews().at_other_end(id);
     const bool is_in_cycle = evidence.waits.is_deadlocked(id);
     if (others.empty()) return std::nullopt;
@@ -160,7 +158,7 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
     if (is_deserted || is_left_to_orphans(run, id, others) || is_left_to_idle_siblings(run, line, id, others))
         return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
-    const std::vector<ThreadId> cycle = cycle_from(evidence.waits, id);
+    const std::vector<ThreadId> cycle = evidence.waits.cycle_of({id});
     // A handler writes to its own process's pipe, also while the main thread joins the reader.
     const auto joins = [&](ThreadId member) { return run[member].wait->kind == WaitKind::thread; };
     if (line.may_await_stop_signal(id) && std::all_of(cycle.begin() + 1, cycle.end(), joins))
@@ -184,10 +182,10 @@ std::optional<Finding> explain(const Evidence& evidence, const MainLine& line, T
 Findings find_hang(const Evidence& evidence, Awaited awaited) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (const ThreadId id : line.threads()) {
         std::optional<Finding> finding =
-            awaits(run, id, awaited) ? explain(evidence, line, id, awaited) : std::nullopt;
+            awaits(run, id, awaited) ? explain(evidence, id, awaited) : std::nullopt;
         if (!finding) continue;
         add_victims(run, line, id, *finding);
         return {*finding};

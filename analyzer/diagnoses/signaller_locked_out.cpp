@@ -54,7 +54,7 @@ Finding explain(const Run& run, const MainLine& line, const LockOut& out) {
 Findings find_signaller_locked_out(const Evidence& evidence) {
     const Run& run = evidence.run;
     if (has_nothing_to_explain(evidence)) return {};
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Thread& thread = run.threads[i];
         if (!thread.sighting || !thread.sighting->is_lasting || !thread.wait ||

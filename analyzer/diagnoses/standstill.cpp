@@ -107,7 +107,7 @@ Findings explain_stop(const Run& run, const MainLine& line) {
 Findings find_standstill(const Evidence& evidence) {
     const Run& run = evidence.run;
     if (has_nothing_to_suspect(evidence)) return {};
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     if (Findings stopped = explain_stop(run, line); !stopped.empty()) return stopped;
     const std::vector<ThreadId>& threads = line.threads();
     if (threads.empty() || !line.is_standstill(threads[0]) ||

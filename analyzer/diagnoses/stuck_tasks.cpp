@@ -104,7 +104,7 @@ std::optional<Finding> explain(const Run& run, ThreadId loop, bool is_awaited) {
 Findings find_stuck_tasks(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (const ThreadId id : line.threads()) {
         // It may have handed a coroutine to another thread's loop.
         const bool awaits_a_loop = line.waits_without_holder(id) && !run[id].wait->is_timed &&

@@ -25,7 +25,7 @@ bool waits_for_its_end(const Run& run, ThreadId waiter, const SurvivedSignal& se
 bool may_yet_end(const Run& run, const MainLine& line, ThreadId id, const SurvivedSignal& sent) {
     const Sighting& seen = *run[id].sighting;
     if (run[id].wait && run[id].wait->kind == WaitKind::device) return true;
-    if (SignalMasks::has(run[sent.target].signals.caught, SIGALRM)) return true;
+    if (SignalMasks::has(run[sent.target].signals.caught_signals, SIGALRM)) return true;
     const auto idles = [&](ThreadId thread) {
         return idles_for_ever(run, thread, sent.time) || only_awaits_signals(run[thread]);
     };
@@ -110,7 +110,7 @@ Finding explain(const Run& run, const MainLine& line, ThreadId id, const Survive
 Findings find_survived_signal(const Evidence& evidence) {
     const Run& run = evidence.run;
     if (run.watch.survived_signals.empty()) return {};
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (const SurvivedSignal& sent : run.watch.survived_signals) {
         const ThreadId id = *run[sent.target].main_thread;
         const std::vector<ThreadId> chain = line.behind(id);

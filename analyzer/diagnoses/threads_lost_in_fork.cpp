@@ -125,7 +125,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
 Findings find_threads_lost_in_fork(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine line(run, evidence.waits);
+    const MainLine& line = evidence.line;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Thread& thread = run.threads[i];
         const Process& process = run[thread.process];

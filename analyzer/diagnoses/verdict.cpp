@@ -83,9 +83,11 @@ std::vector<const Failure*> failures_of_kind(const Run& run, FailureKind kind) {
 
 Findings verdict(const Run& run, Scope scope) {
     const WaitGraph waits(run);
+    const MainLine line(run, waits);
     const std::vector<Timeline> timelines = timelines_of(run);
     Findings findings;
-    for (const auto diagnose : kDiagnoses) add(findings, diagnose({run, waits, timelines, findings, scope}));
+    for (const auto diagnose : kDiagnoses)
+        add(findings, diagnose({run, waits, line, timelines, findings, scope}));
     attribute_to_profiler(run, findings);
     put_hang_before_its_end(run, findings);
     std::ranges::stable_sort(findings, {}, &Finding::severity);

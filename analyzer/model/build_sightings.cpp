@@ -123,8 +123,7 @@ private:
             const ProcessId id = *directory_.process(process.image);
             run_.processes[size_t(id)].handles_a_stop_signal =
                 handles_a_stop_signal(run_, id, recording_.images[size_t(id)], process);
-            run_.processes[size_t(id)].signals = {process.caught_signals, process.ignored_signals,
-                                                  process.pending_signals};
+            run_.processes[size_t(id)].signals = SignalMasks(process);
             std::map<int32_t, ThreadId> threads;
             for (const read::SeenThread& seen : process.threads)
                 threads.emplace(seen.tid, thread_of(id, seen));

@@ -98,9 +98,7 @@ void give_wait(Thread& thread) {
 bool waits_for_callbacks(const Thread& thread) {
     if (!thread.wait || thread.wait->kind != WaitKind::device) return false;
     const std::string& call = thread.wait->call;
-    return call == "cuCtxSynchronize" || call == "cudaDeviceSynchronize" ||
-           (thread.sighting && thread.sighting->is_lasting &&
-            thread.sighting->activity != Activity::computing);
+    return call == "cuCtxSynchronize" || call == "cudaDeviceSynchronize" || is_seen_stuck(thread);
 }
 
 std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, ThreadId id) {
@@ -124,8 +122,7 @@ std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, Thre
     if (!thread.sighting) return std::nullopt;
     const Sighting& seen = *thread.sighting;
     if (seen.is_lasting && polls_children(seen)) return on(crews.children_of(thread.process), true);
-    if (seen.is_lasting && seen.activity != Activity::computing && seen.awaited == Awaited::file_lock)
-        return on(crews.at_other_end(id), false);
+    if (is_seen_stuck(thread) && seen.awaited == Awaited::file_lock) return on(crews.at_other_end(id), false);
     if (seen.activity != Activity::blocked || seen.is_timed) return std::nullopt;
     if (seen.awaited == Awaited::futex) {
         const std::optional<ThreadId> owner = seen.owner ? seen.owner : find_insider(run, crews, id);
@@ -198,6 +195,10 @@ bool is_busy(const Thread& thread) {
            (thread.sighting->activity == Activity::computing && thread.sighting->cpu_share > kBusy);
 }
 
+bool is_seen_stuck(const Thread& thread) {
+    return thread.sighting && thread.sighting->is_lasting && thread.sighting->activity != Activity::computing;
+}
+
 bool may_act(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
     if (is_busy(thread)) return true;
@@ -253,6 +254,10 @@ bool is_heartbeat(const Run& run, ThreadId id, Time since) {
 bool awaits_future(const Stack& stack) {
     return wording::python_primitive(stack).starts_with("concurrent.futures.") ||
            has_function(stack, {"std::__atomic_futex_unsigned"});
+}
+
+bool awaits_a_message(const Run& run, const Sighting& seen) {
+    return !wording::python_primitive(run[seen.stack]).empty();
 }
 
 bool is_in_queue_get(const Stack& stack) {
@@ -339,8 +344,7 @@ Crews::Crews(const Run& run) : run_(run), threads_(run.processes.size()) {
 // has let a pipe stay full or a lock stay locked for this long is not about to change that in its sleep.
 std::vector<ThreadId> Crews::at_other_end(ThreadId waiter) const {
     const Sighting& seen = *run_[waiter].sighting;
-    // What a heartbeat prints does not go into a queue or a Connection.
-    const bool has_messages = !wording::python_primitive(run_[seen.stack]).empty();
+    const bool has_messages = awaits_a_message(run_, seen);
     std::vector<ThreadId> threads;
     for (const ProcessId peer : seen.peers) {
         for (const ThreadId id : of(peer)) {

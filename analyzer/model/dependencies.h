@@ -30,6 +30,9 @@ const Frame* routine_of(const Stack& stack);
 // Uses a processor, or is not known not to.
 bool is_busy(const Thread& thread);
 
+// Whether the monitor saw the thread get nowhere, for as long as makes a stall.
+bool is_seen_stuck(const Thread& thread);
+
 // Could do something new without another thread's help: it works, sleeps or waits for outside input. A
 // library's own background threads do not count, nor does one that will only ever sleep.
 bool may_act(const Run& run, ThreadId id);
@@ -48,6 +51,10 @@ bool is_heartbeat(const Run& run, ThreadId id, Time since);
 
 // For the stack of a waiting thread: whether it is in a future of Python's or of C++'s.
 bool awaits_future(const Stack& stack);
+
+// Whether a wait for a pipe is for a message of a queue or a Connection, which nothing that is printed can
+// be.
+bool awaits_a_message(const Run& run, const Sighting& seen);
 
 bool is_in_queue_get(const Stack& stack);
 

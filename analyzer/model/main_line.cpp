@@ -44,8 +44,7 @@ bool is_beyond_a_heartbeat(const Run& run, const Thread& waiter, ProcessId proce
         case Awaited::file_lock:
         case Awaited::tasks: return true;
         case Awaited::pipe_data:
-            return std::ranges::count(seen.peers, process) == 0 ||
-                   !wording::python_primitive(run[seen.stack]).empty();
+            return std::ranges::count(seen.peers, process) == 0 || awaits_a_message(run, seen);
         default: return false;
     }
 }
@@ -239,10 +238,9 @@ bool MainLine::is_quiet_but_for_heartbeats(ThreadId waiter) const {
     bool has_heartbeat = false;
     for (size_t i = 0; i < run_.processes.size(); ++i) {
         for (const ThreadId id : crews_.of(ProcessId(i))) {
-            const std::optional<Sighting>& seen = run_[id].sighting;
             if (is_heartbeat_beside(id, waiter)) {
                 has_heartbeat = true;
-            } else if (!seen || !seen->is_lasting || seen->activity == Activity::computing) {
+            } else if (!is_seen_stuck(run_[id])) {
                 return false;
             }
         }

@@ -45,10 +45,6 @@ StackRef stack_seen(const Run& run, ThreadId id) {
     return thread.wait ? thread.wait->lock.stack : StackRef{};
 }
 
-bool is_seen_stuck(const Thread& thread) {
-    return thread.sighting && thread.sighting->is_lasting && thread.sighting->activity != Activity::computing;
-}
-
 std::string collective_call(const Stack& stack) {
     std::string call;
     for (const Frame& frame : stack.frames) {
@@ -125,10 +121,9 @@ bool RankActivity::is_stalled(const Peer& peer) const {
         if (!other.sighting) return !run_.stall && !run_[other.process].ending.is_over();
         const bool is_active =
             other.sighting->activity == Activity::computing || other.sighting->awaited == Awaited::disk;
-        return is_active &&
-               (other.sighting->cpu_share > kBusyShare ||
-                (awaits_helper && !other.sighting->loop_only_ticks &&
-                 !std::ranges::all_of(run_[other.sighting->stack].frames, &Frame::is_in_library)));
+        return is_active && (other.sighting->cpu_share > kBusyShare ||
+                             (awaits_helper && !other.sighting->loop_only_ticks &&
+                              has_own_frames(run_[other.sighting->stack])));
     };
     for (const ProcessId member : family(peer)) {
         for (auto [entry, end] = threads_.equal_range(member); entry != end; ++entry) {

@@ -12,9 +12,6 @@ namespace gputrace {
 // Where the monitor saw the thread, or else where it waits.
 StackRef stack_seen(const Run& run, ThreadId thread);
 
-// Whether the monitor saw the thread get nowhere, for as long as makes a stall.
-bool is_seen_stuck(const Thread& thread);
-
 // "barrier" or "MPI_Allreduce", if the stack is inside a library that communicates between ranks.
 std::string collective_call(const Stack& stack);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/holdups.h"
 #include "analyzer/model/rank_numbers.h"
 #include "analyzer/model/rank_wording.h"

@@ -69,9 +69,9 @@ struct Doing {
 
 // Bit 0 is for signal 1.
 struct SignalMasks {
-    uint64_t caught = 0;
-    uint64_t ignored = 0;
-    uint64_t pending = 0;
+    uint64_t caught_signals = 0;
+    uint64_t ignored_signals = 0;
+    uint64_t pending_signals = 0;
 
     static bool has(uint64_t mask, int signal) { return (mask >> (signal - 1) & 1) != 0; }
 };

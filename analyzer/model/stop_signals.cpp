@@ -24,9 +24,9 @@ bool is_set_by_the_program(const Stack& stack) {
 
 void add_fate(const format::FileHeader& header, const SignalMasks& masks, SurvivedSignal& sent) {
     using Fate = SurvivedSignal::Fate;
-    sent.fate = SignalMasks::has(masks.pending, sent.signal)   ? Fate::pending
-                : SignalMasks::has(masks.ignored, sent.signal) ? Fate::ignored
-                                                               : Fate::handled;
+    sent.fate = SignalMasks::has(masks.pending_signals, sent.signal)   ? Fate::pending
+                : SignalMasks::has(masks.ignored_signals, sent.signal) ? Fate::ignored
+                                                                       : Fate::handled;
     sent.handler = {sent.target, header.python_handlers[sent.signal]};
     sent.is_handler_inherited = sent.fate == Fate::handled && sent.handler.id != format::StackId::none &&
                                 uint32_t(sent.handler.id) < header.first_stack;
@@ -52,7 +52,9 @@ void add_signals_from(const read::Recording& recording, ProcessId parent,
     for (auto& [child, sent] : latest) {
         const SignalMasks& masks = run[child].signals;
         // With the default action, it is on its way out.
-        if (sent.signal == 0 || !SignalMasks::has(masks.caught | masks.ignored | masks.pending, sent.signal))
+        if (sent.signal == 0 ||
+            !SignalMasks::has(masks.caught_signals | masks.ignored_signals | masks.pending_signals,
+                              sent.signal))
             continue;
         add_fate(recording.images[size_t(child)].file.header, masks, sent);
         run.watch.survived_signals.push_back(sent);
@@ -73,7 +75,7 @@ bool handles_a_stop_signal(const Run& run, ProcessId process, const read::Image&
 }
 
 bool may_be_woken_by_a_handler(const Process& process) {
-    return process.handles_a_stop_signal || SignalMasks::has(process.signals.caught, SIGALRM);
+    return process.handles_a_stop_signal || SignalMasks::has(process.signals.caught_signals, SIGALRM);
 }
 
 void add_survived_signals(const read::Recording& recording, Run& run) {

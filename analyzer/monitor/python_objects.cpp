@@ -6,10 +6,8 @@ namespace gputrace::monitor {
 namespace {
 
 // The same from 3.9 to 3.14.
-constexpr size_t kType = 8;
 constexpr size_t kHeader = 16;
 constexpr size_t kTypeName = 24;
-constexpr size_t kTypeSize = 32;
 constexpr size_t kTypeItemSize = 40;
 constexpr size_t kTypeFlags = 168;
 constexpr size_t kTypeDict = 264;
@@ -79,7 +77,7 @@ std::vector<uint64_t> PythonObjects::referents_of(uint64_t address) {
     const std::string_view name = type_name(address);
     const auto count = [&](size_t offset) { return std::min(memory_.word(address + offset), kMostItems); };
     if (name == "list") return memory_.words(memory_.word(address + 24), count(16));
-    if (name == "tuple") return memory_.words(address + type->size, count(16));
+    if (name == "tuple") return items_of_tuple(memory_, address, kMostItems);
     if (name == "set") return memory_.words(memory_.word(address + 40), 2 * (count(32) + 1));
     if (name == "weakref" || name == "weakref.ReferenceType") return {memory_.word(address + kHeader)};
     // These lead to the whole program.

@@ -196,9 +196,7 @@ Stack PythonReader::traceback_of(uint64_t exception) {
 
 uint64_t PythonReader::variable(const PythonFrame& frame, std::string_view name) const {
     const uint64_t names = memory_.word(frame.code + (version_ >= 11 ? layout_.code_file - 16 : 72));
-    // From 3.14 a tuple keeps its hash.
-    const std::vector<uint64_t> items = memory_.words(names + (version_ >= 14 ? 32 : 24),
-                                                      std::min(memory_.word(names + kLength), kMostSlots));
+    const std::vector<uint64_t> items = items_of_tuple(memory_, names, kMostSlots);
     const auto found = std::ranges::find_if(items, [&](uint64_t item) { return text_at(item) == name; });
     return found != items.end() ? memory_.word(frame.locals + 8 * (found - items.begin())) & ~kReferenceTags
                                 : 0;
@@ -224,6 +222,11 @@ std::pair<uint64_t, size_t> PythonReader::entries_of(uint64_t dictionary) const 
         return {keys + 32 + (uint64_t{1} << (size >> 8 & 31)),
                 2 * std::min(memory_.word(keys + 24), kMostEntries)};
     return {keys + 40 + size * (size <= 128 ? 1 : 2), 3 * std::min(memory_.word(keys + 32), kMostEntries)};
+}
+
+std::vector<uint64_t> items_of_tuple(const Remote& memory, uint64_t tuple, uint64_t most) {
+    return memory.words(tuple + memory.word(memory.word(tuple + kType) + kTypeSize),
+                        std::min(memory.word(tuple + kLength), most));
 }
 
 symbols::Path path_of(const std::vector<PythonFrame>& frames) {

@@ -10,6 +10,10 @@
 
 namespace gputrace::monitor {
 
+// The same from 3.9 to 3.14: in an object, and in its type.
+inline constexpr size_t kType = 8;
+inline constexpr size_t kTypeSize = 32;
+
 // From 3.14, the low bits of a frame's references.
 inline constexpr uint64_t kReferenceTags = 3;
 
@@ -73,6 +77,8 @@ private:
     uint64_t version_;
     std::map<uint64_t, Code> codes_;
 };
+
+std::vector<uint64_t> items_of_tuple(const Remote& memory, uint64_t tuple, uint64_t most);
 
 symbols::Path path_of(const std::vector<PythonFrame>& frames);
 

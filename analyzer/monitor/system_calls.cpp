@@ -124,26 +124,30 @@ std::vector<int32_t> await_descriptors(const std::vector<Interest>& interests, i
     return peers;
 }
 
+const Known* look_up(const SystemCall& call) {
+    const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
+    return known != std::end(kKnown) ? known : nullptr;
+}
+
 }  // namespace
 
 bool has_timeout(const SystemCall& call) {
-    const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
-    if (known == std::end(kKnown) || known->timeout < 0)
-        return known != std::end(kKnown) && known->form == Form::sleep;
+    const Known* known = look_up(call);
+    if (known == nullptr || known->timeout < 0) return known != nullptr && known->form == Form::sleep;
     const uint64_t timeout = call.arguments[known->timeout];
     return known->is_in_milliseconds ? int32_t(timeout) >= 0 : timeout != 0;
 }
 
 bool has_one_descriptor(const SystemCall& call, int32_t pid) {
-    const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
-    return known != std::end(kKnown) && known->form == Form::epoll &&
+    const Known* known = look_up(call);
+    return known != nullptr && known->form == Form::epoll &&
            registered(pid, int32_t(call.arguments[0])).size() == 1;
 }
 
 std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote& memory,
                                Descriptors& descriptors, Doing& doing) {
-    const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
-    if (known == std::end(kKnown)) {
+    const Known* known = look_up(call);
+    if (known == nullptr) {
         if (call.number >= 0) doing.system_call = fmt::format("system call {}", call.number);
         return {};
     }

@@ -41,13 +41,10 @@ struct SeenThread : Doing {
     std::vector<format::HoldBlock> holds;
 };
 
-struct SeenProcess {
+struct SeenProcess : SignalMasks {
     format::ImageId image{};
     std::vector<SeenThread> threads;
-    bool catches_sigterm = false;
-    uint64_t caught_signals = 0;  // bit 0 for signal 1
-    uint64_t ignored_signals = 0;
-    uint64_t pending_signals = 0;
+    bool catches_sigterm = false;  // the oldest snapshots have this, and no masks
 };
 
 struct Snapshot {
