@@ -14,6 +14,10 @@ def python_job(name, python=sys.executable):
     return [python, "-B", ROOT / "tests/scenarios/python/stalls.py", name]
 
 
+def healthy_job(name, python=sys.executable):
+    return [python, "-B", ROOT / "tests/scenarios/python/look_stalled.py", name]
+
+
 def await_true(condition, explain=str):
     deadline = time.monotonic() + PATIENCE
     while not (found := condition()):

@@ -11,7 +11,7 @@ import time
 import pytest
 import watched
 from harness import PATIENCE, functions
-from watched import await_true, monitors_of, python_job, text_of
+from watched import await_true, healthy_job, monitors_of, python_job, text_of
 
 
 def test_it_is_no_child_holds_no_descriptor_and_leaves_with_the_job(bench):
@@ -71,7 +71,7 @@ def test_a_snapshot_interrupts_no_wait(bench):
 
 
 def test_report_on_a_live_job_takes_a_snapshot(bench):
-    trace, process = watched.start(bench, python_job("counts"), {"GPUTRACE_STALL": 100})
+    trace, process = watched.start(bench, healthy_job("counts"), {"GPUTRACE_STALL": 100})
     bench.await_trace(trace, process, lambda trace: "counts" in functions(*trace.findings()[0]["victims"]))
     assert [finding["kind"] for finding in trace.findings()] == ["still-running"]
 
@@ -155,7 +155,7 @@ def test_run_is_the_monitor_and_prints_the_verdict_at_once(bench):
 
 
 def test_many_snapshots_leave_few_files(bench):
-    trace, _ = watched.start(bench, python_job("keeps_alive"))
+    trace, _ = watched.start(bench, healthy_job("keeps_alive"))
     watched.await_snapshots(trace, 1)
     for _ in range(4):
         assert trace.alarms() == []

@@ -1,4 +1,4 @@
-// Jobs that make no progress for reasons that no lock explains, and healthy ones that look the same.
+// Jobs that make no progress for reasons that no lock explains.
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
@@ -21,13 +21,10 @@
 #include <mutex>
 #include <thread>
 
-#include "tests/scenarios/scenario.h"
+#include "tests/scenarios/stall_parts.h"
 
 using namespace std::chrono_literals;
 
-static std::mutex state_lock;
-static std::condition_variable changed;
-static std::atomic<bool> is_ready;
 static std::atomic<bool> has_checked;
 static std::atomic<bool> has_signalled;
 
@@ -36,11 +33,6 @@ static void await_flag(const std::atomic<bool>& flag) {
 }
 
 // ---- Signals that never come ---------------------------------------------------------------------
-
-NAMED static void wait_for_orders() {
-    std::unique_lock lock(state_lock);
-    changed.wait(lock, [] { return is_ready.load(); });
-}
 
 NAMED static void check_then_wait() {
     std::unique_lock lock(state_lock);
@@ -75,7 +67,6 @@ SCENARIO(signal_too_early_beside_idler) {
     signal_too_early();
 }
 
-static sem_t items;
 NAMED static void produce_and_leave() {
     for (int i = 0; i < 3; ++i) sem_post(&items);
 }
@@ -189,8 +180,6 @@ SCENARIO(holder_returns) {
     await_flag(has_checked);
     update_metrics(true);
 }
-
-NAMED static void take_item() { sem_wait(&items); }
 
 SCENARIO(semaphore_holder_exits_beside_heartbeat) {
     sem_init(&items, 0, 1);
@@ -355,11 +344,6 @@ SCENARIO(stopped_child) {
 
 // ---- Loops ---------------------------------------------------------------------------------------
 
-NAMED static void spin_on_flag() {
-    while (!is_ready) {
-    }
-}
-
 NAMED static void spin_and_count() {
     for (std::atomic<long> attempts = 0; !is_ready; ++attempts) std::this_thread::yield();
 }
@@ -371,11 +355,6 @@ NAMED static void poll_for_file() {
 NAMED static void keep_trying() {
     while (!state_lock.try_lock()) {
     }
-}
-
-// A program with one thread and no children has no monitor.
-static void be_a_job() {
-    std::thread([] {}).join();
 }
 
 SCENARIO(spins) {
@@ -442,77 +421,7 @@ SCENARIO(compile_ptx) {
     create(dlsym(dlopen(arguments[1], RTLD_NOW), "compile"));
 }
 
-// ---- Healthy -------------------------------------------------------------------------------------
-
-NAMED static void integrate() {
-    for (double x = 0, sum = 0; sum >= 0; x += 1e-9) sum += std::sqrt(x);
-}
-
-SCENARIO(computes) { std::thread(integrate).join(); }
-
-SCENARIO(spins_for_a_computation) {
-    std::thread(integrate).detach();
-    spin_on_flag();
-}
-
-SCENARIO(counts_under_lock) {
-    be_a_job();
-    for (static long count = 0; count >= 0; ++count) const std::lock_guard lock(state_lock);
-}
-
-SCENARIO(works_in_steps) {
-    be_a_job();
-    for (static std::atomic<long> step = 0; step >= 0; ++step) std::this_thread::sleep_for(50ms);
-}
-
-SCENARIO(launches_work) {
-    void* memory = nullptr;
-    cudaMalloc(&memory, 64);
-    while (cudaMemset(memory, 0, 64) == cudaSuccess) cudaDeviceSynchronize();
-}
-
-SCENARIO(serves) {
-    std::thread([] {
-        const int listener = socket(AF_UNIX, SOCK_STREAM, 0);
-        const sockaddr unnamed{AF_UNIX, {}};
-        EXPECT(bind(listener, &unnamed, sizeof unnamed.sa_family) == 0 && listen(listener, 1) == 0);
-        accept(listener, nullptr, nullptr);
-    }).detach();
-    std::thread(wait_for_orders).join();
-}
-
-SCENARIO(sleeps) {
-    std::thread([] { std::this_thread::sleep_for(1h); }).join();
-}
-
-SCENARIO(hands_over_a_semaphore) {
-    sem_init(&items, 0, 1);
-    std::thread([] {
-        std::this_thread::sleep_for(1h);
-        sem_post(&items);
-    }).detach();
-    std::thread(take_item).join();
-    take_item();
-}
-
-SCENARIO(joins_thread_in_sigwait) {
-    static sigset_t termination;
-    sigaddset(&termination, SIGTERM);
-    pthread_sigmask(SIG_BLOCK, &termination, nullptr);
-    std::thread([] { sigwaitinfo(&termination, nullptr); }).join();
-}
-
-SCENARIO(joins_thread_that_awaits_the_handler) {
-    sem_init(&items, 0, 0);
-    signal(SIGTERM, [](int) { sem_post(&items); });
-    std::thread(take_item).join();
-}
-
-SCENARIO(joins_thread_that_awaits_ctrl_c) {
-    sem_init(&items, 0, 0);
-    signal(SIGINT, [](int) { sem_post(&items); });
-    std::thread(take_item).join();
-}
+// ---- The monitor itself ---------------------------------------------------------------------------
 
 // Waits for a byte on standard input, and ends well unless a wait of its has been interrupted.
 SCENARIO(is_not_disturbed) {

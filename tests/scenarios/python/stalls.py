@@ -1,13 +1,11 @@
-"""Jobs that make no progress for reasons that no lock explains, and healthy ones that look the same."""
+"""Jobs that make no progress for reasons that no lock explains."""
 
 import asyncio
 import concurrent.futures
 import ctypes
 import faulthandler
 import fcntl
-import hashlib
 import importlib
-import itertools
 import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_sharer
@@ -19,28 +17,23 @@ import subprocess
 import sys
 import threading
 import time
-import types
 
-forking = multiprocessing.get_context("fork")
+from stall_parts import (
+    beat,
+    begin,
+    consume,
+    consume_in_loop,
+    feed_workers,
+    forking,
+    run_named,
+    start,
+    watch_load,
+    works_in_steps,
+    write_shard,
+)
+
 unread = []
 is_importing, has_forked = threading.Event(), threading.Event()
-
-
-def start(target, *arguments, daemon=True):
-    thread = threading.Thread(target=target, args=arguments, daemon=daemon)
-    thread.start()
-    return thread
-
-
-def consume(items):
-    while items.get() is not None:
-        pass
-
-
-def beat():
-    for number in itertools.count():
-        print("alive", number, file=sys.stderr, flush=True)
-        time.sleep(0.2)
 
 
 def decode(index):
@@ -186,11 +179,6 @@ def sleeper_on_event_is_terminated():
     stop.set()
 
 
-def write_shard(lock):
-    with lock:
-        pass
-
-
 def result_under_lock():
     lock = threading.Lock()
     with lock:
@@ -307,27 +295,6 @@ def spins_beside_heartbeat():
     spin_on_event()
 
 
-def serves_beside_heartbeat():
-    stop = threading.Event()
-    signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    start(beat)
-    while not stop.is_set():
-        time.sleep(0.05)
-
-
-def write_log(log):
-    while True:
-        print("alive", file=log, flush=True)
-        time.sleep(0.2)
-
-
-def polls_the_size_of_a_heartbeat_s_log():
-    with open("beats.log", "w") as log:
-        start(write_log, log)
-        while os.path.getsize("beats.log") < 1e6:
-            time.sleep(0.05)
-
-
 def producer_returns_beside_idler():
     start(idle)
     producer_returns()
@@ -395,21 +362,6 @@ def pool_s_task_exits():
     forking.Pool(1).map(give_up, [0])
 
 
-def awaits_a_heartbeat_s_buffered_output():
-    command = [sys.executable, "-B", __file__, "beats_into_a_buffer"]
-    subprocess.Popen(command, stdout=subprocess.PIPE).stdout.read(1)
-
-
-def beats_into_a_buffer():
-    def beat_quietly(output):
-        while True:
-            output.write("alive")
-            time.sleep(0.1)
-
-    with open(1, "w", buffering=1 << 20) as output:
-        start(beat_quietly, output).join()
-
-
 def spin_on_event():
     ready = threading.Event()
     while not ready.is_set():
@@ -437,14 +389,6 @@ def sleep_long(_):
     time.sleep(300)
 
 
-def feed_workers(*tasks):
-    items = queue.Queue(1)
-    for task in tasks:
-        start(task, items)
-    for item in range(5):
-        items.put(item)
-
-
 def consumer_raises_beside_sleeper_of_its_line():
     feed_workers(consume_until_error, sleep_long)
 
@@ -469,10 +413,6 @@ def holder_returns():
     start(leak_then_poll, lock, has_leaked)
     has_leaked.wait()
     write_shard(lock)
-
-
-def begin(lock):
-    lock.acquire()
 
 
 def holder_is_back_in_its_pool():
@@ -533,13 +473,6 @@ def start_patient_logger():
     start(consume_very_patiently, queue.Queue(), daemon=False)
 
 
-def watch_load():
-    while True:
-        load = os.getloadavg()
-        print(load, file=sys.stderr, flush=True)
-        time.sleep(0.1)
-
-
 def start_watcher_and_train():
     start(watch_load, daemon=False)
     time.sleep(1)
@@ -550,8 +483,9 @@ async def produce_in_loop(items):
     items.put(1)
 
 
-async def consume_in_loop(items):
-    items.get()
+async def save_under(lock):
+    with lock:
+        await asyncio.sleep(0.01)
 
 
 def coroutine_blocks_its_producer():
@@ -560,11 +494,6 @@ def coroutine_blocks_its_producer():
 
     start(beat)
     asyncio.run(run(queue.Queue()))
-
-
-async def save_under(lock):
-    with lock:
-        await asyncio.sleep(0.01)
 
 
 def coroutines_share_a_lock():
@@ -585,269 +514,6 @@ def later_rank_loses_its_producer():
         rank.wait()
 
 
-def counts():
-    total = 0
-    while total >= 0:
-        total += 1
-
-
-def counts_in_attribute():
-    class Trainer:
-        loss = 1.0
-
-        def run(self):
-            while self.loss:
-                self.loss *= 0.99999999
-
-    Trainer().run()
-
-
-def counts_in_nested_attribute():
-    trainer = types.SimpleNamespace(state=types.SimpleNamespace(step=0))
-    while trainer.state.step >= 0:
-        time.sleep(0.05)
-        trainer.state.step += 1
-
-
-def sums_in_nested_list():
-    metrics = {"loss": [[0.0]]}
-    while metrics["loss"][0][0] >= 0:
-        time.sleep(0.05)
-        metrics["loss"][0][0] += 0.25
-
-
-def appends_to_text():
-    log = types.SimpleNamespace(text="")
-    while "done" not in log.text:
-        time.sleep(0.05)
-        log.text += "."
-
-
-def advances_a_generator():
-    def batches():
-        for number in itertools.count():
-            yield number >= 0
-
-    source = batches()
-    while next(source):
-        time.sleep(0.05)
-
-
-def computes_in_native_code():
-    hashlib.pbkdf2_hmac("sha256", b"password", b"salt", 2**31 - 1)
-
-
-def works_in_steps():
-    step = 1000
-    while step:
-        time.sleep(0.05)
-        step += 1
-
-
-def waits_out_the_time():
-    deadline = time.monotonic() + 300
-    while time.monotonic() < deadline:
-        pass
-
-
-def keeps_alive():
-    start(consume, queue.Queue())
-    while True:
-        time.sleep(0.1)
-
-
-def awaits_termination():
-    start(consume, queue.Queue())
-    threading.Event().wait()
-
-
-def awaits_its_signal_handler():
-    start(consume, queue.Queue())
-    os.read(os.pipe()[0], 1)
-
-
-def polls_for_slow_child():
-    child = subprocess.Popen(["sleep", "300"])
-    while child.poll() is None:
-        time.sleep(0.02)
-
-
-def produce_slowly(items):
-    items.put(1)
-    time.sleep(300)
-
-
-def produce_on_request(items):
-    listener = socket.socket(socket.AF_UNIX)
-    listener.bind("")
-    listener.listen()
-    while not multiprocessing.connection.wait([listener], 0.1):
-        pass
-    items.put(1)
-
-
-def polls_for_a_listener():
-    items = queue.Queue()
-    start(produce_on_request, items)
-    while items.empty():
-        time.sleep(0.05)
-
-
-def producer_is_slow():
-    items = queue.Queue()
-    start(produce_slowly, items)
-    consume(items)
-
-
-def event_loop_is_idle():
-    asyncio.run(asyncio.Event().wait())
-
-
-def queue_of_one_is_full():
-    items = forking.Queue(1)
-    producer = forking.Process(target=items.put, args=(1,))
-    producer.start()
-    producer.join()
-    forking.Process(target=items.put, args=(2,)).start()
-    counts()
-
-
-def consumers_take_turns():
-    lock, items = threading.Lock(), queue.Queue()
-
-    def take():
-        with lock:
-            items.get()
-
-    signal.signal(signal.SIGTERM, lambda *_: items.put(None))
-    start(lambda: (time.sleep(0.1), take()))
-    take()
-
-
-def release_after(work, lock):
-    work()
-    lock.release()
-
-
-def upload():
-    time.sleep(300)
-
-
-def hands_over_and_ends():
-    def submit():
-        lock.acquire()
-        start(release_after, upload, lock)
-
-    lock = threading.Lock()
-    start(submit).join()
-    lock.acquire()
-
-
-def hands_over_a_lock_that_it_has_used():
-    lock = threading.Lock()
-    write_shard(lock)
-    lock.acquire()
-    start(release_after, counts, lock)
-    write_shard(lock)
-
-
-def hands_over_and_joins_the_waiter():
-    lock, pool = threading.Lock(), concurrent.futures.ThreadPoolExecutor(1)
-    pool.submit(int).result()
-    lock.acquire()
-    pool.submit(release_after, upload, lock)
-    start(write_shard, lock).join()
-
-
-def awaits_a_callback_with_a_lock():
-    lock, pool = threading.Lock(), concurrent.futures.ThreadPoolExecutor(1)
-    uploaded = pool.submit(upload)
-    lock.acquire()
-    uploaded.add_done_callback(lambda _: lock.release())
-    lock.acquire()
-    lock.release()
-
-
-def hands_over_to_a_process():
-    gate = forking.Semaphore(1)
-    gate.acquire()
-    forking.Process(target=release_after, args=(upload, gate)).start()
-    waiter = forking.Process(target=gate.acquire)
-    waiter.start()
-    waiter.join()
-
-
-def save_checkpoint(lock, is_in_background):
-    lock.acquire()
-    if is_in_background:
-        start(release_after, upload, lock)
-        return
-    lock.release()
-
-
-def hands_over_on_an_early_return():
-    lock = threading.Lock()
-    save_checkpoint(lock, True)
-    start(write_shard, lock)
-    upload()
-
-
-def helper_takes_the_lock_for_a_slow_caller():
-    lock = threading.Lock()
-    start(beat)
-    begin(lock)
-    start(write_shard, lock)
-    upload()
-
-
-def read_records(lock):
-    lock.acquire()
-    yield 1
-    lock.release()
-
-
-def generator_holds_the_lock():
-    lock = threading.Lock()
-    for _ in read_records(lock):
-        start(write_shard, lock)
-        upload()
-
-
-def joins_thread_in_sigwait():
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    start(signal.sigwait, [signal.SIGTERM]).join()
-
-
-def start_server(stopped_by=signal.SIGTERM, **options):
-    stop = threading.Event()
-    signal.signal(stopped_by, lambda *_: stop.set())
-    return start(lambda: stop.wait(), **options)
-
-
-def joins_thread_that_awaits_the_handler():
-    start_server().join()
-
-
-def joins_thread_that_awaits_ctrl_c():
-    start_server(signal.SIGINT).join()
-
-
-def joins_thread_that_awaits_a_chained_handler():
-    server = start_server(signal.SIGINT)
-    signal.siginterrupt(signal.SIGINT, False)
-    faulthandler.register(signal.SIGINT, chain=True)
-    server.join()
-
-
-def child_joins_thread_that_awaits_an_inherited_handler():
-    stop = threading.Event()
-    signal.signal(signal.SIGUSR1, lambda *_: stop.set())
-    child = forking.Process(target=lambda: start(lambda: stop.wait()).join())
-    child.start()
-    signal.signal(signal.SIGUSR1, signal.SIG_DFL)
-    child.join()
-
-
 def await_orders(orders):
     orders.wait()
 
@@ -860,94 +526,5 @@ def joins_thread_beside_handlers_that_end_no_wait():
     start(await_orders, threading.Event()).join()
 
 
-def exits_beside_thread_that_awaits_the_handler():
-    start_server(daemon=False)
-
-
-def joins_thread_that_reads_the_handler_s_pipe():
-    reader, writer = os.pipe()
-    signal.signal(signal.SIGTERM, lambda *_: os.write(writer, b"x"))
-    start(os.read, reader, 1).join()
-
-
-def child_reads_its_wakeup_pipe():
-    def await_ctrl_c():
-        reader, writer = os.pipe2(os.O_NONBLOCK)
-        os.set_blocking(reader, True)
-        signal.set_wakeup_fd(writer)
-        os.read(reader, 1)
-
-    child = forking.Process(target=await_ctrl_c)
-    child.start()
-    child.join()
-
-
-def leaves_a_thread_in_charge():
-    start(beat)
-    start(watch_load, daemon=False)
-
-
-def upload_in_parts():
-    for part in range(3000):
-        print(part, file=sys.stderr, flush=True)
-        time.sleep(0.1)
-
-
-def exit_waits_for_an_upload():
-    start(upload_in_parts, daemon=False)
-    time.sleep(1)
-
-
-def upload_stops_the_heartbeat():
-    def report():
-        while not stop.wait(0.1):
-            print("alive", file=sys.stderr, flush=True)
-
-    stop = threading.Event()
-    start(report, daemon=False)
-    start(lambda: (upload_in_parts(), stop.set()))
-
-
-def exit_waits_for_a_last_sleep():
-    def report():
-        while not stop.is_set():
-            time.sleep(300)
-
-    stop = threading.Event()
-    start(report, daemon=False)
-    time.sleep(0.1)
-    stop.set()
-
-
-def produce_when_ready(items):
-    while True:
-        print("looking", file=sys.stderr, flush=True)
-        time.sleep(0.1)
-        if os.path.exists("never.done"):
-            items.put(1)
-
-
-def coroutine_waits_for_a_thread():
-    items = queue.Queue()
-    start(produce_when_ready, items)
-    asyncio.run(consume_in_loop(items))
-
-
-def one_of_two_consumers_raises():
-    def consume_slowly(items):
-        if items.get() == 0:
-            raise ValueError("corrupt record")
-        upload()
-
-    feed_workers(consume_slowly, consume_slowly)
-
-
-def pool_is_busy():
-    with forking.Pool(2) as pool:
-        pool.apply(counts)
-
-
 if __name__ == "__main__":
-    signal.alarm(300)
-    os.register_at_fork(after_in_child=lambda: signal.alarm(300))
-    globals()[sys.argv[1]]()
+    run_named(globals())

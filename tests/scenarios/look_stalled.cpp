@@ -1,0 +1,80 @@
+// Healthy jobs that look like those of stalls.cpp.
+#include <cuda_runtime_api.h>
+#include <sys/socket.h>
+
+#include <cmath>
+#include <csignal>
+
+#include "tests/scenarios/stall_parts.h"
+
+using namespace std::chrono_literals;
+
+NAMED static void integrate() {
+    for (double x = 0, sum = 0; sum >= 0; x += 1e-9) sum += std::sqrt(x);
+}
+
+SCENARIO(computes) { std::thread(integrate).join(); }
+
+SCENARIO(spins_for_a_computation) {
+    std::thread(integrate).detach();
+    spin_on_flag();
+}
+
+SCENARIO(counts_under_lock) {
+    be_a_job();
+    for (static long count = 0; count >= 0; ++count) const std::lock_guard lock(state_lock);
+}
+
+SCENARIO(works_in_steps) {
+    be_a_job();
+    for (static std::atomic<long> step = 0; step >= 0; ++step) std::this_thread::sleep_for(50ms);
+}
+
+SCENARIO(launches_work) {
+    void* memory = nullptr;
+    cudaMalloc(&memory, 64);
+    while (cudaMemset(memory, 0, 64) == cudaSuccess) cudaDeviceSynchronize();
+}
+
+SCENARIO(serves) {
+    std::thread([] {
+        const int listener = socket(AF_UNIX, SOCK_STREAM, 0);
+        const sockaddr unnamed{AF_UNIX, {}};
+        EXPECT(bind(listener, &unnamed, sizeof unnamed.sa_family) == 0 && listen(listener, 1) == 0);
+        accept(listener, nullptr, nullptr);
+    }).detach();
+    std::thread(wait_for_orders).join();
+}
+
+SCENARIO(sleeps) {
+    std::thread([] { std::this_thread::sleep_for(1h); }).join();
+}
+
+SCENARIO(hands_over_a_semaphore) {
+    sem_init(&items, 0, 1);
+    std::thread([] {
+        std::this_thread::sleep_for(1h);
+        sem_post(&items);
+    }).detach();
+    std::thread(take_item).join();
+    take_item();
+}
+
+SCENARIO(joins_thread_in_sigwait) {
+    static sigset_t termination;
+    sigaddset(&termination, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &termination, nullptr);
+    std::thread([] { sigwaitinfo(&termination, nullptr); }).join();
+}
+
+SCENARIO(joins_thread_that_awaits_the_handler) {
+    sem_init(&items, 0, 0);
+    signal(SIGTERM, [](int) { sem_post(&items); });
+    std::thread(take_item).join();
+}
+
+SCENARIO(joins_thread_that_awaits_ctrl_c) {
+    sem_init(&items, 0, 0);
+    signal(SIGINT, [](int) { sem_post(&items); });
+    std::thread(take_item).join();
+}
