@@ -31,7 +31,21 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kForwarded[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+// All but those of job control, which stop and continue this process along with the job. A fault of its own
+// still ends it.
+sigset_t awaited_signals() {
+    sigset_t signals;
+    sigfillset(&signals);
+    for (const int number : {SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT}) sigdelset(&signals, number);
+    return signals;
+}
+
+// What the terminal sends reaches the job by itself, and a second Ctrl-C means something else to it. But a
+// hang-up goes only to the session's leader, and an alarm that was set before the exec only to this process.
+bool is_meant_for(pid_t job, const siginfo_t& info) {
+    if (info.si_code == SI_KERNEL) return info.si_signo == SIGHUP || info.si_signo == SIGALRM;
+    return info.si_signo != SIGCHLD && info.si_pid != job && info.si_pid != getpid();
+}
 
 // Returns the run's folder, which the shim will create.
 fs::path name_run(const std::string& program, std::string folder) {
@@ -123,11 +137,8 @@ int wait_forwarding(pid_t job, const sigset_t& signals, OwnMonitor& monitor) {
         const auto pause = std::div(monitor.step().count(), int64_t{1'000'000'000});
         const timespec patience{pause.quot, pause.rem};
         siginfo_t info{};
-        // What the terminal sends reaches the job by itself, and a second Ctrl-C means something else to it.
-        if (sigtimedwait(&signals, &info, &patience) > 0 && info.si_signo != SIGCHLD && info.si_pid != job &&
-            (info.si_code != SI_KERNEL || info.si_signo == SIGHUP)) {
-            kill(job, info.si_signo);
-        }
+        if (sigtimedwait(&signals, &info, &patience) <= 0 || !is_meant_for(job, info)) continue;
+        info.si_code == SI_QUEUE ? sigqueue(job, info.si_signo, info.si_value) : kill(job, info.si_signo);
     }
     return status;
 }
@@ -187,11 +198,8 @@ int run(const Job& wanted) {
         wanted.profiler.empty() ? wanted.command
                                 : under_profiler(wanted.profiler, wanted.command, run_folder);
 
-    sigset_t signals;
+    const sigset_t signals = awaited_signals();
     sigset_t original;
-    sigemptyset(&signals);
-    sigaddset(&signals, SIGCHLD);
-    for (const int number : kForwarded) sigaddset(&signals, number);
     sigprocmask(SIG_BLOCK, &signals, &original);
     // If it is ignored, the kernel keeps no status.
     const pid_t job = start(command, original, std::signal(SIGCHLD, SIG_DFL));
