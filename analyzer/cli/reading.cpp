@@ -2,10 +2,12 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "analyzer/cli/commands.h"
 #include "analyzer/cli/open_trace.h"
 #include "analyzer/output/progress.h"
+#include "analyzer/read/input_error.h"
 
 namespace gputrace::cli {
 namespace {
@@ -43,6 +45,8 @@ int leaks(std::ostream& stream, const Request& request) {
 }
 
 int events(std::ostream& stream, const Request& request, const EventFilter& filter) {
+    if (std::isnan(filter.since.value_or(0)) || std::isnan(filter.until.value_or(0)))
+        throw InputError("--since and --until take a number of seconds");
     const OpenTrace trace(request);
     const output::Progress progress("Reading events");
     std::vector<Event> chosen = read_events(trace.recording);

@@ -18,7 +18,7 @@ struct Threshold {
     bool is_met_by(const Both<uint64_t>& amounts) const {
         const uint64_t low = std::min(amounts[0], amounts[1]);
         const uint64_t high = std::max(amounts[0], amounts[1]);
-        return high - low >= gap && double(high) >= ratio * double(low);
+        return high - low >= gap && double(high) / double(low) >= ratio;
     }
 };
 

@@ -100,16 +100,31 @@ struct CardTotals {
     uint64_t reserved = 0;
 };
 
+// What a process held went with it. So one counts only if it was still there when the card's last user came.
 std::vector<CardTotals> totals_by_card(const Run& run) {
+    std::map<std::pair<CardId, ProcessId>, Time> arrivals;
+    for (const Site& site : run.sites) {
+        if (!site.device) continue;
+        Time& arrival =
+            arrivals.try_emplace({site.device->card, site.stack.process}, site.first).first->second;
+        arrival = std::min(arrival, site.first);
+    }
+    std::vector<Time> last_arrivals(run.cards.size());
+    for (const auto& [user, time] : arrivals)
+        last_arrivals[size_t(user.first)] = std::max(last_arrivals[size_t(user.first)], time);
+    const auto had_gone = [&](ProcessId process, const Device& device) {
+        const Ending& ending = run[process].ending;
+        return ending.is_over() && ending.time < last_arrivals[size_t(device.card)];
+    };
     std::vector<CardTotals> totals(run.cards.size());
     for (const Site& site : run.sites) {
-        if (site.device && site.resource == Resource::device_memory)
-            totals[size_t(site.device->card)].bytes += site.live;
-        if (site.device && site.resource == Resource::tensor)
-            totals[size_t(site.device->card)].tensor_bytes += site.live;
+        if (!site.device || had_gone(site.stack.process, *site.device)) continue;
+        if (site.resource == Resource::device_memory) totals[size_t(site.device->card)].bytes += site.live;
+        if (site.resource == Resource::tensor) totals[size_t(site.device->card)].tensor_bytes += site.live;
     }
     for (const CachingAllocator& allocator : run.allocators) {
-        totals[size_t(allocator.device.card)].reserved += allocator.reserved;
+        if (!had_gone(allocator.process, allocator.device))
+            totals[size_t(allocator.device.card)].reserved += allocator.reserved;
     }
     return totals;
 }
