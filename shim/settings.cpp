@@ -67,6 +67,9 @@ constexpr Variable kVariables[] = {
     {"GPUTRACE_EVENTS", [](std::string_view value) { return settings.logs_gil_calls = value == "all"; },
      "expected 'all', ignoring it"},
     {"GPUTRACE_HEAP", read_heap, "expected 0 or 1, ignoring it"},
+    {"GPUTRACE_COPY", is_positive_number, "expected a positive number of seconds, using 30"},
+    {"GPUTRACE_LOCAL", [](std::string_view value) { return value.starts_with('/') || value == "off"; },
+     "expected an absolute path or 'off', taking it as 'off'"},
 };
 
 }  // namespace

@@ -73,8 +73,21 @@ void name_job(char* const* environment, RunName& name) {
     }
 }
 
+// Processes that are given one id must agree on its name, also where it is no name for a folder.
+void name_after(std::string_view id, RunName& name) {
+    name << id;
+    if (!name.overflowed() && std::ranges::all_of(id, is_name_character)) return;
+    name.clear();
+    uint64_t hash = 0;
+    for (const char& c : id) {
+        hash = hash_of(hash, uint8_t(c));
+        if (name.view().size() < 40) name << (is_name_character(c) ? std::string_view(&c, 1) : "_");
+    }
+    (name << "-").number(uint32_t(hash), 16, 8);
+}
+
 void name_run(char* const* environment, const char* inherited, RunName& name) {
-    if (inherited != nullptr) name << inherited;
+    if (inherited != nullptr) name_after(inherited, name);
     if (name.view().empty()) name_job(environment, name);
     if (name.view().empty() || name.overflowed() || !std::ranges::all_of(name.view(), is_name_character)) {
         name_new_run(name.clear());

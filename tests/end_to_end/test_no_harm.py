@@ -222,6 +222,8 @@ def test_a_folder_that_cannot_be_made(bench, folder, cause):
         ("SKIP", "locks,gpu"),
         ("EVENTS", "\x1b"),
         ("HEAP", "yes"),
+        ("COPY", "often"),
+        ("LOCAL", "scratch"),
         ("MAX_SIZE", "4K"),
         ("MAX_SIZE", "1.5G"),
         ("MAX_SIZE", "99999999999T"),
