@@ -15,6 +15,7 @@
 #include "shim/file/identity.h"
 #include "shim/file/mapped_table.h"
 #include "shim/file/run_folder.h"
+#include "shim/kept_exceptions.h"
 #include "shim/ledger.h"
 #include "shim/libraries.h"
 #include "shim/locks/contention.h"
@@ -141,6 +142,7 @@ void restart_in_child() {
     restart_collectives_after_fork();
     restart_wakers_after_fork();
     restart_places_after_fork();
+    restart_kept_exceptions_after_fork();
     restart_monitor_after_fork();
     current_thread = restart_threads_after_fork(thread);
     open_gate();

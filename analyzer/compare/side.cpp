@@ -52,7 +52,7 @@ private:
         side_.part = part_.name;
         side_.command = first.command;
         side_.profiler = run_.profiling.name;
-        side_.ending = first.ending;
+        side_.ending = part_.name.empty() ? run_.ending() : first.ending;
         side_.duration = std::max(first.ending.time - run_[part_.first].started, Time{});
         for (const ProcessId process : part_.processes) {
             for (const auto& [name, value] : run_[process].environment) side_.variables[name].insert(value);
@@ -106,9 +106,11 @@ private:
         if (!is_compared(site.stack) || site.resource == Resource::thread ||
             site.resource == Resource::child_process)
             return;
-        AtSite<uint64_t>& sum = side_.peaks[{site.resource, key(site.stack)}];
-        sum.amount += site.peak;
-        if (sum.stack == nullptr) sum.stack = &run_[site.stack];
+        // Likewise which processes overlap, so it is the most that one of them held.
+        const std::pair at(site.resource, key(site.stack));
+        AtSite<uint64_t>& most = side_.peaks[at];
+        most.amount = std::max(most.amount, peaks_by_process_[{site.stack.process, at}] += site.peak);
+        if (most.stack == nullptr) most.stack = &run_[site.stack];
     }
 
     std::optional<ThreadCalls::Step> step_of(const std::string& call, StackRef stack, int32_t result) const {
@@ -142,6 +144,7 @@ private:
     const Run& run_;
     const Part& part_;
     Side side_;
+    std::map<std::pair<ProcessId, std::pair<Resource, std::string>>, uint64_t> peaks_by_process_;
 };
 
 }  // namespace

@@ -71,10 +71,7 @@ std::string blame_own_calls(const Run& run, const Holdup::Absentee& absentee, Fi
 
 const char* advice_for(const RankEvidence& evidence, const Holdup::Absentee& absentee) {
     const Ending& ending = evidence.activity.process(absentee.peer).ending;
-    if (ending.is_clean()) {
-        return "Every rank must make the same collective calls. If ranks can have unequal numbers of "
-               "batches, pad or drop the last ones, or agree on when to stop.";
-    }
+    if (ending.is_clean()) return kUnevenRanksAdvice;
     if (!evidence.activity.is_stalled(absentee.peer) && ending.kind != Ending::Kind::running)
         return "Read that rank's own log; the timeouts of the other ranks are only its echo.";
     return "Start from that rank's stack; the others are only waiting for it. Every rank must make the same "
@@ -90,6 +87,38 @@ void show_last_call(const Run& run, const Holdup& holdup, const Holdup::Absentee
         if (culprit.process != absentee.member->process) continue;
         culprit.role += fmt::format(", after {} here", wording::call(run, *holdup.communicator, last));
         culprit.stack = run[last->stack];
+    }
+}
+
+// By the program's functions: a compiler can make several calls of one line.
+std::string site_of(const Run& run, const CollectiveCall& call) {
+    std::string site;
+    for (const Frame& frame : run[call.stack].frames) {
+        if (!frame.is_in_library()) site += frame.function + "\n";
+    }
+    return site;
+}
+
+// NCCL pairs an extra call with whatever comes next, if the sizes agree. The hang comes only at the end.
+void blame_extra_call(const Run& run, const LiveHoldup& root, const Member& absentee, Finding& finding) {
+    const Member& waiter = *root.waiters[0].member;
+    std::set<std::string> own;
+    std::set<std::string> theirs;
+    for (const CollectiveCall& call : waiter.collectives.calls) own.insert(site_of(run, call));
+    for (const CollectiveCall& call : absentee.collectives.calls) theirs.insert(site_of(run, call));
+    if (!std::ranges::includes(own, theirs)) return;  // they run different code
+    for (const CollectiveCall& call : waiter.collectives.calls) {
+        if (call.position > absentee.collectives.count() || theirs.contains(site_of(run, call))) continue;
+        const std::string what = wording::call(run, *root.holdup->communicator, &call);
+        finding.summary +=
+            fmt::format(" {} issued {} in {}, where {} issued none, and has been ahead since.",
+                        wording::capitalized(wording::ranks(run, {waiter.peer}).name), what,
+                        wording::place(run[call.stack]), wording::ranks(run, {absentee.peer}).name);
+        RankParties extra(run);
+        extra.add(waiter.peer, "issued " + what + " here", call.stack);
+        extra.blame_in(finding);
+        std::rotate(finding.culprits.begin(), finding.culprits.end() - 1, finding.culprits.end());
+        return;
     }
 }
 
@@ -112,7 +141,7 @@ Finding explain(const RankEvidence& evidence, const LiveHoldup& root,
 
     const CollectiveCall* call = root.waiters[0].call;
     const wording::Subject who = wording::ranks(run, peers);
-    const std::string awaited = call == nullptr                      ? "began it"
+    const std::string awaited = call == nullptr                      ? (is_final ? "began it" : "begun it")
                                 : !call->is_point_to_point()         ? "entered it"
                                 : call->operation == Operation::send ? "issued the matching receive"
                                                                      : "issued the matching send";
@@ -124,6 +153,11 @@ Finding explain(const RankEvidence& evidence, const LiveHoldup& root,
     if (!own.empty())
         finding.summary +=
             fmt::format(" {} {}.", wording::capitalized(wording::ranks(run, {peers[0]}).name), own);
+    const bool has_finished =
+        evidence.activity.process(peers[0]).ending.is_clean() ||
+        (absent[0].member != nullptr && absent[0].member->state == CommunicatorState::destroyed);
+    if (is_final && has_finished && call != nullptr && !call->is_point_to_point())
+        blame_extra_call(run, root, *absent[0].member, finding);
     if (has_timed_out && !excuse.is_final)
         finding.advice =
             "If that rank was only slow, share out its extra work or raise the timeout. " + finding.advice;

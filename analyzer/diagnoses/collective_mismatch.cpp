@@ -79,7 +79,7 @@ Finding explain(const RankEvidence& evidence, const Communicator& communicator,
         std::vector<Peer> peers;
         for (const Issuer& issuer : *camp) {
             peers.push_back(issuer.member->peer);
-            (is_majority ? victims : culprits).add(issuer.member->peer, role, issuer.call->stack);
+            (is_majority ? victims : culprits).add_apart(issuer.member->peer, role, issuer.call->stack);
         }
         all.insert(all.end(), peers.begin(), peers.end());
         if (clauses.size() < 2 || &*camp == camps.data()) {

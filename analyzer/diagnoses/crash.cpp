@@ -10,6 +10,7 @@
 
 #include "analyzer/diagnoses/aftermath.h"
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/rank_activity.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -131,6 +132,23 @@ bool was_exiting(const Run& run, const Crash& crash) {
     return crash.has(format::kExiting) || passes_through(run[crash.stack], {"__run_exit_handlers", "exit"});
 }
 
+// A library's thread does what it was asked, and has none of the program's frames to show for it.
+void show_main_thread(const Run& run, const Crash& crash, Finding& finding) {
+    if (finding.culprits.size() != 1 || has_own_frames(run[crash.stack]) ||
+        !has_own_frames(run[crash.main_wait]))
+        return;
+    Party waiter = party(run, run[crash.stack.process].pid, "was waiting here meanwhile", crash.main_wait);
+    if (collective_call(waiter.stack).empty()) return finding.add_victim(std::move(waiter));
+    finding.blame(std::move(waiter));
+}
+
+// Not in `raise`, where every abort ends.
+std::string place_of_crash(Stack stack) {
+    const auto beyond = std::ranges::find_if_not(stack.frames, is_in_language_runtime);
+    if (beyond != stack.frames.end()) stack.frames.erase(stack.frames.begin(), beyond);
+    return wording::place(stack);
+}
+
 Finding explain(const Run& run, const Crash& crash, Severity severity) {
     Cause cause = cause_of(run, crash);
     std::string role = "crashed here";
@@ -153,7 +171,7 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
     Finding finding{"crash",
                     severity,
                     fmt::format("{} crashed with {} in {}{}{}: {}", wording::capitalized(crasher.who),
-                                wording::signal(crash.signal), wording::place(crasher.stack),
+                                wording::signal(crash.signal), place_of_crash(crasher.stack),
                                 crash.call.empty() ? "" : ", inside " + crash.call, phase, cause.words),
                     cause.advice,
                     {},
@@ -162,6 +180,7 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
     finding.blame(std::move(crasher));
     if (is_another_exiting && crash.exit_stack.id != format::StackId::none)
         finding.blame(party(run, crash.exiting_tid, "called exit here", crash.exit_stack));
+    show_main_thread(run, crash, finding);
     return finding;
 }
 
@@ -188,7 +207,8 @@ Findings find_crash(const Evidence& evidence) {
     Findings findings;
     for (const Crash& crash : run.faults.crashes) {
         if (explained.insert(crash.stack.process).second)
-            add_or_merge(findings, explain(run, crash, severity));
+            add_or_merge(findings, explain(run, crash,
+                                           is_after_fatal_exception(run, crash) ? Severity::note : severity));
     }
     for (size_t i = 0; i < run.processes.size(); ++i) {
         if (is_crash(run.processes[i].ending) && !explained.contains(ProcessId(i)))

@@ -73,11 +73,14 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
                                        wording::wait(run, run[cycle[i]]));
         const bool has_special_advice = finding.advice != kOneOrder;
         if (edge.hold != nullptr) link += fmt::format(" (held by {})", run[next].tid);
-        if (edge.dependency != nullptr)
-            link += fmt::format(
-                " ({} {})",
-                run[cycle[i]].wait->kind == WaitKind::device ? "behind the host callback on" : "held by",
-                run[next].tid);
+        const bool is_on_device = run[cycle[i]].wait->kind == WaitKind::device;
+        const bool is_behind_callback = is_on_device && runs_host_callback(run[stack_now(run[next])]);
+        if (edge.dependency != nullptr) {
+            const char* how = is_behind_callback ? "behind the host callback on"
+                              : is_on_device     ? "behind a collective that needs"
+                                                 : "held by";
+            link += fmt::format(" ({} {})", how, run[next].tid);
+        }
         if (is_behind_writer(run, cycle[i], edge)) {
             link += fmt::format(" (behind the queued writer {})", run[next].tid);
             finding.advice =
@@ -91,7 +94,11 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
             finding.advice =
                 "Release other locks before waiting on a condition variable: the wait releases only its own "
                 "mutex.";
-        } else if (run[cycle[i]].wait->kind == WaitKind::device) {
+        } else if (is_on_device && !is_behind_callback) {
+            finding.advice =
+                "A synchronize or a free waits for the device's pending collectives, and so for the other "
+                "ranks. Do not make one while holding a lock that they need.";
+        } else if (is_on_device) {
             finding.advice =
                 "A stream waits for its host callbacks. Do not synchronize while holding a lock, or the GIL, "
                 "that a callback needs.";

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "analyzer/diagnoses/finding.h"
+#include "analyzer/model/endings.h"
 #include "analyzer/model/main_line.h"
 #include "analyzer/model/run.h"
 #include "analyzer/model/timelines.h"
@@ -36,9 +37,14 @@ Findings find_stray_contexts(const Evidence& evidence);
 Findings find_failing_workers(const Evidence& evidence);
 Findings find_killed_worker(const Evidence& evidence);
 Findings find_uncaught_exceptions(const Evidence& evidence);
+Findings find_first_failure(const Evidence& evidence);
 Findings find_blocking_with_gil(const Evidence& evidence);
 Findings find_leaks(const Evidence& evidence);
+Findings describe_failed_tasks(const Evidence& evidence);
 Findings describe_unfinished_job(const Evidence& evidence);
+
+// Adds to a hang the exception or the shortage that led to it.
+void add_antecedents(const Run& run, Findings& findings);
 
 // Rewords or drops the findings that are about a profiler rather than the job.
 void attribute_to_profiler(const Run& run, Findings& findings);
@@ -46,8 +52,7 @@ void attribute_to_profiler(const Run& run, Findings& findings);
 // Earliest first.
 std::vector<const Failure*> failures_of_kind(const Run& run, FailureKind kind);
 
-// The first process's own, or null.
-const Exception* exception_that_ended(const Run& run);
+Finding explain_uncaught(const Run& run, const Exception& exception, Severity severity);
 
 const char* leak_advice(Resource resource);
 

@@ -69,6 +69,14 @@ std::string tell_cycle(const Run& run, const std::vector<ThreadId>& cycle) {
     return wording::listed(links);
 }
 
+std::vector<ThreadId> with_every_rank(const Run& run, std::vector<ThreadId> waiters) {
+    for (const Rank& rank : run.ranks.all) {
+        const std::optional<ThreadId> main = rank.process ? run[*rank.process].main_thread : std::nullopt;
+        if (run.stall && main && std::ranges::count(waiters, *main) == 0) waiters.push_back(*main);
+    }
+    return waiters;
+}
+
 void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding) {
     std::vector<ThreadId> victims = line.behind(waiter);
     victims.insert(victims.begin(), waiter);

@@ -15,6 +15,8 @@ Findings find_kept_file_lock(const Evidence& evidence);
 Findings find_empty_pipe(const Evidence& evidence);
 Findings find_destroyed_condition(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);
+Findings find_dead_signaller(const Evidence& evidence);
+Findings find_awaited_failed_task(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
 Findings find_dropped_item(const Evidence& evidence);
 Findings find_leaked_places(const Evidence& evidence);
@@ -49,6 +51,9 @@ std::string tell_cycle(const Run& run, const std::vector<ThreadId>& cycle);
 
 // For that, and for long enough.
 bool awaits(const Run& run, ThreadId id, Awaited awaited);
+
+// A launcher waits for one rank at a time, but the job needs them all.
+std::vector<ThreadId> with_every_rank(const Run& run, std::vector<ThreadId> waiters);
 
 // Adds the waiter, and the threads that wait for it in turn.
 void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding);

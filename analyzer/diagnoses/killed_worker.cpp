@@ -37,6 +37,10 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     const Process& worker = run[words.process];
     const Ending& ending = worker.ending;
     if (was_dismissed(run, words) || may_have_ended_with_the_job(run, words)) return false;
+    const auto is_its_own = [&](const Exception& own) {
+        return own.stack.process == words.process && ended_its_process(run, own);
+    };
+    if (std::ranges::any_of(run.exceptions, is_its_own)) return false;
     // Its end can be noticed after the broken link is.
     return ending.kind == Ending::Kind::killed && ending.time > exception.time - 30s &&
            ending.time < exception.time + 10s && tells_of_a_loss(exception, worker);

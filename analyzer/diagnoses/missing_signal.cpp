@@ -146,15 +146,6 @@ std::optional<Finding> explain_departure(const Case& c) {
     return finding;
 }
 
-// A launcher waits for one rank at a time, but the job needs them all.
-std::vector<ThreadId> with_every_rank(const Run& run, std::vector<ThreadId> waiters) {
-    for (const Rank& rank : run.ranks.all) {
-        const std::optional<ThreadId> main = rank.process ? run[*rank.process].main_thread : std::nullopt;
-        if (run.stall && main && std::ranges::count(waiters, *main) == 0) waiters.push_back(*main);
-    }
-    return waiters;
-}
-
 Findings explain_first(const Run& run, const MainLine& line, const std::vector<ThreadId>& waiters,
                        std::optional<Finding> (*explain)(const Case&)) {
     for (const ThreadId waiter : waiters) {
@@ -169,12 +160,17 @@ Findings explain_first(const Run& run, const MainLine& line, const std::vector<T
 
 }  // namespace
 
+Findings find_dead_signaller(const Evidence& evidence) {
+    if (has_nothing_to_explain(evidence)) return {};
+    const MainLine& line = evidence.line;
+    return explain_first(evidence.run, line, with_every_rank(evidence.run, line.threads()), explain_death);
+}
+
 Findings find_missing_signal(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
     const MainLine& line = evidence.line;
-    Findings findings = explain_first(run, line, with_every_rank(run, line.threads()), explain_death);
-    if (findings.empty()) findings = explain_first(run, line, line.threads(), explain_lost_wakeup);
+    Findings findings = explain_first(run, line, line.threads(), explain_lost_wakeup);
     if (findings.empty()) findings = explain_first(run, line, line.threads(), explain_departure);
     return findings;
 }

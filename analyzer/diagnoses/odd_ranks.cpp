@@ -151,6 +151,10 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
         finding.advice =
             "Check that they pass matching sizes, peers and groups, and that not all send first. Otherwise "
             "suspect the network.";
+        if (groups[0].call == "init_process_group")
+            finding.advice =
+                "Check that as many ranks were started as world_size says, and that all have the same "
+                "MASTER_ADDR and MASTER_PORT.";
         if (is_receive(groups[0].call)) {
             finding.summary = fmt::format("{}: every rank receives first, so none gets to its send.",
                                           wording::capitalized(say(run, groups[0])));

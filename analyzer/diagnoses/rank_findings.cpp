@@ -61,6 +61,7 @@ bool is_retold(const Finding& finding, size_t index) {
 // The wait graph finds the cycles that collectives are part of too, but cannot say it as well.
 bool is_cycle_of_collectives(const Finding& finding) {
     return finding.kind == "deadlock" && std::ranges::all_of(finding.culprits, [](const Party& party) {
+               if (runs_host_callback(party.stack)) return false;
                return has_nvidia_frames(party.stack) || party.role.starts_with("waits in ") ||
                       party.role.starts_with("is inside ");
            });
@@ -99,13 +100,20 @@ std::vector<Peer> LiveHoldup::peers() const {
 }
 
 void RankParties::add(const Peer& peer, std::string role, StackRef stack) {
+    add_under("", peer, std::move(role), stack);
+}
+
+void RankParties::add_apart(const Peer& peer, const std::string& role, StackRef stack) {
+    add_under(role, peer, role, stack);
+}
+
+void RankParties::add_under(std::string key, const Peer& peer, std::string role, StackRef stack) {
     // Library frames differ with the moment at which a polling loop was caught.
-    std::string key;
     for (const Frame& frame : run_[stack].frames) {
         if (!frame.is_in_library()) key += fmt::format("{}:{}\n", frame.name(), frame.line);
     }
     // Each sender has its own peer, and it is enough to name one.
-    if (key.empty()) key = run_[stack].signature() + role;
+    if (!has_own_frames(run_[stack])) key = run_[stack].signature() + role;
     Group& group = groups_.try_emplace(key, Group{std::move(role), stack, {}}).first->second;
     group.peers.push_back(peer);
 }
@@ -169,14 +177,23 @@ void add_waiters(const RankEvidence& evidence, const LiveHoldup& holdup, RankPar
 const Finding* retell_causes(const RankEvidence& evidence, const std::vector<Peer>& peers, Finding& finding) {
     const Crew crew(evidence, peers);
     const auto is_theirs = [&](const Party& party) { return crew.has(party); };
-    const bool has_failed = std::ranges::any_of(peers, [&](const Peer& peer) {
-        const Ending& ending = evidence.activity.process(peer).ending;
-        return ending.kind == Ending::Kind::exited && ending.code != 0;
-    });
+    // With a status other than 0, or by a crash on its way out.
+    const bool has_died = std::ranges::any_of(evidence.run.exceptions,
+                                              [&](const Exception& exception) {
+                                                  return ended_its_process(evidence.run, exception) &&
+                                                         std::ranges::any_of(peers, [&](const Peer& peer) {
+                                                             return evidence.run[peer.thread].process ==
+                                                                    exception.stack.process;
+                                                         });
+                                              }) ||
+                          std::ranges::any_of(peers, [&](const Peer& peer) {
+                              return has_failed(evidence.activity.process(peer).ending);
+                          });
     for (size_t i = 0; i < evidence.earlier.size(); ++i) {
         const Finding& cause = evidence.earlier[i];
-        const bool matters = cause.severity == Severity::error || cause.kind == "crash" ||
-                             (has_failed && cause.kind == "uncaught-exception");
+        const bool matters = cause.severity == Severity::error ||
+                             (cause.kind == "crash" && cause.severity != Severity::note) ||
+                             (has_died && cause.kind == "uncaught-exception");
         if (!matters || is_cycle_of_collectives(cause) ||
             (std::ranges::none_of(cause.culprits, is_theirs) &&
              std::ranges::none_of(cause.victims, is_theirs)))

@@ -33,7 +33,12 @@ struct RankEvidence {
     }
 };
 
+inline constexpr const char* kUnevenRanksAdvice =
+    "Every rank must make the same collective calls. If ranks can have unequal numbers of batches, pad or "
+    "drop the last ones, or agree on when to stop.";
+
 Findings find_mismatches(const RankEvidence& evidence);
+std::optional<Finding> find_mismatched_creations(const RankEvidence& evidence);
 std::optional<Finding> find_absent_ranks(const RankEvidence& evidence);
 std::optional<Finding> find_crossed_orders(const RankEvidence& evidence);
 std::optional<Finding> find_stuck_collective(const RankEvidence& evidence);
@@ -46,6 +51,8 @@ public:
     explicit RankParties(const Run& run) : run_(run) {}
 
     void add(const Peer& peer, std::string role, StackRef stack);
+    // Not merged with those that have another role.
+    void add_apart(const Peer& peer, const std::string& role, StackRef stack);
     void blame_in(Finding& finding) const;
     void pity_in(Finding& finding) const;
 
@@ -56,6 +63,7 @@ private:
         std::vector<Peer> peers;
     };
 
+    void add_under(std::string key, const Peer& peer, std::string role, StackRef stack);
     std::vector<Party> parties() const;
 
     const Run& run_;

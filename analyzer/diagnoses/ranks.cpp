@@ -11,8 +11,8 @@ bool is_error(const Finding& finding) { return finding.severity == Severity::err
 
 std::optional<Finding> find_hang(const RankEvidence& evidence) {
     if (evidence.run.ranks.collectives == nullptr) return find_odd_ranks(evidence);
-    for (const auto diagnose :
-         {find_absent_ranks, find_crossed_orders, find_odd_ranks, find_stuck_collective}) {
+    for (const auto diagnose : {find_mismatched_creations, find_absent_ranks, find_crossed_orders,
+                                find_odd_ranks, find_stuck_collective}) {
         if (std::optional<Finding> finding = diagnose(evidence)) return finding;
     }
     return std::nullopt;

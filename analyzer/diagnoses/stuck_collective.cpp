@@ -92,6 +92,10 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
         finding.advice =
             "Give `gputrace report` the folders of all hosts. If there is none for that rank, check that it "
             "was started, and that LD_PRELOAD and GPUTRACE_DIR reach it.";
+        if (stuck.waiters[0].call == nullptr)
+            finding.advice +=
+                " A thread that creates the parts of several ranks must do so between ncclGroupStart and "
+                "ncclGroupEnd.";
     } else if (stuck.waiters.size() == holdup->waiters.size()) {
         // A kernel that runs for long looks the same, until NCCL or a watchdog says otherwise.
         const auto failed =
@@ -105,7 +109,8 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
                             wording::ranks(run, {failed->member->peer}).name);
         }
         finding.advice =
-            "No rank's host code is at fault. Suspect the network, a GPU, or a kernel ahead of it that does "
+            "The ranks agree in the operations that are kept, the last 512. Suspect the network, a GPU, or a "
+            "kernel ahead of it that does "
             "not end: run with NCCL_DEBUG=INFO, and look for Xid errors in each host's dmesg.";
     } else {
         return std::nullopt;

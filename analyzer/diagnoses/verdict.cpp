@@ -21,6 +21,8 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_dead_worker,
     find_destroyed_condition,
     find_leaked_lock,
+    find_dead_signaller,
+    find_awaited_failed_task,
     find_missing_signal,
     find_dropped_item,
     find_leaked_places,
@@ -36,9 +38,11 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_killed_worker,
     find_uncaught_exceptions,
     find_rank_faults,
+    find_first_failure,
     find_fruitless_loop,
     find_standstill,
     describe_unfinished_job,
+    describe_failed_tasks,
     describe_past_stalls,
     find_lock_order_inversions,
     find_leaks,
@@ -88,6 +92,7 @@ Findings verdict(const Run& run, Scope scope) {
     Findings findings;
     for (const auto diagnose : kDiagnoses)
         add(findings, diagnose({run, waits, line, timelines, findings, scope}));
+    add_antecedents(run, findings);
     attribute_to_profiler(run, findings);
     put_hang_before_its_end(run, findings);
     std::ranges::stable_sort(findings, {}, &Finding::severity);

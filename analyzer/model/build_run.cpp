@@ -48,6 +48,8 @@ public:
         file_.contention.for_each([&](const format::Contention& totals) { add_contention(totals); });
         file_.exceptions.for_each(
             [&](const format::ExceptionRecord& exception) { add_exception(exception); });
+        file_.kept_exceptions.for_each(
+            [&](const format::KeptExceptionRecord& kept) { add_kept_exception(kept); });
         file_.signals.for_each([&](const format::SignalRecord& signal) { add_signal(signal); });
         file_.places.for_each([&](const format::PlaceRecord& places) { add_places(places); });
         file_.call_counts.for_each([&](const format::CallCounts& counts) { add_counts(counts); });
@@ -206,6 +208,17 @@ private:
         } else if (recursed_in_feeder || std::ranges::count(frames, "dumps", &Frame::function) != 0) {
             run_.dropped_items.push_back(std::move(exception));
         }
+    }
+
+    void add_kept_exception(const format::KeptExceptionRecord& record) {
+        if (record.time == 0) return;
+        const std::string message = read::text_of(record.message);
+        run_.kept_exceptions.push_back({read::text_of(record.type),
+                                        message,
+                                        record.tid,
+                                        {id_, record.stack},
+                                        time(record.time),
+                                        relayed_exception(message)});
     }
 
     void add_holds(const format::HoldBlock& block) {

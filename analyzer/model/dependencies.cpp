@@ -6,6 +6,7 @@
 
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/hidden_locks.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -139,10 +140,6 @@ bool is_idle_consumer(const Run& run, ThreadId id) {
            (!seen.acts_on_timeout || has_woken_since(run, id, run.stall ? run.stall->since : seen.since));
 }
 
-bool is_in_language_runtime(const Frame& frame) {
-    return is_in_libc(frame) || frame.module.find("/libstdc++") != std::string::npos;
-}
-
 }  // namespace
 
 StackRef stack_now(const Thread& thread) {
@@ -154,6 +151,10 @@ StackRef stack_now(const Thread& thread) {
 bool is_in_libc(const Frame& frame) {
     const std::string_view file = std::string_view(frame.module).substr(frame.module.rfind('/') + 1);
     return file.starts_with("libc.so") || file.starts_with("libc-2.") || file.starts_with("libpthread");
+}
+
+bool is_in_language_runtime(const Frame& frame) {
+    return is_in_libc(frame) || frame.module.find("/libstdc++") != std::string::npos;
 }
 
 bool is_in_once(const Stack& stack) {
@@ -211,6 +212,11 @@ bool may_act(const Run& run, ThreadId id) {
     // It wakes every 5 ms, but only the holder can get it any further.
     if (seen.activity == Activity::blocked && waits_for_gil(thread)) return false;
     const Stack& stack = run[seen.stack];
+    // A manager only answers. But a timeout of its client's is kept there, by the thread that serves it.
+    if (is_in_manager(stack, "serve_client") && seen.is_timed) return true;
+    if (is_in_manager(stack, "serve_forever") && run[thread.process].main_thread == id &&
+        run[thread.process].parent)
+        return false;
     const bool is_the_job_s = run[thread.process].main_thread == id || has_own_frames(stack);
     if (seen.awaited == Awaited::outside || seen.awaited == Awaited::signal) return is_the_job_s;
     if (seen.awaited == Awaited::file_lock) return false;

@@ -14,6 +14,8 @@ StackRef stack_now(const Thread& thread);
 // Before glibc 2.34 its file has the version in its name, and its threads are in another.
 bool is_in_libc(const Frame& frame);
 
+bool is_in_language_runtime(const Frame& frame);  // libc or libstdc++
+
 // For the stack of a thread that waits on a futex: whether that is a pthread_once_t.
 bool is_in_once(const Stack& stack);
 

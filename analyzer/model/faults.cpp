@@ -35,6 +35,17 @@ std::vector<std::string> last_calls(const read::Image& image, const format::Cras
     return calls;
 }
 
+// Not the model's wait, which may be that of an earlier snapshot.
+format::StackId main_wait(const read::Image& image, const format::CrashRecord& crash) {
+    format::StackId stack = format::StackId::none;
+    image.file.threads.for_each([&](const format::ThreadRecord& thread) {
+        if (thread.tid == image.file.header.pid && thread.tid != crash.tid && thread.wait_count != 0 &&
+            thread.wait_count <= format::ThreadRecord::kWaits)
+            stack = thread.waits[thread.wait_count - 1].lock.stack;
+    });
+    return stack;
+}
+
 bool has_ended_by(const Run& run, const Crash& crash) {
     const Process& process = run[crash.stack.process];
     const Ending& ending = process.ending;
@@ -70,6 +81,7 @@ void add_crash(const read::Image& image, ProcessId process, const format::CrashR
         .exception = read::text_of(record.exception),
         .message = read::text_of(record.message),
         .last_calls = last_calls(image, record),
+        .main_wait = {process, main_wait(image, record)},
     };
     if (!has_ended_by(run, crash)) return;
     // Nobody sees the exit status of a root process that was started with LD_PRELOAD alone.

@@ -30,6 +30,7 @@ struct Crash {
     std::string exception;
     std::string message;
     std::vector<std::string> last_calls;  // of its thread, oldest first
+    StackRef main_wait = {};              // where the main thread waited meanwhile, if it is another
 
     bool has(format::CrashFlag flag) const { return (flags & flag) != 0; }
 };

@@ -16,6 +16,9 @@ enum class PoolPart {
 
 bool is_in_pool(const Stack& stack, PoolPart part);
 
+// In the server of a multiprocessing.Manager: `serve_forever`, `accepter` or `serve_client`.
+bool is_in_manager(const Stack& stack, std::string_view function);
+
 // Of a ThreadPoolExecutor's.
 bool is_in_executor_task(const Stack& stack);
 

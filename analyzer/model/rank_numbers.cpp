@@ -70,12 +70,26 @@ Ranks ranks_by_launcher(const Run& run, const std::deque<Communicator>& communic
     return ranks;
 }
 
+// A rank that asks for another size than most has a communicator to itself.
+bool is_outvoted(const Communicator& own, const std::deque<Communicator>& communicators) {
+    const auto is_being_created = [](const Communicator& one) {
+        return std::ssize(one.members) < one.size &&
+               one.members.begin()->second.state == CommunicatorState::creating;
+    };
+    return is_being_created(own) && std::ranges::any_of(communicators, [&](const Communicator& other) {
+               return other.size < own.size && other.members.size() > own.members.size() &&
+                      is_being_created(other);
+           });
+}
+
 // The last of the largest, unless the same ranks made an earlier one: a framework's first has their numbers.
 const Communicator* world_of(const std::deque<Communicator>& communicators) {
     const Communicator* world = nullptr;
     std::set<ProcessId> processes;
     for (const Communicator& communicator : communicators) {
-        if (communicator.is_derived || (world != nullptr && communicator.size < world->size)) continue;
+        if (communicator.is_derived || (world != nullptr && communicator.size < world->size) ||
+            is_outvoted(communicator, communicators))
+            continue;
         const bool has_same_ranks = world != nullptr && communicator.size == world->size &&
                                     processes.contains(communicator.members.begin()->second.process);
         if (has_same_ranks) continue;

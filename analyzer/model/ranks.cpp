@@ -6,6 +6,7 @@
 
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/holdups.h"
+#include "analyzer/model/queued_ranks.h"
 #include "analyzer/model/rank_numbers.h"
 #include "analyzer/model/rank_wording.h"
 
@@ -117,10 +118,27 @@ void state_blind_spots(const RankActivity& activity, const std::deque<Communicat
         run.damage.emplace_back("NCCL is in use but no call of it was seen, as when it is linked statically");
 }
 
+std::optional<ProcessId> first_failure(const Run& run) {
+    std::optional<ProcessId> first;
+    if (!run.ending().is_clean()) return first;
+    for (const Rank& rank : run.ranks.all) {
+        if (!rank.process) continue;
+        // The bound is for a damaged trace, in which parents can form a loop.
+        ProcessId top = *rank.process;
+        for (size_t i = 0; run[top].parent && i < run.processes.size(); ++i) top = *run[top].parent;
+        top = run.last_image(top);
+        const Ending& ending = run[top].ending;
+        if (ending.is_over() && !ending.is_clean() && (!first || ending.time < run[*first].ending.time))
+            first = top;
+    }
+    return first;
+}
+
 }  // namespace
 
 void add_ranks(const read::Recording& recording, Run& run) {
     join_ranks(read_communicators(recording, run), run);
+    run.ranks.failure = first_failure(run);
 }
 
 void join_ranks(std::deque<Communicator> communicators, Run& run) {
@@ -134,6 +152,7 @@ void join_ranks(std::deque<Communicator> communicators, Run& run) {
     collectives->communicators = std::move(communicators);
     name_communicators(run, collectives->communicators);
     collectives->holdups = find_holdups(run, collectives->communicators);
+    add_queued_ranks(run, activity, *collectives);
     describe_waits(activity, collectives->holdups, run);
     run.ranks.collectives = collectives;
 }

@@ -36,6 +36,9 @@ struct Ranks {
     std::vector<Rank> all;  // by number, with no gaps; empty unless there are at least two
     std::string source;  // of the numbers: "RANK", "NCCL"... If empty, they are only the order of starting.
     std::shared_ptr<const Collectives> collectives;  // null without NCCL
+    // With no traced launcher to fail for it: the first rank to end badly, if the run's first process did
+    // not.
+    std::optional<ProcessId> failure = {};
 };
 
 // Once processes, threads, endings and sightings are known.

@@ -205,7 +205,8 @@ struct Run {
     std::map<LockId, LockNote> lock_notes;
     std::vector<Contention> contention;
     std::vector<Exception> exceptions;
-    std::vector<Exception> dropped_items;  // what a multiprocessing.Queue's feeder caught while it pickled
+    std::vector<Exception> dropped_items;    // what a multiprocessing.Queue's feeder caught while it pickled
+    std::vector<Exception> kept_exceptions;  // by futures, whose outcome nobody has asked for
     std::vector<Site> sites;
     std::vector<Card> cards;
     std::vector<Failure> failures;
@@ -256,7 +257,9 @@ struct Run {
 
     // The job's first process, as it ended. Under a profiler it is not the run's first.
     ProcessId root() const { return last_image(profiling.first_of_job); }
-    const Ending& ending() const { return (*this)[root()].ending; }
+    const Ending& ending() const {
+        return ranks.failure ? (*this)[*ranks.failure].ending : (*this)[root()].ending;
+    }
 
     bool is_noted(const LockUse& lock, format::LockFlag flag) const {
         const auto note = lock_notes.find(lock.id);

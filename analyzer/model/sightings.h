@@ -46,15 +46,23 @@ struct AsyncTask {
     bool has_failed() const { return !exception.empty(); }
 };
 
+// One that a thread is cleaning up after, in a `finally` or the like.
+struct PendingException {
+    std::string type;
+    std::string message;
+    Stack stack;
+};
+
 // What a snapshot says of a thread's doings, apart from what it refers to.
 struct Doing {
     Activity activity = Activity::blocked;
     Awaited awaited = Awaited::unknown;
     std::string system_call;  // empty outside one
     bool is_timed = false;
-    std::string object;    // a pipe's or file's name, or the symbol at a futex
-    uint64_t address = 0;  // of the futex; or the child's pid, 0 for any
-    int32_t taken_by = 0;  // the pid that locked the file
+    bool is_for_local_client = false;  // it accepts on a Unix socket
+    std::string object;                // a pipe's or file's name, or the symbol at a futex
+    uint64_t address = 0;              // of the futex; or the child's pid, 0 for any
+    int32_t taken_by = 0;              // the pid that locked the file
     double cpu_share = 0;
     std::string loop;              // the source line that heads the loop that it polls or spins in
     bool loop_is_bare = false;     // it has no condition, and one statement
@@ -63,8 +71,9 @@ struct Doing {
     bool loop_observes = false;
     bool loop_only_sleeps = false;
     bool loop_acts_in_time = false;
-    bool acts_on_timeout = false;  // of a queue's get: it then does more than try again
-    std::vector<AsyncTask> tasks;  // of an idle event loop
+    bool acts_on_timeout = false;           // of a queue's get: it then does more than try again
+    std::vector<AsyncTask> tasks;           // of an idle event loop
+    std::vector<PendingException> pending;  // at most one
 };
 
 // Bit 0 is for signal 1.

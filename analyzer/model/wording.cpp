@@ -154,7 +154,9 @@ std::string capitalized(std::string text) {
 
 std::string exception(const std::string& type, const Stack& stack, std::string_view message) {
     constexpr size_t kLongest = 511;
-    message.remove_prefix(std::min(message.find_first_not_of(" \t\r\n"), message.size()));
+    const auto skip = [&](size_t length) { message.remove_prefix(std::min(length, message.size())); };
+    skip(message.find_first_not_of(" \t\r\n"));
+    if (message.starts_with("=====")) skip(message.find_first_not_of("=\n"));  // a rule above the text
     size_t length = std::min(message.find('\n'), kLongest);
     // Not in the middle of a character.
     while (length != 0 && length < message.size() && (message[length] & 0xc0) == 0x80) --length;

@@ -8,6 +8,7 @@
 #include <linux/unix_diag.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -55,6 +56,12 @@ void add_once(std::vector<int32_t>& pids, int32_t pid) {
 }  // namespace
 
 std::string target_of(int32_t pid, int descriptor) { return read_link(link_of(pid, descriptor)); }
+
+bool is_unix_socket(int32_t pid, int descriptor) {
+    char protocol[32] = {};
+    getxattr(link_of(pid, descriptor).c_str(), "system.sockprotoname", protocol, sizeof protocol - 1);
+    return std::string_view(protocol).starts_with("UNIX");
+}
 
 const std::vector<Descriptors::Open>& Descriptors::opened_as(const std::string& target) {
     if (!by_target_) {

@@ -36,6 +36,8 @@ private:
     std::optional<std::map<std::string, std::vector<Open>>> by_target_;
 };
 
+bool is_unix_socket(int32_t pid, int descriptor);
+
 // "pipe:[1234]", or a path.
 std::string target_of(int32_t pid, int descriptor);
 

@@ -147,7 +147,9 @@ bool EndedImage::save(const std::filesystem::path& path) const {
     // Going past the limit would raise SIGXFSZ.
     rlimit limit{};
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size() > limit.rlim_cur) return false;
-    std::string bytes(reinterpret_cast<const char*>(&header), sizeof header);
+    format::FileHeader resized = header;
+    resized.size = size();
+    std::string bytes(reinterpret_cast<const char*>(&resized), sizeof resized);
     for (const Chunk& chunk : chunks_) {
         bytes.resize(aligned(bytes.size()));
         bytes.append(reinterpret_cast<const char*>(&chunk.header), sizeof chunk.header).append(chunk.bytes);

@@ -11,6 +11,7 @@
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/monitor/filelock_wait.h"
 #include "analyzer/monitor/loop_source.h"
+#include "analyzer/monitor/python_exceptions.h"
 #include "analyzer/monitor/python_tasks.h"
 #include "analyzer/monitor/recent_calls.h"
 #include "analyzer/monitor/system_calls.h"
@@ -177,6 +178,9 @@ void Examination::add_names() {
         if (thread.is_timed) add_ending_of_loop(thread);
         if (subjects[i].is_in_compiler()) add_compilation(thread);
         add_tasks(subjects[i], thread);
+        if (auto pending = pending_exception(instruments_.memory, instruments_.python, instruments_.objects,
+                                             subjects[i].python_state(), subjects[i].python_frames))
+            thread.pending = {std::move(*pending)};
         add_since(thread);
     }
 }

@@ -176,6 +176,11 @@ std::optional<PythonFrame> PythonReader::frame_of_coroutine(uint64_t coroutine) 
     return frame;
 }
 
+// The state points to it four words before the thread's id. Until 3.10 its type comes first.
+uint64_t PythonReader::handled_exception(uint64_t state) const {
+    return memory_.word(memory_.word(state + layout_.thread_id - 32) + (version_ >= 11 ? 0 : 8));
+}
+
 Stack PythonReader::traceback_of(uint64_t exception) {
     constexpr size_t kNext = 16;
     constexpr size_t kFrame = 24;

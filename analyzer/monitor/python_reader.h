@@ -41,6 +41,9 @@ public:
     // Of one that is suspended. Its slots are those in use, and the last holds what it awaits.
     std::optional<PythonFrame> frame_of_coroutine(uint64_t coroutine);
 
+    // As sys.exception() gives it to that thread; or 0, or None.
+    uint64_t handled_exception(uint64_t state) const;
+
     Stack traceback_of(uint64_t exception);
 
     // A local one that no inner function shares; or 0.

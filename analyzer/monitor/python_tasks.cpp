@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "analyzer/monitor/python_exceptions.h"
+
 namespace gputrace::monitor {
 namespace {
 
@@ -134,14 +136,9 @@ private:
     }
 
     AsyncTask describe_failed(uint64_t exception) {
-        constexpr size_t kArguments = 24;
         AsyncTask task;
         task.exception = objects_.type_name(exception);
-        const uint64_t arguments = memory_.word(exception + kArguments);
-        for (const uint64_t argument : objects_.referents_of(arguments)) {
-            if (objects_.type_name(argument) == "str")
-                task.message += (task.message.empty() ? "" : ", ") + reader_.text_at(argument);
-        }
+        task.message = message_of(exception, memory_, reader_, objects_);
         task.stack = reader_.traceback_of(exception);
         return task;
     }

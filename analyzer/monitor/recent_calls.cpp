@@ -45,6 +45,9 @@ uint64_t RecentCalls::work_in(const read::ImageFile& file) {
 }
 
 void RecentCalls::weigh(const Subject& subject, SeenThread& thread) {
+    constexpr double kLightWork = 0.15;
+    bool is_refused_by_device = false;
+    bool has_got_an_answer = false;
     for (const read::ThreadEvent& entry : events_) {
         if (entry.tid != thread.tid || entry.event.time < since_ ||
             entry.event.phase() != format::Phase::returned)
@@ -55,6 +58,8 @@ void RecentCalls::weigh(const Subject& subject, SeenThread& thread) {
             name.starts_with("wait") || name.ends_with(".acquire")
                 ? result == 0
                 : result != 0 && (contains(name, {"try", "Query"}) || is_timed_lock(name));
+        if (name.starts_with("cu") && contains(name, {"Query"}))
+            (result != 0 ? is_refused_by_device : has_got_an_answer) = true;
         // Python tries each of its locks first, and waits by taking one.
         const bool is_inside_python =
             !subject.python_frames.empty() && (name == "sem_trywait" || thread.awaited == Awaited::futex);
@@ -64,6 +69,10 @@ void RecentCalls::weigh(const Subject& subject, SeenThread& thread) {
     const bool waits_out_time = thread.activity == Activity::spinning && subject.reads_clock() &&
                                 !subject.is_yielding() && thread.retries.empty();
     if (gives_work_ || waits_out_time) thread.activity = Activity::computing;
+    // It sleeps and asks again. What changes meanwhile is only what its calls leave on the stack.
+    if (thread.activity == Activity::computing && !gives_work_ && is_refused_by_device &&
+        !has_got_an_answer && subject.call.is_blocked() && thread.cpu_share < kLightWork)
+        thread.activity = Activity::polling;
     // However the driver passes the time in one of these, it is waiting. A launch waits when the queue is
     // full.
     if (thread.activity == Activity::computing && waits_for_device(thread))

@@ -183,7 +183,10 @@ std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote
             return lock.keepers;
         }
         case Form::signal: doing.awaited = Awaited::signal; break;
-        case Form::outside: doing.awaited = Awaited::outside; break;
+        case Form::outside:
+            doing.awaited = Awaited::outside;
+            doing.is_for_local_client = doing.system_call == "accept" && is_unix_socket(pid, first);
+            break;
     }
     return {};
 }

@@ -179,7 +179,7 @@ std::string life_of(const Run& run) {
         "began {:%F %T} UTC on {}{}, {}, {} after {}{}",
         fmt::gmtime(std::chrono::floor<std::chrono::seconds>(run.began).time_since_epoch().count()),
         root.host, run.profiling.is_present() ? ", under " + run.profiling.name : "",
-        wording::counted(pids.size(), "process"), wording::ending(root.ending),
+        wording::counted(pids.size(), "process"), wording::ending(run.ending()),
         root.ending.kind == Ending::Kind::unknown ? "at least " : "", wording::duration(end_of(run)));
 }
 

@@ -62,6 +62,8 @@ bool is_referred_to(format::Table table) {
 std::string copy_running(const ImageBytes& file, const std::map<uint64_t, std::string>& threads) {
     std::string copy(format::kAlignment, '\0');
     file.read(0, copy.data(), copy.size());
+    // As long as its header says, though its last pages may be in no chunk yet.
+    copy.resize(std::max<uint64_t>(copy.size(), file.size()));
     for_each_chunk(file, [&](const Chunk& chunk) {
         const format::Table table = chunk.header.table;
         if (is_referred_to(table) || table == format::Table::threads) return;

@@ -79,6 +79,7 @@ void load_any_chunk(const ImageBytes& file, const Chunk& chunk, ImageFile& image
         case format::Table::collectives: return load_chunk(file, chunk, image.collectives);
         case format::Table::signals: return load_chunk(file, chunk, image.signals);
         case format::Table::places: return load_chunk(file, chunk, image.places);
+        case format::Table::kept_exceptions: return load_chunk(file, chunk, image.kept_exceptions);
         case format::Table::libraries: return load_chunk(file, chunk, image.libraries);
         case format::Table::cuda_sequence: return load_chunk(file, chunk, image.cuda_sequence);
         case format::Table::rings:
@@ -138,7 +139,9 @@ std::optional<ImageFile> ImageFile::load(const std::filesystem::path& path) {
             path.string(), image.header.version, format::kVersion));
     }
     if (file.size() < sizeof image.header) throw DamagedFile("it is cut off inside its header");
-    image.is_cut_off = !for_each_chunk(file, [&](const Chunk& chunk) { load_any_chunk(file, chunk, image); });
+    image.is_cut_off =
+        !for_each_chunk(file, [&](const Chunk& chunk) { load_any_chunk(file, chunk, image); }) ||
+        file.size() < image.header.size;
     summarize_rings(file, image);
     return image;
 }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "analyzer/read/image_bytes.h"
+#include "shim/format/kept_exceptions.h"
 #include "shim/format/places.h"
 #include "shim/format/records.h"
 
@@ -84,6 +85,7 @@ struct ImageFile {
     Table<format::CollectiveRecord> collectives;
     Table<format::SignalRecord> signals;
     Table<format::PlaceRecord> places;
+    Table<format::KeptExceptionRecord> kept_exceptions;
     Table<format::LibraryRecord> libraries;
     Table<format::SequenceRecord> cuda_sequence;
 

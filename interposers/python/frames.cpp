@@ -269,8 +269,17 @@ const Cache::Joined* recall(Cache& cache, uint64_t key) {
 Role role_of_stack() {
     const Role role = role_of_caller();
     if (role != Role::ends_with_block) return role;
-    const Role outer = role_of_caller(1);
-    return outer == Role::acquires ? Role::takes_place : outer == Role::releases ? Role::gives_place : role;
+    switch (role_of_caller(1)) {
+        case Role::acquires: return Role::takes_place;
+        case Role::releases: return Role::gives_place;
+        case Role::fails_future: return Role::has_failed_future;
+        case Role::asks_outcome: return Role::has_asked_outcome;
+        // A pool's result has an Event, and its `get` comes to that through a `wait` of its own.
+        case Role::sets_event: return role_of_caller(2) == Role::sets_result ? Role::has_set_result : role;
+        case Role::waits_for_signal:
+            return role_of_caller(3) == Role::asks_outcome ? Role::has_asked_outcome : role;
+        default: return role;
+    }
 }
 
 [[gnu::noinline]] StackId join_afresh(Cache& cache, StackId native, uint64_t key) {
@@ -333,7 +342,7 @@ void start_reading_frames() {
 }
 
 Role role_of_caller(unsigned levels_up) {
-    Position frames[2];
+    Position frames[4];
     if (read_frames(frames, levels_up + 1) <= levels_up || !is_code(frames[levels_up].code))
         return Role::none;
     return function_of(frames[levels_up].code).role;
@@ -343,13 +352,15 @@ Role role_at(StackId stack) {
     return stack == latest.stack && stack != StackId::none ? latest.role : role_of_stack();
 }
 
-const Object* local_of_caller(unsigned index) {
+Object* local_of_caller(unsigned index, unsigned levels_up) {
     const Layout& layout = api.layout;
     unsigned level = 0;
     for (const char* frame = innermost_frame(); frame != nullptr;
          frame = field<const char*>(frame, layout.frame_previous)) {
-        if (!is_the_evaluator_s(layout, frame) && level++ == 1)
-            return untagged(frame, layout.frame_locals + index * sizeof(Object*));
+        if (is_the_evaluator_s(layout, frame) || level++ != levels_up) continue;
+        const Object* code = untagged(frame, layout.frame_code);
+        if (!is_code(code) || index >= field<uint32_t>(code, layout.code_locals)) break;
+        return untagged(frame, layout.frame_locals + index * sizeof(Object*));
     }
     return nullptr;
 }

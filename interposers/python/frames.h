@@ -12,14 +12,15 @@ namespace gputrace::interposers::python {
 
 void start_reading_frames();
 
-// Of the calling thread's innermost Python function, or one of its callers. Only with the GIL.
+// Of the calling thread's innermost Python function, or one of its three callers. Only with the GIL.
 Role role_of_caller(unsigned levels_up = 0);
 
 // Of the whole stack, given that of the hook that asks.
 Role role_at(format::StackId stack);
 
-// A local variable of the function that called the innermost one. Only to compare with, and with the GIL.
-const Object* local_of_caller(unsigned index);
+// A local variable of the function that called the innermost one, or of one further out; or null. Only with
+// the GIL.
+Object* local_of_caller(unsigned index, unsigned levels_up = 1);
 
 // The offset of a format::kPythonFrame node, for the instruction at this byte of a live code object.
 uint64_t describe_frame(Object* code, int position);

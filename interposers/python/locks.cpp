@@ -6,6 +6,7 @@
 
 #include "interposers/lock_or_signal.h"
 #include "interposers/python/frames.h"
+#include "interposers/python/futures.h"
 #include "interposers/python/threads.h"
 #include "shim/places.h"
 #include "shim/wakers.h"
@@ -213,6 +214,7 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
 template <LockType& Type>
 GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool is_wholly = false) {
     Role role = Role::none;
+    format::LockId released = format::LockId::none;
     Object* result = nullptr;
     if (Call call(Type.release_name); call) {
         role = role_at(call.stack());
@@ -232,7 +234,8 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
                 record_release(call, *known);
             }
             holds.clear_in_flight();
-            shim::note_signal(call, format::SignalKind::released, uint64_t(key_of(*known).id), call.time());
+            released = key_of(*known).id;
+            shim::note_signal(call, format::SignalKind::released, uint64_t(released), call.time());
             if (role == Role::takes_place || role == Role::gives_place)
                 note_use_of_semaphore(call, *known, role);
         }
@@ -241,6 +244,7 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
         result = arguments.pass_to(real);
     }
     if (role == Role::starts_thread && result != nullptr) learn_thread_name();
+    if (is_about_a_future(role) && released != format::LockId::none) note_use_of_future(released, role);
     return result;
 }
 

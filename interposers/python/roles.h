@@ -21,9 +21,17 @@ enum class Role : uint8_t {
     ends_with_block,
     acquires,
     releases,
-    // Those of whole stacks: the end of the `with` block in Semaphore.acquire, and in Semaphore.release.
+    sets_event,
+    fails_future,
+    sets_result,  // of a multiprocessing pool's, well or ill
+    asks_outcome,
+    // Those of whole stacks: the end of the `with` block in Semaphore.acquire, in Semaphore.release, and in
+    // the last three above.
     takes_place,
     gives_place,
+    has_failed_future,
+    has_set_result,
+    has_asked_outcome,
 };
 
 // From its name, a newline and its file.
@@ -48,6 +56,12 @@ inline Role role_of(std::string_view text) {
         {"__exit__\n", "/threading.py", Role::ends_with_block},
         {"acquire\n", "/threading.py", Role::acquires},
         {"release\n", "/threading.py", Role::releases},
+        {"set\n", "/threading.py", Role::sets_event},
+        {"set_exception\n", "/concurrent/futures/_base.py", Role::fails_future},
+        {"_set\n", "/multiprocessing/pool.py", Role::sets_result},
+        {"result\n", "/concurrent/futures/_base.py", Role::asks_outcome},
+        {"exception\n", "/concurrent/futures/_base.py", Role::asks_outcome},
+        {"get\n", "/multiprocessing/pool.py", Role::asks_outcome},
     };
     const auto* known = std::ranges::find_if(
         kKnown, [&](const Known& k) { return text.starts_with(k.name) && text.ends_with(k.file); });

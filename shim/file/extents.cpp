@@ -8,6 +8,7 @@
 #include "shim/containers/pool.h"
 #include "shim/faults/headroom.h"
 #include "shim/file/size_cap.h"
+#include "shim/format/file.h"
 #include "shim/system/blocked_signals.h"
 #include "shim/system/kernel.h"
 
@@ -24,6 +25,7 @@ constexpr size_t kMostPrepared = 33 * arch::kPageSize;
 
 constinit Pool<Extent, 32768> extents{};
 constinit std::atomic<uint64_t> file_size{};  // 0 while there is no file
+constinit format::FileHeader* header{};
 
 constinit char zeros[arch::kPageSize]{};
 constexpr auto kZeroPages = [] {
@@ -71,6 +73,14 @@ long map_extent(int open_flags, uint64_t offset, size_t bytes) {
     return address;
 }
 
+// Once the file is that long. Relaxed: no reader is in this process.
+void note_size(uint64_t size) {
+    const std::atomic_ref noted(header->size);
+    uint64_t before = noted.load(std::memory_order_relaxed);
+    while (before < size && !noted.compare_exchange_weak(before, size, std::memory_order_relaxed)) {
+    }
+}
+
 }  // namespace
 
 long create_with_extent(size_t bytes) {
@@ -79,7 +89,13 @@ long create_with_extent(size_t bytes) {
         if (result < 0 && result != -EEXIST) kernel::call(SYS_unlinkat, AT_FDCWD, trace_file_path.c_str(), 0);
         return result;
     });
-    address < 0 ? return_room(bytes) : file_size.store(bytes);
+    if (address < 0) {
+        return_room(bytes);
+        return address;
+    }
+    header = reinterpret_cast<format::FileHeader*>(address);
+    note_size(bytes);
+    file_size.store(bytes);
     return address;
 }
 
@@ -89,7 +105,10 @@ long append_extent(size_t bytes) {
     if (size_of_extents() == 0) return -ECHILD;  // one has forked already, and the claim is the parent's
     const uint64_t offset = file_size.fetch_add(bytes, std::memory_order_relaxed);
     const long address = despite_limits([&] { return map_extent(0, offset, bytes); });
-    if (address >= 0) return address;
+    if (address >= 0) {
+        note_size(offset + bytes);
+        return address;
+    }
     return_room(bytes);
     uint64_t end = offset + bytes;
     file_size.compare_exchange_strong(end, offset, std::memory_order_relaxed);

@@ -87,6 +87,7 @@ enum class Table : uint32_t {
     libraries,
     cuda_sequence,
     places,
+    kept_exceptions,
     end,
 };
 
@@ -222,7 +223,9 @@ struct FileHeader {
     uint64_t python_version;    // 12 for 3.12
 
     StackId python_handlers[16];  // by signal: where Python code last gave it a handler
+
+    uint64_t size;  // the file has at least this many bytes, unless it has been cut off
 };
-static_assert(sizeof(FileHeader) == 952);
+static_assert(sizeof(FileHeader) == 960);
 
 }  // namespace gputrace::format

@@ -69,6 +69,19 @@ def test_gloo_ranks_are_grouped_by_stack(bench):
     assert "average_gradients" not in functions(*finding["culprits"])
 
 
+def test_a_rank_s_exception_comes_before_torchrun_s_and_its_peer_s(bench):
+    job = torchrun(2, PROGRAMS / "gloo_job.py", "raises")
+    trace = bench.record(job, settings(bench), status=1, timeout=PATIENCE)
+    assert "KeyError in load_batch" in trace.alarm()["summary"]
+
+
+def test_an_exception_that_a_barrier_holds_back(bench):
+    trace, env = bench.new_trace(settings(bench))
+    bench.start(torchrun(2, PROGRAMS / "gloo_job.py", "raises_before_a_barrier"), env)
+    finding = await_alarm(bench, "KeyError in load_batch", trace.path)
+    assert "load_batch" in functions(finding["culprits"][0]) and finding["culprits"][0]["ranks"] == [1]
+
+
 def test_gloo_ranks_that_all_receive_first_are_blamed(bench):
     trace, env = bench.new_trace(settings(bench))
     bench.start(torchrun(2, PROGRAMS / "gloo_job.py", "receives_first"), env)

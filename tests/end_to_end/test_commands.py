@@ -1,13 +1,14 @@
 """The command line: choosing a trace, `run`, filters, bad input and installing."""
 
 import json
+import os
 import random
 import shutil
 import signal
 import struct
 
 import pytest
-from harness import ROOT
+from harness import PATIENCE, ROOT
 
 
 def command_of(result):
@@ -40,6 +41,7 @@ def test_event_filters(bench):
     assert trace.events("--object", tried["object"]) == [e for e in events if e["object"] == tried["object"]]
     assert trace.events("--call", "*_trylock,nothing") == [tried]
     assert trace.events("--pid", 1) == []
+    assert "number of seconds" in refusal(bench, "events", trace.path, "--since", "nan")
     middle = (tried["time_ns"] + 0.5) / 1e9
     assert trace.events("--until", f"{middle:.10f}") + trace.events("--since", f"{middle:.10f}") == events
 
@@ -61,6 +63,32 @@ def test_run_passes_on_a_signal_and_gives_the_verdict(bench):
     _, stderr = wrapper.communicate()
     assert wrapper.returncode == -signal.SIGTERM
     assert "error: Self-deadlock" in stderr and "was killed by SIGTERM" in stderr
+
+
+@pytest.mark.parametrize("name", ["ALRM", "XCPU", "ABRT", "PIPE", "WINCH", "RTMIN"])
+def test_run_passes_on_any_signal(bench, name):
+    script = f"trap 'kill $!; exit 5' {name}; sleep 100 & echo ready; wait"
+    wrapper = bench.start([bench.build / "bin/gputrace", "run", "--", "bash", "-c", script])
+    bench.await_line(wrapper)
+    wrapper.send_signal(getattr(signal, f"SIG{name}"))
+    assert wrapper.wait(PATIENCE) == 5
+
+
+@pytest.mark.parametrize("run", ["lr=0.1", "exp/1", "long" * 30])
+def test_any_run_id_joins_processes(bench, run):
+    trace, env = bench.new_trace()
+    for name in (run, run, run + ":"):
+        bench.untraced(["true"], env | {"GPUTRACE_RUN": name})
+    assert sorted(len(list(folder.glob("*.gpt"))) for folder in trace.path.iterdir()) == [1, 2]
+
+
+def test_a_file_that_is_cut_off_between_pages_is_a_blind_spot(bench):
+    trace = bench.record(bench.scenario("calls", "mutexes"))
+    [file] = trace.path.glob("*/*.gpt")
+    assert "cut off" not in trace.text("report")
+    for size in range(file.stat().st_size - 4096, 0, -4096):
+        os.truncate(file, size)
+        assert "is cut off" in " ".join(trace.text("report").split()), size
 
 
 def test_run_reports_a_crash(bench):

@@ -132,6 +132,37 @@ def test_waits_threads_and_peaks_are_compared_by_site(bench):
     assert any("finish_step" in name for name in functions(significant(result["waits"])["cuCtxSynchronize"]))
 
 
+def test_the_threshold_of_calls_is_exact(bench):
+    assert "cuCtxSynchronize" in significant(
+        diff(bench, train(bench, STEPS=50), train(bench, STEPS=55))["calls"]
+    )
+
+
+def test_processes_that_take_turns_are_not_added_up(bench):
+    program = bench.scenario("compared", "train")
+    once, twice = (
+        bench.record(["sh", "-c", '"$@"; ' * count + "exit", "sh", *program], {"STEPS": 10})
+        for count in (1, 2)
+    )
+    assert diff(bench, once, twice)["peaks"] == []
+    leaking = [bench.record(t.process.args, {"STEPS": 100, "LEAK": 1}) for t in (once, twice)]
+    first, second = (trace.json("leaks")["devices"][0]["bytes"] for trace in leaking)
+    assert first == second > 0
+
+
+def test_a_job_of_ranks_with_no_launcher_fails_if_any_does(bench):
+    def record(*endings):
+        trace, env = bench.new_trace({"GPUTRACE_RUN": "job", "WORLD_SIZE": 2})
+        for rank, ending in enumerate(endings):
+            bench.untraced([sys.executable, "-c", ending], env | {"RANK": rank})
+        return trace
+
+    failed = record("pass", "raise ValueError('no such shard')")
+    assert "no such shard" in failed.alarm()["summary"]
+    assert "exited with status 1" in " ".join(failed.text("report").split())
+    assert diff(bench, record("pass", "pass"), record("pass", "raise SystemExit(1)"))["significant"]
+
+
 def test_a_finding_is_listed_only_if_the_other_run_lacks_it(bench):
     leaking, again, fixed = (train(bench, LEAK=leaks, STEPS=12000) for leaks in (1, 1, 0))
     assert diff(bench, leaking, again)["findings"] == []

@@ -92,6 +92,31 @@ def test_a_pipeline_stage_that_does_not_send(bench):
     assert finding["summary"].startswith("Rank 3 waits in receive 1 from rank 2")
 
 
+def test_a_rank_that_is_queued_behind_another_waits_in_turn(bench):
+    finding = hang(bench, "pipeline_backs_up", 1, says="Rank 0 waits in turn")
+    assert [culprit["ranks"] for culprit in finding["culprits"]] == [[2]]
+    trace, process = watched.start(bench, bench.scenario("ranks", "pipeline_backs_up", 4, 0), settings(bench))
+    bench.await_trace(trace, process, lambda live: "Rank 0 waits in turn" in live.findings()[0]["summary"])
+    assert watched.end(bench, trace, process).alarms() == []
+
+
+@pytest.mark.parametrize(
+    ("scenario", "kind", "says", "culprit"),
+    [
+        ("sends_unasked", "collective-order", "rank 2 waits in send 1 to rank 3", "send_forward"),
+        ("makes_an_extra_call", "rank-absent", "Rank 2 issued all-reduce 6 in", "evaluate"),
+        ("skips_a_batch_that_does_not_fit", "rank-absent", "had run out of GPU memory", "fits_on_device"),
+        ("others_poll", "rank-absent", "Ranks 0, 1 and 3 wait in all-reduce 6", "wait_for_a_batch"),
+        ("each_has_its_own_id", "collective-mismatch", "with 4 different ids", None),
+        ("has_another_size", "collective-mismatch", "asked for 4 and rank 2 asked for 5", None),
+    ],
+)
+def test_the_cause_is_named(bench, scenario, kind, says, culprit):
+    finding = hang(bench, scenario, says=says)
+    assert finding["kind"] == kind
+    assert culprit is None or culprit in functions(*finding["culprits"])
+
+
 @pytest.mark.parametrize(
     ("scenario", "issued", "culprit"),
     [

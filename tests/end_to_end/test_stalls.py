@@ -99,7 +99,6 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
         ("barrier_short_of_one", "standstill", ["barrier_short_of_one"], "threading.Barrier.wait"),
         ("producer_raises_beside_sleeper", "signaller-gone", ["produce_until_error"], "ValueError"),
         ("worker_returns", "signaller-gone", ["produce_without_sentinel"], "has ended"),
-        ("pool_swallows_exception", "standstill", ["produce_until_error"], "queue.Queue.get"),
         ("forks_during_import", "lock-inherited-across-fork", ["preload_backend"], "import lock"),
         ("reads_holding_the_gil", "pipe-deadlock", ["reads_holding_the_gil", "feed"], "the GIL"),
         ("sleeper_on_event_is_terminated", "worker-died", ["sleeper_on_event_is_terminated"], "Event.set"),

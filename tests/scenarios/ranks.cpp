@@ -254,6 +254,74 @@ SCENARIO(pipeline_stage_stops) {
     });
 }
 
+NAMED static void write_checkpoint() {
+    say_ready();
+    for (volatile uint64_t sum = 1;;) sum = sum * 6364136223846793005 + 1;
+}
+
+// Rank 1 has issued what rank 0 waits for, but behind a receive of its own. With a second argument of 1,
+// rank 2 is stuck rather than slow.
+SCENARIO(pipeline_backs_up) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        if (rank.number == 3) return;
+        if (rank.is_odd()) number_argument(1) == 1 ? wait_for_a_batch() : write_checkpoint();
+        EXPECT(ncclRecv(nullptr, 64, ncclFloat16, rank.number + 1, rank.world, rank.stream) == 0);
+        if (rank.number == 1) EXPECT(ncclSend(nullptr, 64, ncclFloat16, 0, rank.world, rank.stream) == 0);
+        wait_for_device(rank);
+    });
+}
+
+SCENARIO(sends_unasked) {
+    odd_rank_does([](Rank& rank) { send_forward(rank), train(rank); });
+}
+
+NAMED static void evaluate(const Rank& rank) { all_reduce(rank, rank.world); }
+
+SCENARIO(makes_an_extra_call) {
+    on_each_rank([](Rank& rank) {
+        for (int epoch = 0; epoch < 2; ++epoch) {
+            train(rank);
+            if (rank.is_odd() && epoch == 0) evaluate(rank);
+        }
+    });
+}
+
+NAMED static bool fits_on_device() {
+    void* activations = nullptr;
+    return cudaMalloc(&activations, size_t{3} << 30) == cudaSuccess;
+}
+
+SCENARIO(skips_a_batch_that_does_not_fit) {
+    odd_rank_does([](Rank& rank) {
+        void* smaller = nullptr;
+        EXPECT(!fits_on_device() && cudaMalloc(&smaller, 64) == cudaSuccess);
+        train(rank, 4);
+    });
+}
+
+SCENARIO(others_poll) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        if (rank.is_odd()) wait_for_a_batch();
+        all_reduce(rank, rank.world);
+        while (cudaStreamQuery(rank.stream) == cudaErrorNotReady) usleep(1000);
+    });
+}
+
+SCENARIO(each_has_its_own_id) {
+    on_each_rank([](Rank& rank) {
+        ncclCommInitRank(&rank.world, rank.size, id_for(std::to_string(rank.number).c_str()), rank.number);
+    });
+}
+
+SCENARIO(has_another_size) {
+    on_each_rank([](Rank& rank) {
+        ncclCommInitRank(&rank.world, rank.size + (rank.is_odd() ? 1 : 0),
+                         id_for(rank.is_odd() ? "odd" : "world"), rank.number);
+    });
+}
+
 SCENARIO(all_send_first) {
     on_each_rank([](Rank& rank) {
         connect(rank);
@@ -300,11 +368,6 @@ SCENARIO(others_time_out) {
         std::thread([&] { sleep(2), ncclCommAbort(rank.world), abort(); }).detach();
         train(rank);
     });
-}
-
-NAMED static void write_checkpoint() {
-    say_ready();
-    for (volatile uint64_t sum = 1;;) sum = sum * 6364136223846793005 + 1;
 }
 
 // Ranks that do not use NCCL are compared by the names on their stacks.

@@ -1,6 +1,7 @@
 #include "analyzer/model/lock_source.h"
 #include "analyzer/model/loop_condition.h"
 #include "analyzer/monitor/loop_source.h"
+#include "analyzer/monitor/python_exceptions.h"
 #include "analyzer/monitor/timeouts.h"
 #include "tests/unit/catch.h"
 
@@ -19,6 +20,17 @@ std::string judged(const Source& source) {
 }
 
 }  // namespace
+
+TEST_CASE("a clean-up is a finally, or an except that raises again") {
+    const auto is_third = [](const Source& source) { return monitor::is_in_clean_up(source, 3); };
+    CHECK(is_third({"finally:", "  if ready:", "    barrier()"}));
+    CHECK(is_third({"except Exception:", "# log it", "  barrier()", "", "  raise  # again"}));
+    CHECK(is_third({"except Exception as error:", "  log(error)", "  barrier()", "  raise error"}));
+    CHECK_FALSE(is_third({"except ImportError:", "  fast = False", "  train()", "raise"}));
+    CHECK_FALSE(is_third({"except ImportError:", "  fast = False", "  train()", "  raised = True"}));
+    CHECK_FALSE(is_third({"finally:", "  close()", "train()"}));
+    CHECK_FALSE(is_third({"finally:"}));
+}
 
 TEST_CASE("a heartbeat's loop only sleeps, counts and prints") {
     CHECK(judged({"while True:", "  beats += 1", "  log.info(", "    'alive',", "  )", "  time.sleep(5)"}) ==

@@ -1,4 +1,4 @@
-"""Usage, under torchrun: gloo_job.py healthy|diverges|receives_first. Rank 1 is the odd one."""
+"""Usage, under torchrun: gloo_job.py FAULT, which may be `healthy`. Rank 1 is the odd one."""
 
 import signal
 import sys
@@ -15,6 +15,10 @@ def save_on_one_rank():
     dist.barrier()
 
 
+def load_batch():
+    return {}["label"]
+
+
 def exchange_activations():
     peer = 1 - dist.get_rank()
     dist.recv(torch.empty(16), peer)
@@ -29,4 +33,10 @@ for step in range(5):
     average_gradients()
     if dist.get_rank() == 1 and step == 2 and sys.argv[1] == "diverges":
         save_on_one_rank()
+    if dist.get_rank() == 1 and step == 2 and sys.argv[1].startswith("raises"):
+        try:
+            load_batch()
+        finally:
+            if sys.argv[1] == "raises_before_a_barrier":
+                dist.barrier()
 dist.destroy_process_group()

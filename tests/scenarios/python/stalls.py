@@ -131,13 +131,6 @@ def worker_returns():
     consume(items)
 
 
-def pool_swallows_exception():
-    items = queue.Queue()
-    pool = concurrent.futures.ThreadPoolExecutor(1)
-    pool.submit(produce_until_error, items)
-    consume(items)
-
-
 def preload_backend():
     import slow_backend  # noqa: F401
 
@@ -503,12 +496,17 @@ def coroutines_share_a_lock():
     asyncio.run(run(threading.Lock()))
 
 
+def await_termination():
+    start(consume, queue.Queue())
+    threading.Event().wait()
+
+
 def later_rank_loses_its_producer():
     ranks = [
         subprocess.Popen(
             [sys.executable, "-B", __file__, job], env=os.environ | {"RANK": rank, "WORLD_SIZE": "2"}
         )
-        for rank, job in (("0", "awaits_termination"), ("1", "producer_raises"))
+        for rank, job in (("0", "await_termination"), ("1", "producer_raises"))
     ]
     for rank in ranks:
         rank.wait()

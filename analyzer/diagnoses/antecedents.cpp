@@ -1,0 +1,90 @@
+// What happened just before a hang, and sent a thread or a rank to where it waits.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/wording.h"
+
+namespace gputrace {
+namespace {
+
+bool is_across_ranks(const Finding& finding) {
+    return finding.kind.starts_with("rank") || finding.kind.starts_with("collective-");
+}
+
+void blame_first(Party party, Finding& finding) {
+    finding.culprits.insert(finding.culprits.begin(), std::move(party));
+    if (finding.culprits.size() <= Finding::kMostCulprits) return;
+    finding.victims.insert(finding.victims.begin(), std::move(finding.culprits.back()));
+    finding.culprits.pop_back();
+}
+
+void add_sentence(const std::string& sentence, Finding& finding) {
+    if (!finding.summary.ends_with('.')) finding.summary += '.';
+    finding.summary += " " + wording::capitalized(sentence);
+}
+
+// Python prints it only once the clean-up is over.
+void add_pending_exception(const Run& run, Finding& finding) {
+    std::vector<Party> parties = finding.culprits;
+    if (!is_across_ranks(finding))
+        parties.insert(parties.end(), finding.victims.begin(), finding.victims.end());
+    for (Party& raiser : parties) {
+        const auto thread = raiser.process ? run.thread_with(*raiser.process, raiser.tid) : std::nullopt;
+        if (!thread || !is_seen_stuck(run[*thread]) || run[*thread].sighting->pending.empty()) continue;
+        const PendingException& pending = run[*thread].sighting->pending[0];
+        add_sentence(
+            fmt::format("{} got there while cleaning up after an exception that has not been printed: {}",
+                        raiser.who, wording::exception(pending.type, pending.stack, pending.message)),
+            finding);
+        raiser.role = "raised " + pending.type + " here";
+        raiser.stack = pending.stack;
+        // Other hangs have a fault of their own, which any way out of the block would meet.
+        if (is_across_ranks(finding) || finding.kind == "standstill") {
+            finding.advice =
+                "Fix the cause of the exception. On the way out after one, do not wait for those "
+                "who have not heard of it.";
+            return blame_first(std::move(raiser), finding);
+        }
+        return finding.add_victim(std::move(raiser));
+    }
+}
+
+// A rank that skips a batch for want of memory skips its collectives too.
+void add_shortage(const Run& run, Finding& finding) {
+    const auto is_of = [](const Failure* failure, const std::vector<Party>& parties) {
+        return std::ranges::count(parties, std::optional(failure->stack.process), &Party::process) != 0;
+    };
+    const std::vector<const Failure*> failures = failures_of_kind(run, FailureKind::out_of_memory);
+    // PyTorch's allocator retries by itself, and the program never knows.
+    const auto skipped = std::ranges::find_if(failures, [&](const Failure* failure) {
+        const auto is_allocator_s = [](const Frame& frame) {
+            return frame.module.find("/libc10_cuda") != std::string::npos;
+        };
+        const bool is_retry = failure->call.starts_with("cu") &&
+                              std::ranges::any_of(run[failure->stack].frames, is_allocator_s);
+        return !is_retry && is_of(failure, finding.culprits) && !is_of(failure, finding.victims);
+    });
+    if (skipped == failures.end() || !finding.retells.empty()) return;
+    const Party refused =
+        party(run, (*skipped)->tid, "ran out of memory here, and went on", (*skipped)->stack);
+    add_sentence(
+        fmt::format("process {} had run out of GPU memory in {} and gone on: if it skipped a step then, "
+                    "it has been out of step since.",
+                    refused.pid, wording::place_past_helpers(run, (*skipped)->stack)),
+        finding);
+    finding.blame(refused);
+}
+
+}  // namespace
+
+void add_antecedents(const Run& run, Findings& findings) {
+    for (Finding& finding : findings) {
+        if (is_about_a_hang(finding) || finding.kind == "killed" || finding.kind == "still-running")
+            add_pending_exception(run, finding);
+        if (finding.severity == Severity::error && is_across_ranks(finding)) add_shortage(run, finding);
+    }
+}
+
+}  // namespace gputrace

@@ -1,0 +1,23 @@
+// Exceptions in another process's memory.
+#pragma once
+
+#include <span>
+
+#include "analyzer/model/sightings.h"
+#include "analyzer/monitor/python_objects.h"
+
+namespace gputrace::monitor {
+
+// Its arguments that are strings.
+std::string message_of(uint64_t exception, const Remote& memory, PythonReader& reader,
+                       PythonObjects& objects);
+
+// The one that this thread is cleaning up after, and will then raise again.
+std::optional<PendingException> pending_exception(const Remote& memory, PythonReader& reader,
+                                                  PythonObjects& objects, uint64_t thread_state,
+                                                  const std::vector<PythonFrame>& frames);
+
+// Whether this line is in a `finally`, or in an `except` that goes on to a `raise`.
+bool is_in_clean_up(std::span<const std::string> lines, int line);
+
+}  // namespace gputrace::monitor

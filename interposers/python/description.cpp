@@ -1,0 +1,91 @@
+#include "interposers/python/description.h"
+
+#include "interposers/python/frames.h"
+#include "shim/format/records.h"
+#include "shim/stacks/stack_tree.h"
+
+namespace gputrace::interposers::python {
+namespace {
+
+bool has_type_flag(const Object* object, unsigned bit) {
+    constexpr size_t kTypeFlags = 168;
+    return (field<unsigned long>(type_of(object), kTypeFlags) & 1UL << bit) != 0;
+}
+
+bool is_string(const Object* object) { return has_type_flag(object, 28); }
+
+}  // namespace
+
+bool is_exception(const Object* object) { return has_type_flag(object, 30); }
+
+// A long message is often another process's traceback, whose end matters most.
+void Description::append_both_ends(const Characters& characters) {
+    const bool is_long = characters.count > kHead + kTail;
+    characters.append_to(message_, 0, is_long ? kHead : characters.count);
+    if (is_long)
+        characters.append_to(message_ << format::kOmission, characters.count - kTail, characters.count);
+}
+
+// Its strings and integers, and those of an exception that it wraps. str(), or even asking for `args`, could
+// run the program's own code.
+void Description::read_message(Object* exception, bool may_wrap) {
+    constexpr size_t kArguments = 24;
+    auto* arguments = field<Object*>(exception, kArguments);
+    if (arguments == nullptr || type_of(arguments) != api.PyTuple_Type) return;
+    for (ptrdiff_t i = 0; i < api.PyTuple_Size(arguments); ++i) {
+        Object* argument = api.PyTuple_GetItem(arguments, i);
+        const char* separator = message().empty() ? "" : ", ";
+        if (is_string(argument)) {
+            message_ << separator;
+            append_both_ends(Characters(argument));
+        }
+        if (may_wrap && is_exception(argument)) read_message(argument, false);
+        if (type_of(argument) != api.PyLong_Type) continue;
+        const long value = api.PyLong_AsLong(argument);
+        if (value == -1) api.PyErr_Clear();
+        (message_ << separator << (value < 0 ? "-" : "")).number(value < 0 ? -uint64_t(value) : value);
+    }
+}
+
+// multiprocessing's pools, executors and joblib raise a worker's exception again, with its traceback as the
+// cause.
+void Description::read_remote_traceback(Object* exception) {
+    auto* cause = field<Object*>(exception, api.minor_version >= 11 ? 56 : 48);
+    if (cause == nullptr || !is_exception(cause) || !type_name_of(cause).ends_with("RemoteTraceback")) return;
+    message_ << "\n";
+    read_message(cause, false);
+}
+
+// The exception keeps its traceback, and that the code objects, alive.
+void Description::read_traceback(Object* exception) {
+    constexpr size_t kNext = 16;
+    constexpr size_t kFrame = 24;
+    constexpr size_t kPosition = 32;
+    const Reference traceback(api.PyException_GetTraceback(exception));
+    size_t length = 0;
+    for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) ++length;
+    for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) {
+        if (length-- > std::size(frames_)) continue;
+        const Reference code(api.PyFrame_GetCode(field<Object*>(entry, kFrame)));
+        frames_[depth_++] = {code.get(), field<int>(entry, kPosition)};
+    }
+}
+
+void Description::read(Object* exception) {
+    message_.clear();
+    depth_ = 0;
+    read_message(exception, true);
+    read_remote_traceback(exception);
+    read_traceback(exception);
+}
+
+format::StackId Description::store_stack() const {
+    format::StackId stack = format::StackId::none;
+    for (const auto& frame : std::span(frames_, depth_)) {
+        if (const uint64_t node = describe_frame(frame.code, frame.position))
+            stack = shim::extend_stack(stack, format::kPythonFrame, node);
+    }
+    return stack;
+}
+
+}  // namespace gputrace::interposers::python

@@ -1,0 +1,44 @@
+// What an exception says and where it was raised, read without running any of the program's code.
+#pragma once
+
+#include <string_view>
+
+#include "interposers/python/interpreter.h"
+
+namespace gputrace::interposers::python {
+
+bool is_exception(const Object* object);
+
+inline std::string_view type_name_of(const Object* object) {
+    return field<const char*>(type_of(object), kTypeName);
+}
+
+// Too large for a stack. All zeros is its initial state.
+class Description {
+public:
+    // With the GIL, and outside a Call. The exception must outlive the calls below.
+    void read(Object* exception);
+
+    std::string_view message() const { return message_.view(); }
+
+    // Inside the recorder.
+    format::StackId store_stack() const;
+
+private:
+    static constexpr ptrdiff_t kHead = 500;  // characters
+    static constexpr ptrdiff_t kTail = 3500;
+
+    void append_both_ends(const Characters& characters);
+    void read_message(Object* exception, bool may_wrap);
+    void read_remote_traceback(Object* exception);
+    void read_traceback(Object* exception);
+
+    shim::FixedString<4 * (kHead + kTail) + 16> message_;
+    struct {
+        Object* code;
+        int position;
+    } frames_[256]{};  // outermost first
+    unsigned depth_ = 0;
+};
+
+}  // namespace gputrace::interposers::python

@@ -1,0 +1,40 @@
+#include "interposers/python/futures.h"
+
+#include "interposers/python/description.h"
+#include "interposers/python/frames.h"
+#include "shim/call.h"
+#include "shim/kept_exceptions.h"
+
+namespace gputrace::interposers::python {
+namespace {
+
+// From set_exception(self, exception), or a pool's _set(self, i, (success, value)).
+Object* stored_exception(Role role) {
+    if (role == Role::has_failed_future) return local_of_caller(1);
+    Object* outcome = local_of_caller(2, 2);
+    const bool has_failed = outcome != nullptr && type_of(outcome) == api.PyTuple_Type &&
+                            api.PyTuple_Size(outcome) == 2 &&
+                            api.PyTuple_GetItem(outcome, 0) != api._Py_TrueStruct;
+    return has_failed ? api.PyTuple_GetItem(outcome, 1) : nullptr;
+}
+
+}  // namespace
+
+void note_use_of_future(format::LockId future, Role role) {
+    if (role == Role::has_asked_outcome) return shim::forget_kept_exception(future);
+    Object* exception = stored_exception(role);
+    if (exception == nullptr || !is_exception(exception)) return;
+    // Tasks can fail at any rate, so this maps nothing. The flag is for interpreters with a GIL of their own.
+    static constinit Description description{};
+    static constinit std::atomic<bool> is_in_use{};
+    if (is_in_use.exchange(true)) return;
+    description.read(exception);
+    if (shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME)) {
+        shim::note_kept_exception(future, thread->tid, description.store_stack(), type_name_of(exception),
+                                  description.message());
+        leave_recorder(*thread);
+    }
+    is_in_use.store(false);
+}
+
+}  // namespace gputrace::interposers::python

@@ -1,0 +1,17 @@
+// A future, or a pool's result, keeps its task's exception and prints nothing. Storing one, and asking for
+// it, each end with the release of that future's lock.
+#pragma once
+
+#include "interposers/python/roles.h"
+#include "shim/format/records.h"
+
+namespace gputrace::interposers::python {
+
+inline bool is_about_a_future(Role role) {
+    return role == Role::has_failed_future || role == Role::has_set_result || role == Role::has_asked_outcome;
+}
+
+// With the GIL, and outside a Call.
+[[gnu::cold]] void note_use_of_future(format::LockId future, Role role);
+
+}  // namespace gputrace::interposers::python

@@ -1,0 +1,55 @@
+#include "shim/kept_exceptions.h"
+
+#include <algorithm>
+
+#include "shim/file/clock.h"
+#include "shim/file/set_table.h"
+#include "shim/system/fixed_string.h"
+
+namespace gputrace::shim {
+namespace {
+
+using format::KeptExceptionRecord;
+
+constinit SetTable<KeptExceptionRecord, format::Table::kept_exceptions, 4, 8> table{};
+
+// A long message ends with another process's traceback.
+template <size_t Size>
+void copy_both_ends(char (&target)[Size], std::string_view text) {
+    constexpr size_t kHead = 300;
+    constexpr std::string_view kOmission = format::kOmission;
+    constexpr size_t kTail = Size - 1 - kHead - kOmission.size();
+    copy_text(target, text);
+    if (text.size() < Size) return;
+    size_t head = kHead;
+    // Not in the middle of a character.
+    while (head != 0 && (text[head] & 0xc0) == 0x80) --head;
+    char* rest = std::ranges::copy(kOmission, target + head).out;
+    *std::copy(text.end() - kTail, text.end(), rest) = '\0';
+}
+
+}  // namespace
+
+void note_kept_exception(format::LockId future, int32_t tid, format::StackId stack, std::string_view type,
+                         std::string_view message) {
+    const std::span<KeptExceptionRecord> records = table.set(0);
+    if (records.empty()) return;
+    KeptExceptionRecord& record = *std::ranges::min_element(records, {}, &KeptExceptionRecord::time);
+    withdraw(record.time);
+    record.future = future;
+    record.stack = stack;
+    record.tid = tid;
+    copy_text(record.type, type);
+    copy_both_ends(record.message, message);
+    commit(record.time, now());
+}
+
+void forget_kept_exception(format::LockId future) {
+    for (KeptExceptionRecord& record : table.all()) {
+        if (record.future == future) withdraw(record.time);
+    }
+}
+
+void restart_kept_exceptions_after_fork() { table.restart_after_fork(); }
+
+}  // namespace gputrace::shim
