@@ -91,27 +91,39 @@ void show_last_call(const Run& run, const Holdup& holdup, const Holdup::Absentee
 }
 
 // By the program's functions: a compiler can make several calls of one line.
-std::string site_of(const Run& run, const CollectiveCall& call) {
-    std::string site;
+using Functions = std::vector<std::string>;
+
+Functions site_of(const Run& run, const CollectiveCall& call) {
+    Functions site;
     for (const Frame& frame : run[call.stack].frames) {
-        if (!frame.is_in_library()) site += frame.function + "\n";
+        if (!frame.is_in_library()) site.push_back(frame.function);
     }
     return site;
+}
+
+// As when one rank times or profiles a step.
+bool only_adds_wrappers(const Functions& wrapped, const Functions& plain) {
+    auto next = plain.begin();
+    for (const std::string& function : wrapped) next += next != plain.end() && *next == function ? 1 : 0;
+    return next == plain.end();
 }
 
 // NCCL pairs an extra call with whatever comes next, if the sizes agree. The hang comes only at the end.
 void blame_extra_call(const Run& run, const LiveHoldup& root, const Member& absentee, Finding& finding) {
     const Member& waiter = *root.waiters[0].member;
-    std::set<std::string> own;
-    std::set<std::string> theirs;
+    std::set<Functions> own;
+    std::set<Functions> theirs;
     for (const CollectiveCall& call : waiter.collectives.calls) own.insert(site_of(run, call));
     for (const CollectiveCall& call : absentee.collectives.calls) theirs.insert(site_of(run, call));
     if (!std::ranges::includes(own, theirs)) return;  // they run different code
     for (const CollectiveCall& call : waiter.collectives.calls) {
-        if (call.position > absentee.collectives.count() || theirs.contains(site_of(run, call))) continue;
+        const CollectiveCall* paired = absentee.collectives.from(call.position);
+        const Functions site = site_of(run, call);
+        if (paired == nullptr || theirs.contains(site) || only_adds_wrappers(site, site_of(run, *paired)))
+            continue;
         const std::string what = wording::call(run, *root.holdup->communicator, &call);
         finding.summary +=
-            fmt::format(" {} issued {} in {}, where {} issued none, and has been ahead since.",
+            fmt::format(" {} issued {} in {}, where {} issued none: that may be the one too many.",
                         wording::capitalized(wording::ranks(run, {waiter.peer}).name), what,
                         wording::place(run[call.stack]), wording::ranks(run, {absentee.peer}).name);
         RankParties extra(run);

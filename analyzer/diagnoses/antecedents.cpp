@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/communicators.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -51,6 +52,20 @@ void add_pending_exception(const Run& run, Finding& finding) {
     }
 }
 
+// Such as a search for the batch size.
+bool is_before_collectives(const Run& run, const Failure& failure) {
+    if (run.ranks.collectives == nullptr) return false;
+    for (const Communicator& communicator : run.ranks.collectives->communicators) {
+        for (const auto& [number, member] : communicator.members) {
+            const CollectiveCall* first = member.collectives.from(1);
+            if (member.process == failure.stack.process && first != nullptr &&
+                (first->position > 1 || first->time < failure.time))
+                return false;
+        }
+    }
+    return true;
+}
+
 // A rank that skips a batch for want of memory skips its collectives too.
 void add_shortage(const Run& run, Finding& finding) {
     const auto is_of = [](const Failure* failure, const std::vector<Party>& parties) {
@@ -64,7 +79,8 @@ void add_shortage(const Run& run, Finding& finding) {
         };
         const bool is_retry = failure->call.starts_with("cu") &&
                               std::ranges::any_of(run[failure->stack].frames, is_allocator_s);
-        return !is_retry && is_of(failure, finding.culprits) && !is_of(failure, finding.victims);
+        return !is_retry && !is_before_collectives(run, *failure) && is_of(failure, finding.culprits) &&
+               !is_of(failure, finding.victims);
     });
     if (skipped == failures.end() || !finding.retells.empty()) return;
     const Party refused =

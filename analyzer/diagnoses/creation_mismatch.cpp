@@ -28,8 +28,13 @@ std::optional<Finding> find_mismatched_creations(const RankEvidence& evidence) {
                               member.creation_stack);
         }
     }
-    // Fewer may be waiting for ranks that the trace lacks.
-    if (communicators < 2 || std::ssize(numbers) < by_size.begin()->first) return std::nullopt;
+    // Otherwise they may be creating subgroups, or waiting for ranks that the trace lacks.
+    const auto is_elsewhere = [&](const Rank& rank) {
+        return rank.process && std::ranges::count(all, std::optional(rank.number), &Peer::rank) == 0;
+    };
+    if (communicators < 2 || std::ranges::any_of(run.ranks.all, is_elsewhere) ||
+        std::ssize(numbers) < by_size.begin()->first)
+        return std::nullopt;
     Finding finding{"collective-mismatch", Severity::error, "", "", {}, {}};
     const std::string place = wording::place(run[evidence.holdups[0].waiters[0].stack()]);
     if (by_size.size() == 1) {

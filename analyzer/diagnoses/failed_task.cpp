@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/places.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -40,8 +41,15 @@ bool has_signalled(const Run& run, const MainLine& line, ThreadId waiter, const 
            });
 }
 
-// A task that has signalled is known to be awaited. So may one be that failed as the wait began or later,
-// and any in another process if the wait is for a message.
+bool has_pool_of_processes(const Run& run, const MainLine& line, ProcessId parent) {
+    return std::ranges::any_of(line.crews().children_of(parent), [&](ThreadId child) {
+        return is_in_pool(run[stack_now(run[child])], PoolPart::worker) ||
+               has_function(run[stack_now(run[child])], {"_process_worker"});
+    });
+}
+
+// A task that has signalled is known to be awaited. If nobody has, so may one be that failed as the wait
+// began or later; and any in a pool of processes, if the wait is for a message.
 bool is_left_waiting(const Run& run, const MainLine& line, ThreadId waiter, const Exception& kept) {
     constexpr std::chrono::seconds kShortly{10};
     const Thread& thread = run[waiter];
@@ -52,9 +60,11 @@ bool is_left_waiting(const Run& run, const MainLine& line, ThreadId waiter, cons
     const bool is_for_signal = line.waits_without_holder(waiter);
     if (is_for_signal && has_signalled(run, line, waiter, kept)) return true;
     if (seen.is_timed || seen.activity != Activity::blocked) return false;
-    if (seen.awaited == Awaited::pipe_data && awaits_a_message(run, seen)) return kept.relayed.has_value();
-    const bool may_be_service = line.may_await_stop_signal(waiter) && !awaits_future(run[seen.stack]);
-    return is_for_signal && !may_be_service && seen.since - kept.time < kShortly;
+    if (seen.awaited == Awaited::pipe_data && awaits_a_message(run, seen))
+        return kept.relayed && has_pool_of_processes(run, line, thread.process);
+    const bool may_be_another_s = !awaits_future(run[seen.stack]) &&
+                                  (line.may_await_stop_signal(waiter) || !line.signals_to(waiter).empty());
+    return is_for_signal && !may_be_another_s && seen.since - kept.time < kShortly;
 }
 
 // Latest first. An executor also fails futures of its own accord, as when a worker has died.

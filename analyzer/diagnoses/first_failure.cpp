@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "analyzer/diagnoses/rank_findings.h"
@@ -15,16 +16,39 @@ using namespace std::chrono_literals;
 
 constexpr Time kTeardown = 60s;
 
-// Of the exceptions that ended a process as the job failed, earliest first. Earlier attempts do not count.
+bool was_told_to_stop(const Ending& ending) {
+    const int number = ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
+    return number == SIGTERM || number == SIGINT || number == SIGHUP;
+}
+
+// A script that ends with `wait` or `| tee` succeeds whatever its ranks did.
+bool may_hide_a_failure(const Process& process) {
+    const std::string program = process.command.substr(0, process.command.find(' '));
+    return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"},
+                              program.substr(program.rfind('/') + 1)) != 0;
+}
+
+// The job has gone on from that process's end, to another that failed.
+bool was_tolerated(const Run& run, ProcessId id) {
+    return std::ranges::any_of(run.processes, [&](const Process& later) {
+        return later.started > run[id].ending.time && later.ending.is_over() && !later.replaced_by &&
+               !later.ending.is_clean() && later.ending.code != SIGPIPE;
+    });
+}
+
+// Of the exceptions that ended a process as the job failed, earliest first.
 std::vector<const Exception*> fatal_exceptions(const Run& run) {
+    const Ending& ending = run.ending();
     std::vector<const Exception*> fatal;
     for (const Exception& exception : run.exceptions) {
+        const ProcessId process = exception.stack.process;
         const bool is_a_rank_s =
-            std::ranges::count(run.ranks.all, std::optional(exception.stack.process), &Rank::process) != 0;
-        const bool is_in_teardown =
-            has_failed(run.ending()) && exception.time > run.ending().time - kTeardown;
-        if (ended_its_process(run, exception) && !is_request_to_stop(exception) &&
-            (is_a_rank_s || (is_in_teardown && !is_of_an_earlier_attempt(run, exception.stack.process))))
+            std::ranges::count(run.ranks.all, std::optional(process), &Rank::process) != 0;
+        const bool counts =
+            is_a_rank_s ? !ending.is_clean() || may_hide_a_failure(run[run.root()]) : has_failed(ending);
+        if (counts && !was_told_to_stop(ending) && exception.time > ending.time - kTeardown &&
+            ended_its_process(run, exception) && !is_request_to_stop(exception) &&
+            !was_tolerated(run, process))
             fatal.push_back(&exception);
     }
     std::ranges::stable_sort(fatal, {}, &Exception::time);
@@ -43,11 +67,6 @@ Finding promote(const Evidence& evidence, const Exception& exception) {
         finding.retells = {i};
     }
     return finding;
-}
-
-bool was_told_to_stop(const Ending& ending) {
-    const int number = ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
-    return number == SIGTERM || number == SIGINT || number == SIGHUP;
 }
 
 // The rank that ended with no exception, and unasked. One that failed comes before one that finished.

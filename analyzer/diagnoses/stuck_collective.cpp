@@ -48,6 +48,16 @@ bool is_on_device(const RankEvidence& evidence, const Holdup::Waiter& waiter) {
            !collective_call(stack).empty() || has_nvidia_frames(stack);
 }
 
+// Nothing says who is to join a subgroup. It can be any rank that is at work, if all have been recorded.
+bool may_yet_come(const RankEvidence& evidence) {
+    const std::vector<Rank>& ranks = evidence.run.ranks.all;
+    return std::ranges::all_of(ranks, [](const Rank& rank) { return rank.thread.has_value(); }) &&
+           std::ranges::any_of(ranks, [&](const Rank& rank) {
+               return rank.state == RankState::working &&
+                      !evidence.activity.is_stalled({rank.number, *rank.thread});
+           });
+}
+
 }  // namespace
 
 std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
@@ -81,6 +91,12 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
         const Excuse excuse = explain_absence(evidence, dead, waiters[0], finding);
         finding.summary += fmt::format("; {} entered it, but never finished{}.",
                                        wording::ranks(run, dead).name, excuse.clause);
+    } else if (!holdup->missing.empty() && may_yet_come(evidence)) {
+        finding.kind = "rank-awaited";
+        finding.severity = Severity::note;
+        finding.accounts_for_stall = true;
+        finding.summary += ", and other ranks are still at work.";
+        finding.advice = "Nothing, unless they should have come by now.";
     } else if (!holdup->missing.empty()) {
         // While ranks still arrive, the launcher may not have started the rest yet.
         if (stuck.waiters.size() != holdup->waiters.size()) return std::nullopt;

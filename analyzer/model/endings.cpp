@@ -61,11 +61,4 @@ bool tells_of_a_lost_rank(const Exception& exception) {
            (is_closed && (says("gloo") || says("c10d") || exception.type.ends_with("DistNetworkError")));
 }
 
-bool is_of_an_earlier_attempt(const Run& run, ProcessId process) {
-    return std::ranges::any_of(run.ranks.all, [&](const Rank& rank) {
-        return rank.process && run[process].parent && run[*rank.process].parent == run[process].parent &&
-               run[*rank.process].started > run[process].ending.time;
-    });
-}
-
 }  // namespace gputrace

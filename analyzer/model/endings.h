@@ -28,7 +28,4 @@ bool tells_of_a_failed_child(const Exception& exception);
 // gloo's, NCCL's or the store's, when the other end of a connection has gone.
 bool tells_of_a_lost_rank(const Exception& exception);
 
-// Whether it was a rank that its launcher has since started anew.
-bool is_of_an_earlier_attempt(const Run& run, ProcessId process);
-
 }  // namespace gputrace

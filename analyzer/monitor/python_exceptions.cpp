@@ -52,14 +52,15 @@ std::optional<PendingException> pending_exception(const Remote& memory, PythonRe
     });
     if (catcher == frames.end()) return std::nullopt;
     const bool is_leaving_block = catcher != frames.begin() && catcher[-1].frame.function == "__exit__";
-    if (!is_leaving_block && !is_in_clean_up(symbols::lines_of(catcher->frame.file), catcher->frame.line))
+    if (!is_in_clean_up(symbols::lines_of(catcher->frame.file), catcher->frame.line,
+                        is_leaving_block ? std::optional(stack.frames.back().line) : std::nullopt))
         return std::nullopt;
     return PendingException{std::string(type), message_of(exception, memory, reader, objects),
                             std::move(stack)};
 }
 
-bool is_in_clean_up(std::span<const std::string> lines, int line) {
-    if (line < 1 || size_t(line) > lines.size()) return false;
+bool is_in_clean_up(std::span<const std::string> lines, int line, std::optional<int> leaves_block_from) {
+    if (line < 1 || size_t(line) > lines.size()) return leaves_block_from.has_value();
     size_t depth = std::string_view::npos;
     for (size_t i = line; i-- > 0 && depth != 0;) {
         const size_t indent = indent_of(lines[i]);
@@ -68,10 +69,10 @@ bool is_in_clean_up(std::span<const std::string> lines, int line) {
         const std::string_view text = std::string_view(lines[i]).substr(indent);
         if (text.starts_with("finally:")) return true;
         if (text.starts_with("except:") || text.starts_with("except "))
-            return raises_again(lines.subspan(line), indent);
+            return leaves_block_from > int(i) || raises_again(lines.subspan(line), indent);
         if (text.starts_with("def ") || text.starts_with("async def ")) break;
     }
-    return false;
+    return leaves_block_from.has_value();
 }
 
 }  // namespace gputrace::monitor

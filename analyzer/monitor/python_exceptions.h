@@ -17,7 +17,8 @@ std::optional<PendingException> pending_exception(const Remote& memory, PythonRe
                                                   PythonObjects& objects, uint64_t thread_state,
                                                   const std::vector<PythonFrame>& frames);
 
-// Whether this line is in a `finally`, or in an `except` that goes on to a `raise`.
-bool is_in_clean_up(std::span<const std::string> lines, int line);
+// Whether this line is in a `finally`, or in an `except` that goes on to a `raise`. The end of a `with`
+// counts too, given the line that raised, unless the whole block is part of handling that.
+bool is_in_clean_up(std::span<const std::string> lines, int line, std::optional<int> leaves_block_from = {});
 
 }  // namespace gputrace::monitor

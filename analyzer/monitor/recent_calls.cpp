@@ -1,6 +1,7 @@
 #include "analyzer/monitor/recent_calls.h"
 
 #include <algorithm>
+#include <set>
 
 #include "analyzer/model/build_run.h"
 
@@ -22,7 +23,7 @@ bool is_timed_lock(std::string_view call) {
 
 // From the file as it is now: a thread may have moved to a larger ring.
 RecentCalls::RecentCalls(const std::filesystem::path& file, const read::Image& image, format::Ticks since)
-    : since_(since) {
+    : since_(since), clock_(image.clock) {
     const std::optional<read::ImageFile> later = read::ImageFile::load(file);
     if (!later) return;
     // A busy ring can be overwritten whole while it is read.
@@ -45,9 +46,6 @@ uint64_t RecentCalls::work_in(const read::ImageFile& file) {
 }
 
 void RecentCalls::weigh(const Subject& subject, SeenThread& thread) {
-    constexpr double kLightWork = 0.15;
-    bool is_refused_by_device = false;
-    bool has_got_an_answer = false;
     for (const read::ThreadEvent& entry : events_) {
         if (entry.tid != thread.tid || entry.event.time < since_ ||
             entry.event.phase() != format::Phase::returned)
@@ -58,8 +56,6 @@ void RecentCalls::weigh(const Subject& subject, SeenThread& thread) {
             name.starts_with("wait") || name.ends_with(".acquire")
                 ? result == 0
                 : result != 0 && (contains(name, {"try", "Query"}) || is_timed_lock(name));
-        if (name.starts_with("cu") && contains(name, {"Query"}))
-            (result != 0 ? is_refused_by_device : has_got_an_answer) = true;
         // Python tries each of its locks first, and waits by taking one.
         const bool is_inside_python =
             !subject.python_frames.empty() && (name == "sem_trywait" || thread.awaited == Awaited::futex);
@@ -69,14 +65,30 @@ void RecentCalls::weigh(const Subject& subject, SeenThread& thread) {
     const bool waits_out_time = thread.activity == Activity::spinning && subject.reads_clock() &&
                                 !subject.is_yielding() && thread.retries.empty();
     if (gives_work_ || waits_out_time) thread.activity = Activity::computing;
-    // It sleeps and asks again. What changes meanwhile is only what its calls leave on the stack.
-    if (thread.activity == Activity::computing && !gives_work_ && is_refused_by_device &&
-        !has_got_an_answer && subject.call.is_blocked() && thread.cpu_share < kLightWork)
+    if (thread.activity == Activity::computing && !gives_work_ && subject.call.is_blocked() &&
+        only_queries(thread))
         thread.activity = Activity::polling;
     // However the driver passes the time in one of these, it is waiting. A launch waits when the queue is
     // full.
     if (thread.activity == Activity::computing && waits_for_device(thread))
         thread.activity = subject.call.is_blocked() ? Activity::polling : Activity::spinning;
+}
+
+// It sleeps and asks again, with no time for work between. What changes is what its calls leave on the stack.
+bool RecentCalls::only_queries(const SeenThread& thread) {
+    constexpr double kOneTurn = 250e3;  // ns
+    std::set<format::Ticks> times;
+    for (const auto& [tid, event] : events_) {
+        const std::string& name = names_[event.call()];
+        if (tid != thread.tid || event.time < since_ || event.phase() != format::Phase::returned ||
+            !name.starts_with("cu") || !name.ends_with("Query"))
+            continue;
+        if (event.result == 0) return false;
+        // The runtime's call has the driver's inside it.
+        if (!name.starts_with("cuda")) times.insert(event.time);
+    }
+    return times.size() > 1 && thread.cpu_share * double(clock_.duration(*times.rbegin() - *times.begin())) <
+                                   kOneTurn * double(times.size() - 1);
 }
 
 bool RecentCalls::waits_for_device(const SeenThread& thread) {

@@ -25,9 +25,11 @@ public:
 
 private:
     uint64_t work_in(const read::ImageFile& file);
+    bool only_queries(const read::SeenThread& thread);
     bool waits_for_device(const read::SeenThread& thread);
 
     format::Ticks since_;
+    const read::Clock& clock_;
     bool gives_work_ = false;
     std::vector<read::ThreadEvent> events_;
     std::map<format::CallId, std::string> names_;

@@ -57,13 +57,15 @@ void Description::read_remote_traceback(Object* exception) {
 }
 
 // The exception keeps its traceback, and that the code objects, alive.
-void Description::read_traceback(Object* exception) {
+void Description::read_traceback(Object* exception, size_t most_entries) {
     constexpr size_t kNext = 16;
     constexpr size_t kFrame = 24;
     constexpr size_t kPosition = 32;
     const Reference traceback(api.PyException_GetTraceback(exception));
     size_t length = 0;
-    for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) ++length;
+    for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) {
+        if (++length > most_entries) return;
+    }
     for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) {
         if (length-- > std::size(frames_)) continue;
         const Reference code(api.PyFrame_GetCode(field<Object*>(entry, kFrame)));
@@ -71,12 +73,12 @@ void Description::read_traceback(Object* exception) {
     }
 }
 
-void Description::read(Object* exception) {
+void Description::read(Object* exception, size_t most_entries) {
     message_.clear();
     depth_ = 0;
     read_message(exception, true);
     read_remote_traceback(exception);
-    read_traceback(exception);
+    read_traceback(exception, most_entries);
 }
 
 format::StackId Description::store_stack() const {

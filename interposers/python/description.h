@@ -16,8 +16,9 @@ inline std::string_view type_name_of(const Object* object) {
 // Too large for a stack. All zeros is its initial state.
 class Description {
 public:
-    // With the GIL, and outside a Call. The exception must outlive the calls below.
-    void read(Object* exception);
+    // With the GIL, and outside a Call. The exception must outlive the calls below. A traceback with more
+    // than `most_entries` is left out.
+    void read(Object* exception, size_t most_entries = SIZE_MAX);
 
     std::string_view message() const { return message_.view(); }
 
@@ -31,7 +32,7 @@ private:
     void append_both_ends(const Characters& characters);
     void read_message(Object* exception, bool may_wrap);
     void read_remote_traceback(Object* exception);
-    void read_traceback(Object* exception);
+    void read_traceback(Object* exception, size_t most_entries);
 
     shim::FixedString<4 * (kHead + kTail) + 16> message_;
     struct {

@@ -28,7 +28,9 @@ void note_use_of_future(format::LockId future, Role role) {
     static constinit Description description{};
     static constinit std::atomic<bool> is_in_use{};
     if (is_in_use.exchange(true)) return;
-    description.read(exception);
+    // A traceback grows each time that its exception is raised again. This is just over the recursion limit.
+    constexpr size_t kMostEntries = 1024;
+    description.read(exception, kMostEntries);
     if (shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME)) {
         shim::note_kept_exception(future, thread->tid, description.store_stack(), type_name_of(exception),
                                   description.message());

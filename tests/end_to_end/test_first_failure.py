@@ -5,14 +5,13 @@ import sys
 import pytest
 from harness import ROOT, functions
 
-LAUNCHERS = ["torchrun", "shell", "careless"]
+LAUNCHERS = ["torchrun", "shell", "tee"]
 
 
 def record(bench, fault, launcher):
     job = [sys.executable, "-B", ROOT / "tests/scenarios/python/launched.py", fault]
-    return bench.record(
-        ["sh", "-c", 'ulimit -c 0; exec "$@"', "sh", *job], {"LAUNCHER": launcher}, status=None
-    )
+    script = 'ulimit -c 0; "$@" | tee' if launcher == "tee" else 'ulimit -c 0; exec "$@"'
+    return bench.record(["sh", "-c", script, "sh", *job], {"LAUNCHER": launcher}, status=None)
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
@@ -37,3 +36,19 @@ def test_its_end(bench, fault, says, launcher):
 @pytest.mark.parametrize("launcher", ["torchrun", "shell"])
 def test_a_preemption_is_no_fault(bench, launcher):
     assert record(bench, "is_preempted", launcher).alarms() == []
+
+
+def test_a_sweep_may_end_with_a_trial_that_fails(bench):
+    assert record(bench, "raises", "sweep").alarms() == []
+
+
+@pytest.mark.parametrize(
+    ("last", "says"), [("1 / 0", "ZeroDivisionError"), ("exit(3)", "CalledProcessError")]
+)
+def test_a_failure_that_the_job_went_on_from_is_not_the_cause(bench, last, says):
+    script = f"""
+import subprocess, sys
+subprocess.run([sys.executable, "-c", "import flash_attention"])
+subprocess.run([sys.executable, "-c", {last!r}], check=True)
+"""
+    assert says in bench.record([sys.executable, "-c", script], status=1).alarm()["summary"]

@@ -40,6 +40,11 @@ def test_an_exception_that_has_been_dealt_with_is_not_mentioned(bench):
     assert "corrupt" not in record_stall(bench, job("hangs_in_a_fallback")).text("report")
 
 
+def test_a_known_signaller_comes_before_a_task_that_never_signalled(bench):
+    trace = record_stall(bench, job("unrelated_task_fails_before_another_hang"))
+    assert "parse" not in functions(*check(trace, "signaller-gone", ["forget_sentinel"], "")["culprits"])
+
+
 def test_an_exception_that_the_program_has_seen_is_not_blamed(bench):
     trace = record_stall(bench, job("failure_is_handled_before_another_hang"))
     assert "parse" not in functions(*check(trace, "signaller-gone", [], "Queue.join")["culprits"])

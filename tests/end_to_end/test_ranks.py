@@ -182,7 +182,7 @@ def test_a_healthy_job_is_silent_and_counted(bench):
     assert "replayed from graphs" in trace.text("report")
 
 
-@pytest.mark.parametrize("scenario", ["checkpoints", "trains_for_ever"])
+@pytest.mark.parametrize("scenario", ["checkpoints", "trains_for_ever", "pairs_are_created_slowly"])
 def test_a_job_that_is_killed_while_working_gets_no_alarm(bench, scenario):
     trace = bench.record_until_ready(bench.scenario("ranks", scenario, 4), settings(bench), then=1.5)
     assert trace.alarms() == []

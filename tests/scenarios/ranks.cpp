@@ -309,6 +309,15 @@ SCENARIO(others_poll) {
     });
 }
 
+// Ranks 1 and 2 are late, each for a pair in which the other waits under another number.
+SCENARIO(pairs_are_created_slowly) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        if (rank.number == 1 || rank.number == 2) write_checkpoint();
+        ncclCommInitRank(&rank.world, 2, id_for(rank.number < 2 ? "first" : "second"), rank.number % 2);
+    });
+}
+
 SCENARIO(each_has_its_own_id) {
     on_each_rank([](Rank& rank) {
         ncclCommInitRank(&rank.world, rank.size, id_for(std::to_string(rank.number).c_str()), rank.number);

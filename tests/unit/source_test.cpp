@@ -30,6 +30,9 @@ TEST_CASE("a clean-up is a finally, or an except that raises again") {
     CHECK_FALSE(is_third({"except ImportError:", "  fast = False", "  train()", "  raised = True"}));
     CHECK_FALSE(is_third({"finally:", "  close()", "train()"}));
     CHECK_FALSE(is_third({"finally:"}));
+    const Source fallback{"  load()", "except OSError:", "  with pool:", "    build()"};
+    CHECK_FALSE(monitor::is_in_clean_up(fallback, 3, 1));
+    CHECK(monitor::is_in_clean_up(fallback, 3, 4));
 }
 
 TEST_CASE("a heartbeat's loop only sleeps, counts and prints") {

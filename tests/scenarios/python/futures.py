@@ -124,6 +124,17 @@ def failure_is_handled_before_another_hang():
     items.join()
 
 
+def forget_sentinel(items):
+    items.put(1)
+
+
+def unrelated_task_fails_before_another_hang():
+    items = queue.Queue()
+    Threads(1).submit(parse, 7)
+    start(forget_sentinel, items)
+    consume(items)
+
+
 def serves_after_a_failure():
     Threads(1).submit(parse, 7)
     start(socket.create_server(("127.0.0.1", 0)).accept)

@@ -3,7 +3,6 @@
 Rank 1 is the odd one. tests/clients/test_launchers.py has the real ones.
 """
 
-import contextlib
 import os
 import signal
 import subprocess
@@ -15,7 +14,7 @@ class ChildFailedError(Exception):
     pass
 
 
-class SignalException(Exception):  # noqa: N818
+class SignalException(Exception):
     pass
 
 
@@ -72,8 +71,10 @@ def launch(fault):
         if os.environ["LAUNCHER"] == "shell":
             sys.exit(1)
         raise SignalException("got signal: 15")
-    with contextlib.suppress(KeyError):
-        sys.exit({"shell": 1, "careless": 0}[os.environ["LAUNCHER"]])
+    if os.environ["LAUNCHER"] == "shell":
+        sys.exit(1)
+    if os.environ["LAUNCHER"] == "sweep":
+        return
     raise ChildFailedError("\n" + "=" * 60 + "\ntrain.py FAILED")
 
 
