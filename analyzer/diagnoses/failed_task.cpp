@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/places.h"
