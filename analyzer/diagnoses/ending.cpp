@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/build_sightings.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -72,7 +73,12 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
     std::vector<ThreadId> threads = line.threads();
     std::stable_partition(threads.begin(), threads.end(), [&](ThreadId id) { return !line.is_link(id); });
     if (threads.empty()) return;
-    finding.summary += fmt::format(" {}.", wording::capitalized(tell_wait(run, threads[0])));
+    // Snapshots of a job that is at work are far apart.
+    const Time age = run.ending().time - *run.watch.seen;
+    const std::string told = tell_wait(run, threads[0]);
+    finding.summary += !run.stall && !is_seen_stuck(run[threads[0]]) && age > stall_threshold(run[run.root()])
+                           ? fmt::format(" As last seen, {} earlier: {}.", wording::duration(age), told)
+                           : fmt::format(" {}.", wording::capitalized(told));
     for (const ThreadId id : threads) {
         finding.add_victim(waiting_party(run, id));
         for (const AsyncTask& task : run[id].sighting->tasks) {

@@ -1,13 +1,10 @@
 // One process of a job fails, and the others echo it: its peers lose their connections, and its launcher
 // raises an exception of its own. This runs after the diagnoses of ranks that wait, and finds the first.
-#include <fmt/format.h>
+#include "analyzer/diagnoses/first_failure.h"
 
 #include <algorithm>
 #include <array>
 #include <csignal>
-
-#include "analyzer/diagnoses/rank_findings.h"
-#include "analyzer/model/wording.h"
 
 namespace gputrace {
 namespace {
@@ -16,38 +13,38 @@ using namespace std::chrono_literals;
 
 constexpr Time kTeardown = 60s;
 
-bool was_told_to_stop(const Ending& ending) {
-    const int number = ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
-    return number == SIGTERM || number == SIGINT || number == SIGHUP;
-}
-
-// A script that ends with `wait` or `| tee` succeeds whatever its ranks did.
+// A script that ends with `wait` or `| tee` succeeds whatever its programs did.
 bool may_hide_a_failure(const Process& process) {
     const std::string program = process.command.substr(0, process.command.find(' '));
     return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"},
                               program.substr(program.rfind('/') + 1)) != 0;
 }
 
-// The job has gone on from that process's end, to another that failed.
+// The job has gone on from that process's end, to another that did not end well.
 bool was_tolerated(const Run& run, ProcessId id) {
     return std::ranges::any_of(run.processes, [&](const Process& later) {
-        return later.started > run[id].ending.time && later.ending.is_over() && !later.replaced_by &&
-               !later.ending.is_clean() && later.ending.code != SIGPIPE;
+        return later.started > run[id].ending.time && !later.replaced_by && !later.ending.is_clean() &&
+               later.ending.code != SIGPIPE;
     });
+}
+
+bool was_most_of_the_job(const Run& run, const Process& process) {
+    return process.ending.time - process.started > run.ending().time / 2;
 }
 
 // Of the exceptions that ended a process as the job failed, earliest first.
 std::vector<const Exception*> fatal_exceptions(const Run& run) {
     const Ending& ending = run.ending();
+    const std::vector<ProcessId> peers = peers_in(run);
+    const bool may_be_hidden = ending.is_clean() && may_hide_a_failure(run[run.root()]);
     std::vector<const Exception*> fatal;
     for (const Exception& exception : run.exceptions) {
         const ProcessId process = exception.stack.process;
-        const bool is_a_rank_s =
-            std::ranges::count(run.ranks.all, std::optional(process), &Rank::process) != 0;
-        const bool counts =
-            is_a_rank_s ? !ending.is_clean() || may_hide_a_failure(run[run.root()]) : has_failed(ending);
+        const bool is_vital = process == run.root() || std::ranges::count(peers, process) != 0;
+        const bool counts = has_failed(ending) || (is_vital && !ending.is_clean()) ||
+                            (may_be_hidden && (is_vital || was_most_of_the_job(run, run[process])));
         if (counts && !was_told_to_stop(ending) && exception.time > ending.time - kTeardown &&
-            ended_its_process(run, exception) && !is_request_to_stop(exception) &&
+            ended_its_process(run, exception) && !is_request_to_stop(run, exception) &&
             !was_tolerated(run, process))
             fatal.push_back(&exception);
     }
@@ -69,59 +66,24 @@ Finding promote(const Evidence& evidence, const Exception& exception) {
     return finding;
 }
 
-// The rank that ended with no exception, and unasked. One that failed comes before one that finished.
-const Rank* first_to_leave(const Run& run, const std::vector<const Exception*>& fatal) {
-    const Rank* first = nullptr;
-    const auto order = [&](const Rank& rank) {
-        return std::pair(run[*rank.process].ending.is_clean(), run[*rank.process].ending.time);
+std::optional<Finding> explain(const Evidence& evidence, const std::vector<const Exception*>& fatal) {
+    const Run& run = evidence.run;
+    const auto of_launcher =
+        std::ranges::find_if(fatal, [](const Exception* one) { return tells_of_a_failed_child(*one); });
+    const auto of_peer =
+        std::ranges::find_if(fatal, [](const Exception* one) { return tells_of_a_lost_rank(*one); });
+    for (const Exception* exception : fatal) {
+        if (tells_of_a_failed_child(*exception) || tells_of_a_lost_rank(*exception)) continue;
+        return explain_killed_worker(run, *exception).value_or(promote(evidence, *exception));
+    }
+    if (std::optional<Finding> departure = explain_departed_rank(run, fatal)) return departure;
+    // A scheduler's signal does not end all ranks at one instant.
+    const auto was_stopped = [&](ProcessId peer) {
+        return run[peer].ending.is_over() && was_told_to_stop(run[peer].ending);
     };
-    for (const Rank& rank : run.ranks.all) {
-        const auto is_its_own = [&](const Exception* exception) {
-            return exception->stack.process == rank.process;
-        };
-        if (!rank.process || !run[*rank.process].ending.is_over() ||
-            was_told_to_stop(run[*rank.process].ending) || std::ranges::any_of(fatal, is_its_own))
-            continue;
-        if (first == nullptr || order(rank) < order(*first)) first = &rank;
-    }
-    return first;
-}
-
-Finding explain_departure(const Run& run, const Rank& rank, const std::vector<const Exception*>& echoes) {
-    const Process& process = run[*rank.process];
-    const std::string who = wording::ranks({rank.number}).name;
-    Finding finding{
-        "rank-absent",
-        Severity::error,
-        fmt::format("{} {}, and ", wording::capitalized(who), wording::ending(process.ending)),
-        process.ending.is_clean()
-            ? kUnevenRanksAdvice
-            : "Read that rank's own log; the errors of the others are only its echo. SIGKILL from "
-              "outside the job is usually a memory limit's.",
-        {},
-        {}};
-    const auto words = std::ranges::find(run.watch.last_words, *rank.process, &LastWords::process);
-    Party leaver = words != run.watch.last_words.end()
-                       ? dying_party(run, *words)
-                       : party(run, process.pid, wording::ending(process.ending), {*rank.process});
-    leaver.who = fmt::format("{} (process {} on {})", who, process.pid, process.host);
-    leaver.ranks = {rank.number};
-    finding.blame(std::move(leaver));
-    RankParties victims(run);
-    std::vector<Peer> peers;
-    for (const Exception* echo : echoes) {
-        const auto other =
-            std::ranges::find(run.ranks.all, std::optional(echo->stack.process), &Rank::process);
-        if (other == run.ranks.all.end() || !other->thread) continue;
-        victims.add(peers.emplace_back(Peer{other->number, *other->thread}), "lost the connection here",
-                    echo->stack);
-    }
-    victims.pity_in(finding);
-    finding.summary += peers.empty()
-                           ? "its launcher then ended the job."
-                           : fmt::format("{} lost the connection in {}.", wording::ranks(run, peers).name,
-                                         wording::place(run[echoes[0]->stack]));
-    return finding;
+    if (of_launcher == fatal.end() && !(*of_peer)->relayed && std::ranges::any_of(peers_in(run), was_stopped))
+        return std::nullopt;
+    return promote(evidence, of_peer != fatal.end() ? **of_peer : **of_launcher);
 }
 
 }  // namespace
@@ -129,31 +91,12 @@ Finding explain_departure(const Run& run, const Rank& rank, const std::vector<co
 Findings find_first_failure(const Evidence& evidence) {
     const Run& run = evidence.run;
     const Exception* own = exception_that_ended(run);
-    if (is_alarming(evidence.earlier) || (own != nullptr && is_request_to_stop(*own))) return {};
+    if (is_alarming(evidence.earlier) || (own != nullptr && is_request_to_stop(run, *own))) return {};
     const std::vector<const Exception*> fatal = fatal_exceptions(run);
-    std::vector<const Exception*> echoes;
-    const Exception* launcher_s = nullptr;
-    for (const Exception* exception : fatal) {
-        if (tells_of_a_failed_child(*exception)) {
-            if (launcher_s == nullptr) launcher_s = exception;
-        } else if (tells_of_a_lost_rank(*exception)) {
-            echoes.push_back(exception);
-        } else {
-            return {promote(evidence, *exception)};
-        }
-    }
-    if (fatal.empty()) return {};
-    const Rank* leaver = first_to_leave(run, fatal);
-    if (leaver != nullptr && (!echoes.empty() || !run[*leaver->process].ending.is_clean()))
-        return {explain_departure(run, *leaver, echoes)};
-    // A scheduler's signal does not end all ranks at one instant.
-    const bool was_stopped =
-        launcher_s == nullptr && std::ranges::any_of(run.ranks.all, [&](const Rank& rank) {
-            return rank.process && run[*rank.process].ending.is_over() &&
-                   was_told_to_stop(run[*rank.process].ending);
-        });
-    if (was_stopped) return {};
-    return {promote(evidence, echoes.empty() ? *launcher_s : *echoes[0])};
+    std::optional<Finding> finding = fatal.empty() ? std::nullopt : explain(evidence, fatal);
+    if (!finding) return {};
+    if (run.ending().is_clean()) finding->severity = Severity::warning;
+    return {*finding};
 }
 
 }  // namespace gputrace

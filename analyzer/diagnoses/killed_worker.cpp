@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/wording.h"
 
@@ -12,20 +12,6 @@ namespace gputrace {
 namespace {
 
 using namespace std::chrono_literals;
-
-bool tells_of_a_loss(const Exception& exception, const Process& worker) {
-    constexpr std::string_view kBrokenLinks[] = {
-        "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError", "EOFError"};
-    const auto says = [&](const std::string& word) {
-        return exception.message.find(word) != std::string::npos;
-    };
-    // torch.multiprocessing.spawn and joblib name only the signal, and Hugging Face datasets not even that.
-    return says(std::to_string(worker.pid)) || says(wording::signal(worker.ending.code)) ||
-           ((says("subprocess") || says("worker")) &&
-            (says(" died") || says("terminated") || says("killed"))) ||
-           std::ranges::any_of(kBrokenLinks,
-                               [&](std::string_view type) { return exception.type.ends_with(type); });
-}
 
 // A job that is failing ends its other workers itself, and a scheduler or a terminal signals them all.
 bool may_have_ended_with_the_job(const Run& run, const LastWords& words) {
@@ -41,6 +27,7 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
         return own.stack.process == words.process && ended_its_process(run, own);
     };
     if (std::ranges::any_of(run.exceptions, is_its_own)) return false;
+    if (exception.stack.process != run.root() && worker.parent != exception.stack.process) return false;
     // Its end can be noticed after the broken link is.
     return ending.kind == Ending::Kind::killed && ending.time > exception.time - 30s &&
            ending.time < exception.time + 10s && tells_of_a_loss(exception, worker);
@@ -48,30 +35,34 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
 
 }  // namespace
 
-Findings find_killed_worker(const Evidence& evidence) {
-    const Run& run = evidence.run;
-    const Exception* exception = exception_that_ended(run);
-    if (exception == nullptr || is_alarming(evidence.earlier)) return {};
+std::optional<Finding> explain_killed_worker(const Run& run, const Exception& exception) {
     const LastWords* first = nullptr;
     for (const LastWords& words : run.watch.last_words) {
-        if (could_have_caused(run, words, *exception) &&
+        if (could_have_caused(run, words, exception) &&
             (first == nullptr || run[words.process].ending.time < run[first->process].ending.time))
             first = &words;
     }
-    if (first == nullptr) return {};
+    if (first == nullptr) return std::nullopt;
     const std::string fate = wording::ending(run[first->process].ending);
     Finding finding{
         "worker-died",
         Severity::error,
         fmt::format("Process {} {}, and the job then ended with an uncaught {} in {}.",
-                    run[first->process].pid, fate, exception->type, wording::place(run[exception->stack])),
+                    run[first->process].pid, fate, exception.type, wording::place(run[exception.stack])),
         "Find out who sent the signal. SIGKILL from outside the job is usually a memory limit's, or the "
         "scheduler's.",
         {},
         {}};
     finding.blame(dying_party(run, *first));
-    finding.add_victim(party(run, exception->tid, "raised " + exception->type + " here", exception->stack));
-    return {finding};
+    finding.add_victim(party(run, exception.tid, "raised " + exception.type + " here", exception.stack));
+    return finding;
+}
+
+Findings find_killed_worker(const Evidence& evidence) {
+    const Exception* fatal = exception_that_ended(evidence.run);
+    if (fatal == nullptr || is_alarming(evidence.earlier)) return {};
+    const std::optional<Finding> finding = explain_killed_worker(evidence.run, *fatal);
+    return finding ? Findings{*finding} : Findings{};
 }
 
 }  // namespace gputrace

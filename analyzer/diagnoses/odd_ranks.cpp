@@ -62,7 +62,7 @@ std::string say(const Run& run, const Group& group) {
 
 void add(const Run& run, const Group& group, RankParties& parties) {
     for (const Peer& peer : group.peers)
-        parties.add(peer, "waits in " + group.call, stack_seen(run, peer.thread));
+        parties.add_apart(peer, "waits in " + group.call, stack_seen(run, peer.thread));
 }
 
 std::string say_all(const Run& run, const std::vector<Group>& groups) {

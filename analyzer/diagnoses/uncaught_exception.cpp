@@ -9,13 +9,16 @@ namespace gputrace {
 Finding explain_uncaught(const Run& run, const Exception& exception, Severity severity) {
     Party raiser = party(run, exception.tid, exception.relayed ? "passed it on here" : "raised it here",
                          exception.stack);
-    Finding finding{"uncaught-exception",
-                    severity,
-                    fmt::format("{} ended with an uncaught {}", wording::capitalized(raiser.who),
-                                wording::exception(run, exception)),
-                    "Fix the cause, or catch it and tell the threads that depend on this one.",
-                    {},
-                    {}};
+    Finding finding{
+        "uncaught-exception",
+        severity,
+        fmt::format("{} {} {}", wording::capitalized(raiser.who),
+                    exception.was_caught ? "exited with status 1 after catching" : "ended with an uncaught",
+                    wording::exception(run, exception)),
+        exception.was_caught ? "Fix the cause."
+                             : "Fix the cause, or catch it and tell the threads that depend on this one.",
+        {},
+        {}};
     if (exception.relayed) finding.blame(relaying_party(run, exception, "raised it here"));
     finding.blame(std::move(raiser));
     return finding;
@@ -33,7 +36,7 @@ Findings find_uncaught_exceptions(const Evidence& evidence) {
             (&exception == fatal && exception.type == "ChildFailedError"))
             continue;
         // Echoes, and the exceptions of other processes, are for find_first_failure.
-        const bool is_cause = &exception == fatal && !is_explained && !is_request_to_stop(exception) &&
+        const bool is_cause = &exception == fatal && !is_explained && !is_request_to_stop(run, exception) &&
                               !tells_of_a_failed_child(exception) && !tells_of_a_lost_rank(exception);
         add_or_merge(findings, explain_uncaught(run, exception, is_cause ? Severity::error : Severity::note));
     }

@@ -213,12 +213,18 @@ private:
     void add_kept_exception(const format::KeptExceptionRecord& record) {
         if (record.time == 0) return;
         const std::string message = read::text_of(record.message);
-        run_.kept_exceptions.push_back({read::text_of(record.type),
-                                        message,
-                                        record.tid,
-                                        {id_, record.stack},
-                                        time(record.time),
-                                        relayed_exception(message)});
+        Exception kept{read::text_of(record.type),
+                       message,
+                       record.tid,
+                       {id_, record.stack},
+                       time(record.time),
+                       relayed_exception(message),
+                       record.future == format::LockId::none};
+        if (!kept.was_caught) return run_.kept_exceptions.push_back(std::move(kept));
+        // click leaves through exceptions of its own.
+        if (file_.header.state == format::ImageState::exited && file_.header.exit_code == 1 &&
+            kept.type != "SystemExit" && kept.type != "Exit" && kept.type != "Abort")
+            run_.exceptions.push_back(std::move(kept));
     }
 
     void add_holds(const format::HoldBlock& block) {

@@ -1,9 +1,14 @@
 #include "analyzer/model/endings.h"
 
 #include <algorithm>
+#include <csignal>
+
+#include "analyzer/model/wording.h"
 
 namespace gputrace {
 namespace {
+
+constexpr std::chrono::seconds kShutdown{10};
 
 bool is_main_thread_s_last(const Run& run, const Exception& exception) {
     return exception.tid == run[exception.stack.process].pid &&
@@ -14,7 +19,6 @@ bool is_main_thread_s_last(const Run& run, const Exception& exception) {
 }
 
 bool follows(const Crash& crash, const Exception& exception) {
-    constexpr std::chrono::seconds kShutdown{10};
     const bool is_exiting =
         crash.has(format::kFinalizingPython) || crash.has(format::kExiting) || crash.exiting_tid != 0;
     return crash.stack.process == exception.stack.process && is_exiting && crash.time > exception.time &&
@@ -23,16 +27,25 @@ bool follows(const Crash& crash, const Exception& exception) {
 
 }  // namespace
 
+bool was_told_to_stop(const Ending& ending) {
+    const int number = ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
+    return number == SIGTERM || number == SIGINT || number == SIGHUP;
+}
+
 bool ended_its_process(const Run& run, const Exception& exception) {
     const auto is_after = [&](const Crash& crash) { return follows(crash, exception); };
-    return (has_failed(run[exception.stack.process].ending) ||
+    const Process& process = run[exception.stack.process];
+    const bool was_overtaken = process.parent && process.ending.is_over() &&
+                               was_told_to_stop(process.ending) &&
+                               process.ending.time - exception.time < kShutdown;
+    return (has_failed(process.ending) || was_overtaken ||
             std::ranges::any_of(run.faults.crashes, is_after)) &&
            is_main_thread_s_last(run, exception);
 }
 
 bool is_after_fatal_exception(const Run& run, const Crash& crash) {
     return std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
-        return follows(crash, exception) && !is_request_to_stop(exception) &&
+        return follows(crash, exception) && !is_request_to_stop(run, exception) &&
                is_main_thread_s_last(run, exception);
     });
 }
@@ -44,8 +57,30 @@ const Exception* exception_that_ended(const Run& run) {
     return found != run.exceptions.end() ? &*found : nullptr;
 }
 
-bool is_request_to_stop(const Exception& exception) {
-    return exception.type == "KeyboardInterrupt" || exception.type == "SignalException";
+bool is_request_to_stop(const Run& run, const Exception& exception) {
+    using namespace std::chrono_literals;
+    const auto was_stopped_then = [&](const LastWords& words) {
+        const Process& worker = run[words.process];
+        return worker.parent == exception.stack.process && words.killer_tid == 0 &&
+               worker.ending.kind == Ending::Kind::killed && worker.ending.code == SIGTERM &&
+               worker.ending.time > exception.time - 30s && tells_of_a_loss(exception, worker);
+    };
+    return exception.type == "KeyboardInterrupt" || exception.type == "SignalException" ||
+           std::ranges::count_if(run.watch.last_words, was_stopped_then) > 1;
+}
+
+bool tells_of_a_loss(const Exception& exception, const Process& worker) {
+    constexpr std::string_view kBrokenLinks[] = {
+        "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError", "EOFError"};
+    const auto says = [&](const std::string& word) {
+        return exception.message.find(word) != std::string::npos;
+    };
+    // torch.multiprocessing.spawn and joblib name only the signal, and Hugging Face datasets not even that.
+    return says(std::to_string(worker.pid)) || says(wording::signal(worker.ending.code)) ||
+           ((says("subprocess") || says("worker")) &&
+            (says(" died") || says("exited unexpectedly") || says("terminated") || says("killed"))) ||
+           std::ranges::any_of(kBrokenLinks,
+                               [&](std::string_view type) { return exception.type.ends_with(type); });
 }
 
 bool tells_of_a_failed_child(const Exception& exception) {

@@ -9,8 +9,11 @@ inline bool has_failed(const Ending& ending) {
     return ending.kind == Ending::Kind::exited && ending.code != 0;
 }
 
-// Also if the process then crashed on its way out. An interactive session prints its exceptions in the same
-// way, and goes on.
+// By a scheduler or a terminal. A handler or a shell turns the signal into a status.
+bool was_told_to_stop(const Ending& ending);
+
+// Also if the process then crashed on its way out, or its launcher stopped it first. An interactive session
+// prints its exceptions in the same way, and goes on.
 bool ended_its_process(const Run& run, const Exception& exception);
 
 // Whether it crashed while it was exiting with an exception.
@@ -19,8 +22,11 @@ bool is_after_fatal_exception(const Run& run, const Crash& crash);
 // The first process's own, or null.
 const Exception* exception_that_ended(const Run& run);
 
-// Ctrl-C, or what torchrun makes of a scheduler's signal.
-bool is_request_to_stop(const Exception& exception);
+// Ctrl-C, what torchrun makes of a scheduler's signal, or the loss of workers that all got such a signal.
+bool is_request_to_stop(const Run& run, const Exception& exception);
+
+// Whether it could be how a process learns that this one has been killed.
+bool tells_of_a_loss(const Exception& exception, const Process& worker);
 
 // A launcher's, which has no more than the child's status.
 bool tells_of_a_failed_child(const Exception& exception);

@@ -26,17 +26,12 @@ void add_last_words(const read::Recording& recording, Run& run) {
             continue;
         LastWords& words =
             run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});
-        bool has_asked_to_exit = false;
         for (const ProcessId id : {*process.parent, ProcessId(i)}) {
             const read::Image& image = recording.images[size_t(id)];
             std::map<format::CallId, std::string> names = call_names(image);
             for (const read::ThreadEvent& entry : image.file.read_events()) {
                 const std::string& name = names[entry.event.call()];
-                if (id == words.process && entry.tid == process.pid &&
-                    (!has_asked_to_exit || name == "sys.exit")) {
-                    words.stack = {id, entry.event.stack};
-                    has_asked_to_exit = name == "sys.exit" && process.ending.kind == Kind::exited;
-                }
+                if (id == words.process && entry.tid == process.pid) words.stack = {id, entry.event.stack};
                 if ((name != "kill" && name != "raise") ||
                     entry.event.object != (uint64_t(process.pid) << 32 | uint32_t(process.ending.code)))
                     continue;
@@ -44,6 +39,10 @@ void add_last_words(const read::Recording& recording, Run& run) {
                 words.killer_stack = {id, entry.event.stack};
             }
         }
+        const format::FileHeader& header = recording.images[i].file.header;
+        if (header.python_exit != format::StackId::none && process.ending.kind == Kind::exited &&
+            header.python_exit_status == process.ending.code)
+            words.stack = {words.process, header.python_exit};
     }
 }
 

@@ -162,7 +162,7 @@ struct RelayedException {
     Stack stack;
 };
 
-// One that nothing caught.
+// One that nothing caught, or that nothing came of.
 struct Exception {
     std::string type;
     std::string message;
@@ -170,6 +170,7 @@ struct Exception {
     StackRef stack;
     Time time{};
     std::optional<RelayedException> relayed = {};
+    bool was_caught = false;  // by a handler that only went on to sys.exit(1)
 };
 
 struct Contention {

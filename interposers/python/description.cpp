@@ -16,6 +16,7 @@ bool is_string(const Object* object) { return has_type_flag(object, 28); }
 
 }  // namespace
 
+bool is_integer(const Object* object) { return has_type_flag(object, 24); }
 bool is_exception(const Object* object) { return has_type_flag(object, 30); }
 
 // A long message is often another process's traceback, whose end matters most.
@@ -45,6 +46,19 @@ void Description::read_message(Object* exception, bool may_wrap) {
         if (value == -1) api.PyErr_Clear();
         (message_ << separator << (value < 0 ? "-" : "")).number(value < 0 ? -uint64_t(value) : value);
     }
+}
+
+// An OSError has it apart from its arguments, after an Exception's fields, the number and its meaning.
+void Description::read_file_name(Object* exception) {
+    constexpr size_t kTypeSize = 32;
+    const Object* type = type_of(exception);
+    while (type != nullptr && type != *api.PyExc_OSError) type = field<const Object*>(type, kTypeBase);
+    if (type == nullptr) return;
+    const auto* name =
+        field<const Object*>(exception, field<size_t>(field<const Object*>(type, kTypeBase), kTypeSize) + 16);
+    if (name == nullptr || !is_string(name)) return;
+    message_ << ": ";
+    append_both_ends(Characters(name));
 }
 
 // multiprocessing's pools, executors and joblib raise a worker's exception again, with its traceback as the
@@ -77,6 +91,7 @@ void Description::read(Object* exception, size_t most_entries) {
     message_.clear();
     depth_ = 0;
     read_message(exception, true);
+    read_file_name(exception);
     read_remote_traceback(exception);
     read_traceback(exception, most_entries);
 }

@@ -8,6 +8,7 @@
 namespace gputrace::interposers::python {
 
 bool is_exception(const Object* object);
+bool is_integer(const Object* object);
 
 inline std::string_view type_name_of(const Object* object) {
     return field<const char*>(type_of(object), kTypeName);
@@ -31,6 +32,7 @@ private:
 
     void append_both_ends(const Characters& characters);
     void read_message(Object* exception, bool may_wrap);
+    void read_file_name(Object* exception);
     void read_remote_traceback(Object* exception);
     void read_traceback(Object* exception, size_t most_entries);
 

@@ -4,9 +4,11 @@
 #include "interposers/hook.h"
 #include "interposers/python/description.h"
 #include "interposers/python/frames.h"
+#include "interposers/python/futures.h"
 #include "shim/faults/crash.h"
 #include "shim/faults/headroom.h"
 #include "shim/file/mapped_table.h"
+#include "shim/kept_exceptions.h"
 #include "shim/system/kernel.h"
 
 namespace gputrace::interposers::python {
@@ -63,14 +65,39 @@ Object* exception(Object* self, void* a, void* b, void* c) {
     return value;
 }
 
-// By the time that a worker ends of this, its frames have gone, and nothing prints them.
-Object* leave(Object* self, void* a, void* b, void* c) {
+// As sys.exit takes it: none, a number, or a message.
+int32_t status_of(Object* const* arguments, size_t count) {
+    if (count == 0 || type_name_of(arguments[0]) == "NoneType") return 0;
+    if (!is_integer(arguments[0])) return 1;
+    const long status = api.PyLong_AsLong(arguments[0]);
+    if (status == -1) api.PyErr_Clear();
+    return int32_t(status & 0xff);
+}
+
+// By the time that a process ends of this, its frames have gone, and nothing prints them. Hydra, for one,
+// catches a job's exception and leaves this way.
+Object* leave(Object* self, void* arguments, void* count, void* c) {
     static constinit shim::CallName name{"sys.exit", shim::Part::processes};
+    const int32_t status = status_of(static_cast<Object**>(arguments), address_of(count));
+    bool is_main = false;
     if (Call call(name); call) {
         call.stamp();
         call.finish(0, {0, false});
+        format::FileHeader& header = shim::file_header();
+        is_main = call.thread().tid == header.pid;
+        if (is_main) {
+            shim::withdraw(header.python_exit);
+            header.python_exit_status = status;
+            shim::commit(header.python_exit, call.stack());
+        }
     }
-    return real_exit(self, a, b, c);
+    if (is_main) shim::forget_kept_exception(format::LockId::none);
+    if (is_main && status == 1 && real_exc_info != nullptr) {
+        const Reference handled(real_exc_info(self, nullptr, nullptr, nullptr));
+        if (handled.is_a(api.PyTuple_Type))
+            keep_exception(format::LockId::none, api.PyTuple_GetItem(handled.get(), 1));
+    }
+    return real_exit(self, arguments, count, c);
 }
 
 // Its arguments come as an array and a count.
@@ -86,11 +113,12 @@ bool hook_exceptions(std::span<Method> table) {
     for (const Method& method : table) {
         if (std::strcmp(method.name, "excepthook") == 0 && method.flags == kTakesArray)
             real_excepthook = replace(table, "excepthook", excepthook);
+        if (std::strcmp(method.name, "exit") == 0 && method.flags == kTakesArray)
+            real_exit = replace(table, "exit", leave);
     }
     if (real_excepthook == nullptr) return false;
     real_exc_info = replace(table, "exc_info", exc_info);
     real_exception = replace(table, "exception", exception);
-    real_exit = replace(table, "exit", leave);
     return true;
 }
 

@@ -22,7 +22,10 @@ Object* stored_exception(Role role) {
 
 void note_use_of_future(format::LockId future, Role role) {
     if (role == Role::has_asked_outcome) return shim::forget_kept_exception(future);
-    Object* exception = stored_exception(role);
+    keep_exception(future, stored_exception(role));
+}
+
+void keep_exception(format::LockId future, Object* exception) {
     if (exception == nullptr || !is_exception(exception)) return;
     // Tasks can fail at any rate, so this maps nothing. The flag is for interpreters with a GIL of their own.
     static constinit Description description{};

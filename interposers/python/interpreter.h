@@ -56,6 +56,7 @@ using Layout = format::PythonLayout;
     X(PyBool_Type, Object)                                   \
     X(PyCode_Type, Object)                                   \
     X(PyDict_Type, Object)                                   \
+    X(PyExc_OSError, Object*)                                \
     X(PyFloat_Type, Object)                                  \
     X(PyLong_Type, Object)                                   \
     X(PyTuple_Type, Object)                                  \

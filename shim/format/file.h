@@ -225,7 +225,11 @@ struct FileHeader {
     StackId python_handlers[16];  // by signal: where Python code last gave it a handler
 
     uint64_t size;  // the file has at least this many bytes, unless it has been cut off
+
+    // The main thread's last sys.exit. What follows it can wrap the ring.
+    StackId python_exit;  // commit
+    int32_t python_exit_status;
 };
-static_assert(sizeof(FileHeader) == 960);
+static_assert(sizeof(FileHeader) == 968);
 
 }  // namespace gputrace::format

@@ -11,7 +11,7 @@ namespace gputrace::format {
 // oldest give way. A job can have any number, so their text is here and not in Table::text.
 struct KeptExceptionRecord {
     Ticks time;     // commit
-    LockId future;  // its condition's lock
+    LockId future;  // its condition's lock; or none for what the main thread was handling at sys.exit(1)
     StackId stack;  // where it was raised; none if that was in another process
     int32_t tid;    // of the thread that stored it
     char type[64];

@@ -1,11 +1,18 @@
 """The rank that fails first is blamed, and not those that echo it."""
 
+import os
+import signal
 import sys
 
 import pytest
-from harness import ROOT, functions
+import watched
+from harness import PATIENCE, PYTHONS, ROOT, functions
 
 LAUNCHERS = ["torchrun", "shell", "tee"]
+
+
+def severity_under(launcher):
+    return "warning" if launcher == "tee" else "error"
 
 
 def record(bench, fault, launcher):
@@ -15,10 +22,10 @@ def record(bench, fault, launcher):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-@pytest.mark.parametrize("fault", ["raises", "raises_and_aborts_at_exit"])
+@pytest.mark.parametrize("fault", ["raises", "raises_and_aborts_at_exit", "raises_and_is_stopped_at_exit"])
 def test_its_exception(bench, fault, launcher):
     finding = record(bench, fault, launcher).alarm()
-    assert (finding["kind"], finding["severity"]) == ("uncaught-exception", "error")
+    assert (finding["kind"], finding["severity"]) == ("uncaught-exception", severity_under(launcher))
     assert "KeyError in load_batch" in finding["summary"]
 
 
@@ -28,7 +35,7 @@ def test_its_exception(bench, fault, launcher):
 )
 def test_its_end(bench, fault, says, launcher):
     finding = record(bench, fault, launcher).alarm()
-    assert says in finding["summary"] and finding["severity"] == "error"
+    assert says in finding["summary"] and finding["severity"] == severity_under(launcher)
     assert "all_reduce" not in functions(*finding["culprits"])
     assert fault == "stops_early" or fault in functions(*finding["culprits"])
 
@@ -52,3 +59,63 @@ subprocess.run([sys.executable, "-c", "import flash_attention"])
 subprocess.run([sys.executable, "-c", {last!r}], check=True)
 """
     assert says in bench.record([sys.executable, "-c", script], status=1).alarm()["summary"]
+
+
+CATCHES = """
+import sys
+def train():
+    open("/no/such/shard")
+try:
+    train()
+except OSError:
+    sys.exit({})
+"""
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_an_exception_that_is_caught_only_to_exit(bench, python):
+    summary = bench.record([python, "-c", CATCHES.format(1)], status=1).alarm()["summary"]
+    assert "after catching FileNotFoundError in train" in summary and summary.endswith(": /no/such/shard")
+    for argument, status in [("", 0), ("None", 0), ("False", 0), ("99", 99), ("1 << 70", 255)]:
+        assert bench.record([python, "-c", CATCHES.format(argument)], status=status).findings() == []
+
+
+def test_an_exit_that_is_caught_in_turn_is_forgotten(bench):
+    script = f"import sys\ntry:\n    exec({CATCHES.format(1)!r})\nexcept SystemExit:\n    pass\nsys.exit(1)"
+    assert bench.record([sys.executable, "-c", script], status=1).findings() == []
+
+
+def test_a_rank_s_exit_is_found_after_its_ring_has_wrapped(bench):
+    assert "gives_up" in functions(*record(bench, "gives_up", "torchrun").alarm()["culprits"])
+
+
+def test_a_rank_s_worker_is_blamed_for_the_rank_s_exception(bench):
+    finding = record(bench, "loses_a_worker", "torchrun").alarm()
+    assert finding["kind"] == "worker-died" and "is_killed" in functions(*finding["culprits"])
+
+
+def test_workers_that_all_get_sigterm_from_outside_are_no_fault(bench):
+    script = """
+import os, signal
+signal.signal(signal.SIGTERM, lambda *_: None)
+workers = [os.posix_spawnp("sleep", ["sleep", "100"], os.environ) for _ in range(2)]
+print("ready", flush=True)
+for worker in workers:
+    os.waitpid(worker, 0)
+raise RuntimeError("DataLoader worker exited unexpectedly")
+"""
+    trace, env = bench.new_trace()
+    process = bench.start([sys.executable, "-c", script], env)
+    bench.await_line(process)
+    watched.await_true(lambda: len(trace.json("stats")["run"]["processes"]) == 3)
+    os.killpg(process.pid, signal.SIGTERM)
+    assert process.wait(PATIENCE) == 1
+    assert trace.alarms() == []
+
+
+def test_a_pipe_hides_the_failure_of_the_job_but_a_probe_is_none(bench):
+    def record_script(script):
+        return bench.record(["sh", "-c", script, sys.executable])
+
+    assert record_script('"$0" -c "import time; time.sleep(1); 1 / 0" | tee').alarm()["severity"] == "warning"
+    assert record_script('"$0" -c "import flash_attention"; sleep 2; exit').alarms() == []

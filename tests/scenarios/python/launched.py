@@ -3,10 +3,12 @@
 Rank 1 is the odd one. tests/clients/test_launchers.py has the real ones.
 """
 
+import atexit
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 
 
@@ -41,8 +43,31 @@ def raises_and_aborts_at_exit():
     raises()
 
 
+def raises_and_is_stopped_at_exit():
+    atexit.register(is_preempted)
+    raises()
+
+
 def is_killed():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def tear_down():
+    for _ in range(5000):
+        with threading.Lock():
+            pass
+
+
+def gives_up():
+    atexit.register(tear_down)
+    sys.exit("loss is NaN")
+
+
+def loses_a_worker():
+    if (worker := os.fork()) == 0:
+        is_killed()
+    os.waitpid(worker, 0)
+    raise RuntimeError(f"DataLoader worker (pid {worker}) exited unexpectedly")
 
 
 def stops_early():

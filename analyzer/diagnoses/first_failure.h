@@ -1,0 +1,18 @@
+// The parts of find_first_failure.
+#pragma once
+
+#include "analyzer/diagnoses/diagnoses.h"
+
+namespace gputrace {
+
+// The worker whose death this exception tells of.
+std::optional<Finding> explain_killed_worker(const Run& run, const Exception& exception);
+
+// The job's ranks; or if nothing numbers them, the processes that have joined a process group.
+std::vector<ProcessId> peers_in(const Run& run);
+
+// The peer that ended unasked and with no exception, and so made others fail. `fatal` are the exceptions that
+// ended processes, all of which are echoes.
+std::optional<Finding> explain_departed_rank(const Run& run, const std::vector<const Exception*>& fatal);
+
+}  // namespace gputrace
