@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/diagnoses/rank_findings.h"
+#include "analyzer/model/last_words.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -26,6 +27,8 @@ std::optional<ProcessId> first_to_leave(const Run& run, const std::vector<const 
             return exception->stack.process == id ||
                    (exception->relayed && tells_of_a_lost_rank(*exception) && has_failed(run[id].ending));
         };
+        const auto words = std::ranges::find(run.watch.last_words, id, &LastWords::process);
+        if (words != run.watch.last_words.end() && was_killed_by_parent(*words)) return true;
         return !run[id].ending.is_over() || was_told_to_stop(run[id].ending) ||
                std::ranges::any_of(fatal, is_its_own);
     });

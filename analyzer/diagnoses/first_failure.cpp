@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <csignal>
+#include <set>
 
 namespace gputrace {
 namespace {
@@ -13,19 +13,29 @@ using namespace std::chrono_literals;
 
 constexpr Time kTeardown = 60s;
 
-// A script that ends with `wait` or `| tee` succeeds whatever its programs did.
-bool may_hide_a_failure(const Process& process) {
-    const std::string program = process.command.substr(0, process.command.find(' '));
-    return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"},
-                              program.substr(program.rfind('/') + 1)) != 0;
+std::string program_of(const Process& process) {
+    const std::string path = process.command.substr(0, process.command.find(' '));
+    return path.substr(path.rfind('/') + 1);
 }
 
-// The job has gone on from that process's end, to another that did not end well.
+bool is_shell(const Process& process) {
+    return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"}, program_of(process)) != 0;
+}
+
+// Whoever started it has gone on to something else. A script's `rm` or `grep` only tidies up.
 bool was_tolerated(const Run& run, ProcessId id) {
-    return std::ranges::any_of(run.processes, [&](const Process& later) {
-        return later.started > run[id].ending.time && !later.replaced_by && !later.ending.is_clean() &&
-               later.ending.code != SIGPIPE;
-    });
+    std::set<ProcessId> ancestors;
+    for (auto at = run[id].parent; at && ancestors.insert(run.last_image(*at)).second;) at = run[*at].parent;
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const Process& later = run.processes[i];
+        if (later.started <= run[id].ending.time || later.replaced_by) continue;
+        if (ancestors.contains(ProcessId(i))) return true;  // by an exec
+        if (later.parent && ancestors.contains(run.last_image(*later.parent)) &&
+            (!is_shell(run[*later.parent]) || program_of(later).starts_with("python") ||
+             later.ending.time - later.started > 1s))
+            return true;
+    }
+    return false;
 }
 
 bool was_most_of_the_job(const Run& run, const Process& process) {
@@ -36,13 +46,16 @@ bool was_most_of_the_job(const Run& run, const Process& process) {
 std::vector<const Exception*> fatal_exceptions(const Run& run) {
     const Ending& ending = run.ending();
     const std::vector<ProcessId> peers = peers_in(run);
-    const bool may_be_hidden = ending.is_clean() && may_hide_a_failure(run[run.root()]);
+    // A script that ends with `wait` or `| tee` succeeds whatever its programs did.
+    const bool may_be_hidden = ending.is_clean() && is_shell(run[run.root()]);
     std::vector<const Exception*> fatal;
     for (const Exception& exception : run.exceptions) {
         const ProcessId process = exception.stack.process;
         const bool is_vital = process == run.root() || std::ranges::count(peers, process) != 0;
-        const bool counts = has_failed(ending) || (is_vital && !ending.is_clean()) ||
-                            (may_be_hidden && (is_vital || was_most_of_the_job(run, run[process])));
+        const bool may_be_dismissal = exception.was_caught || exception.type == "BrokenPipeError";
+        const bool counts =
+            has_failed(ending) || (is_vital && !ending.is_clean()) ||
+            (may_be_hidden && !may_be_dismissal && (is_vital || was_most_of_the_job(run, run[process])));
         if (counts && !was_told_to_stop(ending) && exception.time > ending.time - kTeardown &&
             ended_its_process(run, exception) && !is_request_to_stop(run, exception) &&
             !was_tolerated(run, process))

@@ -7,6 +7,7 @@
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/call_sites.h"
 #include "analyzer/model/dependencies.h"
+#include "analyzer/model/endings.h"
 #include "analyzer/model/lineage.h"
 #include "analyzer/model/lock_source.h"
 #include "analyzer/model/relayed_exception.h"
@@ -221,9 +222,8 @@ private:
                        relayed_exception(message),
                        record.future == format::LockId::none};
         if (!kept.was_caught) return run_.kept_exceptions.push_back(std::move(kept));
-        // click leaves through exceptions of its own.
         if (file_.header.state == format::ImageState::exited && file_.header.exit_code == 1 &&
-            kept.type != "SystemExit" && kept.type != "Exit" && kept.type != "Abort")
+            is_cause_of_exit(run_, kept, run_[StackRef{id_, file_.header.python_exit}]))
             run_.exceptions.push_back(std::move(kept));
     }
 

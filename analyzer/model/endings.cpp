@@ -43,6 +43,20 @@ bool ended_its_process(const Run& run, const Exception& exception) {
            is_main_thread_s_last(run, exception);
 }
 
+// Programs also leave on request, through exceptions such as click's Exit, or from a signal handler.
+bool is_cause_of_exit(const Run& run, const Exception& handled, const Stack& exit) {
+    const bool is_error = (handled.type.ends_with("Error") || handled.type.ends_with("Exception")) &&
+                          handled.type != "CancelledError";
+    const auto caller = std::ranges::find_if(exit.frames, &Frame::is_python);
+    const std::vector<Frame>& traceback = run[handled.stack].frames;
+    const auto is_earlier = [&](const Exception& other) {
+        return other.stack.process == handled.stack.process && other.tid == handled.tid;
+    };
+    return (is_error || handled.type == "KeyboardInterrupt") && caller != exit.frames.end() &&
+           !traceback.empty() && caller->function == traceback.back().function &&
+           caller->file == traceback.back().file && std::ranges::none_of(run.exceptions, is_earlier);
+}
+
 bool is_after_fatal_exception(const Run& run, const Crash& crash) {
     return std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
         return follows(crash, exception) && !is_request_to_stop(run, exception) &&

@@ -16,6 +16,9 @@ bool was_told_to_stop(const Ending& ending);
 // prints its exceptions in the same way, and goes on.
 bool ended_its_process(const Run& run, const Exception& exception);
 
+// For one that the main thread was handling when it called sys.exit(1) from this stack.
+bool is_cause_of_exit(const Run& run, const Exception& handled, const Stack& exit);
+
 // Whether it crashed while it was exiting with an exception.
 bool is_after_fatal_exception(const Run& run, const Crash& crash);
 

@@ -119,3 +119,40 @@ def test_a_pipe_hides_the_failure_of_the_job_but_a_probe_is_none(bench):
 
     assert record_script('"$0" -c "import time; time.sleep(1); 1 / 0" | tee').alarm()["severity"] == "warning"
     assert record_script('"$0" -c "import flash_attention"; sleep 2; exit').alarms() == []
+
+
+FAILS = '"$0" -c "import time; time.sleep(0.5); 1 / 0"'
+
+
+@pytest.mark.parametrize(
+    ("script", "status", "severities"),
+    [
+        (f'{FAILS} || "$0" -c pass; exit', 0, []),
+        (f'{FAILS}; "$0" -c pass; exit 3', 3, []),
+        ('"$0" -c "while True: print(1)" | head -1', 0, []),
+        (f"{FAILS}; grep -q memory /dev/null; exit 1", 1, ["error"]),
+    ],
+)
+def test_a_script_goes_on_or_only_tidies_up(bench, script, status, severities):
+    trace = bench.record(["sh", "-c", script, sys.executable], status=status)
+    assert [finding["severity"] for finding in trace.alarms()] == severities
+
+
+@pytest.mark.parametrize("handler", ["sys.exit(1)", "raise Preempted"])
+def test_an_exit_on_request_is_no_failure(bench, handler):
+    script = f"""
+import signal, sys
+class Preempted(Exception):
+    pass
+def stop(*_):
+    {handler}
+signal.signal(signal.SIGTERM, stop)
+try:
+    open("no-checkpoint")
+except OSError:
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    except Preempted:
+        sys.exit(1)
+"""
+    assert bench.record([sys.executable, "-c", script], status=1).findings() == []
