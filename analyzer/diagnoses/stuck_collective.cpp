@@ -13,9 +13,15 @@ namespace {
 
 // The communicator that was used last by those that wait, since only its operation can still be running.
 std::optional<Holdup> last_operation(const RankEvidence& evidence) {
+    const Holdup* unexplained = nullptr;
+    const auto is_stalled = [&](const Peer& peer) { return evidence.activity.is_stalled(peer); };
     for (const LiveHoldup& live : evidence.holdups) {
-        if (live.holdup->absent.empty()) return *live.holdup;
+        if (!live.holdup->absent.empty()) continue;
+        // Subgroups do not all come to a stop at one time.
+        if (std::ranges::any_of(live.peers(), is_stalled)) return *live.holdup;
+        if (unexplained == nullptr) unexplained = live.holdup;
     }
+    if (unexplained != nullptr) return *unexplained;
     const Communicator* chosen = nullptr;
     Time latest = Time::min();
     for (const Communicator& communicator : evidence.run.ranks.collectives->communicators) {
