@@ -18,6 +18,11 @@ Peer peer_of(const Run& run, ProcessId process) {
             *run[process].main_thread};
 }
 
+const LastWords* last_words_of(const Run& run, ProcessId process) {
+    const auto words = std::ranges::find(run.watch.last_words, process, &LastWords::process);
+    return words != run.watch.last_words.end() ? &*words : nullptr;
+}
+
 // One that failed comes before one that finished.
 std::optional<ProcessId> first_to_leave(const Run& run, const std::vector<const Exception*>& fatal) {
     std::vector<ProcessId> leavers = peers_in(run);
@@ -27,8 +32,8 @@ std::optional<ProcessId> first_to_leave(const Run& run, const std::vector<const 
             return exception->stack.process == id ||
                    (exception->relayed && tells_of_a_lost_rank(*exception) && has_failed(run[id].ending));
         };
-        const auto words = std::ranges::find(run.watch.last_words, id, &LastWords::process);
-        if (words != run.watch.last_words.end() && was_killed_by_parent(*words)) return true;
+        const LastWords* words = last_words_of(run, id);
+        if (words != nullptr && was_killed_by_parent(*words)) return true;
         return !run[id].ending.is_over() || was_told_to_stop(run[id].ending) ||
                std::ranges::any_of(fatal, is_its_own);
     });
@@ -45,10 +50,9 @@ const char* advice_for(const Ending& ending) {
 }
 
 Party leaving_party(const Run& run, ProcessId id) {
-    const auto words = std::ranges::find(run.watch.last_words, id, &LastWords::process);
-    Party leaver = words != run.watch.last_words.end()
-                       ? dying_party(run, *words)
-                       : party(run, run[id].pid, wording::ending(run[id].ending), {id});
+    const LastWords* words = last_words_of(run, id);
+    Party leaver = words != nullptr ? dying_party(run, *words)
+                                    : party(run, run[id].pid, wording::ending(run[id].ending), {id});
     const std::optional<int> rank = peer_of(run, id).rank;
     if (!rank || run.ranks.source.empty()) return leaver;
     leaver.who = fmt::format("rank {} (process {} on {})", *rank, run[id].pid, run[id].host);

@@ -111,9 +111,7 @@ Findings describe_failed_tasks(const Evidence& evidence) {
     for (const Exception* kept : failures_of_tasks(run)) {
         // A process that has died had no chance to ask.
         const Ending& ending = run[kept->stack.process].ending;
-        if (blames(evidence.earlier, stack_of(run, *kept)) ||
-            (ending.kind == Ending::Kind::exited && !ending.is_clean()))
-            continue;
+        if (blames(evidence.earlier, stack_of(run, *kept)) || has_failed(ending)) continue;
         add_or_merge(
             findings,
             {"task-failed",

@@ -132,8 +132,8 @@ std::optional<Finding> find_stuck_collective(const RankEvidence& evidence) {
         }
         finding.advice =
             "The ranks agree in the operations that are kept, the last 512. Suspect the network, a GPU, or a "
-            "kernel ahead of it that does "
-            "not end: run with NCCL_DEBUG=INFO, and look for Xid errors in each host's dmesg.";
+            "kernel ahead of it that does not end: run with NCCL_DEBUG=INFO, and look for Xid errors in each "
+            "host's dmesg.";
     } else {
         return std::nullopt;
     }
