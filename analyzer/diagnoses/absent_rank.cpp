@@ -128,8 +128,7 @@ void blame_extra_call(const Run& run, const LiveHoldup& root, const Member& abse
                         wording::place(run[call.stack]), wording::ranks(run, {absentee.peer}).name);
         RankParties extra(run);
         extra.add(waiter.peer, "issued " + what + " here", call.stack);
-        extra.blame_in(finding);
-        std::rotate(finding.culprits.begin(), finding.culprits.end() - 1, finding.culprits.end());
+        finding.blame_first(extra.parties().front());
         return;
     }
 }

@@ -10,17 +10,6 @@
 namespace gputrace {
 namespace {
 
-bool is_across_ranks(const Finding& finding) {
-    return finding.kind.starts_with("rank") || finding.kind.starts_with("collective-");
-}
-
-void blame_first(Party party, Finding& finding) {
-    finding.culprits.insert(finding.culprits.begin(), std::move(party));
-    if (finding.culprits.size() <= Finding::kMostCulprits) return;
-    finding.victims.insert(finding.victims.begin(), std::move(finding.culprits.back()));
-    finding.culprits.pop_back();
-}
-
 void add_sentence(const std::string& sentence, Finding& finding) {
     if (!finding.summary.ends_with('.')) finding.summary += '.';
     finding.summary += " " + wording::capitalized(sentence);
@@ -46,7 +35,7 @@ void add_pending_exception(const Run& run, Finding& finding) {
             finding.advice =
                 "Fix the cause of the exception. On the way out after one, do not wait for those "
                 "who have not heard of it.";
-            return blame_first(std::move(raiser), finding);
+            return finding.blame_first(std::move(raiser));
         }
         return finding.add_victim(std::move(raiser));
     }
@@ -74,11 +63,9 @@ void add_shortage(const Run& run, Finding& finding) {
     const std::vector<const Failure*> failures = failures_of_kind(run, FailureKind::out_of_memory);
     // PyTorch's allocator retries by itself, and the program never knows.
     const auto skipped = std::ranges::find_if(failures, [&](const Failure* failure) {
-        const auto is_allocator_s = [](const Frame& frame) {
-            return frame.module.find("/libc10_cuda") != std::string::npos;
-        };
-        const bool is_retry = failure->call.starts_with("cu") &&
-                              std::ranges::any_of(run[failure->stack].frames, is_allocator_s);
+        const bool is_retry =
+            failure->call.starts_with("cu") &&
+            std::ranges::any_of(run[failure->stack].frames, &Frame::is_in_pytorch_cuda_core);
         return !is_retry && !is_before_collectives(run, *failure) && is_of(failure, finding.culprits) &&
                !is_of(failure, finding.victims);
     });

@@ -139,7 +139,7 @@ void show_main_thread(const Run& run, const Crash& crash, Finding& finding) {
         return;
     Party waiter = party(run, run[crash.stack.process].pid, "was waiting here meanwhile", crash.main_wait);
     if (collective_call(waiter.stack).empty()) return finding.add_victim(std::move(waiter));
-    finding.culprits.insert(finding.culprits.begin(), std::move(waiter));
+    finding.blame_first(std::move(waiter));
     if (crash.message.find("op.preamble.length") != std::string::npos)
         finding.advice =
             "gloo got a message of another size than this call expects. All ranks must make the same "

@@ -45,6 +45,13 @@ void Finding::add_victim(Party party) {
     if (!merge_into_any(victims, party)) victims.push_back(std::move(party));
 }
 
+void Finding::blame_first(Party party) {
+    culprits.insert(culprits.begin(), std::move(party));
+    if (culprits.size() <= kMostCulprits) return;
+    victims.insert(victims.begin(), std::move(culprits.back()));
+    culprits.pop_back();
+}
+
 bool is_taken_on_the_way(const Stack& taking, const Stack& waiting) {
     const auto site = std::ranges::find_if_not(taking.frames, &Frame::is_in_library);
     if (site == taking.frames.end()) return false;

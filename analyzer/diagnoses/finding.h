@@ -41,6 +41,8 @@ struct Finding {
     // Both merge a party into one with the same stack. False if there are too many culprits already.
     bool blame(Party party);
     void add_victim(Party party);
+    // If that makes one too many, the last becomes a victim.
+    void blame_first(Party party);
 };
 
 using Findings = std::vector<Finding>;

@@ -103,7 +103,7 @@ std::optional<Finding> explain(const Evidence& evidence, const std::vector<const
 
 Findings find_first_failure(const Evidence& evidence) {
     const Run& run = evidence.run;
-    const Exception* own = exception_that_ended(run);
+    const Exception* own = exception_that_ended(run, run.root());
     if (is_alarming(evidence.earlier) || (own != nullptr && is_request_to_stop(run, *own))) return {};
     const std::vector<const Exception*> fatal = fatal_exceptions(run);
     std::optional<Finding> finding = fatal.empty() ? std::nullopt : explain(evidence, fatal);

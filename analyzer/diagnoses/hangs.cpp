@@ -9,6 +9,10 @@
 
 namespace gputrace {
 
+bool is_across_ranks(const Finding& finding) {
+    return finding.kind.starts_with("rank") || finding.kind.starts_with("collective-");
+}
+
 bool is_about_a_hang(const Finding& finding) {
     static const std::set<std::string> kinds = {"deadlock",
                                                 "self-deadlock",
@@ -32,9 +36,7 @@ bool is_about_a_hang(const Finding& finding) {
                                                 "stopped",
                                                 "ptx-compilation"};
     if (finding.kind == "item-dropped") return finding.severity == Severity::error;
-    return finding.severity != Severity::note &&
-           (kinds.contains(finding.kind) || finding.kind.starts_with("rank") ||
-            finding.kind.starts_with("collective-"));
+    return finding.severity != Severity::note && (kinds.contains(finding.kind) || is_across_ranks(finding));
 }
 
 bool has_nothing_to_explain(const Evidence& evidence) {

@@ -36,6 +36,7 @@ inline constexpr const char* kEventLoopAdvice =
 
 // An error or a warning that says why a job makes no progress.
 bool is_about_a_hang(const Finding& finding);
+bool is_across_ranks(const Finding& finding);
 
 // There is no snapshot, or an earlier finding says why the job hangs.
 bool has_nothing_to_explain(const Evidence& evidence);

@@ -23,10 +23,7 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     const Process& worker = run[words.process];
     const Ending& ending = worker.ending;
     if (was_dismissed(run, words) || may_have_ended_with_the_job(run, words)) return false;
-    const auto is_its_own = [&](const Exception& own) {
-        return own.stack.process == words.process && ended_its_process(run, own);
-    };
-    if (std::ranges::any_of(run.exceptions, is_its_own)) return false;
+    if (exception_that_ended(run, words.process) != nullptr) return false;
     if (exception.stack.process != run.root() && worker.parent != exception.stack.process) return false;
     // Its end can be noticed after the broken link is.
     return ending.kind == Ending::Kind::killed && ending.time > exception.time - 30s &&
@@ -59,7 +56,7 @@ std::optional<Finding> explain_killed_worker(const Run& run, const Exception& ex
 }
 
 Findings find_killed_worker(const Evidence& evidence) {
-    const Exception* fatal = exception_that_ended(evidence.run);
+    const Exception* fatal = exception_that_ended(evidence.run, evidence.run.root());
     if (fatal == nullptr || is_alarming(evidence.earlier)) return {};
     const std::optional<Finding> finding = explain_killed_worker(evidence.run, *fatal);
     return finding ? Findings{*finding} : Findings{};

@@ -179,12 +179,8 @@ const Finding* retell_causes(const RankEvidence& evidence, const std::vector<Pee
     const auto is_theirs = [&](const Party& party) { return crew.has(party); };
     // With a status other than 0, or by a crash on its way out.
     const bool has_died = std::ranges::any_of(peers, [&](const Peer& peer) {
-        const auto ended_it = [&](const Exception& exception) {
-            return exception.stack.process == evidence.run[peer.thread].process &&
-                   ended_its_process(evidence.run, exception);
-        };
         return has_failed(evidence.activity.process(peer).ending) ||
-               std::ranges::any_of(evidence.run.exceptions, ended_it);
+               exception_that_ended(evidence.run, evidence.run[peer.thread].process) != nullptr;
     });
     for (size_t i = 0; i < evidence.earlier.size(); ++i) {
         const Finding& cause = evidence.earlier[i];

@@ -53,6 +53,7 @@ public:
     void add(const Peer& peer, std::string role, StackRef stack);
     // Not merged with those that have another role.
     void add_apart(const Peer& peer, const std::string& role, StackRef stack);
+    std::vector<Party> parties() const;
     void blame_in(Finding& finding) const;
     void pity_in(Finding& finding) const;
 
@@ -64,7 +65,6 @@ private:
     };
 
     void add_under(std::string key, const Peer& peer, std::string role, StackRef stack);
-    std::vector<Party> parties() const;
 
     const Run& run_;
     std::map<std::string, Group> groups_;

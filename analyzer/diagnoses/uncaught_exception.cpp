@@ -28,7 +28,7 @@ Findings find_uncaught_exceptions(const Evidence& evidence) {
     const Run& run = evidence.run;
     // After a failure that has been explained, the exception is only how Python reported it.
     const bool is_explained = is_alarming(evidence.earlier);
-    const Exception* fatal = exception_that_ended(run);
+    const Exception* fatal = exception_that_ended(run, run.root());
     Findings findings;
     for (const Exception& exception : run.exceptions) {
         // torchrun's says nothing that its rank's finding does not.

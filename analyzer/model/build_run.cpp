@@ -220,7 +220,7 @@ private:
                        {id_, record.stack},
                        time(record.time),
                        relayed_exception(message),
-                       record.future == format::LockId::none};
+                       record.future == format::kHandledAtExit};
         if (!kept.was_caught) return run_.kept_exceptions.push_back(std::move(kept));
         if (file_.header.state == format::ImageState::exited && file_.header.exit_code == 1 &&
             is_cause_of_exit(run_, kept, run_[StackRef{id_, file_.header.python_exit}]))

@@ -28,7 +28,7 @@ bool follows(const Crash& crash, const Exception& exception) {
 }  // namespace
 
 bool was_told_to_stop(const Ending& ending) {
-    const int number = ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
+    const int number = signal_behind(ending);
     return number == SIGTERM || number == SIGINT || number == SIGHUP;
 }
 
@@ -64,9 +64,9 @@ bool is_after_fatal_exception(const Run& run, const Crash& crash) {
     });
 }
 
-const Exception* exception_that_ended(const Run& run) {
+const Exception* exception_that_ended(const Run& run, ProcessId process) {
     const auto found = std::ranges::find_if(run.exceptions, [&](const Exception& exception) {
-        return exception.stack.process == run.root() && ended_its_process(run, exception);
+        return exception.stack.process == process && ended_its_process(run, exception);
     });
     return found != run.exceptions.end() ? &*found : nullptr;
 }

@@ -9,6 +9,11 @@ inline bool has_failed(const Ending& ending) {
     return ending.kind == Ending::Kind::exited && ending.code != 0;
 }
 
+// The one that killed it, or that its status stands for; otherwise not positive.
+inline int signal_behind(const Ending& ending) {
+    return ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
+}
+
 // By a scheduler or a terminal. A handler or a shell turns the signal into a status.
 bool was_told_to_stop(const Ending& ending);
 
@@ -16,14 +21,14 @@ bool was_told_to_stop(const Ending& ending);
 // prints its exceptions in the same way, and goes on.
 bool ended_its_process(const Run& run, const Exception& exception);
 
+// Or null.
+const Exception* exception_that_ended(const Run& run, ProcessId process);
+
 // For one that the main thread was handling when it called sys.exit(1) from this stack.
 bool is_cause_of_exit(const Run& run, const Exception& handled, const Stack& exit);
 
 // Whether it crashed while it was exiting with an exception.
 bool is_after_fatal_exception(const Run& run, const Crash& crash);
-
-// The first process's own, or null.
-const Exception* exception_that_ended(const Run& run);
 
 // Ctrl-C, what torchrun makes of a scheduler's signal, or the loss of workers that all got such a signal.
 bool is_request_to_stop(const Run& run, const Exception& exception);

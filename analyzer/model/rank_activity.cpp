@@ -6,6 +6,7 @@
 
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/dependencies.h"
+#include "analyzer/model/endings.h"
 
 namespace gputrace {
 namespace {
@@ -28,7 +29,7 @@ bool is_communicating(const Frame& frame) {
 
 // As a scheduler, a launcher or a terminal ends a job. A handler or shell turns the signal into a status.
 bool could_be_teardown(const Ending& ending) {
-    const int number = ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
+    const int number = signal_behind(ending);
     return !ending.by_oom_killer && (number == SIGKILL || number == SIGTERM || number == SIGINT ||
                                      number == SIGHUP || number == SIGQUIT);
 }

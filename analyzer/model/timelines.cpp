@@ -132,9 +132,7 @@ uint64_t Timeline::highest_in(Time from, Time to) const {
 
 bool is_pool_segment(const Run& run, const Site& site) {
     return site.resource == Resource::device_memory &&
-           std::ranges::any_of(run[site.stack].frames, [](const Frame& frame) {
-               return frame.module.find("/libc10_cuda") != std::string::npos;
-           });
+           std::ranges::any_of(run[site.stack].frames, &Frame::is_in_pytorch_cuda_core);
 }
 
 double Timeline::growth_per_second() const {

@@ -52,6 +52,8 @@ bool Frame::is_in_nccl() const {
     return starts_with_any(base_name(module), {"libnccl"}) || function.starts_with("ncclProxy");
 }
 
+bool Frame::is_in_pytorch_cuda_core() const { return base_name(module).starts_with("libc10_cuda"); }
+
 const Frame* Stack::call_site() const {
     const auto own = std::ranges::find_if_not(frames, &Frame::is_in_library);
     if (own != frames.end()) return &*own;

@@ -91,11 +91,11 @@ Object* leave(Object* self, void* arguments, void* count, void* c) {
             shim::commit(header.python_exit, call.stack());
         }
     }
-    if (is_main) shim::forget_kept_exception(format::LockId::none);
+    if (is_main) shim::forget_kept_exception(format::kHandledAtExit);
     if (is_main && status == 1 && real_exc_info != nullptr) {
         const Reference handled(real_exc_info(self, nullptr, nullptr, nullptr));
         if (handled.is_a(api.PyTuple_Type))
-            keep_exception(format::LockId::none, api.PyTuple_GetItem(handled.get(), 1));
+            keep_exception(format::kHandledAtExit, api.PyTuple_GetItem(handled.get(), 1));
     }
     return real_exit(self, arguments, count, c);
 }

@@ -7,11 +7,14 @@
 
 namespace gputrace::format {
 
+// In place of a future: what the main thread was handling when it called sys.exit(1).
+inline constexpr LockId kHandledAtExit = LockId::none;
+
 // Table::kept_exceptions: the exception in a future, or in a pool's result, that nobody has asked for. The
 // oldest give way. A job can have any number, so their text is here and not in Table::text.
 struct KeptExceptionRecord {
     Ticks time;     // commit
-    LockId future;  // its condition's lock; or none for what the main thread was handling at sys.exit(1)
+    LockId future;  // its condition's lock, or kHandledAtExit
     StackId stack;  // where it was raised; none if that was in another process
     int32_t tid;    // of the thread that stored it
     char type[64];
