@@ -7,6 +7,7 @@
 
 #include <csignal>
 
+#include "shim/file/moved_folder.h"
 #include "shim/file/run_folder.h"
 #include "shim/file/trace_file.h"
 #include "shim/recorder.h"
@@ -40,14 +41,14 @@ struct Launch {
 };
 
 void name_claim(Path& path) {
-    path.clear() << run_folder() << "/" << format::kMonitorClaim;
+    locate_run_folder(path) << "/" << format::kMonitorClaim;
     for (const char* c = file_header().host; *c != '\0'; ++c)
         path << (*c == '/' ? "_" : std::string_view(c, 1));
     (path << "-").number(file_header().pid_namespace);
 }
 
 const char* name_marker(Path& path) {
-    return (path.clear() << run_folder() << "/" << format::kCannotHideMarker).c_str();
+    return (locate_run_folder(path) << "/" << format::kCannotHideMarker).c_str();
 }
 
 // The pid of the monitor, or 0. `gputrace run` says that it is the monitor before it can hold the claim.
@@ -169,7 +170,7 @@ int go_between(void* data) {
 
 void start(Launch& launch) {
     name_claim(launch.claim);
-    launch.folder << run_folder();
+    locate_run_folder(launch.folder);
     const BlockedSignals blocked;  // or a handler could fork or jump before the child is reaped
     const int child = run_in_clone(go_between, &launch, launch.stacks[0], 0);
     if (child > 0) kernel::call(SYS_wait4, child, 0, __WCLONE, 0);
@@ -196,8 +197,7 @@ void want_monitor() {
     const bool adopts = refuse_if_adopting();
     int32_t monitor = announced_monitor(choose_variables(*launch));
     if (monitor == 0) monitor = find_monitor(launch->claim);
-    if (monitor == 0 && !adopts && !has_moved_children() &&
-        kernel::call(SYS_faccessat, AT_FDCWD, name_marker(launch->claim), F_OK) != 0 &&
+    if (monitor == 0 && !adopts && !has_moved_children() && !kernel::exists(name_marker(launch->claim)) &&
         find_program(*launch)) {
         start(*launch);
         monitor = find_monitor(launch->claim);
@@ -212,7 +212,7 @@ bool can_have_monitor(char* const* environment, std::string_view folder) {
     if (!launch || adopts_orphans()) return false;
     launch->claim << folder << "/" << format::kCannotHideMarker;
     launch->search_path = find_variable(environment, "PATH");
-    return kernel::call(SYS_faccessat, AT_FDCWD, launch->claim.c_str(), F_OK) != 0 && find_program(*launch);
+    return !kernel::exists(launch->claim.c_str()) && find_program(*launch);
 }
 
 void notice_adopting() {

@@ -18,6 +18,7 @@
 #include "analyzer/cli/program_file.h"
 #include "analyzer/cli/under.h"
 #include "analyzer/monitor/claim.h"
+#include "analyzer/monitor/held_folder.h"
 #include "analyzer/monitor/host.h"
 #include "analyzer/monitor/mirror.h"
 #include "analyzer/monitor/monitor.h"
@@ -95,11 +96,15 @@ public:
         setenv("GPUTRACE_MONITOR", announcement.c_str(), 1);
     }
 
+    // It may have been moved.
+    fs::path run_folder() const { return held_ ? held_->path() : run_folder_; }
+
     Time step() {
-        Time pause = is_off_ ? std::chrono::hours(1) : Time(std::chrono::milliseconds(100));
+        if (!held_ && access(run_folder_.c_str(), F_OK) == 0) held_.emplace(run_folder_);
+        Time pause = is_off_ && held_ ? std::chrono::hours(1) : Time(std::chrono::milliseconds(100));
         guarded([&] {
             if (monitor_) return void(pause = monitor_->step());
-            const fs::path folder = monitor::live_folder_of(run_folder_);
+            const fs::path folder = monitor::live_folder_of(run_folder());
             if (const int claim = monitor::take_claim(folder); claim >= 0)
                 monitor_.emplace(folder, claim, true);
         });
@@ -127,6 +132,7 @@ private:
     }
 
     fs::path run_folder_;
+    std::optional<monitor::HeldFolder> held_;
     bool is_off_;
     std::optional<monitor::Monitor> monitor_;
 };
@@ -213,9 +219,9 @@ int run(const Job& wanted) {
     const int status = wait_forwarding(job, signals, monitor);
 
     const auto now = std::chrono::duration_cast<Time>(std::chrono::steady_clock::now().time_since_epoch());
-    read::write_outcome(run_folder, {job, status, uint64_t(now.count())});
+    read::write_outcome(monitor.run_folder(), {job, status, uint64_t(now.count())});
     monitor.finish();
-    give_verdict(run_folder, command[0], status);
+    give_verdict(monitor.run_folder(), command[0], status);
     return end_like(status);
 }
 

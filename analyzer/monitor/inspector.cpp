@@ -25,8 +25,9 @@ uint64_t nanoseconds(timeval time) { return time.tv_sec * kSecond + time.tv_usec
 
 }  // namespace
 
-Inspector::Inspector(read::MonitorFiles files, int claim, bool prints)
-    : files_(std::move(files)),
+Inspector::Inspector(const HeldFolder& folder, read::MonitorFiles files, int claim, bool prints)
+    : folder_(folder),
+      files_(std::move(files)),
       claim_(claim),
       prints_(prints),
       result_(static_cast<Result*>(
@@ -75,7 +76,7 @@ void Inspector::inspect(const Roster& roster, const Brief& brief, uint64_t numbe
 
 // Printed once for each hang, and never for a job that is only slow or idle.
 void Inspector::give_verdict() const {
-    const read::Recording recording({read::choose_run(files_.folder, "")});
+    const read::Recording recording({read::choose_run(folder_.path(), "")});
     const Run run = build_run(recording);
     const Findings findings = verdict(run, Scope::one_host);
     const auto hang = std::ranges::find_if(findings, is_about_a_hang);

@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "analyzer/monitor/held_folder.h"
 #include "analyzer/monitor/snapshot.h"
 
 namespace gputrace::monitor {
@@ -17,7 +18,7 @@ public:
         uint64_t alarm = 0;  // tells one hang from another; 0 if the verdict has none
     };
 
-    Inspector(read::MonitorFiles files, int claim, bool prints);
+    Inspector(const HeldFolder& folder, read::MonitorFiles files, int claim, bool prints);
     Inspector(const Inspector&) = delete;
     Inspector& operator=(const Inspector&) = delete;
     ~Inspector();
@@ -33,6 +34,7 @@ private:
     void inspect(const Roster& roster, const Brief& brief, uint64_t number) const;
     void give_verdict() const;
 
+    const HeldFolder& folder_;
     read::MonitorFiles files_;
     int claim_;
     bool prints_;

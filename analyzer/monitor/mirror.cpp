@@ -228,10 +228,25 @@ fs::path run_folder_of(const fs::path& live_folder) {
 Mirror::Mirror(const fs::path& live_folder)
     : live_(live_folder),
       period_(period_from_environment()),
-      due_(began_ + std::min<Clock::duration>(period_, 1s)) {}
+      due_(began_ + std::min<Clock::duration>(period_, 1s)) {
+    follow_destination();
+}
+
+// The link is what commands on this host trust the live folder by.
+void Mirror::follow_destination() {
+    const fs::path linked = run_folder_of(live_);
+    if (linked == live_) return;
+    if (!destination_) destination_.emplace(linked);
+    const fs::path present = destination_->path();
+    if (present == linked) return;
+    const fs::path fresh = live_ / fmt::format("{}.{}.tmp", format::kDestinationLink, getpid());
+    if (symlink(present.c_str(), fresh.c_str()) == 0)
+        rename(fresh.c_str(), (live_ / format::kDestinationLink).c_str());
+}
 
 bool Mirror::copy() {
     const Clock::time_point start = Clock::now();
+    follow_destination();
     const fs::path destination = run_folder_of(live_);
     const bool is_final = destination != live_ && Pass(live_, destination).run();
     // A young job is copied more often, since it changes more and often fails early.

@@ -4,6 +4,9 @@
 
 #include <chrono>
 #include <filesystem>
+#include <optional>
+
+#include "analyzer/monitor/held_folder.h"
 
 namespace gputrace::monitor {
 
@@ -27,10 +30,12 @@ public:
 private:
     using Clock = std::chrono::steady_clock;
 
+    void follow_destination();
     // True if everything was copied, and no process runs any more.
     bool copy();
 
     std::filesystem::path live_;
+    std::optional<HeldFolder> destination_;
     Clock::duration period_;
     Clock::time_point began_ = Clock::now();
     Clock::time_point due_;

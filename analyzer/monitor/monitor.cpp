@@ -11,6 +11,7 @@
 
 #include "analyzer/monitor/claim.h"
 #include "analyzer/monitor/gpus.h"
+#include "analyzer/monitor/held_folder.h"
 #include "analyzer/monitor/host.h"
 #include "analyzer/monitor/housekeeping.h"
 #include "analyzer/monitor/inspector.h"
@@ -78,14 +79,15 @@ private:
 class Monitor::State {
 public:
     State(const fs::path& folder, int claim, bool prints)
-        : files_{folder, monitor_name()},
+        : folder_(folder),
+          files_{folder_.alias(), monitor_name()},
           claim_(claim),
           log_(open_log(files_.log())),
-          roster_(folder, journal_),
+          roster_(files_.folder, journal_),
           looks_(files_, journal_, stall_),
-          inspector_(files_, claim, prints),
+          inspector_(folder_, files_, claim, prints),
           mirror_(folder),
-          housekeeping_(folder) {
+          housekeeping_(files_.folder) {
         log_.info("watching; a stall is {} s without progress", double(stall_) / kSecond);
     }
     State(const State&) = delete;
@@ -111,7 +113,7 @@ public:
 
     // A step can itself take longer than the lingering, on a busy machine.
     bool is_over() const {
-        return is_folder_gone_ || (roster_.members().empty() && monotonic_now() - occupied_ > kLinger);
+        return folder_.is_deleted() || (roster_.members().empty() && monotonic_now() - occupied_ > kLinger);
     }
 
     void finish() {
@@ -129,7 +131,7 @@ private:
     // A folder's time is coarse, so it is listed again for as long as that is recent.
     void notice_files() {
         struct stat status {};
-        is_folder_gone_ = stat(files_.folder.c_str(), &status) != 0 && errno == ENOENT;
+        stat(files_.folder.c_str(), &status);
         const uint64_t changed = status.st_mtim.tv_sec * kSecond + status.st_mtim.tv_nsec;
         if (std::exchange(folder_time_, changed) != changed) listings_owed_ = 2;
         if (roster_.members().empty()) listing_.hasten();
@@ -198,6 +200,7 @@ private:
     }
 
     const uint64_t stall_ = read::stall_time(read::variable("GPUTRACE_STALL")).count();
+    HeldFolder folder_;
     read::MonitorFiles files_;
     int claim_;
     spdlog::logger log_;
@@ -217,7 +220,6 @@ private:
     Monotonic occupied_ = monotonic_now();
     uint64_t folder_time_ = 0;
     unsigned listings_owed_ = 0;
-    bool is_folder_gone_ = false;
     bool is_requested_ = false;
     bool is_answering_ = false;
     bool is_changed_ = false;

@@ -9,6 +9,7 @@
 #include "shim/faults/headroom.h"
 #include "shim/file/size_cap.h"
 #include "shim/format/file.h"
+#include "shim/system/address_map.h"
 #include "shim/system/blocked_signals.h"
 #include "shim/system/kernel.h"
 
@@ -54,8 +55,8 @@ long reserve_blocks(long descriptor, uint64_t offset, size_t bytes) {
 }
 
 // An address, or -errno.
-long map_extent(int open_flags, uint64_t offset, size_t bytes) {
-    const kernel::Descriptor file(trace_file_path.c_str(), O_RDWR | O_NOFOLLOW | open_flags);
+long map_extent(const Path& path, int open_flags, uint64_t offset, size_t bytes) {
+    const kernel::Descriptor file(path.c_str(), O_RDWR | O_NOFOLLOW | open_flags);
     if (file.error() != 0) return -file.error();
     if (const long error = reserve_blocks(file.number(), offset, bytes)) return error;
     const uint32_t index = extents.add();
@@ -73,6 +74,16 @@ long map_extent(int open_flags, uint64_t offset, size_t bytes) {
     return address;
 }
 
+// The trace may have been moved. The kernel adds a word to the name of a deleted file.
+long map_further_extent(uint64_t offset, size_t bytes) {
+    const long address = map_extent(trace_file_path, 0, offset, bytes);
+    if (address != -ENOENT) return address;
+    const kernel::Scratch<Mapping> own;
+    const bool is_moved = own && find_mapping(reinterpret_cast<uintptr_t>(header), *own) &&
+                          own->path.view().ends_with(format::kImageSuffix);
+    return is_moved ? map_extent(own->path, 0, offset, bytes) : address;
+}
+
 // Once the file is that long. Relaxed: no reader is in this process.
 void note_size(uint64_t size) {
     const std::atomic_ref noted(header->size);
@@ -85,7 +96,7 @@ void note_size(uint64_t size) {
 
 long create_with_extent(size_t bytes) {
     const long address = despite_limits([&] {
-        const long result = map_extent(O_CREAT | O_EXCL, 0, bytes);
+        const long result = map_extent(trace_file_path, O_CREAT | O_EXCL, 0, bytes);
         if (result < 0 && result != -EEXIST) kernel::call(SYS_unlinkat, AT_FDCWD, trace_file_path.c_str(), 0);
         return result;
     });
@@ -104,7 +115,7 @@ long append_extent(size_t bytes) {
     const BlockedSignals blocked(BlockedSignals::kAllButFaults);
     if (size_of_extents() == 0) return -ECHILD;  // one has forked already, and the claim is the parent's
     const uint64_t offset = file_size.fetch_add(bytes, std::memory_order_relaxed);
-    const long address = despite_limits([&] { return map_extent(0, offset, bytes); });
+    const long address = despite_limits([&] { return map_further_extent(offset, bytes); });
     if (address >= 0) {
         note_size(offset + bytes);
         return address;

@@ -25,8 +25,6 @@ bool is_on_network(const char* path) {
     return kernel::call(SYS_statfs, path, &status) == 0 && format::is_network_file_system(status.f_type);
 }
 
-bool exists(const Path& path) { return kernel::call(SYS_faccessat, AT_FDCWD, path.c_str(), F_OK) == 0; }
-
 // Others can write to the base, and so could have put something of theirs in its place.
 bool make_private_folder(const Path& path) {
     kernel::call(SYS_mkdirat, AT_FDCWD, path.c_str(), 0700);
@@ -73,7 +71,7 @@ bool enter_live_folder(char* const* environment, const Path& folder, Path& live)
     kernel::call(SYS_uname, &buffers->system);
     (live << "/").number(format::live_folder_hash(buffers->system.nodename, folder.view()), 16, 16);
     // Only a monitor copies the files, so without one they would be lost with the host.
-    if (!exists(live) && !can_have_monitor(environment, folder.view())) return false;
+    if (!kernel::exists(live.c_str()) && !can_have_monitor(environment, folder.view())) return false;
     kernel::call(SYS_mkdirat, AT_FDCWD, live.c_str(), 0700);
     std::string_view name;
     for (std::string_view rest = folder.view(); !rest.empty();) name = take_field(rest, '/');

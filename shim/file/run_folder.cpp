@@ -10,6 +10,7 @@
 
 #include "shim/containers/hash_index.h"
 #include "shim/file/live_folder.h"
+#include "shim/file/moved_folder.h"
 #include "shim/format/file.h"
 #include "shim/settings.h"
 #include "shim/system/complaint.h"
@@ -28,6 +29,7 @@ using RunName = FixedString<64>;
 
 constinit Path folder{};
 constinit Path live_folder{};
+constinit uint64_t folder_id{};
 constinit Path folder_assignment{};
 constinit FixedString<96> run_assignment{};
 constinit std::atomic<bool> reported_incomplete{};
@@ -138,8 +140,9 @@ struct Markers {
     Path incomplete;
 
     void name() {
-        whole << folder.view() << "/" << format::kWholeMarker;
-        incomplete << folder.view() << "/" << format::kIncompleteMarker;
+        is_mirrored() ? whole << folder.view() : locate_run_folder(whole);
+        incomplete << whole.view() << "/" << format::kIncompleteMarker;
+        whole << "/" << format::kWholeMarker;
     }
 };
 
@@ -185,6 +188,12 @@ RunRole enter_run(char* const* environment) {
     folder_assignment << kFolderVariable << "=" << folder.view();
     const std::string_view trace_folder = folder.view();
     folder << "/" << format::kRunPrefix << run.view();
+    for (const char c : folder.view()) folder_id = hash_of(folder_id, uint8_t(c));
+    if (error == 0 && inherited != nullptr && !kernel::exists(folder.c_str()) &&
+        follow_parent_s_folder(folder, folder_id)) {
+        run_assignment << kRunVariable << "=" << run.view();
+        return RunRole::descendant;
+    }
     if (error == 0) error = folder.view().size() > 4000 ? ENAMETOOLONG : make_folders(folder.data());
 
     const bool usable = error == 0 || error == EEXIST;
@@ -197,6 +206,8 @@ RunRole enter_run(char* const* environment) {
 
 std::string_view run_folder() { return is_mirrored() ? live_folder.view() : folder.view(); }
 
+uint64_t run_folder_id() { return folder_id; }
+
 bool is_mirrored() { return !live_folder.view().empty(); }
 
 void report_incomplete_run(int error, std::string_view consequence) {
@@ -206,7 +217,7 @@ void report_incomplete_run(int error, std::string_view consequence) {
         markers->name();
         const char* incomplete = markers->incomplete.c_str();
         if (kernel::call(SYS_renameat, AT_FDCWD, markers->whole.c_str(), AT_FDCWD, incomplete) != 0 &&
-            kernel::call(SYS_faccessat, AT_FDCWD, incomplete, F_OK) == 0) {
+            kernel::exists(incomplete)) {
             return;
         }
     }

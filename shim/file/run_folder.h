@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string_view>
 
 namespace gputrace::shim {
@@ -11,8 +12,11 @@ enum class RunRole { root, descendant, untraced };
 // Creates the folder, or joins the inherited one. If neither works, the root says so.
 RunRole enter_run(char* const* environment);
 
-// Where the live files go. Absolute, so that the program can change its directory.
+// Where the live files were when the program began. Absolute, so that it can change its directory.
 std::string_view run_folder();
+
+// A hash of the path that the environment names.
+uint64_t run_folder_id();
 
 // Whether that is on local storage, from which only the monitor brings them to the trace folder.
 bool is_mirrored();

@@ -62,6 +62,7 @@ format::RunSize& run_size() {
     if (joined != nullptr) return *joined;
     joined = map_shared_count();
     if (joined == nullptr) joined = &alone;
+    std::atomic_ref(joined->folder_id).store(run_folder_id(), std::memory_order_relaxed);
     uint64_t none = 0;
     if (std::atomic_ref(joined->cap)
             .compare_exchange_strong(none, chosen_cap != 0 ? chosen_cap : default_cap()))

@@ -5,6 +5,7 @@
 #include "shim/containers/hash_index.h"
 #include "shim/file/clock.h"
 #include "shim/file/extents.h"
+#include "shim/file/moved_folder.h"
 #include "shim/file/run_folder.h"
 #include "shim/file/size_cap.h"
 #include "shim/system/complaint.h"
@@ -63,7 +64,7 @@ uintptr_t take_from_shared_extent(size_t bytes) {
 }
 
 void name_file(int32_t pid, format::ImageId image) {
-    trace_file_path.clear() << run_folder() << "/";
+    locate_run_folder(trace_file_path) << "/";
     (trace_file_path.number(pid) << "-").number(uint64_t(image), 16, 16) << format::kImageSuffix;
 }
 

@@ -21,6 +21,7 @@ struct RunSize {
     ImageId first_image;  // commit
     int32_t first_pid;
     uint32_t is_claimed;
+    uint64_t folder_id;  // of the path that its processes are told, which a move does not change
 };
 
 // How full a run may be for each thing to go on, in sixteenths of the cap: the least useful stops first.

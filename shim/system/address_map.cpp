@@ -2,15 +2,8 @@
 
 #include <sys/sysmacros.h>
 
-#include "shim/system/kernel.h"
-
 namespace gputrace::shim {
 namespace {
-
-struct Reader {
-    char block[4096];
-    FixedString<4352> line;
-};
 
 uint64_t take_number(std::string_view& line, char separator, unsigned base) {
     uint64_t value = 0;
@@ -43,23 +36,33 @@ void parse_line(std::string_view line, Mapping& mapping) {
 
 }  // namespace
 
-bool find_mapping(uintptr_t address, Mapping& mapping) {
-    const kernel::Scratch<Reader> reader;
-    // /proc/self is empty once the main thread has left by pthread_exit.
-    const kernel::Descriptor maps("/proc/thread-self/maps", O_RDONLY);
-    if (!reader || maps.error() != 0) return false;
-    mapping.inode = 0;
-    long size = 0;
-    while ((size = kernel::call(SYS_read, maps.number(), reader->block, sizeof reader->block)) > 0) {
-        for (std::string_view block(reader->block, size); !block.empty();) {
-            const size_t left = block.size();
-            const std::string_view piece = take_field(block, '\n');
-            reader->line << piece;
-            if (piece.size() == left) break;
-            parse_line(reader->line.view(), mapping);
-            if (address < mapping.end) return address >= mapping.begin;
-            reader->line.clear();
+// /proc/self is empty once the main thread has left by pthread_exit.
+AddressMap::AddressMap() : file_("/proc/thread-self/maps", O_RDONLY) {}
+
+AddressMap::AddressMap(int32_t pid)
+    : file_(((FixedString<32>() << "/proc/").number(pid) << "/maps").c_str(), O_RDONLY) {}
+
+bool AddressMap::next(Mapping& mapping) {
+    if (!buffers_ || file_.error() != 0) return false;
+    for (buffers_->line.clear();;) {
+        if (unread_.empty()) {
+            const long size = kernel::call(SYS_read, file_.number(), buffers_->block, sizeof buffers_->block);
+            if (size <= 0) return false;
+            unread_ = {buffers_->block, size_t(size)};
         }
+        const size_t left = unread_.size();
+        const std::string_view piece = take_field(unread_, '\n');
+        buffers_->line << piece;
+        if (piece.size() != left) break;
+    }
+    parse_line(buffers_->line.view(), mapping);
+    return true;
+}
+
+bool find_mapping(uintptr_t address, Mapping& mapping) {
+    mapping.inode = 0;
+    for (AddressMap map; map.next(mapping);) {
+        if (address < mapping.end) return address >= mapping.begin;
     }
     return false;
 }

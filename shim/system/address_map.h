@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "shim/system/fixed_string.h"
+#include "shim/system/kernel.h"
 
 namespace gputrace::shim {
 
@@ -16,6 +17,26 @@ struct Mapping {
     bool shared;
     char permissions[5];  // "r-xp"
     Path path;
+};
+
+// A process's mappings, lowest first. None if they cannot be read.
+class AddressMap {
+public:
+    AddressMap();  // this one's
+    explicit AddressMap(int32_t pid);
+
+    // `mapping` must be the same in each call.
+    bool next(Mapping& mapping);
+
+private:
+    struct Buffers {
+        char block[4096];
+        FixedString<4352> line;
+    };
+
+    kernel::Scratch<Buffers> buffers_;
+    kernel::Descriptor file_;
+    std::string_view unread_;
 };
 
 // Looks an address up in /proc/self/maps. Slow: up to milliseconds.

@@ -81,6 +81,8 @@ inline bool word_equals(uintptr_t address, uint32_t value) {
     return call(SYS_futex, address, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, address, value) == 0;
 }
 
+inline bool exists(const char* path) { return call(SYS_faccessat, AT_FDCWD, path, F_OK) == 0; }
+
 // Another thread may close and reuse a number that it believes to be free, as a daemon does when it
 // redirects its streams. So the descriptor moves away from the lowest numbers and is then checked:
 // otherwise the recorder could read, extend or map a file of the program's.
