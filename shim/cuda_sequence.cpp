@@ -55,14 +55,6 @@ bool is_query(Writer& writer, format::CallId call, const char* name) {
     return purpose == Purpose::query;
 }
 
-// Such as the driver's beneath the runtime's, or a profiler's from its callback.
-bool is_inside_cuda_call(const Thread& thread) {
-    for (uint32_t i = 0; i < thread.wait_count; ++i) {
-        if (thread.waits[i].kind == format::WaitKind::device) return true;
-    }
-    return false;
-}
-
 // CUDA's libraries and a profiler's are loaded along the way, and the process may never reach its exit.
 void list_libraries_again(Writer& writer) {
     writer.next_listing *= 32;
@@ -85,6 +77,13 @@ void append(Writer& writer, const Thread& thread, format::CallId call, format::S
 }
 
 }  // namespace
+
+bool is_inside_cuda_call(const Thread& thread) {
+    for (uint32_t i = 0; i < thread.wait_count; ++i) {
+        if (thread.waits[i].kind == format::WaitKind::device) return true;
+    }
+    return false;
+}
 
 void add_to_cuda_sequence(Thread& thread, format::CallId call, const char* name, format::StackId stack,
                           int32_t result) {

@@ -9,6 +9,10 @@ namespace gputrace::shim {
 
 struct Thread;
 
+// For a call that has returned: such as the driver's beneath the runtime's, or a profiler's from its
+// callback.
+bool is_inside_cuda_call(const Thread& thread);
+
 // When a call has returned. `name` is the call's own.
 void add_to_cuda_sequence(Thread& thread, format::CallId call, const char* name, format::StackId stack,
                           int32_t result);

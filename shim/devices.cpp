@@ -1,6 +1,7 @@
 #include "shim/devices.h"
 
 #include <cstring>
+#include <utility>
 
 #include "shim/containers/hash_index.h"
 #include "shim/file/mapped_table.h"
@@ -21,6 +22,7 @@ struct Device {
     std::atomic<format::DeviceRecord*> record;
     std::atomic<format::FailureRecord*> out_of_memory;
     std::atomic_flag is_failing;
+    uint32_t launches_at_failure;
 };
 
 struct State {
@@ -76,6 +78,9 @@ void record_out_of_memory(format::FailureRecord& failure) {
     }
     failure.step = mark_failure(failure.device);
     failure.count = record != nullptr ? record->count + 1 : 1;
+    const uint32_t launched = launches.count.load(kRelaxed);
+    const bool has_launched = std::exchange(device.launches_at_failure, launched) != launched;
+    if (failure.count > 1) failure.survived = record->survived + (has_launched ? 1 : 0);
     write(record, failure);
     device.is_failing.clear(std::memory_order_release);
 }

@@ -10,6 +10,7 @@
 #include "shim/children.h"
 #include "shim/collectives.h"
 #include "shim/devices.h"
+#include "shim/failed_calls.h"
 #include "shim/faults.h"
 #include "shim/file/clock.h"
 #include "shim/file/identity.h"
@@ -138,6 +139,7 @@ void restart_in_child() {
     restart_ledger_after_fork();
     restart_children_after_fork();
     restart_devices_after_fork();
+    restart_failed_calls_after_fork();
     restart_faults_after_fork();
     restart_collectives_after_fork();
     restart_wakers_after_fork();

@@ -10,11 +10,6 @@
 namespace gputrace {
 namespace {
 
-void add_sentence(const std::string& sentence, Finding& finding) {
-    if (!finding.summary.ends_with('.')) finding.summary += '.';
-    finding.summary += " " + wording::capitalized(sentence);
-}
-
 // Python prints it only once the clean-up is over.
 void add_pending_exception(const Run& run, Finding& finding) {
     std::vector<Party> parties = finding.culprits;
@@ -24,10 +19,9 @@ void add_pending_exception(const Run& run, Finding& finding) {
         const auto thread = raiser.process ? run.thread_with(*raiser.process, raiser.tid) : std::nullopt;
         if (!thread || !is_seen_stuck(run[*thread]) || run[*thread].sighting->pending.empty()) continue;
         const PendingException& pending = run[*thread].sighting->pending[0];
-        add_sentence(
+        finding.add_sentence(
             fmt::format("{} got there while cleaning up after an exception that has not been printed: {}",
-                        raiser.who, wording::exception(pending.type, pending.stack, pending.message)),
-            finding);
+                        raiser.who, wording::exception(pending.type, pending.stack, pending.message)));
         raiser.role = "raised " + pending.type + " here";
         raiser.stack = pending.stack;
         // Other hangs have a fault of their own, which any way out of the block would meet.
@@ -72,11 +66,10 @@ void add_shortage(const Run& run, Finding& finding) {
     if (skipped == failures.end() || !finding.retells.empty()) return;
     const Party refused =
         party(run, (*skipped)->tid, "ran out of memory here, and went on", (*skipped)->stack);
-    add_sentence(
+    finding.add_sentence(
         fmt::format("process {} had run out of GPU memory in {} and gone on: if it skipped a step then, "
                     "it has been out of step since.",
-                    refused.pid, wording::place_past_helpers(run, (*skipped)->stack)),
-        finding);
+                    refused.pid, wording::place_past_helpers(run, (*skipped)->stack)));
     finding.blame(refused);
 }
 

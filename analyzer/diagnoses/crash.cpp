@@ -53,7 +53,6 @@ std::string where(const Run& run, const Crash& crash) {
 }
 
 Cause cause_of_segfault(const Run& run, const Crash& crash) {
-    constexpr uint64_t kNearNull = 64 << 10;
     if (crash.has(format::kStackOverflow)) {
         return {"a stack overflow",
                 "Look for runaway recursion or a large local array. If the depth is meant, raise `ulimit -s` "
@@ -69,7 +68,7 @@ Cause cause_of_segfault(const Run& run, const Crash& crash) {
                 "The pointer is probably garbage, from freed or overwritten memory. AddressSanitizer finds "
                 "where that began."};
     }
-    if (crash.address < kNearNull)
+    if (crash.is_near_null())
         return {fmt::format("a null pointer (address {:#x})", crash.address),
                 "Find out why that pointer is null there."};
     return {(crash.code == SEGV_ACCERR ? "a forbidden access to " : "an access to ") + where(run, crash),
@@ -189,6 +188,23 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
     return finding;
 }
 
+// By abort, an uncaught C++ exception, or the use of memory that it had not got.
+bool only_reports_gpu_error(const Evidence& evidence, const Crash& crash) {
+    const Run& run = evidence.run;
+    return std::ranges::any_of(run.failures, [&](const Failure& failure) {
+        const auto tells_it = [&](const Finding& finding) {
+            return finding.severity == Severity::error &&
+                   std::ranges::any_of(finding.victims, [&](const Party& victim) {
+                       return victim.stack.signature() == run[failure.stack].signature();
+                   });
+        };
+        return failure.stack.process == crash.stack.process && failure.tid == crash.tid &&
+               crash.time - failure.time < std::chrono::seconds(2) &&
+               (crash.signal == SIGABRT || crash.is_near_null()) &&
+               std::ranges::any_of(evidence.earlier, tells_it);
+    });
+}
+
 Finding explain_unrecorded(const Process& process, Severity severity) {
     return {"crash",
             severity,
@@ -211,9 +227,9 @@ Findings find_crash(const Evidence& evidence) {
     }
     Findings findings;
     for (const Crash& crash : run.faults.crashes) {
-        if (explained.insert(crash.stack.process).second)
-            add_or_merge(findings, explain(run, crash,
-                                           is_after_fatal_exception(run, crash) ? Severity::note : severity));
+        if (!explained.insert(crash.stack.process).second) continue;
+        const bool is_echo = is_after_fatal_exception(run, crash) || only_reports_gpu_error(evidence, crash);
+        add_or_merge(findings, explain(run, crash, is_echo ? Severity::note : severity));
     }
     for (size_t i = 0; i < run.processes.size(); ++i) {
         if (is_crash(run.processes[i].ending) && !explained.contains(ProcessId(i)))

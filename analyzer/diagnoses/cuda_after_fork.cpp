@@ -8,12 +8,17 @@
 namespace gputrace {
 namespace {
 
-// A process that finishes has probably gone on without the GPU.
+// A process that finishes has probably gone on without the GPU, unless it passed the error to a parent that
+// fails.
 Finding explain(const Run& run, const Process& child, const Process& failing, Party initializer,
                 Party victim) {
+    const bool has_done_without =
+        failing.ending.is_clean() &&
+        !(failing.parent && has_failed(run[*failing.parent].ending) &&
+          run[*failing.parent].ending.time - failing.ending.time < std::chrono::seconds(2));
     Finding finding{
         "cuda-after-fork",
-        failing.ending.is_clean() ? Severity::warning : Severity::error,
+        has_done_without ? Severity::warning : Severity::error,
         fmt::format(
             "{} cannot use CUDA in {}, because it was forked after process {} had initialized it in {}.",
             &child == &failing ? fmt::format("Process {}", child.pid) : "A worker",

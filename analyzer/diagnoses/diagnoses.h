@@ -33,6 +33,7 @@ Findings find_lock_order_inversions(const Evidence& evidence);
 Findings find_memory_exhaustion(const Evidence& evidence);
 Findings find_sticky_errors(const Evidence& evidence);
 Findings find_cuda_after_fork(const Evidence& evidence);
+Findings find_failed_calls(const Evidence& evidence);
 Findings find_stray_contexts(const Evidence& evidence);
 Findings find_failing_workers(const Evidence& evidence);
 Findings find_killed_worker(const Evidence& evidence);
@@ -45,6 +46,9 @@ Findings describe_unfinished_job(const Evidence& evidence);
 
 // Adds to a hang the exception or the shortage that led to it.
 void add_antecedents(const Run& run, Findings& findings);
+
+// Adds to a death or a leak the CUDA call whose failure led to it.
+void add_failed_calls(const Run& run, const std::vector<Timeline>& timelines, Findings& findings);
 
 // Rewords or drops the findings that are about a profiler rather than the job.
 void attribute_to_profiler(const Run& run, Findings& findings);

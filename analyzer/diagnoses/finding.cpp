@@ -52,6 +52,11 @@ void Finding::blame_first(Party party) {
     culprits.pop_back();
 }
 
+void Finding::add_sentence(const std::string& sentence) {
+    if (!summary.ends_with('.')) summary += '.';
+    summary += " " + wording::capitalized(sentence);
+}
+
 bool is_taken_on_the_way(const Stack& taking, const Stack& waiting) {
     const auto site = std::ranges::find_if_not(taking.frames, &Frame::is_in_library);
     if (site == taking.frames.end()) return false;

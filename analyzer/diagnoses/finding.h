@@ -43,6 +43,7 @@ struct Finding {
     void add_victim(Party party);
     // If that makes one too many, the last becomes a victim.
     void blame_first(Party party);
+    void add_sentence(const std::string& sentence);
 };
 
 using Findings = std::vector<Finding>;

@@ -101,6 +101,12 @@ std::optional<Finding> explain(const Evidence& evidence, const std::vector<const
 
 }  // namespace
 
+bool has_failed_the_job(const Run& run, ProcessId process) {
+    const Ending& ending = run.ending();
+    return has_failed(ending) && !was_told_to_stop(ending) &&
+           run[process].ending.time > ending.time - kTeardown && !was_tolerated(run, process);
+}
+
 Findings find_first_failure(const Evidence& evidence) {
     const Run& run = evidence.run;
     const Exception* own = exception_that_ended(run, run.root());

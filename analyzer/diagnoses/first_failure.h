@@ -5,6 +5,9 @@
 
 namespace gputrace {
 
+// For a process that failed: whether the job did too, soon after and with no other work between.
+bool has_failed_the_job(const Run& run, ProcessId process);
+
 // The worker whose death this exception tells of.
 std::optional<Finding> explain_killed_worker(const Run& run, const Exception& exception);
 

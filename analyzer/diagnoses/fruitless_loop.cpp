@@ -10,6 +10,10 @@
 namespace gputrace {
 namespace {
 
+constexpr const char* kKernelAdvice =
+    "A kernel is looping or very long, or waits for another device. CUDA_LAUNCH_BLOCKING=1 "
+    "makes the launch of that kernel the call that hangs.";
+
 std::string how_long(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
     const Time since = thread.wait->kind == WaitKind::device ? thread.wait->since : thread.sighting->since;
@@ -40,6 +44,15 @@ std::string utilization(const Run& run, const std::string& host) {
     return cards.empty() ? "" : fmt::format(" NVML shows {}.", wording::listed(cards));
 }
 
+void blame_launches(const Run& run, ProcessId process, std::optional<int> device, Finding& finding) {
+    const std::vector<const Launch*> launches = launches_before(run, process, device, Time::max());
+    for (const Launch* launch : one_for_each_place(run, launches)) {
+        const char* role = launch == launches[0] ? "made the last launch here"
+                                                 : "made a launch here that may not have ended";
+        finding.blame(party(run, launch->tid, role, launch->stack));
+    }
+}
+
 Finding explain_device_wait(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
     Finding finding{"device-wait",
@@ -51,18 +64,11 @@ Finding explain_device_wait(const Run& run, ThreadId id) {
                                 thread.wait->device ? fmt::format(" on device {}", *thread.wait->device) : "",
                                 how_long(run, id), wording::place(run[stack_now(thread)]),
                                 utilization(run, run[thread.process].host)),
-                    "A kernel is looping or very long, or waits for another device. CUDA_LAUNCH_BLOCKING=1 "
-                    "makes the launch of that kernel the call that hangs.",
+                    kKernelAdvice,
                     {},
                     {}};
     finding.blame(waiting_party(run, id));
-    const std::vector<const Launch*> launches =
-        launches_before(run, thread.process, thread.wait->device, Time::max());
-    for (const Launch* launch : one_for_each_place(run, launches)) {
-        const char* role = launch == launches[0] ? "made the last launch here"
-                                                 : "made a launch here that may not have ended";
-        finding.blame(party(run, launch->tid, role, launch->stack));
-    }
+    blame_launches(run, thread.process, thread.wait->device, finding);
     return finding;
 }
 
@@ -84,6 +90,11 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
                     {},
                     {}};
     finding.blame(party(run, id, spins ? "spins here" : "polls here", seen.stack));
+    if (std::ranges::any_of(seen.retries, [](const std::string& call) { return call.ends_with("Query"); })) {
+        finding.add_sentence("The GPU has not finished its work.");
+        finding.advice = kKernelAdvice;
+        blame_launches(run, run[id].process, std::nullopt, finding);
+    }
     for (const Exception& exception : run.exceptions) {
         if (exception.stack.process != run[id].process || exception.time > *run.watch.seen) continue;
         finding.blame(party(run, exception.tid, "died here of " + exception.type, exception.stack));

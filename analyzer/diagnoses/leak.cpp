@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/diagnoses/holdings.h"
+#include "analyzer/model/growth.h"
 #include "analyzer/model/model_phase.h"
 #include "analyzer/model/wording.h"
 
@@ -70,7 +71,7 @@ bool is_harmless(const Timeline& timeline) {
 
 std::string forecast(const Timeline& timeline) {
     const std::optional<Time> left = timeline.time_to_ceiling();
-    if (!left) return fmt::format(" It gains {}.", rate_of(timeline));
+    if (!left || *left == Time{}) return fmt::format(" It gains {}.", rate_of(timeline));
     return fmt::format(" At {}, it reaches {} in {}.", rate_of(timeline), timeline.ceiling->name,
                        wording::duration(*left));
 }
@@ -159,6 +160,15 @@ bool has_run_out_of_memory(const Findings& earlier, ProcessId process) {
     });
 }
 
+// It was loading a model, on a device that others had filled.
+bool was_cut_short(const Evidence& evidence, const Site& site) {
+    return !takes_turns(site) && std::ranges::any_of(evidence.earlier, [&](const Finding& finding) {
+        return finding.kind == "out-of-memory" && finding.severity == Severity::error &&
+               finding.culprits.empty() &&
+               finding.victims[0].stack.signature() == evidence.run[site.stack].signature();
+    });
+}
+
 void note_what_is_left(const Evidence& evidence, Findings& findings) {
     Finding note{"memory-left-at-exit",
                  Severity::note,
@@ -228,7 +238,9 @@ Findings find_leaks(const Evidence& evidence) {
         const Site& site = timeline.site;
         const bool is_part =
             std::ranges::any_of(growing, [&](const Site* whole) { return is_part_of(run, site, *whole); });
-        if (is_part || is_blamed(evidence.earlier, run[site.stack], site.resource)) continue;
+        if (is_part || is_blamed(evidence.earlier, run[site.stack], site.resource) ||
+            was_cut_short(evidence, site))
+            continue;
         if (is_activation(run, site)) {
             activations[site.stack.process].push_back(&timeline);
         } else {

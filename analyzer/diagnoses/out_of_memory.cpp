@@ -6,10 +6,14 @@
 
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/model/growth.h"
+#include "analyzer/model/launches.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
 namespace {
+
+// So many allocations or launches are more than a clean-up.
+constexpr uint64_t kWentOn = 16;
 
 // One site as the failure found it.
 struct Holder {
@@ -32,6 +36,9 @@ bool was_growing(const Run& run, const Site& site, const Failure& failure) {
     if (site.rises < kFew || site.stack.id == format::StackId::none) return false;
     if (site.stack.process != failure.stack.process)
         return failure.time - site.last_rise <= (site.last_rise - site.first) / 4;
+    if (came_before_the_work(run, site, failure.time) &&
+        run[site.stack].signature() != run[failure.stack].signature())
+        return false;
     // The model, if a few large activations followed it.
     if (!takes_turns(site) && gained_after(run, site, &Site::live_at_failure) > site.live_at_failure)
         return false;
@@ -98,26 +105,48 @@ std::string extent_of(const Holder& holder, const Failure& failure) {
     return text;
 }
 
-// The allocator emptied its cache and got what it wanted, or the program made do with less and went on.
-bool has_recovered(const Run& run, const Failure& failure) {
-    constexpr uint64_t kWentOn = 16;
-    const Ending& ending = run[failure.stack.process].ending;
-    const bool has_failed =
-        ending.kind == Ending::Kind::exited ? ending.code != 0 : ending.is_over() && ending.code == SIGABRT;
-    return failure.later_successes != 0 &&
-           (failure.largest_later >= std::max<uint64_t>(failure.requested, 1) || !has_failed ||
-            failure.later_successes >= kWentOn);
+bool has_died(const Ending& ending) {
+    return ending.kind == Ending::Kind::exited ? ending.code != 0
+                                               : ending.is_over() && ending.code == SIGABRT;
 }
 
-// One site asked for more until it was refused, and gave it all back each time: it looked for the limit.
-bool was_probing(const Evidence& evidence, const Failure& failure) {
+// The allocator emptied its cache and got what it wanted, or the program made do with less and went on.
+bool has_recovered(const Run& run, const Failure& failure) {
+    return failure.later_successes != 0 &&
+           (failure.largest_later >= std::max<uint64_t>(failure.requested, 1) ||
+            !has_died(run[failure.stack.process].ending) || failure.later_successes >= kWentOn);
+}
+
+// It took what there was, or does without a workspace, and needs no allocation to show that it works.
+bool has_done_without(const Evidence& evidence, const Failure& failure) {
     const Run& run = evidence.run;
-    const auto is_the_probe = [&](const Site& site) {
+    const ProcessId process = failure.stack.process;
+    const auto is_fault = [&](const Failure& other) {
+        return other.kind == FailureKind::sticky_error && other.stack.process == process;
+    };
+    if (std::ranges::any_of(run.failures, is_fault)) return false;
+    const bool went_on = uint64_t(std::ranges::count(launches_between(run, process, failure.time),
+                                                     failure.tid, &Launch::tid)) >= kWentOn;
+    const bool is_steady = std::ranges::none_of(ledger_at(evidence, failure).holders, &Holder::was_growing);
+    if (has_died(run[process].ending)) return went_on && is_steady && failure.later_successes != 0;
+    return is_steady ? went_on || failure.survived >= kWentOn : went_on && failure.survived == 0;
+}
+
+// What the line that failed had asked for before, if it gave all of that back.
+const Site* earlier_requests(const Evidence& evidence, const Failure& failure) {
+    const Run& run = evidence.run;
+    const auto found = std::ranges::find_if(run.sites, [&](const Site& site) {
         return site.stack.process == failure.stack.process && site.acquired_count > 1 &&
                site.live_at_failure == 0 && site.peak < failure.requested &&
                run[site.stack].signature() == run[failure.stack].signature();
-    };
-    return run[failure.stack.process].ending.is_clean() && std::ranges::any_of(run.sites, is_the_probe) &&
+    });
+    return found != run.sites.end() ? &*found : nullptr;
+}
+
+// One site asked for more until it was refused: it looked for the limit.
+bool was_probing(const Evidence& evidence, const Failure& failure) {
+    return evidence.run[failure.stack.process].ending.is_clean() &&
+           earlier_requests(evidence, failure) != nullptr &&
            std::ranges::none_of(ledger_at(evidence, failure).holders, &Holder::was_growing);
 }
 
@@ -140,6 +169,34 @@ Finding describe_recovery(const Run& run, const Failure& failure) {
     return finding;
 }
 
+// Each takes memory that no call shows.
+const Site* leaked_contexts(const Evidence& evidence, const Failure& failure) {
+    const auto found = std::ranges::find_if(evidence.timelines, [&](const Timeline& timeline) {
+        const Site& site = timeline.site;
+        return site.resource == Resource::context && site.stack.process == failure.stack.process &&
+               is_on_same_card(site, failure) && was_growing(evidence.run, site, failure);
+    });
+    return found != evidence.timelines.end() ? &found->site : nullptr;
+}
+
+// Nothing piled up, and the request itself is what had changed.
+void add_larger_request(const Evidence& evidence, const Failure& failure, const Holder& largest,
+                        Finding& finding) {
+    const Site* earlier = earlier_requests(evidence, failure);
+    if (earlier == nullptr || largest.was_growing ||
+        failure.requested < earlier->acquired / earlier->acquired_count * 3 / 2)
+        return;
+    finding.add_sentence(fmt::format("That line's earlier requests were for {} on average, and {} at most.",
+                                     wording::bytes(earlier->acquired / earlier->acquired_count),
+                                     wording::bytes(earlier->peak)));
+    if (failure.requested < largest.bytes / 2) return;
+    finding.advice =
+        "Find what made that request larger, such as a long sample or a batch that grows, and bound it.";
+    Party requester =
+        party(evidence.run, failure.tid, "asked for " + wording::bytes(failure.requested), failure.stack);
+    finding.blame_first(std::move(requester));
+}
+
 Finding explain(const Evidence& evidence, const Failure& failure) {
     const Run& run = evidence.run;
     const Ledger ledger = ledger_at(evidence, failure);
@@ -147,10 +204,13 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
     // Less than the request was free, so at least this much was in use without a call that was seen.
     const uint64_t unexplained =
         failure.is_capped ? 0 : capacity - std::min(capacity, ledger.total + failure.requested);
-    const bool is_others_fault = failure.requested != 0 && unexplained > ledger.total;
+    // A handle, a module or a context does not need a quarter of the device.
+    const bool is_others_fault = unexplained > ledger.total + (failure.requested != 0 ? 0 : capacity / 4);
+    const Site* contexts = unexplained > ledger.total / 2 ? leaked_contexts(evidence, failure) : nullptr;
     const bool could_never_fit = capacity != 0 && failure.requested > capacity;
-    const std::vector<Holder> culprits =
-        is_others_fault || could_never_fit ? std::vector<Holder>{} : to_blame(ledger, failure);
+    const std::vector<Holder> culprits = is_others_fault || could_never_fit || contexts != nullptr
+                                             ? std::vector<Holder>{}
+                                             : to_blame(ledger, failure);
 
     Finding finding{"out-of-memory",
                     Severity::error,
@@ -161,8 +221,20 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
     if (could_never_fit) {
         finding.summary += request_of(run, failure) + ", which is more than the whole device has.";
         finding.advice = "Check how that size was computed, or split the work.";
+        if (int64_t(failure.requested) < 0)
+            finding.advice =
+                fmt::format("That size is {} as a signed number: look for an int that overflowed.",
+                            int64_t(failure.requested));
         finding.blame(
             party(run, failure.tid, "asked for " + wording::bytes(failure.requested), failure.stack));
+    } else if (contexts != nullptr) {
+        const std::string extent = wording::amount(Resource::context, contexts->count_at_failure);
+        finding.summary +=
+            fmt::format("{} held {}, when {}.", wording::place_past_helpers(run, contexts->stack), extent,
+                        request_of(run, failure));
+        finding.advice = leak_advice(Resource::context);
+        finding.blame(site_party(run, *contexts, "held " + extent, contexts->live_at_failure,
+                                 contexts->count_at_failure));
     } else if (culprits.empty() && failure.is_capped) {
         finding.summary += request_of(run, failure) + ".";
         finding.blame(
@@ -215,6 +287,7 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
         culprit.count = holder.count;
         finding.blame(std::move(culprit));
     }
+    if (!culprits.empty()) add_larger_request(evidence, failure, culprits[0], finding);
     finding.add_victim(party(run, failure.tid, "failed in " + failure.call, failure.stack));
     return finding;
 }
@@ -224,7 +297,8 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
 Findings find_memory_exhaustion(const Evidence& evidence) {
     Findings findings;
     for (const Failure* failure : failures_of_kind(evidence.run, FailureKind::out_of_memory)) {
-        add_or_merge(findings, has_recovered(evidence.run, *failure) || was_probing(evidence, *failure)
+        add_or_merge(findings, has_recovered(evidence.run, *failure) ||
+                                       has_done_without(evidence, *failure) || was_probing(evidence, *failure)
                                    ? describe_recovery(evidence.run, *failure)
                                    : explain(evidence, *failure));
     }

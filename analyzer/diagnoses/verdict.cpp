@@ -38,6 +38,7 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_killed_worker,
     find_uncaught_exceptions,
     find_rank_faults,
+    find_failed_calls,
     find_first_failure,
     find_fruitless_loop,
     find_standstill,
@@ -93,6 +94,7 @@ Findings verdict(const Run& run, Scope scope) {
     for (const auto diagnose : kDiagnoses)
         add(findings, diagnose({run, waits, line, timelines, findings, scope}));
     add_antecedents(run, findings);
+    add_failed_calls(run, timelines, findings);
     attribute_to_profiler(run, findings);
     put_hang_before_its_end(run, findings);
     std::ranges::stable_sort(findings, {}, &Finding::severity);

@@ -10,6 +10,9 @@
 namespace gputrace {
 namespace {
 
+// More than any recorder keeps. Each costs a pass over the events.
+constexpr size_t kMostFailedCalls = 64;
+
 // As nvidia-smi prints it.
 std::string uuid_of(const format::DeviceRecord& record) {
     if (std::ranges::count(record.uuid, 0) == sizeof record.uuid) return "";
@@ -31,12 +34,15 @@ public:
         image_.file.devices.for_each([&](const format::DeviceRecord& record) { add_device(record); });
         image_.file.sites.for_each([&](const format::SiteRecord& record) { add_site(record); });
         image_.file.failures.for_each([&](const format::FailureRecord& record) { add_failure(record); });
-        for (const format::LaunchRecord& record : pending_launches(image_.file)) {
+        image_.file.failed_calls.for_each(
+            [&](const format::FailedCallRecord& record) { add_failed_call(record); });
+        for (const auto& [record, is_over] : last_launches(image_.file)) {
             run_.launches.push_back({time(record.time),
                                      device(record.device),
                                      name_of(record.call),
                                      record.tid,
-                                     {process_, record.stack}});
+                                     {process_, record.stack},
+                                     is_over});
         }
     }
 
@@ -146,7 +152,39 @@ private:
             .origin_pid = record.origin_pid,
             .origin_tid = record.origin_tid,
             .is_capped = record.is_capped != 0,
+            .survived = record.survived,
         });
+    }
+
+    // If the last thing to succeed with its handle was a release. Some calls name none.
+    std::optional<FailedCall::Release> release_before(const format::FailedCallRecord& failed) {
+        if (failed.object <= format::kPerThreadStream ||
+            (failed.flags & (format::kAcquiring | format::kWentOn)) != 0)
+            return std::nullopt;
+        if (!events_) events_ = image_.file.read_events();
+        const read::ThreadEvent* last = nullptr;
+        for (const read::ThreadEvent& entry : *events_) {
+            const format::Event& event = entry.event;
+            if (event.object == failed.object && event.phase() == format::Phase::returned &&
+                event.result == 0 && event.time < failed.time &&
+                (last == nullptr || event.time >= last->event.time))
+                last = &entry;
+        }
+        const std::string call = last != nullptr ? name_of(last->event.call()) : "";
+        if (call.find("Free") == call.npos && call.find("Destroy") == call.npos) return std::nullopt;
+        return FailedCall::Release{call, last->tid, {process_, last->event.stack}};
+    }
+
+    void add_failed_call(const format::FailedCallRecord& record) {
+        if (record.time == 0 || ++failed_calls_ > kMostFailedCalls) return;
+        run_.failed_calls.push_back({name_of(record.call),
+                                     record.result,
+                                     record.tid,
+                                     {process_, record.stack},
+                                     time(record.time),
+                                     record.count,
+                                     record.flags,
+                                     release_before(record)});
     }
 
     const read::Image& image_;
@@ -154,6 +192,8 @@ private:
     const std::map<format::CallId, std::string>& call_names_;
     Run& run_;
     std::map<int, CardId> cards_;
+    std::optional<std::vector<read::ThreadEvent>> events_;
+    size_t failed_calls_ = 0;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The part of the model that is about crashes and limits.
 #pragma once
 
+#include <csignal>
 #include <string>
 #include <vector>
 
@@ -32,6 +33,9 @@ struct Crash {
     std::vector<std::string> last_calls;  // of its thread, oldest first
     StackRef main_wait = {};              // where the main thread waited meanwhile, if it is another
 
+    bool is_near_null() const {
+        return signal == SIGSEGV && code > 0 && code != SI_KERNEL && address < (64 << 10);
+    }
     bool has(format::CrashFlag flag) const { return (flags & flag) != 0; }
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/launches.h"
 #include "analyzer/model/model_phase.h"
 #include "analyzer/model/timelines.h"
 
@@ -36,8 +37,20 @@ bool grew_steadily(const Site& site) {
            kept[4] - kept[3] >= (kept[4] - kept[1]) / 10;
 }
 
+size_t launches_while_growing(const Run& run, const Site& site) {
+    return launches_between(run, site.stack.process, site.first, site.last_rise).size();
+}
+
+// All that followed its steps was the copying out of results, however many allocations that took.
+bool grew_with_all_the_work(const Run& run, const Site& site) {
+    return site.resource == Resource::device_memory && site.rises >= kVeryMany &&
+           launches_while_growing(run, site) >=
+               std::max(kVeryMany, 10 * launches_between(run, site.stack.process, site.last_rise).size());
+}
+
 // Judged by both clocks: time passes in steps that acquire nothing, and steps pass in no time.
-bool grew_until_the_end(const Site& site, const Process& process) {
+bool grew_until_the_end(const Run& run, const Site& site) {
+    const Process& process = run[site.stack.process];
     Time quiet = process.ending.time - site.last_rise;
     // Nobody saw it go, so it lived on for a while. Long enough, at least, for starting a pool not to count.
     if (process.ending.kind == Ending::Kind::unknown) {
@@ -47,7 +60,7 @@ bool grew_until_the_end(const Site& site, const Process& process) {
     // A framework allocates tensors for all that it does, and then takes its time to exit.
     if (site.resource == Resource::tensor) quiet = {};
     return quiet <= std::max<Time>((site.last_rise - site.first) / 2, 1ms) &&
-           quiet_steps <= (site.last_rise_step - site.first_step) / 2;
+           (quiet_steps <= (site.last_rise_step - site.first_step) / 2 || grew_with_all_the_work(run, site));
 }
 
 bool grew_until_memory_ran_out(const Run& run, const Site& site) {
@@ -59,10 +72,13 @@ bool grew_until_memory_ran_out(const Run& run, const Site& site) {
     });
 }
 
-// Without a framework to tell by: a few dozen in a row, and then the program turned to something else.
+// Without a framework to tell by: a few dozen in a row, and then the program turned to something else; or any
+// number, and only then did the device get work.
 bool was_set_up(const Run& run, const Site& site) {
-    return is_measured_in_bytes(site.resource) && site.rises < kVeryMany && !takes_turns(site) &&
-           !grew_until_memory_ran_out(run, site) && gained_after(run, site, &Site::peak) != 0;
+    if (!is_measured_in_bytes(site.resource)) return false;
+    if (came_before_the_work(run, site)) return true;
+    return site.rises < kVeryMany && !takes_turns(site) && !grew_until_memory_ran_out(run, site) &&
+           gained_after(run, site, &Site::peak) != 0;
 }
 
 // A model's layers come from one stack, one after the other, and a job can end or hang right after them.
@@ -178,6 +194,11 @@ bool may_be_freed_by_teardown(const Run& run, const Site& site) {
 
 bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
 
+bool came_before_the_work(const Run& run, const Site& site, Time time) {
+    return !takes_turns(site) && launches_while_growing(run, site) == 0 &&
+           launches_between(run, site.stack.process, site.last_rise, time).size() >= kSeveral;
+}
+
 uint64_t gained_after(const Run& run, const Site& site, uint64_t Site::*level) {
     uint64_t total = 0;
     for (const Site& later : run.sites) {
@@ -200,8 +221,7 @@ bool is_importing(const Stack& stack) {
 
 bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
     if (is_of_the_host(site.resource)) return is_growing_on_host(run, site, host_steps);
-    const Process& process = run[site.stack.process];
-    if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(site, process) ||
+    if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(run, site) ||
         is_one_for_each_layer(run, site) || grows_with_a_sequence(run, site))
         return false;
     // Growth that is over in a blink has the scheduler's shape, not the program's. It counts only if it

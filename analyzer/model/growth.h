@@ -8,6 +8,9 @@ namespace gputrace {
 // With other work, as in a loop.
 bool takes_turns(const Site& site);
 
+// It grew in one go, and only then, before `time`, did the device get work.
+bool came_before_the_work(const Run& run, const Site& site, Time time = Time::max());
+
 // The sum of that level over the like sites that began after this one's last rise.
 uint64_t gained_after(const Run& run, const Site& site, uint64_t Site::*level);
 

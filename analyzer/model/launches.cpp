@@ -23,29 +23,38 @@ auto scope_of(const LaunchRecord& record, LaunchKind kind) {
 
 }  // namespace
 
-std::vector<LaunchRecord> pending_launches(const read::ImageFile& file) {
-    std::vector<LaunchRecord> launches;
+std::vector<std::pair<LaunchRecord, bool>> last_launches(const read::ImageFile& file) {
+    std::vector<std::pair<LaunchRecord, bool>> launches;
     std::map<decltype(scope_of({}, {})), format::Ticks> settled;
     file.launches.for_each([&](const LaunchRecord& record) {
         if (record.time == 0) return;
-        if (record.kind == LaunchKind::launch) return launches.push_back(record);
+        if (record.kind == LaunchKind::launch) return launches.push_back({record, false});
         format::Ticks& time = settled[scope_of(record, record.kind)];
         time = std::max(time, record.time);
     });
-    std::erase_if(launches, [&](const LaunchRecord& launch) {
-        return launch.time < std::max(settled[scope_of(launch, LaunchKind::stream_settled)],
-                                      settled[scope_of(launch, LaunchKind::device_settled)]);
-    });
+    for (auto& [launch, is_over] : launches) {
+        is_over = launch.time < std::max(settled[scope_of(launch, LaunchKind::stream_settled)],
+                                         settled[scope_of(launch, LaunchKind::device_settled)]);
+    }
+    std::ranges::stable_sort(launches, {}, [](const auto& launch) { return launch.first.time; });
     return launches;
+}
+
+std::span<const Launch> launches_between(const Run& run, ProcessId process, Time from, Time to) {
+    const auto after = [&](Time time) {
+        return std::ranges::upper_bound(run.launches, std::pair(process, time), {}, [](const Launch& launch) {
+            return std::pair(launch.stack.process, launch.time);
+        });
+    };
+    return {after(from), std::max(after(from), after(to))};
 }
 
 std::vector<const Launch*> launches_before(const Run& run, ProcessId process, std::optional<int> ordinal,
                                            Time time) {
     std::vector<const Launch*> launches;
-    for (const Launch& launch : run.launches) {
+    for (const Launch& launch : launches_between(run, process, Time::min(), time)) {
         const bool is_elsewhere = launch.device && ordinal && launch.device->ordinal != ordinal;
-        if (launch.stack.process == process && launch.time <= time && !is_elsewhere)
-            launches.push_back(&launch);
+        if (!launch.is_over && !is_elsewhere) launches.push_back(&launch);
     }
     std::ranges::stable_sort(launches, std::greater(), &Launch::time);
     return launches;

@@ -1,6 +1,8 @@
 // Kernels run later than they are launched. These are the launches that may be behind a fault or a wait.
 #pragma once
 
+#include <span>
+#include <utility>
 #include <vector>
 
 #include "analyzer/model/run.h"
@@ -8,10 +10,13 @@
 
 namespace gputrace {
 
-// Those that no synchronize has shown to be over.
-std::vector<format::LaunchRecord> pending_launches(const read::ImageFile& file);
+// By time, each with whether a synchronize has shown it to be over.
+std::vector<std::pair<format::LaunchRecord, bool>> last_launches(const read::ImageFile& file);
 
-// Latest first.
+// Of those on record, in (from, to].
+std::span<const Launch> launches_between(const Run& run, ProcessId process, Time from, Time to = Time::max());
+
+// Those that may not be over, latest first.
 std::vector<const Launch*> launches_before(const Run& run, ProcessId process, std::optional<int> ordinal,
                                            Time time);
 

@@ -69,7 +69,7 @@ struct Sample {
     uint64_t high = 0;
 };
 
-// The fields of these three are those of their records in shim/format/records.h.
+// The fields of these four are those of their records in shim/format/records.h.
 struct Site {
     Resource resource = Resource::device_memory;
     std::optional<Device> device;
@@ -110,15 +110,37 @@ struct Failure {
     int32_t origin_pid = 0;
     int32_t origin_tid = 0;
     bool is_capped = false;
+    uint32_t survived = 0;
 };
 
-// One that no synchronize has shown to be over.
+struct FailedCall {
+    std::string call;
+    int32_t result = 0;
+    int32_t tid = 0;
+    StackRef stack;
+    Time time{};
+    uint64_t count = 0;
+    uint16_t flags = 0;
+
+    // The call that had released its handle, if the rings still have it.
+    struct Release {
+        std::string call;
+        int32_t tid = 0;
+        StackRef stack;
+    };
+    std::optional<Release> release;
+
+    bool has(format::FailedCallFlag flag) const { return (flags & flag) != 0; }
+};
+
+// One of a process's last.
 struct Launch {
     Time time{};
     std::optional<Device> device;
     std::string call;
     int32_t tid = 0;
     StackRef stack;
+    bool is_over = false;  // as a synchronize has shown
 };
 
 // PyTorch's own total for one device of one process, at the end.

@@ -211,7 +211,8 @@ struct Run {
     std::vector<Site> sites;
     std::vector<Card> cards;
     std::vector<Failure> failures;
-    std::vector<Launch> launches;
+    std::vector<FailedCall> failed_calls;
+    std::vector<Launch> launches;  // by process and time
     std::vector<CachingAllocator> allocators;
     std::map<std::string, CallTotals> calls;
     std::vector<Dependency> dependencies;

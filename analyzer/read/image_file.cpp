@@ -79,6 +79,7 @@ void load_any_chunk(const ImageBytes& file, const Chunk& chunk, ImageFile& image
         case format::Table::collectives: return load_chunk(file, chunk, image.collectives);
         case format::Table::signals: return load_chunk(file, chunk, image.signals);
         case format::Table::places: return load_chunk(file, chunk, image.places);
+        case format::Table::failed_calls: return load_chunk(file, chunk, image.failed_calls);
         case format::Table::kept_exceptions: return load_chunk(file, chunk, image.kept_exceptions);
         case format::Table::libraries: return load_chunk(file, chunk, image.libraries);
         case format::Table::cuda_sequence: return load_chunk(file, chunk, image.cuda_sequence);

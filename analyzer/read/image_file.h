@@ -76,6 +76,7 @@ struct ImageFile {
     Table<format::ChildRecord> children;
     Table<format::DeviceRecord> devices;
     Table<format::FailureRecord> failures;
+    Table<format::FailedCallRecord> failed_calls;
     Table<format::LaunchRecord> launches;
     Table<format::ExceptionRecord> exceptions;
     Table<format::CrashRecord> crashes;

@@ -1,4 +1,5 @@
 // Copies and fills. Even the asynchronous ones block, on pageable memory or a full queue.
+// cuMemcpyDtoH is with the synchronizes, in streams.cpp.
 #include <cudaTypedefs.h>
 
 #include "interposers/cuda/cuda_call.h"
@@ -10,7 +11,6 @@ GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpy, cuMemcpy, _ptds, PFN_cuMemcpy_v4000, span)
 GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpyPeer, cuMemcpyPeer, _ptds, PFN_cuMemcpyPeer_v4000, span)
 GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpy3DPeer, cuMemcpy3DPeer, _ptds, PFN_cuMemcpy3DPeer_v4000, span)
 GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpyHtoD, cuMemcpyHtoD_v2, _ptds, PFN_cuMemcpyHtoD_v3020, span)
-GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpyDtoH, cuMemcpyDtoH_v2, _ptds, PFN_cuMemcpyDtoH_v3020, span)
 GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpyDtoD, cuMemcpyDtoD_v2, _ptds, PFN_cuMemcpyDtoD_v3020, span)
 GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpyDtoA, cuMemcpyDtoA_v2, _ptds, PFN_cuMemcpyDtoA_v3020, span)
 GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpyAtoD, cuMemcpyAtoD_v2, _ptds, PFN_cuMemcpyAtoD_v3020, span)

@@ -3,6 +3,10 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "shim/failed_calls.h"
 
 namespace gputrace::interposers {
 namespace {
@@ -67,7 +71,7 @@ void CudaCall::note_initialization() const {
     initializer.generation = shim::fork_generation;
 }
 
-void CudaCall::note_failure(int result, Purpose purpose, Resource resource, uint64_t bytes) {
+bool CudaCall::note_failure(int result, Purpose purpose, Resource resource, uint64_t bytes) {
     // If a call inside this one failed, that is the failure to tell.
     const bool is_innermost = thread().inner_failures == failures_before_;
     const bool is_library = hook_.layer == Layer::library;
@@ -93,7 +97,28 @@ void CudaCall::note_failure(int result, Purpose purpose, Resource resource, uint
         record.origin_pid = initializer.pid;
         record.origin_tid = initializer.tid;
         shim::record_failure(record);
+    } else {
+        return !is_innermost;
     }
+    return true;
+}
+
+void CudaCall::note_failed_call(int result, uint64_t object, Purpose purpose) const {
+    if (shim::is_inside_cuda_call(thread())) return;
+    const int flags = (purpose == Purpose::acquiring ? format::kAcquiring : 0) |
+                      (purpose == Purpose::releasing ? format::kReleasing : 0) |
+                      (hook_.layer == Layer::library ? format::kOfLibrary : 0);
+    if (shim::record_failed_call({time(), object, 1, stack(), result, thread().tid, id(), uint16_t(flags)}))
+        has_failed_last = true;
+}
+
+// On its way out after an error, a program frees, synchronizes and resets, perhaps on each device.
+void CudaCall::note_going_on(Purpose purpose) const {
+    const auto is_named = [&](const char* word) { return std::strstr(hook_.name, word) != nullptr; };
+    if (purpose == Purpose::releasing || shim::is_inside_cuda_call(thread()) ||
+        std::ranges::any_of(std::array{"Free", "Reset", "SetDevice", "Synchronize"}, is_named))
+        return;
+    has_failed_last = !shim::note_going_on(thread().tid);
 }
 
 }  // namespace gputrace::interposers

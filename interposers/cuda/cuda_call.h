@@ -68,6 +68,9 @@ enum class Purpose { work, acquiring, releasing };
 // A rank that others wait for has spent less of it than they have.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local format::Ticks time_in_cuda = 0;
 
+// A call of this thread has failed, and it has done no work since.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool has_failed_last = false;
+
 class CudaCall : public Call {
 public:
     GPUTRACE_INLINE explicit CudaCall(LibraryHook& hook, const shim::arch::Frame* frame = GPUTRACE_THIS_FRAME)
@@ -92,7 +95,9 @@ public:
     // Zero is success in all of these libraries. `bytes` is what the call asked for.
     void conclude(int result, uint64_t object, Purpose purpose, Resource resource = {}, uint64_t bytes = 0) {
         const bool failed = result != 0 && result != CUDA_ERROR_NOT_READY;
-        if (failed) note_failure(result, purpose, resource, bytes);
+        if (failed && !note_failure(result, purpose, resource, bytes))
+            note_failed_call(result, object, purpose);
+        if (!failed && has_failed_last) note_going_on(purpose);
         if (purpose == Purpose::acquiring && hook_.layer == Layer::driver) ++thread().inner_acquisitions;
         count_time_in_cuda();
         finish(object,
@@ -112,7 +117,10 @@ public:
     Place place;
 
 private:
-    void note_failure(int result, Purpose purpose, Resource resource, uint64_t bytes);
+    // False if it is of no FailureKind.
+    bool note_failure(int result, Purpose purpose, Resource resource, uint64_t bytes);
+    void note_failed_call(int result, uint64_t object, Purpose purpose) const;
+    void note_going_on(Purpose purpose) const;
 
     LibraryHook& hook_;
     uint32_t acquisitions_before_ = 0;

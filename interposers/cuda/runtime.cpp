@@ -41,6 +41,7 @@ GPUTRACE_RUNTIME_HOOK(cudaMallocArray, span)
 GPUTRACE_RUNTIME_HOOK(cudaMalloc3DArray, span)
 GPUTRACE_RUNTIME_HOOK(cudaFreeArray, release<kArray>)
 GPUTRACE_RUNTIME_HOOK(cudaDeviceReset, span)
+GPUTRACE_RUNTIME_HOOK(cudaSetDevice, span)
 
 GPUTRACE_RUNTIME_HOOK(cudaStreamCreate, create_stream)
 GPUTRACE_RUNTIME_HOOK(cudaStreamCreateWithFlags, create_stream)

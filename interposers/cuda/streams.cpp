@@ -34,15 +34,22 @@ CUresult launch(auto real, auto... arguments) {
     return result;
 }
 
-CUresult synchronize_stream(auto real, CUstream given) {
+GPUTRACE_INLINE CUresult settle_stream(auto real, auto... arguments) {
     CudaCall call(real.hook);
-    if (!call) return real(given);
-    const uint64_t stream = address_of(stream_of(real.hook, given));
+    if (!call) return real(arguments...);
+    const uint64_t stream = address_of(stream_of(real.hook, arguments...));
     const format::Ticks began = call.stamp();
-    const CUresult result = call.run(stream, [&] { return real(given); });
+    const CUresult result = call.run(stream, [&] { return real(arguments...); });
     if (result == CUDA_SUCCESS) record(call, LaunchKind::stream_settled, began, stream);
     call.conclude(result, stream, Purpose::work);
     return result;
+}
+
+CUresult synchronize_stream(auto real, CUstream stream) { return settle_stream(real, stream); }
+
+// The one copy that returns only when it is done, whatever the memory, and so waits for the default stream.
+CUresult copy_to_host(auto real, void* target, CUdeviceptr source, size_t bytes) {
+    return bytes != 0 ? settle_stream(real, target, source, bytes) : span(real, target, source, bytes);
 }
 
 // CUDA 13 can name a context other than the current one.
@@ -79,6 +86,7 @@ GPUTRACE_DRIVER_HOOK(cuEventDestroy, cuEventDestroy_v2, PFN_cuEventDestroy_v4000
 GPUTRACE_DRIVER_HOOK(cuCtxSynchronize, cuCtxSynchronize, PFN_cuCtxSynchronize_v2000, synchronize_context)
 GPUTRACE_DRIVER_HOOK(cuCtxSynchronize, cuCtxSynchronize_v2, SynchronizeGiven, synchronize_context)
 GPUTRACE_DRIVER_STREAM_HOOK(cuStreamSynchronize, cuStreamSynchronize, _ptsz, PFN_cuStreamSynchronize_v2000, synchronize_stream)
+GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpyDtoH, cuMemcpyDtoH_v2, _ptds, PFN_cuMemcpyDtoH_v3020, copy_to_host)
 GPUTRACE_DRIVER_STREAM_HOOK(cuStreamQuery, cuStreamQuery, _ptsz, PFN_cuStreamQuery_v2000, span)
 GPUTRACE_DRIVER_HOOK(cuEventSynchronize, cuEventSynchronize, PFN_cuEventSynchronize_v2000, span)
 GPUTRACE_DRIVER_HOOK(cuEventQuery, cuEventQuery, PFN_cuEventQuery_v2000, span)

@@ -88,6 +88,7 @@ enum class Table : uint32_t {
     cuda_sequence,
     places,
     kept_exceptions,
+    failed_calls,
     end,
 };
 

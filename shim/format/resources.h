@@ -129,9 +129,31 @@ struct FailureRecord {
     StackId origin_stack;
     int32_t origin_pid;
     int32_t origin_tid;
-    uint32_t padding;
+
+    uint32_t survived;  // out_of_memory: how many of the earlier ones were followed by a launch
 };
 static_assert(sizeof(FailureRecord) == 104);
+
+enum FailedCallFlag : uint16_t {
+    kAcquiring = 1,
+    kReleasing = 2,
+    kOfLibrary = 4,  // `result` is a status of cuBLAS or cuDNN
+    kWentOn = 8,     // a later call of that thread succeeded, and did more than tidy up
+};
+
+// Table::failed_calls: the last few of the program's CUDA calls to fail in a way that has no FailureKind.
+// One record counts all with its thread, call, stack and result, and the rest is of the latest.
+struct FailedCallRecord {
+    Ticks time;  // commit
+    uint64_t object;
+    uint64_t count;
+    StackId stack;
+    int32_t result;
+    int32_t tid;
+    CallId call;
+    uint16_t flags;
+};
+static_assert(sizeof(FailedCallRecord) == 40);
 
 // What a LaunchRecord tells. A synchronize that succeeded shows that what came before its `time` ended well.
 enum class LaunchKind : uint8_t { launch, stream_settled, device_settled };

@@ -1,7 +1,10 @@
 """The ledger and the verdicts about the GPU. On the simulated device."""
 
+import signal
+
 import pytest
 from harness import functions
+from watched import check, record_stall
 
 MIB = 1 << 20
 
@@ -96,6 +99,45 @@ def test_a_request_that_could_never_fit(bench):
     assert "more than the whole device" in failing(bench, "one_request", 5000).alarm()["summary"]
 
 
+def test_a_negative_size(bench):
+    assert f"is {-5 * MIB} as a signed number" in failing(bench, "one_request", -5).alarm()["advice"]
+
+
+def test_a_request_far_above_that_line_s_others_is_blamed_first(bench):
+    finding = failing(bench, "one_long_sample").alarm()
+    assert "run_forward" in functions(finding["culprits"][0]) and "10 MiB at most" in finding["summary"]
+
+
+def test_contexts_that_pile_up_explain_what_no_allocation_does(bench):
+    finding = failing(bench, "leaks_contexts", env={"SIMULATED_CUDA_CONTEXT_BYTES": 50 * MIB}).alarm()
+    (culprit,) = finding["culprits"]
+    assert (finding["kind"], culprit["count"]) == ("out-of-memory", 17) and "open_decoder" in functions(
+        culprit
+    )
+
+
+@pytest.mark.parametrize(
+    ("scenario", "status"),
+    [("does_without_a_workspace", 0), ("takes_all_there_is", 0), ("finds_a_size_and_fails_otherwise", 3)],
+)
+def test_launches_show_that_a_program_went_on(bench, scenario, status):
+    findings = failing(bench, scenario, status=status).findings()
+    assert findings[0]["kind"] == "out-of-memory" and {finding["severity"] for finding in findings} == {
+        "note"
+    }
+
+
+def test_launches_do_not_excuse_a_leak_that_keeps_failing(bench):
+    finding = failing(bench, "leaks_and_ignores_the_failures", status=0).alarm()
+    assert finding["kind"] == "out-of-memory" and "keep_loss" in functions(*finding["culprits"])
+
+
+def test_launches_tell_loading_from_leaking(bench):
+    assert failing(bench, "loads_many_layers_and_runs_briefly", status=0).alarms() == []
+    finding = failing(bench, "leaks_and_then_writes_results", status=0).alarm()
+    assert finding["kind"] == "device-memory-leak" and "keep_loss" in functions(*finding["culprits"])
+
+
 def test_a_successful_retry_is_a_note(bench):
     findings = failing(bench, "retried_after_emptying_a_cache", status=0).findings()
     assert [(finding["kind"], finding["severity"]) for finding in findings] == [("out-of-memory", "note")]
@@ -129,6 +171,11 @@ def test_cuda_after_fork_blames_the_initialization(bench):
     assert failing(bench, "forked_before_use", status=0).alarms() == []
 
 
+@pytest.mark.parametrize(("status", "severity"), [(0, "warning"), (1, "error")])
+def test_cuda_after_fork_is_an_error_if_the_parent_fails_of_it(bench, status, severity):
+    assert failing(bench, "worker_passes_the_error_on", status, status=status).alarm()["severity"] == severity
+
+
 def test_a_context_on_gpu_0_from_every_rank(bench):
     env = {"SIMULATED_CUDA_DEVICES": 4}
     finding = failing(bench, "ranks", 1, env=env, status=0).alarm()
@@ -156,6 +203,17 @@ def test_another_context_or_a_later_stream_with_the_same_handle_clears_nothing(b
     env = {"SIMULATED_CUDA_FAIL": "cuStreamSynchronize:2:700"}
     finding = failing(bench, "others_synchronize", env=env).alarm()
     assert {"prefetch", "gather_rows"} <= functions(*finding["culprits"])
+
+
+def test_a_copy_to_the_host_clears_launches_and_the_abort_is_no_second_error(bench):
+    env = {"SIMULATED_CUDA_FAIL": "cuMemcpyDtoH:2:700"}
+    (culprit,) = failing(bench, "copies_to_the_host", env=env, status=-signal.SIGABRT).alarm()["culprits"]
+    assert "gather_rows" in functions(culprit)
+
+
+def test_a_loop_of_queries_is_behind_the_last_launch(bench):
+    trace = record_stall(bench, bench.scenario("cuda_failures", "polls_a_busy_stream"))
+    check(trace, "poll", ["gather_rows"], "The GPU has not finished its work.")
 
 
 def test_a_blocking_launch_is_the_only_suspect(bench):

@@ -111,6 +111,12 @@ SCENARIO(used_after_fork) {
     start_worker([] { _exit(run_forward(kMiB) ? 0 : 1); });
 }
 
+SCENARIO(worker_passes_the_error_on) {
+    probe_gpu();
+    start_worker([] { EXPECT(!run_forward(kMiB)); });
+    _exit(int(number_argument()));
+}
+
 SCENARIO(forked_before_use) {
     start_worker([] { EXPECT(run_forward(kMiB)); });
     probe_gpu();
@@ -156,6 +162,95 @@ SCENARIO(faulting_kernel) {
     _exit(1);
 }
 
+// The second copy is to fail.
+SCENARIO(copies_to_the_host) {
+    CUfunction kernel = some_kernel();
+    void* loss = try_allocating(1);
+    char value = 0;
+    warm_up(kernel);
+    EXPECT(cudaMemcpy(&value, loss, 1, cudaMemcpyDeviceToHost) == cudaSuccess);
+    gather_rows(kernel);
+    if (cudaMemcpy(&value, loss, 1, cudaMemcpyDeviceToHost) != cudaSuccess) std::abort();
+}
+
+static void work(CUfunction kernel, int launches) {
+    for (int i = 0; i < launches; ++i) launch(kernel);
+}
+
+SCENARIO(does_without_a_workspace) {
+    CUfunction kernel = some_kernel();
+    load_model(4 * kMiB);
+    for (int step = 0; step < 50; ++step) {
+        EXPECT(!run_forward(900 * kMiB));
+        work(kernel, 1);
+    }
+}
+
+SCENARIO(takes_all_there_is) {
+    CUfunction kernel = some_kernel();
+    while (try_allocating(4 * kMiB) != nullptr) {
+    }
+    work(kernel, 100);
+}
+
+SCENARIO(finds_a_size_and_fails_otherwise) {
+    CUfunction kernel = some_kernel();
+    for (size_t bytes = 4000 * kMiB; !run_forward(bytes);) bytes /= 2;
+    work(kernel, 100);
+    _exit(3);
+}
+
+SCENARIO(leaks_and_ignores_the_failures) {
+    CUfunction kernel = some_kernel();
+    std::vector<void*> history;
+    for (int step = 0; step < 200; ++step) {
+        keep_loss(history);
+        work(kernel, 20);
+    }
+}
+
+SCENARIO(loads_many_layers_and_runs_briefly) {
+    CUfunction kernel = some_kernel();
+    for (int layer = 0; layer < 300; ++layer) EXPECT(try_allocating(kMiB) != nullptr && usleep(100) == 0);
+    work(kernel, 20);
+}
+
+// Paced so that no one delay shapes it.
+SCENARIO(leaks_and_then_writes_results) {
+    CUfunction kernel = some_kernel();
+    std::vector<void*> history;
+    for (int step = 0; step < 120; ++step) {
+        keep_loss(history);
+        work(kernel, 1);
+        usleep(8000);
+    }
+    for (int part = 0; part < 200; ++part) EXPECT(run_forward(kMiB));
+}
+
+SCENARIO(one_long_sample) {
+    load_model(8 * kMiB);
+    for (int step = 0; run_forward((step < 20 ? 10 : 800) * kMiB);) ++step;
+    _exit(1);
+}
+
+NAMED static CUcontext open_decoder() {
+    CUcontext context = nullptr;
+#if CUDA_VERSION >= 13000
+    EXPECT(cuCtxCreate(&context, nullptr, 0, 0) == CUDA_SUCCESS);
+#else
+    EXPECT(cuCtxCreate(&context, 0, 0) == CUDA_SUCCESS);
+#endif
+    return context;
+}
+
+SCENARIO(leaks_contexts) {
+    load_model(2 * kMiB);
+    do {
+        open_decoder();
+    } while (run_forward(60 * kMiB));
+    _exit(1);
+}
+
 NAMED static void prefetch(CUfunction kernel, CUstream stream) { launch(kernel, stream); }
 NAMED static void run_layer(CUfunction kernel) { launch(kernel); }
 
@@ -183,12 +278,7 @@ SCENARIO(others_synchronize) {
     EXPECT(cudaStreamDestroy(stream) == cudaSuccess && cudaStreamCreate(&stream) == cudaSuccess);
     EXPECT(cudaStreamSynchronize(stream) == cudaSuccess);
     gather_rows(kernel);
-    CUcontext other = nullptr;
-#if CUDA_VERSION >= 13000
-    EXPECT(cuCtxCreate(&other, nullptr, 0, 0) == CUDA_SUCCESS);
-#else
-    EXPECT(cuCtxCreate(&other, 0, 0) == CUDA_SUCCESS);
-#endif
+    CUcontext other = open_decoder();
     EXPECT(cuCtxSynchronize() == CUDA_SUCCESS && cuCtxPopCurrent(&other) == CUDA_SUCCESS && !read_loss());
     _exit(1);
 }
@@ -199,6 +289,14 @@ SCENARIO(stuck_in_synchronize) {
     cudaStream_t stream = nullptr;
     EXPECT(cudaSetDevice(1) == cudaSuccess && cudaStreamCreate(&stream) == cudaSuccess);
     wait_for_stream(stream);
+}
+
+SCENARIO(polls_a_busy_stream) {
+    CUfunction kernel = some_kernel();
+    static uint32_t never = 0;
+    gather_rows(kernel);
+    EXPECT(cuStreamWaitValue32(nullptr, CUdeviceptr(&never), 1, CU_STREAM_WAIT_VALUE_GEQ) == CUDA_SUCCESS);
+    while (cudaStreamQuery(nullptr) == cudaErrorNotReady) usleep(5000);
 }
 
 // cuDNN's header may not be there.
