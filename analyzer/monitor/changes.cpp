@@ -21,6 +21,15 @@ constexpr size_t kFewSamples = 5;
 constexpr size_t kWordsBefore = 4;
 constexpr size_t kWordsAfter = 10;
 
+// What follows a mapping may be the kernel's clock, or the recorder's file.
+size_t words_of_data(const Remote& memory, uint64_t address, size_t count) {
+    const Region* first = memory.region_of(address);
+    const Region* last = memory.region_of(address + 8 * count - 1);
+    const bool stays_in_data =
+        first == nullptr || first == last || (last != nullptr && last->is_writable && !last->is_ours());
+    return stays_in_data ? count : std::min<size_t>(count, (first->end - address) / 8);
+}
+
 }  // namespace
 
 bool advances(std::span<const uint64_t> values) {
@@ -100,7 +109,7 @@ bool any_is_ever_new(std::vector<std::vector<uint64_t>> samples) {
 }
 
 void Surroundings::add_range(uint64_t address, size_t count, int depth) {
-    const std::vector<uint64_t> words = memory_->words(address, count);
+    const std::vector<uint64_t> words = memory_->words(address, words_of_data(*memory_, address, count));
     ranges_.try_emplace(address, Range{words.size(), {}, {}});
     add_pointees(words, depth);
 }
@@ -115,7 +124,7 @@ void Surroundings::add_variables(uint64_t address, size_t count, int depth) {
 // Returns what they hold, unless they are watched already.
 std::vector<uint64_t> Surroundings::add_words(uint64_t address, size_t count) {
     if (count == 0 || ranges_.contains(address)) return {};
-    std::vector<uint64_t> found = memory_->words(address, count);
+    std::vector<uint64_t> found = memory_->words(address, words_of_data(*memory_, address, count));
     // The recorder's own state changes with every call, and points into its file.
     const auto is_ours = [&](uint64_t word) {
         const Region* region = memory_->region_of(word);

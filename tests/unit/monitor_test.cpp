@@ -1,3 +1,6 @@
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <random>
 
 #include "analyzer/monitor/changes.h"
@@ -27,6 +30,32 @@ TEST_CASE("registers show work even if a starved thread is sampled twice in one 
     CHECK(monitor::any_is_ever_new(Samples{{7, 1}, {7, 2}, {7, 2}, {7, 3}, {7, 4}, {7, 5}}));
     CHECK(!monitor::any_is_ever_new(Samples{{7, 1}, {7, 2}, {7, 1}, {7, 3}, {7, 4}, {7, 5}}));
     CHECK(!monitor::any_is_ever_new(Samples{{7, 1}, {7, 1}, {7, 1}, {7, 2}, {7, 2}, {7, 2}}));
+}
+
+TEST_CASE("what changes in a read-only mapping is not part of the variables just below it") {
+    constexpr size_t kPage = 4096;
+    const int clock = memfd_create("clock", MFD_CLOEXEC);
+    REQUIRE(ftruncate(clock, kPage) == 0);
+    auto* pages = static_cast<char*>(
+        mmap(nullptr, 2 * kPage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    REQUIRE(mmap(pages + kPage, kPage, PROT_READ, MAP_SHARED | MAP_FIXED, clock, 0) != MAP_FAILED);
+    const monitor::Remote memory(getpid());
+    const auto variable = reinterpret_cast<uint64_t>(pages + kPage - 8);
+    monitor::Surroundings around(memory);
+    around.add_pointees(Words{variable}, 1);
+    around.add_range(variable, 4, 0);
+    for (uint64_t tick = 1; tick < 8; ++tick) {
+        REQUIRE(pwrite(clock, &tick, sizeof tick, 0) == sizeof tick);
+        around.sample();
+    }
+    CHECK(!around.has_advanced());
+    for (char step = 1; step < 8; ++step) {
+        pages[kPage - 8] = step;
+        around.sample();
+    }
+    CHECK(around.has_advanced());
+    munmap(pages, 2 * kPage);
+    close(clock);
 }
 
 TEST_CASE("readings of a clock are no progress") {
