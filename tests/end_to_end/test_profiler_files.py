@@ -137,11 +137,11 @@ def test_the_runtime_s_calls_are_checked_in_count_and_order(bench):
     ending = [("cudaDeviceSynchronize_v3020", RUNTIME), ("cudaFree_v3020", RUNTIME)]
     same = read(bench, "diff", trace.path, nsys_export(bench.folder / "same", steps + ending))
     assert (results(same)["cudaMalloc"], results(same)["cuMemAlloc"]) == ("equal", "partly_recorded")
-    assert same["cuda_order"] == {"compared": 4, "partial": False, "divergence": None}
+    assert same["cuda_order"] == {"compared": 5, "partial": False, "divergence": None}
     swapped = read(
         bench, "diff", trace.path, nsys_export(bench.folder / "swapped", steps + ending[::-1]), status=1
     )
-    assert swapped["cuda_order"]["divergence"]["after"] == 2
+    assert swapped["cuda_order"]["divergence"]["after"] == 3
 
 
 def test_two_profiles(bench):

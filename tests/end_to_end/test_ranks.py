@@ -17,7 +17,8 @@ def hang(bench, scenario, *arguments, says):
     """Kills the job once its one alarm says so, and returns that alarm as the dead job's trace gives it."""
 
     def is_there(trace):
-        return any(says in finding["summary"] for finding in trace.alarms())
+        # Twice, since the first report's snapshot may have begun before all ranks had.
+        return all(any(says in finding["summary"] for finding in trace.alarms()) for _ in range(2))
 
     command = bench.scenario("ranks", scenario, 4, *arguments)
     finding = bench.record_until(command, is_there, settings(bench)).alarm()

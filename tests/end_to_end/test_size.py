@@ -18,7 +18,7 @@ def size_of(trace):
 
 
 def test_at_the_cap_threads_keep_their_small_rings(bench):
-    trace = bench.record(bench.scenario("many", "live_threads", 100), {"GPUTRACE_MAX_SIZE": "8M"})
+    trace = bench.record(bench.scenario("many", "live_threads_in_turn", 100), {"GPUTRACE_MAX_SIZE": "8M"})
     assert size_of(trace) <= 8 * MIB and trace.process.stderr == ""
     assert set(trace.losses()) == {"size_cap"} and trace.alarms() == []
     assert trace.calls()["pthread_mutex_lock"]["count"] == 100 * 100

@@ -34,6 +34,22 @@ SCENARIO(live_threads) {
     for (const pthread_t thread : threads) EXPECT(pthread_join(thread, nullptr) == 0);
 }
 
+// Threads that grow a table at one moment can each add a chunk, and these never do.
+SCENARIO(live_threads_in_turn) {
+    static Barrier has_run;
+    static Barrier all_run(number_argument() + 1);
+    std::vector<std::jthread> threads;
+    for (long i = 0; i < number_argument(); ++i) {
+        threads.emplace_back([] {
+            take_locks(100);
+            has_run.wait();
+            all_run.wait();
+        });
+        has_run.wait();
+    }
+    all_run.wait();
+}
+
 SCENARIO(short_threads) {
     for (long i = 0; i < number_argument(); ++i) std::thread(take_locks, 1).join();
 }
