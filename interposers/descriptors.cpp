@@ -154,6 +154,7 @@ GPUTRACE_OPENS(creat, (const char* path, mode_t mode), (path, mode))
 GPUTRACE_OPENS(creat64, (const char* path, mode_t mode), (path, mode))
 GPUTRACE_OPENS(fopen, (const char* path, const char* mode), (path, mode))
 GPUTRACE_OPENS(fopen64, (const char* path, const char* mode), (path, mode))
+GPUTRACE_OPENS(popen, (const char* command, const char* mode), (command, mode))
 GPUTRACE_OPENS(tmpfile, (), ())
 GPUTRACE_OPENS(tmpfile64, (), ())
 GPUTRACE_OPENS(opendir, (const char* path), (path))
@@ -181,6 +182,7 @@ GPUTRACE_HOOK(descriptors, recvmsg, (int from, msghdr* message, int flags), rece
 
 GPUTRACE_HOOK(descriptors, close, (int file), close_one(hook, file))
 GPUTRACE_HOOK(descriptors, fclose, (FILE* stream), close_one(hook, stream))
+GPUTRACE_HOOK(descriptors, pclose, (FILE* stream), close_one(hook, stream))
 GPUTRACE_HOOK(descriptors, closedir, (DIR* folder), close_one(hook, folder))
 GPUTRACE_HOOK_AS(descriptors, int, close_range, "gputrace_close_range", (unsigned first, unsigned last, int flags),
                  close_many(hook, first, last, flags))

@@ -87,7 +87,8 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
     }
     for (size_t i = 0; run.stall && i < run.threads.size(); ++i) {
         const bool is_shown = std::ranges::count(threads, ThreadId(i)) != 0;
-        if (run.threads[i].sighting && !is_shown && may_act(run, ThreadId(i)))
+        if (run.threads[i].sighting && !is_shown &&
+            (may_act(run, ThreadId(i)) || is_in_native_task(run[stack_now(run.threads[i])])))
             finding.add_victim(waiting_party(run, ThreadId(i)));
     }
 }

@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/launches.h"
+#include "analyzer/model/loop_condition.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -102,6 +103,16 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
     return finding;
 }
 
+// `while (running) sleep(1)` is how a service waits for its handler. Not once a thread has died beside it.
+bool may_await_its_handler(const Run& run, const Thread& thread) {
+    const Sighting& seen = *thread.sighting;
+    return run[thread.process].handles_a_stop_signal && seen.retries.empty() &&
+           tests_only_variables(seen.loop) &&
+           std::ranges::none_of(run.exceptions, [&](const Exception& exception) {
+               return exception.stack.process == thread.process;
+           });
+}
+
 // A loop of waits with a timeout is one long wait, and whether that is in vain is for others to say.
 bool is_fruitless(const Evidence& evidence, ThreadId id) {
     const MainLine& line = evidence.line;
@@ -110,6 +121,7 @@ bool is_fruitless(const Evidence& evidence, ThreadId id) {
     if (seen.activity == Activity::spinning) return true;
     const bool is_refused = !evidence.waits.holds_against(id).empty() || !seen.retries.empty();
     return seen.activity == Activity::polling && !seen.loop_is_bare && !polls_children(seen) &&
+           !may_await_its_handler(evidence.run, thread) &&
            (seen.awaited == Awaited::time || (is_refused && line.is_standstill(id)));
 }
 

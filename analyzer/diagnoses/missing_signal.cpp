@@ -121,14 +121,16 @@ std::optional<Finding> explain_departure(const Case& c) {
         const Thread& thread = c.run[signal->thread];
         return !thread.sighting && (thread.ended || c.run[thread.process].ending.is_over());
     };
-    if (c.signals.empty() || c.run[c.waiter].wait->is_timed || !std::ranges::all_of(c.signals, has_ended) ||
-        !c.line.is_standstill(c.waiter) || !leaked_places(c.run, c.line, c.waiter).empty())
+    const bool is_timed = c.run[c.waiter].wait->is_timed;
+    if (c.signals.empty() || (is_timed && !waits_again_in_vain(c.run, c.waiter, c.signals[0]->time)) ||
+        !std::ranges::all_of(c.signals, has_ended) || !c.line.is_standstill(c.waiter) ||
+        !leaked_places(c.run, c.line, c.waiter).empty())
         return std::nullopt;
     const Signal& last = *c.signals[0];
     const bool is_barrier = c.run[c.waiter].wait->kind == WaitKind::barrier;
     Finding finding{
         "signaller-gone",
-        Severity::error,
+        is_timed ? Severity::warning : Severity::error,
         fmt::format(
             fmt::runtime(is_barrier
                              ? "{}, but {}, which used to come to it in {}, has ended."

@@ -116,8 +116,13 @@ bool is_left_to_idle_siblings(const Run& run, const MainLine& line, ThreadId rea
         const auto is_waiting_parent = [&](ThreadId waiter) {
             return keeper.parent == run[waiter].process && !run[waiter].wait->is_timed;
         };
-        return keeper.is_forked && only_awaits_signals(run[id]) && !may_be_woken_by_a_handler(keeper) &&
-               std::ranges::any_of(chain, is_waiting_parent);
+        // As the reader does, but its own input is open.
+        const bool awaits_its_input =
+            awaits(run, id, Awaited::pipe_data) && keeper.parent &&
+            std::ranges::count(run[id].sighting->peers, *keeper.parent) != 0 &&
+            run[stack_now(run[id])].signature() == run[stack_now(run[reader])].signature();
+        return keeper.is_forked && (only_awaits_signals(run[id]) || awaits_its_input) &&
+               !may_be_woken_by_a_handler(keeper) && std::ranges::any_of(chain, is_waiting_parent);
     });
 }
 

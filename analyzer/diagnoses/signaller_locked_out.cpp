@@ -29,7 +29,7 @@ Finding explain(const Run& run, const MainLine& line, const LockOut& out) {
     const std::string lock = wording::lock_in_mode(run, out.hold->lock);
     Finding finding{
         "deadlock",
-        Severity::error,
+        run[out.waiter].wait->is_timed ? Severity::warning : Severity::error,
         fmt::format(
             "Deadlock: {}, holding {} since {}. Nobody is left to signal it but {} in {}, which waits for "
             "that lock.",
@@ -63,7 +63,9 @@ Findings find_signaller_locked_out(const Evidence& evidence) {
         for (const WaitGraph::Edge& edge : evidence.waits.edges(ThreadId(i))) {
             const LockOut out{edge.to, ThreadId(i), edge.hold};
             if (edge.hold != nullptr && std::ranges::count(line.threads(), out.waiter) != 0 &&
-                line.waits_without_holder(out.waiter) && !run[out.waiter].wait->is_timed &&
+                line.waits_without_holder(out.waiter) &&
+                (!run[out.waiter].wait->is_timed ||
+                 waits_again_in_vain(run, out.waiter, thread.wait->since)) &&
                 is_final(run, line, out))
                 return {explain(run, line, out)};
         }

@@ -18,13 +18,24 @@ bool waits_for_the_job(const Run& run, const MainLine& line, ThreadId id) {
            (line.is_link(id) || line.waits_without_holder(id));
 }
 
-// Nothing records who counts these down.
+// Nothing records who counts these down, or who was to give a first signal. Python has Ctrl-C to end such a
+// wait.
 bool awaits_ended_threads(const Run& run, const MainLine& line, ThreadId id) {
     const Stack& stack = run[stack_now(run[id])];
-    return (has_function(stack, {"std::latch::", "std::barrier<"}) ||
-            (has_function(stack, {"std::__atomic_wait_address"}) && !line.may_await_stop_signal(id))) &&
-           std::ranges::any_of(run.threads,
-                               [&](const Thread& other) { return other.creator == id && other.ended; });
+    const bool has_handler = line.may_await_stop_signal(id);
+    const auto has_started = [&](auto is_it) {
+        return std::ranges::any_of(run.threads,
+                                   [&](const Thread& other) { return other.creator == id && is_it(other); });
+    };
+    if (has_function(stack, {"std::latch::", "std::barrier<"}))
+        return has_started([&](const Thread& other) { return other.ended || !has_handler; });
+    if (has_function(stack, {"std::__atomic_wait_address"}))
+        return !has_handler && has_started([](const Thread& other) { return other.ended.has_value(); });
+    return !has_handler && run[id].wait->kind == WaitKind::condition &&
+           std::ranges::none_of(stack.frames, &Frame::is_python) && has_started([&](const Thread& other) {
+               return other.ended && !other.joiner &&
+                      run[id].wait->since - other.created < std::chrono::seconds(1);
+           });
 }
 
 bool awaits_a_task(const Stack& stack) { return awaits_future(stack) || awaits_pool(stack); }
@@ -50,7 +61,8 @@ std::vector<ThreadId> tasks_awaiting_futures(const Run& run, const MainLine& lin
     std::erase_if(tasks, [&](ThreadId id) {
         const Stack& stack = run[stack_now(run[id])];
         const bool waits_alike =
-            (awaits_a_task(first) && awaits_a_task(stack)) || is_task_at_a_like_queue(stack, first);
+            (awaits_a_task(first) && (awaits_a_task(stack) || is_in_native_task(stack))) ||
+            is_task_at_a_like_queue(stack, first);
         return id == waiter || !line.waits_without_holder(id) || !waits_alike || !has_own_frames(stack);
     });
     return tasks;
@@ -68,10 +80,23 @@ std::vector<ThreadId> rest_of_team(const Run& run, const MainLine& line, ThreadI
     return team;
 }
 
+void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding) {
+    if (!awaits_ended_threads(run, line, waiter)) return;
+    for (size_t i = 0; i < run.threads.size(); ++i) {
+        if (run.threads[i].creator == waiter && run.threads[i].ended && !run.threads[i].joiner)
+            finding.blame(creating_party(run, ThreadId(i), "started a thread here that has ended"));
+    }
+}
+
 constexpr const char* kTeamAdvice =
-    "Every thread of an OpenMP team must come to the same barriers, and take its locks in one order.";
+    "Every thread of an OpenMP team must come to the same barriers, take its locks in one order, and release "
+    "them on every path.";
+constexpr const char* kJoinAdvice =
+    "Wake a thread before joining it: signal what it waits on after setting its flag, or empty the queue "
+    "that it fills.";
 constexpr const char* kMissingSignalAdvice =
-    "Look for the path on which a signal is left out: a missing task_done, notify or sentinel, a queue that "
+    "Look for the path on which a signal is left out: a missing notify, sentinel or Python task_done, a "
+    "queue that "
     "nobody empties, or a thread that skips a barrier.";
 constexpr const char* kStarvedPoolAdvice =
     "A task that waits for another keeps its worker, and a pool whose workers all do that cannot start the "
@@ -135,11 +160,14 @@ Findings find_standstill(const Evidence& evidence) {
     std::vector<std::string> waits;
     Finding finding{"standstill", Severity::error, "", kMissingSignalAdvice, {}, {}};
     if (const auto tasks = tasks_awaiting_futures(run, line, waiters[0]); !tasks.empty()) {
-        finding.advice = kStarvedPoolAdvice;
+        const Stack& stack = run[stack_now(run[tasks[0]])];
+        if (awaits_a_task(stack) || !is_in_native_task(stack)) finding.advice = kStarvedPoolAdvice;
         std::erase_if(waiters, [&](ThreadId id) { return std::ranges::count(tasks, id) != 0; });
         waiters.insert(waiters.begin(), tasks.begin(), tasks.end());
     }
-    if (waits_in_openmp(run[stack_now(run[waiters[0]])])) finding.advice = kTeamAdvice;
+    const Stack& first = run[stack_now(run[waiters[0]])];
+    if (waits_in_openmp(first)) finding.advice = kTeamAdvice;
+    if (has_function(first, {"std::counting_semaphore<"})) finding.advice = kKeptPlacesAdvice;
     for (const ThreadId id : rest_of_team(run, line, waiters[0])) {
         if (std::ranges::count(waiters, id) == 0) waiters.push_back(id);
     }
@@ -162,7 +190,16 @@ Findings find_standstill(const Evidence& evidence) {
             continue;
         }
         const std::vector<const Signal*> signals = line.signals_to(id);
-        if (signals.empty()) continue;
+        if (signals.empty()) {
+            blame_ended_helpers(run, line, id, finding);
+            continue;
+        }
+        const ThreadId last = signals[0]->thread;
+        if (std::ranges::count(line.behind(id), last) != 0 && run[last].wait->kind == WaitKind::thread) {
+            finding.blame(party(run, last, "used to signal it, and now waits here for a thread to end",
+                                stack_now(run[last])));
+            finding.advice = kJoinAdvice;
+        }
         // One that waits too has been shown, but not what it did for the job's first waiter.
         if (std::ranges::count(waiters, signals[0]->thread) == 0 ||
             (id == waiters[0] && has_own_frames(run[signals[0]->stack])))

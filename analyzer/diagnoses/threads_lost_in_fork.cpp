@@ -93,13 +93,18 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
         return std::nullopt;
     if (pool.empty()) pool = lost;
 
-    Finding finding{
-        is_for_lock ? "lock-inherited-across-fork" : "threads-lost-in-fork",
-        Severity::error,
-        wording::capitalized(tell_wait(run, waiter)),
-        "Start workers with the spawn or forkserver method, or fork before those threads are started.",
-        {},
-        {}};
+    Finding finding{is_for_lock ? "lock-inherited-across-fork" : "threads-lost-in-fork",
+                    Severity::error,
+                    wording::capitalized(tell_wait(run, waiter)),
+                    "Start workers with exec, as Python's spawn and forkserver methods do, or fork before "
+                    "those threads are started.",
+                    {},
+                    {}};
+    if (is_exiting(run[stack_now(thread)]) &&
+        std::ranges::none_of(run[stack_now(thread)].frames, &Frame::is_python))
+        finding.advice =
+            "End a forked child with _exit: exit runs the destructors of objects that its parent's threads "
+            "were using.";
     finding.summary +=
         is_for_lock
             ? ", which another thread of its parent held at the fork; the child got the lock but not the "

@@ -7,6 +7,7 @@
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -260,6 +261,23 @@ bool is_heartbeat(const Run& run, ThreadId id, Time since) {
 bool awaits_future(const Stack& stack) {
     return wording::python_primitive(stack).starts_with("concurrent.futures.") ||
            has_function(stack, {"std::__atomic_futex_unsigned"});
+}
+
+bool waits_on_condition(const Stack& stack) {
+    return has_function(stack, {"pthread_cond_wait", "pthread_cond_timedwait", "pthread_cond_clockwait"}) &&
+           std::ranges::none_of(stack.frames, &Frame::is_python);
+}
+
+bool is_in_native_task(const Stack& stack) {
+    return has_function(stack, {"std::__future_base::_Task_setter"});
+}
+
+bool waits_again_in_vain(const Run& run, ThreadId id, Time time) {
+    const Thread& thread = run[id];
+    if (!has_woken_since(run, id, time) || !is_seen_stuck(thread)) return false;
+    const Sighting& seen = *thread.sighting;
+    return seen.activity == Activity::polling && !seen.loop.empty() && !seen.loop_acts_in_time &&
+           !seen.acts_on_timeout && !may_be_woken_by_a_handler(run[thread.process]);
 }
 
 bool awaits_a_message(const Run& run, const Sighting& seen) {

@@ -54,6 +54,16 @@ bool is_heartbeat(const Run& run, ThreadId id, Time since);
 // For the stack of a waiting thread: whether it is in a future of Python's or of C++'s.
 bool awaits_future(const Stack& stack);
 
+// Likewise, for a condition variable of libc's.
+bool waits_on_condition(const Stack& stack);
+
+// Whether the stack is that of a std::packaged_task or a std::async.
+bool is_in_native_task(const Stack& stack);
+
+// It has timed out and waited again since `time`, in a loop that changes nothing and that neither the clock
+// nor a signal's handler ends.
+bool waits_again_in_vain(const Run& run, ThreadId id, Time time);
+
 // Whether a wait for a pipe is for a message of a queue or a Connection, which nothing that is printed can
 // be.
 bool awaits_a_message(const Run& run, const Sighting& seen);

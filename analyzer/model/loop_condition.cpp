@@ -53,4 +53,9 @@ bool tests_only_flags(std::string_view head) {
            !symbols::has_any_word(condition, {"True", "true", "1"});
 }
 
+bool tests_only_variables(std::string_view head) {
+    return tests_only_flags(head) &&
+           !symbols::has_any_word(head, {"exists", "isfile", "isdir", "is_file", "is_dir", "access", "stat"});
+}
+
 }  // namespace gputrace

@@ -9,4 +9,7 @@ namespace gputrace {
 // functions or has no condition may be waiting for a count or a deadline.
 bool tests_only_flags(std::string_view head);
 
+// The same, and none of them is a file.
+bool tests_only_variables(std::string_view head);
+
 }  // namespace gputrace

@@ -1,6 +1,9 @@
 #include "analyzer/model/main_line.h"
 
+#include <pthread.h>
+
 #include <algorithm>
+#include <csignal>
 
 #include "analyzer/model/listeners.h"
 #include "analyzer/model/loop_condition.h"
@@ -49,6 +52,13 @@ bool is_beyond_a_heartbeat(const Run& run, const Thread& waiter, ProcessId proce
     }
 }
 
+// libc has called back into the program. The signal's own frame has no name.
+bool may_be_in_handler(const Stack& stack) {
+    return std::any_of(
+        std::ranges::find_if(stack.frames, is_in_libc), stack.frames.end(),
+        [](const Frame& frame) { return !frame.is_in_library() && frame.function != "_start"; });
+}
+
 // A heartbeat sets no flag. A loop in a process that handles a stop signal is how a service waits for that.
 bool loops_on_a_flag(const Run& run, const Thread& thread) {
     const Sighting& seen = *thread.sighting;
@@ -79,6 +89,8 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             if (may_act(run, id)) actors_.push_back(id);
         }
         has_listener_ = has_listener_ || has_listener(run, crew);
+        has_listener_ =
+            has_listener_ || std::ranges::any_of(crew, [&](ThreadId id) { return awaits_a_timer(id); });
         if (process.parent && ProcessId(i) != run.root()) continue;
         for (const ThreadId id : crew) {
             const bool has_main = process.main_thread && !run[*process.main_thread].ended;
@@ -95,6 +107,16 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             threads_.push_back(next);
         }
     }
+}
+
+// A signal's handler has ended this wait before, and the process still has one for a timer.
+bool MainLine::awaits_a_timer(ThreadId waiter) const {
+    const uint64_t caught = run_[run_[waiter].process].signals.caught_signals;
+    const bool may_have_timer = SignalMasks::has(caught, SIGALRM) || caught >> (SIGRTMIN - 1) != 0;
+    if (!may_have_timer || object_of(waiter) == 0) return false;
+    const auto [first, end] = signals_.equal_range(object_of(waiter));
+    return std::any_of(first, end,
+                       [&](const auto& entry) { return may_be_in_handler(run_[entry.second->stack]); });
 }
 
 // Unlike the wait graph, this follows waits that have a timeout, and those that anyone could end.
@@ -145,6 +167,13 @@ uint64_t MainLine::object_of(ThreadId waiter) const {
     if (!waits_without_holder(waiter)) return 0;
     const Wait& wait = *run_[waiter].wait;
     if (wait.kind == WaitKind::condition || wait.kind == WaitKind::barrier) return wait.object;
+    if (wait.kind == WaitKind::call && waits_on_condition(run_[run_[waiter].sighting->stack])) {
+        // A wait that keeps timing out is on no record for long, but its futex lies inside the variable.
+        const uint64_t futex = run_[waiter].sighting->address;
+        const auto after = signals_.upper_bound(futex);
+        const uint64_t nearest = after == signals_.begin() ? 0 : std::prev(after)->first;
+        return futex - nearest < sizeof(pthread_cond_t) ? nearest : 0;
+    }
     if (wait.kind != WaitKind::lock) return 0;
     if (wait.lock.id.basis != LockId::Basis::address) return wait.lock.id.value;
     // Python's Condition has let go of its own lock, and waits for one that it has made for the occasion.

@@ -54,6 +54,7 @@ public:
 
 private:
     std::vector<ThreadId> next_of(ThreadId thread) const;
+    bool awaits_a_timer(ThreadId waiter) const;
     void keep_absent_members(const Thread& waiter, std::vector<const Signal*>& arrivals) const;
     bool is_heartbeat_beside(ThreadId thread, ThreadId waiter) const;
     bool is_quiet_but_for_heartbeats(ThreadId waiter) const;

@@ -29,6 +29,10 @@ std::string futex(const Run& run, const Sighting& seen) {
         case HiddenLock::none: break;
     }
     if (awaits_future(stack)) return "a future";
+    if (waits_on_condition(stack)) return "a condition variable";
+    if (has_function(stack, {"std::barrier<"})) return "a std::barrier";
+    if (has_function(stack, {"std::latch::"})) return "a std::latch";
+    if (has_function(stack, {"std::counting_semaphore<"})) return "a std::counting_semaphore";
     if (waits_in_openmp(stack)) return "OpenMP's threads";
     return seen.object.empty() ? fmt::format("futex {:#x}", seen.address) : "futex " + seen.object;
 }

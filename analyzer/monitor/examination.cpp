@@ -44,6 +44,10 @@ void add_loop(SeenThread& thread) {
         if (!loop) continue;
         thread.loop = loop->head;
         thread.loop_is_bare = loop->is_bare;
+        if (loop->accepts && thread.awaited == Awaited::time) {
+            thread.awaited = Awaited::outside;
+            thread.system_call = "accept";
+        }
         if (loop->is_timed) thread.activity = Activity::computing;
         return;
     }

@@ -134,9 +134,13 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
             statements += statement(lines[end]).empty() ? 0 : 1;
         const bool has_condition_last = head == "do" && end < lines.size();
         Loop loop{std::string((has_condition_last ? statement(lines[end]) : head).substr(0, 160)),
-                  is_endless(head) && statements <= 1, reads_clock(head) && !needs_several_things(head)};
+                  is_endless(head) && statements <= 1,
+                  asks_the_time(lines, head) && !needs_several_things(head)};
         const Lines below = Lines(lines).subspan(at + 1, end - at - 1);
         judge_ending(lines, at, below, loop);
+        loop.accepts = std::ranges::any_of(Lines(lines).subspan(at, end - at), [](const std::string& text) {
+            return has_any_part(statement(text), {" accept(", ".accept(", "(accept(", "accept4("});
+        });
         const ClockTests tests = clock_tests_in(below);
         loop.acts_in_time = tests.has_action;
         loop.is_timed = loop.is_timed || (is_endless(head) && tests.has_action && !tests.has_other_tests);

@@ -16,6 +16,7 @@ struct Loop {
     bool only_ticks = false;    // that, and all that it does is sleep, count, observe and print
     bool only_sleeps = false;   // that, and whatever could end the loop would end the sleep too
     bool observes = false;      // that can be a service's whole purpose
+    bool accepts = false;       // connections
 };
 
 // The innermost one within the line's function. Lines count from 1.

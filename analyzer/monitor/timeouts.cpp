@@ -113,7 +113,46 @@ bool acts_on_empty(Steps after, size_t depth, const Clock& clock) {
     return clock.has_action(handler) || (falls_through && clock.has_action(run_of(after, depth)));
 }
 
+// What follows its name, to the end of its body; or nothing if this line does not define that function.
+std::string definition_of(std::string_view name, std::span<const std::string> from_line) {
+    const std::string& line = from_line[0];
+    const size_t at = line.find(" " + std::string(name) + "(");
+    const size_t type = at == line.npos ? at : line.find_last_not_of(' ', at);
+    if (type == line.npos || !symbols::is_in_identifier(line[type]) ||
+        symbols::has_any_word(line.substr(0, at),
+                              {"return", "while", "if", "elif", "else", "not", "and", "or", "in"}))
+        return "";
+    std::string text = line.substr(at + 1 + name.size());
+    for (const std::string& next : from_line.subspan(1)) {
+        if (!symbols::statement(next).empty() && symbols::indentation(next) <= symbols::indentation(line))
+            break;
+        text.append(" ").append(symbols::statement(next));
+    }
+    return text;
+}
+
+bool only_asks_the_time(std::span<const std::string> lines, std::string_view function) {
+    for (; !lines.empty(); lines = lines.subspan(1)) {
+        const std::string text = definition_of(function, lines);
+        if (reads_clock(text)) return !needs_several_things(text) && !has_any_part(text, {" or ", "||"});
+    }
+    return false;
+}
+
 }  // namespace
+
+bool asks_the_time(std::span<const std::string> lines, std::string_view head) {
+    if (reads_clock(head) || has_any_part(head, {"elapsed(", "Elapsed(", ".seconds(", "Seconds("}))
+        return true;
+    if (!head.starts_with("while")) return false;
+    for (std::string_view rest = head_of(head); !rest.empty();) {
+        const std::string_view name(rest.begin(), std::ranges::find_if_not(rest, symbols::is_in_identifier));
+        if (!name.empty() && !is_among(name, {"while", "not"}) && only_asks_the_time(lines, name))
+            return true;
+        rest.remove_prefix(std::max<size_t>(name.size(), 1));
+    }
+    return false;
+}
 
 ClockTests clock_tests_in(std::span<const std::string> body) {
     const std::vector<Step> steps = steps_of(body);
@@ -121,10 +160,9 @@ ClockTests clock_tests_in(std::span<const std::string> body) {
     ClockTests tests;
     for (Steps rest = steps; !rest.empty(); rest = rest.subspan(1)) {
         if (!rest[0].is_test()) continue;
-        const bool asks_the_time = clock.is_in(rest[0]);
-        tests.has_action = tests.has_action || (asks_the_time && clock.has_action(block_of(rest)));
-        tests.has_other_tests = tests.has_other_tests || !asks_the_time ||
-                                needs_several_things(rest[0].text) ||
+        const bool is_of_time = clock.is_in(rest[0]);
+        tests.has_action = tests.has_action || (is_of_time && clock.has_action(block_of(rest)));
+        tests.has_other_tests = tests.has_other_tests || !is_of_time || needs_several_things(rest[0].text) ||
                                 has_any_part(rest[0].text, {" or ", "||"});
     }
     return tests;

@@ -4,6 +4,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 
 namespace gputrace::monitor {
 
@@ -13,6 +14,10 @@ struct ClockTests {
 };
 
 ClockTests clock_tests_in(std::span<const std::string> body);
+
+// Whether a loop's head reads the clock, itself or through a function that `lines` define or that is named
+// so.
+bool asks_the_time(std::span<const std::string> lines, std::string_view head);
 
 // Whether an action follows when the call in this line of Python raises queue.Empty. Lines count from 1.
 bool acts_on_empty_queue(std::span<const std::string> lines, int line);

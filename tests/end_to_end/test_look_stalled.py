@@ -22,6 +22,11 @@ from watched import check_silence, healthy_job
         "joins_thread_in_sigwait",
         "joins_thread_that_awaits_the_handler",
         "joins_thread_that_awaits_ctrl_c",
+        "polls_the_handler_s_flag",
+        "times_out_until_the_handler",
+        "asks_the_time_through_a_helper",
+        "accepts_without_blocking",
+        "joins_thread_that_awaits_a_timer",
     ],
 )
 def test_healthy_native_job(bench, scenario):

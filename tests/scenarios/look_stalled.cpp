@@ -36,13 +36,15 @@ SCENARIO(launches_work) {
     while (cudaMemset(memory, 0, 64) == cudaSuccess) cudaDeviceSynchronize();
 }
 
+static int listen_on_any_name(int flags) {
+    const int listener = socket(AF_UNIX, SOCK_STREAM | flags, 0);
+    const sockaddr unnamed{AF_UNIX, {}};
+    EXPECT(bind(listener, &unnamed, sizeof unnamed.sa_family) == 0 && listen(listener, 1) == 0);
+    return listener;
+}
+
 SCENARIO(serves) {
-    std::thread([] {
-        const int listener = socket(AF_UNIX, SOCK_STREAM, 0);
-        const sockaddr unnamed{AF_UNIX, {}};
-        EXPECT(bind(listener, &unnamed, sizeof unnamed.sa_family) == 0 && listen(listener, 1) == 0);
-        accept(listener, nullptr, nullptr);
-    }).detach();
+    std::thread([] { accept(listen_on_any_name(0), nullptr, nullptr); }).detach();
     std::thread(wait_for_orders).join();
 }
 
@@ -76,5 +78,43 @@ SCENARIO(joins_thread_that_awaits_the_handler) {
 SCENARIO(joins_thread_that_awaits_ctrl_c) {
     sem_init(&items, 0, 0);
     signal(SIGINT, [](int) { sem_post(&items); });
+    std::thread(take_item).join();
+}
+
+SCENARIO(polls_the_handler_s_flag) {
+    be_a_job();
+    signal(SIGINT, [](int) { is_ready = true; });
+    while (!is_ready) std::this_thread::sleep_for(20ms);
+}
+
+SCENARIO(times_out_until_the_handler) {
+    signal(SIGTERM, [](int) { is_ready = true; });
+    std::thread([] { changed.notify_all(); }).detach();
+    std::unique_lock lock(state_lock);
+    while (!is_ready) changed.wait_for(lock, 20ms);
+}
+
+struct Limiter {
+    std::chrono::steady_clock::time_point next = std::chrono::steady_clock::now() + 1h;
+    bool allows() const { return std::chrono::steady_clock::now() >= next; }
+};
+
+SCENARIO(asks_the_time_through_a_helper) {
+    be_a_job();
+    static const Limiter limiter;
+    while (!limiter.allows()) std::this_thread::sleep_for(20ms);
+}
+
+SCENARIO(accepts_without_blocking) {
+    be_a_job();
+    const int listener = listen_on_any_name(SOCK_NONBLOCK);
+    while (accept(listener, nullptr, nullptr) < 0) std::this_thread::sleep_for(20ms);
+}
+
+SCENARIO(joins_thread_that_awaits_a_timer) {
+    sem_init(&items, 0, 0);
+    signal(SIGALRM, [](int) { sem_post(&items); });
+    raise(SIGALRM);
+    take_item();
     std::thread(take_item).join();
 }

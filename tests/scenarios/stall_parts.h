@@ -1,4 +1,4 @@
-// What the jobs of stalls.cpp and look_stalled.cpp have in common.
+// What the jobs that stall, or look as if they did, have in common.
 #pragma once
 
 #include <semaphore.h>
@@ -20,14 +20,14 @@ NAMED static void wait_for_orders() {
     changed.wait(lock, [] { return is_ready.load(); });
 }
 
-NAMED static void take_item() { sem_wait(&items); }
+[[maybe_unused]] NAMED static void take_item() { sem_wait(&items); }
 
-NAMED static void spin_on_flag() {
+[[maybe_unused]] NAMED static void spin_on_flag() {
     while (!is_ready) {
     }
 }
 
 // A program with one thread and no children has no monitor.
-static void be_a_job() {
+inline void be_a_job() {
     std::thread([] {}).join();
 }

@@ -1,0 +1,109 @@
+// Hangs in the C++ library's waits, and in loops of waits that time out.
+#include <future>
+#include <latch>
+#include <semaphore>
+
+#include "tests/scenarios/stall_parts.h"
+
+using namespace std::chrono_literals;
+
+static int queued;
+
+NAMED static void change_queue(int by) {
+    const std::lock_guard lock(state_lock);
+    queued += by;
+    changed.notify_all();
+}
+
+NAMED static void next_batch() {
+    std::unique_lock lock(state_lock);
+    while (queued == 0) changed.wait_for(lock, 30ms);
+    --queued;
+}
+
+SCENARIO(times_out_after_the_producer) {
+    const std::jthread producer(change_queue, 1);
+    for (;;) next_batch();
+}
+
+NAMED static void warm_up() { const std::lock_guard lock(state_lock); }
+
+SCENARIO(times_out_holding_the_task_s_lock) {
+    const std::lock_guard lock(state_lock);
+    const std::future<void> warming = std::async(std::launch::async, warm_up);
+    while (warming.wait_for(30ms) != std::future_status::ready) {
+    }
+}
+
+NAMED static void handle_request() {
+    static std::counting_semaphore<2> slots(2);
+    slots.acquire();
+}
+
+SCENARIO(task_awaits_a_leaked_slot) {
+    for (;;) std::async(std::launch::async, handle_request).get();
+}
+
+SCENARIO(latch_beside_an_idle_worker) {
+    std::latch loaded(2);
+    const std::jthread worker([&] {
+        loaded.count_down();
+        wait_for_orders();
+    });
+    loaded.wait();
+}
+
+NAMED static void start_loader() {
+    std::thread([] {}).detach();
+}
+
+SCENARIO(loader_returns_before_its_signal) {
+    start_loader();
+    wait_for_orders();
+}
+
+NAMED static void prefetch() {
+    std::unique_lock lock(state_lock);
+    for (; !is_ready; ++queued) {
+        changed.wait(lock, [] { return queued < 2; });
+        sem_post(&items);
+    }
+}
+
+NAMED static void stop_loader(std::thread& producer) { producer.join(); }
+
+SCENARIO(joins_a_producer_at_a_full_queue) {
+    sem_init(&items, 0, 0);
+    std::thread producer(prefetch);
+    for (int batch = 0; batch < 2; ++batch) {
+        take_item();
+        change_queue(-1);
+    }
+    take_item();
+    stop_loader(producer);
+}
+
+NAMED static void consume(int input) {
+    for (char byte = 0; read(input, &byte, 1) > 0;) {
+    }
+}
+
+NAMED static pid_t start_consumer(int& input) {
+    int ends[2];
+    EXPECT(pipe(ends) == 0);
+    const pid_t child = in_child([&] {
+        close(ends[1]);
+        consume(ends[0]);
+    });
+    close(ends[0]);
+    input = ends[1];
+    return child;
+}
+
+SCENARIO(later_worker_keeps_the_input_open) {
+    int inputs[2] = {};
+    pid_t workers[2] = {};
+    for (int i = 0; i < 2; ++i) workers[i] = start_consumer(inputs[i]);
+    close(inputs[0]);
+    status_of(workers[0]);
+}
