@@ -7,6 +7,11 @@
 namespace gputrace::interposers::python {
 namespace {
 
+// Offsets in an entry of a traceback.
+constexpr size_t kNext = 16;
+constexpr size_t kFrame = 24;
+constexpr size_t kPosition = 32;
+
 bool has_type_flag(const Object* object, unsigned bit) {
     constexpr size_t kTypeFlags = 168;
     return (field<unsigned long>(type_of(object), kTypeFlags) & 1UL << bit) != 0;
@@ -71,10 +76,14 @@ void Description::read_remote_traceback(Object* exception) {
 }
 
 // The exception keeps its traceback, and that the code objects, alive.
+bool has_left_all_frames(Object* exception) {
+    const Reference traceback(api.PyException_GetTraceback(exception));
+    if (traceback.get() == nullptr) return false;
+    const Reference caller = attribute(field<Object*>(traceback.get(), kFrame), "f_back");
+    return caller.get() != nullptr && type_name_of(caller.get()) == "NoneType";
+}
+
 void Description::read_traceback(Object* exception, size_t most_entries) {
-    constexpr size_t kNext = 16;
-    constexpr size_t kFrame = 24;
-    constexpr size_t kPosition = 32;
     const Reference traceback(api.PyException_GetTraceback(exception));
     size_t length = 0;
     for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) {

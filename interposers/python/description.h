@@ -10,6 +10,9 @@ namespace gputrace::interposers::python {
 bool is_exception(const Object* object);
 bool is_integer(const Object* object);
 
+// Not so for one that pytest or a notebook has caught. With the GIL, and outside a Call.
+bool has_left_all_frames(Object* exception);
+
 inline std::string_view type_name_of(const Object* object) {
     return field<const char*>(type_of(object), kTypeName);
 }

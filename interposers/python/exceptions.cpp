@@ -1,6 +1,8 @@
 // Exceptions that end a thread or a process, or make a queue drop an item. The main thread's goes to
 // sys.excepthook. threading and multiprocessing fetch theirs with sys.exc_info or sys.exception, whichever
 // hook they then call.
+#include "interposers/python/exceptions.h"
+
 #include "interposers/hook.h"
 #include "interposers/python/description.h"
 #include "interposers/python/frames.h"
@@ -18,6 +20,7 @@ Method::Function real_excepthook;
 Method::Function real_exc_info;
 Method::Function real_exception;
 Method::Function real_exit;
+bool has_seen_last_exception;  // guarded by the GIL
 // A queue's feeder records only its first, or it could fill the table.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool has_dropped_item = false;
 
@@ -40,6 +43,10 @@ void record_exception(Object* exception) {
         shim::count_loss(format::Loss::exceptions);
     }
     leave_recorder(*thread);
+}
+
+bool is_main_thread() {
+    return shim::current_thread != nullptr && shim::current_thread->tid == shim::file_header().pid;
 }
 
 bool is_being_reported() {
@@ -91,6 +98,7 @@ Object* leave(Object* self, void* arguments, void* count, void* c) {
             shim::commit(header.python_exit, call.stack());
         }
     }
+    look_for_last_exception();
     if (is_main) shim::forget_kept_exception(format::kHandledAtExit);
     if (is_main && status == 1 && real_exc_info != nullptr) {
         const Reference handled(real_exc_info(self, nullptr, nullptr, nullptr));
@@ -102,11 +110,23 @@ Object* leave(Object* self, void* arguments, void* count, void* c) {
 
 // Its arguments come as an array and a count.
 Object* excepthook(Object* self, void* arguments, void* count, void* c) {
+    has_seen_last_exception = has_seen_last_exception || is_main_thread();
     if (address_of(count) == 3) record_exception(static_cast<Object**>(arguments)[1]);
     return real_excepthook(self, arguments, count, c);
 }
 
 }  // namespace
+
+void look_for_last_exception() {
+    if (has_seen_last_exception || !is_main_thread() || api.is_finalizing() != 0) return;
+    Object* sys = api.PyDict_GetItemString(api.PyImport_GetModuleDict(), "sys");
+    const Reference variables = attribute(sys, "__dict__");
+    Object* last =
+        variables.is_a(api.PyDict_Type) ? api.PyDict_GetItemString(variables.get(), "last_value") : nullptr;
+    if (last == nullptr || !is_exception(last) || !has_left_all_frames(last)) return;
+    has_seen_last_exception = true;
+    record_exception(last);
+}
 
 bool hook_exceptions(std::span<Method> table) {
     constexpr int kTakesArray = 0x80;

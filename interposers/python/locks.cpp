@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "interposers/lock_or_signal.h"
+#include "interposers/python/exceptions.h"
 #include "interposers/python/frames.h"
 #include "interposers/python/futures.h"
 #include "interposers/python/threads.h"
@@ -244,6 +245,7 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
         result = arguments.pass_to(real);
     }
     if (role == Role::starts_thread && result != nullptr) learn_thread_name();
+    if (role == Role::joins_thread && result != nullptr) look_for_last_exception();
     if (is_about_a_future(role) && released != format::LockId::none) note_use_of_future(released, role);
     return result;
 }

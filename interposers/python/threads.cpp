@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "interposers/python/exceptions.h"
 #include "shim/containers/handle_map.h"
 
 namespace gputrace::interposers::python {
@@ -16,6 +17,7 @@ struct Mark {
 
 constinit shim::HandleMap<Mark, 1 << 20> marks{};
 Method::Function real_join;
+Method::Function real_set_done;
 
 const Mark* mark_of(const Object* lock) {
     const Mark* mark = marks.find(address_of(lock));
@@ -45,6 +47,12 @@ Object* join(Object* self, void* arguments, void* b, void* c) {
     Object* result = call.block(wait, [&] { return real_join(self, arguments, b, c); });
     call.finish(handle, {result == nullptr ? -1 : 0, result == nullptr});
     return result;
+}
+
+// From 3.13. The main thread calls it as it begins to shut down.
+Object* set_done(Object* self, void* a, void* b, void* c) {
+    look_for_last_exception();
+    return real_set_done(self, a, b, c);
 }
 
 }  // namespace
@@ -89,7 +97,9 @@ bool hook_thread_handles(std::span<Method> table) {
         if (std::strcmp(method.name, "join") == 0 && method.flags == Method::kTakesTuple)
             real_join = replace(table, "join", join);
     }
-    return real_join != nullptr;
+    if (real_join == nullptr) return false;
+    real_set_done = replace(table, "_set_done", set_done);
+    return true;
 }
 
 }  // namespace gputrace::interposers::python

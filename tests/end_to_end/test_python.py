@@ -149,13 +149,20 @@ def test_blocking_with_the_gil_is_a_note(bench, python):
     assert note["kind"] == "blocked-holding-gil" and "blocks_with_gil" in functions(*note["culprits"])
 
 
-@pytest.mark.parametrize(("where", "status"), [("thread", 0), ("process", 0), ("main", 1)])
+@pytest.mark.parametrize(
+    ("where", "status"),
+    [("thread", 0), ("process", 0), ("main", 1), ("own hook", 1), ("chained hook", 1), ("exiting hook", 2)],
+)
 def test_an_uncaught_exception_is_recorded(bench, python, where, status):
     (finding,) = bench.record(job(python, "fails", where), status=status).findings()
     assert (finding["kind"], finding["severity"]) == ("uncaught-exception", "error" if status else "note")
     assert "ValueError in fail_holding" in finding["summary"] and "corrupt record, 3" in finding["summary"]
     frame = finding["culprits"][0]["stack"][0]
     assert "raise ValueError" in (SCRIPTS / "jobs.py").read_text().splitlines()[frame["line"] - 1]
+
+
+def test_what_a_test_runner_keeps_in_last_value_was_caught(bench, python):
+    assert bench.record(job(python, "fails", "test runner"), status=1).findings() == []
 
 
 @pytest.mark.parametrize("depth", [1, 100])

@@ -344,7 +344,20 @@ def fails(where):
         worker = multiprocessing.get_context("fork").Process(target=fail_holding, args=(buffer_lock,))
         worker.start()
         worker.join()
+    elif where == "test runner":
+        try:
+            fail_holding(buffer_lock)
+        except ValueError as error:
+            sys.last_value = error
+        sys.exit(1)
     else:
+        hooks = {
+            "main": sys.excepthook,
+            "own hook": lambda *_: None,
+            "chained hook": lambda *details: sys.__excepthook__(*details),
+            "exiting hook": lambda *_: sys.exit(2),
+        }
+        sys.excepthook = hooks[where]
         fail_holding(buffer_lock)
 
 
