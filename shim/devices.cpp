@@ -22,7 +22,6 @@ struct Device {
     std::atomic<format::DeviceRecord*> record;
     std::atomic<format::FailureRecord*> out_of_memory;
     std::atomic_flag is_failing;
-    uint32_t launches_at_failure;
 };
 
 struct State {
@@ -44,6 +43,9 @@ struct Launches {
     LaunchSlot settlings[kSettlingsKept];  // by stream: one that is overwritten only leaves more suspects
 };
 constinit Launches launches{};
+
+// Since it last ran out of memory.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool has_launched = false;
 
 Device& device_at(int16_t device) {
     return state.devices[device >= 0 && device < kMostDevices ? device + 1 : 0];
@@ -78,9 +80,9 @@ void record_out_of_memory(format::FailureRecord& failure) {
     }
     failure.step = mark_failure(failure.device);
     failure.count = record != nullptr ? record->count + 1 : 1;
-    const uint32_t launched = launches.count.load(kRelaxed);
-    const bool has_launched = std::exchange(device.launches_at_failure, launched) != launched;
-    if (failure.count > 1) failure.survived = record->survived + (has_launched ? 1 : 0);
+    const bool has_worked = std::exchange(has_launched, false);
+    if (failure.count > 1 && record->thread == failure.thread)
+        failure.survived = record->survived + (has_worked ? 1 : 0);
     write(record, failure);
     device.is_failing.clear(std::memory_order_release);
 }
@@ -129,6 +131,7 @@ format::StackId note_success(int16_t device, format::ThreadSerial thread, uint64
 void record_launch(const format::LaunchRecord& launch) {
     if (state.has_sticky_error.load(kRelaxed)) return;
     if (!launches.is_used.load(kRelaxed)) launches.is_used.store(true);
+    if (launch.kind == format::LaunchKind::launch) has_launched = true;
     LaunchSlot& slot = slot_for(launch);
     // Of two writers at one moment, the second gives way. acquire: pairs with the clear below.
     if (slot.is_written.test_and_set(std::memory_order_acquire)) return;

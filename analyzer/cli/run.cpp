@@ -100,7 +100,7 @@ public:
     fs::path run_folder() const { return held_ ? held_->path() : run_folder_; }
 
     Time step() {
-        if (!held_ && access(run_folder_.c_str(), F_OK) == 0) held_.emplace(run_folder_);
+        hold_folder();
         Time pause = is_off_ && held_ ? std::chrono::hours(1) : Time(std::chrono::milliseconds(100));
         guarded([&] {
             if (monitor_) return void(pause = monitor_->step());
@@ -108,7 +108,8 @@ public:
             if (const int claim = monitor::take_claim(folder); claim >= 0)
                 monitor_.emplace(folder, claim, true);
         });
-        return pause;
+        // Until the folder is held, a move would lose it.
+        return held_ || ++early_steps_ > kMostEarlySteps ? pause : Time(std::chrono::milliseconds(2));
     }
 
     void finish() {
@@ -120,6 +121,17 @@ public:
     }
 
 private:
+    static constexpr uint64_t kMostEarlySteps = 500;
+
+    // If the job deletes it, its next program makes it again.
+    void hold_folder() {
+        if (held_ && held_->is_deleted()) {
+            held_.reset();
+            if (monitor_ && monitor_->has_lost_its_folder()) monitor_.reset();
+        }
+        if (!held_ && access(run_folder_.c_str(), F_OK) == 0) held_.emplace(run_folder_);
+    }
+
     template <class Work>
     void guarded(Work work) {
         try {
@@ -133,6 +145,7 @@ private:
 
     fs::path run_folder_;
     std::optional<monitor::HeldFolder> held_;
+    uint64_t early_steps_ = 0;
     bool is_off_;
     std::optional<monitor::Monitor> monitor_;
 };

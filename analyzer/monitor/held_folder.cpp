@@ -27,6 +27,12 @@ fs::path HeldFolder::path() const {
     return fs::equivalent(present, alias_, error) ? present : given_;
 }
 
-bool HeldFolder::is_deleted() const { return access(path().c_str(), F_OK) != 0 && errno == ENOENT; }
+// Another may have been made in its place.
+bool HeldFolder::is_deleted() const {
+    const fs::path present = path();
+    if (access(present.c_str(), F_OK) != 0) return errno == ENOENT;
+    std::error_code error;
+    return !fs::equivalent(present, alias_, error) && !error;
+}
 
 }  // namespace gputrace::monitor

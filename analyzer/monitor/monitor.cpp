@@ -113,8 +113,10 @@ public:
 
     // A step can itself take longer than the lingering, on a busy machine.
     bool is_over() const {
-        return folder_.is_deleted() || (roster_.members().empty() && monotonic_now() - occupied_ > kLinger);
+        return has_lost_its_folder() || (roster_.members().empty() && monotonic_now() - occupied_ > kLinger);
     }
+
+    bool has_lost_its_folder() const { return folder_.is_deleted(); }
 
     void finish() {
         inspector_.abandon();
@@ -230,6 +232,7 @@ Monitor::Monitor(const fs::path& live_folder, int claim, bool prints)
 Monitor::~Monitor() = default;
 std::chrono::nanoseconds Monitor::step() { return std::chrono::nanoseconds(state_->step()); }
 bool Monitor::is_over() const { return state_->is_over(); }
+bool Monitor::has_lost_its_folder() const { return state_->has_lost_its_folder(); }
 void Monitor::finish() { state_->finish(); }
 
 }  // namespace gputrace::monitor

@@ -21,6 +21,7 @@ public:
 
     // Whether the run has had no process here for a moment, or its folder is gone.
     bool is_over() const;
+    bool has_lost_its_folder() const;
 
     // Takes note of the last ends, and writes everything out.
     void finish();

@@ -27,6 +27,7 @@ constexpr size_t kMostPrepared = 33 * arch::kPageSize;
 constinit Pool<Extent, 32768> extents{};
 constinit std::atomic<uint64_t> file_size{};  // 0 while there is no file
 constinit format::FileHeader* header{};
+constinit std::atomic<const Path*> moved_path{};
 
 constinit char zeros[arch::kPageSize]{};
 constexpr auto kZeroPages = [] {
@@ -76,12 +77,18 @@ long map_extent(const Path& path, int open_flags, uint64_t offset, size_t bytes)
 
 // The trace may have been moved. The kernel adds a word to the name of a deleted file.
 long map_further_extent(uint64_t offset, size_t bytes) {
-    const long address = map_extent(trace_file_path, 0, offset, bytes);
+    // acquire and release: for the text. Other threads may still read an earlier one, so none is freed.
+    const Path* last_known = moved_path.load(std::memory_order_acquire);
+    const long address = map_extent(last_known != nullptr ? *last_known : trace_file_path, 0, offset, bytes);
     if (address != -ENOENT) return address;
     const kernel::Scratch<Mapping> own;
     const bool is_moved = own && find_mapping(reinterpret_cast<uintptr_t>(header), *own) &&
-                          own->path.view().ends_with(format::kImageSuffix);
-    return is_moved ? map_extent(own->path, 0, offset, bytes) : address;
+                          own->path.view().ends_with(format::kImageSuffix) &&
+                          kernel::exists(own->path.c_str());
+    auto* found = is_moved ? static_cast<Path*>(kernel::allocate(sizeof(Path))) : nullptr;
+    if (found == nullptr) return address;
+    moved_path.store(&(*found << own->path.view()), std::memory_order_release);
+    return map_extent(*found, 0, offset, bytes);
 }
 
 // Once the file is that long. Relaxed: no reader is in this process.
@@ -130,6 +137,7 @@ uint64_t size_of_extents() { return file_size.load(std::memory_order_relaxed); }
 
 void detach_extents() {
     file_size.store(0);
+    moved_path.store(nullptr);
     extents.for_each([](Extent& extent) {
         // acquire: pairs with map_extent.
         void* memory = extent.memory.load(std::memory_order_acquire);

@@ -17,6 +17,7 @@ namespace {
 
 struct Buffers {
     Path file;
+    char target[4096];
     utsname system;
 };
 
@@ -37,6 +38,14 @@ bool make_private_folder(const Path& path) {
 bool enter_base(const char* base, Path& live) {
     (live.clear() << base << "/" << format::kLocalPrefix).number(kernel::call(SYS_geteuid));
     return *base == '/' && !is_on_network(base) && make_private_folder(live);
+}
+
+// A run of the same name has been moved from that folder, and still has this one.
+bool leads_elsewhere(const Path& folder, const Path& live, Buffers& buffers) {
+    buffers.file.clear() << live.view() << "/" << format::kDestinationLink;
+    const long length =
+        kernel::call(SYS_readlinkat, AT_FDCWD, buffers.file.c_str(), buffers.target, sizeof buffers.target);
+    return length > 0 && std::string_view(buffers.target, length) != folder.view();
 }
 
 void leave_signposts(const Path& folder, const Path& live, Buffers& buffers) {
@@ -76,7 +85,8 @@ bool enter_live_folder(char* const* environment, const Path& folder, Path& live)
     std::string_view name;
     for (std::string_view rest = folder.view(); !rest.empty();) name = take_field(rest, '/');
     live << "/" << name;
-    if (live.view().size() > 4000 || !make_private_folder(live)) return false;
+    if (live.view().size() > 4000 || !make_private_folder(live) || leads_elsewhere(folder, live, *buffers))
+        return false;
     leave_signposts(folder, live, *buffers);
     return true;
 }

@@ -1,5 +1,7 @@
 #include "shim/file/moved_folder.h"
 
+#include <initializer_list>
+
 #include "shim/file/run_folder.h"
 #include "shim/file/size_cap.h"
 #include "shim/system/address_map.h"
@@ -36,14 +38,16 @@ Path& locate_run_folder(Path& path) {
     return found.empty() ? path : path.clear() << found;
 }
 
-bool follow_parent_s_folder(Path& folder, uint64_t folder_id) {
+bool follow_relatives_folder(Path& folder, uint64_t folder_id) {
     const kernel::Scratch<Mapping> mapping;
     if (!mapping) return false;
-    AddressMap map(int32_t(kernel::call(SYS_getppid)));
-    while (map.next(*mapping)) {
-        if (!is_size_file_of(*mapping, folder_id)) continue;
-        folder.clear() << folder_of_size_file(*mapping);
-        return true;
+    for (const long relative :
+         {kernel::call(SYS_getppid), kernel::call(SYS_getpgid, 0), kernel::call(SYS_getsid, 0)}) {
+        for (AddressMap map{int32_t(relative)}; map.next(*mapping);) {
+            if (!is_size_file_of(*mapping, folder_id)) continue;
+            folder.clear() << folder_of_size_file(*mapping);
+            return true;
+        }
     }
     return false;
 }

@@ -190,7 +190,7 @@ RunRole enter_run(char* const* environment) {
     folder << "/" << format::kRunPrefix << run.view();
     for (const char c : folder.view()) folder_id = hash_of(folder_id, uint8_t(c));
     if (error == 0 && inherited != nullptr && !kernel::exists(folder.c_str()) &&
-        follow_parent_s_folder(folder, folder_id)) {
+        follow_relatives_folder(folder, folder_id)) {
         run_assignment << kRunVariable << "=" << run.view();
         return RunRole::descendant;
     }

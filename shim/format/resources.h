@@ -130,7 +130,7 @@ struct FailureRecord {
     int32_t origin_pid;
     int32_t origin_tid;
 
-    uint32_t survived;  // out_of_memory: how many of the earlier ones were followed by a launch
+    uint32_t survived;  // out_of_memory: how many of its thread's earlier ones, in a row, a launch followed
 };
 static_assert(sizeof(FailureRecord) == 104);
 

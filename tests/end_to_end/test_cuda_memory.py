@@ -127,6 +127,10 @@ def test_launches_show_that_a_program_went_on(bench, scenario, status):
     }
 
 
+def test_another_thread_s_launches_do_not(bench):
+    assert failing(bench, "fails_beside_a_thread_that_works", status=0).alarm()["kind"] == "out-of-memory"
+
+
 def test_launches_do_not_excuse_a_leak_that_keeps_failing(bench):
     finding = failing(bench, "leaks_and_ignores_the_failures", status=0).alarm()
     assert finding["kind"] == "out-of-memory" and "keep_loss" in functions(*finding["culprits"])

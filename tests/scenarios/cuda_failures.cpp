@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <thread>
 #include <vector>
 
 #include "tests/scenarios/scenario.h"
@@ -183,6 +184,14 @@ SCENARIO(does_without_a_workspace) {
     for (int step = 0; step < 50; ++step) {
         EXPECT(!run_forward(900 * kMiB));
         work(kernel, 1);
+    }
+}
+
+SCENARIO(fails_beside_a_thread_that_works) {
+    CUfunction kernel = some_kernel();
+    for (int step = 0; step < 50; ++step) {
+        EXPECT(!run_forward(2000 * kMiB));
+        std::thread([&] { probe_gpu(), work(kernel, 1); }).join();
     }
 }
 

@@ -24,7 +24,7 @@ def main():
     if os.fork() == 0:
         os._exit(0)
     os.wait()
-    subprocess.run(["sh", "-c", "env true; true"], check=True)
+    subprocess.run(["sh", "-c", "env true; (sleep 0.05; env true) &"], check=True, capture_output=True)
     if sys.argv[1] == "hangs":
         threading.Thread(target=leave_locked).start()
         while not lock.locked():
