@@ -40,6 +40,7 @@ struct Launches {
     std::atomic<bool> is_used;  // or else a forked child need not touch these pages
     std::atomic<uint32_t> count;
     LaunchSlot last[kLaunchesKept];
+    bool has_kept_first;                   // guarded as last[0] is
     LaunchSlot settlings[kSettlingsKept];  // by stream: one that is overwritten only leaves more suspects
 };
 constinit Launches launches{};
@@ -135,6 +136,8 @@ void record_launch(const format::LaunchRecord& launch) {
     LaunchSlot& slot = slot_for(launch);
     // Of two writers at one moment, the second gives way. acquire: pairs with the clear below.
     if (slot.is_written.test_and_set(std::memory_order_acquire)) return;
+    if (&slot == &launches.last[0] && slot.record != nullptr && !std::exchange(launches.has_kept_first, true))
+        commit(std::exchange(slot.record, nullptr)->kind, format::LaunchKind::first_launch);
     if (slot.record == nullptr)
         slot.record = append_record<format::LaunchRecord>(format::Table::launches, 1 << 16).record;
     if (format::LaunchRecord* record = slot.record) {

@@ -10,15 +10,20 @@ namespace {
 
 // A process that finishes has probably gone on without the GPU, unless it passed the error to a parent that
 // fails.
+bool has_done_without(const Run& run, const Process& failing) {
+    if (!failing.ending.is_clean() || !failing.parent) return failing.ending.is_clean();
+    const Ending& parent_s = run[*failing.parent].ending;
+    const Exception* fatal = exception_that_ended(run, *failing.parent);
+    return fatal != nullptr
+               ? !tells_of_a_cuda_error(*fatal)
+               : !has_failed(parent_s) || parent_s.time - failing.ending.time > std::chrono::seconds(2);
+}
+
 Finding explain(const Run& run, const Process& child, const Process& failing, Party initializer,
                 Party victim) {
-    const bool has_done_without =
-        failing.ending.is_clean() &&
-        !(failing.parent && has_failed(run[*failing.parent].ending) &&
-          run[*failing.parent].ending.time - failing.ending.time < std::chrono::seconds(2));
     Finding finding{
         "cuda-after-fork",
-        has_done_without ? Severity::warning : Severity::error,
+        has_done_without(run, failing) ? Severity::warning : Severity::error,
         fmt::format(
             "{} cannot use CUDA in {}, because it was forked after process {} had initialized it in {}.",
             &child == &failing ? fmt::format("Process {}", child.pid) : "A worker",

@@ -21,15 +21,29 @@ using FailedCalls = std::vector<const FailedCall*>;
 
 constexpr int kNoMemory = 2;
 
-// Earliest first. Programs ask whether there is a GPU at all, and can do without.
+// Programs ask whether there is a GPU, or how many, and can do without.
+bool may_be_a_probe(const FailedCall& failed) {
+    return failed.call == "cuInit" || std::ranges::count(std::array{34, 35, 100, 101}, failed.result) != 0;
+}
+
+// What was not acquired is missed later, and one error spoils the rest of a graph capture.
+bool spoils_later_calls(const FailedCall& failed) {
+    return failed.has(format::kAcquiring) || (failed.result >= 900 && failed.result <= 906);
+}
+
+// Earliest first, from the one that may have caused the others.
 FailedCalls last_of(const Run& run, ProcessId process, Time end) {
     FailedCalls calls;
     for (const FailedCall& failed : run.failed_calls) {
         if (failed.stack.process == process && !failed.has(format::kWentOn) && failed.time <= end &&
-            end - failed.time < (failed.call == "cuInit" ? 250ms : 2s) && has_own_frames(run[failed.stack]))
+            end - failed.time < (may_be_a_probe(failed) ? 250ms : 2s) && has_own_frames(run[failed.stack]))
             calls.push_back(&failed);
     }
     std::ranges::stable_sort(calls, {}, &FailedCall::time);
+    // Releases that fail afterwards are only the clean-up.
+    while (calls.size() > 1 && !spoils_later_calls(*calls[0]) && !calls[1]->has(format::kReleasing) &&
+           calls[1]->result != calls[0]->result)
+        calls.erase(calls.begin());
     return calls;
 }
 
@@ -38,14 +52,20 @@ FailedCalls behind_exit(const Run& run, ProcessId process) {
     if (!has_failed(ending) || was_told_to_stop(ending) || exception_that_ended(run, process) != nullptr)
         return {};
     FailedCalls calls = last_of(run, process, ending.time);
-    std::erase_if(calls, [&](const FailedCall* failed) { return is_exiting(run[failed->stack]); });
+    // A reset has taken everything along, and destructors then fail to release it.
+    const bool has_reset = run.calls.contains("cudaDeviceReset");
+    std::erase_if(calls, [&](const FailedCall* failed) {
+        return is_exiting(run[failed->stack]) ||
+               (has_reset && failed->has(format::kReleasing) && !failed->release);
+    });
     return calls;
 }
 
 FailedCalls behind_crash(const Run& run, const Crash& crash) {
     FailedCalls calls = last_of(run, crash.stack.process, crash.time);
     std::erase_if(calls, [&](const FailedCall* failed) {
-        if (crash.signal == SIGABRT) return failed->tid != crash.tid;
+        // A future carries an exception to another thread.
+        if (crash.signal == SIGABRT) return failed->tid != crash.tid && crash.exception.empty();
         return !crash.is_near_null() || !failed->has(format::kAcquiring);
     });
     return calls;
@@ -53,10 +73,7 @@ FailedCalls behind_crash(const Run& run, const Crash& crash) {
 
 // Not the call that raised it, which its traceback shows.
 FailedCalls behind_exception(const Run& run, const Exception& exception) {
-    const std::string text = exception.type + exception.message;
-    if (std::ranges::none_of(std::array{"CUDA", "Cuda", "cuda"},
-                             [&](const char* word) { return text.find(word) != text.npos; }))
-        return {};
+    if (!tells_of_a_cuda_error(exception)) return {};
     FailedCalls calls = last_of(run, exception.stack.process, exception.time);
     const auto is_shown = [&](const FailedCall* failed) {
         const Frame* line = run[failed->stack].call_site();

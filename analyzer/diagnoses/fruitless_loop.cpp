@@ -107,7 +107,7 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
 bool may_await_its_handler(const Run& run, const Thread& thread) {
     const Sighting& seen = *thread.sighting;
     return run[thread.process].handles_a_stop_signal && seen.retries.empty() &&
-           tests_only_variables(seen.loop) &&
+           tests_a_stop_flag(seen.loop) &&
            std::ranges::none_of(run.exceptions, [&](const Exception& exception) {
                return exception.stack.process == thread.process;
            });

@@ -65,8 +65,13 @@ bool is_part_of(const Run& run, const Site& part, const Site& whole) {
 
 // A list of losses grows for ever too.
 bool is_harmless(const Timeline& timeline) {
-    return timeline.site.resource == Resource::host_memory &&
-           timeline.time_to_ceiling() > std::chrono::days(30);
+    constexpr uint64_t kSmallestBlock = 512;  // of PyTorch's
+    const Site& site = timeline.site;
+    const bool is_a_few_scalars = site.resource == Resource::tensor && site.live_count < 100 &&
+                                  site.live == kSmallestBlock * site.live_count;
+    return is_a_few_scalars ||
+           ((site.resource == Resource::host_memory || site.resource == Resource::tensor) &&
+            timeline.time_to_ceiling() > std::chrono::days(30));
 }
 
 std::string forecast(const Timeline& timeline) {

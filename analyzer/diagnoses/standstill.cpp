@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/places.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -28,7 +29,9 @@ bool awaits_ended_threads(const Run& run, const MainLine& line, ThreadId id) {
                                    [&](const Thread& other) { return other.creator == id && is_it(other); });
     };
     if (has_function(stack, {"std::latch::", "std::barrier<"}))
-        return has_started([&](const Thread& other) { return other.ended || !has_handler; });
+        return has_started([&](const Thread& other) {
+            return other.ended || !may_be_woken_by_a_handler(run[other.process]);
+        });
     if (has_function(stack, {"std::__atomic_wait_address"}))
         return !has_handler && has_started([](const Thread& other) { return other.ended.has_value(); });
     return !has_handler && run[id].wait->kind == WaitKind::condition &&
@@ -81,7 +84,10 @@ std::vector<ThreadId> rest_of_team(const Run& run, const MainLine& line, ThreadI
 }
 
 void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding) {
-    if (!awaits_ended_threads(run, line, waiter)) return;
+    const auto is_stuck_helper = [&](const Thread& other) {
+        return other.creator == waiter && other.sighting;
+    };
+    if (!awaits_ended_threads(run, line, waiter) || std::ranges::any_of(run.threads, is_stuck_helper)) return;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         if (run.threads[i].creator == waiter && run.threads[i].ended && !run.threads[i].joiner)
             finding.blame(creating_party(run, ThreadId(i), "started a thread here that has ended"));

@@ -276,8 +276,8 @@ bool waits_again_in_vain(const Run& run, ThreadId id, Time time) {
     const Thread& thread = run[id];
     if (!has_woken_since(run, id, time) || !is_seen_stuck(thread)) return false;
     const Sighting& seen = *thread.sighting;
-    return seen.activity == Activity::polling && !seen.loop.empty() && !seen.loop_acts_in_time &&
-           !seen.acts_on_timeout && !may_be_woken_by_a_handler(run[thread.process]);
+    return seen.activity == Activity::polling && seen.loop_only_waits &&
+           !may_be_woken_by_a_handler(run[thread.process]);
 }
 
 bool awaits_a_message(const Run& run, const Sighting& seen) {

@@ -1,6 +1,7 @@
 #include "analyzer/model/endings.h"
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
 #include "analyzer/model/wording.h"
@@ -100,6 +101,12 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
 bool tells_of_a_failed_child(const Exception& exception) {
     return exception.type == "ChildFailedError" || exception.type == "ProcessExitedException" ||
            exception.type == "CalledProcessError";
+}
+
+bool tells_of_a_cuda_error(const Exception& exception) {
+    const std::string text = exception.type + " " + exception.message;
+    return std::ranges::any_of(std::array{"CUDA", "Cuda", "cudaError"},
+                               [&](const char* words) { return text.find(words) != std::string::npos; });
 }
 
 bool tells_of_a_lost_rank(const Exception& exception) {

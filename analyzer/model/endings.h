@@ -39,6 +39,9 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker);
 // A launcher's, which has no more than the child's status.
 bool tells_of_a_failed_child(const Exception& exception);
 
+// By its type or the usual words. A device's name, as in "cuda:0", is not enough.
+bool tells_of_a_cuda_error(const Exception& exception);
+
 // gloo's, NCCL's or the store's, when the other end of a connection has gone.
 bool tells_of_a_lost_rank(const Exception& exception);
 

@@ -37,15 +37,25 @@ bool grew_steadily(const Site& site) {
            kept[4] - kept[3] >= (kept[4] - kept[1]) / 10;
 }
 
-size_t launches_while_growing(const Run& run, const Site& site) {
-    return launches_between(run, site.stack.process, site.first, site.last_rise).size();
-}
-
 // All that followed its steps was the copying out of results, however many allocations that took.
 bool grew_with_all_the_work(const Run& run, const Site& site) {
-    return site.resource == Resource::device_memory && site.rises >= kVeryMany &&
-           launches_while_growing(run, site) >=
-               std::max(kVeryMany, 10 * launches_between(run, site.stack.process, site.last_rise).size());
+    if (site.resource != Resource::device_memory || site.rises < kVeryMany) return false;
+    const auto during = launches_between(run, site.stack.process, site.first, site.last_rise);
+    const auto after = launches_between(run, site.stack.process, site.last_rise);
+    const auto is_of_its_last_step = [&](const Launch& launch) {
+        return std::ranges::any_of(
+            during, [&](const Launch& earlier) { return earlier.stack.id == launch.stack.id; });
+    };
+    return during.size() >= std::max(kVeryMany, 10 * after.size()) &&
+           std::ranges::all_of(after, is_of_its_last_step);
+}
+
+// It went on acquiring at its peak for a good while, as a queue with a bound does.
+bool has_levelled_off(const Site& site) {
+    const uint64_t pace = std::max<uint64_t>((site.last_rise_step - site.first_step) / site.rises, 1);
+    const uint64_t missed_rises = (site.last_step - std::min(site.last_step, site.last_rise_step)) / pace;
+    return missed_rises >= std::max(2 * kSeveral, site.rises / 5) &&
+           site.acquired_count <= 2 * site.count_at_peak;
 }
 
 // Judged by both clocks: time passes in steps that acquire nothing, and steps pass in no time.
@@ -72,11 +82,43 @@ bool grew_until_memory_ran_out(const Run& run, const Site& site) {
     });
 }
 
+// A list that the job's last phase has gathered, or that was emptied before, goes when its work is done.
+bool was_freed_as_planned(const Run& run, const Site& site) {
+    if (grew_until_memory_ran_out(run, site)) return false;
+    uint64_t highest = 0;
+    for (const Sample& sample : site.samples) {
+        if (sample.time >= site.last_rise) break;
+        if (highest >= site.peak / 10 && sample.low < highest / 4 &&
+            site.acquired_count > site.count_at_peak + kSeveral)
+            return true;
+        highest = std::max(highest, sample.level);
+    }
+    return site.last_rise_step - site.first_step < run[site.stack.process].acquisitions / 2;
+}
+
+// Itself, or as the pool that they were cut from.
+bool holds_gathered_tensors(const Run& run, const Site& site) {
+    if (!is_pool_segment(run, site)) return site.resource == Resource::tensor && was_preloaded(run, site);
+    return std::ranges::any_of(run.sites, [&](const Site& tensors) {
+        return tensors.resource == Resource::tensor && tensors.stack.process == site.stack.process &&
+               tensors.peak >= site.peak / 2 &&
+               signature_of_line(run[tensors.stack]) == signature_of_line(run[site.stack]) &&
+               (was_preloaded(run, tensors) ||
+                (tensors.live < tensors.peak / 2 && was_freed_as_planned(run, tensors)));
+    });
+}
+
 // Without a framework to tell by: a few dozen in a row, and then the program turned to something else; or any
 // number, and only then did the device get work.
 bool was_set_up(const Run& run, const Site& site) {
     if (!is_measured_in_bytes(site.resource)) return false;
-    if (came_before_the_work(run, site)) return true;
+    if (!grew_until_memory_ran_out(run, site) && holds_gathered_tensors(run, site)) return true;
+    if (came_before_the_work(run, site)) {
+        const auto work = launches_between(run, site.stack.process, site.last_rise);
+        if (work.size() >= kVeryMany ||
+            work.back().time - site.last_rise >= (site.last_rise - site.first) / 8)
+            return true;
+    }
     return site.rises < kVeryMany && !takes_turns(site) && !grew_until_memory_ran_out(run, site) &&
            gained_after(run, site, &Site::peak) != 0;
 }
@@ -183,7 +225,7 @@ bool went_with_its_context(const Run& run, const Site& site) {
 
 // A pool's pipes and processes are closed at the end too, and are no leak.
 bool may_be_freed_by_teardown(const Run& run, const Site& site) {
-    if (site.resource == Resource::tensor) return true;
+    if (site.resource == Resource::tensor) return !was_freed_as_planned(run, site);
     if (site.resource == Resource::device_memory) return went_with_its_context(run, site);
     return is_of_the_host(site.resource) && site.resource != Resource::child_process &&
            (site.resource == Resource::host_memory || site.count_at_peak >= kVeryMany) &&
@@ -194,8 +236,24 @@ bool may_be_freed_by_teardown(const Run& run, const Site& site) {
 
 bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
 
+bool was_preloaded(const Run& run, const Site& site) {
+    const std::string line = signature_of_line(run[site.stack]);
+    uint64_t later_work = 0;
+    for (const Site& other : run.sites) {
+        if (other.stack.process != site.stack.process || other.resource != site.resource) continue;
+        if (other.first_step > site.last_rise_step)
+            later_work += other.acquired_count - std::min(other.acquired_count, other.count_at_peak);
+        const bool was_busy_meanwhile = other.first_step <= site.last_rise_step &&
+                                        other.last_step >= site.first_step &&
+                                        other.acquired_count > 2 * other.count_at_peak;
+        if (was_busy_meanwhile && signature_of_line(run[other.stack]) != line) return false;
+    }
+    return later_work >= kVeryMany;
+}
+
 bool came_before_the_work(const Run& run, const Site& site, Time time) {
-    return !takes_turns(site) && launches_while_growing(run, site) == 0 &&
+    return !takes_turns(site) &&
+           launches_between(run, site.stack.process, Time::min(), site.last_rise).empty() &&
            launches_between(run, site.stack.process, site.last_rise, time).size() >= kSeveral;
 }
 
@@ -222,7 +280,7 @@ bool is_importing(const Stack& stack) {
 bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
     if (is_of_the_host(site.resource)) return is_growing_on_host(run, site, host_steps);
     if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(run, site) ||
-        is_one_for_each_layer(run, site) || grows_with_a_sequence(run, site))
+        has_levelled_off(site) || is_one_for_each_layer(run, site) || grows_with_a_sequence(run, site))
         return false;
     // Growth that is over in a blink has the scheduler's shape, not the program's. It counts only if it
     // is plainly a loop's: very long, taking turns with other work, or ended by a full device.

@@ -8,6 +8,9 @@ namespace gputrace {
 // With other work, as in a loop.
 bool takes_turns(const Site& site);
 
+// A data set is put on the device by a loop that does nothing else, and other lines then work with it.
+bool was_preloaded(const Run& run, const Site& site);
+
 // It grew in one go, and only then, before `time`, did the device get work.
 bool came_before_the_work(const Run& run, const Site& site, Time time = Time::max());
 

@@ -28,12 +28,14 @@ std::vector<std::pair<LaunchRecord, bool>> last_launches(const read::ImageFile& 
     std::map<decltype(scope_of({}, {})), format::Ticks> settled;
     file.launches.for_each([&](const LaunchRecord& record) {
         if (record.time == 0) return;
-        if (record.kind == LaunchKind::launch) return launches.push_back({record, false});
+        if (record.kind == LaunchKind::launch || record.kind == LaunchKind::first_launch)
+            return launches.push_back({record, false});
         format::Ticks& time = settled[scope_of(record, record.kind)];
         time = std::max(time, record.time);
     });
     for (auto& [launch, is_over] : launches) {
-        is_over = launch.time < std::max(settled[scope_of(launch, LaunchKind::stream_settled)],
+        is_over = launch.kind == LaunchKind::first_launch ||
+                  launch.time < std::max(settled[scope_of(launch, LaunchKind::stream_settled)],
                                          settled[scope_of(launch, LaunchKind::device_settled)]);
     }
     std::ranges::stable_sort(launches, {}, [](const auto& launch) { return launch.first.time; });

@@ -53,9 +53,14 @@ bool tests_only_flags(std::string_view head) {
            !symbols::has_any_word(condition, {"True", "true", "1"});
 }
 
-bool tests_only_variables(std::string_view head) {
-    return tests_only_flags(head) &&
-           !symbols::has_any_word(head, {"exists", "isfile", "isdir", "is_file", "is_dir", "access", "stat"});
+bool tests_a_stop_flag(std::string_view head) {
+    const size_t keyword = head.find("while");
+    std::string condition = keyword > 2 ? "" : condition_of(head.substr(keyword + 5));
+    std::ranges::transform(condition, condition.begin(),
+                           [](unsigned char c) { return char(std::tolower(c)); });
+    return std::ranges::any_of(std::array{"run", "stop", "quit", "exit", "shut", "kill", "termin",
+                                          "interrupt", "abort", "cancel", "sig", "going"},
+                               [&](const char* part) { return condition.find(part) != std::string::npos; });
 }
 
 }  // namespace gputrace

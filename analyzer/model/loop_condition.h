@@ -9,7 +9,7 @@ namespace gputrace {
 // functions or has no condition may be waiting for a count or a deadline.
 bool tests_only_flags(std::string_view head);
 
-// The same, and none of them is a file.
-bool tests_only_variables(std::string_view head);
+// Whether its condition is named as a service's flag for stopping is: `running`, `should_stop()`.
+bool tests_a_stop_flag(std::string_view head);
 
 }  // namespace gputrace

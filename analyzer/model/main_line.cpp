@@ -174,7 +174,9 @@ uint64_t MainLine::object_of(ThreadId waiter) const {
         const uint64_t nearest = after == signals_.begin() ? 0 : std::prev(after)->first;
         return futex - nearest < sizeof(pthread_cond_t) ? nearest : 0;
     }
-    if (wait.kind != WaitKind::lock) return 0;
+    const bool times_out_in_queue =
+        wait.kind == WaitKind::call && wait.is_timed && is_in_queue_get(run_[wait.lock.stack]);
+    if (wait.kind != WaitKind::lock && !times_out_in_queue) return 0;
     if (wait.lock.id.basis != LockId::Basis::address) return wait.lock.id.value;
     // Python's Condition has let go of its own lock, and waits for one that it has made for the occasion.
     const Signal* last = nullptr;

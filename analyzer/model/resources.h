@@ -133,14 +133,14 @@ struct FailedCall {
     bool has(format::FailedCallFlag flag) const { return (flags & flag) != 0; }
 };
 
-// One of a process's last.
+// A process's first, or one of its last.
 struct Launch {
     Time time{};
     std::optional<Device> device;
     std::string call;
     int32_t tid = 0;
     StackRef stack;
-    bool is_over = false;  // as a synchronize has shown
+    bool is_over = false;  // as a synchronize has shown, or its age
 };
 
 // PyTorch's own total for one device of one process, at the end.

@@ -71,6 +71,7 @@ struct Doing {
     bool loop_observes = false;
     bool loop_only_sleeps = false;
     bool loop_acts_in_time = false;
+    bool loop_only_waits = false;
     bool acts_on_timeout = false;           // of a queue's get: it then does more than try again
     std::vector<AsyncTask> tasks;           // of an idle event loop
     std::vector<PendingException> pending;  // at most one

@@ -82,6 +82,15 @@ bool only_ticks(Lines body) {
     return true;
 }
 
+// With the working out of a deadline, and what prints that it is still waiting. A count may be of its tries.
+bool waits_or_prints(const std::string& line) {
+    const std::string_view text = statement(line);
+    return text == "}" || has_any_part(text, {"timespec", "tv_sec", "tv_nsec"}) ||
+           (sleeps_counts_or_prints(text) && !has_any_part(text, {"++", "+="})) ||
+           calls(text, {"wait", "wait_for", "wait_until", "pthread_cond_timedwait", "sem_timedwait",
+                        "clock_gettime"});
+}
+
 // What every round runs, one statement or line at a time: the step of a `for`, the rest of the head's line,
 // and the lines below.
 std::vector<std::string> body_of(std::string_view text, std::string_view head, Lines below) {
@@ -143,6 +152,14 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         });
         const ClockTests tests = clock_tests_in(below);
         loop.acts_in_time = tests.has_action;
+        loop.begins_there = size_t(line) > at + 1 &&
+                            std::all_of(below.begin(), below.begin() + ptrdiff_t(size_t(line) - at - 2),
+                                        [](const std::string& text) {
+                                            return is_among(statement(text), {"", "try:"});
+                                        });
+        loop.knows_the_time = asks_the_time(lines, head) || tests.has_any;
+        loop.only_waits = !loop.knows_the_time && !head_of(head).empty() &&
+                          std::ranges::all_of(body_of(head, head_of(head), below), waits_or_prints);
         loop.is_timed = loop.is_timed || (is_endless(head) && tests.has_action && !tests.has_other_tests);
         return loop;
     }

@@ -131,12 +131,20 @@ std::string definition_of(std::string_view name, std::span<const std::string> fr
     return text;
 }
 
+// Every function of that name returns what the clock says, and no more.
 bool only_asks_the_time(std::span<const std::string> lines, std::string_view function) {
+    bool is_defined = false;
     for (; !lines.empty(); lines = lines.subspan(1)) {
         const std::string text = definition_of(function, lines);
-        if (reads_clock(text)) return !needs_several_things(text) && !has_any_part(text, {" or ", "||"});
+        const size_t start = text.find("return ");
+        if (start == std::string::npos) continue;
+        const std::string_view result = std::string_view(text).substr(start);
+        if (!reads_clock(result) || needs_several_things(result) ||
+            has_any_part(result, {" or ", "||", "mtime("}))
+            return false;
+        is_defined = true;
     }
-    return false;
+    return is_defined;
 }
 
 }  // namespace
@@ -161,6 +169,7 @@ ClockTests clock_tests_in(std::span<const std::string> body) {
     for (Steps rest = steps; !rest.empty(); rest = rest.subspan(1)) {
         if (!rest[0].is_test()) continue;
         const bool is_of_time = clock.is_in(rest[0]);
+        tests.has_any = tests.has_any || is_of_time;
         tests.has_action = tests.has_action || (is_of_time && clock.has_action(block_of(rest)));
         tests.has_other_tests = tests.has_other_tests || !is_of_time || needs_several_things(rest[0].text) ||
                                 has_any_part(rest[0].text, {" or ", "||"});

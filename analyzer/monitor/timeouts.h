@@ -9,6 +9,7 @@
 namespace gputrace::monitor {
 
 struct ClockTests {
+    bool has_any = false;
     bool has_action = false;       // under an `if` that asks the time
     bool has_other_tests = false;  // an `if` that asks anything else, or more
 };

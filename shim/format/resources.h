@@ -156,13 +156,14 @@ struct FailedCallRecord {
 static_assert(sizeof(FailedCallRecord) == 40);
 
 // What a LaunchRecord tells. A synchronize that succeeded shows that what came before its `time` ended well.
-enum class LaunchKind : uint8_t { launch, stream_settled, device_settled };
+// The process's first launch is kept when it is no longer among the last.
+enum class LaunchKind : uint8_t { launch, stream_settled, device_settled, first_launch };
 
 // The values of LaunchRecord::stream that are no handles, as in cuda.h. Zero is the legacy stream too.
 inline constexpr uint64_t kLegacyStream = 1;
 inline constexpr uint64_t kPerThreadStream = 2;
 
-// Table::launches: the last launches and synchronizes, in no order, up to a sticky error.
+// Table::launches: the first and last launches and the last synchronizes, in no order, up to a sticky error.
 struct LaunchRecord {
     Ticks time;  // commit
     uint64_t stream;

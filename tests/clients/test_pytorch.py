@@ -53,6 +53,30 @@ def test_a_deep_model_s_layers_are_no_leak(bench, job):
     assert record(bench, job).alarms() == []
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        "evaluates_last",
+        "serves_longer_requests",
+        "preloads",
+        "keeps_a_few_scores",
+        "rejects_the_last_request",
+    ],
+)
+def test_what_is_gathered_on_purpose_or_refused_once_is_no_alarm(bench, job):
+    assert record(bench, job).alarms() == []
+
+
+def test_a_server_that_fails_every_request_has_not_recovered(bench):
+    finding = record(bench, "fails_every_request").alarm()
+    assert finding["kind"] == "out-of-memory" and "growing by" in finding["summary"]
+
+
+def test_one_long_batch_is_no_growth(bench):
+    summary = record(bench, "one_long_batch", status=1).alarm()["summary"]
+    assert "were of 200 MiB each" in summary and "growing" not in summary
+
+
 def test_a_language_model_s_cache_is_no_leak(bench):
     assert record(bench, "generate").alarms() == []
 

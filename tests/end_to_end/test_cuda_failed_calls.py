@@ -18,6 +18,7 @@ def record(bench, *arguments, env=None, status=1):
         ("bad_device_in_a_child 1", ["pick_device"], "exited with status 1 just after cudaSetDevice"),
         ("frees_twice", ["clear_queue", "drop_batch"], "on what drop_batch"),
         ("fails_in_many_ways_first", ["clear_queue", "drop_batch"], "cudaFree in clear_queue"),
+        ("probes_and_then_uses_a_destroyed_stream", ["flush_results", "close_session"], "an invalid handle"),
         ("allocates_during_capture", ["make_workspace"], "graph capture forbids"),
     ],
 )
@@ -33,7 +34,9 @@ def test_a_child_s_failure_in_a_job_that_succeeds_is_a_note(bench):
     assert (note["kind"], note["severity"]) == ("cuda-call-failed", "note")
 
 
-@pytest.mark.parametrize("scenario", ["falls_back_and_fails_otherwise", "frees_twice_while_exiting"])
+@pytest.mark.parametrize(
+    "scenario", ["falls_back_and_fails_otherwise", "frees_twice_while_exiting", "frees_after_a_reset"]
+)
 def test_a_failure_that_is_not_why_it_exits(bench, scenario):
     assert record(bench, scenario, status=3).findings() == []
 
@@ -59,7 +62,9 @@ def test_a_leak_whose_releases_all_fail(bench):
     assert "release_aligned" in functions(*finding["culprits"])
 
 
-@pytest.mark.parametrize(("message", "is_blamed"), [("CUDA error: capture failed", True), ("no data", False)])
+@pytest.mark.parametrize(
+    ("message", "is_blamed"), [("CUDA error: capture failed", True), ("not on cuda:0", False)]
+)
 def test_the_call_behind_an_exception(bench, message, is_blamed):
     script, runtime = (
         ROOT / "tests/scenarios/python/failed_capture.py",

@@ -131,6 +131,10 @@ def test_another_thread_s_launches_do_not(bench):
     assert failing(bench, "fails_beside_a_thread_that_works", status=0).alarm()["kind"] == "out-of-memory"
 
 
+def test_nor_do_those_on_the_way_out(bench):
+    assert failing(bench, "saves_a_checkpoint_and_gives_up").alarm()["kind"] == "out-of-memory"
+
+
 def test_launches_do_not_excuse_a_leak_that_keeps_failing(bench):
     finding = failing(bench, "leaks_and_ignores_the_failures", status=0).alarm()
     assert finding["kind"] == "out-of-memory" and "keep_loss" in functions(*finding["culprits"])
@@ -138,8 +142,9 @@ def test_launches_do_not_excuse_a_leak_that_keeps_failing(bench):
 
 def test_launches_tell_loading_from_leaking(bench):
     assert failing(bench, "loads_many_layers_and_runs_briefly", status=0).alarms() == []
-    finding = failing(bench, "leaks_and_then_writes_results", status=0).alarm()
-    assert finding["kind"] == "device-memory-leak" and "keep_loss" in functions(*finding["culprits"])
+    for scenario in ("leaks_and_then_writes_results", "leaks_in_each_long_epoch"):
+        finding = failing(bench, scenario, status=0).alarm()
+        assert finding["kind"] == "device-memory-leak" and "keep_loss" in functions(*finding["culprits"])
 
 
 def test_a_successful_retry_is_a_note(bench):

@@ -24,6 +24,8 @@ from watched import check_silence, healthy_job
         "joins_thread_that_awaits_ctrl_c",
         "polls_the_handler_s_flag",
         "times_out_until_the_handler",
+        "times_out_until_a_deadline",
+        "looks_for_work_at_each_timeout",
         "asks_the_time_through_a_helper",
         "accepts_without_blocking",
         "joins_thread_that_awaits_a_timer",

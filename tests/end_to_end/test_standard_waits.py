@@ -1,7 +1,8 @@
 """Hangs in the C++ library's waits, and in loops of waits that time out."""
 
 import pytest
-from watched import check, record_stall
+from harness import PYTHONS, ROOT
+from watched import check, check_silence, record_stall
 
 
 @pytest.mark.parametrize(
@@ -9,6 +10,7 @@ from watched import check, record_stall
     [
         ("times_out_after_the_producer", "signaller-gone", "warning", ["change_queue"], "condition variable"),
         ("times_out_holding_the_task_s_lock", "deadlock", "warning", ["warm_up"], "holding mutex"),
+        ("polls_beside_a_handler_of_no_use", "poll", "warning", [], "is_ready"),
         ("task_awaits_a_leaked_slot", "standstill", "error", ["handle_request"], "std::counting_semaphore"),
         ("latch_beside_an_idle_worker", "standstill", "error", ["latch_beside_an_idle_worker"], "std::latch"),
         ("loader_returns_before_its_signal", "standstill", "error", ["start_loader"], "wait_for_orders"),
@@ -19,3 +21,11 @@ from watched import check, record_stall
 def test_hang(bench, scenario, kind, severity, culprits, says):
     trace = record_stall(bench, bench.scenario("standard_waits", scenario))
     assert check(trace, kind, culprits, says)["severity"] == severity
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_python_queue_that_keeps_timing_out(bench, python):
+    job = [python, "-B", ROOT / "tests/scenarios/python/timed_queue.py"]
+    trace = record_stall(bench, [*job, "only_waits"])
+    assert check(trace, "signaller-gone", ["produce"], "queue.Queue.get")["severity"] == "warning"
+    check_silence(bench, [*job, "also_looks_elsewhere"])

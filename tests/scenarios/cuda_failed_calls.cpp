@@ -49,6 +49,13 @@ SCENARIO(frees_twice) {
     clear_queue();
 }
 
+SCENARIO(frees_after_a_reset) {
+    check(cudaMalloc(&buffer, kMiB));
+    check(cudaDeviceReset());
+    EXPECT(cudaFree(buffer) != cudaSuccess);
+    std::exit(3);
+}
+
 SCENARIO(fails_in_many_ways_first) {
     for (int i = 0; i < 40; ++i) {
         std::thread([] {
@@ -80,6 +87,18 @@ SCENARIO(uses_a_destroyed_stream) {
     check(cudaStreamCreate(&stream));
     close_session(stream);
     flush_results(stream);
+}
+
+SCENARIO(probes_and_then_uses_a_destroyed_stream) {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreate(&stream));
+    close_session(stream);
+    EXPECT(pick_device(7) != cudaSuccess);
+    try {
+        flush_results(stream);
+    } catch (const std::runtime_error&) {
+        std::exit(1);
+    }
 }
 
 NAMED static void* stage_batch() {

@@ -221,7 +221,7 @@ SCENARIO(leaks_and_ignores_the_failures) {
 SCENARIO(loads_many_layers_and_runs_briefly) {
     CUfunction kernel = some_kernel();
     for (int layer = 0; layer < 300; ++layer) EXPECT(try_allocating(kMiB) != nullptr && usleep(100) == 0);
-    work(kernel, 20);
+    work(kernel, 100);
 }
 
 // Paced so that no one delay shapes it.
@@ -234,6 +234,24 @@ SCENARIO(leaks_and_then_writes_results) {
         usleep(8000);
     }
     for (int part = 0; part < 200; ++part) EXPECT(run_forward(kMiB));
+}
+
+// More launches follow each allocation than the trace keeps.
+SCENARIO(leaks_in_each_long_epoch) {
+    CUfunction kernel = some_kernel();
+    std::vector<void*> history;
+    for (int epoch = 0; epoch < 40; ++epoch) {
+        keep_loss(history);
+        work(kernel, 1100);
+        usleep(25'000);
+    }
+}
+
+SCENARIO(saves_a_checkpoint_and_gives_up) {
+    CUfunction kernel = some_kernel();
+    EXPECT(!run_forward(2000 * kMiB) && try_allocating(kMiB) != nullptr);
+    work(kernel, 100);
+    _exit(1);
 }
 
 SCENARIO(one_long_sample) {

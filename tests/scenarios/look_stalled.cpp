@@ -83,8 +83,9 @@ SCENARIO(joins_thread_that_awaits_ctrl_c) {
 
 SCENARIO(polls_the_handler_s_flag) {
     be_a_job();
-    signal(SIGINT, [](int) { is_ready = true; });
-    while (!is_ready) std::this_thread::sleep_for(20ms);
+    static std::atomic<bool> is_running = true;
+    signal(SIGINT, [](int) { is_running = false; });
+    while (is_running) std::this_thread::sleep_for(20ms);
 }
 
 SCENARIO(times_out_until_the_handler) {
@@ -117,4 +118,24 @@ SCENARIO(joins_thread_that_awaits_a_timer) {
     raise(SIGALRM);
     take_item();
     std::thread(take_item).join();
+}
+
+static void signal_once_from_another_thread() {
+    std::thread([] { changed.notify_all(); }).join();
+}
+
+SCENARIO(times_out_until_a_deadline) {
+    signal_once_from_another_thread();
+    const auto deadline = std::chrono::steady_clock::now() + 1h;
+    std::unique_lock lock(state_lock);
+    while (!is_ready && std::chrono::steady_clock::now() < deadline) changed.wait_for(lock, 20ms);
+}
+
+SCENARIO(looks_for_work_at_each_timeout) {
+    signal_once_from_another_thread();
+    std::unique_lock lock(state_lock);
+    while (!is_ready) {
+        changed.wait_for(lock, 20ms);
+        is_ready = access("work", F_OK) == 0;
+    }
 }

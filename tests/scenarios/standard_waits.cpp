@@ -1,4 +1,5 @@
 // Hangs in the C++ library's waits, and in loops of waits that time out.
+#include <csignal>
 #include <future>
 #include <latch>
 #include <semaphore>
@@ -24,6 +25,12 @@ NAMED static void next_batch() {
 SCENARIO(times_out_after_the_producer) {
     const std::jthread producer(change_queue, 1);
     for (;;) next_batch();
+}
+
+SCENARIO(polls_beside_a_handler_of_no_use) {
+    be_a_job();
+    signal(SIGTERM, [](int) {});
+    while (!is_ready) std::this_thread::sleep_for(20ms);
 }
 
 NAMED static void warm_up() { const std::lock_guard lock(state_lock); }

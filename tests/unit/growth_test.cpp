@@ -33,7 +33,9 @@ TEST_CASE("growth is judged by its shape, at any time scale") {
         CHECK(leaks(levels(200, [](int step) { return step / 10 * 10 + step % 10 * 3; }),
                     period));  // under a sawtooth
         CHECK(!leaks(levels(5, one_more), period));
-        CHECK(!leaks(levels(50, one_more), period, 50));                         // a model, then training
+        CHECK(!leaks(levels(50, one_more), period, 50));  // a model, then training
+        CHECK(!leaks(levels(580, [](int step) { return step <= 400 ? step : 400 - step % 2; }),
+                     period));                                                   // a queue with a bound
         CHECK(!leaks(levels(195, [](int step) { return step % 50; }), period));  // freed every epoch
         CHECK(!leaks(levels(100, [](int step) { return 1e6 * -std::expm1(-step / 10.0); }),
                      period));  // a cache filling up

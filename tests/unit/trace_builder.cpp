@@ -84,10 +84,11 @@ void TraceBuilder::holds(const At& place, const std::vector<uint64_t>& levels, T
     for (const uint64_t level : levels) {
         site.samples.push_back({now_ += period, level, level, level});
         if (level > site.live) site.acquired_count = ++owner.acquisitions - site.first_step + 1;
+        site.last_step = owner.acquisitions;
         site.live = site.live_count = level;
         if (level <= site.peak) continue;
         site.peak = level;
-        ++site.rises;
+        site.count_at_peak = ++site.rises;
         site.last_rise = now_;
         site.last_rise_step = owner.acquisitions;
     }

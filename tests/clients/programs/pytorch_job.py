@@ -1,5 +1,6 @@
 """Does one thing with PyTorch, then prints its allocator's figures. Kernels do nothing when simulated."""
 
+import contextlib
 import json
 import multiprocessing
 import os
@@ -228,6 +229,65 @@ def forked_process():
     worker.start()
     worker.join()
     sys.exit(worker.exitcode)
+
+
+def take_steps(count):
+    weights = torch.randn(1000, device="cuda", requires_grad=True)
+    for _ in range(count):
+        (weights * torch.randn(1000, device="cuda")).sum().backward()
+        time.sleep(0.002)
+
+
+def gather(count):
+    outputs = []
+    for _ in range(count):
+        outputs.append(torch.randn(MIB // 16, device="cuda").sin())
+        time.sleep(0.002)
+    return outputs
+
+
+def evaluates_last():
+    take_steps(300)
+    gather(200)
+
+
+def serves_longer_requests():
+    for length in (50, 120, 400):
+        gather(length)
+
+
+def preloads():
+    kept.extend(gather(600))
+    take_steps(40)
+
+
+def keeps_a_few_scores():
+    for _ in range(20):
+        take_steps(10)
+        kept.append(torch.ones(1, device="cuda"))
+
+
+def serve(requests, respond):
+    for number in range(requests):
+        with contextlib.suppress(torch.OutOfMemoryError):
+            respond(number)
+        time.sleep(0.002)
+
+
+def fails_every_request():
+    serve(300, lambda _: kept.append(allocate(8 * MIB) + 1))
+
+
+def rejects_the_last_request():
+    serve(20, lambda number: allocate((2000 if number == 19 else 8) * MIB))
+
+
+def one_long_batch():
+    for size in [MIB] * 100 + [200 * MIB]:
+        activations = []
+        for _ in range(8):
+            activations.append(allocate(size))
+        time.sleep(0.002)
 
 
 def forked_pool():

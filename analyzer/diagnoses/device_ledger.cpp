@@ -1,0 +1,127 @@
+#include "analyzer/diagnoses/device_ledger.h"
+
+#include <algorithm>
+
+#include "analyzer/model/dependencies.h"
+#include "analyzer/model/growth.h"
+#include "analyzer/model/model_phase.h"
+
+namespace gputrace {
+namespace {
+
+// It had given nearly everything back a moment before, as in each of its steps: this one was only larger.
+bool was_in_one_step(const Site& site, const Failure& failure) {
+    return site.acquired_count >= 4 * site.count_at_failure &&
+           std::ranges::any_of(site.samples, [&](const Sample& sample) {
+               return sample.time <= failure.time &&
+                      sample.time >= failure.time - (failure.time - site.first) / 10 &&
+                      sample.low <= site.live_at_failure / 10;
+           });
+}
+
+// A failure ends a loop after a few steps as well as after millions. So the test is only that the site
+// kept its own pace up to the failure, by the clock that counts allocations.
+bool was_growing(const Run& run, const Site& site, const Failure& failure) {
+    constexpr uint64_t kFew = 4;
+    if (site.rises < kFew || site.stack.id == format::StackId::none) return false;
+    if (site.stack.process != failure.stack.process)
+        return failure.time - site.last_rise <= (site.last_rise - site.first) / 4;
+    if (has_kept_it_full(run, site, failure)) return true;
+    if (was_in_one_step(site, failure)) return false;
+    if (came_before_the_work(run, site, failure.time) &&
+        run[site.stack].signature() != run[failure.stack].signature())
+        return false;
+    // The model, if a few large activations followed it.
+    if (!takes_turns(site) && gained_after(run, site, &Site::live_at_failure) > site.live_at_failure)
+        return false;
+    const uint64_t span = site.last_rise_step - site.first_step;
+    const uint64_t quiet = failure.step - std::min(failure.step, site.last_rise_step);
+    return site.live_at_failure >= site.peak / 2 && quiet <= std::max(3 * span / (site.rises - 1), span / 8);
+}
+
+bool is_on_same_card(const Site& site, const Failure& failure) {
+    if (site.device && failure.device) return site.device->card == failure.device->card;
+    return !site.device && !failure.device && site.stack.process == failure.stack.process;
+}
+
+}  // namespace
+
+bool has_kept_it_full(const Run& run, const Site& site, const Failure& failure) {
+    constexpr uint64_t kMany = 48;
+    const uint64_t capacity = failure.device ? run[failure.device->card].capacity : 0;
+    if (site.stack.process != failure.stack.process || failure.count < kMany || site.rises < kMany ||
+        capacity == 0 || site.live_at_failure < capacity / 3 || !takes_turns(site) ||
+        failure.step < site.last_rise_step)
+        return false;
+    // About as often as it used to grow, which is in every step.
+    const bool fails_all_the_time =
+        (run[site.stack.process].acquisitions - site.last_rise_step) / failure.count <=
+        2 * (site.last_rise_step - site.first_step) / site.rises;
+    return fails_all_the_time && model_phase(run[site.stack]) != ModelPhase::set_up &&
+           !was_in_one_step(site, failure) && !was_preloaded(run, site);
+}
+
+Ledger ledger_at(const Evidence& evidence, const Failure& failure) {
+    const Run& run = evidence.run;
+    Ledger ledger;
+    for (const Timeline& timeline : evidence.timelines) {
+        const Site& site = timeline.site;
+        const bool is_own = site.stack.process == failure.stack.process;
+        if (failure.is_capped && !is_own) continue;
+        const Ending& ending = run[site.stack.process].ending;
+        if ((site.resource != Resource::device_memory && site.resource != Resource::tensor) ||
+            !is_on_same_card(site, failure))
+            continue;
+        if (!is_own && ending.is_over() && ending.time < failure.time) continue;
+        const uint64_t bytes = is_own ? site.live_at_failure : timeline.level_at(failure.time);
+        if (site.resource == Resource::device_memory) ledger.total += bytes;
+        if (site.resource == Resource::device_memory && !is_own) ledger.in_other_processes += bytes;
+        const bool sees_tensors =
+            std::ranges::count(run.allocators, site.stack.process, &CachingAllocator::process) != 0;
+        if (bytes == 0 || (sees_tensors && is_pool_segment(run, site))) continue;
+        ledger.holders.push_back({&site, bytes, is_own ? std::optional(site.count_at_failure) : std::nullopt,
+                                  was_growing(run, site, failure)});
+    }
+    std::ranges::stable_sort(ledger.holders, std::greater(), &Holder::bytes);
+    return ledger;
+}
+
+std::vector<Holder> to_blame(const Run& run, const Ledger& ledger, const Failure& failure) {
+    std::vector<Holder> growing;
+    std::vector<Holder> large;
+    for (const Holder& holder : ledger.holders) {
+        const bool is_intruder =
+            holder.site->stack.process != failure.stack.process && holder.bytes > ledger.total / 2;
+        if (is_intruder || (holder.was_growing && holder.bytes >= ledger.total / 50))
+            growing.push_back(holder);
+        if (large.empty() || (large.size() < 3 && holder.bytes >= ledger.total / 10)) large.push_back(holder);
+    }
+    // Gradients are allocated by a thread that has none of the program's lines to show.
+    std::vector<Holder>& chosen = growing.empty() ? large : growing;
+    const uint64_t most = chosen.empty() ? 0 : chosen[0].bytes;
+    std::ranges::stable_partition(chosen, [&](const Holder& holder) {
+        return holder.bytes >= most / 2 && has_own_frames(run[holder.site->stack]);
+    });
+    return chosen;
+}
+
+const Site* earlier_requests(const Evidence& evidence, const Failure& failure) {
+    const Run& run = evidence.run;
+    const auto found = std::ranges::find_if(run.sites, [&](const Site& site) {
+        return site.stack.process == failure.stack.process && site.acquired_count > 1 &&
+               site.live_at_failure == 0 && site.peak < failure.requested &&
+               run[site.stack].signature() == run[failure.stack].signature();
+    });
+    return found != run.sites.end() ? &*found : nullptr;
+}
+
+const Site* leaked_contexts(const Evidence& evidence, const Failure& failure) {
+    const auto found = std::ranges::find_if(evidence.timelines, [&](const Timeline& timeline) {
+        const Site& site = timeline.site;
+        return site.resource == Resource::context && site.stack.process == failure.stack.process &&
+               is_on_same_card(site, failure) && was_growing(evidence.run, site, failure);
+    });
+    return found != evidence.timelines.end() ? &found->site : nullptr;
+}
+
+}  // namespace gputrace

@@ -1,0 +1,93 @@
+#include "analyzer/diagnoses/recovery.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "analyzer/diagnoses/device_ledger.h"
+#include "analyzer/model/launches.h"
+
+namespace gputrace {
+namespace {
+
+// So many allocations or launches are more than a clean-up.
+constexpr uint64_t kWentOn = 16;
+
+bool has_raised(const Failure& failure) { return failure.call.starts_with("c10::"); }
+
+bool has_died(const Ending& ending) {
+    return ending.kind == Ending::Kind::exited ? ending.code != 0
+                                               : ending.is_over() && ending.code == SIGABRT;
+}
+
+// The allocator emptied its cache and got what it wanted, or the program made do with less and went on.
+bool has_recovered(const Run& run, const Failure& failure) {
+    return failure.later_successes != 0 &&
+           (failure.largest_later >= std::max<uint64_t>(failure.requested, 1) ||
+            !has_died(run[failure.stack.process].ending) || failure.later_successes >= kWentOn);
+}
+
+bool is_steady(const Evidence& evidence, const Failure& failure) {
+    return std::ranges::none_of(ledger_at(evidence, failure).holders, &Holder::was_growing);
+}
+
+// As those do that use the memory which it did not get.
+bool have_later_calls_failed(const Run& run, const Failure& failure) {
+    const ProcessId process = failure.stack.process;
+    return std::ranges::any_of(run.failures,
+                               [&](const Failure& other) {
+                                   return other.kind == FailureKind::sticky_error &&
+                                          other.stack.process == process;
+                               }) ||
+           std::ranges::any_of(run.failed_calls, [&](const FailedCall& failed) {
+               return failed.stack.process == process && failed.time > failure.time &&
+                      !failed.has(format::kReleasing);
+           });
+}
+
+bool has_asked_again(const Run& run, const Failure& failure) {
+    return std::ranges::any_of(run.sites, [&](const Site& site) {
+        return site.stack.process == failure.stack.process && site.last_step > failure.step &&
+               run[site.stack].signature() == run[failure.stack].signature();
+    });
+}
+
+// It took what there was, or does without a workspace, and needs no allocation to show that it works.
+bool has_done_without(const Evidence& evidence, const Failure& failure) {
+    const Run& run = evidence.run;
+    if (have_later_calls_failed(run, failure)) return false;
+    const Ending& ending = run[failure.stack.process].ending;
+    const auto counts = [&](const Launch& launch) { return launch.tid == failure.tid || ending.is_clean(); };
+    const bool went_on = uint64_t(std::ranges::count_if(
+                             launches_between(run, failure.stack.process, failure.time), counts)) >= kWentOn;
+    if (!is_steady(evidence, failure)) return !has_died(ending) && went_on && failure.survived == 0;
+    return has_died(ending) ? went_on && has_asked_again(run, failure)
+                            : went_on || failure.survived >= kWentOn;
+}
+
+// One site asked for more until it was refused: it looked for the limit.
+bool was_probing(const Evidence& evidence, const Failure& failure) {
+    return evidence.run[failure.stack.process].ending.is_clean() &&
+           earlier_requests(evidence, failure) != nullptr && is_steady(evidence, failure);
+}
+
+}  // namespace
+
+bool has_got_over(const Evidence& evidence, const Failure& failure) {
+    const Run& run = evidence.run;
+    const auto keeps_it_full = [&](const Holder& holder) {
+        return has_kept_it_full(run, *holder.site, failure);
+    };
+    // The allocator's own retries, which succeed, end in the driver's failure.
+    if (has_raised(failure) && std::ranges::any_of(ledger_at(evidence, failure).holders, keeps_it_full))
+        return false;
+    return has_recovered(run, failure) || has_done_without(evidence, failure) ||
+           was_probing(evidence, failure);
+}
+
+bool was_caught_for_good(const Evidence& evidence, const Failure& failure) {
+    const Run& run = evidence.run;
+    return has_raised(failure) && run.ending().is_clean() && run[failure.stack.process].ending.is_clean() &&
+           is_steady(evidence, failure);
+}
+
+}  // namespace gputrace
