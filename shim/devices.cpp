@@ -11,10 +11,9 @@ namespace gputrace::shim {
 namespace {
 
 using format::FailureKind;
+using format::kLaunchesKept;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
-// About as far as the driver lets the host run ahead of the device.
-constexpr uint32_t kLaunchesKept = 1024;
 constexpr uint32_t kSettlingsKept = 128;
 
 // Pointers are published by exchange and read with acquire.
@@ -82,8 +81,7 @@ void record_out_of_memory(format::FailureRecord& failure) {
     failure.step = mark_failure(failure.device);
     failure.count = record != nullptr ? record->count + 1 : 1;
     const bool has_worked = std::exchange(has_launched, false);
-    if (failure.count > 1 && record->thread == failure.thread)
-        failure.survived = record->survived + (has_worked ? 1 : 0);
+    if (failure.count > 1) failure.survived = record->survived + (has_worked ? 1 : 0);
     write(record, failure);
     device.is_failing.clear(std::memory_order_release);
 }

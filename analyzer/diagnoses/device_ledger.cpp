@@ -11,7 +11,8 @@ namespace {
 
 // It had given nearly everything back a moment before, as in each of its steps: this one was only larger.
 bool was_in_one_step(const Site& site, const Failure& failure) {
-    return site.acquired_count >= 4 * site.count_at_failure &&
+    return site.count_at_failure != 0 && site.acquired_count / 4 >= site.count_at_failure &&
+           site.live_at_failure / site.count_at_failure > site.acquired / site.acquired_count * 5 / 4 &&
            std::ranges::any_of(site.samples, [&](const Sample& sample) {
                return sample.time <= failure.time &&
                       sample.time >= failure.time - (failure.time - site.first) / 10 &&
@@ -57,8 +58,10 @@ bool has_kept_it_full(const Run& run, const Site& site, const Failure& failure) 
     const bool fails_all_the_time =
         (run[site.stack.process].acquisitions - site.last_rise_step) / failure.count <=
         2 * (site.last_rise_step - site.first_step) / site.rises;
-    return fails_all_the_time && model_phase(run[site.stack]) != ModelPhase::set_up &&
-           !was_in_one_step(site, failure) && !was_preloaded(run, site);
+    // A cache can fill the device on purpose, and evict or do without at each failure.
+    return fails_all_the_time && !run[site.stack.process].ending.is_clean() &&
+           model_phase(run[site.stack]) != ModelPhase::set_up && !was_in_one_step(site, failure) &&
+           !was_preloaded(run, site);
 }
 
 Ledger ledger_at(const Evidence& evidence, const Failure& failure) {

@@ -20,10 +20,11 @@ using namespace std::chrono_literals;
 using FailedCalls = std::vector<const FailedCall*>;
 
 constexpr int kNoMemory = 2;
+constexpr int kInvalidDevice = 101;
 
-// Programs ask whether there is a GPU, or how many, and can do without.
+// Programs ask whether there is a GPU, and can do without.
 bool may_be_a_probe(const FailedCall& failed) {
-    return failed.call == "cuInit" || std::ranges::count(std::array{34, 35, 100, 101}, failed.result) != 0;
+    return failed.call == "cuInit" || std::ranges::count(std::array{34, 35, 100}, failed.result) != 0;
 }
 
 // What was not acquired is missed later, and one error spoils the rest of a graph capture.
@@ -40,9 +41,9 @@ FailedCalls last_of(const Run& run, ProcessId process, Time end) {
             calls.push_back(&failed);
     }
     std::ranges::stable_sort(calls, {}, &FailedCall::time);
-    // Releases that fail afterwards are only the clean-up.
+    // Releases that fail afterwards are only the clean-up, and so is a listing of the devices.
     while (calls.size() > 1 && !spoils_later_calls(*calls[0]) && !calls[1]->has(format::kReleasing) &&
-           calls[1]->result != calls[0]->result)
+           calls[1]->result != kInvalidDevice && calls[1]->result != calls[0]->result)
         calls.erase(calls.begin());
     return calls;
 }
@@ -131,7 +132,7 @@ std::string advice_for(const FailedCall& failed) {
         case 209:
         case 222:
             return "Build the kernel for this GPU's architecture, with a toolkit that the driver supports.";
-        case 101:
+        case kInvalidDevice:
             return "Devices are numbered from 0 among those in CUDA_VISIBLE_DEVICES: use the local rank, not "
                    "the global one.";
         case 201:

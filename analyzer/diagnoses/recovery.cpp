@@ -32,6 +32,7 @@ bool is_steady(const Evidence& evidence, const Failure& failure) {
 
 // As those do that use the memory which it did not get.
 bool have_later_calls_failed(const Run& run, const Failure& failure) {
+    constexpr int kInvalidArgument = 1;
     const ProcessId process = failure.stack.process;
     return std::ranges::any_of(run.failures,
                                [&](const Failure& other) {
@@ -40,7 +41,7 @@ bool have_later_calls_failed(const Run& run, const Failure& failure) {
                                }) ||
            std::ranges::any_of(run.failed_calls, [&](const FailedCall& failed) {
                return failed.stack.process == process && failed.time > failure.time &&
-                      !failed.has(format::kReleasing);
+                      failed.result == kInvalidArgument && !failed.has(format::kReleasing);
            });
 }
 
@@ -86,7 +87,16 @@ bool has_got_over(const Evidence& evidence, const Failure& failure) {
 
 bool was_caught_for_good(const Evidence& evidence, const Failure& failure) {
     const Run& run = evidence.run;
-    return has_raised(failure) && run.ending().is_clean() && run[failure.stack.process].ending.is_clean() &&
+    const auto ended_its_thread = [&](const Exception& exception) {
+        return exception.stack.process == failure.stack.process && exception.tid == failure.tid &&
+               exception.time >= failure.time;
+    };
+    // Not a script that only prints it and leaves. One exception takes up to three failures, and Python a
+    // while to exit.
+    const bool goes_on =
+        failure.count > 3 || run[failure.stack.process].ending.time - failure.time > std::chrono::seconds(3);
+    return has_raised(failure) && goes_on && std::ranges::none_of(run.exceptions, ended_its_thread) &&
+           run.ending().is_clean() && run[failure.stack.process].ending.is_clean() &&
            is_steady(evidence, failure);
 }
 

@@ -42,12 +42,12 @@ bool grew_with_all_the_work(const Run& run, const Site& site) {
     if (site.resource != Resource::device_memory || site.rises < kVeryMany) return false;
     const auto during = launches_between(run, site.stack.process, site.first, site.last_rise);
     const auto after = launches_between(run, site.stack.process, site.last_rise);
-    const auto is_of_its_last_step = [&](const Launch& launch) {
-        return std::ranges::any_of(
+    const auto is_new = [&](const Launch& launch) {
+        return std::ranges::none_of(
             during, [&](const Launch& earlier) { return earlier.stack.id == launch.stack.id; });
     };
     return during.size() >= std::max(kVeryMany, 10 * after.size()) &&
-           std::ranges::all_of(after, is_of_its_last_step);
+           uint64_t(std::ranges::count_if(after, is_new)) < kSeveral;
 }
 
 // It went on acquiring at its peak for a good while, as a queue with a bound does.
@@ -55,7 +55,7 @@ bool has_levelled_off(const Site& site) {
     const uint64_t pace = std::max<uint64_t>((site.last_rise_step - site.first_step) / site.rises, 1);
     const uint64_t missed_rises = (site.last_step - std::min(site.last_step, site.last_rise_step)) / pace;
     return missed_rises >= std::max(2 * kSeveral, site.rises / 5) &&
-           site.acquired_count <= 2 * site.count_at_peak;
+           site.acquired_count <= 2 * site.count_at_peak && site.live_count <= site.count_at_peak + kSeveral;
 }
 
 // Judged by both clocks: time passes in steps that acquire nothing, and steps pass in no time.
@@ -88,12 +88,19 @@ bool was_freed_as_planned(const Run& run, const Site& site) {
     uint64_t highest = 0;
     for (const Sample& sample : site.samples) {
         if (sample.time >= site.last_rise) break;
-        if (highest >= site.peak / 10 && sample.low < highest / 4 &&
+        if (highest >= site.peak / 4 && sample.low < highest / 4 &&
             site.acquired_count > site.count_at_peak + kSeveral)
             return true;
         highest = std::max(highest, sample.level);
     }
-    return site.last_rise_step - site.first_step < run[site.stack.process].acquisitions / 2;
+    const uint64_t span = site.last_rise_step - site.first_step;
+    const auto trains_meanwhile = [&](const Site& other) {
+        return other.stack.process == site.stack.process && other.last_step > site.first_step + span / 2 &&
+               other.first_step < site.last_rise_step &&
+               model_phase(run[other.stack]) == ModelPhase::backward;
+    };
+    return span < run[site.stack.process].acquisitions / 2 &&
+           std::ranges::none_of(run.sites, trains_meanwhile);
 }
 
 // Itself, or as the pool that they were cut from.
@@ -113,12 +120,7 @@ bool holds_gathered_tensors(const Run& run, const Site& site) {
 bool was_set_up(const Run& run, const Site& site) {
     if (!is_measured_in_bytes(site.resource)) return false;
     if (!grew_until_memory_ran_out(run, site) && holds_gathered_tensors(run, site)) return true;
-    if (came_before_the_work(run, site)) {
-        const auto work = launches_between(run, site.stack.process, site.last_rise);
-        if (work.size() >= kVeryMany ||
-            work.back().time - site.last_rise >= (site.last_rise - site.first) / 8)
-            return true;
-    }
+    if (site.resource != Resource::pinned_memory && came_before_the_work(run, site)) return true;
     return site.rises < kVeryMany && !takes_turns(site) && !grew_until_memory_ran_out(run, site) &&
            gained_after(run, site, &Site::peak) != 0;
 }
@@ -252,9 +254,14 @@ bool was_preloaded(const Run& run, const Site& site) {
 }
 
 bool came_before_the_work(const Run& run, const Site& site, Time time) {
-    return !takes_turns(site) &&
-           launches_between(run, site.stack.process, Time::min(), site.last_rise).empty() &&
-           launches_between(run, site.stack.process, site.last_rise, time).size() >= kSeveral;
+    const auto launches = [&](Time from, Time to) {
+        return launches_between(run, site.stack.process, from, to).size();
+    };
+    // Those between the first and the last are not on record.
+    const bool may_have_lost_some = launches(Time::min(), site.last_rise) == 1 &&
+                                    launches(Time::min(), Time::max()) > format::kLaunchesKept;
+    return !takes_turns(site) && !may_have_lost_some && launches(site.first, site.last_rise) == 0 &&
+           launches(site.last_rise, time) >= kSeveral;
 }
 
 uint64_t gained_after(const Run& run, const Site& site, uint64_t Site::*level) {

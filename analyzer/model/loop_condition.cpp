@@ -59,7 +59,7 @@ bool tests_a_stop_flag(std::string_view head) {
     std::ranges::transform(condition, condition.begin(),
                            [](unsigned char c) { return char(std::tolower(c)); });
     return std::ranges::any_of(std::array{"run", "stop", "quit", "exit", "shut", "kill", "termin",
-                                          "interrupt", "abort", "cancel", "sig", "going"},
+                                          "interrupt", "abort", "cancel", "sig", "going", "alive", "active"},
                                [&](const char* part) { return condition.find(part) != std::string::npos; });
 }
 

@@ -68,7 +68,8 @@ void add_ending_of_loop(SeenThread& thread) {
     thread.loop_acts_in_time = loop.acts_in_time;
     thread.acts_on_timeout = is_in_queue_get(thread.stack) && acts_on_empty_queue(lines, caller->line);
     thread.loop_only_waits = is_in_queue_get(thread.stack)
-                                 ? loop.begins_there && !loop.knows_the_time && !thread.acts_on_timeout
+                                 ? loop.begins_there && !loop.may_end_from_outside && !loop.knows_the_time &&
+                                       !thread.acts_on_timeout
                                  : loop.only_waits;
 }
 

@@ -152,13 +152,15 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         });
         const ClockTests tests = clock_tests_in(below);
         loop.acts_in_time = tests.has_action;
+        loop.may_end_from_outside =
+            is_inside_try(lines, at) || has_any_part(head, {"exists(", "isfile(", "access("});
         loop.begins_there = size_t(line) > at + 1 &&
                             std::all_of(below.begin(), below.begin() + ptrdiff_t(size_t(line) - at - 2),
                                         [](const std::string& text) {
                                             return is_among(statement(text), {"", "try:"});
                                         });
         loop.knows_the_time = asks_the_time(lines, head) || tests.has_any;
-        loop.only_waits = !loop.knows_the_time && !head_of(head).empty() &&
+        loop.only_waits = !loop.knows_the_time && !loop.may_end_from_outside && !head_of(head).empty() &&
                           std::ranges::all_of(body_of(head, head_of(head), below), waits_or_prints);
         loop.is_timed = loop.is_timed || (is_endless(head) && tests.has_action && !tests.has_other_tests);
         return loop;

@@ -79,7 +79,12 @@ void Description::read_remote_traceback(Object* exception) {
 bool has_left_all_frames(Object* exception) {
     const Reference traceback(api.PyException_GetTraceback(exception));
     if (traceback.get() == nullptr) return false;
-    const Reference caller = attribute(field<Object*>(traceback.get(), kFrame), "f_back");
+    auto* frame = field<Object*>(traceback.get(), kFrame);
+    // A generator or a coroutine, such as the one that runs IPython's cells, forgets its caller as it ends.
+    constexpr long kCanSuspend = 0x20 | 0x80 | 0x200;
+    const Reference flags = attribute(Reference(api.PyFrame_GetCode(frame)).get(), "co_flags");
+    if (!flags.is_a(api.PyLong_Type) || (api.PyLong_AsLong(flags.get()) & kCanSuspend) != 0) return false;
+    const Reference caller = attribute(frame, "f_back");
     return caller.get() != nullptr && type_name_of(caller.get()) == "NoneType";
 }
 

@@ -130,7 +130,7 @@ struct FailureRecord {
     int32_t origin_pid;
     int32_t origin_tid;
 
-    uint32_t survived;  // out_of_memory: how many of its thread's earlier ones, in a row, a launch followed
+    uint32_t survived;  // out_of_memory: how many of them came after a launch by the failing thread
 };
 static_assert(sizeof(FailureRecord) == 104);
 
@@ -162,6 +162,9 @@ enum class LaunchKind : uint8_t { launch, stream_settled, device_settled, first_
 // The values of LaunchRecord::stream that are no handles, as in cuda.h. Zero is the legacy stream too.
 inline constexpr uint64_t kLegacyStream = 1;
 inline constexpr uint64_t kPerThreadStream = 2;
+
+// About as far as the driver lets the host run ahead of the device.
+inline constexpr uint32_t kLaunchesKept = 1024;
 
 // Table::launches: the first and last launches and the last synchronizes, in no order, up to a sticky error.
 struct LaunchRecord {

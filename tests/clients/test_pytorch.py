@@ -63,13 +63,17 @@ def test_a_deep_model_s_layers_are_no_leak(bench, job):
         "rejects_the_last_request",
     ],
 )
-def test_what_is_gathered_on_purpose_or_refused_once_is_no_alarm(bench, job):
+def test_what_is_gathered_on_purpose_or_refused_at_times_is_no_alarm(bench, job):
     assert record(bench, job).alarms() == []
 
 
 def test_a_server_that_fails_every_request_has_not_recovered(bench):
-    finding = record(bench, "fails_every_request").alarm()
+    finding = record(bench, "fails_every_request", status=143).alarm()
     assert finding["kind"] == "out-of-memory" and "growing by" in finding["summary"]
+
+
+def test_catching_the_exception_only_to_leave_is_no_recovery(bench):
+    assert record(bench, "prints_the_error_and_leaves").alarm()["kind"] == "out-of-memory"
 
 
 def test_one_long_batch_is_no_growth(bench):
@@ -83,7 +87,12 @@ def test_a_language_model_s_cache_is_no_leak(bench):
 
 @pytest.mark.parametrize(
     ("job", "place"),
-    [("kept_models", "deep_model"), ("kept_outputs", "forward"), ("concatenates", "concatenates")],
+    [
+        ("kept_models", "deep_model"),
+        ("kept_outputs", "forward"),
+        ("concatenates", "concatenates"),
+        ("leaks_late", "leaks_late"),
+    ],
 )
 def test_what_piles_up_is_a_leak(bench, job, place):
     leak = record(bench, job).alarms()[0]

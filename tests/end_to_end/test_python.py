@@ -161,8 +161,9 @@ def test_an_uncaught_exception_is_recorded(bench, python, where, status):
     assert "raise ValueError" in (SCRIPTS / "jobs.py").read_text().splitlines()[frame["line"] - 1]
 
 
-def test_what_a_test_runner_keeps_in_last_value_was_caught(bench, python):
-    assert bench.record(job(python, "fails", "test runner"), status=1).findings() == []
+@pytest.mark.parametrize("where", ["test runner", "notebook"])
+def test_what_others_keep_in_last_value_was_caught(bench, python, where):
+    assert bench.record(job(python, "fails", where), status=1).findings() == []
 
 
 @pytest.mark.parametrize("depth", [1, 100])

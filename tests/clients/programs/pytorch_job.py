@@ -251,6 +251,13 @@ def evaluates_last():
     gather(200)
 
 
+def leaks_late():
+    take_steps(300)
+    for _ in range(150):
+        take_steps(1)
+        kept.append(allocate(MIB))
+
+
 def serves_longer_requests():
     for length in (50, 120, 400):
         gather(length)
@@ -276,10 +283,16 @@ def serve(requests, respond):
 
 def fails_every_request():
     serve(300, lambda _: kept.append(allocate(8 * MIB) + 1))
+    os._exit(143)
 
 
 def rejects_the_last_request():
-    serve(20, lambda number: allocate((2000 if number == 19 else 8) * MIB))
+    serve(20, lambda number: allocate((2000 if number % 5 == 4 else 8) * MIB))
+
+
+def prints_the_error_and_leaves():
+    serve(1, lambda _: allocate(2000 * MIB))
+    os._exit(0)
 
 
 def one_long_batch():

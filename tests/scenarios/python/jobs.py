@@ -336,6 +336,20 @@ def many_short_lived_locks():
         forwards(buffer_lock, threading.Lock(), int)
 
 
+def run_test():
+    try:
+        fail_holding(buffer_lock)
+    except ValueError as error:
+        sys.last_value = error
+
+
+def run_cell():
+    try:
+        yield fail_holding(buffer_lock)
+    except ValueError as error:
+        sys.last_value = error
+
+
 def fails(where):
     if where == "thread":
         threading.excepthook = lambda _: None
@@ -344,11 +358,8 @@ def fails(where):
         worker = multiprocessing.get_context("fork").Process(target=fail_holding, args=(buffer_lock,))
         worker.start()
         worker.join()
-    elif where == "test runner":
-        try:
-            fail_holding(buffer_lock)
-        except ValueError as error:
-            sys.last_value = error
+    elif where in ("test runner", "notebook"):
+        run_test() if where == "test runner" else list(run_cell())
         sys.exit(1)
     else:
         hooks = {
