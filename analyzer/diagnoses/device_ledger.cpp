@@ -5,6 +5,7 @@
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/model_phase.h"
+#include "analyzer/model/planned_growth.h"
 
 namespace gputrace {
 namespace {

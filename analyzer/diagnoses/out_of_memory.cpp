@@ -72,7 +72,7 @@ constexpr const char* kLargerAdvice =
 void add_larger_step(const Holder& holder, Finding& finding) {
     const Site& site = *holder.site;
     const uint64_t count = holder.count.value_or(0);
-    if (holder.was_growing || count == 0 || site.acquired_count < 4 * count || site.acquired < holder.bytes)
+    if (holder.was_growing || count == 0 || site.acquired_count / 4 < count || site.acquired < holder.bytes)
         return;
     const uint64_t usual = (site.acquired - holder.bytes) / (site.acquired_count - count);
     if (holder.bytes / count < usual * 3 / 2) return;

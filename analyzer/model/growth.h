@@ -5,14 +5,16 @@
 
 namespace gputrace {
 
+// Fewer new highs than this are no pattern.
+inline constexpr uint64_t kSeveral = 10;
+// More than a model has layers at one call site, or most pools have threads.
+inline constexpr uint64_t kVeryMany = 100;
+inline constexpr uint64_t kLargestPool = 256;
+
 // With other work, as in a loop.
 bool takes_turns(const Site& site);
 
-// A data set is put on the device by a loop that does nothing else, and other lines then work with it.
-bool was_preloaded(const Run& run, const Site& site);
-
-// It grew in one go, and only then, before `time`, did the device get work.
-bool came_before_the_work(const Run& run, const Site& site, Time time = Time::max());
+bool grew_until_memory_ran_out(const Run& run, const Site& site);
 
 // The sum of that level over the like sites that began after this one's last rise.
 uint64_t gained_after(const Run& run, const Site& site, uint64_t Site::*level);

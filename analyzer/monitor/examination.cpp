@@ -67,10 +67,8 @@ void add_ending_of_loop(SeenThread& thread) {
     thread.loop_only_sleeps = loop.only_sleeps;
     thread.loop_acts_in_time = loop.acts_in_time;
     thread.acts_on_timeout = is_in_queue_get(thread.stack) && acts_on_empty_queue(lines, caller->line);
-    thread.loop_only_waits = is_in_queue_get(thread.stack)
-                                 ? loop.begins_there && !loop.may_end_from_outside && !loop.knows_the_time &&
-                                       !thread.acts_on_timeout
-                                 : loop.only_waits;
+    thread.loop_only_waits =
+        is_in_queue_get(thread.stack) ? loop.waits_first && !thread.acts_on_timeout : loop.only_waits;
 }
 
 // A pool's supervisor wakes for as long as a result is unread, which is for ever if a callback is stuck.

@@ -125,6 +125,17 @@ void judge_ending(Lines lines, size_t at, Lines below, Loop& loop) {
                       (is_up_to_others && std::ranges::none_of(body, leaves) && !is_inside_try(lines, at));
 }
 
+// For a loop that never asks the time. Ctrl-C or a file may be how it is meant to end.
+void judge_waiting(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
+    const std::string_view text = statement(lines[at]);
+    const std::string_view head = head_of(text);
+    if (head.empty() || is_inside_try(lines, at) || has_any_part(head, {"exists(", "isfile(", "access("}))
+        return;
+    loop.only_waits = std::ranges::all_of(body_of(text, head, below), waits_or_prints);
+    const auto is_nothing = [](const std::string& one) { return is_among(statement(one), {"", "try:"}); };
+    loop.waits_first = line > at + 1 && std::ranges::all_of(below.first(line - at - 2), is_nothing);
+}
+
 }  // namespace
 
 std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line) {
@@ -152,16 +163,8 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         });
         const ClockTests tests = clock_tests_in(below);
         loop.acts_in_time = tests.has_action;
-        loop.may_end_from_outside =
-            is_inside_try(lines, at) || has_any_part(head, {"exists(", "isfile(", "access("});
-        loop.begins_there = size_t(line) > at + 1 &&
-                            std::all_of(below.begin(), below.begin() + ptrdiff_t(size_t(line) - at - 2),
-                                        [](const std::string& text) {
-                                            return is_among(statement(text), {"", "try:"});
-                                        });
-        loop.knows_the_time = asks_the_time(lines, head) || tests.has_any;
-        loop.only_waits = !loop.knows_the_time && !loop.may_end_from_outside && !head_of(head).empty() &&
-                          std::ranges::all_of(body_of(head, head_of(head), below), waits_or_prints);
+        if (!asks_the_time(lines, head) && !tests.has_any)
+            judge_waiting(lines, at, below, size_t(line), loop);
         loop.is_timed = loop.is_timed || (is_endless(head) && tests.has_action && !tests.has_other_tests);
         return loop;
     }
