@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 #include <ctime>
 #include <sstream>
@@ -87,6 +88,12 @@ std::optional<Status> status_of(int32_t pid) {
     return parse_status(read_text(fmt::format("/proc/{}/stat", pid)));
 }
 std::optional<Status> status_of(Task task) { return parse_status(read_text(task.path("stat"))); }
+
+bool is_being_killed(int32_t pid) {
+    const uint64_t pending =
+        number_after(read_text(fmt::format("/proc/{}/status", pid)), "ShdPnd:", 16).value_or(0);
+    return (pending >> (SIGKILL - 1) & 1) != 0;
+}
 
 std::optional<Counters> counters_of(Task task) {
     const std::vector<uint64_t> fields = numbers_of(read_text(task.path("schedstat")).c_str());

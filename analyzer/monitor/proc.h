@@ -44,6 +44,9 @@ struct Status {
 std::optional<Status> status_of(int32_t pid);
 std::optional<Status> status_of(Task task);
 
+// It has been sent SIGKILL, and may not have had a processor since.
+bool is_being_killed(int32_t pid);
+
 struct Counters {
     uint64_t runtime = 0;  // on a processor
     uint64_t queued = 0;   // waiting for one

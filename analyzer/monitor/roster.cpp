@@ -134,7 +134,8 @@ Roster::Departures Roster::notice_ends() {
         watched.ended = last_change_ = monotonic_now();
         // Whether we see the status of one that goes down with its parent is a matter of luck.
         const std::optional<Status> parent = exists ? status_of(status->parent) : std::nullopt;
-        if (parent && members_.contains(status->parent) && parent->resident != 0)
+        if (parent && members_.contains(status->parent) && parent->resident != 0 &&
+            !is_being_killed(status->parent))
             watched.wait_status = status->wait_status;
         ended_files_.push_back(member.file);
         if (header_of(member.file).state != format::ImageState::exited) dead.push_back(member);

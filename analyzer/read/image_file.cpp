@@ -182,8 +182,9 @@ bool is_running(const format::FileHeader& header) {
     std::istringstream after_name(stat.substr(stat.rfind(')') + 1));
     const std::vector<std::string> fields(std::istream_iterator<std::string>(after_name), {});
     // Fields 3, 20 and 22. A process whose main thread has left is a zombie with other threads.
-    return fields.size() > 19 && (fields[0] != "Z" || fields[17] != "1") &&
-           fields[19] == std::to_string(header.kernel_start);
+    if (fields.size() <= 19 || fields[19] != std::to_string(header.kernel_start)) return false;
+    // One that is being reaped has none.
+    return (fields[0] != "Z" && fields[0] != "X") || (fields[17] != "1" && fields[17] != "0");
 }
 
 void forget_changed_wait(format::ThreadRecord& thread, const format::ThreadRecord* other) {

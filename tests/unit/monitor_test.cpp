@@ -1,6 +1,8 @@
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <random>
 
 #include "analyzer/monitor/changes.h"
@@ -56,6 +58,16 @@ TEST_CASE("what changes in a read-only mapping is not part of the variables just
     CHECK(around.has_advanced());
     munmap(pages, 2 * kPage);
     close(clock);
+}
+
+TEST_CASE("a process is being killed from the moment that it is sent SIGKILL") {
+    const pid_t child = fork();
+    if (child == 0) _exit(int(sleep(60)));
+    REQUIRE(child > 0);
+    CHECK(!monitor::is_being_killed(child));
+    kill(child, SIGKILL);
+    CHECK(monitor::is_being_killed(child));
+    waitpid(child, nullptr, 0);
 }
 
 TEST_CASE("readings of a clock are no progress") {
