@@ -26,6 +26,7 @@
 #include "analyzer/read/input_error.h"
 #include "analyzer/read/settings.h"
 #include "analyzer/read/trace_folder.h"
+#include "shim/format/size.h"
 
 namespace gputrace::cli {
 namespace {
@@ -105,6 +106,8 @@ public:
         guarded([&] {
             if (monitor_) return void(pause = monitor_->step());
             const fs::path folder = monitor::live_folder_of(run_folder());
+            // Until then, the shim may not have said where the live files go.
+            if (access((folder / format::kSizeFile).c_str(), F_OK) != 0) return;
             if (const int claim = monitor::take_claim(folder); claim >= 0)
                 monitor_.emplace(folder, claim, true);
         });
