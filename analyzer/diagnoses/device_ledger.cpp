@@ -30,8 +30,7 @@ bool was_growing(const Run& run, const Site& site, const Failure& failure) {
         return failure.time - site.last_rise <= (site.last_rise - site.first) / 4;
     if (has_kept_it_full(run, site, failure)) return true;
     if (was_in_one_step(site, failure)) return false;
-    if (came_before_the_work(run, site, failure.time) &&
-        run[site.stack].signature() != run[failure.stack].signature())
+    if (came_before_the_work(run, site, failure.time) && !is_where_it_failed(run, site, failure))
         return false;
     // The model, if a few large activations followed it.
     if (!takes_turns(site) && gained_after(run, site, &Site::live_at_failure) > site.live_at_failure)
@@ -47,6 +46,11 @@ bool is_on_same_card(const Site& site, const Failure& failure) {
 }
 
 }  // namespace
+
+bool is_where_it_failed(const Run& run, const Site& site, const Failure& failure) {
+    return site.stack.process == failure.stack.process &&
+           run[site.stack].signature() == run[failure.stack].signature();
+}
 
 bool has_kept_it_full(const Run& run, const Site& site, const Failure& failure) {
     constexpr uint64_t kMany = 48;
@@ -109,12 +113,10 @@ std::vector<Holder> to_blame(const Run& run, const Ledger& ledger, const Failure
     return chosen;
 }
 
-const Site* earlier_requests(const Evidence& evidence, const Failure& failure) {
-    const Run& run = evidence.run;
+const Site* earlier_requests(const Run& run, const Failure& failure) {
     const auto found = std::ranges::find_if(run.sites, [&](const Site& site) {
-        return site.stack.process == failure.stack.process && site.acquired_count > 1 &&
-               site.live_at_failure == 0 && site.peak < failure.requested &&
-               run[site.stack].signature() == run[failure.stack].signature();
+        return site.acquired_count > 1 && site.live_at_failure == 0 && site.peak < failure.requested &&
+               is_where_it_failed(run, site, failure);
     });
     return found != run.sites.end() ? &*found : nullptr;
 }

@@ -28,11 +28,14 @@ Ledger ledger_at(const Evidence& evidence, const Failure& failure);
 // device; otherwise the largest.
 std::vector<Holder> to_blame(const Run& run, const Ledger& ledger, const Failure& failure);
 
+// The same process, and the same lines.
+bool is_where_it_failed(const Run& run, const Site& site, const Failure& failure);
+
 // It grew until the device was full and kept it so, and the program has been failing ever since.
 bool has_kept_it_full(const Run& run, const Site& site, const Failure& failure);
 
 // What the line that failed had asked for before, if it gave all of that back.
-const Site* earlier_requests(const Evidence& evidence, const Failure& failure);
+const Site* earlier_requests(const Run& run, const Failure& failure);
 
 // Each takes memory that no call shows.
 const Site* leaked_contexts(const Evidence& evidence, const Failure& failure);

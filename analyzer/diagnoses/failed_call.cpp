@@ -3,12 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <set>
 
 #include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/diagnoses/holdings.h"
+#include "analyzer/model/cuda_errors.h"
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/wording.h"
 
@@ -19,17 +19,14 @@ using namespace std::chrono_literals;
 
 using FailedCalls = std::vector<const FailedCall*>;
 
-constexpr int kNoMemory = 2;
-constexpr int kInvalidDevice = 101;
-
 // Programs ask whether there is a GPU, and can do without.
 bool may_be_a_probe(const FailedCall& failed) {
-    return failed.call == "cuInit" || std::ranges::count(std::array{34, 35, 100}, failed.result) != 0;
+    return failed.call == "cuInit" || cuda_errors::means_no_gpu(failed.result);
 }
 
 // What was not acquired is missed later, and one error spoils the rest of a graph capture.
 bool spoils_later_calls(const FailedCall& failed) {
-    return failed.has(format::kAcquiring) || (failed.result >= 900 && failed.result <= 906);
+    return failed.has(format::kAcquiring) || cuda_errors::is_about_capture(failed.result);
 }
 
 // Earliest first, from the one that may have caused the others.
@@ -43,7 +40,7 @@ FailedCalls last_of(const Run& run, ProcessId process, Time end) {
     std::ranges::stable_sort(calls, {}, &FailedCall::time);
     // Releases that fail afterwards are only the clean-up, and so is a listing of the devices.
     while (calls.size() > 1 && !spoils_later_calls(*calls[0]) && !calls[1]->has(format::kReleasing) &&
-           calls[1]->result != kInvalidDevice && calls[1]->result != calls[0]->result)
+           calls[1]->result != cuda_errors::kInvalidDevice && calls[1]->result != calls[0]->result)
         calls.erase(calls.begin());
     return calls;
 }
@@ -95,7 +92,7 @@ FailedCalls behind_end(const Run& run, ProcessId process) {
 
 std::string error_of(const FailedCall& failed) {
     return failed.has(format::kOfLibrary) ? fmt::format("status {}", failed.result)
-                                          : wording::cuda_error(failed.result);
+                                          : cuda_errors::describe(failed.result);
 }
 
 std::string account_of(const Run& run, const FailedCall& failed) {
@@ -107,43 +104,9 @@ std::string account_of(const Run& run, const FailedCall& failed) {
 }
 
 // Empty if the error says no more than the place does.
-std::string advice_for(const FailedCall& failed) {
+std::string_view advice_for(const FailedCall& failed) {
     if (failed.release) return "Release it once, after its last use, and clear the variable that holds it.";
-    switch (failed.has(format::kOfLibrary) ? 0 : failed.result) {
-        case kNoMemory:
-            return "Check each allocation's result. Pinned memory cannot be swapped: allocate it once and "
-                   "reuse it.";
-        case 4:
-        case 709:
-            return "Release CUDA's objects before the device is reset or main returns, not in static "
-                   "destructors.";
-        case 9:
-        case 701:
-            return "Check the launch's grid, block and shared memory: an empty input makes a grid of zero.";
-        case 34:
-        case 35:
-        case 46:
-        case 100:
-        case 802:
-        case 803:
-            return "Check that this host gives the job a GPU and a driver that is new enough: run `gputrace "
-                   "doctor`.";
-        case 98:
-        case 209:
-        case 222:
-            return "Build the kernel for this GPU's architecture, with a toolkit that the driver supports.";
-        case kInvalidDevice:
-            return "Devices are numbered from 0 among those in CUDA_VISIBLE_DEVICES: use the local rank, not "
-                   "the global one.";
-        case 201:
-            return "Each thread needs a current context: call cudaSetDevice or cuCtxSetCurrent in it first.";
-        case 900:
-        case 901:
-        case 906:
-            return "Allocate, synchronize and copy to the host outside a capture: warm up with one step "
-                   "before it.";
-        default: return "";
-    }
+    return failed.has(format::kOfLibrary) ? "" : cuda_errors::advice(failed.result);
 }
 
 void blame_calls(const Run& run, const FailedCalls& calls, Finding& finding) {
@@ -156,7 +119,7 @@ void blame_calls(const Run& run, const FailedCalls& calls, Finding& finding) {
     if (calls.size() > 1)
         finding.add_victim(
             party(run, calls.back()->tid, "then failed in " + calls.back()->call, calls.back()->stack));
-    if (const std::string advice = advice_for(first); !advice.empty()) finding.advice = advice;
+    if (const std::string_view advice = advice_for(first); !advice.empty()) finding.advice = advice;
 }
 
 // What had piled up when the host had no more to pin.
@@ -166,7 +129,8 @@ void blame_pinned_memory(const Run& run, const std::vector<Timeline>& timelines,
         return timeline.is_growing && timeline.site.resource == Resource::pinned_memory &&
                timeline.site.stack.process == failed.stack.process;
     });
-    if (failed.has(format::kOfLibrary) || failed.result != kNoMemory || leak == timelines.end()) return;
+    if (failed.has(format::kOfLibrary) || failed.result != cuda_errors::kNoMemory || leak == timelines.end())
+        return;
     const Site& site = leak->site;
     const std::string extent = extent_of(run, site, site.live, site.live_count, failed.time);
     finding.add_sentence(fmt::format("By then {} held {}, and was still growing.",

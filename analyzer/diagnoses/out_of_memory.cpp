@@ -83,9 +83,8 @@ void add_larger_step(const Holder& holder, Finding& finding) {
 }
 
 // Nothing piled up, and the request itself is what had changed.
-void add_larger_request(const Evidence& evidence, const Failure& failure, const Holder& largest,
-                        Finding& finding) {
-    const Site* earlier = earlier_requests(evidence, failure);
+void add_larger_request(const Run& run, const Failure& failure, const Holder& largest, Finding& finding) {
+    const Site* earlier = earlier_requests(run, failure);
     if (earlier == nullptr || largest.was_growing ||
         failure.requested < earlier->acquired / earlier->acquired_count * 3 / 2)
         return;
@@ -95,13 +94,12 @@ void add_larger_request(const Evidence& evidence, const Failure& failure, const 
     if (failure.requested < largest.bytes / 2) return;
     finding.advice = kLargerAdvice;
     Party requester =
-        party(evidence.run, failure.tid, "asked for " + wording::bytes(failure.requested), failure.stack);
+        party(run, failure.tid, "asked for " + wording::bytes(failure.requested), failure.stack);
     finding.blame_first(std::move(requester));
 }
 
-Finding explain(const Evidence& evidence, const Failure& failure) {
+Finding explain(const Evidence& evidence, const Failure& failure, const Ledger& ledger) {
     const Run& run = evidence.run;
-    const Ledger ledger = ledger_at(evidence, failure);
     const uint64_t capacity = failure.device ? run[failure.device->card].capacity : 0;
     // Less than the request was free, so at least this much was in use without a call that was seen.
     const uint64_t unexplained =
@@ -191,7 +189,7 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
     }
     if (!culprits.empty()) {
         add_larger_step(culprits[0], finding);
-        add_larger_request(evidence, failure, culprits[0], finding);
+        add_larger_request(run, failure, culprits[0], finding);
     }
     finding.add_victim(party(run, failure.tid, "failed in " + failure.call, failure.stack));
     return finding;
@@ -202,12 +200,13 @@ Finding explain(const Evidence& evidence, const Failure& failure) {
 Findings find_memory_exhaustion(const Evidence& evidence) {
     Findings findings;
     for (const Failure* failure : failures_of_kind(evidence.run, FailureKind::out_of_memory)) {
-        if (has_got_over(evidence, *failure)) {
+        const Ledger ledger = ledger_at(evidence, *failure);
+        if (has_got_over(evidence.run, *failure, ledger)) {
             add_or_merge(findings, describe_recovery(evidence.run, *failure));
             continue;
         }
-        Finding finding = explain(evidence, *failure);
-        if (was_caught_for_good(evidence, *failure)) finding.severity = Severity::note;
+        Finding finding = explain(evidence, *failure, ledger);
+        if (was_caught_for_good(evidence.run, *failure, ledger)) finding.severity = Severity::note;
         add_or_merge(findings, std::move(finding));
     }
     return findings;

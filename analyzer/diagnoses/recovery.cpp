@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
-#include "analyzer/diagnoses/device_ledger.h"
+#include "analyzer/model/cuda_errors.h"
 #include "analyzer/model/launches.h"
 
 namespace gputrace {
@@ -26,13 +26,10 @@ bool has_recovered(const Run& run, const Failure& failure) {
             !has_died(run[failure.stack.process].ending) || failure.later_successes >= kWentOn);
 }
 
-bool is_steady(const Evidence& evidence, const Failure& failure) {
-    return std::ranges::none_of(ledger_at(evidence, failure).holders, &Holder::was_growing);
-}
+bool is_steady(const Ledger& ledger) { return std::ranges::none_of(ledger.holders, &Holder::was_growing); }
 
 // As those do that use the memory which it did not get.
 bool have_later_calls_failed(const Run& run, const Failure& failure) {
-    constexpr int kInvalidArgument = 1;
     const ProcessId process = failure.stack.process;
     return std::ranges::any_of(run.failures,
                                [&](const Failure& other) {
@@ -41,52 +38,47 @@ bool have_later_calls_failed(const Run& run, const Failure& failure) {
                                }) ||
            std::ranges::any_of(run.failed_calls, [&](const FailedCall& failed) {
                return failed.stack.process == process && failed.time > failure.time &&
-                      failed.result == kInvalidArgument && !failed.has(format::kReleasing);
+                      failed.result == cuda_errors::kInvalidArgument && !failed.has(format::kReleasing);
            });
 }
 
 bool has_asked_again(const Run& run, const Failure& failure) {
     return std::ranges::any_of(run.sites, [&](const Site& site) {
-        return site.stack.process == failure.stack.process && site.last_step > failure.step &&
-               run[site.stack].signature() == run[failure.stack].signature();
+        return site.last_step > failure.step && is_where_it_failed(run, site, failure);
     });
 }
 
 // It took what there was, or does without a workspace, and needs no allocation to show that it works.
-bool has_done_without(const Evidence& evidence, const Failure& failure) {
-    const Run& run = evidence.run;
+bool has_done_without(const Run& run, const Failure& failure, const Ledger& ledger) {
     if (have_later_calls_failed(run, failure)) return false;
     const Ending& ending = run[failure.stack.process].ending;
     const auto counts = [&](const Launch& launch) { return launch.tid == failure.tid || ending.is_clean(); };
     const bool went_on = uint64_t(std::ranges::count_if(
                              launches_between(run, failure.stack.process, failure.time), counts)) >= kWentOn;
-    if (!is_steady(evidence, failure)) return !has_died(ending) && went_on && failure.survived == 0;
+    if (!is_steady(ledger)) return !has_died(ending) && went_on && failure.survived == 0;
     return has_died(ending) ? went_on && has_asked_again(run, failure)
                             : went_on || failure.survived >= kWentOn;
 }
 
 // One site asked for more until it was refused: it looked for the limit.
-bool was_probing(const Evidence& evidence, const Failure& failure) {
-    return evidence.run[failure.stack.process].ending.is_clean() &&
-           earlier_requests(evidence, failure) != nullptr && is_steady(evidence, failure);
+bool was_probing(const Run& run, const Failure& failure, const Ledger& ledger) {
+    return run[failure.stack.process].ending.is_clean() && earlier_requests(run, failure) != nullptr &&
+           is_steady(ledger);
 }
 
 }  // namespace
 
-bool has_got_over(const Evidence& evidence, const Failure& failure) {
-    const Run& run = evidence.run;
+bool has_got_over(const Run& run, const Failure& failure, const Ledger& ledger) {
     const auto keeps_it_full = [&](const Holder& holder) {
         return has_kept_it_full(run, *holder.site, failure);
     };
     // The allocator's own retries, which succeed, end in the driver's failure.
-    if (has_raised(failure) && std::ranges::any_of(ledger_at(evidence, failure).holders, keeps_it_full))
-        return false;
-    return has_recovered(run, failure) || has_done_without(evidence, failure) ||
-           was_probing(evidence, failure);
+    if (has_raised(failure) && std::ranges::any_of(ledger.holders, keeps_it_full)) return false;
+    return has_recovered(run, failure) || has_done_without(run, failure, ledger) ||
+           was_probing(run, failure, ledger);
 }
 
-bool was_caught_for_good(const Evidence& evidence, const Failure& failure) {
-    const Run& run = evidence.run;
+bool was_caught_for_good(const Run& run, const Failure& failure, const Ledger& ledger) {
     const auto ended_its_thread = [&](const Exception& exception) {
         return exception.stack.process == failure.stack.process && exception.tid == failure.tid &&
                exception.time >= failure.time;
@@ -96,8 +88,7 @@ bool was_caught_for_good(const Evidence& evidence, const Failure& failure) {
     const bool goes_on =
         failure.count > 3 || run[failure.stack.process].ending.time - failure.time > std::chrono::seconds(3);
     return has_raised(failure) && goes_on && std::ranges::none_of(run.exceptions, ended_its_thread) &&
-           run.ending().is_clean() && run[failure.stack.process].ending.is_clean() &&
-           is_steady(evidence, failure);
+           run.ending().is_clean() && run[failure.stack.process].ending.is_clean() && is_steady(ledger);
 }
 
 }  // namespace gputrace

@@ -102,8 +102,7 @@ constexpr const char* kJoinAdvice =
     "that it fills.";
 constexpr const char* kMissingSignalAdvice =
     "Look for the path on which a signal is left out: a missing notify, sentinel or Python task_done, a "
-    "queue that "
-    "nobody empties, or a thread that skips a barrier.";
+    "queue that nobody empties, or a thread that skips a barrier.";
 constexpr const char* kStarvedPoolAdvice =
     "A task that waits for another keeps its worker, and a pool whose workers all do that cannot start the "
     "others. Give subtasks a pool of their own, or wait for them outside the pool.";

@@ -6,6 +6,7 @@
 #include <ranges>
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/cuda_errors.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/wording.h"
 
@@ -103,7 +104,7 @@ Findings find_sticky_errors(const Evidence& evidence) {
                         Severity::error,
                         fmt::format("{} had {}, first returned by {} in {}",
                                     wording::capitalized(wording::device(run, failure->device)),
-                                    wording::cuda_error(failure->result), failure->call,
+                                    cuda_errors::describe(failure->result), failure->call,
                                     wording::place(run[failure->stack])),
                         "Run again with CUDA_LAUNCH_BLOCKING=1 or under compute-sanitizer, to see which of "
                         "these launches it was.",

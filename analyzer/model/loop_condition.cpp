@@ -13,9 +13,12 @@ constexpr std::array<std::string_view, 13> kFlagTests = {"",       "is_set", "lo
                                                          "isfile", "isdir",  "is_file", "is_dir", "access",
                                                          "stat",   "join",   "Path"};
 
-// Up to Python's colon or C's closing parenthesis, without the text of strings. Nothing if it goes on in
-// the next line.
-std::string condition_of(std::string_view rest) {
+// From `while` up to Python's colon or C's closing parenthesis, without the text of strings. Nothing if it
+// goes on in the next line.
+std::string condition_of(std::string_view head) {
+    const size_t keyword = head.find("while");
+    if (keyword > 2) return "";  // "} while"
+    const std::string_view rest = head.substr(keyword + 5);
     std::string condition;
     int depth = 0;
     char quote = 0;
@@ -36,9 +39,7 @@ std::string condition_of(std::string_view rest) {
 }  // namespace
 
 bool tests_only_flags(std::string_view head) {
-    const size_t keyword = head.find("while");
-    if (keyword > 2) return false;  // "} while"
-    std::string condition = condition_of(head.substr(keyword + 5));
+    std::string condition = condition_of(head);
     for (const std::string_view part : {"->", "!= 0", "== 0", "!= -1", "== -1"}) {
         for (size_t at = condition.find(part); at != std::string::npos; at = condition.find(part))
             std::fill_n(condition.begin() + ptrdiff_t(at), part.size(), ' ');
@@ -54,8 +55,7 @@ bool tests_only_flags(std::string_view head) {
 }
 
 bool tests_a_stop_flag(std::string_view head) {
-    const size_t keyword = head.find("while");
-    std::string condition = keyword > 2 ? "" : condition_of(head.substr(keyword + 5));
+    std::string condition = condition_of(head);
     std::ranges::transform(condition, condition.begin(),
                            [](unsigned char c) { return char(std::tolower(c)); });
     return std::ranges::any_of(std::array{"run", "stop", "quit", "exit", "shut", "kill", "termin",

@@ -88,9 +88,8 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             if (run.stall && !run[id].sighting) continue;
             if (may_act(run, id)) actors_.push_back(id);
         }
-        has_listener_ = has_listener_ || has_listener(run, crew);
-        has_listener_ =
-            has_listener_ || std::ranges::any_of(crew, [&](ThreadId id) { return awaits_a_timer(id); });
+        has_listener_ = has_listener_ || has_listener(run, crew) ||
+                        std::ranges::any_of(crew, [&](ThreadId id) { return awaits_a_timer(id); });
         if (process.parent && ProcessId(i) != run.root()) continue;
         for (const ThreadId id : crew) {
             const bool has_main = process.main_thread && !run[*process.main_thread].ended;

@@ -120,49 +120,6 @@ std::string device(const Run& run, const std::optional<Device>& device) {
     return fmt::format("device {}{}", device->ordinal, name.empty() ? "" : " (" + name + ")");
 }
 
-std::string cuda_error(int code) {
-    // The runtime's numbers are the driver's, and it has some of its own.
-    static const std::map<int, std::string> meanings = {
-        {1, "an invalid argument"},
-        {2, "a lack of memory"},
-        {3, "an uninitialized driver"},
-        {4, "a driver that is shutting down"},
-        {9, "an invalid launch configuration"},
-        {34, "a stub for a driver"},
-        {35, "a driver that is missing or too old"},
-        {46, "a device that is busy or unavailable"},
-        {98, "an invalid kernel"},
-        {100, "no device"},
-        {101, "an invalid device number"},
-        {200, "an invalid kernel image"},
-        {201, "no valid context"},
-        {209, "no kernel image for this device"},
-        {214, "an uncorrectable ECC error"},
-        {218, "invalid PTX"},
-        {220, "an uncorrectable NVLink error"},
-        {222, "PTX that is too new for the driver"},
-        {400, "an invalid handle"},
-        {700, "an illegal memory address"},
-        {701, "a launch that needs too many resources"},
-        {702, "a launch timeout"},
-        {709, "a destroyed context"},
-        {710, "a device-side assert"},
-        {714, "a device stack error"},
-        {715, "an illegal instruction"},
-        {716, "a misaligned address"},
-        {717, "an address in the wrong address space"},
-        {718, "an invalid program counter"},
-        {719, "a launch failure"},
-        {800, "an operation that is not permitted"},
-        {802, "a system that is not ready"},
-        {803, "a driver whose parts do not match"},
-        {900, "an operation that graph capture forbids"},
-        {901, "an invalidated graph capture"},
-        {906, "a use of the legacy stream during graph capture"}};
-    return meanings.contains(code) ? fmt::format("{} (CUDA error {})", meanings.at(code), code)
-                                   : fmt::format("CUDA error {}", code);
-}
-
 std::string listed(const std::vector<std::string>& items) {
     constexpr size_t kMost = 6;
     std::string text;

@@ -153,9 +153,9 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
              ++end)
             statements += statement(lines[end]).empty() ? 0 : 1;
         const bool has_condition_last = head == "do" && end < lines.size();
+        const bool is_by_the_clock = asks_the_time(lines, head);
         Loop loop{std::string((has_condition_last ? statement(lines[end]) : head).substr(0, 160)),
-                  is_endless(head) && statements <= 1,
-                  asks_the_time(lines, head) && !needs_several_things(head)};
+                  is_endless(head) && statements <= 1, is_by_the_clock && !needs_several_things(head)};
         const Lines below = Lines(lines).subspan(at + 1, end - at - 1);
         judge_ending(lines, at, below, loop);
         loop.accepts = std::ranges::any_of(Lines(lines).subspan(at, end - at), [](const std::string& text) {
@@ -163,8 +163,7 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         });
         const ClockTests tests = clock_tests_in(below);
         loop.acts_in_time = tests.has_action;
-        if (!asks_the_time(lines, head) && !tests.has_any)
-            judge_waiting(lines, at, below, size_t(line), loop);
+        if (!is_by_the_clock && !tests.has_any) judge_waiting(lines, at, below, size_t(line), loop);
         loop.is_timed = loop.is_timed || (is_endless(head) && tests.has_action && !tests.has_other_tests);
         return loop;
     }

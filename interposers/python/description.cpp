@@ -75,7 +75,6 @@ void Description::read_remote_traceback(Object* exception) {
     read_message(cause, false);
 }
 
-// The exception keeps its traceback, and that the code objects, alive.
 bool has_left_all_frames(Object* exception) {
     const Reference traceback(api.PyException_GetTraceback(exception));
     if (traceback.get() == nullptr) return false;
@@ -88,6 +87,7 @@ bool has_left_all_frames(Object* exception) {
     return caller.get() != nullptr && type_name_of(caller.get()) == "NoneType";
 }
 
+// The exception keeps its traceback, and that the code objects, alive.
 void Description::read_traceback(Object* exception, size_t most_entries) {
     const Reference traceback(api.PyException_GetTraceback(exception));
     size_t length = 0;
