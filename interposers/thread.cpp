@@ -144,8 +144,10 @@ extern "C" int gputrace_prctl(int option, ...) {
     va_start(rest, option);
     for (unsigned long& argument : arguments) argument = va_arg(rest, unsigned long);
     va_end(rest);
-    // A sandbox may kill the process for a system call that only the recorder makes.
-    if (option == PR_SET_SECCOMP && (arguments[0] == SECCOMP_MODE_STRICT || arguments[1] != 0)) {
+    // A sandbox may kill the process for a system call that only the recorder makes, or for reading the cycle
+    // counter.
+    if ((option == PR_SET_SECCOMP && (arguments[0] == SECCOMP_MODE_STRICT || arguments[1] != 0)) ||
+        (option == PR_SET_TSC && arguments[0] == PR_TSC_SIGSEGV)) {
         shim::stop_watching_signals();
         shim::stop_recording(format::Loss::sandboxed);
     }

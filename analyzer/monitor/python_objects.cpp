@@ -14,6 +14,7 @@ constexpr size_t kTypeDict = 264;
 constexpr size_t kDictValues = 40;
 constexpr uint64_t kHasInlineValues = 1 << 2;
 constexpr uint64_t kHasManagedDict = 1 << 4;
+constexpr uint64_t kIsCollected = 1 << 14;
 constexpr uint64_t kIsDict = 1 << 29;
 constexpr uint64_t kIsType = 1U << 31;
 
@@ -91,13 +92,21 @@ std::vector<uint64_t> PythonObjects::referents_of(uint64_t address) {
     return referents;
 }
 
-// A list's items or an instance's attributes, whose number is kept elsewhere; or anything else.
+// An instance's attributes, whose number is kept elsewhere; or anything else.
 PythonObjects::Words PythonObjects::buffer_at(uint64_t address) {
     constexpr size_t kFewWords = 10;
     const std::vector<uint64_t> words = memory_.words(address, kMostWords);
     size_t count = 1;  // Python 3.12 points one byte short of the attributes
     while (count < words.size() && type_of(words[count]) != nullptr) ++count;
-    return {address, std::max(count, kFewWords)};
+    count = std::max(count, kFewWords);
+    // It ends where an object begins. The collector's links lie before that, and lead to every other.
+    for (size_t i = 1; i < std::min(count + 2, words.size()); ++i) {
+        const bool may_be_count = words[i] != 0 && memory_.region_of(words[i]) == nullptr;
+        if (const Type* next = may_be_count ? type_of(address + 8 * i) : nullptr)
+            return {address,
+                    std::min(count, (next->flags & kIsCollected) != 0 ? i - std::min<size_t>(i, 2) : i)};
+    }
+    return {address, count};
 }
 
 std::vector<PythonObjects::Words> PythonObjects::state_of_dict(uint64_t address, bool is_followed) const {
@@ -106,6 +115,20 @@ std::vector<PythonObjects::Words> PythonObjects::state_of_dict(uint64_t address,
     const auto [entries, count] = reader_.entries_of(address);
     if (count <= 3 * kMostWords) state.push_back({entries, count, is_followed});
     return state;
+}
+
+// Its length, its ends and its count of changes, and the first items. The rest of a block is not initialized.
+std::vector<PythonObjects::Words> PythonObjects::state_of_deque(uint64_t address) const {
+    constexpr uint64_t kPerBlock = 64;
+    const uint64_t first = memory_.word(address + 40) % kPerBlock;
+    const uint64_t count = std::min({memory_.word(address + kHeader), kPerBlock - first, kMostWords});
+    return {{address + kHeader, 6, false}, {memory_.word(address + 24) + 8 * (1 + first), count}};
+}
+
+// Likewise: what lies beyond its length is left over.
+std::vector<PythonObjects::Words> PythonObjects::state_of_list(uint64_t address) const {
+    return {{address + kHeader, 2, false},
+            {memory_.word(address + 24), std::min(memory_.word(address + kHeader), kMostWords)}};
 }
 
 PythonObjects::Words PythonObjects::body_of(uint64_t address, const Type& type) const {
@@ -128,6 +151,8 @@ std::vector<PythonObjects::Words> PythonObjects::state_of(uint64_t address) {
     if (references == 0 || (references > UINT32_MAX && memory_.region_of(references) != nullptr)) return {};
     if (is_value(address) || std::ranges::count(kRestless, type->name) != 0) return {};
     if ((type->flags & kIsDict) != 0) return state_of_dict(address, true);
+    if (type->name == "collections.deque") return state_of_deque(address);
+    if (type->name == "list") return state_of_list(address);
     const Words body = body_of(address, *type);
     std::vector<Words> state{body};
     if ((type->flags & kHasManagedDict) != 0) state.push_back({address - 32, 2});

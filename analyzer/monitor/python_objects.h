@@ -48,6 +48,8 @@ private:
     Words buffer_at(uint64_t address);
     Words body_of(uint64_t address, const Type& type) const;
     std::vector<Words> state_of_dict(uint64_t address, bool is_followed) const;
+    std::vector<Words> state_of_deque(uint64_t address) const;
+    std::vector<Words> state_of_list(uint64_t address) const;
 
     const Remote& memory_;
     const PythonReader& reader_;

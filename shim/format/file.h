@@ -125,7 +125,7 @@ static_assert(sizeof(ChunkHeader) == 64);
     X(python_layout, "Python interpreters of a kind that is not known, whose stacks are native only") \
     X(python_hooks, "Python lock types or exception hooks that could not be found")                   \
     X(exceptions, "uncaught Python exceptions that could not be stored")                              \
-    X(sandboxed, "processes that were no longer recorded once they installed a seccomp filter")       \
+    X(sandboxed, "processes that were no longer recorded once they put themselves in a sandbox")      \
     X(faults, "crashes or refused calls that could not be stored")                                    \
     X(collectives, "communicators or NCCL operations that could not be stored")                       \
     X(size_cap, "records or processes left out to keep the run within GPUTRACE_MAX_SIZE")             \

@@ -62,6 +62,7 @@ def test_same_as_untraced(bench, scenario, heap):
         "refused_in_a_sandbox",
         "starts_where_memory_may_not_be_locked",
         "allocates_in_a_strict_sandbox",
+        "locks_without_the_cycle_counter",
     ],
 )
 def test_unusual_handlers_and_sandboxes(bench, scenario):

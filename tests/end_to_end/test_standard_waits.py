@@ -27,7 +27,5 @@ def test_hang(bench, scenario, kind, severity, culprits, says):
 def test_a_python_queue_that_keeps_timing_out(bench, python):
     job = [python, "-B", ROOT / "tests/scenarios/python/timed_queue.py"]
     check_silence(bench, [*job, "also_looks_elsewhere"])
-    if bench.untraced([python, "--version"]).stdout.startswith(("Python 3.9.", "Python 3.14.")):
-        pytest.xfail("the monitor takes this loop for work: see the limits in docs/hangs.md")
     trace = record_stall(bench, [*job, "only_waits"])
     assert check(trace, "signaller-gone", ["produce"], "queue.Queue.get")["severity"] == "warning"

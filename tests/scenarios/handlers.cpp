@@ -326,3 +326,13 @@ SCENARIO(allocates_in_a_strict_sandbox) {
     }
     syscall(SYS_exit, 0);
 }
+
+SCENARIO(locks_without_the_cycle_counter) {
+    static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+    EXPECT(prctl(PR_SET_TSC, PR_TSC_SIGSEGV) == 0);
+    EXPECT(pthread_mutex_lock(&mutex) == 0 && pthread_mutex_unlock(&mutex) == 0);
+    for (int i = 0; i < 20'000; ++i) {
+        void* volatile block = std::malloc(64);
+        std::free(block);
+    }
+}
