@@ -116,6 +116,9 @@ std::string advice_for(const Run& run) {
             return "No monitor ran, so waits for pipes, files and futexes were not seen. If it was stuck, "
                    "start it with `gputrace run -- COMMAND`; `gputrace events --last 20` shows the last "
                    "recorded calls.";
+        case Watch::Monitor::died:
+            return "The monitor ended early, so later waits for pipes, files and futexes were not seen. "
+                   "`gputrace events --last 20` shows the last recorded calls.";
         case Watch::Monitor::present: break;
     }
     return run.stall || has_main_thread_stood_still(run)

@@ -47,8 +47,7 @@ public:
         file_.order_facts.for_each([&](const format::OrderFact& fact) { add_fact(fact); });
         file_.lock_notes.for_each([&](const format::LockNote& note) { add_note(note); });
         file_.contention.for_each([&](const format::Contention& totals) { add_contention(totals); });
-        file_.exceptions.for_each(
-            [&](const format::ExceptionRecord& exception) { add_exception(exception); });
+        add_exceptions();
         file_.kept_exceptions.for_each(
             [&](const format::KeptExceptionRecord& kept) { add_kept_exception(kept); });
         file_.signals.for_each([&](const format::SignalRecord& signal) { add_signal(signal); });
@@ -128,14 +127,27 @@ private:
             wait.kind == WaitKind::device && wait.owner >= 0 ? std::optional(wait.owner) : std::nullopt};
     }
 
+    // Records are reused in the order of their threads' ends. One that is detached late is out of that order,
+    // hence the median.
+    Time threads_known_since(const std::vector<const format::ThreadRecord*>& by_serial) const {
+        if (has_lost(format::Loss::threads) || file_.is_cut_off) return Time::max();
+        if (by_serial.empty() || size_t(by_serial.back()->serial) == by_serial.size()) return Time::min();
+        std::vector<Time> ends;
+        for (const format::ThreadRecord* record : by_serial) {
+            if (record->ended != 0 && (record->joined != 0 || record->detached != 0))
+                ends.push_back(time(std::max(record->ended, record->joined)));
+        }
+        std::ranges::sort(ends);
+        return ends.empty() ? Time::max() : ends[ends.size() / 2];
+    }
+
     void add_threads() {
         std::vector<const format::ThreadRecord*> records;
         file_.threads.for_each([&](const format::ThreadRecord& record) {
             if (record.serial != format::ThreadSerial::none) records.push_back(&record);
         });
         std::ranges::sort(records, {}, &format::ThreadRecord::serial);
-        process().knows_all_threads = !has_lost(format::Loss::threads) && !file_.is_cut_off &&
-                                      (records.empty() || size_t(records.back()->serial) == records.size());
+        process().knows_threads_since = threads_known_since(records);
         std::erase_if(records, [](const format::ThreadRecord* record) { return record->tid == 0; });
         for (size_t i = 0; i < records.size(); ++i) {
             directory_.threads.emplace(std::pair(id_, records[i]->serial), ThreadId(run_.threads.size() + i));
@@ -190,6 +202,14 @@ private:
     bool is_feeder(int32_t tid) const {
         const std::optional<ThreadId> thread = run_.thread_with(id_, tid);
         return thread && run_[*thread].name == "QueueFeederThread";
+    }
+
+    // A repeat takes the place of an earlier one.
+    void add_exceptions() {
+        std::vector<const format::ExceptionRecord*> records;
+        file_.exceptions.for_each([&](const format::ExceptionRecord& record) { records.push_back(&record); });
+        std::ranges::stable_sort(records, {}, &format::ExceptionRecord::time);
+        for (const format::ExceptionRecord* record : records) add_exception(*record);
     }
 
     void add_exception(const format::ExceptionRecord& record) {

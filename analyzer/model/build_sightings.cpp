@@ -179,6 +179,16 @@ private:
     std::map<std::pair<ProcessId, int32_t>, ThreadId> added_;
 };
 
+// It is normal for a monitor to be killed along with the job, and a later one can take its place.
+bool has_outlived_its_monitor(const Run& run, const std::vector<MonitorJournal>& journals) {
+    std::map<ProcessId, Time> watched;
+    for (const MonitorJournal& journal : journals) {
+        for (const auto& [id, until] : journal.watched_until()) watched[id] = std::max(watched[id], until);
+    }
+    return std::ranges::any_of(
+        watched, [&](const auto& entry) { return run[entry.first].ending.time > entry.second; });
+}
+
 }  // namespace
 
 void add_sightings(const read::Recording& recording, const Directory& directory, Run& run,
@@ -199,6 +209,10 @@ void add_sightings(const read::Recording& recording, const Directory& directory,
             noting_damage([&] { journals.emplace_back(recording, directory, run, files).add_processes(); });
     }
     if (!journals.empty()) run.watch.monitor = Watch::Monitor::present;
+    if (has_outlived_its_monitor(run, journals)) {
+        run.watch.monitor = Watch::Monitor::died;
+        run.watch.gaps.emplace_back("the monitor was killed or stopped while the job went on");
+    }
     for (const MonitorJournal& journal : journals)
         noting_damage([&] { SnapshotTranslator(recording, directory, run, journal).translate(restore); });
     run.damage.insert(run.damage.end(), run.watch.gaps.begin(), run.watch.gaps.end());

@@ -3,11 +3,20 @@
 #include <csignal>
 
 #include "analyzer/model/build_run.h"
+#include "analyzer/model/pool_stacks.h"
 
 namespace gputrace {
 namespace {
 
 using Kind = Ending::Kind;
+
+// While a pool is open, a thread of its own reaps its workers. Unlike the kill, this outlasts the ring.
+bool went_with_its_pool(const Run& run, const Process& process) {
+    if (!process.main_thread) return false;
+    const Thread& worker = run[*process.main_thread];
+    return is_in_pool(run[worker.creation_stack], PoolPart::worker_start) && worker.joiner &&
+           !is_in_pool(run[run[*worker.joiner].creation_stack], PoolPart::making);
+}
 
 }  // namespace
 
@@ -49,7 +58,9 @@ void add_last_words(const read::Recording& recording, Run& run) {
 bool was_dismissed(const Run& run, const LastWords& words) {
     const Ending& ending = run[words.process].ending;
     return ending.kind == Kind::killed &&
-           (ending.code == SIGPIPE || (ending.code == SIGTERM && words.killer_tid != 0));
+           (ending.code == SIGPIPE ||
+            (ending.code == SIGTERM &&
+             (words.killer_tid != 0 || went_with_its_pool(run, run[words.process]))));
 }
 
 }  // namespace gputrace

@@ -55,6 +55,15 @@ std::vector<KeptSnapshot> MonitorJournal::snapshots() const {
     return all;
 }
 
+std::map<ProcessId, Time> MonitorJournal::watched_until() const {
+    std::map<ProcessId, Time> times;
+    for (const read::WatchedProcess& watched : journal_.processes) {
+        if (const std::optional<ProcessId> id = directory_.process(watched.image))
+            times[*id] = journal_.due == 0 || watched.ended != 0 ? Time::max() : time(journal_.due);
+    }
+    return times;
+}
+
 Time MonitorJournal::lag() const {
     return Time(std::min<uint64_t>(journal_.interval, Time(60s).count())) + 1s;
 }

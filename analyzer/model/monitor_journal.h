@@ -2,6 +2,7 @@
 // snapshots stayed true.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -36,6 +37,8 @@ public:
     std::vector<KeptSnapshot> snapshots() const;
     // When the first main thread moved; or in a stall, when anything did.
     std::optional<Time> first_move(const KeptSnapshot& taken) const;
+    // For each of its processes, a time before which the monitor had died; or Time::max().
+    std::map<ProcessId, Time> watched_until() const;
     // How late it can have noticed a change.
     Time lag() const;
     Time time(read::Monotonic monotonic) const { return Time(clock_->from_monotonic(monotonic)); }

@@ -9,6 +9,7 @@ bool is_pool_s(const Frame& frame) { return frame.file.ends_with("/multiprocessi
 
 std::string_view function_of(PoolPart part) {
     switch (part) {
+        case PoolPart::making: return "__init__";
         case PoolPart::supervisor: return "_handle_workers";
         case PoolPart::result_thread: return "_handle_results";
         case PoolPart::callback: return "_set";

@@ -6,6 +6,7 @@
 namespace gputrace {
 
 enum class PoolPart {
+    making,
     supervisor,     // the thread that replaces workers
     result_thread,  // which also runs the callbacks
     callback,

@@ -87,9 +87,9 @@ struct Process {
     Time started{};
     Ending ending;
     std::optional<Time> reaped;
-    uint64_t acquisitions = 0;        // the last step of its sites' clock
-    bool knows_all_threads = true;    // every create and join is on record
-    bool knows_all_lock_ends = true;  // every freed lock was noticed
+    uint64_t acquisitions = 0;               // the last step of its sites' clock
+    Time knows_threads_since = Time::min();  // every later create and join is on record
+    bool knows_all_lock_ends = true;         // every freed lock was noticed
     bool knows_all_semaphores = true;
     bool handles_a_stop_signal = false;  // at the snapshot
     SignalMasks signals;                 // likewise

@@ -190,7 +190,7 @@ struct SurvivedSignal {
 };
 
 struct Watch {
-    enum class Monitor { absent, present, cannot_hide };
+    enum class Monitor { absent, present, cannot_hide, died };
     Monitor monitor = Monitor::absent;
     std::optional<Time> seen;  // when the threads were sighted; their waits and holds are as they were then
     std::vector<std::string> gaps;  // what the monitor was not allowed to see, a sentence each

@@ -1,5 +1,7 @@
 #include "analyzer/model/thread_order.h"
 
+#include <algorithm>
+
 #include "analyzer/read/settings.h"
 
 namespace gputrace {
@@ -27,7 +29,9 @@ bool ThreadOrder::may_overlap(const OrderFact& a, const OrderFact& b) const {
     if (!earlier.thread || !later.thread) return false;
     // Made by thrd_create or by libc itself, at a point that no hook saw.
     if (!run_[*later.thread].creator && run_[later.process].main_thread != later.thread) return false;
-    if (!run_[earlier.process].knows_all_threads || !run_[later.process].knows_all_threads) return false;
+    if (earlier.time <=
+        std::max(run_[earlier.process].knows_threads_since, run_[later.process].knows_threads_since))
+        return false;
     const std::map<ThreadId, Time>& ordered = followers(earlier);
     const auto found = ordered.find(*later.thread);
     return found == ordered.end() || found->second > later.time;

@@ -26,6 +26,8 @@ constexpr uint64_t kSummariesPart = 32;
 constexpr uint64_t kDeathsPart = 4;
 // Later deaths tend to follow from these.
 constexpr size_t kFirstDeaths = 4;
+// Each costs every report time and memory, however small it is.
+constexpr size_t kMostSummaries = 1024;
 
 constexpr Table kFailures[] = {Table::crashes, Table::exceptions, Table::failures, Table::refusals};
 
@@ -120,9 +122,10 @@ void Housekeeping::notice_end(const fs::path& image) {
     // Others may be waiting for it: for its lock, or in a collective.
     const bool is_awaited = holds_shared_lock(*ended) || ended->has_records(Table::communicators);
     const bool is_clean = !is_awaited && ended_cleanly(*ended);
-    const bool must_stay = is_awaited || (!is_clean && ++deaths_ <= kFirstDeaths);
+    const bool must_stay = !is_clean && ++(is_awaited ? awaited_ends_ : deaths_) <= kFirstDeaths;
     const format::Ticks time = std::max(ended->header.ended, ended->header.start.ticks);
-    (is_clean ? clean_ : died_).whole.push({image, ended->header.image, time, size_of(image), must_stay});
+    (is_clean ? clean_ : died_)
+        .whole.push({image, ended->header.image, time, size_of(image), must_stay, is_awaited});
 }
 
 // Finds who was forked from whom, and counts what the monitor itself has written.
@@ -155,7 +158,7 @@ void Housekeeping::shrink_oldest(Group& group, bool is_loss) {
     if (is_loss) ++image->header.losses[size_t(format::Loss::size_cap)];
     if (image->size() < file.bytes && image->save(file.path))
         account(std::exchange(file.bytes, image->size()), image->size());
-    if (!file.must_stay) group.summaries.push(std::move(file));
+    if (!file.must_stay) (file.is_awaited ? awaited_ : group.summaries).push(std::move(file));
 }
 
 void Housekeeping::remove_oldest(Queue& summaries, uint64_t bytes) {
@@ -223,6 +226,9 @@ void Housekeeping::tidy_if_due() {
     allow(200);
     if (const uint64_t most = cap / kSummariesPart; clean_.summaries.bytes > most)
         remove_oldest(clean_.summaries, clean_.summaries.bytes - most + most / 8);
+    for (Queue* summaries : {&died_.summaries, &awaited_}) {
+        if (summaries->files.size() > kMostSummaries) remove_oldest(*summaries, summaries->bytes / 8);
+    }
 
     for (Group* group : {&clean_, &died_}) {
         allow(200);
@@ -232,6 +238,7 @@ void Housekeeping::tidy_if_due() {
         remove_oldest(group->summaries, excess() + cap / 32);
         if (!has_time()) return;
     }
+    if (excess() != 0) remove_oldest(awaited_, excess() + cap / 32);
 }
 
 }  // namespace gputrace::monitor

@@ -33,6 +33,7 @@ private:
         format::Ticks time;  // of its end, or if it was killed of its start
         uint64_t bytes;
         bool must_stay;  // as a summary at least
+        bool is_awaited;
     };
     struct Queue {
         std::list<Ended> files;  // oldest first
@@ -62,7 +63,9 @@ private:
     format::RunSize* size_ = nullptr;  // shared with the run's processes
     Group clean_;
     Group died_;
+    Queue awaited_;  // summaries, which go last: others may wait for these processes
     size_t deaths_ = 0;
+    size_t awaited_ends_ = 0;
     Tally tally_;
     uint64_t tally_bytes_ = 0;
     uint64_t other_bytes_ = 0;  // of files that are no images

@@ -124,6 +124,7 @@ public:
         notice_ends();
         housekeeping_.tidy_if_due();
         sample();
+        has_finished_ = true;
         save();
         log_.info("done");
         mirror_.finish();
@@ -198,6 +199,7 @@ private:
     void save() {
         if (gpus_) journal_.gpus = gpus_->latest();
         is_changed_ = false;
+        journal_.due = has_finished_ ? 0 : monotonic_now() + 4 * saving_.interval() + 2 * kSecond;
         read::save(files_.journal(), journal_);
     }
 
@@ -225,6 +227,7 @@ private:
     bool is_requested_ = false;
     bool is_answering_ = false;
     bool is_changed_ = false;
+    bool has_finished_ = false;
 };
 
 Monitor::Monitor(const fs::path& live_folder, int claim, bool prints)

@@ -85,7 +85,7 @@ GPUTRACE_JSON(Snapshot, time, patience, quiet_since, processes, gaps)
 GPUTRACE_JSON(Look, number, progress, moved)
 GPUTRACE_JSON(UsageSample, time, cpu, resident, threads, descriptors)
 GPUTRACE_JSON(WatchedProcess, image, usage, ended, wait_status, by_oom_killer)
-GPUTRACE_JSON(Journal, interval, processes, looks, gpus)
+GPUTRACE_JSON(Journal, interval, due, processes, looks, gpus)
 
 namespace {
 

@@ -7,9 +7,10 @@
 #include "interposers/python/description.h"
 #include "interposers/python/frames.h"
 #include "interposers/python/futures.h"
+#include "shim/exceptions.h"
 #include "shim/faults/crash.h"
 #include "shim/faults/headroom.h"
-#include "shim/file/mapped_table.h"
+#include "shim/file/trace_file.h"
 #include "shim/kept_exceptions.h"
 #include "shim/system/kernel.h"
 
@@ -35,13 +36,7 @@ void record_exception(Object* exception) {
 
     shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
     if (thread == nullptr) return;
-    if (const auto stored = shim::append_record<format::ExceptionRecord>(format::Table::exceptions, 1024)) {
-        *stored.record = {format::TextId::none, shim::store_text(description->message()),
-                          description->store_stack(), thread->tid, shim::now()};
-        shim::commit(stored->type, shim::store_text(type));
-    } else {
-        shim::count_loss(format::Loss::exceptions);
-    }
+    shim::note_exception(thread->tid, description->store_stack(), type, description->message());
     leave_recorder(*thread);
 }
 

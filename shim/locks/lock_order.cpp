@@ -87,19 +87,7 @@ void drop_dead_ends(OwnCycles own_cycles) {
     facts_kept = facts_in_use;
 }
 
-// Of the facts that are on no cycle, those about locks that have gone go first. If that is not enough the
-// later facts about live locks go too; they come back if they recur.
-void make_room() {
-    drop_dead_ends(OwnCycles::drop);
-    if (facts_in_use <= kMostFacts * 3 / 4) return;
-    look_for_cycles();
-    shapes.for_each([&](Shape& shape) {
-        if (!is_on_no_cycle(shape)) return;
-        if (!still_exists(shape.taken) ||
-            std::ranges::none_of(std::span(shape.held, shape.held_count), still_exists)) {
-            evict(shape);
-        }
-    });
+void lose_half() {
     uint64_t lost = 0;
     for (uint32_t index = shapes.count(); index > 0 && facts_in_use > kMostFacts / 2; --index) {
         if (Shape* shape = shapes.ensure(index); shape != nullptr && is_on_no_cycle(*shape)) {
@@ -108,6 +96,27 @@ void make_room() {
         }
     }
     count_loss(format::Loss::order_facts, lost);
+}
+
+// Of the facts that are on no cycle, those about locks that have gone go first. If that is not enough the
+// later facts about live locks go too; they come back if they recur.
+void make_room() {
+    drop_dead_ends(OwnCycles::drop);
+    if (facts_in_use <= kMostFacts * 3 / 4) return;
+    look_for_cycles(Cycles::in_any_process);
+    shapes.for_each([&](Shape& shape) {
+        if (!is_on_no_cycle(shape)) return;
+        if (!still_exists(shape.taken) ||
+            std::ranges::none_of(std::span(shape.held, shape.held_count), still_exists)) {
+            evict(shape);
+        }
+    });
+    lose_half();
+    // Nothing says when a shared lock has gone, and a job can make new ones for ever.
+    if (facts_in_use > kMostFacts * 3 / 4) {
+        look_for_cycles(Cycles::in_this_process);
+        lose_half();
+    }
     facts_kept = facts_in_use;
     // What is left is all on cycles, and another attempt would find the same.
     is_full.store(facts_in_use > kMostFacts * 7 / 8, kRelaxed);

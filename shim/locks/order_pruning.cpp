@@ -24,7 +24,8 @@ struct CycleFilter {
 
     static size_t bit(LockId id) { return hash_of(uint64_t(id)) % LockSet().size(); }
 
-    void peel() {
+    void peel(Cycles cycles) {
+        const auto leads_out = [&](LockId id) { return cycles == Cycles::in_any_process && is_shared(id); };
         is_held.reset();
         is_taken.reset();
         shapes.for_each([&](const Shape& shape) {
@@ -33,11 +34,10 @@ struct CycleFilter {
             for (const LockId id : std::span(shape.held, shape.held_count)) is_held[bit(id)] = true;
         });
         shapes.for_each([&](const Shape& shape) {
-            // Other processes may know the rest of a cycle through a shared lock.
             const bool is_reached =
                 std::ranges::any_of(std::span(shape.held, shape.held_count),
-                                    [&](LockId id) { return is_shared(id) || is_taken[bit(id)]; });
-            if (!is_reached || !(is_shared(shape.taken) || is_held[bit(shape.taken)]))
+                                    [&](LockId id) { return leads_out(id) || is_taken[bit(id)]; });
+            if (!is_reached || !(leads_out(shape.taken) || is_held[bit(shape.taken)]))
                 is_peeled[shape.index] = true;
         });
     }
@@ -112,9 +112,9 @@ void for_each_dead_end(OwnCycles own_cycles, void (*visit)(Shape&)) {
     });
 }
 
-void look_for_cycles() {
+void look_for_cycles(Cycles cycles) {
     filter.is_peeled.reset();
-    for (int round = 0; round < 6; ++round) filter.peel();
+    for (int round = 0; round < 6; ++round) filter.peel(cycles);
 }
 
 bool is_on_no_cycle(const Shape& shape) {

@@ -119,7 +119,10 @@ const Module* add_module(uintptr_t pc) {
     });
     if (module == nullptr) {
         const uint32_t index = modules.add();
-        if (index == 0) return nullptr;
+        if (index == 0) {
+            count_loss(format::Loss::stacks);
+            return nullptr;
+        }
         module = &modules[index];
         module->begin = record.begin;
         module->end = record.end;

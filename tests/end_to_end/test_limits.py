@@ -179,6 +179,12 @@ def test_an_earlier_snapshot_does_not_hide_a_killed_worker(bench):
     check(trace, "SIGKILL", "decode_huge", kind="worker-died")
 
 
+def test_repeated_exceptions_leave_room_for_the_last(bench):
+    trace = record(bench, python_job("fails_after_many_threads_have"), 1)
+    assert "no checkpoint" in trace.alarm()["summary"]
+    assert trace.losses() == {"exceptions": 1100 - 257}
+
+
 def test_an_unrelated_exception_is_not_put_down_to_an_earlier_refusal(bench):
     assert (
         record(bench, python_job("recovers_and_fails_otherwise"), 1).alarm()["kind"] == "uncaught-exception"

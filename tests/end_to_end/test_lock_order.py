@@ -19,6 +19,7 @@ from harness import functions
         "among_those_and_many_live_locks",
         "through_a_lock_that_has_gone",
         "after_many_threads",
+        "in_two_new_threads_after_many",
     ],
 )
 def test_an_inversion_is_a_warning_with_both_sides(bench, scenario):
@@ -35,6 +36,7 @@ def test_an_inversion_is_a_warning_with_both_sides(bench, scenario):
         "gate",
         "before_create_and_after_join",
         "many_threads_one_after_another",
+        "ordered_through_a_forgotten_thread",
         "before_fork_and_after_wait",
         "copies_in_a_child",
         "trying",
@@ -50,6 +52,11 @@ def test_an_inversion_is_a_warning_with_both_sides(bench, scenario):
 )
 def test_a_harmless_order_is_no_finding(bench, scenario):
     assert bench.record(bench.scenario("lock_orders", scenario)).findings() == []
+
+
+def test_shared_locks_do_not_fill_the_table_for_good(bench):
+    trace = bench.record(bench.scenario("lock_orders", "after_many_shared_locks"))
+    assert trace.alarm()["kind"] == "lock-order-inversion" and set(trace.losses()) == {"order_facts"}
 
 
 def test_one_thread_with_two_orders_gets_a_note(bench):

@@ -62,6 +62,16 @@ def test_its_death_loses_only_what_it_adds(bench):
     assert watched.end(bench, trace, process).alarm()["kind"] == "deadlock"
 
 
+def test_the_report_says_that_it_died(bench):
+    trace, process = watched.start(bench, healthy_job("counts"))
+    await_true(lambda: '"image"' in text_of(trace, "monitor-*.json"))
+    os.kill(monitors_of(trace)[0], signal.SIGKILL)
+    await_true(lambda: "the monitor was killed" in trace.text("report"))
+    [note] = trace.findings()
+    assert "ended early" in note["advice"]
+    watched.end(bench, trace, process)
+
+
 def test_a_snapshot_interrupts_no_wait(bench):
     trace, process = watched.start(bench, bench.scenario("stalls", "is_not_disturbed"), stdin=subprocess.PIPE)
     watched.await_snapshots(trace, 2)

@@ -39,9 +39,9 @@ def test_a_short_job_keeps_all_its_events(bench):
     assert len(trace.events("--call", "pthread_mutex_lock")) == 12 * 1000 + 1
 
 
-def run_until_smaller(bench, workers, cap, size):
+def run_until_smaller(bench, workers, cap, size, scenario="workers"):
     trace, env = bench.new_trace({"GPUTRACE_MAX_SIZE": cap})
-    job = bench.start(bench.scenario("many", "workers", workers), env)
+    job = bench.start(bench.scenario("many", scenario, workers), env)
     bench.await_line(job)
     deadline = time.monotonic() + PATIENCE
     sizes = []
@@ -74,6 +74,11 @@ def test_near_the_cap_the_monitor_makes_room(bench):
     trace = run_until_smaller(bench, 100, "4M", 3 * MIB)
     assert trace.losses()["size_cap"] > 0
     assert {"state": "killed", "signal": 9} in [p["ending"] for p in trace.json("report")["run"]["processes"]]
+
+
+def test_holders_of_shared_locks_make_room_too(bench):
+    trace = run_until_smaller(bench, 200, "2M", 3 * MIB // 2, "workers_that_die_with_a_lock")
+    assert trace.losses()["size_cap"] > 0 and trace.alarms() == []
 
 
 def test_when_there_are_too_many_stacks_new_ones_keep_their_innermost_frames(bench):

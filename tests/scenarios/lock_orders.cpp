@@ -1,6 +1,7 @@
 // Programs that finish, having taken locks in opposite orders. Only some of them could deadlock.
 #include <semaphore.h>
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <functional>
@@ -156,6 +157,26 @@ SCENARIO(after_many_threads) {
     invert(cache_lock, pool_lock);
 }
 
+SCENARIO(in_two_new_threads_after_many) {
+    for (int i = 0; i < 2200; ++i) std::thread([] {}).join();
+    std::atomic<bool> is_done = false;
+    const std::jthread first([&] {
+        insert(cache_lock, pool_lock);
+        is_done = true;
+    });
+    while (!is_done) std::this_thread::yield();
+    const std::jthread second([] { reclaim(pool_lock, cache_lock); });
+}
+
+SCENARIO(after_many_shared_locks) {
+    auto& gate = in_shared_memory<SharedMutex>();
+    for (SharedMutex& request : in_shared_memory<std::array<SharedMutex, 20'000>>()) {
+        const std::lock_guard outer(gate);
+        const std::lock_guard inner(request);
+    }
+    invert(cache_lock, pool_lock);
+}
+
 // ---- Harmless from here on
 
 SCENARIO(gate) {
@@ -177,6 +198,16 @@ SCENARIO(many_threads_one_after_another) {
         std::thread([] { insert(cache_lock, pool_lock); }).join();
         std::thread([] { reclaim(pool_lock, cache_lock); }).join();
     }
+}
+
+SCENARIO(ordered_through_a_forgotten_thread) {
+    std::thread last;
+    insert(cache_lock, pool_lock);
+    std::thread([&] {
+        std::thread([&] { last = std::thread([] { reclaim(pool_lock, cache_lock); }); }).join();
+    }).join();
+    for (int i = 0; i < 2200; ++i) std::thread([] {}).join();
+    last.join();
 }
 
 SCENARIO(before_fork_and_after_wait) {

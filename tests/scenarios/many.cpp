@@ -115,6 +115,19 @@ SCENARIO(workers) {
     sleep_for_ever();
 }
 
+// As a pool's do when it is terminated.
+SCENARIO(workers_that_die_with_a_lock) {
+    for (long i = 0; i < number_argument(); ++i) {
+        auto& lock = in_shared_memory<SharedMutex>();
+        status_of(in_child([&] {
+            lock.lock();
+            raise(SIGTERM);
+        }));
+    }
+    say_ready();
+    sleep_for_ever();
+}
+
 NAMED static void descend(uint64_t path, int depth) {
     if (depth == 0) {
         pthread_mutex_lock(some_lock.native_handle());

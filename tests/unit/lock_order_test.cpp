@@ -72,7 +72,7 @@ TEST_CASE("a join orders only the thread that was joined") {
     }
     SECTION("another, but some records of threads are gone") {
         trace.thread(1, 1).joins(3).nests("b", "a");
-        trace.run.processes[0].knows_all_threads = false;
+        trace.run.processes[0].knows_threads_since = Time::max();
         CHECK(!trace.finished().is_alarming());
     }
 }

@@ -181,6 +181,19 @@ def keeps_objects():
         load_batch()
 
 
+def drop_connection(number):
+    raise ConnectionResetError(f"client {number} went away")
+
+
+def fails_after_many_threads_have():
+    sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    for number in range(1100):
+        thread = threading.Thread(target=drop_connection, args=(number,))
+        thread.start()
+        thread.join()
+    raise ValueError("no checkpoint")
+
+
 def loads_and_then_trains():
     for _ in paced(70):
         history.append(bytearray(1 << 20))

@@ -1,0 +1,12 @@
+// Uncaught Python exceptions. Only for the thread that has the GIL.
+#pragma once
+
+#include <string_view>
+
+#include "shim/format/records.h"
+
+namespace gputrace::shim {
+
+void note_exception(int32_t tid, format::StackId stack, std::string_view type, std::string_view message);
+
+}  // namespace gputrace::shim
