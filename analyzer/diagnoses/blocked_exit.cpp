@@ -87,6 +87,16 @@ std::string doing(const Run& run, const Thread& thread) {
                                                               : wording::wait(run, thread);
 }
 
+bool is_heir_of_its_like(const Run& run, ThreadId id, Time since) {
+    const StackRef start = run[id].creation_stack;
+    for (int generation = 0; generation < 3; ++generation) {
+        if (!run[id].creator) return false;
+        id = *run[id].creator;
+        if (!run[id].ended || run[id].created < since || run[id].creation_stack.id != start.id) return false;
+    }
+    return true;
+}
+
 // Pairs of a thread that is exiting and one that it waits for.
 std::vector<std::pair<ThreadId, ThreadId>> waits_at_exit(const Run& run, const MainLine& line) {
     std::vector<std::pair<ThreadId, ThreadId>> waits;
@@ -135,6 +145,39 @@ Findings find_blocked_exit(const Evidence& evidence) {
                 party(run, exception->tid, "raised " + exception->type + " here", exception->stack));
         }
         add_victims(run, line, exiter, finding);
+        return {finding};
+    }
+    return {};
+}
+
+// No one thread outlasts a stall, so no snapshot shows this.
+Findings find_endless_timers(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    const Process& process = run[run.root()];
+    if (!process.main_thread || process.ending.kind == Ending::Kind::exited || is_alarming(evidence.earlier))
+        return {};
+    const Exception* exception = exception_of(run, run[*process.main_thread]);
+    const std::optional<Wait>& wait = run[*process.main_thread].wait;
+    // If it has long been waiting for one thread, the timers may be daemons.
+    if (exception == nullptr || !wait || !is_exiting(run[wait->lock.stack]) ||
+        wait->since - exception->time < process.ending.time - wait->since)
+        return {};
+    for (const ThreadId id : evidence.line.crews().of(run.root())) {
+        if (run[id].created - exception->time < stall_threshold(process) ||
+            !is_heir_of_its_like(run, id, exception->time))
+            continue;
+        Finding finding{
+            "exit-blocked",
+            Severity::warning,
+            fmt::format("The program ended with an uncaught {} in {}, but cannot exit: each thread that is "
+                        "started in {} starts another.",
+                        exception->type, wording::place(run[exception->stack]),
+                        wording::place(run[run[id].creation_stack])),
+            "Make a timer that starts the next one a daemon, or cancel it on every path out of the program.",
+            {},
+            {}};
+        finding.blame(creating_party(run, id, "started the next thread here"));
+        finding.blame(party(run, exception->tid, "raised " + exception->type + " here", exception->stack));
         return {finding};
     }
     return {};

@@ -1,9 +1,11 @@
-// The thread that delivers the results of a multiprocessing.Pool has died, or waits for one of them.
+// The thread that delivers the results of a multiprocessing.Pool has died, or waits for one of them. Or
+// a pool's thread waits for the import during which the pool is used.
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
@@ -65,6 +67,45 @@ std::optional<Finding> explain_waiting_callback(const Run& run, const MainLine& 
     return finding;
 }
 
+// Pickling a function imports its module.
+std::optional<Finding> explain_import(const Evidence& evidence, ThreadId waiter) {
+    const Run& run = evidence.run;
+    if (!evidence.line.waits_without_holder(waiter) || run[waiter].wait->is_timed ||
+        evidence.line.has_helper(waiter))
+        return std::nullopt;
+    for (const ThreadId id : evidence.line.crews().of(run[waiter].process)) {
+        const std::vector<WaitGraph::Edge>& edges = evidence.waits.edges(id);
+        if (!waits_for_import_lock(run, run[id]) || !is_seen_stuck(run[id]) || edges.size() != 1 ||
+            edges[0].to != waiter || !serves_a_pool(run[stack_now(run[id])]))
+            continue;
+        Finding finding{"deadlock",
+                        Severity::error,
+                        fmt::format("Deadlock: {} while its module is being imported, and the pool's {} "
+                                    "waits for that import to end.",
+                                    tell_wait(run, waiter), wording::thread(run, id)),
+                        "Do not use a pool while a module is being imported: to pickle a function, it "
+                        "imports that function's module. "
+                        "Move the work into a function that is called afterwards.",
+                        {},
+                        {}};
+        finding.blame(waiting_party(run, waiter));
+        finding.blame(waiting_party(run, id));
+        return finding;
+    }
+    return std::nullopt;
+}
+
+std::optional<Finding> explain(const Evidence& evidence, ThreadId waiter) {
+    const Run& run = evidence.run;
+    const Stack& stack = run[stack_now(run[waiter])];
+    if (!awaits_pool(stack) && !awaits_future(stack)) return std::nullopt;
+    if (std::optional<Finding> finding = explain_import(evidence, waiter); finding || !awaits_pool(stack))
+        return finding;
+    const std::vector<ThreadId> threads = result_threads(run, evidence.line, run[waiter].process);
+    return threads.empty() ? explain_dead_result_thread(run, waiter)
+                           : explain_waiting_callback(run, evidence.line, threads);
+}
+
 }  // namespace
 
 Findings find_broken_pool(const Evidence& evidence) {
@@ -72,12 +113,8 @@ Findings find_broken_pool(const Evidence& evidence) {
     const Run& run = evidence.run;
     const MainLine& line = evidence.line;
     for (const ThreadId waiter : line.threads()) {
-        if (!run[waiter].wait || !run[waiter].sighting->is_lasting ||
-            !awaits_pool(run[stack_now(run[waiter])]))
-            continue;
-        const std::vector<ThreadId> threads = result_threads(run, line, run[waiter].process);
-        std::optional<Finding> finding = threads.empty() ? explain_dead_result_thread(run, waiter)
-                                                         : explain_waiting_callback(run, line, threads);
+        if (!run[waiter].wait || !run[waiter].sighting->is_lasting) continue;
+        std::optional<Finding> finding = explain(evidence, waiter);
         if (!finding) continue;
         add_victims(run, line, waiter, *finding);
         return {*finding};

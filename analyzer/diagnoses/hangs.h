@@ -27,6 +27,10 @@ Findings find_blocked_event_loop(const Evidence& evidence);
 Findings find_fruitless_loop(const Evidence& evidence);
 Findings find_standstill(const Evidence& evidence);
 
+// These need none.
+Findings find_starved_consumer(const Evidence& evidence);
+Findings find_endless_timers(const Evidence& evidence);
+
 Findings find_compilations(const Evidence& evidence);
 Findings describe_past_stalls(const Evidence& evidence);
 

@@ -6,8 +6,10 @@
 
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/diagnoses/holdings.h"
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/model_phase.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -81,9 +83,26 @@ std::string forecast(const Timeline& timeline) {
                        wording::duration(*left));
 }
 
+// The thread that receives a pool's results has none of the program's lines to show.
+void blame_pools(const Run& run, const Site& site, Finding& finding) {
+    if (!is_in_pool(run[site.stack], PoolPart::result_thread) || has_own_frames(run[site.stack])) return;
+    finding.advice =
+        "These are a pool's results. imap does not wait for its consumer: submit the tasks a few at a time, "
+        "and keep only what is needed of each result.";
+    for (const Thread& thread : run.threads) {
+        if (thread.process == site.stack.process && thread.creator && thread.created < site.first &&
+            thread.ended.value_or(Time::max()) > site.last_rise &&
+            is_in_pool(run[thread.creation_stack], PoolPart::making)) {
+            finding.blame(party(run, *thread.creator, "made a pool here", thread.creation_stack));
+            return;
+        }
+    }
+}
+
 Finding explain_growth(const Run& run, const Timeline& timeline, const std::vector<const Site*>& growing) {
     const Site& site = timeline.site;
-    std::string extent = extent_of(run, site, site.live, site.live_count, timeline.end);
+    std::string extent = extent_of(run, site, site.live, site.live_count,
+                                   timeline.is_before_teardown ? site.last_rise : timeline.end);
     uint64_t own_memory = 0;
     for (const Site* other : growing) {
         if (is_library_handle(site.resource) && other->resource == Resource::device_memory &&
@@ -108,19 +127,23 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
     }
     finding.blame(holder_party(run, site, "holds " + extent, site.live, site.live_count));
     if (own_memory != 0) finding.culprits[0].bytes = own_memory;
+    blame_pools(run, site, finding);
     return finding;
 }
 
-// One line of the user's, such as the making of a pool, can open descriptors in several places of a library.
-// They are added up only here: the sum would pass for growth while a pool starts.
+// One line of the user's, such as the making of a pool, can open descriptors or start threads in several
+// places of a library. They are added up only here: the sum would pass for growth while a pool starts.
 std::vector<Timeline> growing_by_line(const Evidence& evidence) {
     const Run& run = evidence.run;
     std::vector<Timeline> lines;
     for (const Timeline& timeline : evidence.timelines) {
         if (!timeline.is_growing) break;
         const Site& site = timeline.site;
+        const bool is_added_up =
+            site.resource == Resource::descriptor ||
+            (site.resource == Resource::thread && is_in_pool(run[site.stack], PoolPart::making));
         const auto same = std::ranges::find_if(lines, [&](const Timeline& line) {
-            return site.resource == Resource::descriptor && line.site.resource == site.resource &&
+            return is_added_up && line.site.resource == site.resource &&
                    line.site.stack.process == site.stack.process &&
                    signature_of_line(run[line.site.stack]) == signature_of_line(run[site.stack]);
         });

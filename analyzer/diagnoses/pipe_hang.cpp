@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/stop_signals.h"
+#include "analyzer/model/tasks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -25,6 +26,15 @@ std::vector<ThreadId> cycle_through_reader(const Evidence& evidence, ThreadId wr
     return evidence.waits.cycle_of({writer});
 }
 
+void blame_tasks(const Run& run, const std::vector<ThreadId>& cycle, Finding& finding) {
+    for (const ThreadId id : cycle) {
+        if (!run[id].sighting) continue;
+        for (const AsyncTask& task : run[id].sighting->tasks) {
+            if (awaits_a_subprocess(task)) finding.blame(task_party(run, id, task));
+        }
+    }
+}
+
 Finding explain_full_pipe(const Evidence& evidence, ThreadId writer) {
     const Run& run = evidence.run;
     const std::vector<ThreadId> cycle = cycle_through_reader(evidence, writer);
@@ -40,6 +50,7 @@ Finding explain_full_pipe(const Evidence& evidence, ThreadId writer) {
             ? fmt::format("Deadlock: {}, and only its own process could read it.", tell_wait(run, writer))
             : fmt::format("Deadlock: {}, and its reader does not read: {}.", tell_wait(run, writer),
                           tell_cycle(run, {cycle.begin() + 1, cycle.end()}));
+    blame_tasks(run, cycle, finding);
     for (size_t i = 1; i <= cycle.size(); ++i) finding.blame(waiting_party(run, cycle[i % cycle.size()]));
     // A queue's feeder is started by the first put.
     if (!has_own_frames(run[stack_now(run[writer])]) && has_own_frames(run[run[writer].creation_stack]))
@@ -66,6 +77,11 @@ Finding explain_open_pipe(const Run& run, ThreadId reader, const std::vector<Thr
         if ((!is_own || run[run[keeper].process].is_forked) && run[keeper].creator)
             finding.blame(creating_party(run, keeper, "started it here"));
     }
+    // Such as a shell's background job.
+    const auto has_own = [](const Party& party) {
+        return has_own_frames(party.stack) && party.stack.call_site()->line != 0;
+    };
+    if (std::ranges::none_of(finding.culprits, has_own)) finding.blame(waiting_party(run, reader));
     return finding;
 }
 
@@ -180,6 +196,7 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id, Awaited aw
         finding.advice =
             "Release the GIL before blocking in native code (py::gil_scoped_release, "
             "Py_BEGIN_ALLOW_THREADS).";
+    blame_tasks(run, cycle, finding);
     for (const ThreadId member : cycle) finding.blame(waiting_party(run, member));
     return finding;
 }

@@ -94,6 +94,16 @@ void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, 
     }
 }
 
+bool awaits_a_copy(const Run& run, const MainLine& line, ThreadId id) {
+    const std::string primitive = wording::python_primitive(run[stack_now(run[id])]);
+    return run[run[id].process].is_forked &&
+           (primitive.starts_with("threading.") || primitive.starts_with("queue.")) &&
+           line.crews().of(run[id].process).size() == 1 && line.signals_to(id).empty();
+}
+
+constexpr const char* kCopyAdvice =
+    "A forked process has its own copy of a threading.Event or a queue.Queue, which no other process can "
+    "reach. Use multiprocessing's.";
 constexpr const char* kTeamAdvice =
     "Every thread of an OpenMP team must come to the same barriers, take its locks in one order, and release "
     "them on every path.";
@@ -170,7 +180,12 @@ Findings find_standstill(const Evidence& evidence) {
         std::erase_if(waiters, [&](ThreadId id) { return std::ranges::count(tasks, id) != 0; });
         waiters.insert(waiters.begin(), tasks.begin(), tasks.end());
     }
+    std::ranges::stable_partition(waiters, [&](ThreadId id) {
+        const Stack& stack = run[stack_now(run[id])];
+        return is_in_pool_task(stack) || is_in_process_executor_task(stack);
+    });
     const Stack& first = run[stack_now(run[waiters[0]])];
+    if (awaits_a_copy(run, line, waiters[0])) finding.advice = kCopyAdvice;
     if (waits_in_openmp(first)) finding.advice = kTeamAdvice;
     if (has_function(first, {"std::counting_semaphore<"})) finding.advice = kKeptPlacesAdvice;
     for (const ThreadId id : rest_of_team(run, line, waiters[0])) {
@@ -207,7 +222,8 @@ Findings find_standstill(const Evidence& evidence) {
         }
         // One that waits too has been shown, but not what it did for the job's first waiter.
         if (std::ranges::count(waiters, signals[0]->thread) == 0 ||
-            (id == waiters[0] && has_own_frames(run[signals[0]->stack])))
+            (id == waiters[0] && has_own_frames(run[signals[0]->stack]) &&
+             !have_one_call_site(run[signals[0]->stack], run[stack_now(run[last])])))
             finding.blame(party(run, signals[0]->thread, "last signalled it here", signals[0]->stack));
     }
     for (const ThreadId id : waiters) add_victims(run, line, id, finding);

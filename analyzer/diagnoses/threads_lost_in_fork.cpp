@@ -8,6 +8,7 @@
 #include "analyzer/model/growth.h"
 #include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -49,10 +50,28 @@ std::vector<ThreadId> left_behind(const Run& run, ProcessId child) {
     return threads;
 }
 
+// By the lines before its wait. Nothing records for whom a future or an event is.
+bool awaits_an_event_loop(const Stack& stack) {
+    constexpr int kLinesBefore = 12;
+    const auto caller = std::ranges::find_if(
+        stack.frames, [](const Frame& frame) { return frame.is_python && !frame.is_in_standard_python(); });
+    if (caller == stack.frames.end() || !symbols::is_source_code(caller->file)) return false;
+    const std::vector<std::string> lines = symbols::lines_of(caller->file);
+    for (int line = std::min(caller->line, int(lines.size()));
+         line > 0 && caller->line - line <= kLinesBefore; --line) {
+        const std::string_view text = symbols::statement(lines[line - 1]);
+        if (symbols::has_any_word(text, {"run_coroutine_threadsafe", "call_soon_threadsafe"})) return true;
+        if (text.starts_with("def ")) break;
+    }
+    return false;
+}
+
 // Nothing outside its process can end such a wait.
-bool waits_in_private(const Thread& thread, const MainLine& line, ThreadId id) {
-    return line.waits_without_holder(id) && !thread.wait->lock.id.is_shared() && !thread.sighting->is_timed &&
-           thread.sighting->system_call != "shared futex";
+bool waits_in_private(const Run& run, const MainLine& line, ThreadId id) {
+    const Thread& thread = run[id];
+    return line.waits_without_holder(id) && !thread.wait->lock.id.is_shared() &&
+           thread.sighting->system_call != "shared futex" &&
+           (!thread.sighting->is_timed || awaits_an_event_loop(run[stack_now(thread)]));
 }
 
 bool waits_for_hidden_lock(const Run& run, const Thread& thread) {
@@ -75,7 +94,10 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     const Thread& thread = run[waiter];
     const std::vector<ThreadId>& crew = line.crews().of(thread.process);
     const std::string home = innermost_home(run[stack_now(thread)]);
+    const bool is_for_loop = awaits_an_event_loop(run[stack_now(thread)]);
     const auto is_of_the_pool = [&](ThreadId id) {
+        if (is_for_loop)
+            return run[run[id].process].main_thread != id && is_in_event_loop(run[stack_now(run[id])]);
         const uint64_t object = line.object_of(waiter);
         return (!home.empty() && innermost_home(run[run[id].creation_stack]) == home &&
                 run[run[id].process].main_thread != id) ||
@@ -94,7 +116,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     if (pool.empty()) pool = lost;
 
     Finding finding{is_for_lock ? "lock-inherited-across-fork" : "threads-lost-in-fork",
-                    Severity::error,
+                    thread.sighting->is_timed ? Severity::warning : Severity::error,
                     wording::capitalized(tell_wait(run, waiter)),
                     "Start workers with exec, as Python's spawn and forkserver methods do, or fork before "
                     "those threads are started.",
@@ -109,9 +131,9 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
         is_for_lock
             ? ", which another thread of its parent held at the fork; the child got the lock but not the "
               "thread."
-            : fmt::format(
-                  ", but its parent started that pool before the fork, in {}, and a fork copies no threads.",
-                  wording::place(run[run[pool[0]].creation_stack]));
+            : fmt::format(", but its parent started {} before the fork, in {}, and a fork copies no threads.",
+                          is_for_loop ? "the thread of that event loop" : "the threads that it waits for",
+                          wording::place(run[run[pool[0]].creation_stack]));
     finding.blame(forking_party(run, run[thread.process]));
     for (const ThreadId id : pool) {
         if (is_for_lock && has_own_frames(run[stack_now(run[id])]))
@@ -135,7 +157,7 @@ Findings find_threads_lost_in_fork(const Evidence& evidence) {
         const Thread& thread = run.threads[i];
         const Process& process = run[thread.process];
         if (!process.is_forked || process.main_thread != ThreadId(i) ||
-            !waits_in_private(thread, line, ThreadId(i)))
+            !waits_in_private(run, line, ThreadId(i)))
             continue;
         std::optional<Finding> finding = explain(run, line, ThreadId(i));
         if (!finding) continue;

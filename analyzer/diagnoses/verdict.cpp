@@ -34,6 +34,8 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_full_pipe,
     find_kept_file_lock,
     find_empty_pipe,  // after those, since idle workers wait to read all the time
+    find_starved_consumer,
+    find_endless_timers,
     find_compilations,
     find_killed_worker,
     find_uncaught_exceptions,

@@ -8,6 +8,7 @@
 #include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stop_signals.h"
+#include "analyzer/model/tasks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -103,6 +104,13 @@ bool waits_for_callbacks(const Thread& thread) {
     return call == "cuCtxSynchronize" || call == "cudaDeviceSynchronize" || is_seen_stuck(thread);
 }
 
+bool only_awaits_subprocesses(const Sighting& loop) {
+    return std::ranges::any_of(loop.tasks, awaits_a_subprocess) &&
+           std::ranges::all_of(loop.tasks, [](const AsyncTask& task) {
+               return awaits_a_subprocess(task) || awaits_other_tasks(task) || task.has_failed();
+           });
+}
+
 std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, ThreadId id) {
     const Thread& thread = run[id];
     const auto on = [&](std::vector<ThreadId> threads, bool needs_only_one) -> std::optional<Dependency> {
@@ -126,6 +134,7 @@ std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, Thre
     if (seen.is_lasting && polls_children(seen)) return on(crews.children_of(thread.process), true);
     if (is_seen_stuck(thread) && seen.awaited == Awaited::file_lock) return on(crews.at_other_end(id), false);
     if (seen.activity != Activity::blocked || seen.is_timed) return std::nullopt;
+    if (seen.is_lasting && only_awaits_subprocesses(seen)) return on(crews.children_of(thread.process), true);
     if (seen.awaited == Awaited::futex) {
         const std::optional<ThreadId> owner = seen.owner ? seen.owner : find_insider(run, crews, id);
         return owner ? on({*owner}, false) : std::nullopt;

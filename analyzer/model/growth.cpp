@@ -1,9 +1,12 @@
 #include "analyzer/model/growth.h"
 
 #include <algorithm>
+#include <array>
+#include <set>
 
 #include "analyzer/model/launches.h"
 #include "analyzer/model/planned_growth.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/timelines.h"
 
 namespace gputrace {
@@ -20,15 +23,31 @@ uint64_t kept_since(const Site& site, Time time) {
     return kept;
 }
 
+// What it gained for good in each quarter of its growing time.
+std::array<uint64_t, 4> gains_by_quarter(const Site& site) {
+    const Time span = site.last_rise - site.first;
+    std::array<uint64_t, 4> gains{};
+    uint64_t before = 0;
+    for (int quarter = 0; quarter < 4; ++quarter) {
+        const uint64_t kept =
+            quarter == 3 ? site.live : kept_since(site, site.first + span / 4 * (quarter + 1));
+        gains[quarter] = kept - std::min(kept, before);
+        before = kept;
+    }
+    return gains;
+}
+
+// As a cache does that opens files as they are first needed. A leak that slows its own steps down does so
+// ever less.
+bool is_filling_up(const Site& site) {
+    const auto [first, second, third, fourth] = gains_by_quarter(site);
+    return second * 4 < first * 3 && third * 4 < second * 3 && fourth * 4 < third * 3 && fourth * 5 < first;
+}
+
 // Grew in each later quarter of its growing time, and had not slowed to a trickle as a filling cache does.
 bool grew_steadily(const Site& site) {
-    const Time span = site.last_rise - site.first;
-    uint64_t kept[5] = {};
-    for (int quarter = 1; quarter < 4; ++quarter)
-        kept[quarter] = kept_since(site, site.first + span / 4 * quarter);
-    kept[4] = site.live;
-    return kept[1] < kept[2] && kept[2] < kept[3] && kept[3] < kept[4] &&
-           kept[4] - kept[3] >= (kept[4] - kept[1]) / 10;
+    const auto [first, second, third, fourth] = gains_by_quarter(site);
+    return second != 0 && third != 0 && fourth != 0 && fourth >= (second + third + fourth) / 10;
 }
 
 // All that followed its steps was the copying out of results, however many allocations that took.
@@ -111,6 +130,7 @@ bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
     if (process.ending.time - site.last_rise + unseen > std::max<Time>(span / 2, 1ms) ||
         quiet_steps > (site.last_rise_step - site.first_step) / 4)
         return false;
+    if (is_filling_up(site)) return false;
     // Loading data and starting a pool have a leak's shape too, while they last. A loop does other work
     // between.
     if (takes_turns(site) && site.rises >= kVeryMany && grew_steadily(site)) return true;
@@ -142,10 +162,24 @@ bool went_with_its_context(const Run& run, const Site& site) {
     return frees < freed_on_the_way + site.count_at_peak / 2;
 }
 
+// One pool can grow with its work too. An executor's threads are named "ThreadPoolExecutor-3_0".
+bool has_made_many_pools(const Run& run, const Site& site) {
+    if (site.count_at_peak < 2 * kSeveral || site.last_rise - site.first < 250ms) return false;
+    if (is_in_pool(run[site.stack], PoolPart::making)) return true;
+    std::set<std::string> executors;
+    for (const Thread& thread : run.threads) {
+        if (thread.process == site.stack.process && thread.creation_stack.id == site.stack.id &&
+            thread.name.starts_with("ThreadPoolExecutor-") && thread.ended >= site.last_rise)
+            executors.insert(thread.name.substr(0, thread.name.rfind('_')));
+    }
+    return executors.size() >= 2 * kSeveral;
+}
+
 // A pool's pipes and processes are closed at the end too, and are no leak.
 bool may_be_freed_by_teardown(const Run& run, const Site& site) {
     if (site.resource == Resource::tensor) return !was_freed_as_planned(run, site);
     if (site.resource == Resource::device_memory) return went_with_its_context(run, site);
+    if (site.resource == Resource::thread) return has_made_many_pools(run, site);
     return is_of_the_host(site.resource) && site.resource != Resource::child_process &&
            (site.resource == Resource::host_memory || site.count_at_peak >= kVeryMany) &&
            std::ranges::any_of(run[site.stack].frames, &Frame::is_python);

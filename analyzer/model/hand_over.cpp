@@ -29,9 +29,31 @@ bool awaits_others(const Run& run, const Hold& hold, const Thread& waiter) {
             holder.wait->lock.id == hold.lock.id);
 }
 
-bool is_free(const Run& run, ThreadId id, const Thread& waiter) {
+// The threads of the children that it waits for, or reads from.
+std::vector<ThreadId> awaited_children(const Run& run, const Crews& crews, ThreadId id) {
+    const Sighting& seen = *run[id].sighting;
+    std::vector<ThreadId> threads;
+    for (const ThreadId child : crews.children_of(run[id].process)) {
+        const Process& process = run[run[child].process];
+        const bool is_awaited =
+            seen.awaited == Awaited::child
+                ? seen.address == 0 || seen.address == uint64_t(process.pid)
+                : polls_children(seen) || std::ranges::count(seen.peers, run[child].process) != 0;
+        if (is_awaited) std::ranges::copy(crews.of(run[child].process), std::back_inserter(threads));
+    }
+    return threads;
+}
+
+bool will_go_on(const Run& run, const Crews& crews, ThreadId id, Time since, int generations = 4) {
+    if (may_act(run, id)) return !is_heartbeat(run, id, since);
+    return generations != 0 && std::ranges::any_of(awaited_children(run, crews, id), [&](ThreadId child) {
+               return will_go_on(run, crews, child, since, generations - 1);
+           });
+}
+
+bool is_free(const Run& run, const Crews& crews, ThreadId id, const Thread& waiter) {
     const Thread& thread = run[id];
-    if (thread.sighting) return may_act(run, id) && !is_heartbeat(run, id, waiter.wait->since);
+    if (thread.sighting) return will_go_on(run, crews, id, waiter.wait->since);
     const Ending& ending = run[thread.process].ending;
     const bool has_left = thread.process != waiter.process && ending.kind == Ending::Kind::exited;
     return !run.stall && !has_left &&
@@ -52,7 +74,7 @@ bool may_have_been_handed_over(const Run& run, const Crews& crews, const Hold& h
     if (!has_ended_well(run, hold) && !awaits_others(run, hold, run[waiter])) return false;
     const bool is_known_as_lock = hold.lock.has(format::kUsedAsLock) || hold.is_meant_to_be_released;
     const auto could_release = [&](ThreadId id) {
-        return id != waiter && id != hold.holder && is_free(run, id, run[waiter]) &&
+        return id != waiter && id != hold.holder && is_free(run, crews, id, run[waiter]) &&
                (was_started_under(run, run[id], hold) ||
                 (!is_known_as_lock && !idles_for_ever(run, id, run[waiter].wait->since)));
     };

@@ -7,6 +7,7 @@
 
 #include "analyzer/model/listeners.h"
 #include "analyzer/model/loop_condition.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -127,6 +128,7 @@ std::vector<ThreadId> MainLine::next_of(ThreadId id) const {
     for (const Signal* signal : signals_to(id)) {
         if (!run_[signal->thread].ended) next.push_back(signal->thread);
     }
+    std::ranges::copy(workers_at_tasks(id), std::back_inserter(next));
     if (!next.empty()) return next;
     if (thread.wait->kind == WaitKind::child || polls_children(*thread.sighting))
         return crews_.children_of(thread.process);
@@ -138,6 +140,24 @@ std::vector<ThreadId> MainLine::next_of(ThreadId id) const {
             next.push_back(other);
     }
     return next.empty() ? crews_.at_other_end(id) : next;
+}
+
+// Nothing says which worker has the task whose result it waits for, so these are all that have one.
+std::vector<ThreadId> MainLine::workers_at_tasks(ThreadId waiter) const {
+    const Stack& stack = run_[stack_now(run_[waiter])];
+    const bool is_for_pool = awaits_pool(stack);
+    if (!is_for_pool && !awaits_future(stack)) return {};
+    std::vector<ThreadId> workers = crews_.of(run_[waiter].process);
+    for (const ThreadId child : crews_.children_of(run_[waiter].process)) {
+        workers.push_back(child);
+        // A fork server's.
+        std::ranges::copy(crews_.children_of(run_[child].process), std::back_inserter(workers));
+    }
+    std::erase_if(workers, [&](ThreadId id) {
+        const Stack& own = run_[stack_now(run_[id])];
+        return id == waiter || !(is_for_pool ? is_in_pool_task(own) : is_in_process_executor_task(own));
+    });
+    return workers;
 }
 
 std::vector<ThreadId> MainLine::behind(ThreadId thread) const {

@@ -54,6 +54,7 @@ public:
 
 private:
     std::vector<ThreadId> next_of(ThreadId thread) const;
+    std::vector<ThreadId> workers_at_tasks(ThreadId waiter) const;
     bool awaits_a_timer(ThreadId waiter) const;
     void keep_absent_members(const Thread& waiter, std::vector<const Signal*>& arrivals) const;
     bool is_heartbeat_beside(ThreadId thread, ThreadId waiter) const;

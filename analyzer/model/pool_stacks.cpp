@@ -20,6 +20,16 @@ std::string_view function_of(PoolPart part) {
     return "";
 }
 
+// A forked worker's stack goes on with its parent's.
+bool has_task_inside(const Stack& stack, std::string_view function, std::string_view file) {
+    const auto worker = std::ranges::find_if(stack.frames, [&](const Frame& frame) {
+        return frame.function == function && frame.file.ends_with(file);
+    });
+    return worker != stack.frames.end() && std::any_of(stack.frames.begin(), worker, [](const Frame& frame) {
+               return frame.is_python ? !frame.is_in_standard_python() : !frame.is_in_library();
+           });
+}
+
 }  // namespace
 
 bool is_in_pool(const Stack& stack, PoolPart part) {
@@ -38,6 +48,23 @@ bool is_in_executor_task(const Stack& stack) {
     return std::ranges::any_of(stack.frames, [](const Frame& frame) {
         return frame.function == "run" && frame.file.ends_with("/concurrent/futures/thread.py");
     });
+}
+
+bool is_in_pool_task(const Stack& stack) {
+    return has_task_inside(stack, "worker", "/multiprocessing/pool.py");
+}
+
+bool is_in_process_executor_task(const Stack& stack) {
+    return has_task_inside(stack, "_process_worker", "/concurrent/futures/process.py");
+}
+
+bool serves_a_pool(const Stack& stack) {
+    const auto routine = std::find_if(stack.frames.rbegin(), stack.frames.rend(), [](const Frame& frame) {
+        return frame.is_python && !frame.file.ends_with("/threading.py");
+    });
+    return routine != stack.frames.rend() &&
+           (is_pool_s(*routine) || routine->file.ends_with("/multiprocessing/queues.py") ||
+            routine->file.find("/concurrent/futures/") != std::string::npos);
 }
 
 bool awaits_pool(const Stack& stack) {

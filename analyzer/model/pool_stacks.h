@@ -23,6 +23,13 @@ bool is_in_manager(const Stack& stack, std::string_view function);
 // Of a ThreadPoolExecutor's.
 bool is_in_executor_task(const Stack& stack);
 
+// Of a multiprocessing pool's, or a ProcessPoolExecutor's: its worker runs more than the standard library.
+bool is_in_pool_task(const Stack& stack);
+bool is_in_process_executor_task(const Stack& stack);
+
+// Whether the thread is one of a pool's, an executor's or a multiprocessing queue's.
+bool serves_a_pool(const Stack& stack);
+
 // For the stack of a waiting thread: whether it waits for a pool's result, or for the pool to finish.
 bool awaits_pool(const Stack& stack);
 

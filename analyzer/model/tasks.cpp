@@ -27,6 +27,10 @@ std::string primitive_of(const AsyncTask& task) {
     return fmt::format("asyncio.{}.{}", task.primitive_class, is_taking ? "acquire" : called.function);
 }
 
+bool awaits_a_subprocess(const AsyncTask& task) {
+    return is_in(task, "/asyncio/base_subprocess.py") && task.stack.frames[0].function == "_wait";
+}
+
 bool awaits_other_tasks(const AsyncTask& task) {
     return task.awaits_tasks || is_in(task, "/asyncio/taskgroups.py") ||
            (is_in(task, "/asyncio/tasks.py") && task.stack.frames[0].function == "_wait");
@@ -35,6 +39,7 @@ bool awaits_other_tasks(const AsyncTask& task) {
 std::string state_of(const AsyncTask& task) {
     if (task.has_failed()) return "died of " + task.exception;
     if (const std::string primitive = primitive_of(task); !primitive.empty()) return "waits in " + primitive;
+    if (awaits_a_subprocess(task)) return "waits for a child process";
     return awaits_other_tasks(task) ? "waits for other tasks" : "waits for a future";
 }
 

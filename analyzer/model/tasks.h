@@ -8,6 +8,7 @@ namespace gputrace {
 // "asyncio.Queue.get", or empty if it is in none of asyncio's queues and locks.
 std::string primitive_of(const AsyncTask& task);
 
+bool awaits_a_subprocess(const AsyncTask& task);
 bool awaits_other_tasks(const AsyncTask& task);
 
 // "waits in asyncio.Queue.get", "died of ValueError"

@@ -180,6 +180,7 @@ std::vector<Timeline> timelines_of(const Run& run) {
         Site kept = before_teardown(run, site);
         timeline.is_growing =
             kept.stack.id != format::StackId::none && is_growing(run, kept, host_steps[site.stack.process]);
+        timeline.is_before_teardown = timeline.is_growing && kept.live != site.live;
         if (timeline.is_growing) site = std::move(kept);
     }
     add_ceilings(run, timelines);

@@ -17,7 +17,8 @@ struct Ceiling {
 
 struct Timeline {
     Site site;
-    Time end{};  // of its process, or of what is known of it
+    Time end{};                       // of its process, or of what is known of it
+    bool is_before_teardown = false;  // `site` is as it was at its last rise
     bool is_growing = false;
     std::optional<Ceiling> ceiling = std::nullopt;  // of a site that grows or failed, where one is known
     std::optional<Time> failure = std::nullopt;     // when its process was last refused more of this

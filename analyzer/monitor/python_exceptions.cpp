@@ -45,6 +45,8 @@ std::optional<PendingException> pending_exception(const Remote& memory, PythonRe
     if (is_among(type, {"", "NoneType", "KeyboardInterrupt", "SystemExit", "GeneratorExit"}))
         return std::nullopt;
     Stack stack = reader.traceback_of(exception);
+    // The standard library waits inside some handlers of its own, as a pool's iterator does.
+    if (std::ranges::all_of(stack.frames, &Frame::is_in_standard_python)) return std::nullopt;
     // A traceback ends where the exception has got to.
     const auto catcher = std::ranges::find_if(frames, [&](const PythonFrame& live) {
         return !stack.frames.empty() && live.frame.function == stack.frames.back().function &&

@@ -41,6 +41,10 @@ bool Frame::is_in_library() const {
            starts_with_any(function, {"std::", "__gthread_", "__gnu_cxx::"}) || function == "_start";
 }
 
+bool Frame::is_in_standard_python() const {
+    return is_python && is_in_library() && !contains_any(file, {"-packages/"});
+}
+
 bool Frame::is_in_nvidia_library() const {
     return starts_with_any(base_name(module),
                            {"libcuda.", "libcudart", "libcublas", "libcudnn", "libcufft", "libcurand",

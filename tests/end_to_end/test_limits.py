@@ -260,3 +260,20 @@ def test_python_objects_that_are_kept_are_blamed_on_their_line(bench):
 def test_loading_caches_sawtooth_and_unseen_releases_are_no_leak(bench):
     assert bench.record(bench.scenario("limits", "healthy")).findings() == []
     assert bench.record(python_job("loads_and_then_trains")).findings() == []
+
+
+@pytest.mark.parametrize("job", ["keeps_an_executor_for_each_step", "keeps_a_pool_for_each_step"])
+def test_pools_that_only_the_exit_ends_are_a_leak(bench, job):
+    finding = bench.record(python_job(job)).alarm()
+    assert finding["kind"] == "thread-leak" and job in functions(*finding["culprits"])
+    assert "all still running" in finding["summary"]
+
+
+@pytest.mark.parametrize("job", ["grows_one_executor", "opens_shards_as_needed"])
+def test_growth_towards_a_bound_is_no_leak(bench, job):
+    assert bench.record(python_job(job)).alarms() == []
+
+
+def test_results_that_pile_up_are_blamed_on_their_pool(bench):
+    finding = bench.record(python_job("falls_behind_its_pool")).alarm()
+    assert "falls_behind_its_pool" in functions(*finding["culprits"]) and "imap" in finding["advice"]

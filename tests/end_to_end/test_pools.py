@@ -33,6 +33,12 @@ def start(bench, command, env=None):
         ("callback_awaits_its_pool", "self-deadlock", "follow_up", "callback", "apply_async"),
         ("callback_needs_the_waiter_s_lock", "deadlock", "count", "lock", "lock"),
         ("tasks_await_their_pool", "standstill", "await_subtask", "Pool.apply", "pool of their own"),
+        ("task_awaits_its_copy_of_an_event", "standstill", "await_weights", "Event.wait", "its own copy"),
+        ("executor_s_task_awaits_an_event", "standstill", "await_weights", "Event.wait", "its own copy"),
+        ("thread_s_task_awaits_an_event", "standstill", "await_weights", "Event.wait", "left out"),
+        ("hangs_long_after_a_pool_was_closed", "standstill", "await_weights", "Event.wait", "left out"),
+        ("task_awaits_its_parent_s_loop", "threads-lost-in-fork", "start_io_loop", "event loop", "spawn"),
+        ("is_used_in_an_import", "deadlock", "build_vocabulary", "being imported", "afterwards"),
     ],
 )
 def test_hang(bench, python, name, kind, culprit, says, advises):
@@ -76,6 +82,8 @@ def test_failing_starts_are_found_after_ctrl_c_with_no_monitor(bench):
         "callback_awaits_another_pool",
         "another_pool_is_broken",
         "starts_fail_for_a_moment",
+        "one_task_waits_and_one_sleeps",
+        "task_awaits_its_own_loop",
     ],
 )
 def test_healthy_job(bench, name):

@@ -28,6 +28,7 @@ def job(name, python):
         ("task_is_never_done", "standstill", ["task_is_never_done", "consume"], "asyncio.Queue.join"),
         ("standstill_beside_an_idle_loop", "standstill", ["standstill_beside_an_idle_loop"], "Barrier.wait"),
         ("waits_for_another_thread_s_loop", "signaller-gone", ["parse"], "ValueError"),
+        ("leaves_a_child_s_output_unread", "pipe-deadlock", ["leaves_a_child_s_output_unread"], "full"),
     ],
 )
 def test_hang(bench, python, name, kind, culprits, says):
@@ -48,6 +49,7 @@ def test_hang(bench, python, name, kind, culprits, says):
         "is_fed_by_an_alarm",
         "is_joined_for_a_while",
         "is_fed_by_a_socket",
+        "reads_a_child_s_output_later",
     ],
 )
 def test_healthy_job(bench, python, name):

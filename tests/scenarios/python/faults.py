@@ -4,7 +4,9 @@ import concurrent.futures
 import ctypes
 import faulthandler
 import glob
+import math
 import multiprocessing
+import multiprocessing.pool
 import os
 import resource
 import signal
@@ -192,6 +194,43 @@ def fails_after_many_threads_have():
         thread.start()
         thread.join()
     raise ValueError("no checkpoint")
+
+
+def keeps_an_executor_for_each_step():
+    for _ in paced(60):
+        history.append(concurrent.futures.ThreadPoolExecutor(1))
+        history[-1].submit(abs, 1).result()
+
+
+def keeps_a_pool_for_each_step():
+    for _ in paced(60):
+        history.append(multiprocessing.pool.ThreadPool(1))
+
+
+def grows_one_executor():
+    is_done = threading.Event()
+    executor = concurrent.futures.ThreadPoolExecutor(60)
+    for _ in paced(60):
+        executor.submit(is_done.wait)
+    is_done.set()
+
+
+def opens_shards_as_needed():
+    for step in paced(150):
+        while len(history) < 130 * (1 - math.exp(-step / 45)):
+            history.append(os.open(os.devnull, os.O_RDONLY))
+
+
+def decode_clip(_):
+    time.sleep(0.01)
+    return bytes(1 << 20)
+
+
+def falls_behind_its_pool():
+    clips = multiprocessing.get_context("fork").Pool(1).imap(decode_clip, range(1000))
+    history.append(clips)
+    time.sleep(1.5)
+    os._exit(0)
 
 
 def loads_and_then_trains():

@@ -176,8 +176,25 @@ def producer_is_slow():
     consume(items)
 
 
+def hands_a_lock_to_a_thread_that_awaits_a_child():
+    def upload():
+        subprocess.run(["sleep", "300"], check=False)
+        lock.release()
+
+    def save():
+        lock.acquire()
+        start(upload)
+
+    lock = threading.Lock()
+    save()
+    lock.acquire()
+
+
 def event_loop_is_idle():
-    asyncio.run(asyncio.Event().wait())
+    async def idle():
+        await asyncio.Event().wait()
+
+    asyncio.run(idle())
 
 
 def queue_of_one_is_full():

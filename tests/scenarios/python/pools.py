@@ -1,5 +1,8 @@
 """Uses of multiprocessing.Pool that hang, and ones that only look so: `pools.py JOB [START_METHOD]`."""
 
+import asyncio
+import concurrent.futures
+import importlib
 import multiprocessing
 import multiprocessing.pool
 import os
@@ -109,6 +112,71 @@ def connect(ready_at):
 
 def starts_fail_for_a_moment():
     context.Pool(2, connect, (time.time() + 0.5,)).apply(time.sleep, (300,))
+
+
+weights_ready = threading.Event()
+
+
+def await_weights(_=None):
+    weights_ready.wait()
+
+
+def task_awaits_its_copy_of_an_event():
+    pool = context.Pool(2)
+    weights_ready.set()
+    pool.map(await_weights, range(2))
+
+
+def executor_s_task_awaits_an_event():
+    concurrent.futures.ProcessPoolExecutor(1, context).submit(await_weights).result()
+
+
+def thread_s_task_awaits_an_event():
+    multiprocessing.pool.ThreadPool(1).apply(await_weights)
+
+
+def one_task_waits_and_one_sleeps():
+    pool = multiprocessing.pool.ThreadPool(2)
+    pool.apply_async(lambda: time.sleep(300) or weights_ready.set())
+    pool.apply(await_weights)
+
+
+def hangs_long_after_a_pool_was_closed():
+    with context.Pool(2) as pool:
+        pool.map(abs, range(4))
+    lock = threading.Lock()
+    for _ in range(5000):
+        with lock:
+            pass
+    thread_s_task_awaits_an_event()
+
+
+loops = []
+
+
+def start_io_loop():
+    loops.append(asyncio.new_event_loop())
+    threading.Thread(target=loops[-1].run_forever, daemon=True).start()
+
+
+def read_remote(seconds):
+    return asyncio.run_coroutine_threadsafe(asyncio.sleep(seconds), loops[-1]).result()
+
+
+def task_awaits_its_parent_s_loop():
+    start_io_loop()
+    read_remote(0)
+    context.Pool(1).apply(read_remote, (0,))
+
+
+def task_awaits_its_own_loop():
+    start_io_loop()
+    read_remote(0)
+    context.Pool(1, start_io_loop).apply(read_remote, (300,))
+
+
+def is_used_in_an_import():
+    importlib.import_module("pool_on_import")
 
 
 if __name__ == "__main__" or sys.argv[1] == "lacks_main_guard":

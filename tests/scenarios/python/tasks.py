@@ -173,6 +173,20 @@ async def is_fed_by_a_socket():
         await consume(items)
 
 
+async def leaves_a_child_s_output_unread():
+    child = await asyncio.create_subprocess_exec("seq", "1000000", stdout=asyncio.subprocess.PIPE)
+    await child.wait()
+
+
+async def reads_a_child_s_output_later():
+    async def read():
+        await asyncio.sleep(300)
+        await child.stdout.read()
+
+    child = await asyncio.create_subprocess_exec("seq", "1000000", stdout=asyncio.subprocess.PIPE)
+    await asyncio.gather(child.wait(), read())
+
+
 if __name__ == "__main__":
     signal.alarm(300)
     if coroutine := globals()[sys.argv[1]]():
