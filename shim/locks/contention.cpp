@@ -12,7 +12,8 @@ constinit Pool<format::Contention*, kMostRecords> records{};
 constinit HashIndex record_index{};
 
 format::Contention* record_for(const format::LockUse& lock, uint32_t limit) {
-    const uint64_t hash = hash_of(lock.address, uint64_t(lock.stack));
+    // With the id, since one address can be that of thousands of locks in turn.
+    const uint64_t hash = hash_of(hash_of(lock.address, uint64_t(lock.stack)), uint64_t(lock.id));
     const auto matches = [&](uint32_t index) {
         const format::LockUse& other = records[index]->lock;
         return other.address == lock.address && other.stack == lock.stack && other.id == lock.id;

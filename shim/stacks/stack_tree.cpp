@@ -34,6 +34,10 @@ public:
     uint32_t insert(uint64_t hash, uint32_t index, auto matches) {
         return (has_forked() ? later_ : earlier_).insert(hash, index, matches);
     }
+    void erase_one(uint64_t hash, auto matches) {
+        HashIndex& index = has_forked() ? later_ : earlier_;
+        if (const uint32_t found = index.find(hash, matches)) index.erase(hash, found);
+    }
 
 private:
     HashIndex earlier_;
@@ -76,6 +80,11 @@ const Code* find_or_learn(uintptr_t pc, uint64_t hash) {
     if (index == 0) return nullptr;
     const FrameRule rule = module == nullptr ? FrameRule{} : read_frame_rule(module->eh_frame_header, pc);
     codes[index] = {pc, module, rule, CodeId(index)};
+    // Module after module can be loaded at one address, and entries with one hash spill into every level.
+    constexpr unsigned kMostStale = 4;
+    unsigned stale = 0;
+    code_index.erase_one(
+        hash, [&](uint32_t i) { return codes[i].pc == pc && !matches(i) && ++stale == kMostStale; });
     const uint32_t winner = code_index.insert(hash, index, matches);
     return &codes[winner == 0 ? index : winner];
 }

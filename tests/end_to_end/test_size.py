@@ -3,6 +3,7 @@
 import contextlib
 import time
 
+import pytest
 from harness import PATIENCE, functions
 
 MIB = 1 << 20
@@ -86,3 +87,9 @@ def test_when_there_are_too_many_stacks_new_ones_keep_their_innermost_frames(ben
     assert set(trace.losses()) == {"outer_frames"}
     (last,) = trace.events("--last", "1")
     assert [frame["function"] for frame in last["stack"]] == ["descend"] + ["comes_last"] * 15
+
+
+@pytest.mark.parametrize("scenario", ["waits_for_locks_at_one_address", "loads_plugins_at_one_address"])
+def test_reusing_an_address_takes_no_more_memory(bench, scenario):
+    trace = bench.record(bench.scenario("many", scenario, 200, bench.build / "scenarios/first_plugin.so"))
+    assert trace.losses() == {} and trace.alarms() == []

@@ -1,9 +1,11 @@
 // Healthy programs that do one thing very often. The first argument says how often.
 #include <cuda.h>
 #include <dlfcn.h>
+#include <semaphore.h>
 #include <spawn.h>
 
 #include <csignal>
+#include <fstream>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -87,6 +89,44 @@ SCENARIO(forks_during_dlopen) {
         }
     });
     for (long i = 0; i < number_argument(); ++i) EXPECT(status_of(in_child([] { Mutex().lock(); })) == 0);
+}
+
+// The recorder's memory must not follow how often one address has been reused.
+static void expect_no_growth(auto step) {
+    const auto mapped_mib = [] {
+        long pages = 0;
+        std::ifstream("/proc/self/statm") >> pages;
+        return pages * getpagesize() >> 20;
+    };
+    for (long i = 0; i < 5; ++i) step(i);
+    const long before = mapped_mib();
+    for (long i = 5; i < number_argument(); ++i) step(i);
+    EXPECT(mapped_mib() - before < 8);
+}
+
+SCENARIO(waits_for_locks_at_one_address) {
+    expect_no_growth([](long) {
+        static sem_t lock;
+        sem_init(&lock, 0, 1);
+        sem_wait(&lock);
+        std::thread waiter([] {
+            sem_wait(&lock);
+            sem_post(&lock);
+        });
+        usleep(2000);
+        sem_post(&lock);
+        waiter.join();
+        sem_destroy(&lock);
+    });
+}
+
+SCENARIO(loads_plugins_at_one_address) {
+    expect_no_growth([](long i) {
+        void* plugin = dlopen((std::string(i, '/') + arguments[1]).c_str(), RTLD_NOW);
+        EXPECT(plugin != nullptr);
+        reinterpret_cast<void (*)()>(dlsym(plugin, "run_plugin"))();
+        dlclose(plugin);
+    });
 }
 
 // After each dlclose, a CUDA hook has to search the loaded libraries again.
