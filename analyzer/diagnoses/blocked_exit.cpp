@@ -87,14 +87,17 @@ std::string doing(const Run& run, const Thread& thread) {
                                                               : wording::wait(run, thread);
 }
 
+// The exit has waited for one of its forerunners, so they are no daemons.
 bool is_heir_of_its_like(const Run& run, ThreadId id, Time since) {
     const StackRef start = run[id].creation_stack;
+    bool was_awaited = false;
     for (int generation = 0; generation < 3; ++generation) {
         if (!run[id].creator) return false;
         id = *run[id].creator;
         if (!run[id].ended || run[id].created < since || run[id].creation_stack.id != start.id) return false;
+        was_awaited = was_awaited || run[id].joiner == run[run[id].process].main_thread;
     }
-    return true;
+    return was_awaited;
 }
 
 // Pairs of a thread that is exiting and one that it waits for.
@@ -158,10 +161,7 @@ Findings find_endless_timers(const Evidence& evidence) {
         return {};
     const Exception* exception = exception_of(run, run[*process.main_thread]);
     const std::optional<Wait>& wait = run[*process.main_thread].wait;
-    // If it has long been waiting for one thread, the timers may be daemons.
-    if (exception == nullptr || !wait || !is_exiting(run[wait->lock.stack]) ||
-        wait->since - exception->time < process.ending.time - wait->since)
-        return {};
+    if (exception == nullptr || !wait || !is_exiting(run[wait->lock.stack])) return {};
     for (const ThreadId id : evidence.line.crews().of(run.root())) {
         if (run[id].created - exception->time < stall_threshold(process) ||
             !is_heir_of_its_like(run, id, exception->time))

@@ -42,12 +42,16 @@ bool has_only_tried(const Run& run, const Signal& get, Time since) {
            });
 }
 
+bool is_parked(const Thread& thread) {
+    return thread.wait && !thread.wait->is_timed &&
+           (thread.wait->kind == WaitKind::lock || thread.wait->kind == WaitKind::condition);
+}
+
 // No other thread or process could take the producer's place.
 bool is_alone(const Run& run, const MainLine& line, ThreadId consumer, Time since) {
     const auto may_help = [&](const Thread& thread) {
         return thread.process == run[consumer].process && &thread != &run[consumer] &&
-               (thread.ended ? *thread.ended > since + std::chrono::seconds(1)
-                             : !thread.wait || thread.wait->is_timed);
+               (thread.ended ? *thread.ended > since + std::chrono::seconds(1) : !is_parked(thread));
     };
     return std::ranges::none_of(run.threads, may_help) &&
            line.crews().children_of(run[consumer].process).empty();

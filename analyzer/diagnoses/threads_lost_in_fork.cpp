@@ -71,7 +71,8 @@ bool waits_in_private(const Run& run, const MainLine& line, ThreadId id) {
     const Thread& thread = run[id];
     return line.waits_without_holder(id) && !thread.wait->lock.id.is_shared() &&
            thread.sighting->system_call != "shared futex" &&
-           (!thread.sighting->is_timed || awaits_an_event_loop(run[stack_now(thread)]));
+           (!thread.sighting->is_timed || (has_woken_since(run, id, thread.sighting->since) &&
+                                           awaits_an_event_loop(run[stack_now(thread)])));
 }
 
 bool waits_for_hidden_lock(const Run& run, const Thread& thread) {
@@ -95,11 +96,14 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     const std::vector<ThreadId>& crew = line.crews().of(thread.process);
     const std::string home = innermost_home(run[stack_now(thread)]);
     const bool is_for_loop = awaits_an_event_loop(run[stack_now(thread)]);
+    const auto runs_the_loop = [&](ThreadId id) {
+        return is_for_loop && run[run[id].process].main_thread != id &&
+               is_in_event_loop(run[stack_now(run[id])]);
+    };
     const auto is_of_the_pool = [&](ThreadId id) {
-        if (is_for_loop)
-            return run[run[id].process].main_thread != id && is_in_event_loop(run[stack_now(run[id])]);
         const uint64_t object = line.object_of(waiter);
-        return (!home.empty() && innermost_home(run[run[id].creation_stack]) == home &&
+        return runs_the_loop(id) ||
+               (!home.empty() && innermost_home(run[run[id].creation_stack]) == home &&
                 run[run[id].process].main_thread != id) ||
                std::ranges::any_of(run.watch.signals, [&](const Signal& signal) {
                    return signal.thread == id && signal.object == object;
@@ -114,6 +118,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     if (lost.empty() || has_company || (pool.empty() && (crew.size() > 1 || !is_for_lock)))
         return std::nullopt;
     if (pool.empty()) pool = lost;
+    std::ranges::stable_partition(pool, runs_the_loop);
 
     Finding finding{is_for_lock ? "lock-inherited-across-fork" : "threads-lost-in-fork",
                     thread.sighting->is_timed ? Severity::warning : Severity::error,
@@ -131,9 +136,10 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
         is_for_lock
             ? ", which another thread of its parent held at the fork; the child got the lock but not the "
               "thread."
-            : fmt::format(", but its parent started {} before the fork, in {}, and a fork copies no threads.",
-                          is_for_loop ? "the thread of that event loop" : "the threads that it waits for",
-                          wording::place(run[run[pool[0]].creation_stack]));
+            : fmt::format(
+                  ", but its parent started {} before the fork, in {}, and a fork copies no threads.",
+                  runs_the_loop(pool[0]) ? "the thread of that event loop" : "the threads that it waits for",
+                  wording::place(run[run[pool[0]].creation_stack]));
     finding.blame(forking_party(run, run[thread.process]));
     for (const ThreadId id : pool) {
         if (is_for_lock && has_own_frames(run[stack_now(run[id])]))

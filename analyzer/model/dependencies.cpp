@@ -104,11 +104,20 @@ bool waits_for_callbacks(const Thread& thread) {
     return call == "cuCtxSynchronize" || call == "cudaDeviceSynchronize" || is_seen_stuck(thread);
 }
 
-bool only_awaits_subprocesses(const Sighting& loop) {
-    return std::ranges::any_of(loop.tasks, awaits_a_subprocess) &&
-           std::ranges::all_of(loop.tasks, [](const AsyncTask& task) {
-               return awaits_a_subprocess(task) || awaits_other_tasks(task) || task.has_failed();
-           });
+// And nothing else could give that event loop work.
+bool only_awaits_subprocesses(const Run& run, const Crews& crews, ThreadId id) {
+    const Sighting& loop = *run[id].sighting;
+    const auto is_idle = [](const AsyncTask& task) {
+        return awaits_a_subprocess(task) || awaits_other_tasks(task) || task.has_failed();
+    };
+    const auto may_call = [&](ThreadId other) {
+        const Stack& stack = run[stack_now(run[other])];
+        return other != id && (may_act(run, other) || has_own_frames(stack) || is_in_executor_task(stack));
+    };
+    return loop.awaited == Awaited::tasks && loop.is_lasting &&
+           std::ranges::any_of(loop.tasks, awaits_a_subprocess) && std::ranges::all_of(loop.tasks, is_idle) &&
+           !may_be_woken_by_a_handler(run[run[id].process]) &&
+           std::ranges::none_of(crews.of(run[id].process), may_call);
 }
 
 std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, ThreadId id) {
@@ -134,7 +143,7 @@ std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, Thre
     if (seen.is_lasting && polls_children(seen)) return on(crews.children_of(thread.process), true);
     if (is_seen_stuck(thread) && seen.awaited == Awaited::file_lock) return on(crews.at_other_end(id), false);
     if (seen.activity != Activity::blocked || seen.is_timed) return std::nullopt;
-    if (seen.is_lasting && only_awaits_subprocesses(seen)) return on(crews.children_of(thread.process), true);
+    if (only_awaits_subprocesses(run, crews, id)) return on(crews.children_of(thread.process), true);
     if (seen.awaited == Awaited::futex) {
         const std::optional<ThreadId> owner = seen.owner ? seen.owner : find_insider(run, crews, id);
         return owner ? on({*owner}, false) : std::nullopt;

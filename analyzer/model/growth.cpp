@@ -4,6 +4,7 @@
 #include <array>
 #include <set>
 
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/planned_growth.h"
 #include "analyzer/model/pool_stacks.h"
@@ -130,7 +131,8 @@ bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
     if (process.ending.time - site.last_rise + unseen > std::max<Time>(span / 2, 1ms) ||
         quiet_steps > (site.last_rise_step - site.first_step) / 4)
         return false;
-    if (is_filling_up(site)) return false;
+    if (!is_measured_in_bytes(site.resource) && site.live <= kLargestPool && is_filling_up(site))
+        return false;
     // Loading data and starting a pool have a leak's shape too, while they last. A loop does other work
     // between.
     if (takes_turns(site) && site.rises >= kVeryMany && grew_steadily(site)) return true;
@@ -162,24 +164,54 @@ bool went_with_its_context(const Run& run, const Site& site) {
     return frees < freed_on_the_way + site.count_at_peak / 2;
 }
 
-// One pool can grow with its work too. An executor's threads are named "ThreadPoolExecutor-3_0".
-bool has_made_many_pools(const Run& run, const Site& site) {
+// The earliest that a process is known to have been ending its threads.
+Time start_of_exit(const Run& run, ProcessId process) {
+    Time start = Time::max();
+    for (const Signal& signal : run.watch.signals) {
+        if (signal.stack.process == process && signal.time < start && is_exiting(run[signal.stack]))
+            start = signal.time;
+    }
+    return start;
+}
+
+// Not one pool that grew with its work, nor pools that the program has closed. An executor's threads are
+// named "ThreadPoolExecutor-3_0".
+bool has_left_many_pools(const Run& run, const Site& site) {
+    const bool is_of_pools = is_in_pool(run[site.stack], PoolPart::making);
     if (site.count_at_peak < 2 * kSeveral || site.last_rise - site.first < 250ms) return false;
-    if (is_in_pool(run[site.stack], PoolPart::making)) return true;
     std::set<std::string> executors;
+    Time last_end{};
     for (const Thread& thread : run.threads) {
-        if (thread.process == site.stack.process && thread.creation_stack.id == site.stack.id &&
-            thread.name.starts_with("ThreadPoolExecutor-") && thread.ended >= site.last_rise)
+        if (thread.process != site.stack.process || thread.creation_stack.id != site.stack.id ||
+            thread.ended < site.last_rise)
+            continue;
+        last_end = std::max({last_end, *thread.ended, thread.joined});
+        if (thread.name.starts_with("ThreadPoolExecutor-"))
             executors.insert(thread.name.substr(0, thread.name.rfind('_')));
     }
-    return executors.size() >= 2 * kSeveral;
+    return (is_of_pools || executors.size() >= 2 * kSeveral) &&
+           last_end >= start_of_exit(run, site.stack.process);
+}
+
+// Starting its workers can take a good while. Each pool has a few threads of its own besides.
+bool is_start_of_one_pool(const Run& run, const Site& site) {
+    const auto starts_workers = [&](const Site& one) {
+        return is_in_pool(run[one.stack], PoolPart::worker_start);
+    };
+    const auto tells_of_many = [&](const Site& other) {
+        return other.stack.process == site.stack.process && other.resource == Resource::thread &&
+               other.count_at_peak >= kSeveral / 2 && is_in_pool(run[other.stack], PoolPart::making) &&
+               !starts_workers(other);
+    };
+    return starts_workers(site) && is_in_pool(run[site.stack], PoolPart::making) &&
+           !is_in_pool(run[site.stack], PoolPart::worker) && std::ranges::none_of(run.sites, tells_of_many);
 }
 
 // A pool's pipes and processes are closed at the end too, and are no leak.
 bool may_be_freed_by_teardown(const Run& run, const Site& site) {
     if (site.resource == Resource::tensor) return !was_freed_as_planned(run, site);
     if (site.resource == Resource::device_memory) return went_with_its_context(run, site);
-    if (site.resource == Resource::thread) return has_made_many_pools(run, site);
+    if (site.resource == Resource::thread) return has_left_many_pools(run, site);
     return is_of_the_host(site.resource) && site.resource != Resource::child_process &&
            (site.resource == Resource::host_memory || site.count_at_peak >= kVeryMany) &&
            std::ranges::any_of(run[site.stack].frames, &Frame::is_python);
@@ -219,6 +251,7 @@ bool is_importing(const Stack& stack) {
 }
 
 bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
+    if (site.rises >= kSeveral && is_start_of_one_pool(run, site)) return false;
     if (is_of_the_host(site.resource)) return is_growing_on_host(run, site, host_steps);
     if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(run, site) ||
         has_levelled_off(site) || is_planned(run, site))

@@ -44,16 +44,18 @@ std::vector<ThreadId> awaited_children(const Run& run, const Crews& crews, Threa
     return threads;
 }
 
-bool will_go_on(const Run& run, const Crews& crews, ThreadId id, Time since, int generations = 4) {
+bool will_go_on(const Run& run, const Crews& crews, ThreadId id, Time since, int generations) {
     if (may_act(run, id)) return !is_heartbeat(run, id, since);
     return generations != 0 && std::ranges::any_of(awaited_children(run, crews, id), [&](ThreadId child) {
                return will_go_on(run, crews, child, since, generations - 1);
            });
 }
 
-bool is_free(const Run& run, const Crews& crews, ThreadId id, const Thread& waiter) {
+bool is_free(const Run& run, const Crews& crews, ThreadId id, const Hold& hold, const Thread& waiter) {
     const Thread& thread = run[id];
-    if (thread.sighting) return will_go_on(run, crews, id, waiter.wait->since);
+    // Any job may have a thread that waits for a server of its own.
+    if (thread.sighting)
+        return will_go_on(run, crews, id, waiter.wait->since, was_started_under(run, thread, hold) ? 4 : 0);
     const Ending& ending = run[thread.process].ending;
     const bool has_left = thread.process != waiter.process && ending.kind == Ending::Kind::exited;
     return !run.stall && !has_left &&
@@ -74,7 +76,7 @@ bool may_have_been_handed_over(const Run& run, const Crews& crews, const Hold& h
     if (!has_ended_well(run, hold) && !awaits_others(run, hold, run[waiter])) return false;
     const bool is_known_as_lock = hold.lock.has(format::kUsedAsLock) || hold.is_meant_to_be_released;
     const auto could_release = [&](ThreadId id) {
-        return id != waiter && id != hold.holder && is_free(run, crews, id, run[waiter]) &&
+        return id != waiter && id != hold.holder && is_free(run, crews, id, hold, run[waiter]) &&
                (was_started_under(run, run[id], hold) ||
                 (!is_known_as_lock && !idles_for_ever(run, id, run[waiter].wait->since)));
     };

@@ -9,6 +9,7 @@
 
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/tasks.h"
 #include "analyzer/monitor/filelock_wait.h"
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/python_exceptions.h"
@@ -195,8 +196,10 @@ void Examination::add_tasks(const Subject& subject, SeenThread& thread) {
     if (thread.activity != Activity::blocked || !is_idle_event_loop(subject.python_frames)) return;
     thread.tasks = read_tasks(instruments_.memory, instruments_.python, instruments_.objects,
                               subject.python_state(), subject.python_frames);
-    // Its one descriptor is that by which other threads and signal handlers wake it.
-    if (!thread.is_timed && has_one_descriptor(subject.call, member_.header.pid))
+    // Its one descriptor is that by which other threads and signal handlers wake it. From Python 3.12 it has
+    // one for each child too.
+    const bool awaits_children = std::ranges::any_of(thread.tasks, awaits_a_subprocess);
+    if (!thread.is_timed && has_one_descriptor(subject.call, member_.header.pid, awaits_children))
         thread.awaited = Awaited::tasks;
 }
 

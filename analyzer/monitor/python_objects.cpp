@@ -121,8 +121,13 @@ std::vector<PythonObjects::Words> PythonObjects::state_of_dict(uint64_t address,
 std::vector<PythonObjects::Words> PythonObjects::state_of_deque(uint64_t address) const {
     constexpr uint64_t kPerBlock = 64;
     const uint64_t first = memory_.word(address + 40) % kPerBlock;
-    const uint64_t count = std::min({memory_.word(address + kHeader), kPerBlock - first, kMostWords});
-    return {{address + kHeader, 6, false}, {memory_.word(address + 24) + 8 * (1 + first), count}};
+    const uint64_t length = std::min(memory_.word(address + kHeader), kMostWords);
+    const uint64_t count = std::min(length, kPerBlock - first);
+    // A block has a link at either end.
+    const uint64_t block = memory_.word(address + 24);
+    return {{address + kHeader, 6, false},
+            {block + 8 * (1 + first), count},
+            {memory_.word(block + 8 * (1 + kPerBlock)) + 8, length - count}};
 }
 
 // Likewise: what lies beyond its length is left over.

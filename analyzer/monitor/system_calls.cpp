@@ -138,10 +138,14 @@ bool has_timeout(const SystemCall& call) {
     return known->is_in_milliseconds ? int32_t(timeout) >= 0 : timeout != 0;
 }
 
-bool has_one_descriptor(const SystemCall& call, int32_t pid) {
+bool has_one_descriptor(const SystemCall& call, int32_t pid, bool but_for_pidfds) {
     const Known* known = look_up(call);
-    return known != nullptr && known->form == Form::epoll &&
-           registered(pid, int32_t(call.arguments[0])).size() == 1;
+    if (known == nullptr || known->form != Form::epoll) return false;
+    const auto counts = [&](const Interest& entry) {
+        return !but_for_pidfds ||
+               !number_after(read_text(fmt::format("/proc/{}/fdinfo/{}", pid, entry.descriptor)), "\nPid:");
+    };
+    return std::ranges::count_if(registered(pid, int32_t(call.arguments[0])), counts) == 1;
 }
 
 std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote& memory,

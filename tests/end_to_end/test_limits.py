@@ -269,7 +269,15 @@ def test_pools_that_only_the_exit_ends_are_a_leak(bench, job):
     assert "all still running" in finding["summary"]
 
 
-@pytest.mark.parametrize("job", ["grows_one_executor", "opens_shards_as_needed"])
+@pytest.mark.parametrize(
+    "job",
+    [
+        "closes_an_executor_for_each_step",
+        "starts_one_pool_slowly",
+        "grows_one_executor",
+        "opens_shards_as_needed",
+    ],
+)
 def test_growth_towards_a_bound_is_no_leak(bench, job):
     assert bench.record(python_job(job)).alarms() == []
 

@@ -57,6 +57,7 @@ def test_healthy_native_job(bench, scenario):
         "polls_the_size_of_a_heartbeat_s_log",
         "producer_is_slow",
         "event_loop_is_idle",
+        "counts_in_a_deque_s_second_block",
         "hands_a_lock_to_a_thread_that_awaits_a_child",
         "queue_of_one_is_full",
         "pool_is_busy",

@@ -30,7 +30,13 @@ def test_hang(bench, python, name, kind, culprit, says):
 
 
 @pytest.mark.parametrize(
-    "name", ["has_another_producer", "fails_beside_a_daemon_timer_and_an_upload", "leaves_a_timer_in_charge"]
+    "name",
+    [
+        "has_another_producer",
+        "accepts_more_producers",
+        "fails_beside_a_daemon_timer_and_an_upload",
+        "leaves_a_timer_in_charge",
+    ],
 )
 def test_healthy_job(bench, name):
     trace, process = watched.start(bench, job(name))

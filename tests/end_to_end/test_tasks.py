@@ -49,6 +49,7 @@ def test_hang(bench, python, name, kind, culprits, says):
         "is_fed_by_an_alarm",
         "is_joined_for_a_while",
         "is_fed_by_a_socket",
+        "serves_beside_a_child",
         "reads_a_child_s_output_later",
     ],
 )

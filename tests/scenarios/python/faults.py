@@ -207,6 +207,18 @@ def keeps_a_pool_for_each_step():
         history.append(multiprocessing.pool.ThreadPool(1))
 
 
+def closes_an_executor_for_each_step():
+    keeps_an_executor_for_each_step()
+    for executor in history:
+        executor.shutdown()
+
+
+def starts_one_pool_slowly():
+    start = threading.Thread.start
+    threading.Thread.start = lambda thread: time.sleep(0.01) or start(thread)
+    history.append(multiprocessing.pool.ThreadPool(60))
+
+
 def grows_one_executor():
     is_done = threading.Event()
     executor = concurrent.futures.ThreadPoolExecutor(60)

@@ -1,6 +1,7 @@
 """Healthy jobs that look like those of stalls.py."""
 
 import asyncio
+import collections
 import concurrent.futures
 import faulthandler
 import hashlib
@@ -188,6 +189,13 @@ def hands_a_lock_to_a_thread_that_awaits_a_child():
     lock = threading.Lock()
     save()
     lock.acquire()
+
+
+def counts_in_a_deque_s_second_block():
+    counts = collections.deque(range(1000, 1033), maxlen=3)
+    while counts:
+        time.sleep(0.02)
+        counts[-1] += 1
 
 
 def event_loop_is_idle():

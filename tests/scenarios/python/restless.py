@@ -2,6 +2,7 @@
 
 import os
 import queue
+import socket
 import threading
 import time
 
@@ -35,6 +36,13 @@ def has_another_producer():
     await_batches(items)
 
 
+def accepts_more_producers():
+    items = queue.Queue()
+    start(read_shards, items)
+    start(lambda: socket.create_server(("127.0.0.1", 0)).accept())
+    await_batches(items)
+
+
 def refresh_token(daemon=False):
     timer = threading.Timer(0.05, refresh_token, (daemon,))
     timer.daemon = daemon
@@ -48,7 +56,8 @@ def fails_beside_a_timer():
 
 def fails_beside_a_daemon_timer_and_an_upload():
     refresh_token(daemon=True)
-    start(time.sleep, 300, daemon=False)
+    for seconds in (1.2, 300):
+        start(time.sleep, seconds, daemon=False)
     raise ValueError("loss is NaN")
 
 

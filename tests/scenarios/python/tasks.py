@@ -187,6 +187,11 @@ async def reads_a_child_s_output_later():
     await asyncio.gather(child.wait(), read())
 
 
+async def serves_beside_a_child():
+    async with await asyncio.start_server(lambda *_: None, "127.0.0.1", 0):
+        await leaves_a_child_s_output_unread()
+
+
 if __name__ == "__main__":
     signal.alarm(300)
     if coroutine := globals()[sys.argv[1]]():
