@@ -14,7 +14,7 @@ using format::FailureKind;
 using format::kLaunchesKept;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
-constexpr uint32_t kSettlingsKept = 128;
+constexpr uint32_t kSettlingsKept = 2 * 128;
 
 // Pointers are published by exchange and read with acquire.
 struct Device {
@@ -92,7 +92,9 @@ LaunchSlot& slot_for(const format::LaunchRecord& launch) {
     const uint64_t owner = launch.stream == format::kPerThreadStream ? uint32_t(launch.tid) : 0;
     const uint64_t hash = hash_of(launch.stream, owner << 32 | uint64_t(launch.context) << 24 |
                                                      uint64_t(launch.kind) << 16 | uint16_t(launch.device));
-    return launches.settlings[hash % kSettlingsKept];
+    // Whatever address a stream has, it does not displace the default stream, where most launches go.
+    constexpr size_t kHalf = kSettlingsKept / 2;
+    return launches.settlings[(launch.stream > format::kPerThreadStream ? kHalf : 0) + hash % kHalf];
 }
 
 }  // namespace

@@ -143,7 +143,13 @@ inline size_t read_file(const char* path, char* buffer, size_t size) {
 template <class T>
 class Scratch {
 public:
-    Scratch() : memory_(static_cast<T*>(allocate(sizeof(T)))) {}
+    Scratch() : memory_(static_cast<T*>(allocate(sizeof(T)))) {
+        if (memory_ != nullptr) return;
+        // RLIMIT_DATA does not count shared memory.
+        const long address =
+            call(SYS_mmap, 0, sizeof(T), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+        if (address >= 0) memory_ = reinterpret_cast<T*>(address);
+    }
     Scratch(const Scratch&) = delete;
     Scratch& operator=(const Scratch&) = delete;
     ~Scratch() {
