@@ -5,6 +5,7 @@
 #include "shim/containers/hash_index.h"
 #include "shim/file/clock.h"
 #include "shim/file/mapped_table.h"
+#include "shim/thread_life.h"
 
 namespace gputrace::shim {
 namespace {
@@ -51,8 +52,9 @@ void write(ExceptionRecord& record, const ExceptionRecord& contents) {
 
 }  // namespace
 
-void note_exception(int32_t tid, format::StackId stack, std::string_view type, std::string_view message) {
+void note_exception(Thread& thread, format::StackId stack, std::string_view type, std::string_view message) {
     const uint64_t kind = kind_of(stack, type);
+    const int32_t tid = thread.tid;
     const bool is_main = tid == file_header().pid;
     if (ExceptionRecord* like = is_main ? nullptr : last_of_kind(kind)) {
         const bool has_room = replaced_messages < kMostReplacedMessages;
@@ -63,6 +65,8 @@ void note_exception(int32_t tid, format::StackId stack, std::string_view type, s
     const auto stored =
         append_record<ExceptionRecord>(Table::exceptions, is_main ? kMost : kMost - kForMainThread);
     if (!stored) return count_loss(format::Loss::exceptions);
+    // Its death may be missed only after thousands of other threads have come and gone.
+    if (thread.life != nullptr) thread.life->keep();
     kinds[stored.index] = is_main ? 0 : kind;
     write(*stored.record, {store_text(type), store_text(message), stack, tid, now()});
 }

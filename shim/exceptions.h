@@ -3,10 +3,10 @@
 
 #include <string_view>
 
-#include "shim/format/records.h"
+#include "shim/thread.h"
 
 namespace gputrace::shim {
 
-void note_exception(int32_t tid, format::StackId stack, std::string_view type, std::string_view message);
+void note_exception(Thread& thread, format::StackId stack, std::string_view type, std::string_view message);
 
 }  // namespace gputrace::shim

@@ -28,13 +28,23 @@ void copy_both_ends(char (&target)[Size], std::string_view text) {
     *std::copy(text.end() - kTail, text.end(), rest) = '\0';
 }
 
+// A free one; or the oldest repeat, so that tasks which fail all the time leave the others; or the oldest.
+KeptExceptionRecord& least_needed(std::span<KeptExceptionRecord> records) {
+    return *std::ranges::min_element(records, {}, [&](const KeptExceptionRecord& record) {
+        const auto repeats_it = [&](const KeptExceptionRecord& other) {
+            return other.stack == record.stack && other.time > record.time;
+        };
+        return std::pair(record.time != 0 && std::ranges::none_of(records, repeats_it), record.time);
+    });
+}
+
 }  // namespace
 
 void note_kept_exception(format::LockId future, int32_t tid, format::StackId stack, std::string_view type,
                          std::string_view message) {
     const std::span<KeptExceptionRecord> records = table.set(0);
     if (records.empty()) return;
-    KeptExceptionRecord& record = *std::ranges::min_element(records, {}, &KeptExceptionRecord::time);
+    KeptExceptionRecord& record = least_needed(records);
     withdraw(record.time);
     record.future = future;
     record.stack = stack;

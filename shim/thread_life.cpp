@@ -32,6 +32,7 @@ ThreadLife* ThreadLife::begin(format::ThreadSerial creator, format::StackId stac
     }
     life->stored_ = stored;
     life->site_ = SiteId::none;
+    life->is_kept_ = false;
     life->serial_.store(next_serial(), kRelaxed);
     life->handle_.store(0, kRelaxed);
     life->handover_.store(Handover::pending, kRelaxed);
@@ -111,7 +112,7 @@ void ThreadLife::reach(uint8_t milestones, format::Ticks time) {
     if (before == kAll || (before | milestones) != kAll) return;
     credit_site(site_, 1, time);
     by_handle.erase(hash_of(handle_.load(kRelaxed)), stored_.index);
-    records.give_back(stored_.index);
+    if (!is_kept_) records.give_back(stored_.index);
 }
 
 void ThreadLife::restart_after_fork() {

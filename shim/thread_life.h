@@ -38,6 +38,9 @@ public:
     // The thread could not be created.
     void cancel();
 
+    // Its record is never reused. Only for the thread itself.
+    void keep() { is_kept_ = true; }
+
     void join(format::ThreadSerial joiner, format::Ticks time);
     void detach(format::Ticks time);
     void reach(uint8_t milestones, format::Ticks time);
@@ -50,6 +53,7 @@ public:
 private:
     Stored<format::ThreadRecord> stored_;
     SiteId site_;
+    bool is_kept_;  // ordered by `reached_`
     std::atomic<format::ThreadSerial> serial_;
     std::atomic<uint64_t> handle_;
     std::atomic<uint8_t> reached_;

@@ -5,20 +5,13 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/last_words.h"
+#include "analyzer/model/missed_workers.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
 namespace {
 
 using namespace std::chrono_literals;
-
-// Its own threads keep the connections, so nothing says who is at the other end.
-bool waits_in_zeromq(const Run& run, ThreadId id) {
-    const Sighting& seen = *run[id].sighting;
-    return seen.is_lasting && seen.activity == Activity::blocked && !seen.is_timed &&
-           has_function(run[seen.stack],
-                        {"zmq_msg_recv", "zmq_recv", "zmq_msg_send", "zmq_send", "zmq_poll"});
-}
 
 bool waits_for_result(const Run& run, const MainLine& line, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
@@ -28,31 +21,6 @@ bool waits_for_result(const Run& run, const MainLine& line, ThreadId id) {
             (seen.awaited == Awaited::pipe_data || seen.awaited == Awaited::pipe_room)) ||
            (seen.is_lasting && goes_round && !seen.loop_is_bare && !line.is_link(id) &&
             seen.awaited != Awaited::outside);
-}
-
-// A helper program that fails, or a worker that is told to end, is an everyday thing.
-bool could_be_missed(const Run& run, const LastWords& words, ThreadId waiter) {
-    const Process& dead = run[words.process];
-    if (dead.ending.time > *run.watch.seen) return false;
-    const Thread& thread = run[waiter];
-    const ProcessId parent = run.last_image(*dead.parent);
-    const bool is_kin =
-        parent == thread.process ||
-        (run[thread.process].parent && run.last_image(*run[thread.process].parent) == parent) ||
-        (run[parent].parent && run.last_image(*run[parent].parent) == thread.process);
-    const bool is_worker = dead.is_forked || dead.command.find("multiprocessing") != std::string::npos ||
-                           dead.command.substr(0, dead.command.find(' ')) ==
-                               run[thread.process].command.substr(0, run[thread.process].command.find(' '));
-    // An idle service waits there too, and knows the end of any helper that it has waited for.
-    if (waits_in_zeromq(run, waiter) && (!is_worker || dead.reaped.value_or(Time::max()) < *run.watch.seen))
-        return false;
-    // Setting an event waits for each process that sleeps on it to wake.
-    const bool wakes_sleepers = std::ranges::any_of(run[stack_now(thread)].frames, [](const Frame& frame) {
-        return frame.function == "notify" && frame.file.ends_with("/multiprocessing/synchronize.py");
-    });
-    const bool is_recent = dead.ending.time > thread.sighting->since - 10s;
-    return is_kin && (wakes_sleepers || !was_dismissed(run, words)) &&
-           (dead.ending.kind == Ending::Kind::killed ? is_worker || is_recent : is_worker && is_recent);
 }
 
 void blame_death(const Evidence& evidence, const LastWords& words, Finding& finding) {
@@ -92,7 +60,7 @@ Findings find_dead_worker(const Evidence& evidence) {
         if (!waits_for_result(run, line, waiter)) continue;
         std::vector<const LastWords*> deaths;
         for (const LastWords& words : run.watch.last_words) {
-            if (could_be_missed(run, words, waiter)) deaths.push_back(&words);
+            if (could_be_missed(run, line, words, waiter)) deaths.push_back(&words);
         }
         if (deaths.empty()) continue;
         // One death leads to others, so it is the first of the last burst that counts.

@@ -49,9 +49,12 @@ bool has_pool_of_processes(const Run& run, const MainLine& line, ProcessId paren
     });
 }
 
+enum class Link { signalled, presumed };
+
 // A task that has signalled is known to be awaited. If nobody has, so may one be that failed as the wait
 // began or later; and any in a pool of processes, if the wait is for a message.
-bool is_left_waiting(const Run& run, const MainLine& line, ThreadId waiter, const Exception& kept) {
+bool is_left_waiting(const Run& run, const MainLine& line, ThreadId waiter, const Exception& kept,
+                     Link link) {
     constexpr std::chrono::seconds kShortly{10};
     const Thread& thread = run[waiter];
     if (thread.process != kept.stack.process || kept.time > *run.watch.seen || !thread.wait ||
@@ -59,8 +62,11 @@ bool is_left_waiting(const Run& run, const MainLine& line, ThreadId waiter, cons
         return false;
     const Sighting& seen = *thread.sighting;
     const bool is_for_signal = line.waits_without_holder(waiter);
-    if (is_for_signal && has_signalled(run, line, waiter, kept)) return true;
-    if (seen.is_timed || seen.activity != Activity::blocked) return false;
+    if (link == Link::signalled)
+        return is_for_signal && has_signalled(run, line, waiter, kept) && !line.has_helper(waiter);
+    const bool is_idle_worker = serves_a_pool(run[seen.stack]) && !has_own_frames(run[seen.stack]);
+    if (seen.is_timed || seen.activity != Activity::blocked || is_idle_worker || !line.is_standstill(waiter))
+        return false;
     if (seen.awaited == Awaited::pipe_data && awaits_a_message(run, seen))
         return kept.relayed && has_pool_of_processes(run, line, thread.process);
     const bool may_be_another_s = !awaits_future(run[seen.stack]) &&
@@ -79,15 +85,12 @@ std::vector<const Exception*> failures_of_tasks(const Run& run) {
     return failures;
 }
 
-}  // namespace
-
-Findings find_awaited_failed_task(const Evidence& evidence) {
-    if (has_nothing_to_explain(evidence)) return {};
+Findings find_linked(const Evidence& evidence, Link link) {
     const Run& run = evidence.run;
     const MainLine& line = evidence.line;
     for (const Exception* kept : failures_of_tasks(run)) {
         for (const ThreadId waiter : with_every_rank(run, line.threads())) {
-            if (!is_left_waiting(run, line, waiter, *kept) || !line.is_standstill(waiter) ||
+            if (!is_left_waiting(run, line, waiter, *kept, link) ||
                 std::ranges::any_of(line.behind(waiter), [&](ThreadId id) { return may_act(run, id); }))
                 continue;
             Finding finding{"signaller-gone",
@@ -103,6 +106,14 @@ Findings find_awaited_failed_task(const Evidence& evidence) {
         }
     }
     return {};
+}
+
+}  // namespace
+
+Findings find_awaited_failed_task(const Evidence& evidence) {
+    if (has_nothing_to_explain(evidence)) return {};
+    const Findings findings = find_linked(evidence, Link::signalled);
+    return findings.empty() ? find_linked(evidence, Link::presumed) : findings;
 }
 
 Findings describe_failed_tasks(const Evidence& evidence) {

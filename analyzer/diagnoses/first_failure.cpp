@@ -22,8 +22,24 @@ bool is_shell(const Process& process) {
     return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"}, program_of(process)) != 0;
 }
 
+// Not a launcher, which first has to stop the others.
+bool has_parent_worked_on(const Run& run, ProcessId id) {
+    const Process& child = run[id];
+    if (!child.parent || !child.reaped) return false;
+    const ProcessId parent = run.last_image(*child.parent);
+    const Exception* own = exception_that_ended(run, parent);
+    const auto outlived_it = [&](const Process& other) {
+        return other.parent == child.parent && program_of(other) == program_of(child) &&
+               other.ending.time > *child.reaped + 5s;
+    };
+    return (own != nullptr ? own->time : run[parent].ending.time) - *child.reaped > 10s &&
+           !is_shell(run[parent]) && (own == nullptr || !tells_of_a_failed_child(*own)) &&
+           std::ranges::none_of(run.processes, outlived_it);
+}
+
 // Whoever started it has gone on to something else. A script's `rm` or `grep` only tidies up.
 bool was_tolerated(const Run& run, ProcessId id) {
+    if (has_parent_worked_on(run, id)) return true;
     std::set<ProcessId> ancestors;
     for (auto at = run[id].parent; at && ancestors.insert(run.last_image(*at)).second;) at = run[*at].parent;
     for (size_t i = 0; i < run.processes.size(); ++i) {

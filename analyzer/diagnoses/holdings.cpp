@@ -187,10 +187,14 @@ std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& e
     std::ranges::stable_sort(shares, std::greater(), &Share::weight);
     const uint64_t largest = shares.empty() ? 0 : shares[0].weight;
     std::erase_if(shares, [&](const Share& share) { return share.weight < largest / 5; });
-    // What was complete before another began to pile up is the model or the data set.
+    // What was complete before another began to pile up is the model or the data set. But a burst of
+    // descriptors or threads may only have met a slow leak.
     Time last_start = Time::min();
     for (const Share& share : shares) {
-        if (share.has_piled_up && share.site->stack.process == exhaustion.process)
+        const bool is_burst = !is_in_bytes(*exhaustion.limit) && share.weight < largest &&
+                              (share.site->last_rise - share.site->first) * 20 <
+                                  shares[0].site->last_rise - shares[0].site->first;
+        if (share.has_piled_up && share.site->stack.process == exhaustion.process && !is_burst)
             last_start = std::max(last_start, share.site->first);
     }
     std::erase_if(shares, [&](const Share& share) {

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/places.h"
@@ -74,46 +75,88 @@ std::optional<Finding> explain_lost_wakeup(const Case& c) {
     return finding;
 }
 
-// A producer that died before its first item has never signalled, so any thread's death counts if nobody has.
-std::optional<Finding> explain_death(const Case& c) {
+// A producer that died before its first item has never signalled. Nor has a thread that had another job.
+bool could_have_signalled(const Case& c, ThreadId dead, const Exception& exception) {
+    using namespace std::chrono_literals;
+    const Thread& thread = c.run[dead];
+    const Thread& waiter = c.run[c.waiter];
+    if (thread.process != waiter.process) return false;
+    if (const auto leaked = leaked_places(c.run, c.line, c.waiter); !leaked.empty())
+        return std::ranges::count(leaked, dead, &Places::thread) != 0;
+    if (c.line.may_await_stop_signal(c.waiter) &&
+        wording::python_primitive(c.run[stack_now(waiter)]) == "threading.Event.wait")
+        return false;
+    if (!c.signals.empty()) {
+        // Queue.join waits for consumers, whose last use of the queue was to take from it.
+        const Signal& last = *c.signals[0];
+        const bool is_alike =
+            c.run[thread.creation_stack].signature() == c.run[c.run[last.thread].creation_stack].signature();
+        if (thread.ended <= last.time || (thread.created > last.time && !is_alike)) return false;
+    }
+    const bool is_recent = waiter.sighting->since - exception.time <= 10s;
+    // At exit, any thread that nobody stops waits like this.
+    const auto exits = [&](ThreadId id) { return is_exiting(c.run[stack_now(c.run[id])]); };
+    if (std::ranges::any_of(c.line.behind(c.waiter), exits))
+        return is_recent && std::chrono::abs(thread.created - waiter.created) < 1s;
+    return is_recent || (c.line.is_standstill(c.waiter) && waiter.created < exception.time + 10s);
+}
+
+using Death = std::pair<ThreadId, const Exception*>;
+
+// Latest first.
+std::vector<Death> deaths_behind(const Case& c, bool has_signalled) {
+    const std::vector<ThreadId> signallers = c.signallers();
+    std::vector<Death> deaths;
     for (auto exception = c.run.exceptions.rbegin(); exception != c.run.exceptions.rend(); ++exception) {
         const auto is_raiser = [&](const Thread& thread) {
-            return thread.process == exception->stack.process && thread.tid == exception->tid;
+            return thread.process == exception->stack.process && thread.tid == exception->tid &&
+                   thread.ended >= exception->time;
+        };
+        const auto is_repeat = [&](const Death& death) {
+            return death.second->stack.process == exception->stack.process &&
+                   death.second->stack.id == exception->stack.id;
         };
         const auto dead = ThreadId(std::ranges::find_if(c.run.threads, is_raiser) - c.run.threads.begin());
-        if (size_t(dead) == c.run.threads.size() || !c.run[dead].ended || exception->time > *c.run.watch.seen)
+        if (size_t(dead) == c.run.threads.size() || exception->time > *c.run.watch.seen ||
+            (std::ranges::count(signallers, dead) != 0) != has_signalled ||
+            std::ranges::any_of(deaths, is_repeat))
             continue;
-        const std::vector<ThreadId> signallers = c.signallers();
-        const bool has_signalled = std::ranges::count(signallers, dead) != 0;
-        // Queue.join waits for consumers, whose last use of the queue was to take from it.
-        const bool could_have = c.run[dead].process == c.run[c.waiter].process &&
-                                (c.signals.empty() || c.run[dead].ended > c.signals[0]->time);
+        const auto replaces_it = [&](const Signal* signal) {
+            return c.run[signal->thread].created > exception->time && !c.run[signal->thread].ended;
+        };
         const auto kin = has_signalled ? MainLine::Kin::have_failed : MainLine::Kin::may_be_fine;
-        if ((!has_signalled && !could_have) || c.line.has_helper(c.waiter, {dead}, kin)) continue;
-        const bool is_replaced =
-            has_signalled && std::ranges::any_of(c.signals, [&](const Signal* signal) {
-                return c.run[signal->thread].created > exception->time && !c.run[signal->thread].ended;
-            });
-        if (is_replaced || (!has_signalled && !c.line.is_standstill(c.waiter) &&
-                            c.run[c.waiter].sighting->since - exception->time > std::chrono::seconds(10)))
-            continue;
-        Finding finding{
-            "signaller-gone",
-            Severity::error,
-            fmt::format("{}, but {}{} died of {}", c.opening(), wording::thread(c.run, dead),
-                        has_signalled ? ", which used to signal it," : "",
-                        wording::exception(c.run, *exception)),
-            "Fix the cause of the exception. Have the thread signal in a `finally`, and pass the exception "
-            "on to whoever waits.",
-            {},
-            {}};
-        finding.blame(party(c.run, dead, "raised it here", exception->stack));
-        for (const Places* places : kept_places(c.run, c.line, c.waiter)) {
-            if (places->thread == dead) finding.blame(keeping_party(c.run, *places));
-        }
-        return finding;
+        if ((has_signalled ? std::ranges::none_of(c.signals, replaces_it)
+                           : could_have_signalled(c, dead, *exception)) &&
+            !c.line.has_helper(c.waiter, {dead}, kin))
+            deaths.emplace_back(dead, &*exception);
     }
-    return std::nullopt;
+    return deaths;
+}
+
+std::optional<Finding> explain_death(const Case& c) {
+    std::vector<Death> deaths = deaths_behind(c, true);
+    const bool has_signalled = !deaths.empty();
+    if (!has_signalled) deaths = deaths_behind(c, false);
+    if (deaths.empty()) return std::nullopt;
+    const auto& [dead, exception] = deaths[0];
+    Finding finding{
+        "signaller-gone",
+        Severity::error,
+        fmt::format("{}, but {}{} died of {}", c.opening(), wording::thread(c.run, dead),
+                    has_signalled ? ", which used to signal it," : "", wording::exception(c.run, *exception)),
+        "Fix the cause of the exception. Have the thread signal in a `finally`, and pass the exception "
+        "on to whoever waits.",
+        {},
+        {}};
+    finding.blame(party(c.run, dead, "raised it here", exception->stack));
+    for (const Places* places : kept_places(c.run, c.line, c.waiter)) {
+        if (places->thread == dead) finding.blame(keeping_party(c.run, *places));
+    }
+    if (has_signalled || deaths.size() == 1) return finding;
+    finding.add_sentence("Other threads had died before, and nothing says which of them was to signal it.");
+    for (const auto& [other, earlier] : std::span(deaths).subspan(1))
+        finding.blame(party(c.run, other, "raised " + earlier->type + " here", earlier->stack));
+    return finding;
 }
 
 std::optional<Finding> explain_departure(const Case& c) {

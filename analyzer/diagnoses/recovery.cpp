@@ -19,11 +19,18 @@ bool has_died(const Ending& ending) {
                                                : ending.is_over() && ending.code == SIGABRT;
 }
 
+bool has_failed_otherwise(const Run& run, const Failure& failure) {
+    const Exception* fatal = exception_that_ended(run, failure.stack.process);
+    return fatal != nullptr && fatal->time - failure.time > std::chrono::seconds(5) &&
+           !tells_of_a_cuda_error(*fatal) && fatal->message.find("memory") == std::string::npos;
+}
+
 // The allocator emptied its cache and got what it wanted, or the program made do with less and went on.
 bool has_recovered(const Run& run, const Failure& failure) {
     return failure.later_successes != 0 &&
            (failure.largest_later >= std::max<uint64_t>(failure.requested, 1) ||
-            !has_died(run[failure.stack.process].ending) || failure.later_successes >= kWentOn);
+            !has_died(run[failure.stack.process].ending) || failure.later_successes >= kWentOn ||
+            has_failed_otherwise(run, failure));
 }
 
 bool is_steady(const Ledger& ledger) { return std::ranges::none_of(ledger.holders, &Holder::was_growing); }

@@ -180,17 +180,17 @@ bool has_left_many_pools(const Run& run, const Site& site) {
     const bool is_of_pools = is_in_pool(run[site.stack], PoolPart::making);
     if (site.count_at_peak < 2 * kSeveral || site.last_rise - site.first < 250ms) return false;
     std::set<std::string> executors;
-    Time last_end{};
+    Time last_join{};
     for (const Thread& thread : run.threads) {
         if (thread.process != site.stack.process || thread.creation_stack.id != site.stack.id ||
             thread.ended < site.last_rise)
             continue;
-        last_end = std::max({last_end, *thread.ended, thread.joined});
+        last_join = std::max(last_join, thread.joined);
         if (thread.name.starts_with("ThreadPoolExecutor-"))
             executors.insert(thread.name.substr(0, thread.name.rfind('_')));
     }
     return (is_of_pools || executors.size() >= 2 * kSeveral) &&
-           last_end >= start_of_exit(run, site.stack.process);
+           last_join >= start_of_exit(run, site.stack.process);
 }
 
 // Starting its workers can take a good while. Each pool has a few threads of its own besides.

@@ -1,6 +1,7 @@
 #include "analyzer/model/last_words.h"
 
 #include <csignal>
+#include <map>
 
 #include "analyzer/model/build_run.h"
 #include "analyzer/model/pool_stacks.h"
@@ -22,17 +23,18 @@ bool went_with_its_pool(const Run& run, const Process& process) {
 
 void add_last_words(const read::Recording& recording, Run& run) {
     constexpr size_t kMost = 16;
-    size_t before_snapshot = 0;
-    size_t after_snapshot = 0;
+    // So that everyday ends do not crowd out a worker's.
+    std::map<std::pair<bool, bool>, size_t> counts;
     for (size_t i = run.processes.size(); i-- > 0;) {
         const Process& process = run.processes[i];
         const bool has_failed = process.ending.kind == Kind::killed ||
                                 (process.ending.kind == Kind::exited && process.ending.code != 0);
         const bool is_later = process.ending.time > run.watch.seen.value_or(Time::max());
         // A later death explains no hang, but it may explain an exception.
-        if (!process.parent || !has_failed || (is_later && run.exceptions.empty()) ||
-            ++(is_later ? after_snapshot : before_snapshot) > kMost)
-            continue;
+        if (!process.parent || !has_failed || (is_later && run.exceptions.empty())) continue;
+        const bool is_everyday = !may_be_worker(process, run[run.last_image(*process.parent)]) ||
+                                 (process.ending.code == SIGTERM && went_with_its_pool(run, process));
+        if (++counts[{is_later, is_everyday}] > kMost) continue;
         LastWords& words =
             run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});
         for (const ProcessId id : {*process.parent, ProcessId(i)}) {
@@ -53,6 +55,14 @@ void add_last_words(const read::Recording& recording, Run& run) {
             header.python_exit_status == process.ending.code)
             words.stack = {words.process, header.python_exit};
     }
+}
+
+bool may_be_worker(const Process& child, const Process& relative) {
+    const auto program_of = [](const Process& process) {
+        return process.command.substr(0, process.command.find(' '));
+    };
+    return child.is_forked || child.command.find("multiprocessing") != std::string::npos ||
+           program_of(child) == program_of(relative);
 }
 
 bool was_dismissed(const Run& run, const LastWords& words) {

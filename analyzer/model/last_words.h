@@ -10,6 +10,9 @@ namespace gputrace {
 // killer. For a run that has a snapshot or an exception.
 void add_last_words(const read::Recording& recording, Run& run);
 
+// It runs the same program as `relative`, or is one of multiprocessing's.
+bool may_be_worker(const Process& child, const Process& relative);
+
 // Whether the job told it to end, or stopped reading its output.
 bool was_dismissed(const Run& run, const LastWords& words);
 

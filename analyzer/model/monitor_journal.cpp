@@ -107,7 +107,8 @@ bool MonitorJournal::has_lasting_main(const KeptSnapshot& taken) const {
         const auto main = std::ranges::find(process.threads, run_[*directory_.process(process.image)].pid,
                                             &read::SeenThread::tid);
         return main != process.threads.end() && main->activity != Activity::computing &&
-               taken.is_lasting(*main);
+               taken.is_lasting(*main) &&
+               (main->activity != Activity::blocked || main->awaited != Awaited::time);
     });
 }
 

@@ -36,7 +36,7 @@ void record_exception(Object* exception) {
 
     shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
     if (thread == nullptr) return;
-    shim::note_exception(thread->tid, description->store_stack(), type, description->message());
+    shim::note_exception(*thread, description->store_stack(), type, description->message());
     leave_recorder(*thread);
 }
 

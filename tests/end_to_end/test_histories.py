@@ -1,0 +1,56 @@
+"""What a long job has been through neither takes the blame for a fault nor hides it."""
+
+import pytest
+from harness import PYTHONS, ROOT, functions
+from watched import check, check_silence, record_stall
+
+
+def job(name, before="nothing", between="nothing"):
+    script = ROOT / "tests/scenarios/python/histories.py"
+    return [PYTHONS[0], "-B", script, name, before, between]
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "between", "kind", "culprit"),
+    [
+        ("producer_dies", "kills_a_worker", "nothing", "signaller-gone", "prefetch"),
+        ("producer_dies", "nothing", "probes_for_a_plugin", "signaller-gone", "prefetch"),
+        ("producer_dies", "nothing", "loses_a_thread", "signaller-gone", "prefetch"),
+        ("producer_dies", "nothing", "runs_many_threads", "signaller-gone", "prefetch"),
+        ("task_dies", "nothing", "fails_many_tasks", "signaller-gone", "prefetch"),
+        ("task_dies", "serves_metrics", "nothing", "signaller-gone", "prefetch"),
+        ("worker_exits", "nothing", "runs_failing_helpers", "worker-died", "decode"),
+        ("worker_exits", "nothing", "works_for_long", "worker-died", "decode"),
+        ("leaves_output_unread", "kills_a_worker", "nothing", "pipe-deadlock", "leaves_output_unread"),
+        ("fails_beside_a_consumer", "sleeps", "nothing", "exit-blocked", "consume"),
+    ],
+)
+def test_hang(bench, name, before, between, kind, culprit):
+    finding = check(record_stall(bench, job(name, before, between)), kind, [culprit], "")
+    assert not {"ping", before, between} & functions(*finding["culprits"])
+
+
+def test_when_the_signals_are_forgotten_every_death_is_shown(bench):
+    trace = record_stall(bench, job("producer_dies", between="runs_many_threads_and_loses_one"))
+    check(trace, "signaller-gone", ["prefetch", "ping"], "nothing says which")
+
+
+@pytest.mark.parametrize("before", ["kills_a_worker", "loses_a_thread"])
+def test_a_service_that_awaits_its_stop_signal(bench, before):
+    check_silence(bench, job("awaits_its_stop_signal", before))
+
+
+def test_a_probe_that_failed_long_ago_is_not_why_the_job_gave_up(bench):
+    assert bench.record(job("gives_up", "probes_for_a_plugin", "works_for_long"), status=1).alarms() == []
+
+
+def test_a_burst_does_not_hide_a_slow_leak(bench):
+    finding = bench.record(job("meets_its_leak_in_a_burst"), status=1).alarm()
+    assert "open_shard" in functions(finding["culprits"][0])
+
+
+def test_a_probe_for_device_memory_is_not_why_the_job_failed(bench):
+    runtime = bench.build / "simulated/libcudart.so.13"
+    command = [PYTHONS[0], "-B", ROOT / "tests/scenarios/python/late_failure.py", runtime]
+    finding = bench.record(command, {"LD_LIBRARY_PATH": runtime.parent}, status=1).alarm()
+    assert finding["kind"] == "uncaught-exception" and "NaN" in finding["summary"]

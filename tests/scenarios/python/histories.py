@@ -1,0 +1,146 @@
+"""A fault, or none, beside what any long job has been through: `histories.py JOB BEFORE BETWEEN`."""
+
+import concurrent.futures
+import http.server
+import os
+import queue
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+from stall_parts import consume, forking, run_named, start
+
+
+def nothing():
+    pass
+
+
+def kills_a_worker():
+    worker = forking.Process(target=time.sleep, args=(300,))
+    worker.start()
+    worker.kill()
+    worker.join()
+
+
+def probes_for_a_plugin():
+    subprocess.run([sys.executable, "-c", "import no_such_plugin"], check=False, capture_output=True)
+
+
+def runs_failing_helpers():
+    for _ in range(20):
+        subprocess.run(["false"], check=False)
+
+
+def ping():
+    raise ConnectionError("telemetry is down")
+
+
+def loses_a_thread():
+    start(ping).join()
+
+
+def fails_many_tasks():
+    with concurrent.futures.ThreadPoolExecutor(1) as executor:
+        for _ in range(10):
+            executor.submit(ping)
+
+
+def runs_many_threads():
+    for _ in range(2200):
+        start(int).join()
+
+
+def runs_many_threads_and_loses_one():
+    runs_many_threads()
+    loses_a_thread()
+
+
+def serves_metrics():
+    start(http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler).serve_forever)
+
+
+def sleeps():
+    time.sleep(1.5)
+
+
+def works_for_long():
+    with open(os.devnull, "w") as log:
+        for step in range(110):
+            print(step, file=log, flush=True)
+            time.sleep(0.1)
+
+
+between = globals()[sys.argv[3]]
+
+
+def prefetch(items):
+    items.put(1)
+    raise ValueError("corrupt record")
+
+
+def producer_dies():
+    items = queue.Queue()
+    start(prefetch, items).join()
+    between()
+    consume(items)
+
+
+def task_dies():
+    items = queue.Queue()
+    executor = concurrent.futures.ThreadPoolExecutor(1)
+    concurrent.futures.wait([executor.submit(prefetch, items)])
+    between()
+    consume(items)
+
+
+def decode(_):
+    sys.exit("bad header")
+
+
+def worker_exits():
+    pool = forking.Pool(1)
+    result = pool.apply_async(decode, (0,))
+    time.sleep(0.3)
+    between()
+    result.get()
+
+
+def leaves_output_unread():
+    subprocess.Popen(["seq", "1000000"], stdout=subprocess.PIPE).wait()
+
+
+def fails_beside_a_consumer():
+    start(consume, queue.Queue(), daemon=False)
+    between()
+    raise ValueError("loss is NaN")
+
+
+def awaits_its_stop_signal():
+    stop = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stop.set())
+    stop.wait()
+
+
+def gives_up():
+    between()
+    sys.exit(1)
+
+
+def open_shard():
+    return os.open(os.devnull, os.O_RDONLY)
+
+
+def meets_its_leak_in_a_burst():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+    for _ in range(140):
+        open_shard()
+        time.sleep(0.005)
+    for _ in range(70):
+        os.dup(1)
+
+
+globals()[sys.argv[2]]()
+run_named(globals())
