@@ -146,7 +146,10 @@ std::vector<ThreadId> MainLine::next_of(ThreadId id) const {
 std::vector<ThreadId> MainLine::workers_at_tasks(ThreadId waiter) const {
     const Stack& stack = run_[stack_now(run_[waiter])];
     const bool is_for_pool = awaits_pool(stack);
-    if (!is_for_pool && !awaits_future(stack)) return {};
+    // One long wait with a timeout is how a program gives up on a task.
+    const Sighting& seen = *run_[waiter].sighting;
+    if ((!is_for_pool && !awaits_future(stack)) || (seen.is_timed && seen.activity == Activity::blocked))
+        return {};
     std::vector<ThreadId> workers = crews_.of(run_[waiter].process);
     for (const ThreadId child : crews_.children_of(run_[waiter].process)) {
         workers.push_back(child);
