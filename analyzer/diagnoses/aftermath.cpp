@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -60,7 +61,7 @@ bool has_caused(const Run& run, const Exhaustion& exhaustion, const Exception& e
         return false;
     // A worker hands its exception to its parent.
     const ProcessId raiser = exception.stack.process;
-    if (raiser != exhaustion.process && raiser != run[exhaustion.process].parent) return false;
+    if (raiser != exhaustion.process && raiser != employer_of(run, run[exhaustion.process])) return false;
     if (is_of_a_limit) return true;
     const Frame* place = run[exception.stack].call_site();
     const Frame* refused = run[exhaustion.refusals[0]->stack].call_site();

@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_sightings.h"
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
@@ -38,10 +39,6 @@ std::vector<PoolWait> waits_for_pools(const Run& run) {
         waits.push_back({waiting_party(run, ThreadId(i)), stack_now(thread), thread.wait->since, until});
     }
     return waits;
-}
-
-bool is_fork_server(const Process& process) {
-    return process.command.find("multiprocessing.forkserver") != std::string::npos;
 }
 
 // Each as it ended.

@@ -28,6 +28,9 @@ bool has_parent_worked_on(const Run& run, ProcessId id) {
     if (!child.parent || !child.reaped) return false;
     const ProcessId parent = run.last_image(*child.parent);
     const Exception* own = exception_that_ended(run, parent);
+    // A parent may look at a worker's exit code only when its own work is done.
+    if (own == nullptr && (child.is_forked || child.command.find("multiprocessing") != std::string::npos))
+        return false;
     const auto outlived_it = [&](const Process& other) {
         return other.parent == child.parent && program_of(other) == program_of(child) &&
                other.ending.time > *child.reaped + 5s;

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/loop_condition.h"
 #include "analyzer/model/wording.h"
@@ -26,7 +27,7 @@ std::string idle_workers(const Run& run, ThreadId culprit) {
     for (const Process& process : run.processes) {
         const Thread* main =
             process.main_thread && process.main_thread != culprit ? &run[*process.main_thread] : nullptr;
-        if (main != nullptr && main->sighting && process.parent == run[culprit].process &&
+        if (main != nullptr && main->sighting && employer_of(run, process) == run[culprit].process &&
             (main->sighting->awaited == Awaited::pipe_data ||
              wording::python_primitive(run[stack_now(*main)]) == "multiprocessing.Queue.get"))
             ++count;

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "analyzer/diagnoses/first_failure.h"
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/wording.h"
 
@@ -24,7 +25,8 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     const Ending& ending = worker.ending;
     if (was_dismissed(run, words) || may_have_ended_with_the_job(run, words)) return false;
     if (exception_that_ended(run, words.process) != nullptr) return false;
-    if (exception.stack.process != run.root() && worker.parent != exception.stack.process) return false;
+    if (exception.stack.process != run.root() && employer_of(run, worker) != exception.stack.process)
+        return false;
     // Its end can be noticed after the broken link is.
     return ending.kind == Ending::Kind::killed && ending.time > exception.time - 30s &&
            ending.time < exception.time + 10s && tells_of_a_loss(exception, worker);

@@ -83,16 +83,9 @@ bool could_have_signalled(const Case& c, ThreadId dead, const Exception& excepti
     if (thread.process != waiter.process) return false;
     if (const auto leaked = leaked_places(c.run, c.line, c.waiter); !leaked.empty())
         return std::ranges::count(leaked, dead, &Places::thread) != 0;
-    if (c.line.may_await_stop_signal(c.waiter) &&
-        wording::python_primitive(c.run[stack_now(waiter)]) == "threading.Event.wait")
+    // Queue.join waits for consumers, whose last use of the queue was to take from it.
+    if (c.line.awaits_a_stop_event(c.waiter) || (!c.signals.empty() && thread.ended <= c.signals[0]->time))
         return false;
-    if (!c.signals.empty()) {
-        // Queue.join waits for consumers, whose last use of the queue was to take from it.
-        const Signal& last = *c.signals[0];
-        const bool is_alike =
-            c.run[thread.creation_stack].signature() == c.run[c.run[last.thread].creation_stack].signature();
-        if (thread.ended <= last.time || (thread.created > last.time && !is_alike)) return false;
-    }
     const bool is_recent = waiter.sighting->since - exception.time <= 10s;
     // At exit, any thread that nobody stops waits like this.
     const auto exits = [&](ThreadId id) { return is_exiting(c.run[stack_now(c.run[id])]); };
@@ -152,7 +145,10 @@ std::optional<Finding> explain_death(const Case& c) {
     for (const Places* places : kept_places(c.run, c.line, c.waiter)) {
         if (places->thread == dead) finding.blame(keeping_party(c.run, *places));
     }
-    if (has_signalled || deaths.size() == 1) return finding;
+    if (has_signalled) return finding;
+    if (!c.signals.empty() && c.run[c.signals[0]->thread].ended)
+        finding.blame(c.signalling_party(*c.signals[0], "last signalled here, and then ended"));
+    if (deaths.size() == 1) return finding;
     finding.add_sentence("Other threads had died before, and nothing says which of them was to signal it.");
     for (const auto& [other, earlier] : std::span(deaths).subspan(1))
         finding.blame(party(c.run, other, "raised " + earlier->type + " here", earlier->stack));

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/tasks.h"
 #include "analyzer/model/wording.h"
@@ -15,7 +16,7 @@ namespace {
 // A forked writer has a copy of the reading end too, but it is its parent who was meant to read.
 std::vector<ThreadId> cycle_through_reader(const Evidence& evidence, ThreadId writer) {
     const Run& run = evidence.run;
-    const std::optional<ProcessId> parent = run[run[writer].process].parent;
+    const std::optional<ProcessId> parent = employer_of(run, run[run[writer].process]);
     for (const WaitGraph::Edge& edge : evidence.waits.edges(writer)) {
         if (run[edge.to].process != parent || !evidence.waits.is_deadlocked(edge.to)) continue;
         std::vector<ThreadId> cycle = evidence.waits.cycle_of({edge.to});
@@ -98,7 +99,8 @@ Finding explain_deserted_queue(const Run& run, ThreadId reader) {
         {}};
     std::map<ThreadId, const Signal*> last_puts;
     for (const Signal& signal : run.watch.signals) {
-        if (run[signal.thread].sighting || run[signal.stack.process].parent != run[reader].process ||
+        if (run[signal.thread].sighting ||
+            employer_of(run, run[signal.stack.process]) != run[reader].process ||
             wording::python_primitive(run[signal.stack]) != "multiprocessing.Queue.put")
             continue;
         const Signal*& last = last_puts[signal.thread];
@@ -148,7 +150,7 @@ bool has_lost_a_writer(const Run& run, ThreadId reader) {
     return std::ranges::any_of(run.threads,
                                [&](const Thread& thread) { return thread.process == own && thread.ended; }) ||
            std::ranges::any_of(run.processes, [&](const Process& process) {
-               return process.parent == own && !process.replaced_by &&
+               return employer_of(run, process) == own && !process.replaced_by &&
                       process.ending.kind != Ending::Kind::running && process.ending.time < *run.watch.seen &&
                       !(process.main_thread && run[*process.main_thread].sighting);
            });

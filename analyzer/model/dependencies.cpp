@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/model/build_sightings.h"
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stop_signals.h"
@@ -231,6 +232,7 @@ bool may_act(const Run& run, ThreadId id) {
     // It wakes every 5 ms, but only the holder can get it any further.
     if (seen.activity == Activity::blocked && waits_for_gil(thread)) return false;
     const Stack& stack = run[seen.stack];
+    if (is_idle_fork_server(stack)) return false;
     // A manager only answers. But a timeout of its client's is kept there, by the thread that serves it.
     if (is_in_manager(stack, "serve_client") && seen.is_timed) return true;
     if (is_in_manager(stack, "serve_forever") && run[thread.process].main_thread == id &&
@@ -376,9 +378,10 @@ Crews::Crews(const Run& run) : run_(run), threads_(run.processes.size()) {
                              process.ending.time < *run.watch.seen;
         if (!thread.ended && !is_later && !is_gone && !process.replaced_by)
             threads_[size_t(thread.process)].push_back(ThreadId(i));
-        if (process.parent && process.main_thread == ThreadId(i) && !process.replaced_by &&
+        const std::optional<ProcessId> employer = employer_of(run, process);
+        if (employer && process.main_thread == ThreadId(i) && !process.replaced_by &&
             (thread.sighting || process.ending.kind == Ending::Kind::running))
-            children_.emplace(run.last_image(*process.parent), ThreadId(i));
+            children_.emplace(run.last_image(*employer), ThreadId(i));
     }
 }
 
@@ -389,6 +392,13 @@ std::vector<ThreadId> Crews::at_other_end(ThreadId waiter) const {
     const bool has_messages = awaits_a_message(run_, seen);
     std::vector<ThreadId> threads;
     for (const ProcessId peer : seen.peers) {
+        // It tells of a worker's end.
+        if (is_fork_server(run_[peer]) && run_[peer].parent == run_[waiter].process) {
+            for (const ThreadId child : children_of(run_[waiter].process)) {
+                if (run_[run_[child].process].parent == peer) threads.push_back(child);
+            }
+            continue;
+        }
         for (const ThreadId id : of(peer)) {
             const bool is_ticking = has_messages && is_heartbeat(run_, id, seen.since);
             const bool could =

@@ -4,6 +4,7 @@
 #include <array>
 #include <csignal>
 
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -76,7 +77,7 @@ bool is_request_to_stop(const Run& run, const Exception& exception) {
     using namespace std::chrono_literals;
     const auto was_stopped_then = [&](const LastWords& words) {
         const Process& worker = run[words.process];
-        return worker.parent == exception.stack.process && words.killer_tid == 0 &&
+        return employer_of(run, worker) == exception.stack.process && words.killer_tid == 0 &&
                worker.ending.kind == Ending::Kind::killed && worker.ending.code == SIGTERM &&
                worker.ending.time > exception.time - 30s && tells_of_a_loss(exception, worker);
     };

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analyzer/model/build_run.h"
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/pool_stacks.h"
 
 namespace gputrace {
@@ -37,7 +38,7 @@ void add_last_words(const read::Recording& recording, Run& run) {
         if (++counts[{is_later, is_everyday}] > kMost) continue;
         LastWords& words =
             run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});
-        for (const ProcessId id : {*process.parent, ProcessId(i)}) {
+        for (const ProcessId id : {employer_of(run, process).value_or(*process.parent), ProcessId(i)}) {
             const read::Image& image = recording.images[size_t(id)];
             std::map<format::CallId, std::string> names = call_names(image);
             for (const read::ThreadEvent& entry : image.file.read_events()) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/model/dependencies.h"
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/pool_stacks.h"
 
 namespace gputrace {
@@ -47,6 +48,7 @@ bool has_listener(const Run& run, const std::vector<ThreadId>& crew) {
     return has_thread([&](const Sighting& seen, const Stack& stack) {
         if (seen.awaited != Awaited::outside && seen.awaited != Awaited::signal) return false;
         if (seen.is_for_local_client && is_in_manager(stack, "accepter")) return false;
+        if (is_idle_fork_server(stack)) return false;
         if (is_nvidia_s_thread(stack)) return has_host_callbacks(run) || has_thread(calls_nvidia);
         return is_gloo_s_thread(stack) ? has_thread(calls_gloo) : !only_answers_sockets(stack);
     });

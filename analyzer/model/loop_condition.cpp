@@ -54,13 +54,13 @@ bool tests_only_flags(std::string_view head) {
            !symbols::has_any_word(condition, {"True", "true", "1"});
 }
 
-bool tests_a_stop_flag(std::string_view head) {
-    std::string condition = condition_of(head);
-    std::ranges::transform(condition, condition.begin(),
-                           [](unsigned char c) { return char(std::tolower(c)); });
+bool tests_a_stop_flag(std::string_view head) { return names_a_stop_flag(condition_of(head)); }
+
+bool names_a_stop_flag(std::string code) {
+    std::ranges::transform(code, code.begin(), [](unsigned char c) { return char(std::tolower(c)); });
     return std::ranges::any_of(std::array{"run", "stop", "quit", "exit", "shut", "kill", "termin",
                                           "interrupt", "abort", "cancel", "sig", "going", "alive", "active"},
-                               [&](const char* part) { return condition.find(part) != std::string::npos; });
+                               [&](const char* part) { return code.find(part) != std::string::npos; });
 }
 
 }  // namespace gputrace

@@ -1,6 +1,7 @@
 // What a loop waits for, as far as its first line shows.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace gputrace {
@@ -11,5 +12,7 @@ bool tests_only_flags(std::string_view head);
 
 // Whether its condition is named as a service's flag for stopping is: `running`, `should_stop()`.
 bool tests_a_stop_flag(std::string_view head);
+
+bool names_a_stop_flag(std::string code);
 
 }  // namespace gputrace

@@ -9,6 +9,7 @@
 #include "analyzer/model/loop_condition.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -151,11 +152,7 @@ std::vector<ThreadId> MainLine::workers_at_tasks(ThreadId waiter) const {
     if ((!is_for_pool && !awaits_future(stack)) || (seen.is_timed && seen.activity == Activity::blocked))
         return {};
     std::vector<ThreadId> workers = crews_.of(run_[waiter].process);
-    for (const ThreadId child : crews_.children_of(run_[waiter].process)) {
-        workers.push_back(child);
-        // A fork server's.
-        std::ranges::copy(crews_.children_of(run_[child].process), std::back_inserter(workers));
-    }
+    std::ranges::copy(crews_.children_of(run_[waiter].process), std::back_inserter(workers));
     std::erase_if(workers, [&](ThreadId id) {
         const Stack& own = run_[stack_now(run_[id])];
         return id == waiter || !(is_for_pool ? is_in_pool_task(own) : is_in_process_executor_task(own));
@@ -275,6 +272,18 @@ bool MainLine::is_standstill(ThreadId waiter) const {
 bool MainLine::may_await_stop_signal(ThreadId waiter) const {
     const Thread& thread = run_[waiter];
     return run_[thread.process].handles_a_stop_signal && signals_to(waiter).empty();
+}
+
+bool MainLine::awaits_a_stop_event(ThreadId waiter) const {
+    const Stack& stack = run_[stack_now(run_[waiter])];
+    const Frame* site = stack.call_site();
+    if (!may_await_stop_signal(waiter) || wording::python_primitive(stack) != "threading.Event.wait" ||
+        site == nullptr)
+        return false;
+    const std::vector<std::string> lines =
+        symbols::is_source_code(site->file) ? symbols::lines_of(site->file) : std::vector<std::string>{};
+    return site->line < 1 || size_t(site->line) > lines.size() ||
+           names_a_stop_flag(std::string(symbols::statement(lines[site->line - 1])));
 }
 
 // A main thread also runs the signal handlers.

@@ -50,6 +50,9 @@ public:
     // nobody has ever given.
     bool may_await_stop_signal(ThreadId waiter) const;
 
+    // The same, and by its name in the source that is an event for stopping.
+    bool awaits_a_stop_event(ThreadId waiter) const;
+
     const Crews& crews() const { return crews_; }
 
 private:

@@ -1,7 +1,9 @@
 #include "analyzer/model/missed_workers.h"
 
 #include <algorithm>
+#include <csignal>
 
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
@@ -12,16 +14,21 @@ namespace {
 using namespace std::chrono_literals;
 
 bool is_kin(const Run& run, const Process& dead, ProcessId waiter) {
-    const ProcessId parent = run.last_image(*dead.parent);
-    return parent == waiter || (run[waiter].parent && run.last_image(*run[waiter].parent) == parent) ||
-           (run[parent].parent && run.last_image(*run[parent].parent) == waiter);
+    const auto employer = [&](const Process& process) {
+        const std::optional<ProcessId> found = employer_of(run, process);
+        return found ? std::optional(run.last_image(*found)) : std::nullopt;
+    };
+    const ProcessId parent = employer(dead).value_or(run.last_image(*dead.parent));
+    return parent == waiter || employer(run[waiter]) == parent || employer(run[parent]) == waiter;
 }
 
-// Such as a DataLoader's thread for pinning, or an executor's manager.
-bool has_relay(const Run& run, const MainLine& line, ThreadId waiter) {
-    return std::ranges::any_of(line.crews().of(run[waiter].process), [&](ThreadId id) {
-        const Thread& thread = run[id];
-        if (id == waiter || !thread.sighting) return false;
+// A thread that passes on what other processes send: one that waits for them, or that the death has ended.
+bool has_relay(const Run& run, const Process& dead, ThreadId waiter) {
+    return std::ranges::any_of(run.threads, [&](const Thread& thread) {
+        if (thread.process != run[waiter].process || &thread == &run[waiter]) return false;
+        if (!thread.sighting)
+            return thread.ended && thread.created < dead.ending.time - 10ms &&
+                   std::chrono::abs(*thread.ended - dead.ending.time) < 100ms;
         const Stack& stack = run[stack_now(thread)];
         return (!serves_a_pool(stack) || has_own_frames(stack) ||
                 awaits_future(run[stack_now(run[waiter])])) &&
@@ -30,29 +37,43 @@ bool has_relay(const Run& run, const MainLine& line, ThreadId waiter) {
     });
 }
 
-// Only a thread of its own process could end it.
-bool is_private(const Thread& thread) {
+// Only a thread of its own process could end it. A loop of timeouts may look at other things in between.
+bool is_private(const Run& run, const Thread& thread) {
     return thread.sighting->awaited == Awaited::futex && !thread.wait->lock.id.is_shared() &&
-           thread.sighting->system_call != "shared futex";
+           thread.sighting->system_call != "shared futex" &&
+           (!thread.sighting->is_timed || is_in_queue_get(run[stack_now(thread)]));
 }
 
-// As opposed to a fork server's child, or one that a pool has started.
 bool is_known_as_no_pool_s(const Run& run, const Process& dead) {
-    if (!dead.main_thread || run[*dead.main_thread].creation_stack.id == format::StackId::none) return false;
+    if (!dead.main_thread || !dead.is_forked || is_fork_server(run[*dead.parent])) return false;
     const Stack& creation = run[run[*dead.main_thread].creation_stack];
-    return dead.is_forked && has_own_frames(creation) && !is_in_pool(creation, PoolPart::worker_start);
+    return has_own_frames(creation) && !is_in_pool(creation, PoolPart::worker_start);
 }
 
-bool could_have_ended(const Run& run, const MainLine& line, const Process& dead, ThreadId waiter) {
+// The program's main thread had waited for it, and then went on.
+bool was_noticed(const Run& run, const Process& dead) {
+    const std::optional<ThreadId> reaper = dead.main_thread ? run[*dead.main_thread].joiner : std::nullopt;
+    return reaper && run[run[*reaper].process].main_thread == reaper &&
+           !is_fork_server(run[run[*reaper].process]) && dead.reaped < run.watch.seen;
+}
+
+bool is_recent(const Process& dead, const Thread& waiter) {
+    return dead.ending.time > waiter.sighting->since - 10s;
+}
+
+bool could_have_ended(const Run& run, const MainLine& line, const LastWords& words, ThreadId waiter) {
+    const Process& dead = run[words.process];
     const Thread& thread = run[waiter];
-    const Stack& stack = run[stack_now(thread)];
-    if (thread.sighting->awaited == Awaited::file_lock || dead.ending.time < run[thread.process].started)
-        return false;
-    if (awaits_pool(stack)) return !is_known_as_no_pool_s(run, dead);
-    // A loop of timeouts may look at other things in between.
-    if (!is_private(thread) || (thread.sighting->is_timed && !is_in_queue_get(stack))) return true;
-    return line.signals_to(waiter).empty() && !line.may_await_stop_signal(waiter) &&
-           has_relay(run, line, waiter);
+    const Sighting& seen = *thread.sighting;
+    if (seen.awaited == Awaited::file_lock) return false;
+    // A helper's pipes are as new as the helper.
+    if ((seen.awaited == Awaited::pipe_data || seen.awaited == Awaited::pipe_room) &&
+        !awaits_a_message(run, seen))
+        return dead.ending.time > run[thread.process].started;
+    if (awaits_pool(run[stack_now(thread)])) return !is_known_as_no_pool_s(run, dead);
+    if (!is_private(run, thread) || is_in_pool_task(run[words.stack])) return true;
+    return !line.awaits_a_stop_event(waiter) &&
+           (has_relay(run, dead, waiter) || (!was_noticed(run, dead) && is_recent(dead, thread)));
 }
 
 }  // namespace
@@ -74,7 +95,7 @@ bool could_be_missed(const Run& run, const MainLine& line, const LastWords& word
     // An idle service waits there too, and knows the end of any helper that it has waited for.
     if (waits_in_zeromq(run, waiter)) {
         if (!is_worker || is_reaped) return false;
-    } else if (!could_have_ended(run, line, dead, waiter)) {
+    } else if (!could_have_ended(run, line, words, waiter)) {
         return false;
     }
     // Setting an event waits for each process that sleeps on it to wake.
@@ -84,10 +105,12 @@ bool could_be_missed(const Run& run, const MainLine& line, const LastWords& word
     });
     if (!wakes_sleepers && was_dismissed(run, words)) return false;
     if (awaits_pool(stack) && is_in_pool_task(run[words.stack])) return true;
-    const bool is_recent = dead.ending.time > thread.sighting->since - 10s;
-    const bool was_meant = was_killed_by_parent(words) && is_reaped && !wakes_sleepers && !awaits_pool(stack);
-    return dead.ending.kind == Ending::Kind::killed && !was_meant ? is_worker || is_recent
-                                                                  : is_worker && is_recent;
+    // The kill that closed a fork server's pool may have left the ring.
+    const bool was_meant = !wakes_sleepers && (dead.ending.code == SIGTERM
+                                                   ? is_fork_server(run[*dead.parent])
+                                                   : was_killed_by_parent(words) && was_noticed(run, dead));
+    return dead.ending.kind == Ending::Kind::killed && !was_meant ? is_worker || is_recent(dead, thread)
+                                                                  : is_worker && is_recent(dead, thread);
 }
 
 }  // namespace gputrace

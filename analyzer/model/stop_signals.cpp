@@ -6,6 +6,7 @@
 #include <map>
 
 #include "analyzer/model/build_run.h"
+#include "analyzer/model/fork_server.h"
 
 namespace gputrace {
 namespace {
@@ -83,8 +84,9 @@ void add_survived_signals(const read::Recording& recording, Run& run) {
     std::map<ProcessId, std::map<uint32_t, ProcessId>> children;
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
-        if (process.parent && process.main_thread && run[*process.main_thread].sighting)
-            children[run.last_image(*process.parent)][uint32_t(process.pid)] = ProcessId(i);
+        const std::optional<ProcessId> employer = employer_of(run, process);
+        if (employer && process.main_thread && run[*process.main_thread].sighting)
+            children[run.last_image(*employer)][uint32_t(process.pid)] = ProcessId(i);
     }
     for (const auto& [parent, by_pid] : children) add_signals_from(recording, parent, by_pid, run);
 }

@@ -4,6 +4,7 @@
 #include <ranges>
 #include <set>
 
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/hand_over.h"
 
 namespace gputrace {
@@ -83,8 +84,9 @@ WaitGraph::WaitGraph(const Run& run)
     for (const Hold& hold : run.holds) holds_.emplace(hold.lock.id, &hold);
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
-        if (process.parent && !process.replaced_by && (!process.reaped || was_sighted(run, process))) {
-            unreaped_children_.emplace(run.last_image(*process.parent), ProcessId(i));
+        const std::optional<ProcessId> employer = employer_of(run, process);
+        if (employer && !process.replaced_by && (!process.reaped || was_sighted(run, process))) {
+            unreaped_children_.emplace(run.last_image(*employer), ProcessId(i));
         }
     }
     for (size_t i = 0; i < run.threads.size(); ++i) {

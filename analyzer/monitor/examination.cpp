@@ -11,6 +11,7 @@
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/tasks.h"
 #include "analyzer/monitor/filelock_wait.h"
+#include "analyzer/monitor/fork_server_wait.h"
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/python_exceptions.h"
 #include "analyzer/monitor/python_tasks.h"
@@ -216,6 +217,7 @@ void Examination::add_wait(const Subject& subject, const Roster& roster, Descrip
                            SeenThread& thread) {
     std::vector<int32_t> pids =
         interpret(subject.call, member_.header.pid, instruments_.memory, descriptors, thread);
+    if (interpret_join_of_worker(subject, instruments_, roster, thread)) return;
     if (pids.empty()) pids = interpret_filelock(subject, instruments_, descriptors, thread);
     for (const int32_t pid : pids) {
         const auto peer = roster.members().find(pid);
