@@ -27,7 +27,7 @@ bool has_relay(const Run& run, const Process& dead, ThreadId waiter) {
     return std::ranges::any_of(run.threads, [&](const Thread& thread) {
         if (thread.process != run[waiter].process || &thread == &run[waiter]) return false;
         if (!thread.sighting)
-            return thread.ended && thread.created < dead.ending.time - 10ms &&
+            return thread.ended > dead.started && thread.created < dead.ending.time - 10ms &&
                    std::chrono::abs(*thread.ended - dead.ending.time) < 100ms;
         const Stack& stack = run[stack_now(thread)];
         return (!serves_a_pool(stack) || has_own_frames(stack) ||
@@ -52,9 +52,10 @@ bool is_known_as_no_pool_s(const Run& run, const Process& dead) {
 
 // The program's main thread had waited for it, and then went on.
 bool was_noticed(const Run& run, const Process& dead) {
+    if (!dead.reaped || dead.reaped > run.watch.seen || is_fork_server(run[*dead.parent])) return false;
+    // A small helper can end with no thread on record.
     const std::optional<ThreadId> reaper = dead.main_thread ? run[*dead.main_thread].joiner : std::nullopt;
-    return reaper && run[run[*reaper].process].main_thread == reaper &&
-           !is_fork_server(run[run[*reaper].process]) && dead.reaped < run.watch.seen;
+    return !reaper || run[run[*reaper].process].main_thread == reaper;
 }
 
 bool is_recent(const Process& dead, const Thread& waiter) {
@@ -66,10 +67,13 @@ bool could_have_ended(const Run& run, const MainLine& line, const LastWords& wor
     const Thread& thread = run[waiter];
     const Sighting& seen = *thread.sighting;
     if (seen.awaited == Awaited::file_lock) return false;
-    // A helper's pipes are as new as the helper.
-    if ((seen.awaited == Awaited::pipe_data || seen.awaited == Awaited::pipe_room) &&
-        !awaits_a_message(run, seen))
-        return dead.ending.time > run[thread.process].started;
+    // Of what is older than its process, it can only miss a message or a signal. One that merely keeps a file
+    // lock is idle.
+    const auto needs_its_lock = [&](ThreadId id) { return run[id].sighting->awaited == Awaited::file_lock; };
+    if (dead.ending.time < run[thread.process].started &&
+        ((!awaits_a_message(run, seen) && !thread.wait->lock.id.is_shared()) ||
+         std::ranges::any_of(line.behind(waiter), needs_its_lock)))
+        return false;
     if (awaits_pool(run[stack_now(thread)])) return !is_known_as_no_pool_s(run, dead);
     if (!is_private(run, thread) || is_in_pool_task(run[words.stack])) return true;
     return !line.awaits_a_stop_event(waiter) &&

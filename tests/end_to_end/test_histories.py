@@ -14,6 +14,8 @@ def job(name, before="nothing", between="nothing"):
     ("name", "before", "between", "kind", "culprit"),
     [
         ("producer_dies", "kills_a_worker", "nothing", "signaller-gone", "prefetch"),
+        ("producer_dies", "nothing", "kills_a_helper", "signaller-gone", "prefetch"),
+        ("loader_dies_before_it_is_ready", "handles_preemption", "nothing", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "probes_for_a_plugin", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "loses_a_thread", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "runs_many_threads", "signaller-gone", "prefetch"),
@@ -28,6 +30,15 @@ def job(name, before="nothing", between="nothing"):
 def test_hang(bench, name, before, between, kind, culprit):
     finding = check(record_stall(bench, job(name, before, between)), kind, [culprit], "")
     assert not {"ping", before, between} & functions(*finding["culprits"])
+
+
+def test_a_death_behind_a_relay_is_still_blamed(bench):
+    check(
+        record_stall(bench, job("reader_loses_its_decoder", "handles_preemption")),
+        "worker-died",
+        [],
+        "SIGKILL",
+    )
 
 
 def test_when_the_signals_are_forgotten_every_death_is_shown(bench):

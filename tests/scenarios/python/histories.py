@@ -25,6 +25,17 @@ def kills_a_worker():
     worker.join()
 
 
+def kills_a_helper():
+    helper = subprocess.Popen(["sleep", "300"])
+    time.sleep(0.1)
+    helper.kill()
+    helper.wait()
+
+
+def handles_preemption():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+
+
 def probes_for_a_plugin():
     subprocess.run([sys.executable, "-c", "import no_such_plugin"], check=False, capture_output=True)
 
@@ -106,6 +117,23 @@ def worker_exits():
     time.sleep(0.3)
     between()
     result.get()
+
+
+def reader_loses_its_decoder():
+    def read():
+        for line in decoder.stdout:
+            items.put(line)
+
+    items = queue.Queue()
+    decoder = subprocess.Popen(["sh", "-c", "echo 1; sleep 0.2; kill -9 $$"], stdout=subprocess.PIPE)
+    start(read)
+    consume(items)
+
+
+def loader_dies_before_it_is_ready():
+    ready = threading.Event()
+    start(prefetch, queue.Queue())
+    ready.wait()
 
 
 def leaves_output_unread():
