@@ -26,12 +26,6 @@ constexpr uint32_t kMostReplacedMessages = 4096;
 constinit uint64_t kinds[kMost]{};
 constinit uint32_t replaced_messages = 0;
 
-uint64_t kind_of(format::StackId stack, std::string_view type) {
-    uint64_t hash = hash_of(uint64_t(stack));
-    for (const char c : type) hash = hash_of(hash, uint8_t(c));
-    return hash;
-}
-
 ExceptionRecord* last_of_kind(uint64_t kind) {
     for (uint32_t index = std::min(last_record(Table::exceptions), kMost - 1); index > kAlwaysKept; --index) {
         if (kinds[index] == kind)
@@ -53,7 +47,7 @@ void write(ExceptionRecord& record, const ExceptionRecord& contents) {
 }  // namespace
 
 void note_exception(Thread& thread, format::StackId stack, std::string_view type, std::string_view message) {
-    const uint64_t kind = kind_of(stack, type);
+    const uint64_t kind = hash_of_text(type, hash_of(uint64_t(stack)));
     const int32_t tid = thread.tid;
     const bool is_main = tid == file_header().pid;
     if (ExceptionRecord* like = is_main ? nullptr : last_of_kind(kind)) {

@@ -20,8 +20,7 @@ constinit uint32_t listed_count = 0;
 constinit std::atomic<int32_t> lister{};
 
 bool is_new(std::string_view path) {
-    uint64_t hash = 0;
-    for (const char c : path) hash = hash_of(hash, uint8_t(c));
+    const uint64_t hash = hash_of_text(path);
     const uint32_t mark = uint32_t(hash >> 32) | 1;
     size_t at = hash % std::size(listed);
     while (listed[at] != 0 && listed[at] != mark) at = (at + 1) % std::size(listed);

@@ -6,6 +6,8 @@
 #include <array>
 #include <set>
 
+#include "analyzer/model/last_words.h"
+
 namespace gputrace {
 namespace {
 
@@ -14,7 +16,7 @@ using namespace std::chrono_literals;
 constexpr Time kTeardown = 60s;
 
 std::string program_of(const Process& process) {
-    const std::string path = process.command.substr(0, process.command.find(' '));
+    const std::string path(process.program());
     return path.substr(path.rfind('/') + 1);
 }
 
@@ -29,8 +31,7 @@ bool has_parent_worked_on(const Run& run, ProcessId id) {
     const ProcessId parent = run.last_image(*child.parent);
     const Exception* own = exception_that_ended(run, parent);
     // A parent may look at a worker's exit code only when its own work is done.
-    if (own == nullptr && (child.is_forked || child.command.find("multiprocessing") != std::string::npos))
-        return false;
+    if (own == nullptr && was_started_as_worker(child)) return false;
     const auto outlived_it = [&](const Process& other) {
         return other.parent == child.parent && program_of(other) == program_of(child) &&
                other.ending.time > *child.reaped + 5s;

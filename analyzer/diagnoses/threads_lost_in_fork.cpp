@@ -54,9 +54,9 @@ std::vector<ThreadId> left_behind(const Run& run, ProcessId child) {
 bool awaits_an_event_loop(const Stack& stack) {
     constexpr int kLinesBefore = 12;
     const auto caller = std::ranges::find_if(
-        stack.frames, [](const Frame& frame) { return frame.is_python && !frame.is_in_standard_python(); });
-    if (caller == stack.frames.end() || !symbols::is_source_code(caller->file)) return false;
-    const std::vector<std::string> lines = symbols::lines_of(caller->file);
+        stack.frames, [](const Frame& frame) { return frame.is_python && !frame.is_standard(); });
+    if (caller == stack.frames.end()) return false;
+    const std::vector<std::string> lines = symbols::lines_if_source(caller->file);
     for (int line = std::min(caller->line, int(lines.size()));
          line > 0 && caller->line - line <= kLinesBefore; --line) {
         const std::string_view text = symbols::statement(lines[line - 1]);
@@ -69,8 +69,7 @@ bool awaits_an_event_loop(const Stack& stack) {
 // Nothing outside its process can end such a wait.
 bool waits_in_private(const Run& run, const MainLine& line, ThreadId id) {
     const Thread& thread = run[id];
-    return line.waits_without_holder(id) && !thread.wait->lock.id.is_shared() &&
-           thread.sighting->system_call != "shared futex" &&
+    return line.waits_without_holder(id) && !awaits_shared_object(thread) &&
            (!thread.sighting->is_timed || (has_woken_since(run, id, thread.sighting->since) &&
                                            awaits_an_event_loop(run[stack_now(thread)])));
 }

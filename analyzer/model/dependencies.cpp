@@ -304,6 +304,10 @@ bool awaits_a_message(const Run& run, const Sighting& seen) {
     return !wording::python_primitive(run[seen.stack]).empty();
 }
 
+bool awaits_shared_object(const Thread& thread) {
+    return thread.wait->lock.id.is_shared() || thread.sighting->system_call == "shared futex";
+}
+
 bool is_in_queue_get(const Stack& stack) {
     return wording::python_primitive(stack).find("Queue.get") != std::string::npos;
 }
@@ -378,9 +382,9 @@ Crews::Crews(const Run& run) : run_(run), threads_(run.processes.size()) {
                              process.ending.time < *run.watch.seen;
         if (!thread.ended && !is_later && !is_gone && !process.replaced_by)
             threads_[size_t(thread.process)].push_back(ThreadId(i));
+        if (process.main_thread != ThreadId(i) || process.replaced_by) continue;
         const std::optional<ProcessId> employer = employer_of(run, process);
-        if (employer && process.main_thread == ThreadId(i) && !process.replaced_by &&
-            (thread.sighting || process.ending.kind == Ending::Kind::running))
+        if (employer && (thread.sighting || process.ending.kind == Ending::Kind::running))
             children_.emplace(run.last_image(*employer), ThreadId(i));
     }
 }

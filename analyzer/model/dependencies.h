@@ -68,6 +68,9 @@ bool waits_again_in_vain(const Run& run, ThreadId id, Time time);
 // be.
 bool awaits_a_message(const Run& run, const Sighting& seen);
 
+// For a sighted thread that waits: on a lock or a futex that other processes can have too.
+bool awaits_shared_object(const Thread& thread);
+
 bool is_in_queue_get(const Stack& stack);
 
 // Whether the stack is that of a coroutine or a callback of asyncio's.

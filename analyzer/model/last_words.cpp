@@ -58,12 +58,12 @@ void add_last_words(const read::Recording& recording, Run& run) {
     }
 }
 
+bool was_started_as_worker(const Process& child) {
+    return child.is_forked || child.command.find("multiprocessing") != std::string::npos;
+}
+
 bool may_be_worker(const Process& child, const Process& relative) {
-    const auto program_of = [](const Process& process) {
-        return process.command.substr(0, process.command.find(' '));
-    };
-    return child.is_forked || child.command.find("multiprocessing") != std::string::npos ||
-           program_of(child) == program_of(relative);
+    return was_started_as_worker(child) || child.program() == relative.program();
 }
 
 bool was_dismissed(const Run& run, const LastWords& words) {

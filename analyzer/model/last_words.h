@@ -10,7 +10,10 @@ namespace gputrace {
 // killer. For a run that has a snapshot or an exception.
 void add_last_words(const read::Recording& recording, Run& run);
 
-// It runs the same program as `relative`, or is one of multiprocessing's.
+// By a fork, or by multiprocessing.
+bool was_started_as_worker(const Process& child);
+
+// That, or it runs the same program as `relative`.
 bool may_be_worker(const Process& child, const Process& relative);
 
 // Whether the job told it to end, or stopped reading its output.

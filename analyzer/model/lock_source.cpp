@@ -60,7 +60,7 @@ void add_meant_releases(Run& run) {
         const Frame* site = run[taking].call_site();
         if (site == nullptr || site->is_in_library()) return false;
         const auto [file, is_new] = files.try_emplace(site->file);
-        if (is_new && symbols::is_source_code(site->file)) file->second = symbols::lines_of(site->file);
+        if (is_new) file->second = symbols::lines_if_source(site->file);
         return is_so(file->second, site->line);
     };
     for (Hold& hold : run.holds) {

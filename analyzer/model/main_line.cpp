@@ -280,8 +280,7 @@ bool MainLine::awaits_a_stop_event(ThreadId waiter) const {
     if (!may_await_stop_signal(waiter) || wording::python_primitive(stack) != "threading.Event.wait" ||
         site == nullptr)
         return false;
-    const std::vector<std::string> lines =
-        symbols::is_source_code(site->file) ? symbols::lines_of(site->file) : std::vector<std::string>{};
+    const std::vector<std::string> lines = symbols::lines_if_source(site->file);
     return site->line < 1 || size_t(site->line) > lines.size() ||
            names_a_stop_flag(std::string(symbols::statement(lines[site->line - 1])));
 }

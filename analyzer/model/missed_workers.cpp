@@ -39,8 +39,7 @@ bool has_relay(const Run& run, const Process& dead, ThreadId waiter) {
 
 // Only a thread of its own process could end it. A loop of timeouts may look at other things in between.
 bool is_private(const Run& run, const Thread& thread) {
-    return thread.sighting->awaited == Awaited::futex && !thread.wait->lock.id.is_shared() &&
-           thread.sighting->system_call != "shared futex" &&
+    return thread.sighting->awaited == Awaited::futex && !awaits_shared_object(thread) &&
            (!thread.sighting->is_timed || is_in_queue_get(run[stack_now(thread)]));
 }
 

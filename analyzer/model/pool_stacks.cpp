@@ -1,6 +1,7 @@
 #include "analyzer/model/pool_stacks.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace gputrace {
 namespace {
@@ -25,9 +26,8 @@ bool has_task_inside(const Stack& stack, std::string_view function, std::string_
     const auto worker = std::ranges::find_if(stack.frames, [&](const Frame& frame) {
         return frame.function == function && frame.file.ends_with(file);
     });
-    return worker != stack.frames.end() && std::any_of(stack.frames.begin(), worker, [](const Frame& frame) {
-               return frame.is_python ? !frame.is_in_standard_python() : !frame.is_in_library();
-           });
+    return worker != stack.frames.end() &&
+           !std::all_of(stack.frames.begin(), worker, std::mem_fn(&Frame::is_standard));
 }
 
 }  // namespace

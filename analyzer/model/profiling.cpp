@@ -55,8 +55,7 @@ std::string profiler_over(const Process& process) {
 
 // The profiler that this process is part of, or nothing.
 std::string profiler_running(const Process& process) {
-    const std::string_view program =
-        base_name(std::string_view(process.command).substr(0, process.command.find(' ')));
+    const std::string_view program = base_name(process.program());
     const auto* known = std::ranges::find(kPrograms, program, &Sign::sign);
     return known == std::end(kPrograms) ? "" : known->profiler;
 }

@@ -204,8 +204,7 @@ std::vector<ThreadId> with_siblings(const Run& run, const std::vector<ThreadId>&
         const bool is_main = process.main_thread == id && first_images.contains(run[id].process);
         const Thread& first =
             is_main ? run[run[first_images[run[id].process]].main_thread.value_or(id)] : run[id];
-        return Origin(first.creator, first.creation_stack.id,
-                      process.command.substr(0, process.command.find(' ')));
+        return Origin(first.creator, first.creation_stack.id, std::string(process.program()));
     };
     std::set<Origin> origins;
     Time earliest = Time::max();

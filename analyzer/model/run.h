@@ -94,6 +94,9 @@ struct Process {
     bool handles_a_stop_signal = false;  // at the snapshot
     SignalMasks signals;                 // likewise
     std::vector<Usage> usage;            // by time; empty without a monitor
+
+    // As the command names it.
+    std::string_view program() const { return std::string_view(command).substr(0, command.find(' ')); }
 };
 
 struct Wait {

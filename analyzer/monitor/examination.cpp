@@ -39,10 +39,8 @@ Task living_task(const Member& member) {
 void add_loop(SeenThread& thread) {
     for (const Frame& frame : thread.stack.frames) {
         // The standard library's own loops only retry after a signal, or work out the time left.
-        const bool is_standard =
-            frame.is_in_library() && (!frame.is_python || frame.file.find("-packages/") == std::string::npos);
         const std::optional<Loop> loop =
-            is_standard ? std::nullopt : loop_around(symbols::lines_of(frame.file), frame.line);
+            frame.is_standard() ? std::nullopt : loop_around(symbols::lines_of(frame.file), frame.line);
         if (!loop) continue;
         thread.loop = loop->head;
         thread.loop_is_bare = loop->is_bare;

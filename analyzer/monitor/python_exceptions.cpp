@@ -46,7 +46,7 @@ std::optional<PendingException> pending_exception(const Remote& memory, PythonRe
         return std::nullopt;
     Stack stack = reader.traceback_of(exception);
     // The standard library waits inside some handlers of its own, as a pool's iterator does.
-    if (std::ranges::all_of(stack.frames, &Frame::is_in_standard_python)) return std::nullopt;
+    if (std::ranges::all_of(stack.frames, &Frame::is_standard)) return std::nullopt;
     // A traceback ends where the exception has got to.
     const auto catcher = std::ranges::find_if(frames, [&](const PythonFrame& live) {
         return !stack.frames.empty() && live.frame.function == stack.frames.back().function &&

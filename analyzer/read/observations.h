@@ -82,8 +82,8 @@ struct WatchedProcess {
 
 struct Journal {
     uint64_t interval = 0;  // between samples: how late a change can be noticed
-    Monotonic due =
-        0;  // it is saved again before then, unless the monitor has died; 0 once that has finished
+    // It is saved again before then, unless the monitor has died. 0 once that has finished.
+    Monotonic due = 0;
     std::vector<WatchedProcess> processes;
     std::vector<Look> looks;
     std::vector<GpuUsage> gpus;

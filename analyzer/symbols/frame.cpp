@@ -41,8 +41,8 @@ bool Frame::is_in_library() const {
            starts_with_any(function, {"std::", "__gthread_", "__gnu_cxx::"}) || function == "_start";
 }
 
-bool Frame::is_in_standard_python() const {
-    return is_python && is_in_library() && !contains_any(file, {"-packages/"});
+bool Frame::is_standard() const {
+    return is_in_library() && (!is_python || !contains_any(file, {"-packages/"}));
 }
 
 bool Frame::is_in_nvidia_library() const {

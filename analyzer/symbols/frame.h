@@ -20,7 +20,7 @@ struct Frame {
 
     // In the system's or a package's code, rather than the user's own.
     bool is_in_library() const;
-    bool is_in_standard_python() const;
+    bool is_standard() const;  // the same, but for the Python code of packages
     bool is_in_nvidia_library() const;
     bool is_in_nccl() const;               // also if that is linked into another library
     bool is_in_pytorch_cuda_core() const;  // which has its caching allocator

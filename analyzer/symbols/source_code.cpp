@@ -37,6 +37,10 @@ std::vector<std::string> lines_of(const fs::path& path) {
     return lines;
 }
 
+std::vector<std::string> lines_if_source(const fs::path& path) {
+    return is_source_code(path) ? lines_of(path) : std::vector<std::string>{};
+}
+
 size_t indentation(const std::string& line) { return line.find_first_not_of(" \t"); }
 
 std::string_view statement(const std::string& line) {

@@ -15,6 +15,9 @@ bool is_source_code(const std::filesystem::path& path);
 // Empty if it is absent or huge.
 std::vector<std::string> lines_of(const std::filesystem::path& path);
 
+// The same, for a file that a trace names.
+std::vector<std::string> lines_if_source(const std::filesystem::path& path);
+
 size_t indentation(const std::string& line);
 
 // The line without its indentation, its comment, and the brace that opens a block.

@@ -85,8 +85,7 @@ void (*deallocate_code)(Object*);
 
 // Code that is compiled again and again has its name stored once.
 format::TextId intern(std::string_view text) {
-    uint64_t hash = 0;
-    for (const char c : text) hash = shim::hash_of(hash, uint8_t(c));
+    const uint64_t hash = shim::hash_of_text(text);
     const auto matches = [&](uint32_t index) { return names[index].hash == hash; };
     if (const uint32_t known = name_index.find(hash, matches)) return names[known].text;
     const format::TextId id = shim::store_text(text);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstdint>
 #include <iterator>
+#include <string_view>
 
 #include "shim/containers/pool.h"
 
@@ -12,6 +13,11 @@ namespace gputrace::shim {
 constexpr uint64_t hash_of(uint64_t a, uint64_t b = 0) {
     const __uint128_t product = __uint128_t(a ^ 0x2d358dccaa6c78a5) * (b ^ 0x8bb84b93962eacc9);
     return uint64_t(product) ^ uint64_t(product >> 64);
+}
+
+constexpr uint64_t hash_of_text(std::string_view text, uint64_t hash = 0) {
+    for (const char c : text) hash = hash_of(hash, uint8_t(c));
+    return hash;
 }
 
 // A lock-free map from hashes to indexes of records that are kept elsewhere. `matches(index)` says

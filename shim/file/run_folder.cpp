@@ -63,7 +63,7 @@ void name_job(char* const* environment, RunName& name) {
         // Before Open MPI 5, the namespace has only 16 bits that tell one mpirun from another.
         uint64_t hash = 0;
         for (const char* variable : {"PMIX_NAMESPACE", "OMPI_MCA_orte_precondition_transports"}) {
-            for (const char c : value(variable)) hash = hash_of(hash, uint8_t(c));
+            hash = hash_of_text(value(variable), hash);
         }
         (name << "mpi-").number(hash, 16, 16);
     } else if (has_several("SLURM_NTASKS") && !value("SLURM_JOB_ID").empty() &&
@@ -188,7 +188,7 @@ RunRole enter_run(char* const* environment) {
     folder_assignment << kFolderVariable << "=" << folder.view();
     const std::string_view trace_folder = folder.view();
     folder << "/" << format::kRunPrefix << run.view();
-    for (const char c : folder.view()) folder_id = hash_of(folder_id, uint8_t(c));
+    folder_id = hash_of_text(folder.view(), folder_id);
     if (error == 0 && inherited != nullptr && !kernel::exists(folder.c_str()) &&
         follow_relatives_folder(folder, folder_id)) {
         run_assignment << kRunVariable << "=" << run.view();

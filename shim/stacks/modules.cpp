@@ -85,8 +85,7 @@ const uint8_t* read_segments(uintptr_t start, format::ModuleRecord& record, uint
 }
 
 uint64_t fingerprint_of(const format::ModuleRecord& record, std::string_view path) {
-    uint64_t hash = hash_of(record.begin, record.end);
-    for (const char c : path) hash = hash_of(hash, uint8_t(c));
+    uint64_t hash = hash_of_text(path, hash_of(record.begin, record.end));
     for (const uint8_t byte : record.build_id) hash = hash_of(hash, byte);
     return hash | 1;
 }
