@@ -4,6 +4,7 @@
 #include <semaphore.h>
 #include <spawn.h>
 
+#include <array>
 #include <csignal>
 #include <fstream>
 #include <mutex>
@@ -157,8 +158,9 @@ SCENARIO(workers) {
 
 // As a pool's do when it is terminated.
 SCENARIO(workers_that_die_with_a_lock) {
+    auto& locks = in_shared_memory<std::array<SharedMutex, 1000>>();
     for (long i = 0; i < number_argument(); ++i) {
-        auto& lock = in_shared_memory<SharedMutex>();
+        SharedMutex& lock = locks.at(size_t(i));
         status_of(in_child([&] {
             lock.lock();
             raise(SIGTERM);
