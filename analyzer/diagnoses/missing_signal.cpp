@@ -5,6 +5,7 @@
 #include <span>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/endings.h"
 #include "analyzer/model/places.h"
 #include "analyzer/model/wording.h"
 
@@ -97,39 +98,47 @@ bool could_have_signalled(const Case& c, ThreadId dead, const Exception& excepti
 using Death = std::pair<ThreadId, const Exception*>;
 
 // Latest first.
-std::vector<Death> deaths_behind(const Case& c, bool has_signalled) {
+std::vector<Death> deaths_so_far(const Run& run) {
+    std::vector<Death> deaths;
+    for (auto exception = run.exceptions.rbegin(); exception != run.exceptions.rend(); ++exception) {
+        const auto raiser = std::ranges::find_if(
+            run.threads, [&](const Thread& thread) { return was_raised_by(*exception, thread); });
+        if (raiser != run.threads.end() && exception->time <= *run.watch.seen)
+            deaths.emplace_back(ThreadId(raiser - run.threads.begin()), &*exception);
+    }
+    return deaths;
+}
+
+std::vector<Death> deaths_behind(const Case& c, const std::vector<Death>& all, bool has_signalled) {
     const std::vector<ThreadId> signallers = c.signallers();
     std::vector<Death> deaths;
-    for (auto exception = c.run.exceptions.rbegin(); exception != c.run.exceptions.rend(); ++exception) {
-        const auto is_raiser = [&](const Thread& thread) {
-            return thread.process == exception->stack.process && thread.tid == exception->tid &&
-                   thread.ended >= exception->time;
+    for (const Death& death : all) {
+        const ThreadId dead = death.first;
+        const Exception& exception = *death.second;
+        const auto is_repeat = [&](const Death& later) {
+            return later.second->stack.process == exception.stack.process &&
+                   later.second->stack.id == exception.stack.id;
         };
-        const auto is_repeat = [&](const Death& death) {
-            return death.second->stack.process == exception->stack.process &&
-                   death.second->stack.id == exception->stack.id;
-        };
-        const auto dead = ThreadId(std::ranges::find_if(c.run.threads, is_raiser) - c.run.threads.begin());
-        if (size_t(dead) == c.run.threads.size() || exception->time > *c.run.watch.seen ||
-            (std::ranges::count(signallers, dead) != 0) != has_signalled ||
+        if ((std::ranges::count(signallers, dead) != 0) != has_signalled ||
             std::ranges::any_of(deaths, is_repeat))
             continue;
         const auto replaces_it = [&](const Signal* signal) {
-            return c.run[signal->thread].created > exception->time && !c.run[signal->thread].ended;
+            return c.run[signal->thread].created > exception.time && !c.run[signal->thread].ended;
         };
         const auto kin = has_signalled ? MainLine::Kin::have_failed : MainLine::Kin::may_be_fine;
         if ((has_signalled ? std::ranges::none_of(c.signals, replaces_it)
-                           : could_have_signalled(c, dead, *exception)) &&
+                           : could_have_signalled(c, dead, exception)) &&
             !c.line.has_helper(c.waiter, {dead}, kin))
-            deaths.emplace_back(dead, &*exception);
+            deaths.push_back(death);
     }
     return deaths;
 }
 
 std::optional<Finding> explain_death(const Case& c) {
-    std::vector<Death> deaths = deaths_behind(c, true);
+    const std::vector<Death> all = deaths_so_far(c.run);
+    std::vector<Death> deaths = deaths_behind(c, all, true);
     const bool has_signalled = !deaths.empty();
-    if (!has_signalled) deaths = deaths_behind(c, false);
+    if (!has_signalled) deaths = deaths_behind(c, all, false);
     if (deaths.empty()) return std::nullopt;
     const auto& [dead, exception] = deaths[0];
     Finding finding{

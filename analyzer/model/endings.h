@@ -21,6 +21,12 @@ bool was_told_to_stop(const Ending& ending);
 // prints its exceptions in the same way, and goes on.
 bool ended_its_process(const Run& run, const Exception& exception);
 
+// By a thread that has since ended.
+inline bool was_raised_by(const Exception& exception, const Thread& thread) {
+    return thread.process == exception.stack.process && thread.tid == exception.tid &&
+           thread.ended >= exception.time;
+}
+
 // Or null.
 const Exception* exception_that_ended(const Run& run, ProcessId process);
 

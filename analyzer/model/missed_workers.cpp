@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "analyzer/model/endings.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/pool_stacks.h"
@@ -22,13 +23,22 @@ bool is_kin(const Run& run, const Process& dead, ProcessId waiter) {
     return parent == waiter || employer(run[waiter]) == parent || employer(run[parent]) == waiter;
 }
 
+// One that was done before the process began may still have run its destructors beside it.
+bool ended_with(const Run& run, const Thread& thread, const Process& dead) {
+    const auto came_first = [&](const Exception& exception) {
+        return was_raised_by(exception, thread) && exception.time < dead.started;
+    };
+    return thread.ended > dead.started + (dead.ending.time - dead.started) / 2 &&
+           thread.created < dead.ending.time - 10ms &&
+           std::chrono::abs(*thread.ended - dead.ending.time) < 100ms &&
+           std::ranges::none_of(run.exceptions, came_first);
+}
+
 // A thread that passes on what other processes send: one that waits for them, or that the death has ended.
 bool has_relay(const Run& run, const Process& dead, ThreadId waiter) {
     return std::ranges::any_of(run.threads, [&](const Thread& thread) {
         if (thread.process != run[waiter].process || &thread == &run[waiter]) return false;
-        if (!thread.sighting)
-            return thread.ended > dead.started && thread.created < dead.ending.time - 10ms &&
-                   std::chrono::abs(*thread.ended - dead.ending.time) < 100ms;
+        if (!thread.sighting) return ended_with(run, thread, dead);
         const Stack& stack = run[stack_now(thread)];
         return (!serves_a_pool(stack) || has_own_frames(stack) ||
                 awaits_future(run[stack_now(run[waiter])])) &&

@@ -17,6 +17,7 @@ def job(name, before="nothing", between="nothing"):
         ("producer_dies", "nothing", "kills_a_helper", "signaller-gone", "prefetch"),
         ("loader_dies_before_it_is_ready", "handles_preemption", "nothing", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "probes_for_a_plugin", "signaller-gone", "prefetch"),
+        ("producer_dies_slowly", "nothing", "probes_for_a_plugin", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "loses_a_thread", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "runs_many_threads", "signaller-gone", "prefetch"),
         ("task_dies", "nothing", "fails_many_tasks", "signaller-gone", "prefetch"),

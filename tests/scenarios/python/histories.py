@@ -1,6 +1,7 @@
 """A fault, or none, beside what any long job has been through: `histories.py JOB BEFORE BETWEEN`."""
 
 import concurrent.futures
+import ctypes
 import http.server
 import os
 import queue
@@ -95,6 +96,21 @@ def prefetch(items):
 def producer_dies():
     items = queue.Queue()
     start(prefetch, items).join()
+    between()
+    consume(items)
+
+
+def prefetch_with_a_destructor(items):
+    """As a library's thread-local state has, which runs after the thread has been joined."""
+    libc, key = ctypes.CDLL(None), ctypes.c_uint()
+    libc.pthread_key_create(ctypes.byref(key), libc.usleep)
+    libc.pthread_setspecific(key, ctypes.c_void_p(40_000))
+    prefetch(items)
+
+
+def producer_dies_slowly():
+    items = queue.Queue()
+    start(prefetch_with_a_destructor, items).join()
     between()
     consume(items)
 
