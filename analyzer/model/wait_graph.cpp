@@ -6,6 +6,7 @@
 
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/hand_over.h"
+#include "analyzer/model/last_words.h"
 
 namespace gputrace {
 namespace {
@@ -35,7 +36,8 @@ bool waits_for_ever(const Thread& thread) {
 // A worker with nothing to do, as far as can be told.
 bool is_idle(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
-    const bool is_first = run[thread.process].main_thread == id && !run[thread.process].is_forked;
+    const Process& process = run[thread.process];
+    const bool is_first = process.main_thread == id && !(process.parent && was_started_as_worker(process));
     return thread.wait->kind == WaitKind::condition ||
            (thread.sighting && thread.sighting->awaited == Awaited::pipe_data && !is_first);
 }

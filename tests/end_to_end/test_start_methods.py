@@ -27,7 +27,9 @@ def job(name, method, python):
     ],
 )
 def test_hang(bench, python, method, name, kind, culprits, says):
-    check(record_stall(bench, job(name, method, python)), kind, culprits, says)
+    finding = check(record_stall(bench, job(name, method, python)), kind, culprits, says)
+    # The resource tracker, which is idle.
+    assert not [victim for victim in finding["victims"] if "multiprocessing.main" in victim["role"]]
 
 
 @pytest.mark.parametrize("name", ["joins_a_consumer_of_a_slow_producer", "awaits_work_after_closing_a_pool"])
