@@ -101,6 +101,23 @@ bool awaits_a_copy(const Run& run, const MainLine& line, ThreadId id) {
            line.crews().of(run[id].process).size() == 1 && line.signals_to(id).empty();
 }
 
+// A client's request may bring work, or set an event. But one of these waits for the others to do their part.
+bool await_only_each_other(const Run& run, const MainLine& line, const std::vector<ThreadId>& waiters) {
+    const auto primitive = [&](ThreadId id) { return wording::python_primitive(run[stack_now(run[id])]); };
+    const auto has_its_signallers_here = [&](ThreadId id) {
+        const std::vector<const Signal*> signals = line.signals_to(id);
+        return !signals.empty() && !primitive(id).ends_with("Event.wait") &&
+               std::ranges::all_of(signals, [&](const Signal* signal) {
+                   return std::ranges::count(line.threads(), signal->thread) != 0;
+               });
+    };
+    return std::ranges::all_of(waiters, has_its_signallers_here) &&
+           std::ranges::any_of(waiters, [&](ThreadId id) {
+               return primitive(id).ends_with("Queue.join") || primitive(id).ends_with("Queue.put") ||
+                      primitive(id).ends_with("Barrier.wait") || run[id].wait->kind == WaitKind::barrier;
+           });
+}
+
 constexpr const char* kCopyAdvice =
     "A forked process has its own copy of a threading.Event or a queue.Queue, which no other process can "
     "reach. Use multiprocessing's.";
@@ -150,11 +167,15 @@ Findings find_standstill(const Evidence& evidence) {
     const MainLine& line = evidence.line;
     if (Findings stopped = explain_stop(run, line); !stopped.empty()) return stopped;
     const std::vector<ThreadId>& threads = line.threads();
-    if (threads.empty() || !line.is_standstill(threads[0]) ||
+    if (threads.empty() ||
         !std::ranges::all_of(threads, [&](ThreadId id) { return waits_for_the_job(run, line, id); }))
         return {};
     std::vector<ThreadId> waiters = threads;
     std::erase_if(waiters, [&](ThreadId id) { return line.is_link(id); });
+    const bool is_whole = line.is_standstill(threads[0]);
+    if (!is_whole &&
+        !(line.is_standstill_but_for_servers(threads[0]) && await_only_each_other(run, line, waiters)))
+        return {};
     // A main thread that waits for something that nobody has ever given is how a service waits to be stopped.
     // So is any other thread, if there is a handler to end its wait.
     const auto is_evidence = [&](ThreadId id) {
@@ -199,6 +220,11 @@ Findings find_standstill(const Evidence& evidence) {
     finding.summary = fmt::format(
         "Every thread of the job waits for another, with no timeout, so nobody is left to signal: {}.",
         wording::listed(waits));
+    if (!is_whole) {
+        finding.severity = Severity::warning;
+        finding.add_sentence(
+            "A server's thread still waits for clients, but has never had a part in these waits.");
+    }
     std::set<const Places*> shown;
     for (const ThreadId id : waiters) {
         const std::vector<const Places*> kept = kept_places(run, line, id);

@@ -33,6 +33,16 @@ bool only_answers_sockets(const Stack& stack) {
 
 }  // namespace
 
+bool is_idle_server(const Run& run, ThreadId id) {
+    const std::optional<Sighting>& seen = run[id].sighting;
+    const auto serves = [](const Frame& frame) {
+        return frame.function == "serve_forever" && frame.file.ends_with("/socketserver.py");
+    };
+    return is_seen_stuck(run[id]) && seen->awaited == Awaited::outside &&
+           run[run[id].process].main_thread != id &&
+           (seen->system_call == "accept" || std::ranges::any_of(run[seen->stack].frames, serves));
+}
+
 bool has_listener(const Run& run, const std::vector<ThreadId>& crew) {
     const auto has_thread = [&](auto is_it) {
         return std::ranges::any_of(crew, [&](ThreadId id) {

@@ -90,8 +90,11 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             if (run.stall && !run[id].sighting) continue;
             if (may_act(run, id)) actors_.push_back(id);
         }
-        has_listener_ = has_listener_ || has_listener(run, crew) ||
-                        std::ranges::any_of(crew, [&](ThreadId id) { return awaits_a_timer(id); });
+        const bool has_timer = std::ranges::any_of(crew, [&](ThreadId id) { return awaits_a_timer(id); });
+        std::vector<ThreadId> others = crew;
+        std::erase_if(others, [&](ThreadId id) { return is_idle_server(run, id); });
+        has_listener_ = has_listener_ || has_timer || has_listener(run, crew);
+        only_servers_listen_ = only_servers_listen_ && !has_timer && !has_listener(run, others);
         if (process.parent && ProcessId(i) != run.root()) continue;
         for (const ThreadId id : crew) {
             const bool has_main = process.main_thread && !run[*process.main_thread].ended;
@@ -267,6 +270,13 @@ bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin
 
 bool MainLine::is_standstill(ThreadId waiter) const {
     return (run_.stall || is_quiet_but_for_heartbeats(waiter)) && !has_listener_ && !has_helper(waiter);
+}
+
+bool MainLine::is_standstill_but_for_servers(ThreadId waiter) const {
+    return (run_.stall || is_quiet_but_for_heartbeats(waiter)) && only_servers_listen_ &&
+           std::ranges::all_of(actors_, [&](ThreadId id) {
+               return is_idle_server(run_, id) || is_heartbeat_beside(id, waiter);
+           });
 }
 
 bool MainLine::may_await_stop_signal(ThreadId waiter) const {

@@ -46,6 +46,9 @@ public:
     // anything from outside that could wake it.
     bool is_standstill(ThreadId waiter) const;
 
+    // The same, but a thread may be waiting for a client, as one that serves metrics does.
+    bool is_standstill_but_for_servers(ThreadId waiter) const;
+
     // Whether it waits as a service does for the handler of the signal that stops it: for something that
     // nobody has ever given.
     bool may_await_stop_signal(ThreadId waiter) const;
@@ -71,6 +74,7 @@ private:
     std::vector<ThreadId> threads_;
     std::vector<ThreadId> actors_;
     bool has_listener_ = false;
+    bool only_servers_listen_ = true;
     std::map<ThreadId, ThreadId> reached_from_;
     std::set<ThreadId> links_;
 };
