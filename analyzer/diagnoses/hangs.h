@@ -31,6 +31,7 @@ Findings find_standstill(const Evidence& evidence);
 Findings find_starved_consumer(const Evidence& evidence);
 Findings find_endless_timers(const Evidence& evidence);
 
+Findings find_stuck_handlers(const Evidence& evidence);
 Findings find_compilations(const Evidence& evidence);
 Findings describe_past_stalls(const Evidence& evidence);
 

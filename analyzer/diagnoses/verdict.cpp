@@ -8,49 +8,22 @@ namespace {
 
 // Among findings of one severity, this is the order.
 constexpr Findings (*kDiagnoses[])(const Evidence&) = {
-    find_sticky_errors,
-    find_memory_exhaustion,
-    find_cuda_after_fork,
-    find_exhausted_limits,
-    find_deadlocks,
-    find_abandoned_locks,
-    find_threads_lost_in_fork,
-    find_crash,
-    find_failing_workers,
-    find_broken_pool,
-    find_dead_worker,
-    find_destroyed_condition,
-    find_leaked_lock,
-    find_dead_signaller,
-    find_awaited_failed_task,
-    find_missing_signal,
-    find_dropped_item,
-    find_leaked_places,
-    find_signaller_locked_out,
-    find_survived_signal,
-    find_stuck_tasks,
-    find_blocked_event_loop,
-    find_blocked_exit,
-    find_full_pipe,
-    find_kept_file_lock,
+    find_sticky_errors,       find_memory_exhaustion,     find_cuda_after_fork,
+    find_exhausted_limits,    find_stuck_handlers,        find_deadlocks,
+    find_abandoned_locks,     find_threads_lost_in_fork,  find_crash,
+    find_failing_workers,     find_broken_pool,           find_dead_worker,
+    find_destroyed_condition, find_leaked_lock,           find_dead_signaller,
+    find_awaited_failed_task, find_missing_signal,        find_dropped_item,
+    find_leaked_places,       find_signaller_locked_out,  find_survived_signal,
+    find_stuck_tasks,         find_blocked_event_loop,    find_blocked_exit,
+    find_full_pipe,           find_kept_file_lock,
     find_empty_pipe,  // after those, since idle workers wait to read all the time
-    find_starved_consumer,
-    find_endless_timers,
-    find_compilations,
-    find_killed_worker,
-    find_uncaught_exceptions,
-    find_rank_faults,
-    find_failed_calls,
-    find_first_failure,
-    find_fruitless_loop,
-    find_standstill,
-    describe_unfinished_job,
-    describe_failed_tasks,
-    describe_past_stalls,
-    find_lock_order_inversions,
-    find_leaks,
-    find_stray_contexts,
-    find_blocking_with_gil,
+    find_starved_consumer,    find_endless_timers,        find_compilations,
+    find_killed_worker,       find_uncaught_exceptions,   find_rank_faults,
+    find_failed_calls,        find_first_failure,         find_fruitless_loop,
+    find_standstill,          describe_unfinished_job,    describe_failed_tasks,
+    describe_past_stalls,     find_lock_order_inversions, find_leaks,
+    find_stray_contexts,      find_blocking_with_gil,
 };
 
 void add(Findings& findings, Findings found) {
@@ -72,7 +45,8 @@ void put_hang_before_its_end(const Run& run, Findings& findings) {
                 party.process ? run[*party.process].main_thread : std::nullopt;
             return main && run[*main].sighting && run.stall;
         };
-        if (finding.kind == "crash" && std::ranges::any_of(finding.culprits, was_hanging))
+        if (finding.kind == "crash" && !finding.accounts_for_stall &&
+            std::ranges::any_of(finding.culprits, was_hanging))
             finding.severity = Severity::note;
     }
 }

@@ -53,6 +53,16 @@ struct PendingException {
     Stack stack;
 };
 
+// A signal of the kind that crashes, whose handler the thread is inside.
+struct HandledFault {
+    int signal = 0;
+    int code = 0;
+    uint64_t address = 0;
+    int32_t sender = 0;
+    Stack stack;           // where it struck
+    bool repeats = false;  // or else the handler returns, and it strikes again
+};
+
 // What a snapshot says of a thread's doings, apart from what it refers to.
 struct Doing {
     Activity activity = Activity::blocked;
@@ -75,6 +85,7 @@ struct Doing {
     bool acts_on_timeout = false;           // of a queue's get: it then does more than try again
     std::vector<AsyncTask> tasks;           // of an idle event loop
     std::vector<PendingException> pending;  // at most one
+    std::vector<HandledFault> faults;       // likewise
 };
 
 // Bit 0 is for signal 1.

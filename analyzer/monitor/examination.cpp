@@ -12,6 +12,7 @@
 #include "analyzer/model/tasks.h"
 #include "analyzer/monitor/filelock_wait.h"
 #include "analyzer/monitor/fork_server_wait.h"
+#include "analyzer/monitor/handled_faults.h"
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/python_exceptions.h"
 #include "analyzer/monitor/python_tasks.h"
@@ -171,11 +172,8 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, read:
 void Examination::add_names() {
     for (size_t i = 0; i < subjects.size(); ++i) {
         SeenThread& thread = seen.threads[i];
-        const symbols::Path native =
-            instruments_.unwinder.name(subjects[i].walk, instruments_.python.address_in_interpreter());
-        thread.stack = subjects[i].python_frames.empty()
-                           ? symbols::flatten(native)
-                           : symbols::interleave(native, path_of(subjects[i].python_frames));
+        thread.stack = instruments_.stack_of(subjects[i].walk, subjects[i].python_frames);
+        if (auto fault = handled_fault(subjects[i], instruments_)) thread.faults = {std::move(*fault)};
         if (thread.awaited == Awaited::futex)
             thread.object = instruments_.unwinder.variable_at(thread.address).value_or("");
         if (thread.activity == Activity::polling || thread.activity == Activity::spinning) add_loop(thread);

@@ -6,6 +6,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -46,6 +48,18 @@ void undo_interruption(int32_t tid, user_regs_struct registers) {
     if (call < 0 || call == SYS_close || static_cast<long long>(registers.rax) != -EINTR) return;
     registers.rax = kRestartUnlessHandled;
     ptrace(PTRACE_SETREGS, tid, nullptr, &registers);
+}
+
+// The thread has stopped to be given it, or just before.
+std::optional<siginfo_t> fault_of(int32_t tid, int signal) {
+    siginfo_t details{};
+    __ptrace_peeksiginfo_args first{0, 0, 1};
+    signal != 0 ? ptrace(PTRACE_GETSIGINFO, tid, nullptr, &details)
+                : ptrace(PTRACE_PEEKSIGINFO, tid, &first, &details);
+    const bool is_fault =
+        details.si_code > 0 &&
+        std::ranges::count(std::array{SIGSEGV, SIGBUS, SIGFPE, SIGILL}, details.si_signo) != 0;
+    return is_fault ? std::optional(details) : std::nullopt;
 }
 
 bool follows_call(const Remote& memory, uint64_t address) {
@@ -98,6 +112,7 @@ std::optional<Moment> stop_briefly(const Remote& memory, Task task) {
     const bool has_registers = ptrace(PTRACE_GETREGS, task.tid, nullptr, &r) == 0;
     ptrace(PTRACE_GETFPREGS, task.tid, nullptr, &floats);
     std::vector<uint64_t> stack = memory.words(r.rsp, kStackWords);
+    const std::optional<siginfo_t> fault = fault_of(task.tid, *signal);
     if (has_registers) undo_interruption(task.tid, r);
     ptrace(PTRACE_DETACH, task.tid, nullptr, reinterpret_cast<void*>(long(*signal)));
     if (!has_registers) return std::nullopt;
@@ -109,6 +124,7 @@ std::optional<Moment> stop_briefly(const Remote& memory, Task task) {
                   std::vector<uint64_t>(std::size(floats.xmm_space) / 2),
                   std::move(stack)};
     std::memcpy(moment.vectors.data(), floats.xmm_space, sizeof floats.xmm_space);
+    moment.fault = fault;
     moment.is_yielding = r.orig_rax == SYS_sched_yield || memory.bytes(r.rip - 2, 2) == "\xf3\x90" ||
                          memory.bytes(r.rip, 2) == "\xf3\x90";
     return moment;
@@ -123,9 +139,22 @@ std::vector<uint64_t> guess_frame_pointers(const Remote& memory, uint64_t addres
     constexpr size_t kMostGuesses = 8;
     std::vector<uint64_t> guesses;
     for (size_t i = lowest % 16 / 8; i + 1 < stack.size() && guesses.size() < kMostGuesses; i += 2) {
-        if (follows_call(memory, stack[i + 1])) guesses.push_back(lowest + i * 8);
+        if (follows_call(memory, stack[i + 1]) || is_signal_return(memory, stack[i + 1]))
+            guesses.push_back(lowest + i * 8);
     }
     return guesses;
+}
+
+std::optional<siginfo_t> signal_that_struck(const Remote& memory, uint64_t stack_pointer, uint64_t address) {
+    // In words from the handler's return address, behind which lies the kernel's ucontext.
+    constexpr size_t kProgramCounter = 6 + REG_RIP;
+    constexpr size_t kDetails = 39;
+    const std::vector<uint64_t> stack = memory.words(stack_pointer, kStackWords);
+    for (size_t i = 0; i + kDetails < stack.size(); ++i) {
+        if (stack[i + kProgramCounter] == address && is_signal_return(memory, stack[i]))
+            return memory.read<siginfo_t>(stack_pointer + 8 * (i + kDetails));
+    }
+    return std::nullopt;
 }
 
 bool is_signal_return(const Remote& memory, uint64_t address) {

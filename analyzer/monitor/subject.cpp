@@ -25,6 +25,12 @@ bool is_own_frame(const PythonFrame& frame) { return !frame.frame.is_in_library(
 
 }  // namespace
 
+Stack Instruments::stack_of(const Walk& walk, const std::vector<PythonFrame>& python_frames) {
+    const symbols::Path native = unwinder.name(walk, python.address_in_interpreter());
+    return python_frames.empty() ? symbols::flatten(native)
+                                 : symbols::interleave(native, path_of(python_frames));
+}
+
 Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_at_work, bool may_stop)
     : task_(task),
       instruments_(&instruments),
@@ -97,6 +103,7 @@ void Subject::observe_running() {
     if (moment) {
         const Region* region = instruments_->memory.region_of(moment->program_counter);
         reads_clock_ = reads_clock_ || (region != nullptr && region->path == "[vdso]");
+        if (moment->fault) faults.push_back({*moment->fault, stack});
         yields_ += moment->is_yielding ? 1 : 0;
         if (moments_.empty() && python_state_ == 0) {
             awake_.add_pointees(moment->registers, 2);

@@ -18,6 +18,8 @@ struct Instruments {
           python(memory, interpreter),
           objects(memory, python) {}
 
+    Stack stack_of(const Walk& walk, const std::vector<PythonFrame>& python_frames);
+
     Remote memory;
     Unwinder unwinder;
     PythonReader python;
@@ -27,6 +29,11 @@ struct Instruments {
 
 class Subject {
 public:
+    struct Fault {
+        siginfo_t details;
+        Walk walk;
+    };
+
     // One that is known to be at work is only asked where it is, and never stopped.
     Subject(Task task, uint64_t handle, Instruments& instruments, bool is_at_work, bool may_stop);
 
@@ -46,6 +53,7 @@ public:
     double cpu_share = 0;
     uint64_t runtime = 0;
     char state = 0;
+    std::vector<Fault> faults;  // that it had just met when it was stopped
 
     Task task() const { return task_; }
     uint64_t python_state() const { return python_state_; }

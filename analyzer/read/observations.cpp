@@ -71,15 +71,16 @@ GPUTRACE_JSON(Frame, function, file, line, module, offset, is_inlined, is_python
 GPUTRACE_JSON(Stack, frames, is_cut_short)
 GPUTRACE_JSON(AsyncTask, stack, is_first, awaits_tasks, primitive_class, exception, message)
 GPUTRACE_JSON(PendingException, type, message, stack)
+GPUTRACE_JSON(HandledFault, signal, code, address, sender, stack, repeats)
 GPUTRACE_JSON(GpuUsage, host, uuid, name, index, architecture, utilization, used, used_by_pid)
 
 namespace read {
 
 GPUTRACE_JSON(SeenThread, activity, awaited, system_call, is_timed, is_for_local_client, object, address,
               taken_by, cpu_share, loop, loop_is_bare, loop_never_ends, loop_only_ticks, loop_observes,
-              loop_only_sleeps, loop_acts_in_time, loop_only_waits, acts_on_timeout, tasks, pending, tid,
-              stack, since, last_ran, runtime, owner_tid, peers, retries, is_compiling, library, machine_code,
-              record, holds)
+              loop_only_sleeps, loop_acts_in_time, loop_only_waits, acts_on_timeout, tasks, pending, faults,
+              tid, stack, since, last_ran, runtime, owner_tid, peers, retries, is_compiling, library,
+              machine_code, record, holds)
 GPUTRACE_JSON(SeenProcess, image, threads, catches_sigterm, caught_signals, ignored_signals, pending_signals)
 GPUTRACE_JSON(Snapshot, time, patience, quiet_since, processes, gaps)
 GPUTRACE_JSON(Look, number, progress, moved)

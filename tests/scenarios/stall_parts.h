@@ -15,7 +15,7 @@ static std::condition_variable changed;
 static std::atomic<bool> is_ready;
 static sem_t items;
 
-NAMED static void wait_for_orders() {
+[[maybe_unused]] NAMED static void wait_for_orders() {
     std::unique_lock lock(state_lock);
     changed.wait(lock, [] { return is_ready.load(); });
 }

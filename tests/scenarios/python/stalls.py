@@ -524,5 +524,10 @@ def joins_thread_beside_handlers_that_end_no_wait():
     start(await_orders, threading.Event()).join()
 
 
+def handles_segfaults():
+    signal.signal(signal.SIGSEGV, print)
+    ctypes.string_at(0)
+
+
 if __name__ == "__main__":
     run_named(globals())

@@ -1,0 +1,21 @@
+// What a crash's signal, address and stack say of its cause.
+#pragma once
+
+#include "analyzer/model/run.h"
+
+namespace gputrace {
+
+struct Cause {
+    std::string words;
+    std::string advice;
+};
+
+Cause cause_of(const Run& run, const Crash& crash);
+
+// Not in `raise`, where every abort ends.
+std::string place_of_crash(Stack stack);
+
+// Whether it has a native frame of one of these.
+bool passes_through(const Stack& stack, std::initializer_list<std::string_view> functions);
+
+}  // namespace gputrace
