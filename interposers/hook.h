@@ -109,8 +109,9 @@ GPUTRACE_INLINE int log_only(shim::CallName& name, uint64_t object, Outcome (*in
     asm(".symver gputrace_" #name ", " #name "@@" version);                       \
     static_assert(same_signature(gputrace_##name, ::name));
 
-// For a function that glibc 2.28 lacks. The versions are not defaults, so that a program which looks it
-// up with dlsym on such a system is not told that it exists.
+// For a function that glibc 2.28 lacks, or whose name other libraries have taken for their own, as they have
+// C11's. The versions are not defaults, so only a caller that was linked to glibc's comes here, and dlsym
+// does not tell a program that it exists.
 #define GPUTRACE_HOOK_SINCE(part, name, first_version, parameters, ...)                   \
     GPUTRACE_HOOK_AS(part, int, name, "gputrace_" #name, parameters, __VA_ARGS__)         \
     asm(".globl gputrace_again_" #name "\n.set gputrace_again_" #name ", gputrace_" #name \

@@ -98,6 +98,12 @@ GPUTRACE_HOOK_SINCE(locks, pthread_mutex_clocklock, "GLIBC_2.30",
                     (pthread_mutex_t* mutex, clockid_t clock, const timespec* until),
                     take_lock<view_mutex>(hook, Patience::timed, mutex, clock, until))
 GPUTRACE_HOOK(locks, pthread_mutex_unlock, (pthread_mutex_t* mutex), unlock(hook, mutex))
+GPUTRACE_HOOK_SINCE(locks, mtx_init, "GLIBC_2.28", (mtx_t* mutex, int type), renew_lock(hook, mutex, type))
+GPUTRACE_HOOK_SINCE(locks, mtx_lock, "GLIBC_2.28", (mtx_t* mutex), take_lock<view_mutex>(hook, Patience::unlimited, mutex))
+GPUTRACE_HOOK_SINCE(locks, mtx_trylock, "GLIBC_2.28", (mtx_t* mutex), take_lock<view_mutex>(hook, Patience::none, mutex))
+GPUTRACE_HOOK_SINCE(locks, mtx_timedlock, "GLIBC_2.28", (mtx_t* mutex, const timespec* until),
+                    take_lock<view_mutex>(hook, Patience::timed, mutex, until))
+GPUTRACE_HOOK_SINCE(locks, mtx_unlock, "GLIBC_2.28", (mtx_t* mutex), release_lock<view_mutex>(hook, mutex))
 // clang-format on
 
 }  // namespace gputrace::interposers

@@ -1,12 +1,18 @@
 #pragma once
 
 #include <pthread.h>
+#include <threads.h>
 
 #include "interposers/locking.h"
 
 namespace gputrace::interposers {
 
-GPUTRACE_INLINE LockView view_mutex(pthread_mutex_t* mutex) {
+// glibc's mtx_t is a pthread_mutex_t. Its C11 functions call those of pthreads past the hooks, and return
+// codes of their own, of which success is 0 too.
+static_assert(sizeof(mtx_t) == sizeof(pthread_mutex_t) && thrd_success == 0);
+
+GPUTRACE_INLINE LockView view_mutex(void* object) {
+    const auto* mutex = static_cast<pthread_mutex_t*>(object);
     // The bits of __kind. They are part of glibc's ABI, since shared mutexes outlive a program.
     constexpr int kTypeMask = 3;
     constexpr int kRobust = 16;

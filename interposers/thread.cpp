@@ -2,8 +2,10 @@
 #include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <threads.h>
 
 #include <cstdarg>
+#include <type_traits>
 
 #include "interposers/hook.h"
 #include "shim/faults/headroom.h"
@@ -50,11 +52,23 @@ uint64_t stack_size(const pthread_attr_t* attributes) {
     return limit.rlim_cur != RLIM_INFINITY ? limit.rlim_cur : 2 << 20;
 }
 
-template <class Function>
-GPUTRACE_INLINE int create(Hook<Function>& hook, pthread_t* handle, const pthread_attr_t* attributes,
-                           void* (*routine)(void*), void* argument) {
+using Routine = void* (*)(void*);
+
+// thrd_create, as pthread_create. Its routine's int comes back in the register that a pointer would.
+struct CreateInC11 {
+    Hook<int(thrd_t*, thrd_start_t, void*)>& hook;
+
+    GPUTRACE_INLINE int operator()(pthread_t* handle, const pthread_attr_t* /*none*/, Routine routine,
+                                   void* argument) const {
+        return hook(handle, reinterpret_cast<thrd_start_t>(reinterpret_cast<void*>(routine)), argument);
+    }
+};
+
+template <class Function, class Real>
+GPUTRACE_INLINE int create(Hook<Function>& hook, Real&& real, pthread_t* handle,
+                           const pthread_attr_t* attributes, Routine routine, void* argument) {
     Call call(hook);
-    if (!call) return hook(handle, attributes, routine, argument);
+    if (!call) return real(handle, attributes, routine, argument);
     shim::want_monitor();
     shim::reserve_headroom();
     const uint64_t stack_bytes = stack_size(attributes);
@@ -65,7 +79,7 @@ GPUTRACE_INLINE int create(Hook<Function>& hook, pthread_t* handle, const pthrea
         life->argument = std::exchange(argument, life);
         life->record().detached = detached ? 1 : 0;
     }
-    const int result = call.forward([&] { return hook(handle, attributes, routine, argument); });
+    const int result = call.forward([&] { return real(handle, attributes, routine, argument); });
     if (call.has_forked()) return result;
     call.thread().mark_ordering_point(shim::now());
     const pthread_t created = result == 0 && life != nullptr ? life->learn_handle(handle) : 0;
@@ -77,9 +91,11 @@ GPUTRACE_INLINE int create(Hook<Function>& hook, pthread_t* handle, const pthrea
                     shim::now());
     }
     call.finish(created, from_error_number(result));
+    // With no attributes to be wrong, a shortage is the only way to fail.
+    const int error = std::is_same_v<Real, CreateInC11> ? EAGAIN : result;
     if (result != 0)
         shim::record_refusal(call.thread(), GPUTRACE_THIS_FRAME,
-                             {hook.name, format::Request::thread, result, stack_bytes});
+                             {hook.name, format::Request::thread, error, stack_bytes});
     return result;
 }
 
@@ -167,7 +183,7 @@ extern "C" int gputrace_prctl(int option, ...) {
 // clang-format off
 GPUTRACE_HOOK(threads, pthread_create,
               (pthread_t* handle, const pthread_attr_t* attributes, void* (*routine)(void*), void* argument),
-              create(hook, handle, attributes, routine, argument))
+              create(hook, hook, handle, attributes, routine, argument))
 GPUTRACE_HOOK(threads, pthread_join, (pthread_t handle, void** value), join(hook, Patience::unlimited, handle, value))
 GPUTRACE_HOOK(threads, pthread_tryjoin_np, (pthread_t handle, void** value), join(hook, Patience::none, handle, value))
 GPUTRACE_HOOK(threads, pthread_timedjoin_np, (pthread_t handle, void** value, const timespec* until),
@@ -178,6 +194,11 @@ GPUTRACE_HOOK_SINCE(threads, pthread_clockjoin_np, "GLIBC_2.31",
 GPUTRACE_HOOK(threads, pthread_detach, (pthread_t handle), detach(hook, handle))
 GPUTRACE_HOOK(threads, pthread_exit, (void* value), exit_thread(hook, value))
 GPUTRACE_HOOK(threads, pthread_setname_np, (pthread_t handle, const char* name), set_name(hook, handle, name))
+GPUTRACE_HOOK_SINCE(threads, thrd_create, "GLIBC_2.28", (thrd_t* handle, thrd_start_t routine, void* argument),
+                    create(hook, CreateInC11{hook}, handle, nullptr,
+                           reinterpret_cast<Routine>(reinterpret_cast<void*>(routine)), argument))
+GPUTRACE_HOOK_SINCE(threads, thrd_join, "GLIBC_2.28", (thrd_t handle, int* value), join(hook, Patience::unlimited, handle, value))
+GPUTRACE_HOOK_SINCE(threads, thrd_detach, "GLIBC_2.28", (thrd_t handle), detach(hook, handle))
 // clang-format on
 
 }  // namespace gputrace::interposers

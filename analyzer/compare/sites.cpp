@@ -35,12 +35,13 @@ enum class Nature {
 Nature nature_of(const std::string& function) {
     const auto has = [&](std::string_view part) { return function.find(part) != std::string::npos; };
     if (std::ranges::any_of(
-            std::array{"Query", "GetAsyncError", "try", "timed", "clock", "_cond_", "poll", "sleep"}, has) ||
+            std::array{"Query", "GetAsyncError", "try", "timed", "clock", "_cond_", "cnd_", "poll", "sleep"},
+            has) ||
         function.starts_with("wait"))
         return Nature::polling;
     if (function.starts_with("cu") || function.starts_with("nccl")) return Nature::device;
-    const bool creates =
-        function == "pthread_create" || function.ends_with("ork") || function.starts_with("posix_spawn");
+    const bool creates = function == "pthread_create" || function == "thrd_create" ||
+                         function.ends_with("ork") || function.starts_with("posix_spawn");
     return creates ? Nature::creation : Nature::other;
 }
 

@@ -42,6 +42,15 @@ bool is_on_the_way(const Run& run, const Exhaustion& exhaustion, StackRef failur
            });
 }
 
+// A compiler makes one call of several to abort, so its place can be another function's.
+bool follows_at_once(const Exhaustion& exhaustion, const Crash& crash) {
+    return !crash.last_calls.empty() && crash.exception.empty() && crash.message.empty() &&
+           std::ranges::any_of(exhaustion.refusals, [&](const Refusal* refusal) {
+               return refusal->tid == crash.tid && refusal->call == crash.last_calls.back() &&
+                      crash.time - refusal->time < 500ms;
+           });
+}
+
 bool has_caused(const Run& run, const Exhaustion& exhaustion, const Crash& crash) {
     if (crash.time < exhaustion.refusals[0]->time || crash.time - exhaustion.time > kSoon) return false;
     if (speaks_of_a_limit(crash.exception + crash.message)) return true;
@@ -49,7 +58,8 @@ bool has_caused(const Run& run, const Exhaustion& exhaustion, const Crash& crash
     constexpr uint64_t kNear = 1 << 20;
     const bool has_used_failure = crash.signal == SIGSEGV && crash.address + kNear < 2 * kNear;
     return (has_used_failure || crash.signal == SIGABRT) && !got_more(run, exhaustion) &&
-           (run[crash.stack].frames.empty() || is_on_the_way(run, exhaustion, crash.stack));
+           (run[crash.stack].frames.empty() || is_on_the_way(run, exhaustion, crash.stack) ||
+            follows_at_once(exhaustion, crash));
 }
 
 bool has_caused(const Run& run, const Exhaustion& exhaustion, const Exception& exception) {
