@@ -146,8 +146,7 @@ std::optional<Finding> explain_death(const Case& c) {
         Severity::error,
         fmt::format("{}, but {}{} died of {}", c.opening(), wording::thread(c.run, dead),
                     has_signalled ? ", which used to signal it," : "", wording::exception(c.run, *exception)),
-        "Fix the cause of the exception. Have the thread signal in a `finally`, and pass the exception "
-        "on to whoever waits.",
+        kDeadThreadAdvice,
         {},
         {}};
     finding.blame(party(c.run, dead, "raised it here", exception->stack));
@@ -223,6 +222,24 @@ Findings find_missing_signal(const Evidence& evidence) {
     Findings findings = explain_first(run, line, line.threads(), explain_lost_wakeup);
     if (findings.empty()) findings = explain_first(run, line, line.threads(), explain_departure);
     return findings;
+}
+
+std::optional<Finding> explain_by_dead_thread(const Run& run, ThreadId waiter, const std::string& wait) {
+    using namespace std::chrono_literals;
+    for (const auto& [dead, exception] : deaths_so_far(run)) {
+        if (run[dead].process != run[waiter].process || exception->time < run[waiter].sighting->since - 10s)
+            continue;
+        Finding finding{"signaller-gone",
+                        Severity::error,
+                        fmt::format("{}, but {} died of {}", wording::capitalized(wait),
+                                    wording::thread(run, dead), wording::exception(run, *exception)),
+                        kDeadThreadAdvice,
+                        {},
+                        {}};
+        finding.blame(party(run, dead, "raised it here", exception->stack));
+        return finding;
+    }
+    return std::nullopt;
 }
 
 }  // namespace gputrace

@@ -36,9 +36,25 @@ void blame_tasks(const Run& run, const std::vector<ThreadId>& cycle, Finding& fi
     }
 }
 
-Finding explain_full_pipe(const Evidence& evidence, ThreadId writer) {
+// From a writer to a thread beside the main one of the reading process, and on through the children that this
+// waits for. Empty unless that leads back to the writer.
+std::vector<ThreadId> cycle_through(const Evidence& evidence, ThreadId writer, ThreadId starter) {
     const Run& run = evidence.run;
-    const std::vector<ThreadId> cycle = cycle_through_reader(evidence, writer);
+    std::vector<ThreadId> cycle{writer};
+    for (ThreadId id = starter; id != writer; id = evidence.waits.edges(id)[0].to) {
+        if (!run[id].sighting || !run[id].wait || run[id].wait->kind != WaitKind::child ||
+            evidence.waits.edges(id).empty() || std::ranges::count(cycle, id) != 0)
+            return {};
+        cycle.push_back(id);
+        const auto writes = [&](const WaitGraph::Edge& edge) { return edge.to == writer; };
+        if (std::ranges::any_of(evidence.waits.edges(id), writes)) break;
+    }
+    return cycle;
+}
+
+// `cycle` begins with the writer.
+Finding explain_full_pipe(const Run& run, const std::vector<ThreadId>& cycle) {
+    const ThreadId writer = cycle[0];
     Finding finding{"pipe-deadlock",
                     Severity::error,
                     "",
@@ -173,9 +189,12 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id, Awaited aw
     const bool is_in_cycle = evidence.waits.is_deadlocked(id);
     if (others.empty()) return std::nullopt;
     if (awaited == Awaited::pipe_room)
-        return is_in_cycle ? std::optional(explain_full_pipe(evidence, id)) : std::nullopt;
+        return is_in_cycle ? std::optional(explain_full_pipe(run, cycle_through_reader(evidence, id)))
+                           : std::nullopt;
     const bool is_deserted = is_in_cycle && others[0] == id &&
                              (has_lost_a_writer(run, id) || has_kept_inherited_end(run, line, id));
+    if (auto death = is_deserted ? explain_by_dead_thread(run, id, tell_wait(run, id)) : std::nullopt)
+        return death;
     if (is_deserted && wording::python_primitive(run[stack_now(run[id])]) == "multiprocessing.Queue.get")
         return explain_deserted_queue(run, id);
     if (is_deserted || is_left_to_orphans(run, id, others) || is_left_to_idle_siblings(run, line, id, others))
@@ -217,9 +236,39 @@ Findings find_hang(const Evidence& evidence, Awaited awaited) {
     return {};
 }
 
+// The main thread could read, but waits for the task's result: at a future, a queue or an event loop.
+Findings find_full_pipe_of_a_task(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    const MainLine& line = evidence.line;
+    for (const ThreadId waiter : line.threads()) {
+        if ((!line.waits_without_holder(waiter) && !awaits(run, waiter, Awaited::tasks)) ||
+            run[waiter].wait->is_timed || !line.is_standstill(waiter) || line.awaits_a_stop_event(waiter))
+            continue;
+        const std::vector<const Signal*> signals = line.signals_to(waiter);
+        for (const Dependency& dependency : run.dependencies) {
+            if (!awaits(run, dependency.waiter, Awaited::pipe_room) ||
+                std::ranges::count(dependency.on, waiter) == 0)
+                continue;
+            for (const ThreadId task : line.crews().of(run[waiter].process)) {
+                const bool may_be_awaited =
+                    signals.empty() || std::ranges::count(signals, task, &Signal::thread) != 0;
+                const std::vector<ThreadId> cycle = cycle_through(evidence, dependency.waiter, task);
+                if (!may_be_awaited || cycle.size() < 2) continue;
+                Finding finding = explain_full_pipe(run, cycle);
+                add_victims(run, line, waiter, finding);
+                return {finding};
+            }
+        }
+    }
+    return {};
+}
+
 }  // namespace
 
-Findings find_full_pipe(const Evidence& evidence) { return find_hang(evidence, Awaited::pipe_room); }
+Findings find_full_pipe(const Evidence& evidence) {
+    const Findings found = find_hang(evidence, Awaited::pipe_room);
+    return found.empty() && !has_nothing_to_explain(evidence) ? find_full_pipe_of_a_task(evidence) : found;
+}
 
 Findings find_empty_pipe(const Evidence& evidence) { return find_hang(evidence, Awaited::pipe_data); }
 

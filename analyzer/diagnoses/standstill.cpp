@@ -71,14 +71,19 @@ std::vector<ThreadId> tasks_awaiting_futures(const Run& run, const MainLine& lin
     return tasks;
 }
 
-// Nor who is in a team. A member that has finished waits in none of the program's code.
+bool waits_at_cpp_semaphore(const Stack& stack) { return has_function(stack, {"std::counting_semaphore<"}); }
+
+// Nor who is in a team, or has a C++ semaphore. A member that has finished waits in none of the program's
+// code.
 std::vector<ThreadId> rest_of_team(const Run& run, const MainLine& line, ThreadId waiter) {
-    if (!waits_in_openmp(run[stack_now(run[waiter])])) return {};
+    const bool is_at_semaphore = waits_at_cpp_semaphore(run[stack_now(run[waiter])]);
+    if (!is_at_semaphore && !waits_in_openmp(run[stack_now(run[waiter])])) return {};
     std::vector<ThreadId> team = line.crews().of(run[waiter].process);
     std::erase_if(team, [&](ThreadId id) {
         const Stack& stack = run[stack_now(run[id])];
         return id == waiter || !run[id].wait || !has_own_frames(stack) ||
-               std::ranges::none_of(stack.frames, is_in_openmp);
+               !(is_at_semaphore ? waits_at_cpp_semaphore(stack)
+                                 : std::ranges::any_of(stack.frames, is_in_openmp));
     });
     return team;
 }
@@ -99,6 +104,19 @@ bool awaits_a_copy(const Run& run, const MainLine& line, ThreadId id) {
     return run[run[id].process].is_forked &&
            (primitive.starts_with("threading.") || primitive.starts_with("queue.")) &&
            line.crews().of(run[id].process).size() == 1 && line.signals_to(id).empty();
+}
+
+// With no source, nothing says that its loop has no deadline.
+bool polls_unseen(const Run& run, const Thread& thread) {
+    if (!thread.sighting || thread.sighting->activity != Activity::polling ||
+        thread.sighting->awaited != Awaited::time)
+        return false;
+    // A lambda that is inlined there has the name of the library's function.
+    const std::vector<Frame>& frames = run[thread.sighting->stack].frames;
+    const auto own = std::ranges::find_if(frames, [](const Frame& frame) {
+        return frame.is_python || !Frame{"", "", 0, frame.module}.is_in_library();
+    });
+    return own != frames.end() && !own->is_python && own->line == 0;
 }
 
 // A client's request may bring work, or set an event. But one of these waits for the others to do their part.
@@ -172,6 +190,8 @@ Findings find_standstill(const Evidence& evidence) {
         return {};
     std::vector<ThreadId> waiters = threads;
     std::erase_if(waiters, [&](ThreadId id) { return line.is_link(id); });
+    if (std::ranges::any_of(run.threads, [&](const Thread& thread) { return polls_unseen(run, thread); }))
+        return {};
     const bool is_whole = line.is_standstill(threads[0]);
     if (!is_whole &&
         !(line.is_standstill_but_for_servers(threads[0]) && await_only_each_other(run, line, waiters)))
@@ -208,7 +228,7 @@ Findings find_standstill(const Evidence& evidence) {
     const Stack& first = run[stack_now(run[waiters[0]])];
     if (awaits_a_copy(run, line, waiters[0])) finding.advice = kCopyAdvice;
     if (waits_in_openmp(first)) finding.advice = kTeamAdvice;
-    if (has_function(first, {"std::counting_semaphore<"})) finding.advice = kKeptPlacesAdvice;
+    if (waits_at_cpp_semaphore(first)) finding.advice = kKeptPlacesAdvice;
     for (const ThreadId id : rest_of_team(run, line, waiters[0])) {
         if (std::ranges::count(waiters, id) == 0) waiters.push_back(id);
     }

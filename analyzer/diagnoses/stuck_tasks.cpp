@@ -88,10 +88,16 @@ std::optional<Finding> explain(const Run& run, ThreadId loop, bool is_awaited) {
     // A task that dies releases its locks, so it is no reason for a wait at one.
     const auto starved = std::ranges::find_if(
         waiters, [](const AsyncTask* task) { return !primitive_of(*task).ends_with("acquire"); });
-    const bool is_for_the_dead = failed != nullptr && starved != waiters.end();
-    if (waiters.empty() || (!is_for_the_dead && may_be_service)) return std::nullopt;
-    Finding finding = is_for_the_dead ? explain_failure(run, loop, **starved, *failed)
-                                      : explain_standstill(run, loop, waiters);
+    std::optional<Finding> death;
+    if (starved != waiters.end() && failed != nullptr) death = explain_failure(run, loop, **starved, *failed);
+    if (waiters.empty() || (!death && may_be_service)) return std::nullopt;
+    // If all wait for items, those may have come from a thread.
+    if (!death && starved != waiters.end() && primitive_of(**starved).ends_with("Queue.get") &&
+        std::ranges::all_of(
+            waiters, [&](const AsyncTask* task) { return primitive_of(*task) == primitive_of(**starved); }))
+        death = explain_by_dead_thread(run, loop, tell_task(**starved));
+    const bool is_for_the_dead = death.has_value();
+    Finding finding = death ? std::move(*death) : explain_standstill(run, loop, waiters);
     for (const AsyncTask& task : tasks) {
         if (!task.has_failed() && (is_for_the_dead || awaits_other_tasks(task)))
             finding.add_victim(task_party(run, loop, task));

@@ -220,9 +220,19 @@ bool is_seen_stuck(const Thread& thread) {
     return thread.sighting && thread.sighting->is_lasting && thread.sighting->activity != Activity::computing;
 }
 
+bool relays_logs(const Run& run, ThreadId id) {
+    const auto is_listener = [](const Frame& frame) {
+        return (frame.function == "_monitor" && frame.file.ends_with("/logging/handlers.py")) ||
+               (frame.function == "_queued_writer" && frame.file.ends_with("/loguru/_handler.py"));
+    };
+    const Stack& stack = run[stack_now(run[id])];
+    return !is_busy(run[id]) && !has_own_frames(stack) && std::ranges::any_of(stack.frames, is_listener);
+}
+
 bool may_act(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
     if (is_busy(thread)) return true;
+    if (relays_logs(run, id)) return false;
     const Sighting& seen = *thread.sighting;
     // A main thread also runs the signal handlers.
     if (seen.loop_only_sleeps && awaits_only_time_or_a_thread(seen) && run[thread.process].main_thread != id)

@@ -35,6 +35,9 @@ bool is_busy(const Thread& thread);
 // Whether the monitor saw the thread get nowhere, for as long as makes a stall.
 bool is_seen_stuck(const Thread& thread);
 
+// A logging package's thread that writes out what others have logged.
+bool relays_logs(const Run& run, ThreadId id);
+
 // Could do something new without another thread's help: it works, sleeps or waits for outside input. A
 // library's own background threads do not count, nor does one that will only ever sleep.
 bool may_act(const Run& run, ThreadId id);

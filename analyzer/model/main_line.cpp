@@ -158,7 +158,10 @@ std::vector<ThreadId> MainLine::workers_at_tasks(ThreadId waiter) const {
     std::ranges::copy(crews_.children_of(run_[waiter].process), std::back_inserter(workers));
     std::erase_if(workers, [&](ThreadId id) {
         const Stack& own = run_[stack_now(run_[id])];
-        return id == waiter || !(is_for_pool ? is_in_pool_task(own) : is_in_process_executor_task(own));
+        if (id == waiter || is_for_pool) return id == waiter || !is_in_pool_task(own);
+        // The wait for one future has a signal from the thread that runs it.
+        return !is_in_process_executor_task(own) &&
+               !(awaits_several_futures(stack) && is_in_executor_task(own));
     });
     return workers;
 }
@@ -263,7 +266,14 @@ bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin
         const auto is_alike = [&](ThreadId other) { return are_alike(run_, id, other); };
         const bool is_in_one_long_sleep = actor.sighting->activity == Activity::blocked &&
                                           actor.sighting->since - actor.created < std::chrono::seconds(1);
-        return std::ranges::count(signals, id, &Signal::thread) != 0 || std::ranges::any_of(kin, is_alike) ||
+        // As a supervisor does before it starts another.
+        const auto pauses_after = [&](ThreadId other) {
+            return run_[other].creator == id && run_[other].ended &&
+                   actor.sighting->activity == Activity::blocked &&
+                   actor.sighting->since > *run_[other].ended - std::chrono::milliseconds(100);
+        };
+        return std::ranges::any_of(kin, pauses_after) ||
+               std::ranges::count(signals, id, &Signal::thread) != 0 || std::ranges::any_of(kin, is_alike) ||
                kin.empty() || (is_in_one_long_sleep && state == Kin::may_be_fine);
     });
 }
@@ -311,7 +321,7 @@ bool MainLine::is_quiet_but_for_heartbeats(ThreadId waiter) const {
         for (const ThreadId id : crews_.of(ProcessId(i))) {
             if (is_heartbeat_beside(id, waiter)) {
                 has_heartbeat = true;
-            } else if (!is_seen_stuck(run_[id])) {
+            } else if (!is_seen_stuck(run_[id]) && !relays_logs(run_, id)) {
                 return false;
             }
         }

@@ -30,6 +30,13 @@ bool has_task_inside(const Stack& stack, std::string_view function, std::string_
            !std::all_of(stack.frames.begin(), worker, std::mem_fn(&Frame::is_standard));
 }
 
+// The one that called into `threading`.
+auto waiting_frame(const Stack& stack) {
+    return std::ranges::find_if(stack.frames, [](const Frame& frame) {
+        return frame.is_python && !frame.file.ends_with("/threading.py");
+    });
+}
+
 }  // namespace
 
 bool is_in_pool(const Stack& stack, PoolPart part) {
@@ -67,10 +74,14 @@ bool serves_a_pool(const Stack& stack) {
             routine->file.find("/concurrent/futures/") != std::string::npos);
 }
 
+bool awaits_several_futures(const Stack& stack) {
+    const auto caller = waiting_frame(stack);
+    return caller != stack.frames.end() && caller->file.ends_with("/concurrent/futures/_base.py") &&
+           (caller->function == "wait" || caller->function == "as_completed");
+}
+
 bool awaits_pool(const Stack& stack) {
-    const auto caller = std::ranges::find_if(stack.frames, [](const Frame& frame) {
-        return frame.is_python && !frame.file.ends_with("/threading.py");
-    });
+    const auto caller = waiting_frame(stack);
     return caller != stack.frames.end() && is_pool_s(*caller) &&
            (caller->function == "wait" || caller->function == "next" || caller->function == "join");
 }

@@ -33,4 +33,7 @@ bool serves_a_pool(const Stack& stack);
 // For the stack of a waiting thread: whether it waits for a pool's result, or for the pool to finish.
 bool awaits_pool(const Stack& stack);
 
+// In concurrent.futures' `wait` or `as_completed`.
+bool awaits_several_futures(const Stack& stack);
+
 }  // namespace gputrace

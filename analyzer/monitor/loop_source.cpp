@@ -68,12 +68,13 @@ bool is_inside_try(Lines lines, size_t head) {
     return false;
 }
 
-bool only_ticks(Lines body) {
+bool only_ticks(Lines body, Lines file) {
     ptrdiff_t open_parentheses = 0;
     bool has_test = false;
     for (const std::string& line : body) {
         const std::string_view text = statement(line);
         if (open_parentheses <= 0 && !sleeps_counts_or_prints(text) && !only_observes(text)) return false;
+        if (calls_a_signaller(text, file)) return false;
         // Another may be waiting for what it has yet to write.
         if (has_test && has_any_part(text, {"open(", "touch(", "write"})) return false;
         has_test = has_test || text.starts_with("if ");
@@ -87,8 +88,8 @@ bool waits_or_prints(const std::string& line) {
     const std::string_view text = statement(line);
     return text == "}" || has_any_part(text, {"timespec", "tv_sec", "tv_nsec"}) ||
            (sleeps_counts_or_prints(text) && !has_any_part(text, {"++", "+="})) ||
-           calls(text, {"wait", "wait_for", "wait_until", "pthread_cond_timedwait", "sem_timedwait",
-                        "clock_gettime"});
+           calls(text, {"wait", "wait_for", "wait_until", "pthread_cond_timedwait", "cnd_timedwait",
+                        "sem_timedwait", "clock_gettime"});
 }
 
 // What every round runs, one statement or line at a time: the step of a `for`, the rest of the head's line,
@@ -116,7 +117,7 @@ void judge_ending(Lines lines, size_t at, Lines below, Loop& loop) {
     const auto is_nothing = [](const std::string& line) { return is_among(statement(line), {"", "pass"}); };
     loop.only_sleeps = has_no_condition ? std::ranges::all_of(body, is_sleep)
                                         : asks_an_event(head) && std::ranges::all_of(body, is_nothing);
-    loop.only_ticks = only_ticks(body) && (is_up_to_others || asks_a_flag(head, body));
+    loop.only_ticks = only_ticks(body, lines) && (is_up_to_others || asks_a_flag(head, body));
     loop.observes = std::ranges::any_of(body, [](const std::string& line) {
         return statement(line) != "}" && !sleeps_counts_or_prints(statement(line)) &&
                only_observes(statement(line));

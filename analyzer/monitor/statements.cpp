@@ -26,7 +26,7 @@ bool calls_only_for_figures(std::string_view text) {
 bool takes_a_lock(std::string_view text) {
     return (text.starts_with("with ") && text.ends_with(':') && text.find('(') == std::string_view::npos) ||
            has_any_part(text, {"std::lock_guard", "std::scoped_lock", "std::unique_lock"}) ||
-           calls(text, {"pthread_mutex_lock", "pthread_mutex_unlock"});
+           calls(text, {"pthread_mutex_lock", "pthread_mutex_unlock", "mtx_lock", "mtx_unlock"});
 }
 
 // Into a variable of its own, unless it is the time. A constant or a comparison may be a flag that another
@@ -72,7 +72,8 @@ bool calls(std::string_view text, std::initializer_list<std::string_view> functi
 }
 
 bool sleeps(std::string_view text) {
-    return is_among(text, {"", "pass"}) || calls(text, {"sleep", "usleep", "nanosleep", "sleep_for"});
+    return is_among(text, {"", "pass"}) ||
+           calls(text, {"sleep", "usleep", "nanosleep", "sleep_for", "thrd_sleep"});
 }
 
 bool sleeps_counts_or_prints(std::string_view text) {
@@ -89,6 +90,35 @@ bool only_observes(std::string_view text) {
     const bool is_a_test = text.starts_with("if ") && head_of(text) == text && calls_only_for_figures(text);
     return is_a_test || text == "}" || takes_a_lock(text) || copies_a_figure(text) ||
            calls(text, {"wait_for", "utime", "write_text", "error"}) || text.ends_with(".touch()");
+}
+
+std::string definition_of(std::string_view name, std::span<const std::string> from_line) {
+    const std::string& line = from_line[0];
+    const size_t at = line.find(" " + std::string(name) + "(");
+    const size_t type = at == line.npos ? at : line.find_last_not_of(' ', at);
+    if (type == line.npos || !symbols::is_in_identifier(line[type]) ||
+        symbols::has_any_word(line.substr(0, at),
+                              {"return", "while", "if", "elif", "else", "not", "and", "or", "in"}))
+        return "";
+    std::string text = line.substr(at + 1 + name.size());
+    for (const std::string& next : from_line.subspan(1)) {
+        if (!symbols::statement(next).empty() && symbols::indentation(next) <= symbols::indentation(line))
+            break;
+        text.append(" ").append(symbols::statement(next));
+    }
+    return text;
+}
+
+bool calls_a_signaller(std::string_view text, std::span<const std::string> lines) {
+    const std::string_view callee = text.substr(0, text.find('('));
+    const std::string_view name = callee.substr(callee.find_last_of(".:>") + 1);
+    for (; callee != text && !name.empty() && !lines.empty(); lines = lines.subspan(1)) {
+        if (has_any_part(definition_of(name, lines),
+                         {".put(", ".put_nowait(", ".send(", ".set(", ".set_result(", ".set_value(",
+                          ".notify", "sem_post(", "_signal(", "_broadcast("}))
+            return true;
+    }
+    return false;
 }
 
 std::string_view head_of(std::string_view text) {

@@ -113,24 +113,6 @@ bool acts_on_empty(Steps after, size_t depth, const Clock& clock) {
     return clock.has_action(handler) || (falls_through && clock.has_action(run_of(after, depth)));
 }
 
-// What follows its name, to the end of its body; or nothing if this line does not define that function.
-std::string definition_of(std::string_view name, std::span<const std::string> from_line) {
-    const std::string& line = from_line[0];
-    const size_t at = line.find(" " + std::string(name) + "(");
-    const size_t type = at == line.npos ? at : line.find_last_not_of(' ', at);
-    if (type == line.npos || !symbols::is_in_identifier(line[type]) ||
-        symbols::has_any_word(line.substr(0, at),
-                              {"return", "while", "if", "elif", "else", "not", "and", "or", "in"}))
-        return "";
-    std::string text = line.substr(at + 1 + name.size());
-    for (const std::string& next : from_line.subspan(1)) {
-        if (!symbols::statement(next).empty() && symbols::indentation(next) <= symbols::indentation(line))
-            break;
-        text.append(" ").append(symbols::statement(next));
-    }
-    return text;
-}
-
 // Every function of that name returns what the clock says, and no more.
 bool only_asks_the_time(std::span<const std::string> lines, std::string_view function) {
     bool is_defined = false;

@@ -1,8 +1,10 @@
 """Hangs in the C++ library's waits, and in loops of waits that time out."""
 
+import subprocess
+
 import pytest
 from harness import PYTHONS, ROOT
-from watched import check, check_silence, record_stall
+from watched import await_snapshots, check, check_silence, end, record_stall, start
 
 
 @pytest.mark.parametrize(
@@ -12,6 +14,7 @@ from watched import check, check_silence, record_stall
         ("times_out_holding_the_task_s_lock", "deadlock", "warning", ["warm_up"], "holding mutex"),
         ("polls_beside_a_handler_of_no_use", "poll", "warning", [], "is_ready"),
         ("task_awaits_a_leaked_slot", "standstill", "error", ["handle_request"], "std::counting_semaphore"),
+        ("semaphores_in_opposite_orders", "standstill", "error", ["look_up", "evict"], "semaphore"),
         ("latch_beside_an_idle_worker", "standstill", "error", ["latch_beside_an_idle_worker"], "std::latch"),
         ("loader_returns_before_its_signal", "standstill", "error", ["start_loader"], "wait_for_orders"),
         ("joins_a_producer_at_a_full_queue", "standstill", "error", ["prefetch", "stop_loader"], "prefetch"),
@@ -21,6 +24,14 @@ from watched import check, check_silence, record_stall
 def test_hang(bench, scenario, kind, severity, culprits, says):
     trace = record_stall(bench, bench.scenario("standard_waits", scenario))
     assert check(trace, kind, culprits, says)["severity"] == severity
+
+
+def test_a_loop_with_no_source_may_have_a_deadline(bench):
+    program = bench.folder / "program"
+    subprocess.run(["strip", "-g", "-o", program, bench.build / "scenarios/standard_waits"], check=True)
+    trace, process = start(bench, [program, "latch_awaits_a_deadline"])
+    await_snapshots(trace, 2)
+    assert end(bench, trace, process).alarms() == []
 
 
 @pytest.mark.parametrize("python", PYTHONS)

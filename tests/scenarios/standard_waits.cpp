@@ -51,6 +51,33 @@ SCENARIO(task_awaits_a_leaked_slot) {
     for (;;) std::async(std::launch::async, handle_request).get();
 }
 
+NAMED static void take_both(std::binary_semaphore& first, std::binary_semaphore& second) {
+    static Barrier both_have_one;
+    first.acquire();
+    both_have_one.wait();
+    second.acquire();
+}
+
+static std::binary_semaphore index_is_free(1);
+static std::binary_semaphore cache_is_free(1);
+NAMED static void look_up() { take_both(index_is_free, cache_is_free); }
+NAMED static void evict() { take_both(cache_is_free, index_is_free); }
+
+SCENARIO(semaphores_in_opposite_orders) {
+    const std::jthread reader(look_up);
+    const std::jthread cleaner(evict);
+}
+
+SCENARIO(latch_awaits_a_deadline) {
+    std::latch warm(1);
+    const std::jthread worker([&] {
+        const auto end = std::chrono::steady_clock::now() + 200s;
+        while (std::chrono::steady_clock::now() < end) std::this_thread::sleep_for(20ms);
+        warm.count_down();
+    });
+    warm.wait();
+}
+
 SCENARIO(latch_beside_an_idle_worker) {
     std::latch loaded(2);
     const std::jthread worker([&] {

@@ -1,0 +1,39 @@
+"""A fault in a thread is named however the main thread waits for that thread."""
+
+import pytest
+from harness import PYTHONS, ROOT
+from watched import await_true, check, check_silence, end, record_stall, start, text_of
+
+pytestmark = pytest.mark.parametrize("python", PYTHONS)
+
+
+def job(python, name):
+    return [python, "-B", ROOT / "tests/scenarios/python/channels.py", name]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "culprit"),
+    [
+        ("awaits_a_future_of_a_full_pipe", "pipe-deadlock", "transcode"),
+        ("awaits_a_thread_of_a_full_pipe", "pipe-deadlock", "transcode"),
+        ("awaits_an_item_of_a_full_pipe", "pipe-deadlock", "transcode"),
+        ("waits_for_a_stuck_task", "standstill", "consume"),
+        ("iterates_over_a_stuck_task", "standstill", "consume"),
+        ("producer_dies_behind_a_loop", "signaller-gone", "prefetch"),
+        ("producer_dies_behind_a_pipe", "signaller-gone", "prefetch"),
+        ("producer_dies_beside_queued_logs", "signaller-gone", "prefetch"),
+    ],
+)
+def test_hang(bench, python, name, kind, culprit):
+    check(record_stall(bench, job(python, name)), kind, [culprit], "")
+
+
+def test_a_method_named_as_output_is_no_heartbeat(bench, python):
+    check_silence(bench, job(python, "flushes_by_a_method_of_its_own"))
+
+
+def test_a_supervisor_may_yet_replace_the_dead(bench, python):
+    trace, process = start(bench, job(python, "supervisor_backs_off"))
+    await_true(lambda: "has stalled" in text_of(trace, "monitor-*.log"))
+    findings = end(bench, trace, process).json("report")["findings"]
+    assert {finding["severity"] for finding in findings} == {"note"}
