@@ -90,6 +90,50 @@ void blame_import(const Run& run, ThreadId thread, Finding& finding) {
         finding.blame(party(run, thread, "imported a module here", signal->stack));
 }
 
+constexpr const char* kForkAdvice =
+    "Start workers with exec, as Python's spawn and forkserver methods do, or fork before those threads are "
+    "started.";
+
+// A new thread gets a lost one's stack, and with it its pthread_t. The child means the lost one if it has
+// woken that and not the new one; or, probably, if it has woken neither and one library has started both.
+std::optional<Finding> explain_join(const Run& run, const WaitGraph& waits, const MainLine& line,
+                                    ThreadId joiner) {
+    const std::vector<ThreadId> lost = left_behind(run, run[joiner].process);
+    const auto meant =
+        std::ranges::find(lost, run[joiner].wait->object, [&](ThreadId id) { return run[id].handle; });
+    if (meant == lost.end() || waits.edges(joiner).empty()) return std::nullopt;
+    const ThreadId heir = waits.edges(joiner)[0].to;
+    const auto was_woken = [&](ThreadId id) {
+        const std::optional<Wait>& wait = run[id].wait;
+        return wait && wait->kind == WaitKind::condition &&
+               std::ranges::any_of(run.watch.signals, [&](const Signal& signal) {
+                   return signal.thread == joiner && signal.kind == format::SignalKind::signalled &&
+                          signal.object == wait->object && signal.time > wait->since;
+               });
+    };
+    const Stack& start = run[run[*meant].creation_stack];
+    const bool is_of_one_library = !start.frames.empty() && !has_own_frames(run[stack_now(run[heir])]) &&
+                                   innermost_home(start) == innermost_home(run[run[heir].creation_stack]);
+    if (!line.waits_without_holder(heir) || run[heir].wait->kind != WaitKind::condition ||
+        run[heir].wait->is_timed || was_woken(heir) ||
+        !(was_woken(*meant) || (is_of_one_library && line.is_standstill(joiner))))
+        return std::nullopt;
+    Finding finding{"threads-lost-in-fork",
+                    Severity::error,
+                    fmt::format("{}, but {}means one that its parent started before the fork, in {}. A fork "
+                                "copies no threads, and a new "
+                                "one has got its handle.",
+                                wording::capitalized(tell_wait(run, joiner)),
+                                was_woken(*meant) ? "" : "probably ", wording::place(start)),
+                    kForkAdvice,
+                    {},
+                    {}};
+    finding.blame(creating_party(run, *meant, "started a thread here that the child does not have"));
+    finding.blame(forking_party(run, run[run[joiner].process]));
+    add_victims(run, line, joiner, finding);
+    return finding;
+}
+
 std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId waiter) {
     const Thread& thread = run[waiter];
     const std::vector<ThreadId>& crew = line.crews().of(thread.process);
@@ -122,8 +166,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     Finding finding{is_for_lock ? "lock-inherited-across-fork" : "threads-lost-in-fork",
                     thread.sighting->is_timed ? Severity::warning : Severity::error,
                     wording::capitalized(tell_wait(run, waiter)),
-                    "Start workers with exec, as Python's spawn and forkserver methods do, or fork before "
-                    "those threads are started.",
+                    kForkAdvice,
                     {},
                     {}};
     if (is_exiting(run[stack_now(thread)]) &&
@@ -144,7 +187,11 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
         if (is_for_lock && has_own_frames(run[stack_now(run[id])]))
             finding.blame(party(run, id, "was running in the parent, and is now here", stack_now(run[id])));
         if (waits_for_import_lock(run, thread)) blame_import(run, id, finding);
-        if (run[id].creator)
+        const auto shows_its_start = [&](const Party& culprit) {
+            return culprit.role.starts_with("started") &&
+                   have_one_call_site(culprit.stack, run[run[id].creation_stack]);
+        };
+        if (run[id].creator && std::ranges::none_of(finding.culprits, shows_its_start))
             finding.blame(creating_party(run, id, "started a thread here that the child does not have"));
     }
     std::rotate(finding.culprits.begin(), finding.culprits.begin() + 1, finding.culprits.end());
@@ -161,10 +208,11 @@ Findings find_threads_lost_in_fork(const Evidence& evidence) {
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Thread& thread = run.threads[i];
         const Process& process = run[thread.process];
-        if (!process.is_forked || process.main_thread != ThreadId(i) ||
-            !waits_in_private(run, line, ThreadId(i)))
-            continue;
-        std::optional<Finding> finding = explain(run, line, ThreadId(i));
+        if (!process.is_forked || process.main_thread != ThreadId(i) || !is_seen_stuck(thread)) continue;
+        std::optional<Finding> finding;
+        if (thread.wait->kind == WaitKind::thread)
+            finding = explain_join(run, evidence.waits, line, ThreadId(i));
+        if (waits_in_private(run, line, ThreadId(i))) finding = explain(run, line, ThreadId(i));
         if (!finding) continue;
         // The parent waits for a result, by whatever means.
         if (line.behind(ThreadId(i)).empty() && run.stall && !line.threads().empty())

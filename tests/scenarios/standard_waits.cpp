@@ -68,6 +68,37 @@ SCENARIO(semaphores_in_opposite_orders) {
     const std::jthread cleaner(evict);
 }
 
+struct Session {
+    NAMED void serve() {
+        std::unique_lock lock(mutex);
+        while (!is_closed) wake.wait(lock);
+    }
+    NAMED void open() { thread = std::thread(&Session::serve, this); }
+    NAMED void close() {
+        is_closed = true;
+        wake.notify_all();
+        thread.join();
+    }
+
+    std::mutex mutex;
+    std::condition_variable wake;
+    std::atomic<bool> is_closed;
+    std::thread thread;
+};
+
+NAMED static void load_model(Session& session) { session.open(); }
+
+SCENARIO(child_replaces_a_session) {
+    Session inherited;
+    load_model(inherited);
+    usleep(200'000);
+    status_of(in_child([&] {
+        Session own;
+        own.open();
+        inherited.close();
+    }));
+}
+
 SCENARIO(latch_awaits_a_deadline) {
     std::latch warm(1);
     const std::jthread worker([&] {
