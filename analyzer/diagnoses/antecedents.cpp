@@ -73,6 +73,15 @@ void add_shortage(const Run& run, Finding& finding) {
     finding.blame(refused);
 }
 
+void add_rank(const Run& run, Finding& finding) {
+    if (run.ranks.source.empty() || finding.culprits.empty() || !finding.culprits[0].other_tids.empty())
+        return;
+    const Party& culprit = finding.culprits[0];
+    const auto rank = std::ranges::find(run.ranks.all, culprit.process, &Rank::process);
+    if (culprit.process && rank != run.ranks.all.end())
+        finding.add_sentence(fmt::format("process {} is rank {}.", culprit.pid, rank->number));
+}
+
 }  // namespace
 
 void add_antecedents(const Run& run, Findings& findings) {
@@ -80,6 +89,9 @@ void add_antecedents(const Run& run, Findings& findings) {
         if (is_about_a_hang(finding) || finding.kind == "killed" || finding.kind == "still-running")
             add_pending_exception(run, finding);
         if (finding.severity == Severity::error && is_across_ranks(finding)) add_shortage(run, finding);
+        if (finding.severity == Severity::error &&
+            (finding.kind == "uncaught-exception" || finding.kind == "crash"))
+            add_rank(run, finding);
     }
 }
 

@@ -83,6 +83,12 @@ bool may_be_released(const Run& run, const MainLine& line, ThreadId waiter) {
     return std::ranges::any_of(line.actors(), may_use_it) || std::ranges::any_of(run.threads, has_just_ended);
 }
 
+// A service that keeps a lock against its standby waits for its stop signal, or for outside input.
+bool is_stuck_for_good(const Run& run, const MainLine& line, ThreadId waiter, ThreadId keeper) {
+    return line.waits_without_holder(keeper) && !run[keeper].wait->is_timed &&
+           !line.may_await_stop_signal(keeper) && line.is_standstill(waiter);
+}
+
 // A pool or a queue does not say which worker it waits for, so no cycle is seen and the line may not get
 // there.
 std::optional<Finding> explain_worker_locked_out(const Run& run, const MainLine& line, ThreadId parent) {
@@ -110,6 +116,13 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
     if (others.empty()) return std::nullopt;
     const bool taker_has_it = is_with_its_taker(run, *run[id].sighting);
     if (taker_has_it && may_be_released(run, line, id)) return std::nullopt;
+    if (!is_in_cycle && taker_has_it && is_stuck_for_good(run, line, id, others[0])) {
+        Finding finding = explain_kept_lock(run, id, others[0]);
+        finding.severity = Severity::warning;
+        finding.advice =
+            "Find out what was to end that wait. Do not wait while holding a file lock that others need.";
+        return finding;
+    }
     if (!is_in_cycle &&
         (taker_has_it || std::ranges::any_of(others, [&](ThreadId other) { return is_busy(run[other]); })))
         return std::nullopt;

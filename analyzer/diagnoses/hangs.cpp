@@ -91,6 +91,17 @@ void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding&
     }
 }
 
+const Signal* last_release_of(const Run& run, ThreadId thread, std::string_view primitive) {
+    const Signal* last = nullptr;
+    for (const Signal& signal : run.watch.signals) {
+        if (signal.thread == thread && signal.kind == format::SignalKind::released &&
+            (last == nullptr || signal.time > last->time) &&
+            wording::python_primitive(run[signal.stack]) == primitive)
+            last = &signal;
+    }
+    return last;
+}
+
 Party task_party(const Run& run, ThreadId loop, const AsyncTask& task) {
     Party of_task = party(run, loop, state_of(task), StackRef{run[loop].process});
     of_task.who = "a task of " + of_task.who;

@@ -29,6 +29,7 @@ Findings find_standstill(const Evidence& evidence);
 
 // These need none.
 Findings find_starved_consumer(const Evidence& evidence);
+Findings find_stranded_requests(const Evidence& evidence);
 Findings find_endless_timers(const Evidence& evidence);
 
 Findings find_stuck_handlers(const Evidence& evidence);
@@ -64,13 +65,9 @@ std::vector<ThreadId> with_every_rank(const Run& run, std::vector<ThreadId> wait
 // Adds the waiter, and the threads that wait for it in turn.
 void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding);
 
-// For a wait that only a thread of its own process could end, and that keeps no record of who used to: blames
-// the one that died of an exception as the wait began, if any did. `wait` tells it, as tell_wait does.
-std::optional<Finding> explain_by_dead_thread(const Run& run, ThreadId waiter, const std::string& wait);
-
-inline constexpr const char* kDeadThreadAdvice =
-    "Fix the cause of the exception. Have the thread signal in a `finally`, and pass the exception on to "
-    "whoever waits.";
+// The latest time that the thread let go of a lock inside that primitive, as python_primitive names it; or
+// null.
+const Signal* last_release_of(const Run& run, ThreadId thread, std::string_view primitive);
 
 Party creating_party(const Run& run, ThreadId created, std::string role);
 Party task_party(const Run& run, ThreadId loop, const AsyncTask& task);

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "analyzer/diagnoses/hangs.h"
-#include "analyzer/model/endings.h"
+#include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/places.h"
 #include "analyzer/model/wording.h"
 
@@ -95,29 +95,16 @@ bool could_have_signalled(const Case& c, ThreadId dead, const Exception& excepti
     return is_recent || (c.line.is_standstill(c.waiter) && waiter.created < exception.time + 10s);
 }
 
-using Death = std::pair<ThreadId, const Exception*>;
-
-// Latest first.
-std::vector<Death> deaths_so_far(const Run& run) {
-    std::vector<Death> deaths;
-    for (auto exception = run.exceptions.rbegin(); exception != run.exceptions.rend(); ++exception) {
-        const auto raiser = std::ranges::find_if(
-            run.threads, [&](const Thread& thread) { return was_raised_by(*exception, thread); });
-        if (raiser != run.threads.end() && exception->time <= *run.watch.seen)
-            deaths.emplace_back(ThreadId(raiser - run.threads.begin()), &*exception);
-    }
-    return deaths;
-}
-
-std::vector<Death> deaths_behind(const Case& c, const std::vector<Death>& all, bool has_signalled) {
+std::vector<ThreadDeath> deaths_behind(const Case& c, const std::vector<ThreadDeath>& all,
+                                       bool has_signalled) {
     const std::vector<ThreadId> signallers = c.signallers();
-    std::vector<Death> deaths;
-    for (const Death& death : all) {
-        const ThreadId dead = death.first;
-        const Exception& exception = *death.second;
-        const auto is_repeat = [&](const Death& later) {
-            return later.second->stack.process == exception.stack.process &&
-                   later.second->stack.id == exception.stack.id;
+    std::vector<ThreadDeath> deaths;
+    for (const ThreadDeath& death : all) {
+        const ThreadId dead = death.thread;
+        const Exception& exception = *death.exception;
+        const auto is_repeat = [&](const ThreadDeath& later) {
+            return later.exception->stack.process == exception.stack.process &&
+                   later.exception->stack.id == exception.stack.id;
         };
         if ((std::ranges::count(signallers, dead) != 0) != has_signalled ||
             std::ranges::any_of(deaths, is_repeat))
@@ -135,23 +122,15 @@ std::vector<Death> deaths_behind(const Case& c, const std::vector<Death>& all, b
 }
 
 std::optional<Finding> explain_death(const Case& c) {
-    const std::vector<Death> all = deaths_so_far(c.run);
-    std::vector<Death> deaths = deaths_behind(c, all, true);
+    const std::vector<ThreadDeath> all = thread_deaths(c.run, *c.run.watch.seen);
+    std::vector<ThreadDeath> deaths = deaths_behind(c, all, true);
     const bool has_signalled = !deaths.empty();
     if (!has_signalled) deaths = deaths_behind(c, all, false);
     if (deaths.empty()) return std::nullopt;
-    const auto& [dead, exception] = deaths[0];
-    Finding finding{
-        "signaller-gone",
-        Severity::error,
-        fmt::format("{}, but {}{} died of {}", c.opening(), wording::thread(c.run, dead),
-                    has_signalled ? ", which used to signal it," : "", wording::exception(c.run, *exception)),
-        kDeadThreadAdvice,
-        {},
-        {}};
-    finding.blame(party(c.run, dead, "raised it here", exception->stack));
+    Finding finding = explain_thread_death(c.run, deaths[0], c.opening(),
+                                           has_signalled ? ", which used to signal it," : "");
     for (const Places* places : kept_places(c.run, c.line, c.waiter)) {
-        if (places->thread == dead) finding.blame(keeping_party(c.run, *places));
+        if (places->thread == deaths[0].thread) finding.blame(keeping_party(c.run, *places));
     }
     if (has_signalled) return finding;
     if (!c.signals.empty() && c.run[c.signals[0]->thread].ended)
@@ -222,24 +201,6 @@ Findings find_missing_signal(const Evidence& evidence) {
     Findings findings = explain_first(run, line, line.threads(), explain_lost_wakeup);
     if (findings.empty()) findings = explain_first(run, line, line.threads(), explain_departure);
     return findings;
-}
-
-std::optional<Finding> explain_by_dead_thread(const Run& run, ThreadId waiter, const std::string& wait) {
-    using namespace std::chrono_literals;
-    for (const auto& [dead, exception] : deaths_so_far(run)) {
-        if (run[dead].process != run[waiter].process || exception->time < run[waiter].sighting->since - 10s)
-            continue;
-        Finding finding{"signaller-gone",
-                        Severity::error,
-                        fmt::format("{}, but {} died of {}", wording::capitalized(wait),
-                                    wording::thread(run, dead), wording::exception(run, *exception)),
-                        kDeadThreadAdvice,
-                        {},
-                        {}};
-        finding.blame(party(run, dead, "raised it here", exception->stack));
-        return finding;
-    }
-    return std::nullopt;
 }
 
 }  // namespace gputrace

@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/tasks.h"

@@ -11,17 +11,6 @@
 namespace gputrace {
 namespace {
 
-const Signal* last_signal_of(const Run& run, ThreadId thread, std::string_view primitive) {
-    const Signal* last = nullptr;
-    for (const Signal& signal : run.watch.signals) {
-        if (signal.thread == thread && signal.kind == format::SignalKind::released &&
-            (last == nullptr || signal.time > last->time) &&
-            wording::python_primitive(run[signal.stack]) == primitive)
-            last = &signal;
-    }
-    return last;
-}
-
 // By the monitor's samples, over a stall or more.
 bool has_idled_since(const Process& process, Time since) {
     const auto first =
@@ -64,8 +53,8 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, const Excep
         process.ending.kind == Ending::Kind::exited)
         return std::nullopt;
     const ThreadId consumer = *process.main_thread;
-    const Signal* put = last_signal_of(run, *producer, "queue.Queue.put");
-    const Signal* get = last_signal_of(run, consumer, "queue.Queue.get");
+    const Signal* put = last_release_of(run, *producer, "queue.Queue.put");
+    const Signal* get = last_release_of(run, consumer, "queue.Queue.get");
     const std::optional<Wait>& wait = run[consumer].wait;
     if (put == nullptr || get == nullptr || put->object != get->object || !wait || !wait->is_timed ||
         !is_in_queue_get(run[wait->lock.stack]) || !has_only_tried(run, *get, exception.time) ||

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/tasks.h"

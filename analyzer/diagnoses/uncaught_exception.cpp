@@ -19,6 +19,10 @@ Finding explain_uncaught(const Run& run, const Exception& exception, Severity se
                              : "Fix the cause, or catch it and tell the threads that depend on this one.",
         {},
         {}};
+    if (has_function(run[exception.stack], {"_check_not_importing_main"}))
+        finding.advice =
+            "Each new worker imports the main module. Put the program's work under `if __name__ == "
+            "\"__main__\":`.";
     if (exception.relayed) finding.blame(relaying_party(run, exception, "raised it here"));
     finding.blame(std::move(raiser));
     return finding;
@@ -37,7 +41,8 @@ Findings find_uncaught_exceptions(const Evidence& evidence) {
             continue;
         // Echoes, and the exceptions of other processes, are for find_first_failure.
         const bool is_cause = &exception == fatal && !is_explained && !is_request_to_stop(run, exception) &&
-                              !tells_of_a_failed_child(exception) && !tells_of_a_lost_rank(exception);
+                              !tells_of_a_failed_child(exception) && !tells_of_a_lost_rank(exception) &&
+                              !echoes_a_worker(run, exception);
         add_or_merge(findings, explain_uncaught(run, exception, is_cause ? Severity::error : Severity::note));
     }
     return findings;

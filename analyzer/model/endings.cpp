@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "analyzer/model/fork_server.h"
+#include "analyzer/model/last_words.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -25,6 +26,17 @@ bool follows(const Crash& crash, const Exception& exception) {
         crash.has(format::kFinalizingPython) || crash.has(format::kExiting) || crash.exiting_tid != 0;
     return crash.stack.process == exception.stack.process && is_exiting && crash.time > exception.time &&
            crash.time - exception.time < kShutdown;
+}
+
+// The interrupt is recorded just before what is raised while it is being handled. What the program's own
+// handler fails at, such as a last checkpoint, is a failure.
+bool is_library_s_answer_to_ctrl_c(const Run& run, const Exception& exception) {
+    return std::ranges::any_of(run.exceptions, [&](const Exception& other) {
+        return other.type == "KeyboardInterrupt" && other.stack.process == exception.stack.process &&
+               other.tid == exception.tid && other.time <= exception.time &&
+               exception.time - other.time < std::chrono::seconds(1) && !run[other.stack].frames.empty() &&
+               run[other.stack].frames.back().is_in_library();
+    });
 }
 
 }  // namespace
@@ -82,6 +94,7 @@ bool is_request_to_stop(const Run& run, const Exception& exception) {
                worker.ending.time > exception.time - 30s && tells_of_a_loss(exception, worker);
     };
     return exception.type == "KeyboardInterrupt" || exception.type == "SignalException" ||
+           is_library_s_answer_to_ctrl_c(run, exception) ||
            std::ranges::count_if(run.watch.last_words, was_stopped_then) > 1;
 }
 
@@ -97,6 +110,16 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
             (says(" died") || says("exited unexpectedly") || says("terminated") || says("killed"))) ||
            std::ranges::any_of(kBrokenLinks,
                                [&](std::string_view type) { return exception.type.ends_with(type); });
+}
+
+bool echoes_a_worker(const Run& run, const Exception& exception) {
+    return std::ranges::any_of(run.exceptions, [&](const Exception& first) {
+        const Process& worker = run[first.stack.process];
+        return employer_of(run, worker) == exception.stack.process && was_started_as_worker(worker) &&
+               first.time < exception.time && exception.time - first.time < kShutdown &&
+               tells_of_a_loss(exception, worker) && ended_its_process(run, first) &&
+               !is_request_to_stop(run, first);
+    });
 }
 
 bool tells_of_a_failed_child(const Exception& exception) {

@@ -3,9 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <charconv>
 #include <csignal>
 #include <filesystem>
 #include <map>
+#include <system_error>
 
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/hidden_locks.h"
@@ -71,11 +73,36 @@ std::string module_of(const std::filesystem::path& file) {
 }
 
 // Of a method in one of the standard library's files, which a frame does not say.
+// An OSError's arguments are its number and what that means.
+std::string_view without_error_number(std::string_view message) {
+    int number = 0;
+    const char* end = std::from_chars(message.data(), message.data() + message.size(), number).ptr;
+    const std::string_view rest = message.substr(end - message.data());
+    return number > 0 && rest.starts_with(", " + std::generic_category().message(number)) ? rest.substr(2)
+                                                                                          : message;
+}
+
+// The first line, with the indented ones that a sentence has been wrapped onto.
+std::string first_sentences(std::string_view message) {
+    const auto is_letter = [](char c) { return std::islower(uint8_t(c)) != 0; };
+    std::string text;
+    for (size_t end = message.find('\n');; end = message.find('\n')) {
+        text += message.substr(0, end);
+        const size_t next = end == message.npos ? end : message.find_first_not_of(' ', end + 1);
+        if (next == message.npos || next == end + 1 || text.empty() || !is_letter(text.back()) ||
+            !is_letter(message[next]))
+            return text;
+        text += ' ';
+        message.remove_prefix(next);
+    }
+}
+
 const char* class_of(const std::string& file, const std::string& method, bool is_innermost) {
     if (file == "threading" && method == "wait") return is_innermost ? "Condition." : "Event.";
     if (file == "threading" && method == "acquire") return "Semaphore.";
     if (file == "_base") return method == "result" || method == "exception" ? "Future." : "";
     if (file == "synchronize" && method == "set") return "Event.";
+    if (file == "synchronize" && method == "wait") return is_innermost ? "Condition." : "Event.";
     if (file == "pool")
         return method == "get" || method == "wait" ? "AsyncResult."
                : method == "next"                  ? "IMapIterator."
@@ -141,11 +168,12 @@ std::string exception(const std::string& type, const Stack& stack, std::string_v
     const auto skip = [&](size_t length) { message.remove_prefix(std::min(length, message.size())); };
     skip(message.find_first_not_of(" \t\r\n"));
     if (message.starts_with("=====")) skip(message.find_first_not_of("=\n"));  // a rule above the text
-    size_t length = std::min(message.find('\n'), kLongest);
+    std::string text = first_sentences(without_error_number(message));
+    size_t length = std::min(text.size(), kLongest);
     // Not in the middle of a character.
-    while (length != 0 && length < message.size() && (message[length] & 0xc0) == 0x80) --length;
-    return fmt::format("{} in {}{}{}", type, place(stack), message.empty() ? "." : ": ",
-                       message.substr(0, length));
+    while (length != 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;
+    text.resize(length);
+    return fmt::format("{} in {}{}{}", type, place(stack), text.empty() ? "." : ": ", text);
 }
 
 std::string exception(const Run& run, const Exception& raised) {

@@ -17,6 +17,9 @@ bool has_type_flag(const Object* object, unsigned bit) {
     return (field<unsigned long>(type_of(object), kTypeFlags) & 1UL << bit) != 0;
 }
 
+// Of an exception's __context__, which its __cause__ follows.
+size_t context_offset() { return api.minor_version >= 11 ? 48 : 40; }
+
 bool is_string(const Object* object) { return has_type_flag(object, 28); }
 
 }  // namespace
@@ -69,10 +72,20 @@ void Description::read_file_name(Object* exception) {
 // multiprocessing's pools, executors and joblib raise a worker's exception again, with its traceback as the
 // cause.
 void Description::read_remote_traceback(Object* exception) {
-    auto* cause = field<Object*>(exception, api.minor_version >= 11 ? 56 : 48);
+    auto* cause = field<Object*>(exception, context_offset() + 8);
     if (cause == nullptr || !is_exception(cause) || !type_name_of(cause).ends_with("RemoteTraceback")) return;
     message_ << "\n";
     read_message(cause, false);
+}
+
+Object* interrupt_behind(Object* exception) {
+    constexpr int kLongestChain = 8;
+    for (int i = 0; i < kLongestChain && type_name_of(exception) != "KeyboardInterrupt"; ++i) {
+        exception = field<Object*>(exception, context_offset());
+        if (exception == nullptr || !is_exception(exception)) break;
+        if (type_name_of(exception) == "KeyboardInterrupt") return exception;
+    }
+    return nullptr;
 }
 
 bool has_left_all_frames(Object* exception) {

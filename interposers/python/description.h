@@ -13,6 +13,9 @@ bool is_integer(const Object* object);
 // Not so for one that pytest or a notebook has caught. With the GIL, and outside a Call.
 bool has_left_all_frames(Object* exception);
 
+// The KeyboardInterrupt that was being handled when this was raised, or null.
+Object* interrupt_behind(Object* exception);
+
 inline std::string_view type_name_of(const Object* object) {
     return field<const char*>(type_of(object), kTypeName);
 }

@@ -25,7 +25,7 @@ bool has_seen_last_exception;  // guarded by the GIL
 // A queue's feeder records only its first, or it could fill the table.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool has_dropped_item = false;
 
-void record_exception(Object* exception) {
+void record_one(Object* exception) {
     // It may be a MemoryError.
     const shim::Headroom headroom;
     const shim::kernel::Scratch<Description> description;
@@ -38,6 +38,12 @@ void record_exception(Object* exception) {
     if (thread == nullptr) return;
     shim::note_exception(*thread, description->store_stack(), type, description->message());
     leave_recorder(*thread);
+}
+
+void record_exception(Object* exception) {
+    if (Object* interrupt = is_exception(exception) ? interrupt_behind(exception) : nullptr)
+        record_one(interrupt);
+    record_one(exception);
 }
 
 bool is_main_thread() {

@@ -22,6 +22,7 @@ def job(python, name):
         ("producer_dies_behind_a_loop", "signaller-gone", "prefetch"),
         ("producer_dies_behind_a_pipe", "signaller-gone", "prefetch"),
         ("producer_dies_beside_queued_logs", "signaller-gone", "prefetch"),
+        ("awaits_the_lock_of_a_stuck_worker", "file-lock-kept", "build_cache"),
     ],
 )
 def test_hang(bench, python, name, kind, culprit):

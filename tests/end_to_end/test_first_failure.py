@@ -1,6 +1,7 @@
 """The rank that fails first is blamed, and not those that echo it."""
 
 import os
+import re
 import signal
 import sys
 
@@ -156,3 +157,45 @@ except OSError:
         sys.exit(1)
 """
     assert bench.record([sys.executable, "-c", script], status=1).findings() == []
+
+
+def test_it_is_named_by_its_rank(bench):
+    assert re.search(r"Process \d+ is rank \d\.$", record(bench, "raises", "torchrun").alarm()["summary"])
+
+
+def script_in(bench, name, text):
+    path = bench.folder / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_worker_s_exception_comes_before_the_broken_link(bench, python):
+    script = script_in(
+        bench, "job.py", "import multiprocessing\nmultiprocessing.get_context('spawn').Manager()\n"
+    )
+    finding = bench.record([python, script], status=1).alarm()
+    assert "a new process before the current process" in finding["summary"]
+    assert "__main__" in finding["advice"]
+
+
+CLEAN_UP = """
+import signal
+def work():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    finally:
+        open("/nowhere/checkpoint")
+"""
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_clean_up_that_fails_after_ctrl_c_counts_only_if_it_is_the_program_s(bench, python):
+    def record_with(folder):
+        module = script_in(bench, f"{folder}/mapper.py", CLEAN_UP)
+        job = "import mapper, signal; signal.signal(signal.SIGINT, signal.default_int_handler); mapper.work()"
+        return bench.record([python, "-B", "-c", job], {"PYTHONPATH": module.parent}, status=1)
+
+    assert record_with("site-packages").alarms() == []
+    assert record_with("own").alarm()["summary"].endswith("): No such file or directory: /nowhere/checkpoint")

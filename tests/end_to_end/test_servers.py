@@ -1,8 +1,8 @@
 """A thread that waits for clients hides only the hangs that a client could end."""
 
 import pytest
-from harness import PYTHONS, ROOT
-from watched import check, check_silence, record_stall
+from harness import PYTHONS, ROOT, functions
+from watched import STALL, check, check_silence, record_stall
 
 pytestmark = pytest.mark.parametrize("python", PYTHONS)
 
@@ -22,3 +22,15 @@ def test_hang(bench, python, name):
 )
 def test_healthy_job(bench, python, name):
     check_silence(bench, job(python, name))
+
+
+@pytest.mark.parametrize("name", ["generator_dies_midway", "generator_dies_at_once"])
+def test_a_request_is_stranded_while_the_server_works_on(bench, python, name):
+    trace = bench.record_until_ready(job(python, name), STALL)
+    assert "stream" in functions(*check(trace, "signaller-gone", ["generate"], "started for it")["victims"])
+
+
+def test_a_consumer_outlives_a_request_that_dies(bench, python):
+    assert (
+        bench.record_until_ready(job(python, "request_dies_beside_a_shared_consumer"), STALL).alarms() == []
+    )

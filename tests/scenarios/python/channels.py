@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import fcntl
 import logging
 import logging.handlers
 import multiprocessing
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import time
 
-from stall_parts import consume, run_named, start
+from stall_parts import consume, forking, run_named, start
 
 
 def transcode():
@@ -77,6 +78,20 @@ def producer_dies_beside_queued_logs():
     start(beat)
     start(prefetch, items.put)
     consume(items)
+
+
+def build_cache(has_it):
+    with open("cache.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        has_it.set()
+        forking.Event().wait()
+
+
+def awaits_the_lock_of_a_stuck_worker():
+    has_it = forking.Event()
+    forking.Process(target=build_cache, args=(has_it,)).start()
+    has_it.wait()
+    build_cache(has_it)
 
 
 def supervisor_backs_off():

@@ -1,9 +1,14 @@
-"""Jobs with a server that no client calls: `servers.py JOB`."""
+"""Jobs with a server on loopback: `servers.py JOB`."""
 
+import concurrent.futures
 import http.server
+import itertools
 import queue
 import socket
+import socketserver
+import sys
 import threading
+import time
 
 from stall_parts import consume, run_named, start
 
@@ -60,6 +65,47 @@ def awaits_an_approval():
 def hands_work_out_to_clients():
     start(serve_metrics)
     submit(lambda _: None)
+
+
+def generate(pieces, count):
+    for piece in range(count):
+        pieces.put(piece)
+    raise ValueError("the prompt is too long")
+
+
+def answer_one_request(answer):
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            answer()
+
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
+    with socket.create_connection(server.server_address):
+        start(server.serve_forever)
+        for step in itertools.count():
+            if step == 20:
+                print("ready", flush=True)
+            print(step, file=sys.stderr, flush=True)
+            time.sleep(0.1)
+
+
+def stream(count):
+    pieces = queue.Queue()
+    start(generate, pieces, count)
+    consume(pieces)
+
+
+def generator_dies_midway():
+    answer_one_request(lambda: stream(3))
+
+
+def generator_dies_at_once():
+    answer_one_request(lambda: stream(0))
+
+
+def request_dies_beside_a_shared_consumer():
+    records = queue.Queue()
+    concurrent.futures.ThreadPoolExecutor().submit(consume, records)
+    answer_one_request(lambda: start(generate, records, 1))
 
 
 run_named(globals())
