@@ -11,6 +11,7 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdint>
+#include <string_view>
 #include <utility>
 
 #include "shim/call.h"
@@ -33,13 +34,14 @@ template <class Result, class... Arguments>
 struct Hook<Result(Arguments...)> : shim::CallName {
     using Real = Result (*)(Arguments...);
 
+    bool is_versioned = false;
     // relaxed: any thread finds the same address.
     std::atomic<Real> found{};
 
     Real real() {
         Real function = found.load(std::memory_order_relaxed);
         if (function == nullptr) [[unlikely]] {
-            function = reinterpret_cast<Real>(shim::next_libc_symbol(name));
+            function = reinterpret_cast<Real>(shim::next_libc_symbol(name, is_versioned));
             // nsys redirects libc's symbols in its constructor, after it has started threads of its own.
             // What was found before that would hide the program's calls from it.
             const bool may_move = part == shim::Part::threads || part == shim::Part::processes;
@@ -60,6 +62,9 @@ template <class Result, class... Arguments>
 constexpr bool same_signature(Result (* /*ours*/)(Arguments...), Result (* /*theirs*/)(Arguments...)) {
     return true;
 }
+
+// A versioned hook is defined under a name of ours, and exported by .symver.
+constexpr bool is_renamed(std::string_view symbol) { return symbol.starts_with("gputrace_"); }
 
 // How long a call is prepared to wait.
 enum class Patience { none, timed, unlimited };
@@ -89,11 +94,12 @@ GPUTRACE_INLINE int log_only(shim::CallName& name, uint64_t object, Outcome (*in
 
 // The function is gputrace_NAME in C++, so that it need not repeat the header's noexcept and attributes:
 // a noexcept hook would end the process when its thread is cancelled.
-#define GPUTRACE_HOOK_AS(part, result, name, symbol, parameters, ...)                         \
-    extern "C" [[gnu::visibility("default")]] result gputrace_##name parameters asm(symbol);  \
-    extern "C" result gputrace_##name parameters {                                            \
-        static constinit Hook<result parameters> hook{{#name, ::gputrace::shim::Part::part}}; \
-        return __VA_ARGS__;                                                                   \
+#define GPUTRACE_HOOK_AS(part, result, name, symbol, parameters, ...)                        \
+    extern "C" [[gnu::visibility("default")]] result gputrace_##name parameters asm(symbol); \
+    extern "C" result gputrace_##name parameters {                                           \
+        static constinit Hook<result parameters> hook{{#name, ::gputrace::shim::Part::part}, \
+                                                      is_renamed(symbol)};                   \
+        return __VA_ARGS__;                                                                  \
     }
 
 // Unversioned, so that it catches callers of every version.

@@ -43,6 +43,17 @@ public:
         return nullptr;
     }
 
+    // Whether the loader would pass its `name` over, for a caller that was linked to glibc's.
+    bool has_own_version_of(const char* name) const {
+        const void* address = find(name);
+        bool is_own = false;
+        for_each_version([&](unsigned index, const char* version) {
+            is_own = is_own || (index > VER_NDX_GLOBAL && std::strncmp(version, "GLIBC_", 6) != 0 &&
+                                find(name, version) == address);
+        });
+        return is_own;
+    }
+
     const char* soname() const { return soname_ != 0 ? strings_ + soname_ : ""; }
 
     // Undefined symbols come before those in the hash table.
@@ -90,15 +101,22 @@ private:
                                                               : address;
     }
 
-    bool is_version(unsigned index, const char* version) const {
+    template <class Visit>
+    void for_each_version(Visit visit) const {
         for (const char* at = definitions_; at != nullptr;) {
             const auto* definition = reinterpret_cast<const ElfW(Verdef)*>(at);
             const auto* first_name = reinterpret_cast<const ElfW(Verdaux)*>(at + definition->vd_aux);
-            if (definition->vd_ndx == index)
-                return std::strcmp(strings_ + first_name->vda_name, version) == 0;
+            visit(definition->vd_ndx, strings_ + first_name->vda_name);
             at = definition->vd_next == 0 ? nullptr : at + definition->vd_next;
         }
-        return false;
+    }
+
+    bool is_version(unsigned index, const char* version) const {
+        bool is_it = false;
+        for_each_version([&](unsigned other, const char* name) {
+            is_it = is_it || (other == index && std::strcmp(name, version) == 0);
+        });
+        return is_it;
     }
 
     uintptr_t bias_;
@@ -125,13 +143,14 @@ void* find_in(const link_map* object, const char* name) {
 }
 
 // The shim's successor. If the shim was not preloaded it may come after libc, and then that is libc.
-const link_map* next_definer(const char* name) {
+const link_map* next_definer(const char* name, bool is_glibc_s = false) {
     const link_map* ahead = nullptr;
     bool passed_shim = false;
     for (const link_map* object = _r_debug.r_map; object != nullptr; object = object->l_next) {
         if (object->l_ld == _DYNAMIC) {
             passed_shim = true;
-        } else if (find_in(object, name) != nullptr) {
+        } else if (find_in(object, name) != nullptr &&
+                   !(is_glibc_s && SymbolTable(object->l_addr, object->l_ld).has_own_version_of(name))) {
             if (passed_shim) return object;
             ahead = object;
         }
@@ -282,7 +301,9 @@ void* global_symbol(const char* name, const char* version) {
 
 }  // namespace
 
-void* next_libc_symbol(const char* name) { return find_in(next_definer(name), name); }
+void* next_libc_symbol(const char* name, bool is_glibc_s) {
+    return find_in(next_definer(name, is_glibc_s), name);
+}
 
 void* symbol_beside(const char* sibling, const char* name) { return find_in(next_definer(sibling), name); }
 

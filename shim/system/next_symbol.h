@@ -11,7 +11,9 @@ namespace gputrace::shim {
 
 // The first definition after the shim among the objects loaded at start-up. Takes no lock, so `name`
 // must be one that libc defines: the search must end before it reaches objects that can be unloaded.
-[[gnu::cold]] void* next_libc_symbol(const char* name);
+// For a hook whose callers all ask for a version of glibc's, `is_glibc_s` leaves out namesakes that have
+// another.
+[[gnu::cold]] void* next_libc_symbol(const char* name, bool is_glibc_s = false);
 
 // `name` as defined by the very object that provides next_libc_symbol(`sibling`), or null.
 void* symbol_beside(const char* sibling, const char* name);

@@ -1,6 +1,7 @@
 """C11's threads, mutexes and conditions get the verdicts that those of pthreads do."""
 
 import signal
+import subprocess
 
 import pytest
 from harness import functions
@@ -40,3 +41,13 @@ def test_orders_that_cannot_meet(bench, name):
 def test_threads_that_are_never_joined(bench, name, culprit):
     finding = bench.record(bench.scenario("c11", name), status=-signal.SIGABRT).alarm()
     assert finding["kind"] == "limit-exhausted" and culprit in functions(*finding["culprits"])
+
+
+def test_a_library_s_namesakes_get_none_of_glibc_s_calls(bench):
+    versions, library = bench.folder / "versions", bench.folder / "libtiny.so"
+    versions.write_text("TINY_1 { global: *; };")
+    command = ["gcc", "-x", "c", "-", "-shared", "-fPIC", f"-Wl,--version-script={versions}", "-o", library]
+    source = "int mtx_lock(void* m) { return 1; } int thrd_join(long t, int* r) { return 1; }"
+    subprocess.run(command, input=source, text=True, check=True)
+    trace = bench.record(bench.scenario("c11", "calls"), {"LD_PRELOAD": f"{bench.shim}:{library}"})
+    assert trace.calls()["mtx_lock"]["errors"] == 0
