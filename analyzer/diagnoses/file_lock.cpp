@@ -85,8 +85,9 @@ bool may_be_released(const Run& run, const MainLine& line, ThreadId waiter) {
 
 // A service that keeps a lock against its standby waits for its stop signal, or for outside input.
 bool is_stuck_for_good(const Run& run, const MainLine& line, ThreadId waiter, ThreadId keeper) {
-    return line.waits_without_holder(keeper) && !run[keeper].wait->is_timed &&
-           !line.may_await_stop_signal(keeper) && line.is_standstill(waiter);
+    return line.waits_without_holder(keeper) &&
+           (awaits_shared_object(run[keeper]) || !line.signals_to(keeper).empty()) &&
+           !run[keeper].wait->is_timed && !line.may_await_stop_signal(keeper) && line.is_standstill(waiter);
 }
 
 // A pool or a queue does not say which worker it waits for, so no cycle is seen and the line may not get

@@ -173,6 +173,14 @@ bool has_lost_a_writer(const Run& run, ThreadId reader) {
            });
 }
 
+// A child is the likelier one to have had the pipe's other end.
+bool has_no_child_beside_it(const Run& run, const ThreadDeath& death) {
+    return std::ranges::none_of(run.processes, [&](const Process& process) {
+        return employer_of(run, process) == run[death.thread].process &&
+               (!process.ending.is_over() || process.ending.time > run[death.thread].created);
+    });
+}
+
 // Its parent has closed its own copy of the writing end, and waits for it. No handler could write there.
 bool has_kept_inherited_end(const Run& run, const MainLine& line, ThreadId reader) {
     const Process& own = run[run[reader].process];
@@ -194,10 +202,11 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id, Awaited aw
                            : std::nullopt;
     const bool is_deserted = is_in_cycle && others[0] == id &&
                              (has_lost_a_writer(run, id) || has_kept_inherited_end(run, line, id));
-    if (auto death = is_deserted ? explain_by_dead_thread(run, id, tell_wait(run, id)) : std::nullopt)
-        return death;
     if (is_deserted && wording::python_primitive(run[stack_now(run[id])]) == "multiprocessing.Queue.get")
         return explain_deserted_queue(run, id);
+    if (auto death = is_deserted ? explain_by_dead_thread(run, id, tell_wait(run, id), has_no_child_beside_it)
+                                 : std::nullopt)
+        return death;
     if (is_deserted || is_left_to_orphans(run, id, others) || is_left_to_idle_siblings(run, line, id, others))
         return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;

@@ -119,6 +119,15 @@ bool polls_unseen(const Run& run, const Thread& thread) {
     return own != frames.end() && !own->is_python && own->line == 0;
 }
 
+// For its first signal, from a thread that it has started.
+bool may_await_a_poller(const Run& run, const MainLine& line, ThreadId waiter) {
+    return line.signals_to(waiter).empty() &&
+           std::ranges::none_of(run[stack_now(run[waiter])].frames, &Frame::is_python) &&
+           std::ranges::any_of(run.threads, [&](const Thread& thread) {
+               return thread.creator == waiter && polls_unseen(run, thread);
+           });
+}
+
 // A client's request may bring work, or set an event. But one of these waits for the others to do their part.
 bool await_only_each_other(const Run& run, const MainLine& line, const std::vector<ThreadId>& waiters) {
     const auto primitive = [&](ThreadId id) { return wording::python_primitive(run[stack_now(run[id])]); };
@@ -190,7 +199,7 @@ Findings find_standstill(const Evidence& evidence) {
         return {};
     std::vector<ThreadId> waiters = threads;
     std::erase_if(waiters, [&](ThreadId id) { return line.is_link(id); });
-    if (std::ranges::any_of(run.threads, [&](const Thread& thread) { return polls_unseen(run, thread); }))
+    if (std::ranges::any_of(waiters, [&](ThreadId id) { return may_await_a_poller(run, line, id); }))
         return {};
     const bool is_whole = line.is_standstill(threads[0]);
     if (!is_whole &&

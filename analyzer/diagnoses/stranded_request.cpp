@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/build_sightings.h"
+#include "analyzer/model/model_phase.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
@@ -59,8 +60,11 @@ bool was_started_for(const Run& run, ThreadId dead, const Exception& exception, 
     const auto is_later = [&](const Thread& thread) {
         return thread.creator == waiter && thread.created > run[dead].created;
     };
-    return (is_its_own || streams_a_response(stack)) && wait.since > run[dead].created - 100ms &&
-           wait.since < exception.time + 1s && std::ranges::none_of(run.threads, is_later);
+    // An executor's task may be a loop that waits for work, and a response a feed of events.
+    const bool is_tied = is_generating(run[exception.stack]) ? is_its_own || streams_a_response(stack)
+                                                             : is_its_own && !is_in_executor_task(stack);
+    return is_tied && wait.since > run[dead].created - 100ms && wait.since < exception.time + 1s &&
+           std::ranges::none_of(run.threads, is_later);
 }
 
 bool is_stranded(const Run& run, const Thread& thread) {

@@ -10,6 +10,7 @@
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/tasks.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -31,6 +32,18 @@ bool may_be_woken(const Run& run, const MainLine& line, ThreadId waiter, ThreadI
     return !line.is_standstill(waiter) || may_be_woken_by_a_handler(run[run[loop].process]) ||
            std::ranges::any_of(line.behind(waiter), is_timed) ||
            std::ranges::any_of(line.crews().of(run[loop].process), calls_back);
+}
+
+// Nothing records that, but its source shows the only way to.
+bool may_have_fed_a_loop(const Run& run, const ThreadDeath& death) {
+    const auto hands_over = [](const std::string& line) {
+        return symbols::has_any_word(symbols::statement(line),
+                                     {"call_soon_threadsafe", "run_coroutine_threadsafe"});
+    };
+    const auto shows_it = [&](const Frame& frame) {
+        return !frame.is_standard() && std::ranges::any_of(symbols::lines_if_source(frame.file), hands_over);
+    };
+    return std::ranges::any_of(run[death.exception->stack].frames, shows_it);
 }
 
 Finding explain_failure(const Run& run, ThreadId loop, const AsyncTask& waiter, const AsyncTask& failed) {
@@ -96,7 +109,7 @@ std::optional<Finding> explain(const Run& run, ThreadId loop, bool is_awaited) {
     if (!death && starved != waiters.end() && primitive_of(**starved).ends_with("Queue.get") &&
         std::ranges::all_of(
             waiters, [&](const AsyncTask* task) { return primitive_of(*task) == primitive_of(**starved); }))
-        death = explain_by_dead_thread(run, loop, tell_task(**starved));
+        death = explain_by_dead_thread(run, loop, tell_task(**starved), may_have_fed_a_loop);
     const bool is_for_the_dead = death.has_value();
     Finding finding = death ? std::move(*death) : explain_standstill(run, loop, waiters);
     for (const AsyncTask& task : tasks) {

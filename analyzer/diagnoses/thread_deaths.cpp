@@ -39,11 +39,12 @@ Finding explain_thread_death(const Run& run, const ThreadDeath& death, const std
     return finding;
 }
 
-std::optional<Finding> explain_by_dead_thread(const Run& run, ThreadId waiter, const std::string& wait) {
+std::optional<Finding> explain_by_dead_thread(const Run& run, ThreadId waiter, const std::string& wait,
+                                              bool (*could_have_fed_it)(const Run&, const ThreadDeath&)) {
     using namespace std::chrono_literals;
     for (const ThreadDeath& death : thread_deaths(run, *run.watch.seen)) {
         if (run[death.thread].process == run[waiter].process &&
-            death.exception->time >= run[waiter].sighting->since - 10s)
+            death.exception->time >= run[waiter].sighting->since - 10s && could_have_fed_it(run, death))
             return explain_thread_death(run, death, wait);
     }
     return std::nullopt;

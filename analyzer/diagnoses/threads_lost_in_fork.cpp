@@ -111,12 +111,17 @@ std::optional<Finding> explain_join(const Run& run, const WaitGraph& waits, cons
                           signal.object == wait->object && signal.time > wait->since;
                });
     };
+    // Then it has been started in the other's place.
+    const bool has_taken_over =
+        run[*meant].wait && std::ranges::any_of(run.watch.signals, [&](const Signal& signal) {
+            return signal.thread == heir && signal.object == run[*meant].wait->object;
+        });
     const Stack& start = run[run[*meant].creation_stack];
     const bool is_of_one_library = !start.frames.empty() && !has_own_frames(run[stack_now(run[heir])]) &&
                                    innermost_home(start) == innermost_home(run[run[heir].creation_stack]);
     if (!line.waits_without_holder(heir) || run[heir].wait->kind != WaitKind::condition ||
-        run[heir].wait->is_timed || was_woken(heir) ||
-        !(was_woken(*meant) || (is_of_one_library && line.is_standstill(joiner))))
+        run[heir].wait->is_timed || was_woken(heir) || has_taken_over || !line.is_standstill(joiner) ||
+        !(was_woken(*meant) || is_of_one_library))
         return std::nullopt;
     Finding finding{"threads-lost-in-fork",
                     Severity::error,

@@ -31,11 +31,17 @@ bool follows(const Crash& crash, const Exception& exception) {
 // The interrupt is recorded just before what is raised while it is being handled. What the program's own
 // handler fails at, such as a last checkpoint, is a failure.
 bool is_library_s_answer_to_ctrl_c(const Run& run, const Exception& exception) {
+    const std::vector<Frame>& frames = run[exception.stack].frames;
+    const auto own = std::ranges::find_if_not(frames, &Frame::is_in_library);
     return std::ranges::any_of(run.exceptions, [&](const Exception& other) {
-        return other.type == "KeyboardInterrupt" && other.stack.process == exception.stack.process &&
-               other.tid == exception.tid && other.time <= exception.time &&
-               exception.time - other.time < std::chrono::seconds(1) && !run[other.stack].frames.empty() &&
-               run[other.stack].frames.back().is_in_library();
+        if (other.type != "KeyboardInterrupt" || other.stack.process != exception.stack.process ||
+            other.tid != exception.tid || other.time > exception.time ||
+            exception.time - other.time > std::chrono::seconds(1) || run[other.stack].frames.empty())
+            return false;
+        const Frame& catcher = run[other.stack].frames.back();
+        return std::any_of(frames.begin(), own, [&](const Frame& frame) {
+            return frame.function == catcher.function && frame.file == catcher.file;
+        });
     });
 }
 
@@ -113,13 +119,17 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
 }
 
 bool echoes_a_worker(const Run& run, const Exception& exception) {
-    return std::ranges::any_of(run.exceptions, [&](const Exception& first) {
-        const Process& worker = run[first.stack.process];
-        return employer_of(run, worker) == exception.stack.process && was_started_as_worker(worker) &&
-               first.time < exception.time && exception.time - first.time < kShutdown &&
-               tells_of_a_loss(exception, worker) && ended_its_process(run, first) &&
-               !is_request_to_stop(run, first);
-    });
+    const auto is_a_link = [](const Frame& frame) {
+        return frame.is_in_library() && frame.file.find("/multiprocess") != std::string::npos;
+    };
+    return std::ranges::any_of(run[exception.stack].frames, is_a_link) &&
+           std::ranges::any_of(run.exceptions, [&](const Exception& first) {
+               const Process& worker = run[first.stack.process];
+               return employer_of(run, worker) == exception.stack.process && was_started_as_worker(worker) &&
+                      first.time < exception.time && exception.time - first.time < kShutdown &&
+                      tells_of_a_loss(exception, worker) && ended_its_process(run, first) &&
+                      !is_request_to_stop(run, first);
+           });
 }
 
 bool tells_of_a_failed_child(const Exception& exception) {

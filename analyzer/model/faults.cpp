@@ -46,6 +46,14 @@ format::StackId main_wait(const read::Image& image, const format::CrashRecord& c
     return stack;
 }
 
+bool is_held_by_its_handler(const Run& run, const Crash& crash) {
+    const std::optional<ThreadId> thread = run.thread_with(crash.stack.process, crash.tid);
+    const Ending& ending = run[crash.stack.process].ending;
+    return crash.signal == SIGABRT && crash.has(format::kMayHaveSurvived) && thread &&
+           run[*thread].sighting && run[*thread].sighting->is_lasting &&
+           !run[*thread].sighting->faults.empty() && !(ending.kind == Kind::killed && ending.code == SIGABRT);
+}
+
 bool has_ended_by(const Run& run, const Crash& crash) {
     const Process& process = run[crash.stack.process];
     const Ending& ending = process.ending;
@@ -83,6 +91,7 @@ void add_crash(const read::Image& image, ProcessId process, const format::CrashR
         .last_calls = last_calls(image, record),
         .main_wait = {process, main_wait(image, record)},
     };
+    if (is_held_by_its_handler(run, crash)) return run.faults.held_aborts.push_back(std::move(crash));
     if (!has_ended_by(run, crash)) return;
     // Nobody sees the exit status of a root process that was started with LD_PRELOAD alone.
     Ending& ending = run.processes[size_t(process)].ending;

@@ -62,7 +62,8 @@ struct LimitReading {
 
 // Each by time.
 struct Faults {
-    std::vector<Crash> crashes;  // that ended a process
+    std::vector<Crash> crashes;      // that ended a process
+    std::vector<Crash> held_aborts;  // whose handlers were seen to wait, and were not seen to return
     std::vector<Refusal> refusals;
     std::vector<LimitReading> readings;
 };

@@ -1,10 +1,12 @@
 #include "analyzer/model/listeners.h"
 
 #include <algorithm>
+#include <set>
 
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -31,6 +33,35 @@ bool only_answers_sockets(const Stack& stack) {
            });
 }
 
+// By the source of its handlers, or of the functions that the thread is in. A package's handlers are not
+// known.
+bool may_use_a_queue(const Run& run, const Thread& thread) {
+    const Stack& stack = run[thread.sighting->stack];
+    std::set<std::string> functions{"handle", "do_GET", "do_POST", "do_PUT", "do_DELETE"};
+    std::set<std::string> files;
+    for (const Frame& frame : stack.frames) {
+        if (frame.is_python && frame.is_in_library() && !frame.is_standard()) return true;
+        if (frame.is_in_library()) continue;
+        functions.insert(frame.function);
+        files.insert(frame.file);
+    }
+    if (const Frame* start = run[thread.creation_stack].call_site();
+        start != nullptr && !start->is_in_library())
+        files.insert(start->file);
+    for (const std::string& file : files) {
+        const std::vector<std::string> lines = symbols::lines_if_source(file);
+        for (std::span<const std::string> rest = lines; !rest.empty(); rest = rest.subspan(1)) {
+            const auto uses_one = [&](const std::string& function) {
+                return symbols::has_any_word(
+                    symbols::definition_of(function, rest),
+                    {"get", "get_nowait", "task_done", "wait", "pthread_barrier_wait"});
+            };
+            if (std::ranges::any_of(functions, uses_one)) return true;
+        }
+    }
+    return false;
+}
+
 }  // namespace
 
 bool is_idle_server(const Run& run, ThreadId id) {
@@ -40,7 +71,8 @@ bool is_idle_server(const Run& run, ThreadId id) {
     };
     return is_seen_stuck(run[id]) && seen->awaited == Awaited::outside &&
            run[run[id].process].main_thread != id &&
-           (seen->system_call == "accept" || std::ranges::any_of(run[seen->stack].frames, serves));
+           (seen->system_call == "accept" || std::ranges::any_of(run[seen->stack].frames, serves)) &&
+           !may_use_a_queue(run, run[id]);
 }
 
 bool has_listener(const Run& run, const std::vector<ThreadId>& crew) {

@@ -12,7 +12,8 @@ namespace gputrace {
 // Whether input from outside could end a wait of one of these, which are one process's threads.
 bool has_listener(const Run& run, const std::vector<ThreadId>& crew);
 
-// A thread beside the main one that waits for a connection.
+// A thread beside the main one that waits for a connection, and would take nothing from the job's queues for
+// one.
 bool is_idle_server(const Run& run, ThreadId id);
 
 }  // namespace gputrace

@@ -92,29 +92,12 @@ bool only_observes(std::string_view text) {
            calls(text, {"wait_for", "utime", "write_text", "error"}) || text.ends_with(".touch()");
 }
 
-std::string definition_of(std::string_view name, std::span<const std::string> from_line) {
-    const std::string& line = from_line[0];
-    const size_t at = line.find(" " + std::string(name) + "(");
-    const size_t type = at == line.npos ? at : line.find_last_not_of(' ', at);
-    if (type == line.npos || !symbols::is_in_identifier(line[type]) ||
-        symbols::has_any_word(line.substr(0, at),
-                              {"return", "while", "if", "elif", "else", "not", "and", "or", "in"}))
-        return "";
-    std::string text = line.substr(at + 1 + name.size());
-    for (const std::string& next : from_line.subspan(1)) {
-        if (!symbols::statement(next).empty() && symbols::indentation(next) <= symbols::indentation(line))
-            break;
-        text.append(" ").append(symbols::statement(next));
-    }
-    return text;
-}
-
 bool calls_a_signaller(std::string_view text, std::span<const std::string> lines) {
     const std::string_view callee = text.substr(0, text.find('('));
     const std::string_view name = callee.substr(callee.find_last_of(".:>") + 1);
     for (; callee != text && !name.empty() && !lines.empty(); lines = lines.subspan(1)) {
-        if (has_any_part(definition_of(name, lines),
-                         {".put(", ".put_nowait(", ".send(", ".set(", ".set_result(", ".set_value(",
+        if (has_any_part(symbols::definition_of(name, lines),
+                         {".put(", ".put_nowait(", ".send(", ".set()", ".set_result(", ".set_value(",
                           ".notify", "sem_post(", "_signal(", "_broadcast("}))
             return true;
     }

@@ -29,9 +29,6 @@ bool sleeps_counts_or_prints(std::string_view text);
 // What a monitor does besides: it takes a lock for a moment, tests or copies a figure, or touches a file.
 bool only_observes(std::string_view text);
 
-// What follows its name, to the end of its body; or nothing if this line does not define that function.
-std::string definition_of(std::string_view name, std::span<const std::string> from_line);
-
 // Whether it calls a function of these lines that wakes another thread, as a `flush` of the program's may.
 bool calls_a_signaller(std::string_view text, std::span<const std::string> lines);
 

@@ -117,7 +117,7 @@ bool acts_on_empty(Steps after, size_t depth, const Clock& clock) {
 bool only_asks_the_time(std::span<const std::string> lines, std::string_view function) {
     bool is_defined = false;
     for (; !lines.empty(); lines = lines.subspan(1)) {
-        const std::string text = definition_of(function, lines);
+        const std::string text = symbols::definition_of(function, lines);
         const size_t start = text.find("return ");
         if (start == std::string::npos) continue;
         const std::string_view result = std::string_view(text).substr(start);

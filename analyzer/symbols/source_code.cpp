@@ -62,4 +62,19 @@ bool has_any_word(std::string_view text, std::initializer_list<std::string_view>
     });
 }
 
+std::string definition_of(std::string_view name, std::span<const std::string> from_line) {
+    const std::string& line = from_line[0];
+    const size_t at = line.find(" " + std::string(name) + "(");
+    const size_t type = at == line.npos ? at : line.find_last_not_of(' ', at);
+    if (type == line.npos || !is_in_identifier(line[type]) ||
+        has_any_word(line.substr(0, at), {"return", "while", "if", "elif", "else", "not", "and", "or", "in"}))
+        return "";
+    std::string text = line.substr(at + 1 + name.size());
+    for (const std::string& next : from_line.subspan(1)) {
+        if (!statement(next).empty() && indentation(next) <= indentation(line)) break;
+        text.append(" ").append(statement(next));
+    }
+    return text;
+}
+
 }  // namespace gputrace::symbols

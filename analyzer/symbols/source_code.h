@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,5 +28,8 @@ bool is_in_identifier(char c);
 
 // As a whole identifier.
 bool has_any_word(std::string_view text, std::initializer_list<std::string_view> words);
+
+// What follows its name, to the end of its body; or nothing if this line does not define that function.
+std::string definition_of(std::string_view name, std::span<const std::string> from_line);
 
 }  // namespace gputrace::symbols

@@ -22,6 +22,7 @@ def job(python, name):
         ("producer_dies_behind_a_loop", "signaller-gone", "prefetch"),
         ("producer_dies_behind_a_pipe", "signaller-gone", "prefetch"),
         ("producer_dies_beside_queued_logs", "signaller-gone", "prefetch"),
+        ("forgets_a_sentinel_after_a_thread_died", "signaller-gone", "send_one"),
         ("awaits_the_lock_of_a_stuck_worker", "file-lock-kept", "build_cache"),
     ],
 )
@@ -29,8 +30,22 @@ def test_hang(bench, python, name, kind, culprit):
     check(record_stall(bench, job(python, name)), kind, [culprit], "")
 
 
-def test_a_method_named_as_output_is_no_heartbeat(bench, python):
-    check_silence(bench, job(python, "flushes_by_a_method_of_its_own"))
+@pytest.mark.parametrize("name", ["flushes_by_a_method_of_its_own", "stands_by_for_a_leader"])
+def test_healthy_job(bench, python, name):
+    check_silence(bench, job(python, name))
+
+
+def test_a_thread_that_never_fed_the_loop_is_not_blamed(bench, python):
+    script = bench.folder / "job.py"
+    script.write_text(
+        "import asyncio, signal, threading\n"
+        "signal.alarm(300)\n"
+        "async def train():\n"
+        "    threading.Thread(target=lambda: 1 / 0).start()\n"
+        "    await asyncio.Queue().get()\n"
+        "asyncio.run(train())\n"
+    )
+    check(record_stall(bench, [python, script]), "standstill", ["train"], "")
 
 
 def test_a_supervisor_may_yet_replace_the_dead(bench, python):

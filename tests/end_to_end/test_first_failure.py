@@ -180,22 +180,34 @@ def test_a_worker_s_exception_comes_before_the_broken_link(bench, python):
     assert "__main__" in finding["advice"]
 
 
+def test_an_end_of_file_need_not_be_a_worker_s(bench):
+    job = """
+import multiprocessing, pickle
+plotter = multiprocessing.get_context("fork").Process(target=lambda: 1 / 0)
+plotter.start(), plotter.join()
+pickle.loads(b"")
+"""
+    assert "EOFError" in bench.record([sys.executable, "-c", job], status=1).alarm()["summary"]
+
+
 CLEAN_UP = """
 import signal
-def work():
+def work(save):
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         signal.raise_signal(signal.SIGINT)
     finally:
-        open("/nowhere/checkpoint")
+        save("/nowhere/checkpoint")
 """
 
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_a_clean_up_that_fails_after_ctrl_c_counts_only_if_it_is_the_program_s(bench, python):
-    def record_with(folder):
+    def record_with(folder, save="open"):
         module = script_in(bench, f"{folder}/mapper.py", CLEAN_UP)
-        job = "import mapper, signal; signal.signal(signal.SIGINT, signal.default_int_handler); mapper.work()"
-        return bench.record([python, "-B", "-c", job], {"PYTHONPATH": module.parent}, status=1)
+        job = [python, "-B", "-c", f"import mapper; mapper.work({save})"]
+        return bench.record(job, {"PYTHONPATH": module.parent}, status=1)
 
+    assert record_with("site-packages", "lambda path: open(path)").alarm()["kind"] == "uncaught-exception"
     assert record_with("site-packages").alarms() == []
     assert record_with("own").alarm()["summary"].endswith("): No such file or directory: /nowhere/checkpoint")

@@ -18,7 +18,13 @@ def test_hang(bench, python, name):
 
 
 @pytest.mark.parametrize(
-    "name", ["awaits_requests_after_a_warm_up", "awaits_an_approval", "hands_work_out_to_clients"]
+    "name",
+    [
+        "awaits_requests_after_a_warm_up",
+        "awaits_an_approval",
+        "hands_work_out_to_clients",
+        "serves_prefetched_items",
+    ],
 )
 def test_healthy_job(bench, python, name):
     check_silence(bench, job(python, name))
@@ -30,7 +36,8 @@ def test_a_request_is_stranded_while_the_server_works_on(bench, python, name):
     assert "stream" in functions(*check(trace, "signaller-gone", ["generate"], "started for it")["victims"])
 
 
-def test_a_consumer_outlives_a_request_that_dies(bench, python):
-    assert (
-        bench.record_until_ready(job(python, "request_dies_beside_a_shared_consumer"), STALL).alarms() == []
-    )
+@pytest.mark.parametrize(
+    "name", ["request_dies_beside_a_shared_consumer", "task_idles_after_its_helper_died"]
+)
+def test_a_consumer_outlives_a_thread_that_dies(bench, python, name):
+    assert bench.record_until_ready(job(python, name), STALL).alarms() == []

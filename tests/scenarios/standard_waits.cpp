@@ -99,6 +99,20 @@ SCENARIO(child_replaces_a_session) {
     }));
 }
 
+SCENARIO(child_restarts_a_session_and_forgets_to_wake_it) {
+    Session session;
+    load_model(session);
+    usleep(200'000);
+    status_of(in_child([&] {
+        new (&session) Session{};
+        session.open();
+        usleep(100'000);
+        session.wake.notify_all();
+        usleep(100'000);
+        session.thread.join();
+    }));
+}
+
 SCENARIO(latch_awaits_a_deadline) {
     std::latch warm(1);
     const std::jthread worker([&] {

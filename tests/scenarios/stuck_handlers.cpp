@@ -70,6 +70,16 @@ SCENARIO(watchdog_aborts_a_deadlock) {
     log_crash(0);
 }
 
+SCENARIO(handler_is_only_slow) {
+    be_a_job();
+    std::signal(SIGSEGV, [](int number) {
+        usleep(2'000'000);
+        std::signal(number, SIG_DFL);
+        std::raise(number);
+    });
+    write_record();
+}
+
 // As a garbage collector stops its threads.
 SCENARIO(parks_at_a_protected_page) {
     record = static_cast<int*>(mmap(nullptr, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));

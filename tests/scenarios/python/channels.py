@@ -9,6 +9,7 @@ import multiprocessing
 import queue
 import subprocess
 import sys
+import threading
 import time
 
 from stall_parts import consume, forking, run_named, start
@@ -80,6 +81,21 @@ def producer_dies_beside_queued_logs():
     consume(items)
 
 
+def ping():
+    raise ConnectionError("telemetry is down")
+
+
+def forgets_a_sentinel_after_a_thread_died():
+    items = forking.Queue()
+    start(ping).join()
+    forking.Process(target=send_one, args=(items,)).start()
+    consume(items)
+
+
+def send_one(items):
+    items.put(1)
+
+
 def build_cache(has_it):
     with open("cache.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -92,6 +108,18 @@ def awaits_the_lock_of_a_stuck_worker():
     forking.Process(target=build_cache, args=(has_it,)).start()
     has_it.wait()
     build_cache(has_it)
+
+
+def lead():
+    with open("leader.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        threading.Event().wait()
+
+
+def stands_by_for_a_leader():
+    forking.Process(target=lead).start()
+    time.sleep(0.2)
+    lead()
 
 
 def supervisor_backs_off():

@@ -67,6 +67,18 @@ def hands_work_out_to_clients():
     submit(lambda _: None)
 
 
+def serves_prefetched_items():
+    def take_one():
+        client, _ = listener.accept()
+        client.send(bytes(items.get()))
+
+    items, listener = queue.Queue(1), socket.create_server(("127.0.0.1", 0))
+    producer = start(lambda: [items.put(item) for item in range(9)])
+    items.get()
+    start(take_one)
+    producer.join()
+
+
 def generate(pieces, count):
     for piece in range(count):
         pieces.put(piece)
@@ -100,6 +112,15 @@ def generator_dies_midway():
 
 def generator_dies_at_once():
     answer_one_request(lambda: stream(0))
+
+
+def task_idles_after_its_helper_died():
+    def await_jobs():
+        start(lambda: 1 / 0)
+        consume(queue.Queue())
+
+    concurrent.futures.ThreadPoolExecutor().submit(await_jobs)
+    answer_one_request(lambda: None)
 
 
 def request_dies_beside_a_shared_consumer():
