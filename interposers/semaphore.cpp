@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "interposers/lock_or_signal.h"
+#include "shim/faults/refusals.h"
 #include "shim/places.h"
 #include "shim/system/fixed_string.h"
 #include "shim/wakers.h"
@@ -174,6 +175,10 @@ extern "C" sem_t* gputrace_sem_open(const char* name, int flags, ...) {
         record_opening(semaphore, name, call.stack(),
                        value != 1 && ((flags & O_EXCL) != 0 || value_of(semaphore) != 1));
     call.finish(address_of(semaphore), from_errno(semaphore == SEM_FAILED ? -1 : 0));
+    if (semaphore == SEM_FAILED) {
+        const auto request = errno == ENOSPC ? format::Request::shared_memory : format::Request::descriptor;
+        shim::record_refusal(call.thread(), GPUTRACE_THIS_FRAME, {hook.name, request, errno});
+    }
     return semaphore;
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/build_sightings.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -53,6 +54,33 @@ void describe_abandoned(const Run& run, const Hold& hold, const std::string& wai
         holding_party(run, hold, fmt::format("took {} here, and {}", wording::lock(run, hold.lock), fate)));
 }
 
+// It waits with a timeout, again and again, for a lock of a process that died more than a stall before this
+// try.
+const Hold* tried_in_vain(const Evidence& evidence, ThreadId waiter) {
+    const Run& run = evidence.run;
+    const std::optional<Wait>& wait = run[waiter].wait;
+    if (!wait || wait->kind != WaitKind::lock || !wait->is_timed || !wait->was_seen_busy ||
+        !wait->lock.id.is_shared() || wait->lock.has(format::kRobust) || run.ending().is_clean())
+        return nullptr;
+    for (const Hold* hold : evidence.waits.holds_against(waiter)) {
+        const Ending& ending = run[hold->process].ending;
+        if (hold->state == HolderState::running && hold->process != run[waiter].process && ending.is_over() &&
+            !was_told_to_stop(ending) && !hold->lock.has(format::kUnconfirmed) &&
+            wait->since - ending.time > stall_threshold(run[run[waiter].process]))
+            return hold;
+    }
+    return nullptr;
+}
+
+// Daemon threads are left in their waits when a program finishes, and so are workers that have nothing to do.
+// A worker's main thread gets out only by a handler, as a DataLoader's does when it is given up on.
+bool has_finished(const Run& run, ThreadId waiter) {
+    const Process& process = run[run[waiter].process];
+    if (!process.parent || process.main_thread != waiter) return process.ending.is_clean();
+    return run.ending().is_clean() &&
+           (process.ending.is_clean() || is_in_queue_get(run[stack_now(run[waiter])]));
+}
+
 }  // namespace
 
 Findings find_abandoned_locks(const Evidence& evidence) {
@@ -60,6 +88,7 @@ Findings find_abandoned_locks(const Evidence& evidence) {
     std::map<const Hold*, std::vector<ThreadId>> waiters_by_hold;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Hold* hold = evidence.waits.dead_end(ThreadId(i));
+        if (hold == nullptr) hold = tried_in_vain(evidence, ThreadId(i));
         if (hold != nullptr && !evidence.waits.is_deadlocked(ThreadId(i)))
             waiters_by_hold[hold].push_back(ThreadId(i));
     }
@@ -75,9 +104,9 @@ Findings find_abandoned_locks(const Evidence& evidence) {
         if (!std::ranges::all_of(waiters, is_idle)) std::erase_if(waiters, is_idle);
 
         Finding finding;
-        // Daemon threads are left like this when a program finishes.
-        const auto has_finished = [&](ThreadId waiter) { return run[run[waiter].process].ending.is_clean(); };
-        finding.severity = std::ranges::all_of(waiters, has_finished) ? Severity::note : Severity::error;
+        const bool was_harmless =
+            std::ranges::all_of(waiters, [&](ThreadId waiter) { return has_finished(run, waiter); });
+        finding.severity = was_harmless ? Severity::note : Severity::error;
         const std::string waiting =
             wording::capitalized(fmt::format("{} waits for {}", wording::thread(run, waiters[0]),
                                              wording::lock(run, run[waiters[0]].wait->lock)));

@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <csignal>
 
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/build_sightings.h"
 #include "analyzer/model/fork_server.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -13,6 +16,7 @@ using namespace std::chrono_literals;
 
 // From a refusal to the end that it causes: unwinding, a message, perhaps exit handlers.
 constexpr Time kSoon = 5s;
+constexpr uint64_t kRetries = 3;
 
 bool speaks_of_a_limit(std::string text) {
     std::ranges::transform(text, text.begin(), [](unsigned char c) { return char(std::tolower(c)); });
@@ -62,17 +66,58 @@ bool has_caused(const Run& run, const Exhaustion& exhaustion, const Crash& crash
             follows_at_once(exhaustion, crash));
 }
 
+bool gave_up_retrying(const Run& run, const Exhaustion& exhaustion, const Exception& exception) {
+    return !got_more(run, exhaustion) &&
+           std::ranges::any_of(exhaustion.refusals, [&](const Refusal* refusal) {
+               return refusal->count >= kRetries && refusal->tid == exception.tid &&
+                      refusal->time < exception.time && exception.time - refusal->time < kSoon;
+           });
+}
+
+// Up to the end, and nothing of the kind has come or gone for a stall.
+bool keeps_retrying(const Run& run, const Exhaustion& exhaustion) {
+    const Process& process = run[exhaustion.process];
+    const Time stall = stall_threshold(process);
+    const auto counts = [&](const Site& site) {
+        return site.stack.process == exhaustion.process && counts_against(site.resource, *exhaustion.limit);
+    };
+    const auto has_moved = [&](const Site& site) {
+        return counts(site) && site.samples.back().time > exhaustion.time - stall;
+    };
+    return exhaustion.limit && process.ending.kind != Ending::Kind::exited &&
+           exhaustion.refusals.back()->count >= kRetries && process.ending.time - exhaustion.time < stall &&
+           std::ranges::any_of(run.sites, counts) && std::ranges::none_of(run.sites, has_moved);
+}
+
+// It has done without, and now sleeps or serves.
+bool has_gone_on_to_idle(const Run& run, const Exhaustion& exhaustion) {
+    const Refusal& refusal = *exhaustion.refusals.back();
+    const std::optional<ThreadId> thread = run.thread_with(exhaustion.process, refusal.tid);
+    return refusal.count < kRetries && thread && has_own_frames(run[stack_now(run[*thread])]) &&
+           (awaits(run, *thread, Awaited::outside) || awaits(run, *thread, Awaited::time));
+}
+
+// A pool's worker lives on after its task has failed.
+bool has_failed_its_employer(const Run& run, const Exhaustion& exhaustion) {
+    const std::optional<ProcessId> employer = employer_of(run, run[exhaustion.process]);
+    if (!employer || !is_in_pool_task(run[exhaustion.refusals[0]->stack])) return false;
+    const Ending& ending = run[*employer].ending;
+    return ending.kind == Ending::Kind::exited && ending.code != 0 && ending.time - exhaustion.time < kSoon &&
+           exception_that_ended(run, *employer) == nullptr;
+}
+
 bool has_caused(const Run& run, const Exhaustion& exhaustion, const Exception& exception) {
     // The call that raised it can be one that no hook sees. Printing the traceback then meets the limit
     // again.
-    const bool is_of_a_limit = speaks_of_a_limit(exception.type + exception.message);
+    const bool is_of_a_limit = speaks_of_a_limit(exception.words());
     if (exception.time + (is_of_a_limit ? 1s : 0s) < exhaustion.refusals[0]->time ||
         exception.time - exhaustion.time > 6 * kSoon)
         return false;
     // A worker hands its exception to its parent.
     const ProcessId raiser = exception.stack.process;
     if (raiser != exhaustion.process && raiser != employer_of(run, run[exhaustion.process])) return false;
-    if (is_of_a_limit) return true;
+    if (is_of_a_limit || (raiser == exhaustion.process && gave_up_retrying(run, exhaustion, exception)))
+        return true;
     const Frame* place = run[exception.stack].call_site();
     const Frame* refused = run[exhaustion.refusals[0]->stack].call_site();
     return raiser == exhaustion.process && place != nullptr && refused != nullptr &&
@@ -104,8 +149,7 @@ Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion) {
         if (has_caused(run, exhaustion, exception) && !run[exception.stack.process].ending.is_clean())
             return {"raised " + exception.type, nullptr, &exception};
         if (exception.stack.process == exhaustion.process && exception.tid != process.pid &&
-            speaks_of_a_limit(exception.type + exception.message) &&
-            has_ended_a_thread(exhaustion, exception))
+            speaks_of_a_limit(exception.words()) && has_ended_a_thread(exhaustion, exception))
             return {"lost a thread to " + exception.type, nullptr, &exception};
         has_other_cause = has_other_cause ||
                           (exception.stack.process == exhaustion.process && exception.tid == process.pid);
@@ -117,7 +161,10 @@ Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion) {
             ? ending.code != 0
             : ending.kind == Ending::Kind::killed && (ending.code == SIGABRT || ending.code == SIGSEGV);
     if (has_failed && ending.time - exhaustion.time < kSoon) return {wording::ending(ending)};
-    if (run.stall && exhaustion.time > run.stall->since - kSoon) return {"made no more progress"};
+    if (has_failed_its_employer(run, exhaustion)) return {"its parent failed"};
+    if (keeps_retrying(run, exhaustion)) return {"has been refused ever since"};
+    if (run.stall && exhaustion.time > run.stall->since - kSoon && !has_gone_on_to_idle(run, exhaustion))
+        return {"made no more progress"};
     return {};
 }
 

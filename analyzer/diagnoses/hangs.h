@@ -19,6 +19,7 @@ Findings find_dead_signaller(const Evidence& evidence);
 Findings find_awaited_failed_task(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
 Findings find_dropped_item(const Evidence& evidence);
+Findings find_reentry(const Evidence& evidence);
 Findings find_leaked_places(const Evidence& evidence);
 Findings find_signaller_locked_out(const Evidence& evidence);
 Findings find_survived_signal(const Evidence& evidence);

@@ -25,6 +25,9 @@ Finding explain_uncaught(const Run& run, const Exception& exception, Severity se
             "\"__main__\":`.";
     if (exception.relayed) finding.blame(relaying_party(run, exception, "raised it here"));
     finding.blame(std::move(raiser));
+    if (const auto& cause = exception.cause;
+        cause && !cause->is_only_context && has_own_frames(run[cause->stack]))
+        finding.blame(party(run, exception.tid, "had met " + cause->type + " here", cause->stack));
     return finding;
 }
 

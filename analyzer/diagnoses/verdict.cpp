@@ -19,6 +19,7 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_crash,
     find_failing_workers,
     find_broken_pool,
+    find_reentry,
     find_dead_worker,
     find_destroyed_condition,
     find_leaked_lock,

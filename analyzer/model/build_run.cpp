@@ -209,10 +209,29 @@ private:
         std::vector<const format::ExceptionRecord*> records;
         file_.exceptions.for_each([&](const format::ExceptionRecord& record) { records.push_back(&record); });
         std::ranges::stable_sort(records, {}, &format::ExceptionRecord::time);
-        for (const format::ExceptionRecord* record : records) add_exception(*record);
+        std::map<int32_t, std::optional<EarlierException>> causes;
+        for (const format::ExceptionRecord* record : records) {
+            const std::string type = image_.text(record->type);
+            if (type.starts_with(format::kCauseMark) || type.starts_with(format::kContextMark)) {
+                causes[record->tid] = {type.substr(1),
+                                       image_.text(record->message),
+                                       {id_, record->stack},
+                                       type.starts_with(format::kContextMark)};
+            } else {
+                add_exception(*record, std::exchange(causes[record->tid], std::nullopt));
+            }
+        }
     }
 
-    void add_exception(const format::ExceptionRecord& record) {
+    // By the function that caught the other, and not by a fallback that this has called.
+    bool is_raised_in_its_place(const Exception& exception, const EarlierException& handled) const {
+        const std::vector<Frame>& raised = run_[exception.stack].frames;
+        const std::vector<Frame>& caught = run_[handled.stack].frames;
+        return !raised.empty() && !caught.empty() && raised.front().function == caught.back().function &&
+               raised.front().file == caught.back().file;
+    }
+
+    void add_exception(const format::ExceptionRecord& record, std::optional<EarlierException> cause) {
         if (record.type == format::TextId::none) return;
         Exception exception{image_.text(record.type),
                             image_.text(record.message),
@@ -220,6 +239,8 @@ private:
                             {id_, record.stack},
                             time(record.time)};
         exception.relayed = relayed_exception(exception.message);
+        if (cause && (!cause->is_only_context || is_raised_in_its_place(exception, *cause)))
+            exception.cause = std::move(cause);
         // A traceback begins where the exception was caught.
         const std::vector<Frame>& frames = run_[exception.stack].frames;
         // Only the innermost frames of a runaway recursion are kept.

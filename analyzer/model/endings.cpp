@@ -138,7 +138,7 @@ bool tells_of_a_failed_child(const Exception& exception) {
 }
 
 bool tells_of_a_cuda_error(const Exception& exception) {
-    const std::string text = exception.type + " " + exception.message;
+    const std::string text = exception.words();
     return std::ranges::any_of(std::array{"CUDA", "Cuda", "cudaError"},
                                [&](const char* words) { return text.find(words) != std::string::npos; });
 }

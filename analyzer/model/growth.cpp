@@ -139,6 +139,33 @@ bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
                                      : span >= 250ms && grew_steadily(site);
 }
 
+// A bounded buffer is filled under one caller, and its items are then replaced under another.
+bool only_replaces(const Run& run, const Site& site) {
+    const Frame* line = run[site.stack].call_site();
+    const auto is_memory = [](Resource resource) {
+        return resource == Resource::host_memory || resource == Resource::mapped_memory;
+    };
+    if (line == nullptr || line->is_in_library()) return false;
+    const Time middle = site.first + (site.last_rise - site.first) / 2;
+    int64_t lost[2] = {};  // by the others, in each half of its growth
+    for (const Site& other : run.sites) {
+        if (other.stack.process != site.stack.process || other.device != site.device ||
+            other.first >= site.first ||
+            (other.resource != site.resource && !(is_memory(other.resource) && is_memory(site.resource))))
+            continue;
+        const Frame* theirs = run[other.stack].call_site();
+        if (theirs == nullptr || theirs->name() != line->name() || theirs->line != line->line) continue;
+        // One sample can have both the filling and the first replacements.
+        const auto then = std::ranges::lower_bound(other.samples, site.first, {}, &Sample::time);
+        const uint64_t at_first =
+            std::max(level_of(other, site.first), then != other.samples.end() ? then->high : 0);
+        lost[0] += int64_t(at_first - level_of(other, middle));
+        lost[1] += int64_t(level_of(other, middle) - level_of(other, site.last_rise));
+    }
+    return std::min(lost[0], lost[1]) > int64_t(site.live / 5) &&
+           lost[0] + lost[1] > int64_t(site.live / 3 * 2);
+}
+
 // A context takes its memory along, and many programs end with cudaDeviceReset.
 bool went_with_its_context(const Run& run, const Site& site) {
     const auto calls = [&](std::initializer_list<const char*> names) {
@@ -207,9 +234,10 @@ bool is_importing(const Stack& stack) {
 
 bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
     if (site.rises >= kSeveral && is_start_of_one_pool(run, site)) return false;
-    if (is_of_the_host(site.resource)) return is_growing_on_host(run, site, host_steps);
+    if (is_of_the_host(site.resource))
+        return is_growing_on_host(run, site, host_steps) && !only_replaces(run, site);
     if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(run, site) ||
-        has_levelled_off(site) || is_planned(run, site))
+        has_levelled_off(site) || is_planned(run, site) || only_replaces(run, site))
         return false;
     // Growth that is over in a blink has the scheduler's shape, not the program's. It counts only if it
     // is plainly a loop's: very long, taking turns with other work, or ended by a full device.

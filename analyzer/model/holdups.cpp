@@ -72,7 +72,7 @@ void add_peer_holdups(const Communicator& communicator, Channels own, Channels t
 }
 
 bool tells_of_timeout(const Exception& exception) {
-    const std::string text = exception.type + " " + exception.message;
+    const std::string text = exception.words();
     return std::ranges::any_of(std::initializer_list<const char*>{"imeout", "imed out", "DistBackendError"},
                                [&](const char* word) { return text.find(word) != std::string::npos; });
 }

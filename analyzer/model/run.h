@@ -165,6 +165,14 @@ struct RelayedException {
     Stack stack;
 };
 
+// The exception that another was raised from, or has as its first member.
+struct EarlierException {
+    std::string type;
+    std::string message;
+    StackRef stack;
+    bool is_only_context = false;  // it was being handled, and may have had no part
+};
+
 // One that nothing caught, or that nothing came of.
 struct Exception {
     std::string type;
@@ -174,6 +182,12 @@ struct Exception {
     Time time{};
     std::optional<RelayedException> relayed = {};
     bool was_caught = false;  // by a handler that only went on to sys.exit(1)
+    std::optional<EarlierException> cause = {};
+
+    // Its type and message, with those of what was behind it.
+    std::string words() const {
+        return type + " " + message + (cause ? " " + cause->type + " " + cause->message : "");
+    }
 };
 
 struct Contention {

@@ -12,6 +12,9 @@ constexpr size_t kNext = 16;
 constexpr size_t kFrame = 24;
 constexpr size_t kPosition = 32;
 
+constexpr size_t kArguments = 24;  // of an exception
+constexpr int kLongestChain = 8;
+
 bool has_type_flag(const Object* object, unsigned bit) {
     constexpr size_t kTypeFlags = 168;
     return (field<unsigned long>(type_of(object), kTypeFlags) & 1UL << bit) != 0;
@@ -21,6 +24,24 @@ bool has_type_flag(const Object* object, unsigned bit) {
 size_t context_offset() { return api.minor_version >= 11 ? 48 : 40; }
 
 bool is_string(const Object* object) { return has_type_flag(object, 28); }
+
+bool is_remote_traceback(const Object* exception) {
+    return type_name_of(exception).ends_with("RemoteTraceback");
+}
+
+// A group's arguments are a message and a list. Or null.
+Object* first_member_of(Object* exception) {
+    auto* arguments = field<Object*>(exception, kArguments);
+    if (!type_name_of(exception).ends_with("ExceptionGroup") || arguments == nullptr ||
+        type_of(arguments) != api.PyTuple_Type || api.PyTuple_Size(arguments) != 2)
+        return nullptr;
+    constexpr size_t kLength = 16;
+    constexpr size_t kItems = 24;
+    const Object* members = api.PyTuple_GetItem(arguments, 1);
+    return has_type_flag(members, 25) && field<ptrdiff_t>(members, kLength) > 0
+               ? *field<Object**>(members, kItems)
+               : nullptr;
+}
 
 }  // namespace
 
@@ -38,7 +59,6 @@ void Description::append_both_ends(const Characters& characters) {
 // Its strings and integers, and those of an exception that it wraps. str(), or even asking for `args`, could
 // run the program's own code.
 void Description::read_message(Object* exception, bool may_wrap) {
-    constexpr size_t kArguments = 24;
     auto* arguments = field<Object*>(exception, kArguments);
     if (arguments == nullptr || type_of(arguments) != api.PyTuple_Type) return;
     for (ptrdiff_t i = 0; i < api.PyTuple_Size(arguments); ++i) {
@@ -73,16 +93,29 @@ void Description::read_file_name(Object* exception) {
 // cause.
 void Description::read_remote_traceback(Object* exception) {
     auto* cause = field<Object*>(exception, context_offset() + 8);
-    if (cause == nullptr || !is_exception(cause) || !type_name_of(cause).ends_with("RemoteTraceback")) return;
+    if (cause == nullptr || !is_exception(cause) || !is_remote_traceback(cause)) return;
     message_ << "\n";
     read_message(cause, false);
 }
 
+Object* first_cause_of(Object* exception) {
+    for (int i = 0; i < kLongestChain; ++i) {
+        Object* cause = first_member_of(exception);
+        if (cause == nullptr) cause = field<Object*>(exception, context_offset() + 8);
+        if (cause == nullptr || !is_exception(cause) || is_remote_traceback(cause)) break;
+        exception = cause;
+    }
+    return exception;
+}
+
+Object* context_of(Object* exception) {
+    auto* context = field<Object*>(exception, context_offset());
+    return context != nullptr && is_exception(context) ? context : nullptr;
+}
+
 Object* interrupt_behind(Object* exception) {
-    constexpr int kLongestChain = 8;
     for (int i = 0; i < kLongestChain && type_name_of(exception) != "KeyboardInterrupt"; ++i) {
-        exception = field<Object*>(exception, context_offset());
-        if (exception == nullptr || !is_exception(exception)) break;
+        if ((exception = context_of(exception)) == nullptr) break;
         if (type_name_of(exception) == "KeyboardInterrupt") return exception;
     }
     return nullptr;

@@ -13,6 +13,12 @@ bool is_integer(const Object* object);
 // Not so for one that pytest or a notebook has caught. With the GIL, and outside a Call.
 bool has_left_all_frames(Object* exception);
 
+// Where the chain of its causes, and of the first members of groups, ends. It may be `exception` itself.
+Object* first_cause_of(Object* exception);
+
+// The one that was being handled when it was raised, or null.
+Object* context_of(Object* exception);
+
 // The KeyboardInterrupt that was being handled when this was raised, or null.
 Object* interrupt_behind(Object* exception);
 

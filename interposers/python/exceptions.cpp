@@ -25,14 +25,15 @@ bool has_seen_last_exception;  // guarded by the GIL
 // A queue's feeder records only its first, or it could fill the table.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool has_dropped_item = false;
 
-void record_one(Object* exception) {
+void record_one(Object* exception, char mark = 0) {
     // It may be a MemoryError.
     const shim::Headroom headroom;
     const shim::kernel::Scratch<Description> description;
-    if (!description || !is_exception(exception)) return;
-    const std::string_view type = type_name_of(exception);
-    if (type == "SystemExit") return;
+    if (!description) return;
     description->read(exception);
+    shim::FixedString<128> marked;
+    marked << std::string_view(&mark, 1) << type_name_of(exception);
+    const std::string_view type = mark != 0 ? marked.view() : type_name_of(exception);
 
     shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
     if (thread == nullptr) return;
@@ -41,8 +42,14 @@ void record_one(Object* exception) {
 }
 
 void record_exception(Object* exception) {
-    if (Object* interrupt = is_exception(exception) ? interrupt_behind(exception) : nullptr)
+    if (!is_exception(exception) || type_name_of(exception) == "SystemExit") return;
+    if (Object* interrupt = interrupt_behind(exception)) {
         record_one(interrupt);
+    } else if (Object* cause = first_cause_of(exception); cause != exception) {
+        record_one(cause, format::kCauseMark);
+    } else if (Object* context = context_of(exception)) {
+        record_one(first_cause_of(context), format::kContextMark);
+    }
     record_one(exception);
 }
 

@@ -42,6 +42,7 @@ bool is_exhaustion(const Refused& refused) {
         case Request::descriptor: return error == EMFILE || error == ENFILE;
         case Request::shared_memory: break;
     }
+    if (refused.file < 0) return error == ENOSPC;
     struct statfs system {};
     return error == ENOSPC && kernel::call(SYS_fstatfs, refused.file, &system) == 0 &&
            system.f_type == TMPFS_MAGIC;

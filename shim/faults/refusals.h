@@ -15,7 +15,7 @@ struct Refused {
     format::Request request;
     int error;
     uint64_t bytes = 0;
-    int file = -1;  // on the file system that is full
+    int file = -1;  // on the file system that is full, unless that can only be /dev/shm
 };
 
 // Both record nothing unless the error is one of exhaustion. The first is for a hook that has entered

@@ -302,6 +302,11 @@ struct ExceptionRecord {
 };
 static_assert(sizeof(ExceptionRecord) == 24);
 
+// A type that begins with one of these is that of the exception behind the thread's next: the first of its
+// chain of causes and groups, or else the one that was being handled.
+inline constexpr char kCauseMark = '<';
+inline constexpr char kContextMark = '~';
+
 // Stands for the middle of a long message.
 inline constexpr char kOmission[] = "\n[...]\n";
 

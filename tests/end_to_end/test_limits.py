@@ -147,7 +147,7 @@ def test_python_s_exception_is_traced_to_the_line_that_piled_up(bench, job, says
 
 
 def test_a_refusal_that_no_hook_sees_is_known_by_its_exception(bench):
-    job = "files_fill_the_table_for_a_semaphore"
+    job = "files_fill_the_table_for_a_library"
     check(record(bench, python_job(job), 1), f"raised OSError in {job}", "open_log", job)
 
 

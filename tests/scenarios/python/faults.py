@@ -82,11 +82,12 @@ def files_fill_the_table():
         make_pipe()
 
 
-def files_fill_the_table_for_a_semaphore():
+def files_fill_the_table_for_a_library():
     resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-    while True:
-        multiprocessing.Lock()
+    while len(os.listdir("/proc/self/fd")) < 64:
         open_log()
+    open_log()
+    ctypes.CDLL("libresolv.so.2")
 
 
 def files_fill_the_table_for_a_thread():
