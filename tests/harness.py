@@ -165,9 +165,9 @@ class Bench:
 
 
 def has_living_member(group):
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError, IndexError):
-            fields = stat.read_text(errors="replace").rpartition(")")[2].split()
+            fields = (process / "stat").read_text(errors="replace").rpartition(")")[2].split()
             if int(fields[2]) == group and (fields[0] != "Z" or fields[17] != "1"):
                 return True
     return False
