@@ -5,6 +5,8 @@
 
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/model/build_sightings.h"
+#include "analyzer/model/fork_server.h"
+#include "analyzer/model/last_words.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -74,11 +76,23 @@ const Hold* tried_in_vain(const Evidence& evidence, ThreadId waiter) {
 
 // Daemon threads are left in their waits when a program finishes, and so are workers that have nothing to do.
 // A worker's main thread gets out only by a handler, as a DataLoader's does when it is given up on.
-bool has_finished(const Run& run, ThreadId waiter) {
+bool has_finished(const Run& run, ThreadId waiter, const Hold& hold) {
     const Process& process = run[run[waiter].process];
-    if (!process.parent || process.main_thread != waiter) return process.ending.is_clean();
-    return run.ending().is_clean() &&
-           (process.ending.is_clean() || is_in_queue_get(run[stack_now(run[waiter])]));
+    if (!process.parent || !was_started_as_worker(process) || process.main_thread != waiter)
+        return process.ending.is_clean();
+    const bool is_idle = is_in_queue_get(run[stack_now(run[waiter])]) &&
+                         employer_of(run, run[hold.process]) != run[waiter].process;
+    return run.ending().is_clean() && (process.ending.is_clean() || is_idle);
+}
+
+// One that times out may have a way to go on without the lock.
+Severity severity_of(const Run& run, const std::vector<ThreadId>& waiters, const Hold& hold) {
+    if (std::ranges::all_of(waiters, [&](ThreadId id) { return has_finished(run, id, hold); }))
+        return Severity::note;
+    const auto times_out = [&](ThreadId id) {
+        return run[id].wait->kind == WaitKind::lock && run[id].wait->is_timed;
+    };
+    return std::ranges::all_of(waiters, times_out) ? Severity::warning : Severity::error;
 }
 
 }  // namespace
@@ -104,9 +118,7 @@ Findings find_abandoned_locks(const Evidence& evidence) {
         if (!std::ranges::all_of(waiters, is_idle)) std::erase_if(waiters, is_idle);
 
         Finding finding;
-        const bool was_harmless =
-            std::ranges::all_of(waiters, [&](ThreadId waiter) { return has_finished(run, waiter); });
-        finding.severity = was_harmless ? Severity::note : Severity::error;
+        finding.severity = severity_of(run, waiters, *hold);
         const std::string waiting =
             wording::capitalized(fmt::format("{} waits for {}", wording::thread(run, waiters[0]),
                                              wording::lock(run, run[waiters[0]].wait->lock)));

@@ -6,7 +6,6 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/fork_server.h"
-#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -66,15 +65,22 @@ bool has_caused(const Run& run, const Exhaustion& exhaustion, const Crash& crash
             follows_at_once(exhaustion, crash));
 }
 
+// With an exception of its own, and not one that a slip raises. Memory that a fallback then got is not on
+// record.
 bool gave_up_retrying(const Run& run, const Exhaustion& exhaustion, const Exception& exception) {
-    return !got_more(run, exhaustion) &&
+    constexpr std::string_view kSlips[] = {"AssertionError",    "AttributeError", "IndexError",
+                                           "KeyError",          "NameError",      "TypeError",
+                                           "UnboundLocalError", "ValueError",     "ZeroDivisionError"};
+    return std::ranges::count(kSlips, exception.type) == 0 && !got_more(run, exhaustion) &&
            std::ranges::any_of(exhaustion.refusals, [&](const Refusal* refusal) {
-               return refusal->count >= kRetries && refusal->tid == exception.tid &&
-                      refusal->time < exception.time && exception.time - refusal->time < kSoon;
+               return refusal->request != format::Request::memory && refusal->count >= kRetries &&
+                      refusal->tid == exception.tid && refusal->time < exception.time &&
+                      exception.time - refusal->time < kSoon;
            });
 }
 
-// Up to the end, and nothing of the kind has come or gone for a stall.
+// Up to the end, and no descriptor has come or gone for a stall. A job can make do with less of anything
+// else.
 bool keeps_retrying(const Run& run, const Exhaustion& exhaustion) {
     const Process& process = run[exhaustion.process];
     const Time stall = stall_threshold(process);
@@ -84,7 +90,7 @@ bool keeps_retrying(const Run& run, const Exhaustion& exhaustion) {
     const auto has_moved = [&](const Site& site) {
         return counts(site) && site.samples.back().time > exhaustion.time - stall;
     };
-    return exhaustion.limit && process.ending.kind != Ending::Kind::exited &&
+    return exhaustion.limit == Limit::open_files && process.ending.kind != Ending::Kind::exited &&
            exhaustion.refusals.back()->count >= kRetries && process.ending.time - exhaustion.time < stall &&
            std::ranges::any_of(run.sites, counts) && std::ranges::none_of(run.sites, has_moved);
 }
@@ -94,16 +100,8 @@ bool has_gone_on_to_idle(const Run& run, const Exhaustion& exhaustion) {
     const Refusal& refusal = *exhaustion.refusals.back();
     const std::optional<ThreadId> thread = run.thread_with(exhaustion.process, refusal.tid);
     return refusal.count < kRetries && thread && has_own_frames(run[stack_now(run[*thread])]) &&
-           (awaits(run, *thread, Awaited::outside) || awaits(run, *thread, Awaited::time));
-}
-
-// A pool's worker lives on after its task has failed.
-bool has_failed_its_employer(const Run& run, const Exhaustion& exhaustion) {
-    const std::optional<ProcessId> employer = employer_of(run, run[exhaustion.process]);
-    if (!employer || !is_in_pool_task(run[exhaustion.refusals[0]->stack])) return false;
-    const Ending& ending = run[*employer].ending;
-    return ending.kind == Ending::Kind::exited && ending.code != 0 && ending.time - exhaustion.time < kSoon &&
-           exception_that_ended(run, *employer) == nullptr;
+           (awaits(run, *thread, Awaited::outside) ||
+            (awaits(run, *thread, Awaited::time) && run[*thread].sighting->activity == Activity::blocked));
 }
 
 bool has_caused(const Run& run, const Exhaustion& exhaustion, const Exception& exception) {
@@ -161,7 +159,6 @@ Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion) {
             ? ending.code != 0
             : ending.kind == Ending::Kind::killed && (ending.code == SIGABRT || ending.code == SIGSEGV);
     if (has_failed && ending.time - exhaustion.time < kSoon) return {wording::ending(ending)};
-    if (has_failed_its_employer(run, exhaustion)) return {"its parent failed"};
     if (keeps_retrying(run, exhaustion)) return {"has been refused ever since"};
     if (run.stall && exhaustion.time > run.stall->since - kSoon && !has_gone_on_to_idle(run, exhaustion))
         return {"made no more progress"};

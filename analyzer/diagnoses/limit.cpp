@@ -30,7 +30,8 @@ const char* how_to_raise(Limit limit) {
 
 // "calloc of 48 MiB"
 std::string request_of(const Refusal& refusal) {
-    const bool has_size = refusal.request == Request::memory || refusal.request == Request::shared_memory;
+    const bool has_size = refusal.request == Request::memory ||
+                          (refusal.request == Request::shared_memory && refusal.bytes != 0);
     return refusal.call + (has_size ? " of " + wording::bytes(refusal.bytes) : "");
 }
 

@@ -39,7 +39,8 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId id
     const auto is_still_its_own = [&](const Places* places) {
         return places->thread == id && places->is_taken_by_with && is_still_inside(run[places->stack], stack);
     };
-    if (kept.empty() || !std::ranges::all_of(kept, is_still_its_own)) return std::nullopt;
+    if (kept.empty() || !std::ranges::all_of(kept, is_still_its_own) || line.has_helper(id))
+        return std::nullopt;
     finding.summary +=
         fmt::format(", and itself has every place, since {}.", wording::place(run[kept[0]->stack]));
     finding.advice =

@@ -150,7 +150,7 @@ bool only_replaces(const Run& run, const Site& site) {
     int64_t lost[2] = {};  // by the others, in each half of its growth
     for (const Site& other : run.sites) {
         if (other.stack.process != site.stack.process || other.device != site.device ||
-            other.first >= site.first ||
+            other.first >= site.first || other.last_step > site.first_step ||
             (other.resource != site.resource && !(is_memory(other.resource) && is_memory(site.resource))))
             continue;
         const Frame* theirs = run[other.stack].call_site();
@@ -162,8 +162,9 @@ bool only_replaces(const Run& run, const Site& site) {
         lost[0] += int64_t(at_first - level_of(other, middle));
         lost[1] += int64_t(level_of(other, middle) - level_of(other, site.last_rise));
     }
-    return std::min(lost[0], lost[1]) > int64_t(site.live / 5) &&
-           lost[0] + lost[1] > int64_t(site.live / 3 * 2);
+    // Host memory is only sampled.
+    const uint64_t most = is_memory(site.resource) ? site.live / 3 * 2 : site.live / 10 * 9;
+    return std::min(lost[0], lost[1]) > int64_t(site.live / 5) && lost[0] + lost[1] > int64_t(most);
 }
 
 // A context takes its memory along, and many programs end with cudaDeviceReset.

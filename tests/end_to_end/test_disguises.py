@@ -14,19 +14,13 @@ def job(python, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "status"),
-    [
-        ("raises_from_it", 1),
-        ("raises_while_handling_it", 1),
-        ("meets_it_in_a_task_group", 1),
-        ("gives_up_after_retries", 1),
-        ("logs_a_worker_s_failure", 3),
-    ],
+    "name",
+    ["raises_from_it", "raises_while_handling_it", "meets_it_in_a_task_group", "gives_up_after_retries"],
 )
-def test_a_limit(bench, python, name, status):
+def test_a_limit(bench, python, name):
     if "group" in name and subprocess.run([python, "-c", "ExceptionGroup"], check=False).returncode != 0:
         pytest.skip("from Python 3.11")
-    check(bench.record(job(python, name), status=status), "limit-exhausted", ["open_shard"], "descriptors")
+    check(bench.record(job(python, name), status=1), "limit-exhausted", ["open_shard"], "descriptors")
 
 
 def test_a_semaphore_that_is_refused(bench, python):
@@ -47,8 +41,15 @@ def test_a_wrapped_exception_is_shown(bench, python):
     )
 
 
-def test_a_fallback_s_own_fault_comes_first(bench, python):
-    first = bench.record(job(python, "has_a_faulty_fallback"), status=1).alarms()[0]
+def test_what_another_caller_closes_hides_no_leak(bench, python):
+    check(
+        bench.record(job(python, "leaks_beside_each_epoch_s_shards")), "descriptor-leak", ["open_shard"], ""
+    )
+
+
+@pytest.mark.parametrize("name", ["has_a_faulty_fallback", "probes_and_then_slips"])
+def test_a_fault_of_the_program_s_own_comes_first(bench, python, name):
+    first = bench.record(job(python, name), status=1).alarms()[0]
     assert first["kind"] == "uncaught-exception" and "parse_label" in functions(*first["culprits"])
 
 

@@ -69,10 +69,11 @@ def retries_for_ever():
         time.sleep(0.05)
 
 
-def logs_a_worker_s_failure():
-    with forking.Pool(1) as pool, contextlib.suppress(OSError):
-        pool.apply(leak)
-    sys.exit(3)
+def probes_and_then_slips():
+    for _ in range(4):
+        with contextlib.suppress(OSError):
+            leak()
+    parse_label()
 
 
 def meets_it_in_a_semaphore():
@@ -118,6 +119,20 @@ def refreshes_a_bounded_cache():
     for _ in range(280):
         store()
         time.sleep(0.003)
+    os._exit(0)
+
+
+def leaks_beside_each_epoch_s_shards():
+    def read_shards():
+        shards = [open_shard() for _ in range(400)]
+        for number, shard in enumerate(shards):
+            os.close(shard)
+            if number % 10 == 0:
+                open_shard()
+                time.sleep(0.01)
+
+    for _ in range(3):
+        read_shards()
     os._exit(0)
 
 
