@@ -6,6 +6,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/missed_workers.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -49,6 +50,19 @@ void blame_death(const Evidence& evidence, const LastWords& words, Finding& find
         finding.blame(party(run, words.killer_tid, "sent the signal here", words.killer_stack));
 }
 
+// Such as a chain of threading.Timer, each of which starts the next. None brings a pool a task that it has
+// lost.
+bool only_timers_act(const Run& run, const MainLine& line, ThreadId waiter) {
+    const std::vector<ThreadId> chain = line.behind(waiter);
+    return awaits_pool(run[stack_now(run[waiter])]) && std::ranges::all_of(line.actors(), [&](ThreadId id) {
+               const Thread& thread = run[id];
+               return id == waiter || std::ranges::count(chain, id) != 0 ||
+                      (thread.process == run[waiter].process && thread.created > run[waiter].wait->since &&
+                       thread.creator && run[*thread.creator].created > run[waiter].wait->since &&
+                       !serves_a_pool(run[thread.creation_stack]));
+           });
+}
+
 }  // namespace
 
 Findings find_dead_worker(const Evidence& evidence) {
@@ -69,7 +83,9 @@ Findings find_dead_worker(const Evidence& evidence) {
         const LastWords& words = **std::ranges::find_if(
             deaths, [&](const LastWords* death) { return time_of(death) > time_of(deaths.back()) - 10s; });
         const Process& dead = run[words.process];
-        if (line.has_helper(waiter, {dead.main_thread.value_or(waiter)})) continue;
+        if (line.has_helper(waiter, {dead.main_thread.value_or(waiter)}) &&
+            !only_timers_act(run, line, waiter))
+            continue;
         Finding finding{
             "worker-died",
             waits_in_zeromq(run, waiter) ? Severity::warning : Severity::error,

@@ -42,6 +42,11 @@ def test_a_death_behind_a_relay_is_still_blamed(bench):
     )
 
 
+def test_timers_hide_no_dead_worker(bench):
+    trace = record_stall(bench, job("worker_exits", between="reports_by_timers"))
+    check(trace, "worker-died", ["decode"], "exited with status 1")
+
+
 def test_when_the_signals_are_forgotten_every_death_is_shown(bench):
     trace = record_stall(bench, job("producer_dies", between="runs_many_threads_and_loses_one"))
     check(trace, "signaller-gone", ["prefetch", "ping"], "nothing says which")

@@ -74,6 +74,13 @@ def serves_metrics():
     start(http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler).serve_forever)
 
 
+def reports_by_timers():
+    print("alive", file=sys.stderr, flush=True)
+    timer = threading.Timer(0.1, reports_by_timers)
+    timer.daemon = True
+    timer.start()
+
+
 def sleeps():
     time.sleep(1.5)
 
