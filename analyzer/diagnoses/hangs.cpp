@@ -102,6 +102,15 @@ const Signal* last_release_of(const Run& run, ThreadId thread, std::string_view 
     return last;
 }
 
+void blame_subprocess_tasks(const Run& run, const std::vector<ThreadId>& cycle, Finding& finding) {
+    for (const ThreadId id : cycle) {
+        if (!run[id].sighting) continue;
+        for (const AsyncTask& task : run[id].sighting->tasks) {
+            if (awaits_a_subprocess(task)) finding.blame(task_party(run, id, task));
+        }
+    }
+}
+
 Party task_party(const Run& run, ThreadId loop, const AsyncTask& task) {
     Party of_task = party(run, loop, state_of(task), StackRef{run[loop].process});
     of_task.who = "a task of " + of_task.who;

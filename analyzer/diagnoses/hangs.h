@@ -70,6 +70,9 @@ void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding&
 // null.
 const Signal* last_release_of(const Run& run, ThreadId thread, std::string_view primitive);
 
+// Those of these threads' event loops that wait for a child.
+void blame_subprocess_tasks(const Run& run, const std::vector<ThreadId>& cycle, Finding& finding);
+
 Party creating_party(const Run& run, ThreadId created, std::string role);
 Party task_party(const Run& run, ThreadId loop, const AsyncTask& task);
 Party keeping_party(const Run& run, const Places& places);

@@ -126,8 +126,7 @@ std::optional<Finding> explain_join(const Run& run, const WaitGraph& waits, cons
     Finding finding{"threads-lost-in-fork",
                     Severity::error,
                     fmt::format("{}, but {}means one that its parent started before the fork, in {}. A fork "
-                                "copies no threads, and a new "
-                                "one has got its handle.",
+                                "copies no threads, and a new one has got its handle.",
                                 wording::capitalized(tell_wait(run, joiner)),
                                 was_woken(*meant) ? "" : "probably ", wording::place(start)),
                     kForkAdvice,

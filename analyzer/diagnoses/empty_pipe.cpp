@@ -1,4 +1,4 @@
-// Hangs on pipes, whose ends belong to every process that has a copy of the descriptor.
+// A reader waits at an empty pipe, whose ends belong to every process that has a copy of the descriptor.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,73 +8,10 @@
 #include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/stop_signals.h"
-#include "analyzer/model/tasks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
 namespace {
-
-// A forked writer has a copy of the reading end too, but it is its parent who was meant to read.
-std::vector<ThreadId> cycle_through_reader(const Evidence& evidence, ThreadId writer) {
-    const Run& run = evidence.run;
-    const std::optional<ProcessId> parent = employer_of(run, run[run[writer].process]);
-    for (const WaitGraph::Edge& edge : evidence.waits.edges(writer)) {
-        if (run[edge.to].process != parent || !evidence.waits.is_deadlocked(edge.to)) continue;
-        std::vector<ThreadId> cycle = evidence.waits.cycle_of({edge.to});
-        if (cycle.empty() || cycle.back() != writer) continue;
-        std::rotate(cycle.begin(), cycle.end() - 1, cycle.end());
-        return cycle;
-    }
-    return evidence.waits.cycle_of({writer});
-}
-
-void blame_tasks(const Run& run, const std::vector<ThreadId>& cycle, Finding& finding) {
-    for (const ThreadId id : cycle) {
-        if (!run[id].sighting) continue;
-        for (const AsyncTask& task : run[id].sighting->tasks) {
-            if (awaits_a_subprocess(task)) finding.blame(task_party(run, id, task));
-        }
-    }
-}
-
-// From a writer to a thread beside the main one of the reading process, and on through the children that this
-// waits for. Empty unless that leads back to the writer.
-std::vector<ThreadId> cycle_through(const Evidence& evidence, ThreadId writer, ThreadId starter) {
-    const Run& run = evidence.run;
-    std::vector<ThreadId> cycle{writer};
-    for (ThreadId id = starter; id != writer; id = evidence.waits.edges(id)[0].to) {
-        if (!run[id].sighting || !run[id].wait || run[id].wait->kind != WaitKind::child ||
-            evidence.waits.edges(id).empty() || std::ranges::count(cycle, id) != 0)
-            return {};
-        cycle.push_back(id);
-        const auto writes = [&](const WaitGraph::Edge& edge) { return edge.to == writer; };
-        if (std::ranges::any_of(evidence.waits.edges(id), writes)) break;
-    }
-    return cycle;
-}
-
-// `cycle` begins with the writer.
-Finding explain_full_pipe(const Run& run, const std::vector<ThreadId>& cycle) {
-    const ThreadId writer = cycle[0];
-    Finding finding{"pipe-deadlock",
-                    Severity::error,
-                    "",
-                    "Read the pipe before waiting for its writer, or meanwhile: use communicate() rather "
-                    "than wait(), and empty a multiprocessing queue before joining those who put into it.",
-                    {},
-                    {}};
-    finding.summary =
-        cycle.size() == 1
-            ? fmt::format("Deadlock: {}, and only its own process could read it.", tell_wait(run, writer))
-            : fmt::format("Deadlock: {}, and its reader does not read: {}.", tell_wait(run, writer),
-                          tell_cycle(run, {cycle.begin() + 1, cycle.end()}));
-    blame_tasks(run, cycle, finding);
-    for (size_t i = 1; i <= cycle.size(); ++i) finding.blame(waiting_party(run, cycle[i % cycle.size()]));
-    // A queue's feeder is started by the first put.
-    if (!has_own_frames(run[stack_now(run[writer])]) && has_own_frames(run[run[writer].creation_stack]))
-        finding.blame(creating_party(run, writer, "started the writer here"));
-    return finding;
-}
 
 Finding explain_open_pipe(const Run& run, ThreadId reader, const std::vector<ThreadId>& keepers) {
     const bool is_own = keepers[0] == reader;
@@ -191,15 +128,12 @@ bool has_kept_inherited_end(const Run& run, const MainLine& line, ThreadId reade
            !line.has_helper(reader);
 }
 
-std::optional<Finding> explain(const Evidence& evidence, ThreadId id, Awaited awaited) {
+std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
     const Run& run = evidence.run;
     const MainLine& line = evidence.line;
     const std::vector<ThreadId> others = line.crews().at_other_end(id);
     const bool is_in_cycle = evidence.waits.is_deadlocked(id);
     if (others.empty()) return std::nullopt;
-    if (awaited == Awaited::pipe_room)
-        return is_in_cycle ? std::optional(explain_full_pipe(run, cycle_through_reader(evidence, id)))
-                           : std::nullopt;
     const bool is_deserted = is_in_cycle && others[0] == id &&
                              (has_lost_a_writer(run, id) || has_kept_inherited_end(run, line, id));
     if (is_deserted && wording::python_primitive(run[stack_now(run[id])]) == "multiprocessing.Queue.get")
@@ -227,59 +161,24 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id, Awaited aw
         finding.advice =
             "Release the GIL before blocking in native code (py::gil_scoped_release, "
             "Py_BEGIN_ALLOW_THREADS).";
-    blame_tasks(run, cycle, finding);
+    blame_subprocess_tasks(run, cycle, finding);
     for (const ThreadId member : cycle) finding.blame(waiting_party(run, member));
     return finding;
 }
 
-Findings find_hang(const Evidence& evidence, Awaited awaited) {
+}  // namespace
+
+Findings find_empty_pipe(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    const MainLine& line = evidence.line;
-    for (const ThreadId id : line.threads()) {
+    for (const ThreadId id : evidence.line.threads()) {
         std::optional<Finding> finding =
-            awaits(run, id, awaited) ? explain(evidence, id, awaited) : std::nullopt;
+            awaits(run, id, Awaited::pipe_data) ? explain(evidence, id) : std::nullopt;
         if (!finding) continue;
-        add_victims(run, line, id, *finding);
+        add_victims(run, evidence.line, id, *finding);
         return {*finding};
     }
     return {};
 }
-
-// The main thread could read, but waits for the task's result: at a future, a queue or an event loop.
-Findings find_full_pipe_of_a_task(const Evidence& evidence) {
-    const Run& run = evidence.run;
-    const MainLine& line = evidence.line;
-    for (const ThreadId waiter : line.threads()) {
-        if ((!line.waits_without_holder(waiter) && !awaits(run, waiter, Awaited::tasks)) ||
-            run[waiter].wait->is_timed || !line.is_standstill(waiter) || line.awaits_a_stop_event(waiter))
-            continue;
-        const std::vector<const Signal*> signals = line.signals_to(waiter);
-        for (const Dependency& dependency : run.dependencies) {
-            if (!awaits(run, dependency.waiter, Awaited::pipe_room) ||
-                std::ranges::count(dependency.on, waiter) == 0)
-                continue;
-            for (const ThreadId task : line.crews().of(run[waiter].process)) {
-                const bool may_be_awaited =
-                    signals.empty() || std::ranges::count(signals, task, &Signal::thread) != 0;
-                const std::vector<ThreadId> cycle = cycle_through(evidence, dependency.waiter, task);
-                if (!may_be_awaited || cycle.size() < 2) continue;
-                Finding finding = explain_full_pipe(run, cycle);
-                add_victims(run, line, waiter, finding);
-                return {finding};
-            }
-        }
-    }
-    return {};
-}
-
-}  // namespace
-
-Findings find_full_pipe(const Evidence& evidence) {
-    const Findings found = find_hang(evidence, Awaited::pipe_room);
-    return found.empty() && !has_nothing_to_explain(evidence) ? find_full_pipe_of_a_task(evidence) : found;
-}
-
-Findings find_empty_pipe(const Evidence& evidence) { return find_hang(evidence, Awaited::pipe_data); }
 
 }  // namespace gputrace

@@ -1,0 +1,108 @@
+// A writer waits at a full pipe, and whoever was to read it waits for the writer.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/fork_server.h"
+
+namespace gputrace {
+namespace {
+
+// A forked writer has a copy of the reading end too, but it is its parent who was meant to read.
+std::vector<ThreadId> cycle_through_reader(const Evidence& evidence, ThreadId writer) {
+    const Run& run = evidence.run;
+    const std::optional<ProcessId> parent = employer_of(run, run[run[writer].process]);
+    for (const WaitGraph::Edge& edge : evidence.waits.edges(writer)) {
+        if (run[edge.to].process != parent || !evidence.waits.is_deadlocked(edge.to)) continue;
+        std::vector<ThreadId> cycle = evidence.waits.cycle_of({edge.to});
+        if (cycle.empty() || cycle.back() != writer) continue;
+        std::rotate(cycle.begin(), cycle.end() - 1, cycle.end());
+        return cycle;
+    }
+    return evidence.waits.cycle_of({writer});
+}
+
+// From a writer to a thread beside the main one of the reading process, and on through the children that this
+// waits for. Empty unless that leads back to the writer.
+std::vector<ThreadId> cycle_through(const Evidence& evidence, ThreadId writer, ThreadId starter) {
+    const Run& run = evidence.run;
+    std::vector<ThreadId> cycle{writer};
+    for (ThreadId id = starter; id != writer; id = evidence.waits.edges(id)[0].to) {
+        if (!run[id].sighting || !run[id].wait || run[id].wait->kind != WaitKind::child ||
+            evidence.waits.edges(id).empty() || std::ranges::count(cycle, id) != 0)
+            return {};
+        cycle.push_back(id);
+        const auto writes = [&](const WaitGraph::Edge& edge) { return edge.to == writer; };
+        if (std::ranges::any_of(evidence.waits.edges(id), writes)) break;
+    }
+    return cycle;
+}
+
+// `cycle` begins with the writer.
+Finding explain_full_pipe(const Run& run, const std::vector<ThreadId>& cycle) {
+    const ThreadId writer = cycle[0];
+    Finding finding{"pipe-deadlock",
+                    Severity::error,
+                    "",
+                    "Read the pipe before waiting for its writer, or meanwhile: use communicate() rather "
+                    "than wait(), and empty a multiprocessing queue before joining those who put into it.",
+                    {},
+                    {}};
+    finding.summary =
+        cycle.size() == 1
+            ? fmt::format("Deadlock: {}, and only its own process could read it.", tell_wait(run, writer))
+            : fmt::format("Deadlock: {}, and its reader does not read: {}.", tell_wait(run, writer),
+                          tell_cycle(run, {cycle.begin() + 1, cycle.end()}));
+    blame_subprocess_tasks(run, cycle, finding);
+    for (size_t i = 1; i <= cycle.size(); ++i) finding.blame(waiting_party(run, cycle[i % cycle.size()]));
+    // A queue's feeder is started by the first put.
+    if (!has_own_frames(run[stack_now(run[writer])]) && has_own_frames(run[run[writer].creation_stack]))
+        finding.blame(creating_party(run, writer, "started the writer here"));
+    return finding;
+}
+
+// The main thread could read, but waits for the task's result: at a future, a queue or an event loop.
+Findings find_full_pipe_of_a_task(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    const MainLine& line = evidence.line;
+    for (const ThreadId waiter : line.threads()) {
+        if ((!line.waits_without_holder(waiter) && !awaits(run, waiter, Awaited::tasks)) ||
+            run[waiter].wait->is_timed || !line.is_standstill(waiter) || line.awaits_a_stop_event(waiter))
+            continue;
+        const std::vector<const Signal*> signals = line.signals_to(waiter);
+        for (const Dependency& dependency : run.dependencies) {
+            if (!awaits(run, dependency.waiter, Awaited::pipe_room) ||
+                std::ranges::count(dependency.on, waiter) == 0)
+                continue;
+            for (const ThreadId task : line.crews().of(run[waiter].process)) {
+                const bool may_be_awaited =
+                    signals.empty() || std::ranges::count(signals, task, &Signal::thread) != 0;
+                const std::vector<ThreadId> cycle = cycle_through(evidence, dependency.waiter, task);
+                if (!may_be_awaited || cycle.size() < 2) continue;
+                Finding finding = explain_full_pipe(run, cycle);
+                add_victims(run, line, waiter, finding);
+                return {finding};
+            }
+        }
+    }
+    return {};
+}
+
+}  // namespace
+
+Findings find_full_pipe(const Evidence& evidence) {
+    if (has_nothing_to_explain(evidence)) return {};
+    const Run& run = evidence.run;
+    for (const ThreadId id : evidence.line.threads()) {
+        if (!awaits(run, id, Awaited::pipe_room) || !evidence.waits.is_deadlocked(id) ||
+            evidence.line.crews().at_other_end(id).empty())
+            continue;
+        Finding finding = explain_full_pipe(run, cycle_through_reader(evidence, id));
+        add_victims(run, evidence.line, id, finding);
+        return {finding};
+    }
+    return find_full_pipe_of_a_task(evidence);
+}
+
+}  // namespace gputrace
