@@ -71,9 +71,14 @@ SCENARIO(semaphores_in_opposite_orders) {
 struct Session {
     NAMED void serve() {
         std::unique_lock lock(mutex);
-        while (!is_closed) wake.wait(lock);
+        for (is_open = true; !is_closed;) wake.wait(lock);
     }
-    NAMED void open() { thread = std::thread(&Session::serve, this); }
+    // Returns once the thread waits.
+    NAMED void open() {
+        thread = std::thread(&Session::serve, this);
+        while (!is_open) usleep(1000);
+        const std::lock_guard lock(mutex);
+    }
     NAMED void close() {
         is_closed = true;
         wake.notify_all();
@@ -82,6 +87,7 @@ struct Session {
 
     std::mutex mutex;
     std::condition_variable wake;
+    std::atomic<bool> is_open;
     std::atomic<bool> is_closed;
     std::thread thread;
 };
@@ -91,7 +97,6 @@ NAMED static void load_model(Session& session) { session.open(); }
 SCENARIO(child_replaces_a_session) {
     Session inherited;
     load_model(inherited);
-    usleep(200'000);
     status_of(in_child([&] {
         Session own;
         own.open();
@@ -102,13 +107,10 @@ SCENARIO(child_replaces_a_session) {
 SCENARIO(child_restarts_a_session_and_forgets_to_wake_it) {
     Session session;
     load_model(session);
-    usleep(200'000);
     status_of(in_child([&] {
         new (&session) Session{};
         session.open();
-        usleep(100'000);
         session.wake.notify_all();
-        usleep(100'000);
         session.thread.join();
     }));
 }

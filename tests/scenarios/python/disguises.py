@@ -160,7 +160,7 @@ def takes_its_semaphore_in_a_handler():
 def poll(items):
     while True:
         with contextlib.suppress(queue.Empty):
-            items.get(timeout=0.2)
+            items.get(timeout=0.45)
 
 
 def take_one(items):
