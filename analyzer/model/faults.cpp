@@ -51,7 +51,7 @@ bool is_held_by_its_handler(const Run& run, const Crash& crash) {
     const Ending& ending = run[crash.stack.process].ending;
     return crash.signal == SIGABRT && crash.has(format::kMayHaveSurvived) && thread &&
            run[*thread].sighting && run[*thread].sighting->is_lasting &&
-           !run[*thread].sighting->faults.empty() && !(ending.kind == Kind::killed && ending.code == SIGABRT);
+           !run[*thread].sighting->faults.empty() && (ending.kind != Kind::killed || ending.code != SIGABRT);
 }
 
 bool has_ended_by(const Run& run, const Crash& crash) {
