@@ -14,10 +14,7 @@ namespace {
 // multiprocessing's notify waits for each sleeper to wake, this thread among them.
 bool wakes_itself(const Stack& stack) {
     constexpr std::string_view kFile = "/multiprocessing/synchronize.py";
-    const auto waits = [&](const Frame& frame) {
-        return frame.function == "wait" && frame.file.ends_with(kFile);
-    };
-    return is_in_python_function(stack, "notify", kFile) && std::ranges::any_of(stack.frames, waits);
+    return is_in_python_function(stack, "notify", kFile) && stack.has("wait", kFile);
 }
 
 std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId id) {
@@ -31,8 +28,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId id
             "wait.";
         finding.advice =
             "Do not set a multiprocessing.Event in a signal handler of a process that waits on it. Set a "
-            "plain flag or "
-            "a threading.Event, or set it from another thread.";
+            "plain flag or a threading.Event, or set it from another thread.";
         return finding;
     }
     const std::vector<const Places*> kept = kept_places(run, line, id);
@@ -45,8 +41,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId id
         fmt::format(", and itself has every place, since {}.", wording::place(run[kept[0]->stack]));
     finding.advice =
         "Leave the `with` before taking the semaphore again. A signal handler must not take one that the "
-        "code it "
-        "interrupts may have.";
+        "code it interrupts may have.";
     for (const Places* places : kept) finding.blame(keeping_party(run, *places));
     return finding;
 }

@@ -16,19 +16,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-bool has_frame(const Stack& stack, std::string_view function, std::string_view file) {
-    return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
-        return frame.function == function && frame.file.ends_with(file);
-    });
-}
-
 // Starlette, and so FastAPI, takes each piece on any thread of a pool.
-bool streams_a_response(const Stack& stack) { return has_frame(stack, "_next", "/starlette/concurrency.py"); }
+bool streams_a_response(const Stack& stack) { return stack.has("_next", "/starlette/concurrency.py"); }
 
 bool handles_a_request(const Stack& stack) {
-    return has_frame(stack, "finish_request", "/socketserver.py") || is_in_event_loop(stack) ||
+    return stack.has("finish_request", "/socketserver.py") || is_in_event_loop(stack) ||
            is_in_executor_task(stack) || streams_a_response(stack) ||
-           (has_own_frames(stack) && has_frame(stack, "run", "/anyio/_backends/_asyncio.py"));
+           (has_own_frames(stack) && stack.has("run", "/anyio/_backends/_asyncio.py"));
 }
 
 // The other threads that are on record as having used the queue.
@@ -80,12 +74,13 @@ bool is_stranded(const Run& run, const Thread& thread) {
 Findings find_stranded_requests(const Evidence& evidence) {
     const Run& run = evidence.run;
     if (run.exceptions.empty() || std::ranges::any_of(evidence.earlier, is_about_a_hang)) return {};
+    const std::vector<ThreadDeath> deaths = thread_deaths(run);
     Findings findings;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const auto waiter = ThreadId(i);
         if (!is_stranded(run, run[waiter])) continue;
         const Process& process = run[run[waiter].process];
-        for (const auto& [dead, exception] : thread_deaths(run)) {
+        for (const auto& [dead, exception] : deaths) {
             if (run[dead].process != run[waiter].process ||
                 process.ending.time - exception->time < stall_threshold(process) ||
                 !was_started_for(run, dead, *exception, waiter))

@@ -48,11 +48,7 @@ bool was_not_meant_for_it(const SurvivedSignal& sent) {
 }
 
 // Whatever runs above a worker's wait for its next task is the handler.
-bool is_between_tasks(const Stack& stack) {
-    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
-        return frame.function == "get" && frame.file.ends_with("/multiprocessing/queues.py");
-    });
-}
+bool is_between_tasks(const Stack& stack) { return stack.has("get", "/multiprocessing/queues.py"); }
 
 // A pool keeps its workers' queue locked while it ends them, so one that survives is part of a cycle.
 std::optional<size_t> cycle_through(const Evidence& evidence, ThreadId waiter) {

@@ -88,8 +88,7 @@ private:
     // Their Python lines are enough. None, for a trifle that has no such line.
     std::optional<format::StackId> stack_worth_naming(const format::SiteRecord& site) const {
         constexpr uint64_t kLittle = 4 << 20;
-        const bool is_memory =
-            site.resource == Resource::host_memory || site.resource == Resource::mapped_memory;
+        const bool is_memory = is_host_memory(site.resource);
         const bool is_minor = site.resource == Resource::host_memory ? site.peak < kLittle
                               : is_memory
                                   ? site.peak < kLittle && site.count_at_peak <= 16

@@ -227,8 +227,7 @@ private:
     bool is_raised_in_its_place(const Exception& exception, const EarlierException& handled) const {
         const std::vector<Frame>& raised = run_[exception.stack].frames;
         const std::vector<Frame>& caught = run_[handled.stack].frames;
-        return !raised.empty() && !caught.empty() && raised.front().function == caught.back().function &&
-               raised.front().file == caught.back().file;
+        return !raised.empty() && !caught.empty() && raised.front().shares_function_with(caught.back());
     }
 
     void add_exception(const format::ExceptionRecord& record, std::optional<EarlierException> cause) {

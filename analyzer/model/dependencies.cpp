@@ -221,12 +221,10 @@ bool is_seen_stuck(const Thread& thread) {
 }
 
 bool relays_logs(const Run& run, ThreadId id) {
-    const auto is_listener = [](const Frame& frame) {
-        return (frame.function == "_monitor" && frame.file.ends_with("/logging/handlers.py")) ||
-               (frame.function == "_queued_writer" && frame.file.ends_with("/loguru/_handler.py"));
-    };
     const Stack& stack = run[stack_now(run[id])];
-    return !is_busy(run[id]) && !has_own_frames(stack) && std::ranges::any_of(stack.frames, is_listener);
+    return !is_busy(run[id]) && !has_own_frames(stack) &&
+           (stack.has("_monitor", "/logging/handlers.py") ||
+            stack.has("_queued_writer", "/loguru/_handler.py"));
 }
 
 bool may_act(const Run& run, ThreadId id) {
@@ -255,11 +253,7 @@ bool may_act(const Run& run, ThreadId id) {
         return is_the_job_s && (!thread.wait || thread.wait->kind == WaitKind::call);
     // A timer's thread has none of the program's frames until it fires.
     const bool is_timer =
-        std::ranges::any_of(stack.frames,
-                            [](const Frame& frame) {
-                                return frame.function == "run" && frame.file.ends_with("/threading.py");
-                            }) &&
-        std::ranges::all_of(stack.frames, [](const Frame& frame) {
+        stack.has("run", "/threading.py") && std::ranges::all_of(stack.frames, [](const Frame& frame) {
             return !frame.is_python || frame.file.ends_with("/threading.py");
         });
     const bool is_asleep = seen.activity == Activity::blocked && seen.is_timed && !is_idle_consumer(run, id);

@@ -39,9 +39,8 @@ bool is_library_s_answer_to_ctrl_c(const Run& run, const Exception& exception) {
             exception.time - other.time > std::chrono::seconds(1) || run[other.stack].frames.empty())
             return false;
         const Frame& catcher = run[other.stack].frames.back();
-        return std::any_of(frames.begin(), own, [&](const Frame& frame) {
-            return frame.function == catcher.function && frame.file == catcher.file;
-        });
+        return std::any_of(frames.begin(), own,
+                           [&](const Frame& frame) { return frame.shares_function_with(catcher); });
     });
 }
 
@@ -73,8 +72,8 @@ bool is_cause_of_exit(const Run& run, const Exception& handled, const Stack& exi
         return other.stack.process == handled.stack.process && other.tid == handled.tid;
     };
     return (is_error || handled.type == "KeyboardInterrupt") && caller != exit.frames.end() &&
-           !traceback.empty() && caller->function == traceback.back().function &&
-           caller->file == traceback.back().file && std::ranges::none_of(run.exceptions, is_earlier);
+           !traceback.empty() && caller->shares_function_with(traceback.back()) &&
+           std::ranges::none_of(run.exceptions, is_earlier);
 }
 
 bool is_after_fatal_exception(const Run& run, const Crash& crash) {

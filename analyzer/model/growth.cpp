@@ -142,16 +142,14 @@ bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
 // A bounded buffer is filled under one caller, and its items are then replaced under another.
 bool only_replaces(const Run& run, const Site& site) {
     const Frame* line = run[site.stack].call_site();
-    const auto is_memory = [](Resource resource) {
-        return resource == Resource::host_memory || resource == Resource::mapped_memory;
-    };
     if (line == nullptr || line->is_in_library()) return false;
     const Time middle = site.first + (site.last_rise - site.first) / 2;
     int64_t lost[2] = {};  // by the others, in each half of its growth
     for (const Site& other : run.sites) {
         if (other.stack.process != site.stack.process || other.device != site.device ||
             other.first >= site.first || other.last_step > site.first_step ||
-            (other.resource != site.resource && !(is_memory(other.resource) && is_memory(site.resource))))
+            (other.resource != site.resource &&
+             !(is_host_memory(other.resource) && is_host_memory(site.resource))))
             continue;
         const Frame* theirs = run[other.stack].call_site();
         if (theirs == nullptr || theirs->name() != line->name() || theirs->line != line->line) continue;
@@ -163,7 +161,7 @@ bool only_replaces(const Run& run, const Site& site) {
         lost[1] += int64_t(level_of(other, middle) - level_of(other, site.last_rise));
     }
     // Host memory is only sampled.
-    const uint64_t most = is_memory(site.resource) ? site.live / 3 * 2 : site.live / 10 * 9;
+    const uint64_t most = is_host_memory(site.resource) ? site.live / 3 * 2 : site.live / 10 * 9;
     return std::min(lost[0], lost[1]) > int64_t(site.live / 5) && lost[0] + lost[1] > int64_t(most);
 }
 

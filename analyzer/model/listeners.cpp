@@ -27,10 +27,7 @@ bool is_gloo_s_thread(const Stack& stack) { return has_function(stack, {"gloo::t
 // PyTorch's rendezvous store, and what hands a DataLoader worker's descriptors over.
 bool only_answers_sockets(const Stack& stack) {
     return has_function(stack, {"LibUVStoreDaemon::run", "TCPStoreMasterDaemon::run"}) ||
-           std::ranges::any_of(stack.frames, [](const Frame& frame) {
-               return frame.function == "_serve" &&
-                      frame.file.ends_with("/multiprocessing/resource_sharer.py");
-           });
+           stack.has("_serve", "/multiprocessing/resource_sharer.py");
 }
 
 // By the source of its handlers, or of the functions that the thread is in. A package's handlers are not
@@ -66,12 +63,9 @@ bool may_use_a_queue(const Run& run, const Thread& thread) {
 
 bool is_idle_server(const Run& run, ThreadId id) {
     const std::optional<Sighting>& seen = run[id].sighting;
-    const auto serves = [](const Frame& frame) {
-        return frame.function == "serve_forever" && frame.file.ends_with("/socketserver.py");
-    };
     return is_seen_stuck(run[id]) && seen->awaited == Awaited::outside &&
            run[run[id].process].main_thread != id &&
-           (seen->system_call == "accept" || std::ranges::any_of(run[seen->stack].frames, serves)) &&
+           (seen->system_call == "accept" || run[seen->stack].has("serve_forever", "/socketserver.py")) &&
            !may_use_a_queue(run, run[id]);
 }
 

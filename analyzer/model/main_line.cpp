@@ -90,11 +90,7 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             if (run.stall && !run[id].sighting) continue;
             if (may_act(run, id)) actors_.push_back(id);
         }
-        const bool has_timer = std::ranges::any_of(crew, [&](ThreadId id) { return awaits_a_timer(id); });
-        std::vector<ThreadId> others = crew;
-        std::erase_if(others, [&](ThreadId id) { return is_idle_server(run, id); });
-        has_listener_ = has_listener_ || has_timer || has_listener(run, crew);
-        only_servers_listen_ = only_servers_listen_ && !has_timer && !has_listener(run, others);
+        has_listener_ = has_listener_ || may_get_input(crew);
         if (process.parent && ProcessId(i) != run.root()) continue;
         for (const ThreadId id : crew) {
             const bool has_main = process.main_thread && !run[*process.main_thread].ended;
@@ -111,6 +107,11 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             threads_.push_back(next);
         }
     }
+}
+
+bool MainLine::may_get_input(const std::vector<ThreadId>& crew) const {
+    return has_listener(run_, crew) ||
+           std::ranges::any_of(crew, [&](ThreadId id) { return awaits_a_timer(id); });
 }
 
 // A signal's handler has ended this wait before, and the process still has one for a timer.
@@ -156,13 +157,14 @@ std::vector<ThreadId> MainLine::workers_at_tasks(ThreadId waiter) const {
         return {};
     std::vector<ThreadId> workers = crews_.of(run_[waiter].process);
     std::ranges::copy(crews_.children_of(run_[waiter].process), std::back_inserter(workers));
-    std::erase_if(workers, [&](ThreadId id) {
-        const Stack& own = run_[stack_now(run_[id])];
-        if (id == waiter || is_for_pool) return id == waiter || !is_in_pool_task(own);
-        // The wait for one future has a signal from the thread that runs it.
-        return !is_in_process_executor_task(own) &&
-               !(awaits_several_futures(stack) && is_in_executor_task(own));
-    });
+    // The wait for one future has a signal from the thread that runs it.
+    const bool is_for_several = awaits_several_futures(stack);
+    const auto has_a_task = [&](const Stack& own) {
+        return is_for_pool ? is_in_pool_task(own)
+                           : is_in_process_executor_task(own) || (is_for_several && is_in_executor_task(own));
+    };
+    std::erase_if(workers,
+                  [&](ThreadId id) { return id == waiter || !has_a_task(run_[stack_now(run_[id])]); });
     return workers;
 }
 
@@ -283,10 +285,16 @@ bool MainLine::is_standstill(ThreadId waiter) const {
 }
 
 bool MainLine::is_standstill_but_for_servers(ThreadId waiter) const {
-    return (run_.stall || is_quiet_but_for_heartbeats(waiter)) && only_servers_listen_ &&
-           std::ranges::all_of(actors_, [&](ThreadId id) {
-               return is_idle_server(run_, id) || is_heartbeat_beside(id, waiter);
-           });
+    if (!run_.stall && !is_quiet_but_for_heartbeats(waiter)) return false;
+    std::set<ThreadId> servers;
+    for (size_t i = 0; i < run_.processes.size(); ++i) {
+        std::vector<ThreadId> others = crews_.of(ProcessId(i));
+        std::erase_if(others,
+                      [&](ThreadId id) { return is_idle_server(run_, id) && servers.insert(id).second; });
+        if (may_get_input(others)) return false;
+    }
+    return std::ranges::all_of(
+        actors_, [&](ThreadId id) { return servers.contains(id) || is_heartbeat_beside(id, waiter); });
 }
 
 bool MainLine::may_await_stop_signal(ThreadId waiter) const {

@@ -61,6 +61,7 @@ public:
 private:
     std::vector<ThreadId> next_of(ThreadId thread) const;
     std::vector<ThreadId> workers_at_tasks(ThreadId waiter) const;
+    bool may_get_input(const std::vector<ThreadId>& crew) const;
     bool awaits_a_timer(ThreadId waiter) const;
     void keep_absent_members(const Thread& waiter, std::vector<const Signal*>& arrivals) const;
     bool is_heartbeat_beside(ThreadId thread, ThreadId waiter) const;
@@ -74,7 +75,6 @@ private:
     std::vector<ThreadId> threads_;
     std::vector<ThreadId> actors_;
     bool has_listener_ = false;
-    bool only_servers_listen_ = true;
     std::map<ThreadId, ThreadId> reached_from_;
     std::set<ThreadId> links_;
 };

@@ -113,9 +113,7 @@ bool could_be_missed(const Run& run, const MainLine& line, const LastWords& word
     }
     // Setting an event waits for each process that sleeps on it to wake.
     const Stack& stack = run[stack_now(thread)];
-    const bool wakes_sleepers = std::ranges::any_of(stack.frames, [](const Frame& frame) {
-        return frame.function == "notify" && frame.file.ends_with("/multiprocessing/synchronize.py");
-    });
+    const bool wakes_sleepers = stack.has("notify", "/multiprocessing/synchronize.py");
     if (!wakes_sleepers && was_dismissed(run, words)) return false;
     if (awaits_pool(stack) && is_in_pool_task(run[words.stack])) return true;
     // The kill that closed a fork server's pool may have left the ring.

@@ -46,16 +46,10 @@ bool is_in_pool(const Stack& stack, PoolPart part) {
 }
 
 bool is_in_manager(const Stack& stack, std::string_view function) {
-    return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
-        return frame.function == function && frame.file.ends_with("/multiprocessing/managers.py");
-    });
+    return stack.has(function, "/multiprocessing/managers.py");
 }
 
-bool is_in_executor_task(const Stack& stack) {
-    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
-        return frame.function == "run" && frame.file.ends_with("/concurrent/futures/thread.py");
-    });
-}
+bool is_in_executor_task(const Stack& stack) { return stack.has("run", "/concurrent/futures/thread.py"); }
 
 bool is_in_pool_task(const Stack& stack) {
     return has_task_inside(stack, "worker", "/multiprocessing/pool.py");

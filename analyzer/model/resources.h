@@ -150,4 +150,9 @@ struct CachingAllocator {
     uint64_t reserved = 0;
 };
 
+// From the allocator, or mapped by the program itself.
+inline bool is_host_memory(Resource resource) {
+    return resource == Resource::host_memory || resource == Resource::mapped_memory;
+}
+
 }  // namespace gputrace

@@ -18,9 +18,7 @@ constexpr size_t kMostSamples = 2 * format::SiteRecord::kSamples;
 
 // A framework allocates host memory for one line of the user's through hundreds of stacks of its own.
 std::string key_of(const Run& run, const Site& site) {
-    const bool is_host_memory =
-        site.resource == Resource::host_memory || site.resource == Resource::mapped_memory;
-    return is_host_memory ? signature_of_line(run[site.stack]) : run[site.stack].signature();
+    return is_host_memory(site.resource) ? signature_of_line(run[site.stack]) : run[site.stack].signature();
 }
 
 std::vector<Sample> thinned(std::vector<Sample> samples) {

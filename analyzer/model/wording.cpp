@@ -72,7 +72,6 @@ std::string module_of(const std::filesystem::path& file) {
                                                                    : file.stem().string();
 }
 
-// Of a method in one of the standard library's files, which a frame does not say.
 // An OSError's arguments are its number and what that means.
 std::string_view without_error_number(std::string_view message) {
     int number = 0;
@@ -97,6 +96,7 @@ std::string first_sentences(std::string_view message) {
     }
 }
 
+// Of a method in one of the standard library's files, which a frame does not say.
 const char* class_of(const std::string& file, const std::string& method, bool is_innermost) {
     if (file == "threading" && method == "wait") return is_innermost ? "Condition." : "Event.";
     if (file == "threading" && method == "acquire") return "Semaphore.";

@@ -49,8 +49,7 @@ std::optional<PendingException> pending_exception(const Remote& memory, PythonRe
     if (std::ranges::all_of(stack.frames, &Frame::is_standard)) return std::nullopt;
     // A traceback ends where the exception has got to.
     const auto catcher = std::ranges::find_if(frames, [&](const PythonFrame& live) {
-        return !stack.frames.empty() && live.frame.function == stack.frames.back().function &&
-               live.frame.file == stack.frames.back().file;
+        return !stack.frames.empty() && live.frame.shares_function_with(stack.frames.back());
     });
     if (catcher == frames.end()) return std::nullopt;
     const bool is_leaving_block = catcher != frames.begin() && catcher[-1].frame.function == "__exit__";

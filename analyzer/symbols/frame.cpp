@@ -73,6 +73,11 @@ const Frame* Stack::call_site() const {
     return frames.empty() ? nullptr : frames.data();
 }
 
+bool Stack::has(std::string_view function, std::string_view file) const {
+    return std::ranges::any_of(
+        frames, [&](const Frame& frame) { return frame.function == function && frame.file.ends_with(file); });
+}
+
 std::string Stack::signature() const {
     std::string text;
     for (const Frame& frame : frames) {

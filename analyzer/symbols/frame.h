@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace gputrace {
@@ -24,6 +25,9 @@ struct Frame {
     bool is_in_nvidia_library() const;
     bool is_in_nccl() const;               // also if that is linked into another library
     bool is_in_pytorch_cuda_core() const;  // which has its caching allocator
+    bool shares_function_with(const Frame& other) const {
+        return function == other.function && file == other.file;
+    }
 };
 
 struct Stack {
@@ -33,6 +37,9 @@ struct Stack {
     // The frame to name when there is room for one: the user's innermost, or else the innermost in Python or
     // autograd.
     const Frame* call_site() const;
+
+    // Whether it has a frame of that function, in a file whose path ends so.
+    bool has(std::string_view function, std::string_view file) const;
 
     // Equal for stacks that read the same, in any process.
     std::string signature() const;

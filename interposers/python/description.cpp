@@ -23,6 +23,8 @@ bool has_type_flag(const Object* object, unsigned bit) {
 // Of an exception's __context__, which its __cause__ follows.
 size_t context_offset() { return api.minor_version >= 11 ? 48 : 40; }
 
+Object* cause_field_of(Object* exception) { return field<Object*>(exception, context_offset() + 8); }
+
 bool is_string(const Object* object) { return has_type_flag(object, 28); }
 
 bool is_remote_traceback(const Object* exception) {
@@ -92,7 +94,7 @@ void Description::read_file_name(Object* exception) {
 // multiprocessing's pools, executors and joblib raise a worker's exception again, with its traceback as the
 // cause.
 void Description::read_remote_traceback(Object* exception) {
-    auto* cause = field<Object*>(exception, context_offset() + 8);
+    Object* cause = cause_field_of(exception);
     if (cause == nullptr || !is_exception(cause) || !is_remote_traceback(cause)) return;
     message_ << "\n";
     read_message(cause, false);
@@ -101,7 +103,7 @@ void Description::read_remote_traceback(Object* exception) {
 Object* first_cause_of(Object* exception) {
     for (int i = 0; i < kLongestChain; ++i) {
         Object* cause = first_member_of(exception);
-        if (cause == nullptr) cause = field<Object*>(exception, context_offset() + 8);
+        if (cause == nullptr) cause = cause_field_of(exception);
         if (cause == nullptr || !is_exception(cause) || is_remote_traceback(cause)) break;
         exception = cause;
     }
