@@ -92,7 +92,7 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
                     {},
                     {}};
     finding.blame(party(run, id, spins ? "spins here" : "polls here", seen.stack));
-    if (std::ranges::any_of(seen.retries, [](const std::string& call) { return call.ends_with("Query"); })) {
+    if (polls_the_device(seen)) {
         finding.add_sentence("The GPU has not finished its work.");
         finding.advice = kKernelAdvice;
         blame_launches(run, run[id].process, std::nullopt, finding);
@@ -104,14 +104,23 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
     return finding;
 }
 
+bool has_lost_a_thread(const Run& run, ProcessId process) {
+    return std::ranges::any_of(
+        run.exceptions, [&](const Exception& exception) { return exception.stack.process == process; });
+}
+
 // `while (running) sleep(1)` is how a service waits for its handler. Not once a thread has died beside it.
 bool may_await_its_handler(const Run& run, const Thread& thread) {
     const Sighting& seen = *thread.sighting;
     return run[thread.process].handles_a_stop_signal && seen.retries.empty() &&
-           tests_a_stop_flag(seen.loop) &&
-           std::ranges::none_of(run.exceptions, [&](const Exception& exception) {
-               return exception.stack.process == thread.process;
-           });
+           tests_a_stop_flag(seen.loop) && !has_lost_a_thread(run, thread.process);
+}
+
+// Such as `while not job.done()`, for one that runs elsewhere. Not once a thread has died beside it.
+bool may_report_on_the_outside(const Run& run, const Thread& thread) {
+    const Sighting& seen = *thread.sighting;
+    return seen.waits_aloud && seen.retries.empty() && !has_lost_a_thread(run, thread.process) &&
+           (!tests_only_flags(seen.loop) || run[thread.process].handles_a_stop_signal);
 }
 
 // A loop of waits with a timeout is one long wait, and whether that is in vain is for others to say.
@@ -122,7 +131,7 @@ bool is_fruitless(const Evidence& evidence, ThreadId id) {
     if (seen.activity == Activity::spinning) return true;
     const bool is_refused = !evidence.waits.holds_against(id).empty() || !seen.retries.empty();
     return seen.activity == Activity::polling && !seen.loop_is_bare && !polls_children(seen) &&
-           !may_await_its_handler(evidence.run, thread) &&
+           !may_await_its_handler(evidence.run, thread) && !may_report_on_the_outside(evidence.run, thread) &&
            (seen.awaited == Awaited::time || (is_refused && line.is_standstill(id)));
 }
 

@@ -81,6 +81,18 @@ bool is_recorded_in_full(const Wait& wait) {
     return wait.kind != WaitKind::call && wait.kind != WaitKind::device && wait.kind != WaitKind::fork;
 }
 
+// The recorded wait is only the latest of many.
+void drop_timeout(Thread& thread) {
+    Sighting& seen = *thread.sighting;
+    if (!seen.repeats_its_wait || !is_seen_stuck(thread) || seen.activity == Activity::stopped) return;
+    seen.activity = Activity::blocked;
+    seen.is_timed = false;
+    seen.retries.clear();
+    if (!thread.wait || !thread.wait->is_timed) return;
+    thread.wait->is_timed = false;
+    thread.wait->since = std::min(thread.wait->since, seen.since);
+}
+
 void give_wait(Thread& thread) {
     const Sighting& seen = *thread.sighting;
     // A thread that is going round a loop was caught in this wait by chance.
@@ -376,6 +388,11 @@ bool polls_children(const Sighting& sighting) {
                                [](const std::string& call) { return call.starts_with("wait"); });
 }
 
+bool polls_the_device(const Sighting& sighting) {
+    return std::ranges::any_of(sighting.retries,
+                               [](const std::string& call) { return call.ends_with("Query"); });
+}
+
 Crews::Crews(const Run& run) : run_(run), threads_(run.processes.size()) {
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Thread& thread = run.threads[i];
@@ -428,7 +445,9 @@ std::vector<ThreadId> Crews::children_of(ProcessId process) const {
 
 void add_dependencies(Run& run) {
     for (Thread& thread : run.threads) {
-        if (thread.sighting) give_wait(thread);
+        if (!thread.sighting) continue;
+        drop_timeout(thread);
+        give_wait(thread);
     }
     const Crews crews(run);
     for (size_t i = 0; i < run.threads.size(); ++i) {

@@ -117,4 +117,7 @@ private:
 // Whether it keeps asking if a child has ended.
 bool polls_children(const Sighting& sighting);
 
+// Or a stream or an event if it is done.
+bool polls_the_device(const Sighting& sighting);
+
 }  // namespace gputrace

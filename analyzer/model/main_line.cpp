@@ -41,6 +41,7 @@ bool are_alike(const Run& run, ThreadId a, ThreadId b) {
 // into a pipe.
 bool is_beyond_a_heartbeat(const Run& run, const Thread& waiter, ProcessId process) {
     const Sighting& seen = *waiter.sighting;
+    if (polls_the_device(seen)) return true;
     if (seen.is_timed) return seen.awaited == Awaited::file_lock;
     switch (seen.awaited) {
         case Awaited::futex:
@@ -209,7 +210,8 @@ uint64_t MainLine::object_of(ThreadId waiter) const {
     const Signal* last = nullptr;
     for (auto [entry, end] = signals_by_thread_.equal_range(waiter); entry != end; ++entry) {
         const Signal* signal = entry->second;
-        const bool is_in_time = signal->time <= wait.since || wait.is_timed;
+        const bool is_in_time =
+            signal->time <= wait.since || wait.is_timed || run_[waiter].sighting->repeats_its_wait;
         if (signal->kind == SignalKind::released && is_in_time &&
             (last == nullptr || signal->time > last->time))
             last = signal;

@@ -31,7 +31,7 @@ enum class Awaited {
     outside,  // a terminal, a socket, or a process that is not the job's
     disk,     // or a driver
     signal,
-    tasks,  // of its asyncio event loop, which has no timer and no descriptor
+    tasks,  // of its asyncio event loop, which has no descriptor, and no timer but a ticker's
 };
 
 // One that waits, or one that has failed and whose result nobody has asked for.
@@ -82,6 +82,8 @@ struct Doing {
     bool loop_only_sleeps = false;
     bool loop_acts_in_time = false;
     bool loop_only_waits = false;
+    bool waits_aloud = false;               // it prints or counts in a loop that does nothing but wait
+    bool repeats_its_wait = false;          // after each timeout, and nothing else ends that loop
     bool acts_on_timeout = false;           // of a queue's get: it then does more than try again
     std::vector<AsyncTask> tasks;           // of an idle event loop
     std::vector<PendingException> pending;  // at most one

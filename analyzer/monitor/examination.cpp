@@ -8,19 +8,17 @@
 #include <utility>
 
 #include "analyzer/model/dependencies.h"
-#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/tasks.h"
 #include "analyzer/monitor/filelock_wait.h"
 #include "analyzer/monitor/fork_server_wait.h"
 #include "analyzer/monitor/handled_faults.h"
-#include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/python_exceptions.h"
 #include "analyzer/monitor/python_tasks.h"
 #include "analyzer/monitor/recent_calls.h"
+#include "analyzer/monitor/seen_loops.h"
 #include "analyzer/monitor/system_calls.h"
-#include "analyzer/monitor/timeouts.h"
+#include "analyzer/monitor/tickers.h"
 #include "analyzer/symbols/fatbin.h"
-#include "analyzer/symbols/source_code.h"
 #include "shim/system/arch.h"
 
 namespace gputrace::monitor {
@@ -35,61 +33,6 @@ Task living_task(const Member& member) {
             return {member.header.pid, tid};
     }
     return {member.header.pid, member.header.pid};
-}
-
-void add_loop(SeenThread& thread) {
-    for (const Frame& frame : thread.stack.frames) {
-        // The standard library's own loops only retry after a signal, or work out the time left.
-        const std::optional<Loop> loop =
-            frame.is_standard() ? std::nullopt : loop_around(symbols::lines_of(frame.file), frame.line);
-        if (!loop) continue;
-        thread.loop = loop->head;
-        thread.loop_is_bare = loop->is_bare;
-        if (loop->accepts && thread.awaited == Awaited::time) {
-            thread.awaited = Awaited::outside;
-            thread.system_call = "accept";
-        }
-        if (loop->is_timed) thread.activity = Activity::computing;
-        return;
-    }
-}
-
-// Only the loop that makes the wait itself: a function or a package in between may have more to do.
-void add_ending_of_loop(SeenThread& thread) {
-    const auto caller = std::ranges::find_if(thread.stack.frames, [](const Frame& frame) {
-        return !frame.is_in_library() || frame.file.find("-packages/") != std::string::npos;
-    });
-    if (caller == thread.stack.frames.end() || caller->is_in_library()) return;
-    const std::vector<std::string> lines = symbols::lines_of(caller->file);
-    const Loop loop = loop_around(lines, caller->line).value_or(Loop{});
-    thread.loop_never_ends = loop.never_ends;
-    thread.loop_only_ticks = loop.only_ticks;
-    thread.loop_observes = loop.observes;
-    thread.loop_only_sleeps = loop.only_sleeps;
-    thread.loop_acts_in_time = loop.acts_in_time;
-    thread.acts_on_timeout = is_in_queue_get(thread.stack) && acts_on_empty_queue(lines, caller->line);
-    thread.loop_only_waits =
-        is_in_queue_get(thread.stack) ? loop.waits_first && !thread.acts_on_timeout : loop.only_waits;
-}
-
-// A pool's supervisor wakes for as long as a result is unread, which is for ever if a callback is stuck.
-void add_spin_of_pool(SeenThread& thread) {
-    if (thread.activity != Activity::computing || !is_in_pool(thread.stack, PoolPart::supervisor) ||
-        is_in_pool(thread.stack, PoolPart::worker_start))
-        return;
-    thread.activity = Activity::spinning;
-    thread.loop = "multiprocessing.Pool's supervisor";
-    thread.retries.clear();
-}
-
-// NCCL's own threads poll the network for as long as an operation is pending, which in a hang is for ever.
-void add_spin_of_nccl(SeenThread& thread) {
-    const Frame* routine = routine_of(thread.stack);
-    if (routine == nullptr || !routine->is_in_nccl() || thread.activity == Activity::blocked ||
-        thread.activity == Activity::stopped)
-        return;
-    if (thread.activity == Activity::computing) thread.activity = Activity::spinning;
-    thread.loop = "NCCL's own";
 }
 
 void add_signal_masks(int32_t pid, read::SeenProcess& seen) {
@@ -142,6 +85,11 @@ Examination::Examination(const Member& member, read::Image& image, const Brief& 
 
 void Examination::conclude(const Roster& roster, Descriptors& descriptors, read::Snapshot& snapshot) {
     std::erase_if(subjects, [](Subject& subject) { return !subject.conclude(); });
+    for (const Subject& subject : subjects) {
+        if (const format::ThreadRecord* record =
+                subject.has_woken() ? record_of(subject.task().tid) : nullptr)
+            first_records_.emplace(record->tid, *record);
+    }
     image_.file.keep_lasting_waits();
     std::optional<RecentCalls> calls;
     if (std::ranges::any_of(subjects, &Subject::has_woken)) calls.emplace(member_.file, image_, began_ticks_);
@@ -182,11 +130,55 @@ void Examination::add_names() {
         if (thread.is_timed) add_ending_of_loop(thread);
         if (subjects[i].is_in_compiler()) add_compilation(thread);
         add_tasks(subjects[i], thread);
+        add_tasks_beside_tickers(subjects[i], thread);
+        add_patience(thread);
         if (auto pending = pending_exception(instruments_.memory, instruments_.python, instruments_.objects,
                                              subjects[i].python_state(), subjects[i].python_frames))
             thread.pending = {std::move(*pending)};
         add_since(thread);
     }
+}
+
+bool Examination::may_wait_aloud() const {
+    const auto main = std::ranges::find(seen.threads, member_.header.pid, &SeenThread::tid);
+    return main != seen.threads.end() && is_at_leisure(*main);
+}
+
+bool Examination::is_at_leisure(const SeenThread& thread) const {
+    constexpr double kLittle = 0.05;
+    return thread.is_timed && thread.cpu_share < kLittle && !gives_work_ &&
+           began_ - member_.threads.at(thread.tid).laboured >= brief_.patience / 2;
+}
+
+// Beside a main thread, a loop on a flag is a heartbeat, which has rules of its own.
+void Examination::add_patience(SeenThread& thread) const {
+    if (!is_at_leisure(thread) || (thread.loop_only_ticks && thread.tid != member_.header.pid))
+        thread.waits_aloud = thread.repeats_its_wait = false;
+    const Pulse& pulse = member_.threads.at(thread.tid);
+    if (!thread.waits_aloud && pulse.found_waiting_aloud != 0 && began_ - pulse.worked < brief_.patience)
+        thread.activity = Activity::computing;
+    // Only its variables tell whether a queue's consumer has had items between its timeouts.
+    const bool is_proved_idle =
+        thread.repeats_its_wait || (thread.waits_aloud && !is_in_queue_get(thread.stack));
+    if (is_proved_idle && thread.activity == Activity::computing) {
+        thread.activity = Activity::polling;
+        add_loop(thread);
+    }
+    if (const auto first = first_records_.find(thread.tid);
+        thread.repeats_its_wait && first != first_records_.end())
+        thread.record = {first->second};
+}
+
+// The loop has timers, but each is that of a task which will never do more than print.
+void Examination::add_tasks_beside_tickers(const Subject& subject, SeenThread& thread) {
+    if (!is_at_leisure(thread) || !is_idle_event_loop(subject.python_frames) ||
+        !has_one_descriptor(subject.call, member_.header.pid, false))
+        return;
+    std::optional<std::vector<AsyncTask>> tasks = tasks_beside_tickers(subject, instruments_);
+    if (!tasks) return;
+    thread.tasks = std::move(*tasks);
+    thread.awaited = Awaited::tasks;
+    thread.waits_aloud = thread.repeats_its_wait = true;
 }
 
 void Examination::add_tasks(const Subject& subject, SeenThread& thread) {

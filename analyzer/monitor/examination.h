@@ -1,6 +1,7 @@
 // One process of a snapshot: its threads while they are watched, and what is written down of them.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "analyzer/monitor/descriptors.h"
@@ -16,6 +17,8 @@ public:
 
     // While the process is still as it was seen: all that does not take long.
     void conclude(const Roster& roster, Descriptors& descriptors, read::Snapshot& snapshot);
+    // Whether its main thread is in a timed wait, and has long done little else.
+    bool may_wait_aloud() const;
     // After that, the stacks and all that follows from them.
     void add_names();
 
@@ -28,6 +31,9 @@ private:
                   read::SeenThread& thread);
     int32_t owner_of(uint64_t futex) const;
     void freeze(read::SeenThread& thread) const;
+    bool is_at_leisure(const read::SeenThread& thread) const;
+    void add_patience(read::SeenThread& thread) const;
+    void add_tasks_beside_tickers(const Subject& subject, read::SeenThread& thread);
     void add_tasks(const Subject& subject, read::SeenThread& thread);
     void add_since(read::SeenThread& thread) const;
     bool was_there_before(const read::SeenThread& thread) const;
@@ -36,6 +42,7 @@ private:
     read::Image& image_;
     const Brief& brief_;
     Instruments instruments_;
+    std::map<int32_t, format::ThreadRecord> first_records_;  // with the waits that have timed out since
     bool gives_work_ = false;
     Monotonic began_;
     format::Ticks began_ticks_;

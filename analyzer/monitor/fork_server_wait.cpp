@@ -9,21 +9,12 @@ namespace {
 int32_t worker_of(uint64_t popen, int32_t own, Instruments& instruments, const Roster& roster) {
     constexpr size_t kFirstDigit = 24;
     constexpr int kDepth = 3;  // its dict, that one's values, and they
-    std::vector<uint64_t> level{popen};
-    for (int depth = 0; depth <= kDepth; ++depth) {
-        std::vector<uint64_t> next;
-        for (const uint64_t address : level) {
-            if (instruments.objects.type_name(address) != "int") {
-                std::ranges::copy(instruments.objects.referents_of(address), std::back_inserter(next));
-                continue;
-            }
-            const int32_t pid = instruments.memory.read<int32_t>(address + kFirstDigit).value_or(0);
-            const std::optional<Status> status =
-                roster.members().contains(pid) ? status_of(pid) : std::nullopt;
-            const std::optional<Status> server = status ? status_of(status->parent) : std::nullopt;
-            if (server && server->parent == own) return pid;
-        }
-        level = std::move(next);
+    for (const uint64_t address : ObjectSearch(instruments.objects, "int").within(kDepth, {popen})) {
+        if (instruments.objects.type_name(address) != "int") continue;
+        const int32_t pid = instruments.memory.read<int32_t>(address + kFirstDigit).value_or(0);
+        const std::optional<Status> status = roster.members().contains(pid) ? status_of(pid) : std::nullopt;
+        const std::optional<Status> server = status ? status_of(status->parent) : std::nullopt;
+        if (server && server->parent == own) return pid;
     }
     return 0;
 }

@@ -21,6 +21,17 @@ bool matters(const Member& member, int32_t tid, const Pulse& pulse) {
     return tid == member.header.pid || pulse.device_call != 0;
 }
 
+// True if what one of them prints had been taken for progress.
+bool note_those_waiting_aloud(const read::Snapshot& snapshot, Roster& roster) {
+    bool is_news = false;
+    for (const read::SeenProcess& process : snapshot.processes) {
+        for (const read::SeenThread& thread : process.threads)
+            is_news =
+                roster.note_waiting_aloud(thread.tid, thread.waits_aloud ? snapshot.time : 0) || is_news;
+    }
+    return is_news;
+}
+
 }  // namespace
 
 Looks::Looks(read::MonitorFiles files, read::Journal& journal, uint64_t stall)
@@ -40,7 +51,8 @@ bool Looks::compare(Kept& kept, const Roster& roster) {
     bool has_progress = roster.last_progress() > kept.time;
     std::erase_if(kept.threads, [&](const Expected& thread) {
         const Pulse* pulse = roster.pulse_of(thread.tid);
-        bool has_moved = pulse == nullptr || (pulse->worked > kept.time && !thread.is_expected_to_write);
+        bool has_moved =
+            pulse == nullptr || (pulse->progressed() > kept.time && !thread.is_expected_to_write);
         if (!has_moved && pulse->counters.runtime > thread.runtime) {
             const double share =
                 double(pulse->counters.runtime - thread.runtime) / double(now - kept.time + kSecond);
@@ -66,23 +78,36 @@ bool Looks::compare(Kept& kept, const Roster& roster) {
     return has_ended || kept.look.moved.size() != moved_before;
 }
 
-// A snapshot is due when a main thread has done no work for GPUTRACE_STALL. It is repeated at ever longer
-// intervals, and at once when something new has lasted that long: the whole job's quiet, or a main thread's
-// wait.
+bool Looks::is_any_idle(const Roster& roster, Monotonic now) const {
+    for (const auto& [pid, member] : roster.members()) {
+        for (const auto& [tid, pulse] : member.threads) {
+            if (matters(member, tid, pulse) && now - pulse.idle_since() >= stall_) return true;
+        }
+    }
+    return false;
+}
+
+// A snapshot is due when a main thread has done no work for GPUTRACE_STALL, or none but print. It is repeated
+// at ever longer intervals, and at once when something new has lasted that long: the whole job's quiet, or a
+// main thread's wait.
 bool Looks::is_due(const Roster& roster) const {
     const Monotonic now = monotonic_now();
     const auto has_just_lasted = [&](Monotonic since) {
         return now - since >= stall_ && since + stall_ > began_;
     };
-    bool is_any_idle = false;
+    bool is_any_quiet = false;
     bool has_any_run = false;
     bool has_work_stopped = false;
     bool is_new = has_just_lasted(roster.last_progress());
     for (const auto& [pid, member] : roster.members()) {
         for (const auto& [tid, pulse] : member.threads) {
             has_any_run = has_any_run || pulse.ran > began_;
+            if (tid == pid && now - pulse.laboured >= stall_) {
+                is_any_quiet = true;
+                is_new = is_new || has_just_lasted(pulse.laboured);
+            }
             if (!matters(member, tid, pulse) || now - pulse.idle_since() < stall_) continue;
-            is_any_idle = true;
+            is_any_quiet = true;
             const bool has_stopped = has_just_lasted(pulse.ran) ||
                                      (pulse.device_call != 0 && has_just_lasted(pulse.in_device_call_since));
             is_new = is_new || has_just_lasted(pulse.ran) ||
@@ -96,7 +121,7 @@ bool Looks::is_due(const Roster& roster) const {
         now >= not_before_ || has_just_lasted(roster.last_progress()) || follow_ups_ != 0;
     // A job that computes and writes nothing has no such moment, but a thread that was at work stops.
     if (has_work_stopped && on_credit_ < kMostOnCredit) return true;
-    return is_any_idle && (is_new || is_repeated) && is_affordable;
+    return is_any_quiet && (is_new || is_repeated) && is_affordable;
 }
 
 Brief Looks::begin(const Roster& roster, bool is_requested) {
@@ -113,7 +138,8 @@ Brief Looks::begin(const Roster& roster, bool is_requested) {
             is_requested,
             has_sleeper_woken_ && !is_requested,
             may_stop_,
-            latest_ ? &*latest_ : nullptr};
+            latest_ ? &*latest_ : nullptr,
+            !is_requested && !is_any_idle(roster, began_)};
 }
 
 void Looks::end(Taken taken, uint64_t cost, Roster& roster) {
@@ -125,7 +151,10 @@ void Looks::end(Taken taken, uint64_t cost, Roster& roster) {
     const unsigned follow_ups = std::exchange(follow_ups_, 0);
     if (taken == Taken::thread_did_not_stop) may_stop_ = false;
     if (taken == Taken::nothing_is_stuck) {
-        for (const auto& [pid, member] : roster.members()) roster.note_computing(pid, now);
+        for (const auto& [pid, member] : roster.members()) {
+            roster.note_computing(pid, now);
+            roster.note_waiting_aloud(pid, 0);
+        }
         keep({now, stall_, 0, {}, {}}, roster);
     }
     try {
@@ -144,11 +173,12 @@ void Looks::end(Taken taken, uint64_t cost, Roster& roster) {
     const bool is_undecided = taken == Taken::snapshot && latest_->quiet_since != 0 &&
                               (latest_->time - latest_->quiet_since < stall_ ||
                                std::ranges::any_of(latest_->processes, is_unconfirmed));
+    const bool has_lost_progress = taken == Taken::snapshot && note_those_waiting_aloud(*latest_, roster);
     const bool is_spoilt = taken == Taken::job_changed || taken == Taken::thread_did_not_stop;
-    if ((is_undecided || is_spoilt) && follow_ups < kMostFollowUps) {
+    if ((is_undecided || is_spoilt || has_lost_progress) && follow_ups < kMostFollowUps) {
         follow_ups_ = follow_ups + 1;
         backoff_ = 1;
-        const Monotonic lasts_at = is_undecided ? latest_->quiet_since + stall_ : 0;
+        const Monotonic lasts_at = is_undecided && !has_lost_progress ? latest_->quiet_since + stall_ : 0;
         again_at_ = std::max(now + std::min(stall_ / 4, 5 * kSecond), lasts_at);
     }
     write_to_journal();

@@ -44,6 +44,7 @@ private:
 
     bool compare(Kept& kept, const Roster& roster);
     void keep(read::Snapshot snapshot, Roster& roster);
+    bool is_any_idle(const Roster& roster, Monotonic now) const;
     void evict();
     void write_to_journal();
 

@@ -126,6 +126,15 @@ void judge_ending(Lines lines, size_t at, Lines below, Loop& loop) {
                       (is_up_to_others && std::ranges::none_of(body, leaves) && !is_inside_try(lines, at));
 }
 
+void judge_patience(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
+    const std::string_view text = statement(lines[at]);
+    const std::string_view head = head_of(text);
+    if (head.empty()) return;
+    const std::vector<std::string> body = body_of(text, head, below);
+    loop.only_passes_time = (is_endless(head) || counts_for_ever(head)) && only_passes_time(body);
+    loop.patience = patience_of(head, body, statement(lines[line - 1]));
+}
+
 // For a loop that never asks the time. Ctrl-C or a file may be how it is meant to end.
 void judge_waiting(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
     const std::string_view text = statement(lines[at]);
@@ -159,6 +168,7 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
                   is_endless(head) && statements <= 1, is_by_the_clock && !needs_several_things(head)};
         const Lines below = Lines(lines).subspan(at + 1, end - at - 1);
         judge_ending(lines, at, below, loop);
+        judge_patience(lines, at, below, size_t(line), loop);
         loop.accepts = std::ranges::any_of(Lines(lines).subspan(at, end - at), [](const std::string& text) {
             return has_any_part(statement(text), {" accept(", ".accept(", "(accept(", "accept4("});
         });

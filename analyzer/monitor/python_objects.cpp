@@ -20,9 +20,9 @@ constexpr uint64_t kIsType = 1U << 31;
 
 constexpr uint64_t kMostWords = 32;
 
-// Code counts its runs, and the others change with every wait.
-constexpr std::string_view kRestless[] = {"code", "Condition", "_thread.lock", "_thread.RLock",
-                                          "_multiprocessing.SemLock"};
+// Code counts its runs, a frame points into that, and the others change with every wait.
+constexpr std::string_view kRestless[] = {"code",         "frame",         "Condition",
+                                          "_thread.lock", "_thread.RLock", "_multiprocessing.SemLock"};
 
 }  // namespace
 
@@ -168,6 +168,22 @@ std::vector<PythonObjects::Words> PythonObjects::state_of(uint64_t address) {
             std::ranges::copy(state_of_dict(word, false), std::back_inserter(state));
     }
     return state;
+}
+
+std::vector<uint64_t> ObjectSearch::within(int steps, std::vector<uint64_t> roots) {
+    constexpr size_t kMostVisits = 8192;
+    std::vector<uint64_t> reached;
+    for (std::vector<uint64_t> level = std::move(roots); steps >= 0; --steps) {
+        std::vector<uint64_t> next;
+        for (const uint64_t address : level) {
+            if (visited_.size() >= kMostVisits || !visited_.insert(address).second) continue;
+            reached.push_back(address);
+            if (steps != 0 && objects_.type_name(address) != last_)
+                std::ranges::copy(objects_.referents_of(address), std::back_inserter(next));
+        }
+        level = std::move(next);
+    }
+    return reached;
 }
 
 }  // namespace gputrace::monitor

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "analyzer/monitor/python_reader.h"
@@ -55,6 +56,21 @@ private:
     const PythonReader& reader_;
     uint64_t type_of_types_;
     std::map<uint64_t, std::optional<Type>> types_;
+};
+
+// Visits each object once, and a few thousand at most.
+class ObjectSearch {
+public:
+    // It does not go on through objects of the type `last`.
+    ObjectSearch(PythonObjects& objects, std::string_view last) : objects_(objects), last_(last) {}
+
+    // Those that it has not visited before, nearest first.
+    std::vector<uint64_t> within(int steps, std::vector<uint64_t> roots);
+
+private:
+    PythonObjects& objects_;
+    std::string_view last_;
+    std::set<uint64_t> visited_;
 };
 
 }  // namespace gputrace::monitor

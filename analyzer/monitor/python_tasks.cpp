@@ -1,7 +1,6 @@
 #include "analyzer/monitor/python_tasks.h"
 
 #include <algorithm>
-#include <set>
 
 #include "analyzer/monitor/python_exceptions.h"
 
@@ -21,7 +20,7 @@ constexpr size_t kExceptionWord = 4;
 class TaskReader {
 public:
     TaskReader(const Remote& memory, PythonReader& reader, PythonObjects& objects)
-        : memory_(memory), reader_(reader), objects_(objects) {}
+        : memory_(memory), reader_(reader), objects_(objects), search_(objects, kTask) {}
 
     std::vector<AsyncTask> read(uint64_t thread_state, const std::vector<PythonFrame>& frames) {
         const PythonFrame& round = frames[1];
@@ -57,18 +56,8 @@ private:
             found_.push_back(address);
     }
 
-    void add_within(std::vector<uint64_t> level, int depth) {
-        constexpr size_t kMostVisits = 8192;
-        for (; depth >= 0; --depth) {
-            std::vector<uint64_t> next;
-            for (const uint64_t address : level) {
-                if (visited_.size() >= kMostVisits || !visited_.insert(address).second) continue;
-                add(address);
-                if (depth != 0 && objects_.type_name(address) != kTask)
-                    std::ranges::copy(objects_.referents_of(address), std::back_inserter(next));
-            }
-            level = std::move(next);
-        }
+    void add_within(std::vector<uint64_t> roots, int depth) {
+        for (const uint64_t address : search_.within(depth, std::move(roots))) add(address);
     }
 
     // Until 3.13 all are in a WeakSet.
@@ -146,8 +135,8 @@ private:
     const Remote& memory_;
     PythonReader& reader_;
     PythonObjects& objects_;
+    ObjectSearch search_;
     std::vector<uint64_t> found_;
-    std::set<uint64_t> visited_;
 };
 
 }  // namespace
@@ -156,6 +145,18 @@ bool is_idle_event_loop(const std::vector<PythonFrame>& frames) {
     return frames.size() > 2 && frames[0].frame.function == "select" &&
            frames[1].frame.function == "_run_once" &&
            frames[1].frame.file.ends_with("/asyncio/base_events.py");
+}
+
+size_t count_timers(PythonReader& reader, PythonObjects& objects, const std::vector<PythonFrame>& frames) {
+    const auto is_timer = [&](uint64_t item) { return objects.type_name(item) == "TimerHandle"; };
+    // The loop's attributes are up to three steps from it, and one is the list of its timers.
+    for (const uint64_t address :
+         ObjectSearch(objects, kTask).within(3, {reader.variable(frames[1], "self")})) {
+        if (objects.type_name(address) != "list") continue;
+        const std::vector<uint64_t> items = objects.referents_of(address);
+        if (!items.empty() && std::ranges::all_of(items, is_timer)) return items.size();
+    }
+    return 0;
 }
 
 std::vector<AsyncTask> read_tasks(const Remote& memory, PythonReader& reader, PythonObjects& objects,

@@ -9,6 +9,9 @@ namespace gputrace::monitor {
 // Whether these are the frames of asyncio's own loop, waiting for its descriptors.
 bool is_idle_event_loop(const std::vector<PythonFrame>& frames);
 
+// How many timers such a loop has, cancelled ones included.
+size_t count_timers(PythonReader& reader, PythonObjects& objects, const std::vector<PythonFrame>& frames);
+
 // For such frames: the tasks that wait, and those that have failed without anyone asking for the result.
 std::vector<AsyncTask> read_tasks(const Remote& memory, PythonReader& reader, PythonObjects& objects,
                                   uint64_t thread_state, const std::vector<PythonFrame>& frames);

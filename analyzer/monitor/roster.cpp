@@ -49,6 +49,7 @@ bool is_recorder_s(uint64_t written, const Member& member, const Pulse& pulse) {
 void read_transfers(const Member& member, Task task, Pulse& pulse, Monotonic now) {
     // A poll reads a little, from a status file or from /proc.
     constexpr uint64_t kBulk = 256 << 10;
+    constexpr uint64_t kFewLines = 8 << 10;
     const std::string io = read_text(task.path("io"));
     const uint64_t written = number_after(io, "wchar:").value_or(0);
     const uint64_t read = number_after(io, "rchar:").value_or(0);
@@ -58,6 +59,8 @@ void read_transfers(const Member& member, Task task, Pulse& pulse, Monotonic now
         pulse.worked = now;
         pulse.has_worked = true;
     }
+    if ((has_written && written - pulse.written > kFewLines) || read - pulse.read >= kBulk)
+        pulse.laboured = now;
     pulse.written = written;
     pulse.read = read;
 }
@@ -203,13 +206,19 @@ void Roster::sample_threads(Member& member, Monotonic now) {
         const std::optional<Counters> counters = counters_of(task);
         if (!counters) continue;
         const auto earlier = member.threads.find(tid);
-        Pulse pulse = earlier != member.threads.end() ? earlier->second : Pulse{*counters, 0, 0, now, now};
+        Pulse pulse =
+            earlier != member.threads.end() ? earlier->second : Pulse{*counters, 0, 0, now, now, false, now};
         const uint64_t used =
             counters->runtime + counters->queued - pulse.counters.runtime - pulse.counters.queued;
         if (used != 0 || pulse.ran == now) {
             pulse.ran = now;
             read_transfers(member, task, pulse, now);
         }
+        if (counters->runtime - pulse.counters.runtime > std::max(now - pulse.sampled, kSecond / 5) / 20)
+            pulse.laboured = now;
+        // What it has waited for may have come.
+        if (std::max(pulse.laboured, last_change_) > pulse.found_waiting_aloud) pulse.found_waiting_aloud = 0;
+        pulse.sampled = now;
         pulse.file_size = file_size;
         pulse.counters = *counters;
         threads.emplace(tid, pulse);
@@ -258,10 +267,18 @@ void Roster::note_computing(int32_t tid, Monotonic time) {
     }
 }
 
+bool Roster::note_waiting_aloud(int32_t tid, Monotonic time) {
+    for (auto& [pid, member] : members_) {
+        if (member.threads.contains(tid))
+            return std::exchange(member.threads[tid].found_waiting_aloud, time) == 0 && time != 0;
+    }
+    return false;
+}
+
 Monotonic Roster::last_progress() const {
     Monotonic latest = last_change_;
     for (const auto& [pid, member] : members_) {
-        for (const auto& [tid, pulse] : member.threads) latest = std::max(latest, pulse.worked);
+        for (const auto& [tid, pulse] : member.threads) latest = std::max(latest, pulse.progressed());
     }
     return latest;
 }

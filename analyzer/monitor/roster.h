@@ -19,14 +19,19 @@ struct Pulse {
     Monotonic ran = 0;     // last seen to have been on a processor
     Monotonic worked = 0;  // last seen to have written, or read in bulk; or else first seen
     bool has_worked = false;
+    Monotonic laboured = 0;             // likewise, but for the little that it takes to wake and print a line
+    Monotonic found_waiting_aloud = 0;  // by a snapshot, since it last laboured; or 0
+    Monotonic sampled = 0;
     Monotonic computed = 0;         // last found by a snapshot to be getting somewhere
     format::Ticks device_call = 0;  // when the CUDA call began that it was last seen in
     Monotonic in_device_call_since = 0;
     uint64_t file_size = 0;  // of its process's trace, just before the last sample
 
+    Monotonic progressed() const { return found_waiting_aloud != 0 ? laboured : worked; }
+
     // What it writes during one long CUDA call is the driver's doing.
     Monotonic idle_since() const {
-        return device_call != 0 ? std::min(worked, in_device_call_since) : worked;
+        return device_call != 0 ? std::min(worked, in_device_call_since) : progressed();
     }
 };
 
@@ -59,6 +64,8 @@ public:
     void sample();
     void check_device_calls();
     void note_computing(int32_t tid, Monotonic time);
+    // True if that is news. `time` is 0 for a thread that does not.
+    bool note_waiting_aloud(int32_t tid, Monotonic time);
 
     // The latest start or end of a process or thread, or work by one.
     Monotonic last_progress() const;

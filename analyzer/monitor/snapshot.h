@@ -14,6 +14,7 @@ struct Brief {
     bool waits_for_sleepers = false;  // the last one was too short to see them wake
     bool may_stop = true;
     const read::Snapshot* previous = nullptr;
+    bool is_tentative = false;  // every main thread writes, and it is wanted only if one is waiting aloud
 };
 
 enum class Taken { failed, snapshot, nothing_is_stuck, job_changed, thread_did_not_stop };

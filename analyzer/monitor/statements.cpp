@@ -7,39 +7,32 @@
 namespace gputrace::monitor {
 namespace {
 
+bool asks_the_gpu(std::string_view call) {
+    return has_any_part(call, {"MemGetInfo", "mem_get_info", "nvmlDeviceGet", "utilization"});
+}
+
+// "size_t free = 0, total = 0"
+bool declares_figures(std::string_view text) {
+    return is_among(text.substr(0, text.find(' ')),
+                    {"size_t", "std::size_t", "nvmlMemory_t", "nvmlUtilization_t"}) &&
+           text.find('(') == std::string_view::npos;
+}
+
 bool calls_only_for_figures(std::string_view text) {
-    for (size_t open = text.find('('); open != std::string_view::npos; open = text.find('(', open + 1)) {
-        size_t first = open;
-        while (first != 0 && symbols::is_in_identifier(text[first - 1])) --first;
-        const std::string_view name = text.substr(first, open - first);
-        const bool is_figure =
-            is_among(name, {"",       "if",       "time",      "time_ns",    "monotonic",   "perf_counter",
-                            "now",    "strftime", "len",       "size",       "qsize",       "load",
-                            "dict",   "copy",     "str",       "int",        "float",       "round",
-                            "format", "getpid",   "getrusage", "getloadavg", "active_count"}) ||
-            has_any_part(name, {"memory", "cpu_percent"});
-        if (!is_figure) return false;
-    }
-    return true;
+    return std::ranges::all_of(calls_in(text), is_a_figure);
+}
+
+// Without its namespace or object; nothing if the statement does more.
+std::string_view only_call_of(std::string_view text) {
+    const std::string_view callee = text.substr(0, text.find('('));
+    return callee.find_first_of(" =") == std::string_view::npos ? callee.substr(callee.find_last_of(".:") + 1)
+                                                                : "";
 }
 
 bool takes_a_lock(std::string_view text) {
     return (text.starts_with("with ") && text.ends_with(':') && text.find('(') == std::string_view::npos) ||
            has_any_part(text, {"std::lock_guard", "std::scoped_lock", "std::unique_lock"}) ||
            calls(text, {"pthread_mutex_lock", "pthread_mutex_unlock", "mtx_lock", "mtx_unlock"});
-}
-
-// Into a variable of its own, unless it is the time. A constant or a comparison may be a flag that another
-// awaits.
-bool copies_a_figure(std::string_view text) {
-    const size_t sign = text.find(" = ");
-    if (sign == std::string_view::npos) return false;
-    const std::string_view target = text.substr(0, sign);
-    const std::string_view value = text.substr(sign + 3);
-    return target.find_first_of(":(") == std::string_view::npos && calls_only_for_figures(value) &&
-           (target.find_first_of(".[>*") == std::string_view::npos || reads_clock(value)) &&
-           !is_among(value, {"True", "False", "None", "true", "false", "0", "1"}) &&
-           !has_any_part(value, {" < ", " > ", "= ", "not ", "!", ";"});
 }
 
 }  // namespace
@@ -66,29 +59,63 @@ bool is_among(std::string_view text, std::initializer_list<std::string_view> tex
 }
 
 bool calls(std::string_view text, std::initializer_list<std::string_view> functions) {
-    const std::string_view callee = text.substr(0, text.find('('));
-    return callee.find_first_of(" =") == std::string_view::npos &&
-           is_among(callee.substr(callee.find_last_of(".:") + 1), functions);
+    return is_among(only_call_of(text), functions);
 }
 
-bool sleeps(std::string_view text) {
-    return is_among(text, {"", "pass"}) ||
-           calls(text, {"sleep", "usleep", "nanosleep", "sleep_for", "thrd_sleep"});
+std::vector<std::string_view> calls_in(std::string_view text) {
+    std::vector<std::string_view> names;
+    for (size_t open = text.find('('); open != std::string_view::npos; open = text.find('(', open + 1)) {
+        size_t first = open;
+        while (first != 0 && symbols::is_in_identifier(text[first - 1])) --first;
+        names.push_back(text.substr(first, open - first));
+    }
+    return names;
 }
+
+bool is_a_figure(std::string_view call) {
+    return is_among(call, {"",       "if",       "time",      "time_ns",    "monotonic",    "perf_counter",
+                           "now",    "strftime", "len",       "size",       "qsize",        "load",
+                           "dict",   "copy",     "str",       "int",        "float",        "round",
+                           "format", "getpid",   "getrusage", "getloadavg", "active_count", "byref"}) ||
+           asks_the_gpu(call) || has_any_part(call, {"memory", "cpu_percent"});
+}
+
+bool is_a_sleep(std::string_view call) {
+    return is_among(call, {"sleep", "usleep", "nanosleep", "sleep_for", "thrd_sleep"});
+}
+
+bool counts(std::string_view text) {
+    if (text.ends_with(';')) text.remove_suffix(1);
+    return text.starts_with("++") || text.ends_with("++") || text.ends_with("+= 1") || text.ends_with("+=1");
+}
+
+bool sleeps(std::string_view text) { return is_among(text, {"", "pass"}) || is_a_sleep(only_call_of(text)); }
 
 bool sleeps_counts_or_prints(std::string_view text) {
     if (text.ends_with(';')) text.remove_suffix(1);
-    return sleeps(text) || text.starts_with("with open(") || text.starts_with("++") || text.ends_with("++") ||
-           text.ends_with("+= 1") || text.ends_with("+=1") || text.starts_with("std::cout ") ||
+    return sleeps(text) || text.starts_with("with open(") || counts(text) || text.starts_with("std::cout ") ||
            text.starts_with("std::cerr ") ||
            calls(text, {"print", "printf", "fprintf", "puts", "fputs", "write", "flush", "fflush", "log",
                         "debug", "info", "warning"});
 }
 
+bool copies_a_figure(std::string_view text) {
+    const size_t sign = text.find(" = ");
+    if (sign == std::string_view::npos) return false;
+    const std::string_view target = text.substr(0, sign);
+    const std::string_view value = text.substr(sign + 3);
+    return target.find_first_of(":(") == std::string_view::npos && calls_only_for_figures(value) &&
+           (target.find_first_of(".[>*") == std::string_view::npos || reads_clock(value)) &&
+           !is_among(value, {"True", "False", "None", "true", "false", "0", "1"}) &&
+           !has_any_part(value, {" < ", " > ", "= ", "not ", "!", ";"});
+}
+
 bool only_observes(std::string_view text) {
     if (text.ends_with(';')) text.remove_suffix(1);
     const bool is_a_test = text.starts_with("if ") && head_of(text) == text && calls_only_for_figures(text);
-    return is_a_test || text == "}" || takes_a_lock(text) || copies_a_figure(text) ||
+    return is_a_test || declares_figures(text) ||
+           (asks_the_gpu(only_call_of(text)) && calls_only_for_figures(text)) || text == "}" ||
+           takes_a_lock(text) || copies_a_figure(text) ||
            calls(text, {"wait_for", "utime", "write_text", "error"}) || text.ends_with(".touch()");
 }
 

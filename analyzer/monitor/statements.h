@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gputrace::monitor {
 
@@ -22,6 +23,17 @@ bool needs_several_things(std::string_view head);
 // Whether it is nothing but a call of one of these, in any namespace or on any object.
 bool calls(std::string_view text, std::initializer_list<std::string_view> functions);
 
+// The name before each opening parenthesis, which may be none.
+std::vector<std::string_view> calls_in(std::string_view text);
+
+bool is_a_figure(std::string_view call);  // it only reads or converts one
+bool is_a_sleep(std::string_view call);
+
+// Into a variable of its own, unless it is the time. A constant or a comparison may be a flag that another
+// awaits.
+bool copies_a_figure(std::string_view text);
+
+bool counts(std::string_view text);
 bool reads_clock(std::string_view text);
 bool sleeps(std::string_view text);
 bool sleeps_counts_or_prints(std::string_view text);

@@ -99,7 +99,7 @@ private:
 };
 
 // `after` begins behind the body of a `try` of this depth.
-bool acts_on_empty(Steps after, size_t depth, const Clock& clock) {
+OnEmptyQueue on_empty(Steps after, size_t depth, const Clock& clock) {
     Steps handler;
     for (; !after.empty() && after[0].depth == depth && after[0].is({"except", "else", "finally"});
          after = after.subspan(1 + block_of(after).size())) {
@@ -107,10 +107,15 @@ bool acts_on_empty(Steps after, size_t depth, const Clock& clock) {
                                 symbols::has_any_word(after[0].text, {"Empty", "Exception"});
         if (catches_it && handler.empty()) handler = block_of(after);
     }
-    if (handler.empty()) return false;
+    if (handler.empty()) return OnEmptyQueue::nothing;
     const bool falls_through =
         handler.back().depth != handler[0].depth || !handler.back().is({"continue", "raise"});
-    return clock.has_action(handler) || (falls_through && clock.has_action(run_of(after, depth)));
+    if (clock.has_action(handler) || (falls_through && clock.has_action(run_of(after, depth))))
+        return OnEmptyQueue::an_action;
+    const auto prints = [](const Step& step) {
+        return only_ticks(step) && !sleeps(step.text) && !counts(step.text);
+    };
+    return std::ranges::any_of(handler, prints) ? OnEmptyQueue::a_message : OnEmptyQueue::nothing;
 }
 
 // Every function of that name returns what the clock says, and no more.
@@ -159,7 +164,7 @@ ClockTests clock_tests_in(std::span<const std::string> body) {
     return tests;
 }
 
-bool acts_on_empty_queue(std::span<const std::string> lines, int line) {
+OnEmptyQueue on_empty_queue(std::span<const std::string> lines, int line) {
     const std::vector<Step> steps = steps_of(lines);
     size_t depth = SIZE_MAX;
     for (auto at = size_t(std::ranges::upper_bound(steps, size_t(line), {}, &Step::line) - steps.begin());
@@ -169,9 +174,9 @@ bool acts_on_empty_queue(std::span<const std::string> lines, int line) {
         if (steps[at].is({"def", "async"})) break;
         if (!steps[at].is({"try"})) continue;
         const Steps statement = run_of(Steps(steps).subspan(at), depth);
-        return acts_on_empty(statement.subspan(1 + block_of(statement).size()), depth, Clock(statement));
+        return on_empty(statement.subspan(1 + block_of(statement).size()), depth, Clock(statement));
     }
-    return false;
+    return OnEmptyQueue::nothing;
 }
 
 }  // namespace gputrace::monitor

@@ -20,7 +20,8 @@ ClockTests clock_tests_in(std::span<const std::string> body);
 // so.
 bool asks_the_time(std::span<const std::string> lines, std::string_view head);
 
-// Whether an action follows when the call in this line of Python raises queue.Empty. Lines count from 1.
-bool acts_on_empty_queue(std::span<const std::string> lines, int line);
+// What follows when the call in this line of Python raises queue.Empty. Lines count from 1.
+enum class OnEmptyQueue { nothing, a_message, an_action };
+OnEmptyQueue on_empty_queue(std::span<const std::string> lines, int line);
 
 }  // namespace gputrace::monitor

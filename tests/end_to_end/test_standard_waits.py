@@ -11,7 +11,7 @@ from watched import await_snapshots, check, check_silence, end, record_stall, st
     ("scenario", "kind", "severity", "culprits", "says"),
     [
         ("times_out_after_the_producer", "signaller-gone", "warning", ["change_queue"], "condition variable"),
-        ("times_out_holding_the_task_s_lock", "deadlock", "warning", ["warm_up"], "holding mutex"),
+        ("times_out_holding_the_task_s_lock", "deadlock", "error", ["warm_up"], "holding mutex"),
         ("polls_beside_a_handler_of_no_use", "poll", "warning", [], "is_ready"),
         ("task_awaits_a_leaked_slot", "standstill", "error", ["handle_request"], "std::counting_semaphore"),
         ("semaphores_in_opposite_orders", "standstill", "error", ["look_up", "evict"], "semaphore"),

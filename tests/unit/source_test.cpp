@@ -141,11 +141,38 @@ TEST_CASE("a loop acts in time if a test of the clock guards more than printing 
     CHECK(timing({"while True:", "  if ready():", "    flush()"}) == "nothing");
 }
 
+TEST_CASE("a loop waits aloud if it only asks about others' work, and prints or counts") {
+    const auto patience = [](const Source& source) {
+        const monitor::Patience found = monitor::loop_around(source, int(source.size())).value().patience;
+        return std::string(found.is_aloud ? "aloud" : "") + (found.is_one_wait ? " once" : "");
+    };
+    CHECK(patience({"while child.poll() is None:", "  print('.')", "  time.sleep(1)"}) == "aloud");
+    CHECK(patience({"while worker.is_alive():", "  rounds += 1", "  worker.join(1)"}) == "aloud once");
+    CHECK(patience({"while worker.is_alive():", "  worker.join(1)"}) == " once");
+    CHECK(patience({"while worker.is_alive():", "  print('.')", "  other.join(1)"}) == "aloud");
+    CHECK(patience({"while a.is_alive() and b.is_alive():", "  print('.')", "  a.join(1)"}) == "aloud");
+    CHECK(patience({"while worker.is_alive():", "  feed(worker)", "  worker.join(1)"}).empty());
+    CHECK(patience({"while worker.is_alive():", "  if late: break", "  worker.join(1)"}).empty());
+    CHECK(patience({"while worker.is_alive():", "  self.go = True", "  worker.join(1)"}).empty());
+    CHECK(patience({"while counts:", "  counts[-1] += 1", "  time.sleep(1)"}).empty());
+    CHECK(patience({"while (!done) {", "  ++shared->step;", "  sleep(1);"}).empty());
+    CHECK(patience({"while not done and n < 9:", "  n += 1", "  time.sleep(1)"}).empty());
+    CHECK(patience({"while child.poll() is None:", "  child.stdin.write(b'y')", "  time.sleep(1)"}).empty());
+    CHECK(patience({"while not stop.is_set():", "  print(load)", "  time.sleep(1)"}).empty());
+    CHECK(patience({"while not os.path.exists(path):", "  print('.')", "  time.sleep(1)"}).empty());
+}
+
+TEST_CASE("a heartbeat may read the GPU's figures") {
+    CHECK(judged({"for (;;) {", "  size_t free = 0, total = 0;", "  cudaMemGetInfo(&free, &total);",
+                  "  printf(format, free);", "  sleep(1);"}) == "ticks");
+    CHECK(judged({"for (;;) {", "  cudaMemcpy(to, from, 1, kind);", "  sleep(1);"}) == "never ends");
+}
+
 TEST_CASE("a consumer acts on a timeout if it does more than try again") {
     const auto acts = [](const Source& rest) {
         Source source = {"while True:", "  try:", "    item = items.get(timeout=5)"};
         source.insert(source.end(), rest.begin(), rest.end());
-        return monitor::acts_on_empty_queue(source, 3);
+        return monitor::on_empty_queue(source, 3) == monitor::OnEmptyQueue::an_action;
     };
     CHECK(acts({"  except queue.Empty:", "    flush()"}));
     CHECK(acts({"  except Empty: flush()"}));
@@ -158,7 +185,7 @@ TEST_CASE("a consumer acts on a timeout if it does more than try again") {
     CHECK_FALSE(acts({"  except Empty:", "    sys.stdout.flush()"}));
     CHECK_FALSE(acts({"  except OSError:", "    flush()"}));
     CHECK_FALSE(acts({"  except Empty:"}));
-    CHECK_FALSE(monitor::acts_on_empty_queue({}, 3));
+    CHECK(monitor::on_empty_queue({}, 3) == monitor::OnEmptyQueue::nothing);
 }
 
 }  // namespace gputrace::test

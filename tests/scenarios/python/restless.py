@@ -14,13 +14,17 @@ def read_shards(items):
     raise OSError("bad shard")
 
 
+def complain(log):
+    print("waiting for data", file=log, flush=True)
+
+
 def await_batches(items):
     with open(os.devnull, "w") as log:
         while True:
             try:
                 items.get(timeout=0.05)
             except queue.Empty:
-                print("waiting for data", file=log, flush=True)
+                complain(log)
 
 
 def reports_that_it_waits():

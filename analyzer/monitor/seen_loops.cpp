@@ -1,0 +1,72 @@
+#include "analyzer/monitor/seen_loops.h"
+
+#include <algorithm>
+
+#include "analyzer/model/dependencies.h"
+#include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/tasks.h"
+#include "analyzer/monitor/loop_source.h"
+#include "analyzer/monitor/timeouts.h"
+#include "analyzer/symbols/source_code.h"
+
+namespace gputrace::monitor {
+
+using read::SeenThread;
+
+void add_loop(SeenThread& thread) {
+    for (const Frame& frame : thread.stack.frames) {
+        // The standard library's own loops only retry after a signal, or work out the time left.
+        const std::optional<Loop> loop =
+            frame.is_standard() ? std::nullopt : loop_around(symbols::lines_of(frame.file), frame.line);
+        if (!loop) continue;
+        thread.loop = loop->head;
+        thread.loop_is_bare = loop->is_bare;
+        if (loop->accepts && thread.awaited == Awaited::time) {
+            thread.awaited = Awaited::outside;
+            thread.system_call = "accept";
+        }
+        if (loop->is_timed) thread.activity = Activity::computing;
+        return;
+    }
+}
+
+void add_ending_of_loop(SeenThread& thread) {
+    const auto caller = std::ranges::find_if(thread.stack.frames, [](const Frame& frame) {
+        return !frame.is_in_library() || frame.file.find("-packages/") != std::string::npos;
+    });
+    if (caller == thread.stack.frames.end() || caller->is_in_library()) return;
+    const std::vector<std::string> lines = symbols::lines_of(caller->file);
+    const Loop loop = loop_around(lines, caller->line).value_or(Loop{});
+    thread.loop_never_ends = loop.never_ends;
+    thread.loop_only_ticks = loop.only_ticks;
+    thread.loop_observes = loop.observes;
+    thread.loop_only_sleeps = loop.only_sleeps;
+    thread.loop_acts_in_time = loop.acts_in_time;
+    const OnEmptyQueue on_empty =
+        is_in_queue_get(thread.stack) ? on_empty_queue(lines, caller->line) : OnEmptyQueue::nothing;
+    thread.acts_on_timeout = on_empty == OnEmptyQueue::an_action;
+    thread.loop_only_waits =
+        is_in_queue_get(thread.stack) ? loop.waits_first && !thread.acts_on_timeout : loop.only_waits;
+    thread.waits_aloud = loop.patience.is_aloud || (loop.waits_first && on_empty == OnEmptyQueue::a_message);
+    thread.repeats_its_wait = loop.patience.is_one_wait;
+}
+
+void add_spin_of_pool(SeenThread& thread) {
+    if (thread.activity != Activity::computing || !is_in_pool(thread.stack, PoolPart::supervisor) ||
+        is_in_pool(thread.stack, PoolPart::worker_start))
+        return;
+    thread.activity = Activity::spinning;
+    thread.loop = "multiprocessing.Pool's supervisor";
+    thread.retries.clear();
+}
+
+void add_spin_of_nccl(SeenThread& thread) {
+    const Frame* routine = routine_of(thread.stack);
+    if (routine == nullptr || !routine->is_in_nccl() || thread.activity == Activity::blocked ||
+        thread.activity == Activity::stopped)
+        return;
+    if (thread.activity == Activity::computing) thread.activity = Activity::spinning;
+    thread.loop = "NCCL's own";
+}
+
+}  // namespace gputrace::monitor

@@ -1,0 +1,212 @@
+"""Main threads that say, again and again, that they are waiting: `narrated.py JOB`."""
+
+import asyncio
+import concurrent.futures
+import logging
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+
+from stall_parts import begin, consume, forking, run_named, start, works_in_steps, write_shard
+
+
+def follow(child):
+    began = time.monotonic()
+    while child.poll() is None:
+        elapsed = time.monotonic() - began
+        print(f"transcoding for {elapsed:.1f} s", flush=True)
+        time.sleep(0.1)
+
+
+def polls_a_child_at_a_full_pipe():
+    follow(subprocess.Popen(["seq", "1000000"], stdout=subprocess.PIPE))
+
+
+def decode(record):
+    os._exit(3)
+
+
+def polls_a_pool_whose_worker_died():
+    result = forking.Pool(1).apply_async(decode, [1])
+    while not result.ready():
+        print(".", end="", flush=True)
+        time.sleep(0.1)
+
+
+def prefetch(send):
+    send()
+    time.sleep(0.05)
+    raise ValueError("corrupt record")
+
+
+def join_aloud(worker):
+    rounds = 0
+    while worker.is_alive():
+        rounds += 1
+        logging.warning("still waiting, round %d", rounds)
+        worker.join(0.1)
+
+
+def joins_a_starved_thread():
+    items = queue.Queue()
+    start(prefetch, lambda: items.put(1))
+    join_aloud(start(consume, items))
+
+
+def send_results(results):
+    results.put(bytes(1 << 20))
+
+
+def joins_a_worker_at_a_full_queue():
+    results = forking.Queue()
+    worker = forking.Process(target=send_results, args=[results])
+    worker.start()
+    join_aloud(worker)
+
+
+def await_aloud(ready):
+    while not ready.wait(0.1):
+        print("waiting for the loader", flush=True)
+
+
+def awaits_a_dead_loader():
+    start(prefetch, int)
+    await_aloud(threading.Event())
+
+
+def polls_a_flag_of_a_dead_loader():
+    ready = threading.Event()
+    start(prefetch, int)
+    while not ready.is_set():
+        print("waiting for the loader", flush=True)
+        time.sleep(0.1)
+
+
+def polls_a_future_at_an_abandoned_queue():
+    items = queue.Queue()
+    start(prefetch, lambda: items.put(1))
+    future = concurrent.futures.ThreadPoolExecutor().submit(consume, items)
+    while not future.done():
+        print("training", flush=True)
+        time.sleep(0.1)
+
+
+def take_aloud(items):
+    while True:
+        try:
+            item = items.get(timeout=0.1)
+        except queue.Empty:
+            print("no batch yet", flush=True)
+            continue
+        print("step", item, flush=True)
+
+
+def times_out_at_a_dead_producer_s_queue():
+    items = queue.Queue()
+    start(prefetch, lambda: items.put(1))
+    take_aloud(items)
+
+
+def retries_a_lock_of_a_dead_thread():
+    lock = threading.Lock()
+    write_shard(lock)
+    start(begin, lock).join()
+    while not lock.acquire(timeout=0.1):
+        print("waiting for the checkpoint lock", flush=True)
+
+
+async def tick():
+    while True:
+        print("alive", flush=True)
+        await asyncio.sleep(0.1)
+
+
+async def fetch(items):
+    await items.put(1)
+    raise ValueError("corrupt record")
+
+
+async def train(items):
+    while await items.get() is not None:
+        pass
+
+
+def beside_a_ticking_task(*stages):
+    async def main():
+        items = asyncio.Queue()
+        tasks = [asyncio.create_task(stage(items)) for stage in stages]
+        ticker = asyncio.create_task(tick())
+        await train(items)
+        return tasks, ticker
+
+    asyncio.run(main())
+
+
+def task_dies_beside_a_ticking_one():
+    beside_a_ticking_task(fetch)
+
+
+def task_starves_beside_a_ticking_one():
+    beside_a_ticking_task()
+
+
+def polls_a_sleeping_child():
+    follow(subprocess.Popen(["sleep", "300"]))
+
+
+def joins_a_working_thread():
+    join_aloud(start(works_in_steps))
+
+
+def awaits_a_slow_loader():
+    start(time.sleep, 300)
+    await_aloud(threading.Event())
+
+
+def awaits_a_file_from_outside():
+    while not os.path.exists("/nonexistent/checkpoint"):
+        print("waiting for a checkpoint", flush=True)
+        time.sleep(0.1)
+
+
+def feed_slowly(items):
+    while True:
+        items.put(1)
+        time.sleep(0.25)
+
+
+def takes_from_a_slow_producer():
+    items = queue.Queue()
+    start(feed_slowly, items)
+    take_aloud(items)
+
+
+def reports_for_ever():
+    start(consume, queue.Queue())
+    while True:
+        print(os.getloadavg(), file=sys.stderr, flush=True)
+        time.sleep(0.1)
+
+
+async def fetch_slowly(items):
+    while True:
+        await asyncio.sleep(0.25)
+        await items.put(1)
+
+
+async def fetch_later(items):
+    asyncio.get_running_loop().call_later(300, items.put_nowait, None)
+
+
+def task_sleeps_beside_a_ticking_one():
+    beside_a_ticking_task(fetch_slowly)
+
+
+def timer_is_set_beside_a_ticking_task():
+    beside_a_ticking_task(fetch_later)
+
+
+run_named(globals())
