@@ -21,11 +21,32 @@ bool was_in_one_step(const Site& site, const Failure& failure) {
            });
 }
 
+// It has grown only now and then, with much work between: by a copy that is kept in each epoch, or as a
+// buffer that doubles.
+bool fails_in_its_next_rise(const Run& run, const Site& site, const Failure& failure) {
+    const bool keeps_all = site.count_at_failure == site.acquired_count;
+    const bool is_replaced_by_larger =
+        site.rises == site.acquired_count && failure.requested > site.live_at_failure;
+    return site.rises >= 2 && site.live_at_failure >= site.peak / 2 && (keeps_all || is_replaced_by_larger) &&
+           site.last_rise_step - site.first_step >= 2 * kSeveral * (site.rises - 1) &&
+           model_phase(run[site.stack]) == ModelPhase::none && is_where_it_failed(run, site, failure);
+}
+
+// In every step of an earlier phase.
+bool had_piled_up(const Run& run, const Site& site) {
+    return site.count_at_failure >= kVeryMany && site.live_at_failure >= site.peak && takes_turns(site) &&
+           site.last_rise - site.first >= std::chrono::milliseconds(250) &&
+           model_phase(run[site.stack]) == ModelPhase::none && has_grown_amid_work(run, site) &&
+           !was_preloaded(run, site);
+}
+
 // A failure ends a loop after a few steps as well as after millions. So the test is only that the site
 // kept its own pace up to the failure, by the clock that counts allocations.
 bool was_growing(const Run& run, const Site& site, const Failure& failure) {
     constexpr uint64_t kFew = 4;
-    if (site.rises < kFew || site.stack.id == format::StackId::none) return false;
+    if (site.stack.id == format::StackId::none) return false;
+    if (fails_in_its_next_rise(run, site, failure)) return true;
+    if (site.rises < kFew) return false;
     if (site.stack.process != failure.stack.process)
         return failure.time - site.last_rise <= (site.last_rise - site.first) / 4;
     if (has_kept_it_full(run, site, failure)) return true;
@@ -88,7 +109,7 @@ Ledger ledger_at(const Evidence& evidence, const Failure& failure) {
             std::ranges::count(run.allocators, site.stack.process, &CachingAllocator::process) != 0;
         if (bytes == 0 || (sees_tensors && is_pool_segment(run, site))) continue;
         ledger.holders.push_back({&site, bytes, is_own ? std::optional(site.count_at_failure) : std::nullopt,
-                                  was_growing(run, site, failure)});
+                                  was_growing(run, site, failure), is_own && had_piled_up(run, site)});
     }
     std::ranges::stable_sort(ledger.holders, std::greater(), &Holder::bytes);
     return ledger;
@@ -104,6 +125,10 @@ std::vector<Holder> to_blame(const Run& run, const Ledger& ledger, const Failure
             growing.push_back(holder);
         if (large.empty() || (large.size() < 3 && holder.bytes >= ledger.total / 10)) large.push_back(holder);
     }
+    const auto is_large_pile = [&](const Holder& holder) {
+        return holder.had_piled_up && holder.bytes >= ledger.total / 5;
+    };
+    if (growing.empty()) std::ranges::copy_if(ledger.holders, std::back_inserter(growing), is_large_pile);
     // Gradients are allocated by a thread that has none of the program's lines to show.
     std::vector<Holder>& chosen = growing.empty() ? large : growing;
     const uint64_t most = chosen.empty() ? 0 : chosen[0].bytes;

@@ -14,6 +14,7 @@ struct Holder {
     uint64_t bytes;
     std::optional<uint64_t> count;  // known for the failing process only
     bool was_growing;
+    bool had_piled_up;  // step by step, whether or not it had stopped
 };
 
 struct Ledger {
@@ -25,7 +26,7 @@ struct Ledger {
 Ledger ledger_at(const Evidence& evidence, const Failure& failure);
 
 // Those that were growing, if they hold enough to matter, and another process's that holds most of the
-// device; otherwise the largest.
+// device; otherwise those that had piled up; otherwise the largest.
 std::vector<Holder> to_blame(const Run& run, const Ledger& ledger, const Failure& failure);
 
 // The same process, and the same lines.

@@ -190,11 +190,12 @@ bool has_run_out_of_memory(const Findings& earlier, ProcessId process) {
 
 // It was loading a model, on a device that others had filled.
 bool was_cut_short(const Evidence& evidence, const Site& site) {
-    return !takes_turns(site) && std::ranges::any_of(evidence.earlier, [&](const Finding& finding) {
+    const auto is_others_fault = [&](const Finding& finding) {
         return finding.kind == "out-of-memory" && finding.severity == Severity::error &&
-               finding.culprits.empty() &&
-               finding.victims[0].stack.signature() == evidence.run[site.stack].signature();
-    });
+               finding.culprits.empty() && finding.victims[0].process == site.stack.process;
+    };
+    return site.device && is_measured_in_bytes(site.resource) && !takes_turns(site) &&
+           !has_grown_amid_work(evidence.run, site) && std::ranges::any_of(evidence.earlier, is_others_fault);
 }
 
 void note_what_is_left(const Evidence& evidence, Findings& findings) {

@@ -6,6 +6,7 @@
 #include "analyzer/diagnoses/device_ledger.h"
 #include "analyzer/diagnoses/recovery.h"
 #include "analyzer/model/dependencies.h"
+#include "analyzer/model/growth.h"
 #include "analyzer/model/model_phase.h"
 #include "analyzer/model/wording.h"
 
@@ -105,7 +106,12 @@ Finding explain(const Evidence& evidence, const Failure& failure, const Ledger& 
     const uint64_t unexplained =
         failure.is_capped ? 0 : capacity - std::min(capacity, ledger.total + failure.requested);
     // A handle, a module or a context does not need a quarter of the device.
-    const bool is_others_fault = unexplained > ledger.total + (failure.requested != 0 ? 0 : capacity / 4);
+    const auto leaks_as_much = [&](const Holder& holder) {
+        return holder.was_growing && holder.bytes >= unexplained / 2 && holder.count >= kVeryMany &&
+               has_grown_amid_work(run, *holder.site);
+    };
+    const bool is_others_fault = unexplained > ledger.total + (failure.requested != 0 ? 0 : capacity / 4) &&
+                                 std::ranges::none_of(ledger.holders, leaks_as_much);
     const Site* contexts = unexplained > ledger.total / 2 ? leaked_contexts(evidence, failure) : nullptr;
     const bool could_never_fit = capacity != 0 && failure.requested > capacity;
     const std::vector<Holder> culprits = is_others_fault || could_never_fit || contexts != nullptr
@@ -152,6 +158,9 @@ Finding explain(const Evidence& evidence, const Failure& failure, const Ledger& 
             "Nothing was piling up: the job needs more than the device has. Use a smaller batch or model.";
         if (culprits[0].site->stack.process != failure.stack.process)
             finding.advice = "Give each process its own GPU, or cap what each may take.";
+        if (culprits[0].had_piled_up)
+            finding.advice = std::string("That line had piled these up step by step, and then stopped. ") +
+                             leak_advice(culprits[0].site->resource);
         if (culprits[0].was_growing) finding.advice = advice_on_growth(run, culprits[0], failure);
     }
 
@@ -207,6 +216,10 @@ Findings find_memory_exhaustion(const Evidence& evidence) {
         }
         Finding finding = explain(evidence, *failure, ledger);
         if (was_caught_for_good(evidence.run, *failure, ledger)) finding.severity = Severity::note;
+        if (was_one_attempt(evidence.run, *failure, ledger)) {
+            finding.severity = Severity::note;
+            finding.add_sentence("The job went on in another process, and succeeded.");
+        }
         add_or_merge(findings, std::move(finding));
     }
     return findings;

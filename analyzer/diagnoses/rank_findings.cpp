@@ -171,6 +171,11 @@ void add_waiters(const RankEvidence& evidence, const LiveHoldup& holdup, RankPar
         parties.add(waiter.member->peer,
                     "waits in " + wording::call(evidence.run, *holdup.holdup->communicator, waiter.call),
                     waiter.stack());
+        if (const std::optional<ThreadId> other = evidence.activity.synchronizer_of(*waiter.member)) {
+            const Thread& thread = evidence.run[*other];
+            parties.add({waiter.member->peer.rank, *other}, wording::wait(evidence.run, thread),
+                        stack_now(thread));
+        }
     }
 }
 
@@ -179,7 +184,12 @@ const Finding* retell_causes(const RankEvidence& evidence, const std::vector<Pee
     const auto is_theirs = [&](const Party& party) { return crew.has(party); };
     // With a status other than 0, or by a crash on its way out.
     const bool has_died = std::ranges::any_of(peers, [&](const Peer& peer) {
+        const auto ended_it = [&](const Exception& exception) {
+            return was_raised_by(exception, evidence.run[peer.thread]);
+        };
         return has_failed(evidence.activity.process(peer).ending) ||
+               (evidence.activity.shares_process(peer) &&
+                std::ranges::any_of(evidence.run.exceptions, ended_it)) ||
                exception_that_ended(evidence.run, evidence.run[peer.thread].process) != nullptr;
     });
     for (size_t i = 0; i < evidence.earlier.size(); ++i) {

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "analyzer/model/cuda_errors.h"
+#include "analyzer/model/growth.h"
 #include "analyzer/model/launches.h"
 
 namespace gputrace {
@@ -92,10 +93,26 @@ bool was_caught_for_good(const Run& run, const Failure& failure, const Ledger& l
     };
     // Not a script that only prints it and leaves. One exception takes up to three failures, and Python a
     // while to exit.
-    const bool goes_on =
-        failure.count > 3 || run[failure.stack.process].ending.time - failure.time > std::chrono::seconds(3);
-    return has_raised(failure) && goes_on && std::ranges::none_of(run.exceptions, ended_its_thread) &&
-           run.ending().is_clean() && run[failure.stack.process].ending.is_clean() && is_steady(ledger);
+    const Time rest = run[failure.stack.process].ending.time - failure.time;
+    const bool goes_on = has_raised(failure) ? failure.count > 3 || rest > std::chrono::seconds(3)
+                                             : ledger.total == 0 && rest > std::chrono::seconds(2) &&
+                                                   !have_later_calls_failed(run, failure);
+    return goes_on && std::ranges::none_of(run.exceptions, ended_its_thread) && run.ending().is_clean() &&
+           run[failure.stack.process].ending.is_clean() && is_steady(ledger);
+}
+
+bool was_one_attempt(const Run& run, const Failure& failure, const Ledger& ledger) {
+    const Ending& ending = run[failure.stack.process].ending;
+    const auto leaks = [&](const Holder& holder) {
+        return holder.was_growing && has_grown_amid_work(run, *holder.site);
+    };
+    const auto takes_over = [&](const Site& site) {
+        const Process& other = run[site.stack.process];
+        return site.resource == Resource::device_memory && site.first > ending.time &&
+               other.ending.is_clean();
+    };
+    return ending.is_over() && run.ending().is_clean() && run.ranks.source.empty() &&
+           std::ranges::none_of(ledger.holders, leaks) && std::ranges::any_of(run.sites, takes_over);
 }
 
 }  // namespace gputrace

@@ -43,6 +43,12 @@ bool is_filling_up(const Site& site) {
     return second * 4 < first * 3 && third * 4 < second * 3 && fourth * 4 < third * 3 && fourth * 5 < first;
 }
 
+// As a cache does that has an entry for each shape: the common ones came at once, and rare ones still do.
+bool has_only_a_tail_left(const Site& site) {
+    const auto [first, second, third, fourth] = gains_by_quarter(site);
+    return site.live_count <= kLargestPool && first >= site.live / 3 * 2 && third + fourth <= site.live / 6;
+}
+
 // Grew in each later quarter of its growing time, and had not slowed to a trickle as a filling cache does.
 bool grew_steadily(const Site& site) {
     const auto [first, second, third, fourth] = gains_by_quarter(site);
@@ -202,6 +208,16 @@ bool may_be_freed_by_teardown(const Run& run, const Site& site) {
 
 bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
 
+bool has_grown_amid_work(const Run& run, const Site& site) {
+    const auto churns_meanwhile = [&](const Site& other) {
+        return other.stack.process == site.stack.process && other.resource == site.resource &&
+               other.first_step < site.last_rise_step && other.last_step > site.first_step &&
+               other.acquired_count > 2 * other.count_at_peak + kSeveral;
+    };
+    return launches_between(run, site.stack.process, site.first, site.last_rise).size() >= kSeveral ||
+           (takes_turns(site) && std::ranges::any_of(run.sites, churns_meanwhile));
+}
+
 bool grew_until_memory_ran_out(const Run& run, const Site& site) {
     return std::ranges::any_of(run.failures, [&](const Failure& failure) {
         const uint64_t capacity = failure.device ? run[failure.device->card].capacity : 0;
@@ -243,7 +259,9 @@ bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
     const Time span = site.last_rise - site.first;
     const bool is_a_loop = takes_turns(site) || grew_until_memory_ran_out(run, site) ||
                            site.rises >= (is_measured_in_bytes(site.resource) ? kVeryMany : kLargestPool + 1);
-    return is_a_loop ? span < 250ms || grew_steadily(site) : span >= 10ms && grew_steadily(site);
+    if (is_a_loop && span < 250ms) return true;
+    return span >= 10ms && grew_steadily(site) &&
+           (!has_only_a_tail_left(site) || grew_until_memory_ran_out(run, site));
 }
 
 Site before_teardown(const Run& run, Site site) {

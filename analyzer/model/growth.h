@@ -14,6 +14,9 @@ inline constexpr uint64_t kLargestPool = 256;
 // With other work, as in a loop.
 bool takes_turns(const Site& site);
 
+// The device was given work meanwhile, or other lines allocated and freed. Not so while a model is loaded.
+bool has_grown_amid_work(const Run& run, const Site& site);
+
 bool grew_until_memory_ran_out(const Run& run, const Site& site);
 
 // The sum of that level over the like sites that began after this one's last rise.

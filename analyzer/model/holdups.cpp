@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <set>
 
 namespace gputrace {
 namespace {
@@ -115,12 +116,19 @@ bool has_given_up(const Run& run, const Holdup::Waiter& waiter) {
 
 std::vector<Holdup::Waiter> held_up(const Run& run, const RankActivity& activity, const Holdup& holdup) {
     std::vector<Holdup::Waiter> waiters = holdup.waiters;
+    // It waits for one device at a time.
+    std::set<ProcessId> synchronized;
+    for (const Holdup::Waiter& waiter : waiters) {
+        if (waiter.call != nullptr && activity.synchronizer_of(*waiter.member))
+            synchronized.insert(waiter.member->process);
+    }
     std::erase_if(waiters, [&](const Holdup::Waiter& waiter) {
         if (has_given_up(run, waiter)) return false;
         const bool is_done_with_it = waiter.member->state == CommunicatorState::failed ||
                                      (waiter.member->state == CommunicatorState::aborted &&
                                       !run[waiter.member->process].ending.is_over());
-        return is_done_with_it || !activity.may_wait_for_ranks(waiter.member->peer);
+        return is_done_with_it || (!synchronized.contains(waiter.member->process) &&
+                                   !activity.may_wait_for_ranks(waiter.member->peer));
     });
     return waiters;
 }

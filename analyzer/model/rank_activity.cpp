@@ -110,6 +110,18 @@ bool RankActivity::may_wait_for_ranks(const Peer& peer) const {
     return !shown.wait;
 }
 
+std::optional<ThreadId> RankActivity::synchronizer_of(const Member& member) const {
+    if (!shares_process(member.peer)) return std::nullopt;
+    for (auto [entry, end] = threads_.equal_range(member.process); entry != end; ++entry) {
+        const Thread& other = run_[entry->second];
+        if (entry->second != member.peer.thread && is_seen_stuck(other) && other.wait &&
+            other.wait->kind == WaitKind::device && other.wait->device == member.device &&
+            is_stalled({std::nullopt, entry->second}))
+            return entry->second;
+    }
+    return std::nullopt;
+}
+
 bool RankActivity::is_stalled(const Peer& peer) const {
     constexpr double kBusyShare = 0.03;
     const Thread& own = run_[thread(peer)];

@@ -30,6 +30,10 @@ public:
     // Whether it could be waiting for the device or for other ranks, rather than for something of its own.
     bool may_wait_for_ranks(const Peer& peer) const;
 
+    // Where ranks share a process, one thread can issue a rank's work and another wait for its device. That
+    // other thread, if it has waited long.
+    std::optional<ThreadId> synchronizer_of(const Member& member) const;
+
     // Whether the monitor saw it, and all that work for it, get nowhere.
     bool is_stalled(const Peer& peer) const;
 

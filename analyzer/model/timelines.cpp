@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 #include <utility>
 
 #include "analyzer/model/ceilings.h"
 #include "analyzer/model/growth.h"
+#include "analyzer/model/scattered_sites.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -100,6 +102,27 @@ void discount_noise(Site& site) {
         site.last_rise = std::max(first->time, site.first);
 }
 
+// Only where the sum grows for long: a model's layers can each have a stack of their own too.
+void add_up_scattered_sites(const Run& run, std::vector<Timeline>& timelines) {
+    std::vector<Timeline> sums;
+    std::set<const Site*> added;
+    for (const std::vector<const Site*>& group : scattered_sites(run, timelines)) {
+        Timeline sum{sum_of(group)};
+        const Site& site = sum.site;
+        sum.end = std::max(run[site.stack.process].ending.time, site.samples.back().time);
+        sum.is_growing =
+            site.rises >= kVeryMany && has_grown_amid_work(run, site) && is_growing(run, site, 0);
+        if (!sum.is_growing) continue;
+        added.insert(group.begin(), group.end());
+        sums.push_back(std::move(sum));
+    }
+    if (sums.empty()) return;
+    for (Timeline& timeline : timelines) {
+        if (!added.contains(&timeline.site)) sums.push_back(std::move(timeline));
+    }
+    timelines = std::move(sums);
+}
+
 }  // namespace
 
 std::string signature_of_line(const Stack& stack) {
@@ -181,6 +204,7 @@ std::vector<Timeline> timelines_of(const Run& run) {
         timeline.is_before_teardown = timeline.is_growing && kept.live != site.live;
         if (timeline.is_growing) site = std::move(kept);
     }
+    add_up_scattered_sites(run, timelines);
     add_ceilings(run, timelines);
     std::ranges::stable_sort(timelines, {}, [](const Timeline& timeline) {
         return std::tuple(!timeline.is_growing, timeline.site.resource, ~timeline.site.live,

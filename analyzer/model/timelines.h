@@ -46,8 +46,8 @@ uint64_t level_of(const Site& site, Time time);
 bool is_pool_segment(const Run& run, const Site& site);
 
 // One per process, resource and stack as it reads: a compiler can make many call instructions of one
-// line. Host memory has one for each stack of the user's own code. Growing sites come first, and then those
-// that hold most.
+// line. Host memory has one for each stack of the user's own code, and a line that leaks device memory
+// through many stacks has one for all. Growing sites come first, and then those that hold most.
 std::vector<Timeline> timelines_of(const Run& run);
 
 }  // namespace gputrace

@@ -87,7 +87,7 @@ GPUTRACE_DRIVER_HOOK(cuCtxSynchronize, cuCtxSynchronize, PFN_cuCtxSynchronize_v2
 GPUTRACE_DRIVER_HOOK(cuCtxSynchronize, cuCtxSynchronize_v2, SynchronizeGiven, synchronize_context)
 GPUTRACE_DRIVER_STREAM_HOOK(cuStreamSynchronize, cuStreamSynchronize, _ptsz, PFN_cuStreamSynchronize_v2000, synchronize_stream)
 GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpyDtoH, cuMemcpyDtoH_v2, _ptds, PFN_cuMemcpyDtoH_v3020, copy_to_host)
-GPUTRACE_DRIVER_STREAM_HOOK(cuStreamQuery, cuStreamQuery, _ptsz, PFN_cuStreamQuery_v2000, span)
+GPUTRACE_DRIVER_STREAM_HOOK(cuStreamQuery, cuStreamQuery, _ptsz, PFN_cuStreamQuery_v2000, synchronize_stream)
 GPUTRACE_DRIVER_HOOK(cuEventSynchronize, cuEventSynchronize, PFN_cuEventSynchronize_v2000, span)
 GPUTRACE_DRIVER_HOOK(cuEventQuery, cuEventQuery, PFN_cuEventQuery_v2000, span)
 

@@ -220,8 +220,15 @@ def test_a_copy_to_the_host_clears_launches_and_the_abort_is_no_second_error(ben
     assert "gather_rows" in functions(culprit)
 
 
-def test_a_loop_of_queries_is_behind_the_last_launch(bench):
-    trace = record_stall(bench, bench.scenario("cuda_failures", "polls_a_busy_stream"))
+def test_a_successful_query_clears_launches(bench):
+    env = {"SIMULATED_CUDA_FAIL": "cuStreamSynchronize:1:700"}
+    (culprit,) = failing(bench, "queries_and_goes_on", env=env).alarm()["culprits"]
+    assert "gather_rows" in functions(culprit)
+
+
+@pytest.mark.parametrize("scenario", ["polls_a_busy_stream", "polls_beside_a_heartbeat"])
+def test_a_loop_of_queries_is_behind_the_last_launch(bench, scenario):
+    trace = record_stall(bench, bench.scenario("cuda_failures", scenario))
     check(trace, "poll", ["gather_rows"], "The GPU has not finished its work.")
 
 

@@ -44,6 +44,7 @@ def test_a_rank_that_skips_is_blamed_long_after_the_rings_have_wrapped(bench):
         ("deadlocks_locally", "Deadlock", "take_both"),
         ("loses_its_worker", "SIGKILL", None),
         ("thread_skips", "rank 2 never entered it", "wait_for_a_batch"),
+        ("thread_skips_while_another_synchronizes", "rank 2 never entered it", "enqueue_steps"),
         ("one_thread_skips_a_device", "rank 2 never entered it", "one_thread_skips_a_device"),
     ],
 )

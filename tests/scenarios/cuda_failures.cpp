@@ -1,30 +1,10 @@
-// Jobs that fail on the simulated device, which has 1 GiB unless the test says otherwise.
+// Jobs that fail on the simulated device.
 #include <cublas_v2.h>
-#include <cuda.h>
-#include <cuda_runtime_api.h>
 
 #include <thread>
 #include <vector>
 
-#include "tests/scenarios/scenario.h"
-
-constexpr size_t kMiB = 1 << 20;
-
-static void* try_allocating(size_t bytes) {
-    void* memory = nullptr;
-    return cudaMalloc(&memory, bytes) == cudaSuccess ? memory : nullptr;
-}
-
-NAMED static void load_model(size_t bytes_per_layer) {
-    for (int layer = 0; layer < 50; ++layer) EXPECT(try_allocating(bytes_per_layer) != nullptr);
-}
-
-NAMED static void keep_loss(std::vector<void*>& history) { history.push_back(try_allocating(8 * kMiB)); }
-
-NAMED static bool run_forward(size_t bytes) {
-    void* activations = try_allocating(bytes);
-    return activations != nullptr && cudaFree(activations) == cudaSuccess;
-}
+#include "tests/scenarios/cuda_parts.h"
 
 // Unwinding frees the evidence before the program ends.
 SCENARIO(leak_then_clean_up) {
@@ -103,8 +83,6 @@ SCENARIO(two_processes) {
     _exit(1);
 }
 
-NAMED static void probe_gpu() { EXPECT(cudaFree(nullptr) == cudaSuccess); }
-
 NAMED static void start_worker(void (*body)()) { status_of(in_child(body)); }
 
 SCENARIO(used_after_fork) {
@@ -135,19 +113,6 @@ SCENARIO(ranks) {
     }
 }
 
-static CUfunction some_kernel() {
-    CUmodule module = nullptr;
-    CUfunction kernel = nullptr;
-    probe_gpu();
-    EXPECT(cuModuleLoadData(&module, "image") == CUDA_SUCCESS &&
-           cuModuleGetFunction(&kernel, module, "step") == CUDA_SUCCESS);
-    return kernel;
-}
-
-static void launch(CUfunction kernel, CUstream stream = nullptr) {
-    cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, nullptr, nullptr);
-}
-
 NAMED static void warm_up(CUfunction kernel) { launch(kernel); }
 NAMED static void gather_rows(CUfunction kernel) { launch(kernel); }
 NAMED static void after_the_fault(CUfunction kernel) { launch(kernel); }
@@ -172,10 +137,6 @@ SCENARIO(copies_to_the_host) {
     EXPECT(cudaMemcpy(&value, loss, 1, cudaMemcpyDeviceToHost) == cudaSuccess);
     gather_rows(kernel);
     if (cudaMemcpy(&value, loss, 1, cudaMemcpyDeviceToHost) != cudaSuccess) std::abort();
-}
-
-static void work(CUfunction kernel, int launches) {
-    for (int i = 0; i < launches; ++i) launch(kernel);
 }
 
 SCENARIO(does_without_a_workspace) {
@@ -324,6 +285,32 @@ SCENARIO(polls_a_busy_stream) {
     gather_rows(kernel);
     EXPECT(cuStreamWaitValue32(nullptr, CUdeviceptr(&never), 1, CU_STREAM_WAIT_VALUE_GEQ) == CUDA_SUCCESS);
     while (cudaStreamQuery(nullptr) == cudaErrorNotReady) usleep(5000);
+}
+
+NAMED static void report_memory() {
+    FILE* log = std::fopen("/dev/null", "w");
+    for (;;) {
+        size_t free = 0, total = 0;
+        cudaMemGetInfo(&free, &total);
+        std::fprintf(log, "%zu of %zu\n", free, total);
+        std::fflush(log);
+        usleep(100'000);
+    }
+}
+
+SCENARIO(polls_beside_a_heartbeat) {
+    std::thread(report_memory).detach();
+    polls_a_busy_stream();
+}
+
+// The synchronize is to fail.
+SCENARIO(queries_and_goes_on) {
+    CUfunction kernel = some_kernel();
+    warm_up(kernel);
+    while (cudaStreamQuery(nullptr) == cudaErrorNotReady) usleep(1000);
+    gather_rows(kernel);
+    EXPECT(!read_loss());
+    _exit(1);
 }
 
 // cuDNN's header may not be there.

@@ -356,6 +356,28 @@ SCENARIO(thread_skips) {
     for (std::thread& thread : threads) thread.join();
 }
 
+NAMED static void enqueue_steps(int device, ncclComm_t comm, Barrier& step_is_queued) {
+    EXPECT(cudaSetDevice(device) == cudaSuccess);
+    for (int step = 0;; ++step) {
+        if (step < 5 || device != kOdd) all_reduce({}, comm);
+        step_is_queued.wait();
+        step_is_queued.wait();
+    }
+}
+
+SCENARIO(thread_skips_while_another_synchronizes) {
+    ncclComm_t comms[4];
+    Barrier barrier(5);
+    EXPECT(ncclCommInitAll(comms, 4, nullptr) == ncclSuccess);
+    for (int device = 0; device < 4; ++device)
+        std::thread(enqueue_steps, device, comms[device], std::ref(barrier)).detach();
+    for (;;) {
+        barrier.wait();
+        EXPECT(cudaSetDevice(0) == cudaSuccess && cudaDeviceSynchronize() == cudaSuccess);
+        barrier.wait();
+    }
+}
+
 SCENARIO(one_thread_skips_a_device) {
     ncclComm_t comms[4];
     EXPECT(ncclCommInitAll(comms, 4, nullptr) == ncclSuccess);

@@ -1,0 +1,48 @@
+"""Who is blamed when device memory grows unevenly. On the simulated device."""
+
+import pytest
+from harness import functions
+
+
+def record(bench, *arguments, env=None, status=1):
+    return bench.record(bench.scenario("cuda_growth", *arguments), env, status)
+
+
+@pytest.mark.parametrize(
+    ("scenario", "culprit"),
+    [
+        ("leaks_through_many_stacks 1000", "keep_state"),
+        ("leaks_in_an_earlier_phase", "keep_copy"),
+        ("keeps_a_copy_in_each_epoch", "keep_copy"),
+        ("doubles_a_buffer", "enlarge_buffer"),
+    ],
+)
+def test_what_grew_is_blamed_and_not_the_larger_model(bench, scenario, culprit):
+    finding = record(bench, *scenario.split()).alarm()
+    blamed = functions(*finding["culprits"])
+    assert finding["kind"] == "out-of-memory" and culprit in blamed and "load_model" not in blamed
+
+
+def test_one_line_leaks_through_many_stacks(bench):
+    finding = record(bench, "leaks_through_many_stacks", 300, status=0).alarm()
+    (culprit,) = finding["culprits"]
+    assert finding["kind"] == "device-memory-leak" and "keep_state" in functions(culprit)
+    assert culprit["count"] == 300
+
+
+def test_another_tenant_does_not_excuse_a_leak(bench):
+    finding = record(bench, "leaks_in_every_step", env={"SIMULATED_CUDA_USED_ELSEWHERE": 560_000_000}).alarm()
+    assert "keep_copy" in functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize(
+    "scenario", ["loads_through_many_stacks", "caches_a_workspace_for_each_shape", "falls_back_to_the_host"]
+)
+def test_healthy_job(bench, scenario):
+    assert record(bench, scenario, status=0).alarms() == []
+
+
+@pytest.mark.parametrize(("status", "severity"), [(0, "note"), (1, "error")])
+def test_a_probe_in_a_child_is_a_note_unless_the_job_fails(bench, status, severity):
+    finding = record(bench, "probes_in_a_child", status, status=status).findings()[0]
+    assert (finding["kind"], finding["severity"]) == ("out-of-memory", severity)
