@@ -54,6 +54,10 @@ Finding explain_full_pipe(const Run& run, const std::vector<ThreadId>& cycle) {
             ? fmt::format("Deadlock: {}, and only its own process could read it.", tell_wait(run, writer))
             : fmt::format("Deadlock: {}, and its reader does not read: {}.", tell_wait(run, writer),
                           tell_cycle(run, {cycle.begin() + 1, cycle.end()}));
+    if (run[writer].sighting->object.starts_with("socket:"))
+        finding.advice =
+            "A send returns only when the other side has read most of it. Have one side receive "
+            "first, and receive before waiting for the sender's end.";
     blame_subprocess_tasks(run, cycle, finding);
     for (size_t i = 1; i <= cycle.size(); ++i) finding.blame(waiting_party(run, cycle[i % cycle.size()]));
     // A queue's feeder is started by the first put.

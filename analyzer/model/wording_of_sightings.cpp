@@ -38,9 +38,7 @@ std::string futex(const Run& run, const Sighting& seen) {
 }
 
 std::string channel(const std::string& object) {
-    return object.starts_with("socket:") ? "a socket pair"
-           : object.starts_with('/')     ? "pipe " + object
-                                         : "a pipe";
+    return object.starts_with("socket:") ? "a socket" : object.starts_with('/') ? "pipe " + object : "a pipe";
 }
 
 }  // namespace

@@ -2,19 +2,15 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <linux/netlink.h>
-#include <linux/rtnetlink.h>
-#include <linux/sock_diag.h>
-#include <linux/unix_diag.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/xattr.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <sstream>
 
 #include "analyzer/monitor/proc.h"
+#include "analyzer/monitor/sockets.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -24,29 +20,18 @@ std::string info_of(int32_t pid, int descriptor) {
     return read_text(fmt::format("/proc/{}/fdinfo/{}", pid, descriptor));
 }
 
-// The inode of a Unix socket's peer, or 0. Only the kernel's socket diagnostics tell.
-uint32_t peer_of(uint32_t inode) {
-    struct {
-        nlmsghdr header;
-        unix_diag_req request;
-    } question{{sizeof question, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST, 0, 0},
-               {AF_UNIX, 0, 0, ~0U, inode, UDIAG_SHOW_PEER, {~0U, ~0U}}};
-    struct {
-        nlmsghdr header;
-        unix_diag_msg socket;
-        rtattr attribute;
-        uint32_t peer;
-        char rest[256];
-    } answer{};
-    const int kernel = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_SOCK_DIAG);
-    if (kernel < 0) return 0;
-    const bool is_answered =
-        send(kernel, &question, sizeof question, 0) > 0 && recv(kernel, &answer, sizeof answer, 0) > 0;
-    close(kernel);
-    return is_answered && answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY &&
-                   answer.attribute.rta_type == UNIX_DIAG_PEER
-               ? answer.peer
-               : 0;
+bool has_protocol(int32_t pid, int descriptor, std::string_view family) {
+    char protocol[32] = {};
+    getxattr(link_of(pid, descriptor).c_str(), "system.sockprotoname", protocol, sizeof protocol - 1);
+    return std::string_view(protocol).starts_with(family);
+}
+
+bool is_being_read(int32_t pid, int descriptor) {
+    return std::ranges::any_of(numbers_in(fmt::format("/proc/{}/task", pid)), [&](int32_t tid) {
+        const SystemCall call = system_call_of({pid, tid});
+        return call.is_blocked() && (call.number == SYS_read || call.number == SYS_recvfrom) &&
+               int32_t(call.arguments[0]) == descriptor;
+    });
 }
 
 void add_once(std::vector<int32_t>& pids, int32_t pid) {
@@ -57,11 +42,7 @@ void add_once(std::vector<int32_t>& pids, int32_t pid) {
 
 std::string target_of(int32_t pid, int descriptor) { return read_link(link_of(pid, descriptor)); }
 
-bool is_unix_socket(int32_t pid, int descriptor) {
-    char protocol[32] = {};
-    getxattr(link_of(pid, descriptor).c_str(), "system.sockprotoname", protocol, sizeof protocol - 1);
-    return std::string_view(protocol).starts_with("UNIX");
-}
+bool is_unix_socket(int32_t pid, int descriptor) { return has_protocol(pid, descriptor, "UNIX"); }
 
 const std::vector<Descriptors::Open>& Descriptors::opened_as(const std::string& target) {
     if (!by_target_) {
@@ -79,7 +60,7 @@ std::optional<std::vector<int32_t>> Descriptors::other_end(int32_t pid, int desc
     if (stat(link_of(pid, descriptor).c_str(), &status) != 0) return std::nullopt;
     std::vector<int32_t> pids;
     if (S_ISSOCK(status.st_mode)) {
-        const uint32_t peer = peer_of(uint32_t(status.st_ino));
+        const uint32_t peer = unix_peer_of(uint32_t(status.st_ino));
         if (peer == 0) return std::nullopt;
         for (const Open& open : opened_as(fmt::format("socket:[{}]", peer))) add_once(pids, open.pid);
         return pids;
@@ -97,6 +78,25 @@ std::optional<std::vector<int32_t>> Descriptors::other_end(int32_t pid, int desc
         if ((flags & O_ACCMODE) != (is_writing ? O_WRONLY : O_RDONLY)) add_once(pids, open.pid);
     }
     return pids;
+}
+
+std::vector<int32_t> Descriptors::across_tcp(int32_t pid, int descriptor, bool is_writing) {
+    struct stat status {};
+    if (!has_protocol(pid, descriptor, "TCP") || stat(link_of(pid, descriptor).c_str(), &status) != 0)
+        return {};
+    const auto [tables, is_new] = tcp_tables_.try_emplace(read_link(fmt::format("/proc/{}/ns/net", pid)));
+    if (is_new)
+        tables->second = read_text(fmt::format("/proc/{}/net/tcp", pid)) +
+                         read_text(fmt::format("/proc/{}/net/tcp6", pid));
+    const uint32_t peer = tcp_peer_of(uint32_t(status.st_ino), tables->second);
+    if (peer == 0) return {};
+    std::vector<int32_t> pids;
+    bool is_settled = is_writing;
+    for (const Open& open : opened_as(fmt::format("socket:[{}]", peer))) {
+        add_once(pids, open.pid);
+        is_settled = is_settled || is_being_read(open.pid, open.descriptor);
+    }
+    return is_settled ? pids : std::vector<int32_t>();
 }
 
 FileLock Descriptors::lock_against(int32_t pid, const std::string& path, int descriptor) {

@@ -1,4 +1,4 @@
-// Who else has a pipe, a socket pair or a file lock. /proc/locks names only the process that took a lock,
+// Who else has a pipe, a connection or a file lock. /proc/locks names only the process that took a lock,
 // which may have closed it long ago; a descriptor's fdinfo shows the locks that it keeps.
 #pragma once
 
@@ -22,6 +22,10 @@ public:
     // is neither.
     std::optional<std::vector<int32_t>> other_end(int32_t pid, int descriptor, bool is_writing);
 
+    // Likewise for a blocking call on a TCP connection within this host. A reader has none unless the other
+    // end is being read too: a server, such as PyTorch's store, may answer when a third party has spoken.
+    std::vector<int32_t> across_tcp(int32_t pid, int descriptor, bool is_writing);
+
     // For a process that waits with this descriptor, or has none open.
     FileLock lock_against(int32_t pid, const std::string& path, int descriptor = -1);
 
@@ -34,6 +38,7 @@ private:
     const std::vector<Open>& opened_as(const std::string& target);
 
     std::optional<std::map<std::string, std::vector<Open>>> by_target_;
+    std::map<std::string, std::string> tcp_tables_;  // by network namespace
 };
 
 bool is_unix_socket(int32_t pid, int descriptor);

@@ -189,11 +189,9 @@ void Roster::sample() {
     // Kills that no death of ours explains were of other jobs' processes. A victim takes a while to go.
     for (auto& [counter, explained] : oom_kills_) {
         const uint64_t kills = oom_kills_in(counter);
-        const bool is_one_dying =
-            kills > explained && std::ranges::any_of(members_, [](const auto& entry) {
-                const std::string status = read_text(fmt::format("/proc/{}/status", entry.first));
-                return (number_after(status, "ShdPnd:", 16).value_or(~uint64_t{0}) >> (SIGKILL - 1) & 1) != 0;
-            });
+        const bool is_one_dying = kills > explained && std::ranges::any_of(members_, [](const auto& entry) {
+                                      return is_being_killed(entry.first) || !status_of(entry.first);
+                                  });
         if (!is_one_dying) explained = kills;
     }
 }

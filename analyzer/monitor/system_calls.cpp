@@ -124,6 +124,14 @@ std::vector<int32_t> await_descriptors(const std::vector<Interest>& interests, i
     return peers;
 }
 
+std::vector<int32_t> await_transfer(Interest interest, int32_t pid, Descriptors& descriptors, Doing& doing) {
+    std::vector<int32_t> peers = descriptors.across_tcp(pid, interest.descriptor, interest.is_writing);
+    if (peers.empty()) return await_descriptors({interest}, pid, descriptors, doing);
+    doing.awaited = interest.is_writing ? Awaited::pipe_room : Awaited::pipe_data;
+    doing.object = target_of(pid, interest.descriptor);
+    return peers;
+}
+
 const Known* look_up(const SystemCall& call) {
     const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
     return known != std::end(kKnown) ? known : nullptr;
@@ -160,8 +168,7 @@ std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote
     const auto first = int32_t(call.arguments[0]);
     switch (known->form) {
         case Form::read:
-        case Form::write:
-            return await_descriptors({{first, known->form == Form::write}}, pid, descriptors, doing);
+        case Form::write: return await_transfer({first, known->form == Form::write}, pid, descriptors, doing);
         case Form::poll: return await_descriptors(polled(call, memory), pid, descriptors, doing);
         case Form::select: return await_descriptors(selected(call, memory), pid, descriptors, doing);
         case Form::epoll: return await_descriptors(registered(pid, first), pid, descriptors, doing);

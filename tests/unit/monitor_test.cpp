@@ -8,6 +8,7 @@
 #include "analyzer/monitor/changes.h"
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/proc.h"
+#include "analyzer/monitor/sockets.h"
 #include "analyzer/read/settings.h"
 #include "analyzer/symbols/fatbin.h"
 #include "tests/scenarios/fatbin_headers.h"
@@ -140,6 +141,22 @@ TEST_CASE("a malformed stall time is the default") {
     CHECK(read::stall_time("0.001").count() == 100'000'000);
     for (const char* value : {"", "0", "-1", "5m", "1e3", "1.2.3", "."})
         CHECK(read::stall_time(value).count() == 60'000'000'000);
+}
+
+TEST_CASE("the peer of a TCP socket has its addresses the other way round, in either table") {
+    const auto row = [](const std::string& local, const std::string& remote, const char* inode) {
+        return "0: " + local + " " + remote + " 01 00000000:00000000 00:00000000 00000000 0 0 " + inode +
+               " 1\n";
+    };
+    const std::string mapped = "0000000000000000FFFF0000";
+    const std::string tables = "sl local_address rem_address st\n" +
+                               row("0100007F:0001", "0100007F:0002", "11") +
+                               row("0100007F:0003", "0200000A:0002", "12") +
+                               row(mapped + "0100007F:0002", mapped + "0100007F:0001", "13");
+    CHECK(monitor::tcp_peer_of(11, tables) == 13);
+    CHECK(monitor::tcp_peer_of(13, tables) == 11);
+    CHECK(monitor::tcp_peer_of(12, tables) == 0);
+    CHECK(monitor::tcp_peer_of(14, tables) == 0);
 }
 
 }  // namespace gputrace::test

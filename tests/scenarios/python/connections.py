@@ -1,0 +1,58 @@
+"""A parent and its worker, with a TCP connection on loopback between them: `connections.py JOB`."""
+
+import socket
+import time
+
+from stall_parts import forking, run_named
+
+LARGE = bytes(64 << 20)
+
+
+def connect_to(work):
+    """The worker, and this end."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        worker = forking.Process(target=lambda: work(socket.create_connection(server.getsockname())))
+        worker.start()
+        return worker, server.accept()[0]
+
+
+def send_gradients(connection):
+    connection.sendall(LARGE)
+
+
+def receive_weights(connection):
+    connection.recv(1)
+
+
+def both_send_first():
+    _, connection = connect_to(send_gradients)
+    connection.sendall(LARGE)
+
+
+def both_receive_first():
+    _, connection = connect_to(receive_weights)
+    connection.recv(1)
+
+
+def joins_before_it_receives():
+    worker, connection = connect_to(send_gradients)
+    worker.join()
+    connection.recv(1)
+
+
+def sleep_first(connection):
+    time.sleep(300)
+    connection.recv(1)
+
+
+def sends_to_a_slow_worker():
+    _, connection = connect_to(sleep_first)
+    send_gradients(connection)
+
+
+def awaits_a_slow_worker():
+    _, connection = connect_to(sleep_first)
+    receive_weights(connection)
+
+
+run_named(globals())
