@@ -20,10 +20,6 @@ std::string program_of(const Process& process) {
     return path.substr(path.rfind('/') + 1);
 }
 
-bool is_shell(const Process& process) {
-    return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"}, program_of(process)) != 0;
-}
-
 // Not a launcher, which first has to stop the others.
 bool has_parent_worked_on(const Run& run, ProcessId id) {
     const Process& child = run[id];
@@ -120,6 +116,10 @@ std::optional<Finding> explain(const Evidence& evidence, const std::vector<const
 }
 
 }  // namespace
+
+bool is_shell(const Process& process) {
+    return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"}, program_of(process)) != 0;
+}
 
 bool has_failed_the_job(const Run& run, ProcessId process) {
     const Ending& ending = run.ending();

@@ -5,6 +5,8 @@
 
 namespace gputrace {
 
+bool is_shell(const Process& process);
+
 // For a process that failed: whether the job did too, soon after and with no other work between.
 bool has_failed_the_job(const Run& run, ProcessId process);
 

@@ -116,11 +116,25 @@ bool may_await_its_handler(const Run& run, const Thread& thread) {
            tests_a_stop_flag(seen.loop) && !has_lost_a_thread(run, thread.process);
 }
 
-// Such as `while not job.done()`, for one that runs elsewhere. Not once a thread has died beside it.
-bool may_report_on_the_outside(const Run& run, const Thread& thread) {
+// What a loop reports on can be a remote job, or nothing but the time until Ctrl-C. It is taken to be one of
+// the process's threads only if that shows: one has ended without setting a plain flag; or one has died, and
+// the loop tests flags or another thread is left waiting.
+bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
+    const Run& run = evidence.run;
+    const Thread& thread = run[id];
     const Sighting& seen = *thread.sighting;
-    return seen.waits_aloud && seen.retries.empty() && !has_lost_a_thread(run, thread.process) &&
-           (!tests_only_flags(seen.loop) || run[thread.process].handles_a_stop_signal);
+    const auto is_aloud = [&](ThreadId one) { return run[one].sighting->waits_aloud; };
+    if (!seen.retries.empty() || (!is_aloud(id) && std::ranges::none_of(evidence.line.behind(id), is_aloud)))
+        return false;
+    const auto has_ended = [&](const Thread& other) {
+        return other.process == thread.process && other.ended;
+    };
+    const auto is_left_waiting = [&](ThreadId other) { return !evidence.line.signals_to(other).empty(); };
+    if (has_lost_a_thread(run, thread.process))
+        return !tests_only_flags(seen.loop) &&
+               std::ranges::none_of(evidence.line.crews().of(thread.process), is_left_waiting);
+    return !awaits_a_plain_flag(seen.loop) || run[thread.process].handles_a_stop_signal ||
+           std::ranges::none_of(run.threads, has_ended);
 }
 
 // A loop of waits with a timeout is one long wait, and whether that is in vain is for others to say.
@@ -131,7 +145,7 @@ bool is_fruitless(const Evidence& evidence, ThreadId id) {
     if (seen.activity == Activity::spinning) return true;
     const bool is_refused = !evidence.waits.holds_against(id).empty() || !seen.retries.empty();
     return seen.activity == Activity::polling && !seen.loop_is_bare && !polls_children(seen) &&
-           !may_await_its_handler(evidence.run, thread) && !may_report_on_the_outside(evidence.run, thread) &&
+           !may_await_its_handler(evidence.run, thread) && !may_report_on_the_outside(evidence, id) &&
            (seen.awaited == Awaited::time || (is_refused && line.is_standstill(id)));
 }
 

@@ -142,6 +142,17 @@ std::optional<Finding> explain_death(const Case& c) {
     return finding;
 }
 
+// A service says that it is idle, until a thread that polls gives it work.
+bool may_be_an_idle_service(const Case& c) {
+    const Thread& waiter = c.run[c.waiter];
+    const auto polls = [&](ThreadId id) {
+        return id != c.waiter && c.run[id].sighting && c.run[id].sighting->awaited == Awaited::time &&
+               !c.run[id].sighting->loop_only_ticks;
+    };
+    return (waiter.sighting->waits_aloud || waiter.sighting->repeats_its_wait) &&
+           std::ranges::any_of(c.line.crews().of(waiter.process), polls);
+}
+
 std::optional<Finding> explain_departure(const Case& c) {
     const auto has_ended = [&](const Signal* signal) {
         const Thread& thread = c.run[signal->thread];
@@ -150,7 +161,7 @@ std::optional<Finding> explain_departure(const Case& c) {
     const bool is_timed = c.run[c.waiter].wait->is_timed;
     if (c.signals.empty() || (is_timed && !waits_again_in_vain(c.run, c.waiter, c.signals[0]->time)) ||
         !std::ranges::all_of(c.signals, has_ended) || !c.line.is_standstill(c.waiter) ||
-        !leaked_places(c.run, c.line, c.waiter).empty())
+        may_be_an_idle_service(c) || !leaked_places(c.run, c.line, c.waiter).empty())
         return std::nullopt;
     const Signal& last = *c.signals[0];
     const bool is_barrier = c.run[c.waiter].wait->kind == WaitKind::barrier;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/model/cuda_errors.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/launches.h"
@@ -104,13 +105,16 @@ bool was_caught_for_good(const Run& run, const Failure& failure, const Ledger& l
 bool was_one_attempt(const Run& run, const Failure& failure, const Ledger& ledger) {
     const Ending& ending = run[failure.stack.process].ending;
     const auto leaks = [&](const Holder& holder) {
-        return holder.was_growing && has_grown_amid_work(run, *holder.site);
+        return holder.had_piled_up || (holder.was_growing && has_grown_amid_work(run, *holder.site));
     };
     const auto takes_over = [&](const Site& site) {
         const Process& other = run[site.stack.process];
         return site.resource == Resource::device_memory && site.first > ending.time &&
                other.ending.is_clean();
     };
+    // A script goes on whatever its programs did.
+    const std::optional<ProcessId> parent = run[failure.stack.process].parent;
+    if (!ending.is_clean() && (!parent || is_shell(run[*parent]))) return false;
     return ending.is_over() && run.ending().is_clean() && run.ranks.source.empty() &&
            std::ranges::none_of(ledger.holders, leaks) && std::ranges::any_of(run.sites, takes_over);
 }

@@ -77,10 +77,11 @@ Finding explain_standstill(const Run& run, ThreadId loop, const std::vector<cons
         finding.blame(task_party(run, loop, *task));
         if (finding.culprits.size() != before) waits.push_back(tell_task(*task));
     }
-    finding.summary = fmt::format(
-        "The event loop of {} has {} and no input, and every task waits for another: {}.",
-        wording::thread(run, loop),
-        run[loop].sighting->waits_aloud ? "no timer but a heartbeat's" : "no timer", wording::listed(waits));
+    finding.summary =
+        fmt::format("The event loop of {} has {} and no input, and every task waits for another: {}.",
+                    wording::thread(run, loop),
+                    run[loop].sighting->repeats_its_wait ? "no timer but a heartbeat's" : "no timer",
+                    wording::listed(waits));
     return finding;
 }
 

@@ -43,10 +43,23 @@ bool is_filling_up(const Site& site) {
     return second * 4 < first * 3 && third * 4 < second * 3 && fourth * 4 < third * 3 && fourth * 5 < first;
 }
 
-// As a cache does that has an entry for each shape: the common ones came at once, and rare ones still do.
-bool has_only_a_tail_left(const Site& site) {
+bool churns_beside(const Site& other, const Site& site) {
+    return other.stack.process == site.stack.process && other.resource == site.resource &&
+           other.first_step < site.last_rise_step && other.last_step > site.first_step &&
+           other.acquired_count > 2 * other.count_at_peak + kSeveral;
+}
+
+// As a cache does that has an entry for each shape: the common ones came at once, and rare ones still do. A
+// leak whose steps get slower looks the same, but keeps pace with some line that frees what it takes.
+bool has_only_a_tail_left(const Run& run, const Site& site) {
+    uint64_t steps = UINT64_MAX;
+    for (const Site& other : run.sites) {
+        if (churns_beside(other, site) && other.acquired_count >= site.rises / 2)
+            steps = std::min(steps, other.acquired_count);
+    }
     const auto [first, second, third, fourth] = gains_by_quarter(site);
-    return site.live_count <= kLargestPool && first >= site.live / 3 * 2 && third + fourth <= site.live / 6;
+    return steps != UINT64_MAX && steps > 3 * site.rises && site.live_count <= kLargestPool &&
+           first >= site.live / 3 * 2 && third + fourth <= site.live / 6;
 }
 
 // Grew in each later quarter of its growing time, and had not slowed to a trickle as a filling cache does.
@@ -209,11 +222,7 @@ bool may_be_freed_by_teardown(const Run& run, const Site& site) {
 bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
 
 bool has_grown_amid_work(const Run& run, const Site& site) {
-    const auto churns_meanwhile = [&](const Site& other) {
-        return other.stack.process == site.stack.process && other.resource == site.resource &&
-               other.first_step < site.last_rise_step && other.last_step > site.first_step &&
-               other.acquired_count > 2 * other.count_at_peak + kSeveral;
-    };
+    const auto churns_meanwhile = [&](const Site& other) { return churns_beside(other, site); };
     return launches_between(run, site.stack.process, site.first, site.last_rise).size() >= kSeveral ||
            (takes_turns(site) && std::ranges::any_of(run.sites, churns_meanwhile));
 }
@@ -261,7 +270,7 @@ bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
                            site.rises >= (is_measured_in_bytes(site.resource) ? kVeryMany : kLargestPool + 1);
     if (is_a_loop && span < 250ms) return true;
     return span >= 10ms && grew_steadily(site) &&
-           (!has_only_a_tail_left(site) || grew_until_memory_ran_out(run, site));
+           (!has_only_a_tail_left(run, site) || grew_until_memory_ran_out(run, site));
 }
 
 Site before_teardown(const Run& run, Site site) {

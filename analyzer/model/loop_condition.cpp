@@ -36,14 +36,18 @@ std::string condition_of(std::string_view head) {
     return "";
 }
 
+void blank_out(std::string& text, std::initializer_list<std::string_view> parts) {
+    for (const std::string_view part : parts) {
+        for (size_t at = text.find(part); at != std::string::npos; at = text.find(part))
+            std::fill_n(text.begin() + ptrdiff_t(at), part.size(), ' ');
+    }
+}
+
 }  // namespace
 
 bool tests_only_flags(std::string_view head) {
     std::string condition = condition_of(head);
-    for (const std::string_view part : {"->", "!= 0", "== 0", "!= -1", "== -1"}) {
-        for (size_t at = condition.find(part); at != std::string::npos; at = condition.find(part))
-            std::fill_n(condition.begin() + ptrdiff_t(at), part.size(), ' ');
-    }
+    blank_out(condition, {"->", "!= 0", "== 0", "!= -1", "== -1"});
     std::string name;
     for (const char c : condition) {
         if (c == '<' || c == '>' || c == '=' || (c == '(' && std::ranges::count(kFlagTests, name) == 0))
@@ -52,6 +56,14 @@ bool tests_only_flags(std::string_view head) {
     }
     return std::ranges::any_of(condition, symbols::is_in_identifier) &&
            !symbols::has_any_word(condition, {"True", "true", "1"});
+}
+
+bool awaits_a_plain_flag(std::string_view head) {
+    std::string condition = condition_of(head);
+    blank_out(condition, {"self.", ".is_set", ".load", ".test"});
+    return tests_only_flags(head) && !symbols::has_any_word(condition, {"exists", "access", "stat"}) &&
+           condition.find('.') == std::string::npos &&
+           (symbols::has_any_word(condition, {"not"}) || condition.find('!') != std::string::npos);
 }
 
 bool tests_a_stop_flag(std::string_view head) { return names_a_stop_flag(condition_of(head)); }

@@ -10,6 +10,10 @@ namespace gputrace {
 // functions or has no condition may be waiting for a count or a deadline.
 bool tests_only_flags(std::string_view head);
 
+// Likewise, until a variable or an event of the program's own is set. Another object's attribute may be a
+// property that asks anyone.
+bool awaits_a_plain_flag(std::string_view head);
+
 // Whether its condition is named as a service's flag for stopping is: `running`, `should_stop()`.
 bool tests_a_stop_flag(std::string_view head);
 

@@ -8,6 +8,7 @@
 #include "analyzer/model/listeners.h"
 #include "analyzer/model/loop_condition.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/symbols/source_code.h"
 
@@ -111,7 +112,11 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
 }
 
 bool MainLine::may_get_input(const std::vector<ThreadId>& crew) const {
-    return has_listener(run_, crew) ||
+    const auto says_that_it_awaits_a_handler = [&](ThreadId id) {
+        return waits_without_holder(id) && run_[id].sighting->waits_aloud &&
+               may_be_woken_by_a_handler(run_[run_[id].process]);
+    };
+    return has_listener(run_, crew) || std::ranges::any_of(crew, says_that_it_awaits_a_handler) ||
            std::ranges::any_of(crew, [&](ThreadId id) { return awaits_a_timer(id); });
 }
 

@@ -35,11 +35,12 @@ Group core_of(const Run& run, Group group) {
     }
 }
 
-// A few that grow among many that do not are a finding by themselves, and one that holds far more than the
-// others is the model.
+// A few that grow among many that do not are a finding by themselves. A few that do not among many that do
+// are the model, as is one that holds far more than the others.
 Group those_alike(Group group, const std::set<const Site*>& growing) {
     const auto grows = [&](const Site* site) { return growing.contains(site); };
-    if (size_t(std::ranges::count_if(group, grows)) < group.size() / 2) std::erase_if(group, grows);
+    const bool do_most_grow = size_t(std::ranges::count_if(group, grows)) > group.size() / 2;
+    std::erase_if(group, [&](const Site* site) { return grows(site) != do_most_grow; });
     std::ranges::stable_sort(group, {}, &Site::peak);
     const uint64_t median = group[group.size() / 2]->peak;
     std::erase_if(group, [&](const Site* site) { return site->peak / 8 > median; });

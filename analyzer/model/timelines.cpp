@@ -10,6 +10,7 @@
 
 #include "analyzer/model/ceilings.h"
 #include "analyzer/model/growth.h"
+#include "analyzer/model/launches.h"
 #include "analyzer/model/scattered_sites.h"
 #include "analyzer/model/wording.h"
 
@@ -102,6 +103,17 @@ void discount_noise(Site& site) {
         site.last_rise = std::max(first->time, site.first);
 }
 
+// A kernel that converts each weight as it is loaded is not the model's work.
+bool gave_way_to_other_work(const Run& run, const Site& site) {
+    std::set<std::string> known;
+    for (const Launch& launch : launches_between(run, site.stack.process, site.first, site.last_rise))
+        known.insert(run[launch.stack].signature());
+    const auto is_new = [&](const Launch& launch) { return !known.contains(run[launch.stack].signature()); };
+    return !known.empty() &&
+           uint64_t(std::ranges::count_if(launches_between(run, site.stack.process, site.last_rise),
+                                          is_new)) >= kSeveral;
+}
+
 // Only where the sum grows for long: a model's layers can each have a stack of their own too.
 void add_up_scattered_sites(const Run& run, std::vector<Timeline>& timelines) {
     std::vector<Timeline> sums;
@@ -110,8 +122,8 @@ void add_up_scattered_sites(const Run& run, std::vector<Timeline>& timelines) {
         Timeline sum{sum_of(group)};
         const Site& site = sum.site;
         sum.end = std::max(run[site.stack.process].ending.time, site.samples.back().time);
-        sum.is_growing =
-            site.rises >= kVeryMany && has_grown_amid_work(run, site) && is_growing(run, site, 0);
+        sum.is_growing = site.rises >= kVeryMany && has_grown_amid_work(run, site) &&
+                         is_growing(run, site, 0) && !gave_way_to_other_work(run, site);
         if (!sum.is_growing) continue;
         added.insert(group.begin(), group.end());
         sums.push_back(std::move(sum));

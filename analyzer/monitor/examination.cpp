@@ -76,7 +76,7 @@ Examination::Examination(const Member& member, read::Image& image, const Brief& 
         const format::ThreadRecord* record = record_of(tid);
         const bool is_at_work = began_ - pulse.idle_since() < brief.patience / 2 && pulse.has_worked;
         subjects.emplace_back(Task{member.header.pid, tid}, record != nullptr ? record->handle : 0,
-                              instruments_, is_at_work, brief.may_stop);
+                              instruments_, is_at_work, brief.may_stop && !brief.is_tentative);
     }
     // Now that they are being watched: one that does not run again is in the wait that this shows.
     if (std::optional<read::ImageFile> file = read::ImageFile::load(member.file))
@@ -139,9 +139,17 @@ void Examination::add_names() {
     }
 }
 
-bool Examination::may_wait_aloud() const {
+bool Examination::may_wait_aloud() {
     const auto main = std::ranges::find(seen.threads, member_.header.pid, &SeenThread::tid);
-    return main != seen.threads.end() && is_at_leisure(*main);
+    if (main == seen.threads.end() || !is_at_leisure(*main)) return false;
+    const Subject& subject = subjects[main - seen.threads.begin()];
+    SeenThread thread = *main;
+    // Python's frames need no symbols.
+    for (const PythonFrame& python : subject.python_frames) thread.stack.frames.push_back(python.frame);
+    if (thread.stack.frames.empty()) thread.stack = instruments_.stack_of(subject.walk, {});
+    add_ending_of_loop(thread);
+    add_tasks_beside_tickers(subject, thread);
+    return thread.waits_aloud;
 }
 
 bool Examination::is_at_leisure(const SeenThread& thread) const {
@@ -157,6 +165,9 @@ void Examination::add_patience(SeenThread& thread) const {
     const Pulse& pulse = member_.threads.at(thread.tid);
     if (!thread.waits_aloud && pulse.found_waiting_aloud != 0 && began_ - pulse.worked < brief_.patience)
         thread.activity = Activity::computing;
+    // As when its messages are below the log's level.
+    if (thread.activity == Activity::polling && began_ - pulse.worked >= brief_.stall)
+        thread.waits_aloud = false;
     // Only its variables tell whether a queue's consumer has had items between its timeouts.
     const bool is_proved_idle =
         thread.repeats_its_wait || (thread.waits_aloud && !is_in_queue_get(thread.stack));

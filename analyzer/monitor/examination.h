@@ -17,8 +17,8 @@ public:
 
     // While the process is still as it was seen: all that does not take long.
     void conclude(const Roster& roster, Descriptors& descriptors, read::Snapshot& snapshot);
-    // Whether its main thread is in a timed wait, and has long done little else.
-    bool may_wait_aloud() const;
+    // Whether its main thread is in a loop that only waits and says so. It names no other stack.
+    bool may_wait_aloud();
     // After that, the stacks and all that follows from them.
     void add_names();
 

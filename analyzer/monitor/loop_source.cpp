@@ -4,6 +4,7 @@
 #include <span>
 #include <sstream>
 
+#include "analyzer/model/loop_condition.h"
 #include "analyzer/monitor/statements.h"
 #include "analyzer/monitor/timeouts.h"
 #include "analyzer/symbols/source_code.h"
@@ -131,8 +132,9 @@ void judge_patience(Lines lines, size_t at, Lines below, size_t line, Loop& loop
     const std::string_view head = head_of(text);
     if (head.empty()) return;
     const std::vector<std::string> body = body_of(text, head, below);
-    loop.only_passes_time = (is_endless(head) || counts_for_ever(head)) && only_passes_time(body);
-    loop.patience = patience_of(head, body, statement(lines[line - 1]));
+    loop.only_passes_time = (is_endless(head) || counts_for_ever(head)) && only_passes_time(body, lines);
+    if (tests_only_flags(head) && is_inside_try(lines, at)) return;
+    loop.patience = patience_of(head, body, statement(lines[line - 1]), lines);
 }
 
 // For a loop that never asks the time. Ctrl-C or a file may be how it is meant to end.

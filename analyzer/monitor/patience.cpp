@@ -12,6 +12,7 @@ namespace {
 
 using symbols::has_any_word;
 using symbols::statement;
+using Lines = std::span<const std::string>;
 
 // Of a thread, a child, a task or a lock.
 bool asks_about_work(std::string_view call) {
@@ -33,19 +34,57 @@ bool prints(std::string_view call, std::string_view text) {
             !has_any_part(text, {"stdin"}));
 }
 
-bool only_passes_time(std::string_view text) {
-    const auto is_idle = [&](std::string_view call) {
-        return prints(call, text) || is_a_figure(call) || is_a_sleep(call) ||
-               is_among(call, {"join", "wait", "is_alive", "ready", "done", "sum", "count", "seconds",
-                               "milliseconds"});
+// Their quotes stay, and what an f-string has in braces.
+std::string without_strings(std::string_view text) {
+    std::string code;
+    char quote = 0;
+    bool is_formatted = false;
+    int braces = 0;
+    for (size_t at = 0; at < text.size(); ++at) {
+        const char c = text[at];
+        if (quote != 0 && is_formatted) braces += int(c == '{') - int(c == '}');
+        if (quote == 0 || braces > 0 || c == quote) code += c;
+        if (quote == 0 && (c == '"' || c == '\'')) {
+            quote = c;
+            is_formatted = at != 0 && text[at - 1] == 'f';
+        } else if (c == '\\') {
+            ++at;
+        } else if (c == quote && braces <= 0) {
+            quote = 0;
+        }
+    }
+    return code;
+}
+
+std::vector<std::string> whole_statements(Lines body) {
+    std::vector<std::string> all;
+    for (const std::string& line : body) {
+        if (all.empty() || std::ranges::count(all.back(), '(') <= std::ranges::count(all.back(), ')'))
+            all.emplace_back();
+        all.back() += without_strings(statement(line));
+    }
+    return all;
+}
+
+bool is_idle(std::string_view text, Lines file) {
+    const auto passes_time = [&](std::string_view call) {
+        return prints(call, text) || is_a_sleep(call) || is_among(call, {"join", "wait"});
     };
+    const auto is_harmless = [&](std::string_view call) {
+        return (passes_time(call) || is_a_figure(call) ||
+                is_among(call, {"is_alive", "ready", "done", "sum", "count", "seconds", "milliseconds"})) &&
+               !calls_a_signaller(std::string(call) + "(", file);
+    };
+    const std::vector<std::string_view> made = calls_in(text);
+    if (!std::ranges::all_of(made, is_harmless) ||
+        has_any_word(text, {"break", "return", "raise", "throw", "goto", "yield", "assert", "with", "del"}) ||
+        (has_any_word(text, {"await"}) && (made.empty() || !is_a_sleep(made[0]))))
+        return false;
     // A constant may be a flag that another awaits, and an attribute or an item is anyone's to read.
-    const bool assigns = counts(text) || text.substr(0, text.find('(')).find('=') != std::string_view::npos;
-    const bool counts_for_itself = counts(text) && text.find_first_of(".[>*(") == std::string_view::npos;
-    return std::ranges::all_of(calls_in(text), is_idle) &&
-           (!assigns || counts_for_itself || copies_a_figure(text)) &&
-           !has_any_word(text.substr(0, text.find_first_of("\"'")),
-                         {"break", "return", "raise", "throw", "goto", "yield", "assert", "with", "del"});
+    if (counts(text)) return text.find_first_of(".[>*(") == std::string_view::npos;
+    if (has_any_part(text.substr(0, text.find('(')), {"=", "--"})) return copies_a_figure(text);
+    // A call whose figure is not used is made for something else.
+    return made.empty() || passes_time(made[0]) || has_any_word(text, {"if", "elif", "cout", "cerr"});
 }
 
 // "rounds", of `rounds += 1` or `++rounds;`
@@ -81,12 +120,12 @@ bool is_one_wait(std::string_view head, std::string_view waiting) {
 
 }  // namespace
 
-bool only_passes_time(std::span<const std::string> body) {
-    return std::ranges::all_of(body,
-                               [](const std::string& line) { return only_passes_time(statement(line)); });
+bool only_passes_time(Lines body, Lines file) {
+    return std::ranges::all_of(whole_statements(body),
+                               [&](const std::string& text) { return is_idle(text, file); });
 }
 
-Patience patience_of(std::string_view head, std::span<const std::string> body, std::string_view waiting) {
+Patience patience_of(std::string_view head, Lines body, std::string_view waiting, Lines file) {
     const std::vector<std::string_view> questions = calls_in(head);
     const bool is_for_work = std::ranges::any_of(questions, asks_about_work);
     // A service reports until it is stopped, and that is its work.
@@ -98,7 +137,7 @@ Patience patience_of(std::string_view head, std::span<const std::string> body, s
     };
     if (!head.starts_with("while") || (!is_for_work && !is_for_flag) ||
         !std::ranges::all_of(questions, only_asks) ||
-        has_any_part(head, {" < ", " > ", "<=", ">=", "++", "--"}) || !only_passes_time(body) ||
+        has_any_part(head, {" < ", " > ", "<=", ">=", "++", "--"}) || !only_passes_time(body, file) ||
         std::ranges::any_of(body, changes_the_condition))
         return {};
     const auto is_silent = [](const std::string& line) {

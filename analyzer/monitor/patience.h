@@ -13,9 +13,10 @@ struct Patience {
 };
 
 // `body` has a statement or a line of one in each string. `waiting` is the line that the thread is in.
-Patience patience_of(std::string_view head, std::span<const std::string> body, std::string_view waiting);
+Patience patience_of(std::string_view head, std::span<const std::string> body, std::string_view waiting,
+                     std::span<const std::string> file);
 
 // Whether these lines only sleep, count and print, by every call that is in them.
-bool only_passes_time(std::span<const std::string> body);
+bool only_passes_time(std::span<const std::string> body, std::span<const std::string> file);
 
 }  // namespace gputrace::monitor

@@ -85,12 +85,10 @@ Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, c
 
     Descriptors descriptors;
     bool is_wanted = brief.is_requested;
-    bool may_be_wanted = false;
     bool has_lost_thread = false;
     for (size_t i = 0; i < members.size(); ++i) {
         examinations[i].conclude(roster, descriptors, snapshot);
         is_wanted = is_wanted || (!brief.is_tentative && is_worth_naming(examinations[i], *members[i]));
-        may_be_wanted = may_be_wanted || examinations[i].may_wait_aloud();
         has_lost_thread = has_lost_thread ||
                           examinations[i].subjects.size() + 1 < members[i]->threads.size() ||
                           examinations[i].subjects.empty();
@@ -104,7 +102,8 @@ Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, c
                (!status || status->threads <= 1 || status->state != 'Z');
     };
     if (std::ranges::any_of(members, has_gone)) return Taken::job_changed;
-    if (!is_wanted && !may_be_wanted) return Taken::nothing_is_stuck;
+    if (!is_wanted && std::ranges::none_of(examinations, &Examination::may_wait_aloud))
+        return Taken::nothing_is_stuck;
     for (Examination& examination : examinations) {
         examination.add_names();
         is_wanted = is_wanted || std::ranges::any_of(examination.seen.threads, &SeenThread::waits_aloud);

@@ -46,3 +46,14 @@ def test_healthy_job(bench, scenario):
 def test_a_probe_in_a_child_is_a_note_unless_the_job_fails(bench, status, severity):
     finding = record(bench, "probes_in_a_child", status, status=status).findings()[0]
     assert (finding["kind"], finding["severity"]) == ("out-of-memory", severity)
+
+
+def test_a_script_s_next_program_does_not_excuse_a_failure(bench):
+    program = bench.build / "scenarios/cuda_growth"
+    command = ["sh", "-c", '"$1" one_request 2000; "$0" loads_through_many_stacks; true']
+    trace = bench.record([*command, program, program.with_name("cuda_failures")])
+    assert trace.alarm()["kind"] == "out-of-memory"
+
+
+def test_a_leak_whose_steps_get_slower_is_no_cache(bench):
+    assert record(bench, "leaks_in_ever_longer_steps", status=0).alarm()["kind"] == "device-memory-leak"

@@ -21,9 +21,14 @@ SCENARIO(leaks_through_many_stacks) {
     }
 }
 
+NAMED static void convert_weights(CUfunction kernel) { launch(kernel); }
+
 SCENARIO(loads_through_many_stacks) {
     CUfunction kernel = some_kernel();
-    for (int layer = 0; layer < 300; ++layer) EXPECT(keep_state(layer % 40) && usleep(1000) == 0);
+    for (int layer = 0; layer < 300; ++layer) {
+        EXPECT(keep_state(layer % 40) && usleep(1000) == 0);
+        convert_weights(kernel);
+    }
     work(kernel, 100);
 }
 
@@ -81,6 +86,15 @@ SCENARIO(leaks_in_every_step) {
     for (;;) {
         keep_copy(kMiB);
         train(kernel, 1);
+    }
+}
+
+SCENARIO(leaks_in_ever_longer_steps) {
+    CUfunction kernel = some_kernel();
+    for (int step = 0; step < 200; ++step) {
+        keep_copy(kMiB);
+        train(kernel, 1);
+        usleep(step < 150 ? 1000 : step < 175 ? 12'000 : 24'000);
     }
 }
 

@@ -156,6 +156,13 @@ TEST_CASE("a loop waits aloud if it only asks about others' work, and prints or 
     CHECK(patience({"while worker.is_alive():", "  self.go = True", "  worker.join(1)"}).empty());
     CHECK(patience({"while counts:", "  counts[-1] += 1", "  time.sleep(1)"}).empty());
     CHECK(patience({"while (!done) {", "  ++shared->step;", "  sleep(1);"}).empty());
+    CHECK(patience({"while a.is_alive():", "  print('worker(s)')", "  a.join(1)"}) == "aloud once");
+    CHECK(patience({"while a.is_alive():", "  print(", "    flush=True,", "  )", "  a.join(1)"}) ==
+          "aloud once");
+    CHECK(patience({"while a.is_alive():", "  print(f'{feed(a)}')", "  a.join(1)"}).empty());
+    CHECK(patience({"while a.is_alive():", "  inbox.load()", "  a.join(1)"}).empty());
+    CHECK(patience({"while (cooldown) {", "  puts(text);", "  cooldown--;", "  sleep(1);"}).empty());
+    CHECK(patience({"try:", "  while not done:", "    print(load)", "    time.sleep(1)"}).empty());
     CHECK(patience({"while not done and n < 9:", "  n += 1", "  time.sleep(1)"}).empty());
     CHECK(patience({"while child.poll() is None:", "  child.stdin.write(b'y')", "  time.sleep(1)"}).empty());
     CHECK(patience({"while not stop.is_set():", "  print(load)", "  time.sleep(1)"}).empty());

@@ -5,6 +5,7 @@ import concurrent.futures
 import logging
 import os
 import queue
+import signal
 import subprocess
 import sys
 import threading
@@ -189,6 +190,46 @@ def reports_for_ever():
     while True:
         print(os.getloadavg(), file=sys.stderr, flush=True)
         time.sleep(0.1)
+
+
+class RemoteJob:
+    @property
+    def finished(self):
+        return os.path.exists("/nonexistent/done")
+
+    def done(self):
+        return self.finished
+
+
+def follows_a_remote_job():
+    start(int).join()
+    job = RemoteJob()
+    while not job.finished:
+        print("queued", flush=True)
+        time.sleep(0.1)
+
+
+def follows_a_remote_job_after_a_thread_died():
+    start(prefetch, int).join()
+    job = RemoteJob()
+    while not job.done():
+        print("queued", flush=True)
+        time.sleep(0.1)
+
+
+def is_paused_until_a_signal():
+    resume = threading.Event()
+    start(resume.set).join()
+    resume.clear()
+    signal.signal(signal.SIGUSR1, lambda *_: resume.set())
+    await_aloud(resume)
+
+
+def polls_and_logs_nothing():
+    job = RemoteJob()
+    while not job.done():
+        logging.debug("not yet")
+        time.sleep(0.05)
 
 
 async def fetch_slowly(items):
