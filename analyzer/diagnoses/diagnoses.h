@@ -41,6 +41,7 @@ Findings find_uncaught_exceptions(const Evidence& evidence);
 Findings find_first_failure(const Evidence& evidence);
 Findings find_blocking_with_gil(const Evidence& evidence);
 Findings find_leaks(const Evidence& evidence);
+Findings describe_resident_growth(const Evidence& evidence);
 Findings describe_failed_tasks(const Evidence& evidence);
 Findings describe_unfinished_job(const Evidence& evidence);
 

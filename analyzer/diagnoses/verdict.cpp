@@ -52,6 +52,7 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     describe_past_stalls,
     find_lock_order_inversions,
     find_leaks,
+    describe_resident_growth,
     find_stray_contexts,
     find_blocking_with_gil,
 };

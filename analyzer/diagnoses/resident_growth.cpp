@@ -1,0 +1,62 @@
+// Without GPUTRACE_HEAP no line is known to hold host memory, but the monitor sees a process grow.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <span>
+
+#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/wording.h"
+#include "analyzer/read/settings.h"
+
+namespace gputrace {
+namespace {
+
+struct Rise {
+    const Process* process = nullptr;
+    uint64_t bytes = 0;
+    Time span{};
+};
+
+// By the troughs, since each step's own memory comes and goes. The first part of its life is for loading.
+Rise steady_rise_of(const Process& process) {
+    constexpr size_t kParts = 6;
+    const size_t length = process.usage.size() / kParts;
+    if (length < 3) return {};
+    std::vector<Usage> troughs;
+    for (size_t part = 1; part < kParts; ++part)
+        troughs.push_back(
+            std::ranges::min(std::span(process.usage).subspan(part * length, length), {}, &Usage::resident));
+    const uint64_t bytes = troughs.back().resident - std::min(troughs.back().resident, troughs[0].resident);
+    const auto levels_off = [&](const Usage& earlier, const Usage& later) {
+        return later.resident < earlier.resident + bytes / 8;
+    };
+    if (std::ranges::adjacent_find(troughs, levels_off) != troughs.end()) return {};
+    return {&process, bytes, troughs.back().time - troughs[0].time};
+}
+
+}  // namespace
+
+Findings describe_resident_growth(const Evidence& evidence) {
+    constexpr uint64_t kLeast = 128 << 20;
+    const Run& run = evidence.run;
+    Rise most;
+    for (const Process& process : run.processes) {
+        const bool is_sampled = read::variable(process.environment, "GPUTRACE_HEAP") == "1";
+        if (is_sampled || (process.ending.is_over() && process.ending.time < run.ending().time / 10 * 9))
+            continue;
+        most = std::ranges::max(most, steady_rise_of(process), {}, &Rise::bytes);
+    }
+    if (most.bytes < kLeast) return {};
+    return {
+        {"host-memory-growth",
+         Severity::note,
+         fmt::format("The resident memory of process {} grew steadily to {}, by {} in {}.", most.process->pid,
+                     wording::bytes(std::ranges::max(most.process->usage, {}, &Usage::resident).resident),
+                     wording::bytes(most.bytes), wording::duration(most.span)),
+         "If it is not loading data or reading mapped files, run it again with GPUTRACE_HEAP=1, which names "
+         "the line that leaks.",
+         {},
+         {}}};
+}
+
+}  // namespace gputrace
