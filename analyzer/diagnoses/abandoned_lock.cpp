@@ -7,6 +7,7 @@
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -35,6 +36,26 @@ void describe_inherited(const Run& run, const Hold& hold, const std::string& wai
     finding.blame(forking_party(run, first_heir(run, hold)));
 }
 
+// A Manager has a thread for each client, which ends when that client does.
+void blame_dead_client(const Run& run, const Hold& hold, Finding& finding) {
+    using namespace std::chrono_literals;
+    if (!hold.holder || !run[*hold.holder].ended || !is_in_manager(run[hold.lock.stack], "serve_client"))
+        return;
+    const auto distance = [&](const LastWords& words) {
+        return std::chrono::abs(run[words.process].ending.time - *run[*hold.holder].ended);
+    };
+    finding.advice =
+        "A Manager keeps the lock of a client that has gone. Find out why that client ended, and take the "
+        "lock in a `with`.";
+    const auto client = std::ranges::min_element(run.watch.last_words, {}, distance);
+    if (client == run.watch.last_words.end() || distance(*client) > 1s) return;
+    const Process& dead = run[client->process];
+    finding.add_sentence(
+        fmt::format("That is a Manager's thread for one client, and process {} {} just then.", dead.pid,
+                    wording::ending(dead.ending)));
+    finding.blame(dying_party(run, *client));
+}
+
 void describe_abandoned(const Run& run, const Hold& hold, const std::string& waiting, Finding& finding) {
     const bool thread_ended = hold.state == HolderState::exited;
     std::string fate = thread_ended ? "exited" : wording::ending(run[hold.process].ending);
@@ -52,6 +73,7 @@ void describe_abandoned(const Run& run, const Hold& hold, const std::string& wai
             ? "Find out why that process ended. A robust mutex would survive the death of its holder."
             : "Find out why that process ended. Ask a worker to stop, rather than kill it, while it may be "
               "using a shared lock or queue.";
+    blame_dead_client(run, hold, finding);
     finding.blame(
         holding_party(run, hold, fmt::format("took {} here, and {}", wording::lock(run, hold.lock), fate)));
 }

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 bool waits_for_result(const Run& run, const MainLine& line, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
     const bool goes_round = seen.activity == Activity::polling || seen.activity == Activity::spinning;
-    return line.waits_without_holder(id) || waits_in_zeromq(run, id) ||
+    return line.waits_without_holder(id) || waits_as_a_service_might(run, id) ||
            (is_seen_stuck(run[id]) &&
             (seen.awaited == Awaited::pipe_data || seen.awaited == Awaited::pipe_room)) ||
            (seen.is_lasting && goes_round && !seen.loop_is_bare && !line.is_link(id) &&
@@ -88,7 +88,7 @@ Findings find_dead_worker(const Evidence& evidence) {
             continue;
         Finding finding{
             "worker-died",
-            waits_in_zeromq(run, waiter) ? Severity::warning : Severity::error,
+            waits_as_a_service_might(run, waiter) ? Severity::warning : Severity::error,
             fmt::format("{}, but process {} {}, and whatever it was working on will never arrive.",
                         wording::capitalized(tell_wait(run, waiter)), dead.pid, wording::ending(dead.ending)),
             "Find out why that worker ended. Wait with a timeout and check that the workers live, as "

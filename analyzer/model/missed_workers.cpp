@@ -91,11 +91,12 @@ bool could_have_ended(const Run& run, const MainLine& line, const LastWords& wor
 
 }  // namespace
 
-bool waits_in_zeromq(const Run& run, ThreadId id) {
+bool waits_as_a_service_might(const Run& run, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
     return seen.is_lasting && seen.activity == Activity::blocked && !seen.is_timed &&
-           has_function(run[seen.stack],
-                        {"zmq_msg_recv", "zmq_recv", "zmq_msg_send", "zmq_send", "zmq_poll"});
+           (seen.awaits_a_first_contact ||
+            has_function(run[seen.stack],
+                         {"zmq_msg_recv", "zmq_recv", "zmq_msg_send", "zmq_send", "zmq_poll"}));
 }
 
 // A helper program that fails, or a worker that is told to end, is an everyday thing.
@@ -106,7 +107,7 @@ bool could_be_missed(const Run& run, const MainLine& line, const LastWords& word
     const bool is_worker = may_be_worker(dead, run[thread.process]);
     const bool is_reaped = dead.reaped.value_or(Time::max()) < *run.watch.seen;
     // An idle service waits there too, and knows the end of any helper that it has waited for.
-    if (waits_in_zeromq(run, waiter)) {
+    if (waits_as_a_service_might(run, waiter)) {
         if (!is_worker || is_reaped) return false;
     } else if (!could_have_ended(run, line, words, waiter)) {
         return false;

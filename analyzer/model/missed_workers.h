@@ -5,8 +5,8 @@
 
 namespace gputrace {
 
-// Its own threads keep the connections, so nothing says who is at the other end.
-bool waits_in_zeromq(const Run& run, ThreadId id);
+// At a ZeroMQ socket, or for a first contact. Nothing says who is to be at the other end.
+bool waits_as_a_service_might(const Run& run, ThreadId id);
 
 bool could_be_missed(const Run& run, const MainLine& line, const LastWords& words, ThreadId waiter);
 

@@ -84,6 +84,7 @@ struct Doing {
     bool loop_only_waits = false;
     bool waits_aloud = false;               // it prints or counts in a loop that does nothing but wait
     bool repeats_its_wait = false;          // after each timeout, and nothing else ends that loop
+    bool awaits_a_first_contact = false;    // in `accept` or opening a FIFO, in no loop but one that counts
     bool acts_on_timeout = false;           // of a queue's get: it then does more than try again
     std::vector<AsyncTask> tasks;           // of an idle event loop
     std::vector<PendingException> pending;  // at most one

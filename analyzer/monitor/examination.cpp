@@ -128,6 +128,7 @@ void Examination::add_names() {
         if (brief_.progress + brief_.patience / 2 < began_) add_spin_of_pool(thread);
         if (!gives_work_) add_spin_of_nccl(thread);
         if (thread.is_timed) add_ending_of_loop(thread);
+        add_first_contact(thread);
         if (subjects[i].is_in_compiler()) add_compilation(thread);
         add_tasks(subjects[i], thread);
         add_tasks_beside_tickers(subjects[i], thread);

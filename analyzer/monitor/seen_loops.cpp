@@ -6,6 +6,7 @@
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/tasks.h"
 #include "analyzer/monitor/loop_source.h"
+#include "analyzer/monitor/statements.h"
 #include "analyzer/monitor/timeouts.h"
 #include "analyzer/symbols/source_code.h"
 
@@ -49,6 +50,19 @@ void add_ending_of_loop(SeenThread& thread) {
         is_in_queue_get(thread.stack) ? loop.waits_first && !thread.acts_on_timeout : loop.only_waits;
     thread.waits_aloud = loop.patience.is_aloud || (loop.waits_first && on_empty == OnEmptyQueue::a_message);
     thread.repeats_its_wait = loop.patience.is_one_wait;
+}
+
+void add_first_contact(SeenThread& thread) {
+    if (thread.awaited != Awaited::outside || !is_among(thread.system_call, {"accept", "open"})) return;
+    bool has_source = false;
+    for (const Frame& frame : thread.stack.frames) {
+        const std::vector<std::string> lines =
+            frame.is_standard() ? std::vector<std::string>() : symbols::lines_of(frame.file);
+        const std::string head = loop_around(lines, frame.line).value_or(Loop{}).head;
+        if (!head.empty() && (!has_any_part(head, {" < ", " in "}) || has_any_part(head, {"count("}))) return;
+        has_source = has_source || (!lines.empty() && !frame.is_in_library());
+    }
+    thread.awaits_a_first_contact = has_source;
 }
 
 void add_spin_of_pool(SeenThread& thread) {

@@ -11,6 +11,9 @@ void add_loop(read::SeenThread& thread);
 // Only the loop that makes the timed wait itself: a function or a package in between may have more to do.
 void add_ending_of_loop(read::SeenThread& thread);
 
+// A server that forks for each client accepts in a loop that never ends. A rendezvous does not.
+void add_first_contact(read::SeenThread& thread);
+
 // A pool's supervisor wakes for as long as a result is unread, which is for ever if a callback is stuck.
 void add_spin_of_pool(read::SeenThread& thread);
 

@@ -1,4 +1,4 @@
-"""A TCP connection within the job deadlocks as a pipe does."""
+"""Waits at connections within the job."""
 
 import sys
 
@@ -23,6 +23,19 @@ def test_hang(bench, name, worker):
     check(record_stall(bench, job(name)), "pipe-deadlock", [name, worker], "socket")
 
 
-@pytest.mark.parametrize("name", ["sends_to_a_slow_worker", "awaits_a_slow_worker"])
+@pytest.mark.parametrize(
+    "name", ["sends_to_a_slow_worker", "awaits_a_slow_worker", "server_has_lost_a_handler"]
+)
 def test_healthy_job(bench, name):
     check_silence(bench, job(name))
+
+
+@pytest.mark.parametrize("name", ["worker_dies_before_it_connects", "worker_dies_before_it_opens_a_fifo"])
+def test_a_worker_that_was_to_connect(bench, name):
+    finding = check(record_stall(bench, job(name)), "worker-died", ["read_config"], "KeyError")
+    assert finding["severity"] == "warning"
+
+
+def test_a_manager_s_dead_client_is_blamed(bench):
+    trace = record_stall(bench, job("manager_s_client_dies_with_a_lock"))
+    check(trace, "lock-holder-exited", ["update_stats"], "SIGKILL")

@@ -1,5 +1,7 @@
-"""A parent and its worker, with a TCP connection on loopback between them: `connections.py JOB`."""
+"""A parent and its worker, with a connection on this host between them: `connections.py JOB`."""
 
+import os
+import signal
 import socket
 import time
 
@@ -53,6 +55,43 @@ def sends_to_a_slow_worker():
 def awaits_a_slow_worker():
     _, connection = connect_to(sleep_first)
     receive_weights(connection)
+
+
+def read_config():
+    raise KeyError("rank")
+
+
+def worker_dies_before_it_connects():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        forking.Process(target=read_config).start()
+        for _ in range(2):
+            server.accept()
+
+
+def worker_dies_before_it_opens_a_fifo():
+    os.mkfifo("batches")
+    forking.Process(target=read_config).start()
+    os.open("batches", os.O_RDONLY)
+
+
+def server_has_lost_a_handler():
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()):
+        while True:
+            server.accept()
+            forking.Process(target=read_config).start()
+
+
+def update_stats(lock):
+    lock.acquire()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def manager_s_client_dies_with_a_lock():
+    lock = forking.Manager().Lock()
+    worker = forking.Process(target=update_stats, args=[lock])
+    worker.start()
+    worker.join()
+    lock.acquire()
 
 
 run_named(globals())
