@@ -66,7 +66,9 @@ void add_first_contact(SeenThread& thread) {
 }
 
 void add_spin_of_pool(SeenThread& thread) {
-    if (thread.activity != Activity::computing || !is_in_pool(thread.stack, PoolPart::supervisor) ||
+    // Also if it was seen to spin: the name is what makes two snapshots agree, wherever each has caught it.
+    const bool runs = thread.activity == Activity::computing || thread.activity == Activity::spinning;
+    if (!runs || !is_in_pool(thread.stack, PoolPart::supervisor) ||
         is_in_pool(thread.stack, PoolPart::worker_start))
         return;
     thread.activity = Activity::spinning;

@@ -119,9 +119,14 @@ void Subject::observe_running() {
         }
         moments_.push_back(std::move(moment->vectors));
         moments_.back().insert(moments_.back().end(), moment->registers.begin(), moment->registers.end() - 1);
-        running_walk_ = stack;
     }
-    running_frames_ = std::exchange(python_frames, std::move(sleeping_frames));
+    // Frames that are read while they change can lack the outer ones. Whole readings agree on the outermost.
+    const size_t agreeing = ++outermost_[python_frames.empty() ? "" : python_frames.back().frame.function];
+    if (std::ranges::all_of(outermost_, [&](const auto& other) { return other.second <= agreeing; })) {
+        running_frames_ = python_frames;
+        if (moment) running_walk_ = stack;
+    }
+    python_frames = std::move(sleeping_frames);
     if (awake_.samples() < kMostSamples) awake_.sample();
 }
 

@@ -1,6 +1,7 @@
 // One thread, watched for a moment to tell what it is doing.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "analyzer/model/sightings.h"
@@ -90,6 +91,7 @@ private:
     std::vector<std::vector<uint64_t>> moments_;  // registers
     Walk running_walk_;
     std::vector<PythonFrame> running_frames_;
+    std::map<std::string, size_t> outermost_;  // how often each function was that, while it ran
     std::set<std::string> places_;
     Surroundings asleep_;
     Surroundings awake_;

@@ -53,3 +53,18 @@ def test_a_supervisor_may_yet_replace_the_dead(bench, python):
     await_true(lambda: "has stalled" in text_of(trace, "monitor-*.log"))
     findings = end(bench, trace, process).json("report")["findings"]
     assert {finding["severity"] for finding in findings} == {"note"}
+
+
+def test_a_spin_through_short_calls_has_its_whole_stack(bench, python):
+    script = bench.folder / "job.py"
+    script.write_text(
+        "import signal, threading\n"
+        "signal.alarm(300)\n"
+        "def is_ready(event):\n"
+        "    return event.is_set()\n"
+        "def await_loader(event):\n"
+        "    while not is_ready(event):\n"
+        "        pass\n"
+        "await_loader(threading.Event())\n"
+    )
+    check(record_stall(bench, [python, script]), "spin", ["await_loader", "<module>"], "")
