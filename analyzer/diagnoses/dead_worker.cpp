@@ -63,6 +63,15 @@ bool only_timers_act(const Run& run, const MainLine& line, ThreadId waiter) {
            });
 }
 
+// At a rendezvous, those who have come wait for its answer.
+bool only_arrivals_act(const Run& run, const MainLine& line, ThreadId waiter) {
+    return run[waiter].sighting->awaits_a_first_contact &&
+           std::ranges::all_of(line.actors(), [&](ThreadId id) {
+               return id == waiter || (run[id].process != run[waiter].process && is_seen_stuck(run[id]) &&
+                                       run[id].sighting->system_call == "recv");
+           });
+}
+
 }  // namespace
 
 Findings find_dead_worker(const Evidence& evidence) {
@@ -84,7 +93,7 @@ Findings find_dead_worker(const Evidence& evidence) {
             deaths, [&](const LastWords* death) { return time_of(death) > time_of(deaths.back()) - 10s; });
         const Process& dead = run[words.process];
         if (line.has_helper(waiter, {dead.main_thread.value_or(waiter)}) &&
-            !only_timers_act(run, line, waiter))
+            !only_timers_act(run, line, waiter) && !only_arrivals_act(run, line, waiter))
             continue;
         Finding finding{
             "worker-died",

@@ -64,8 +64,10 @@ def read_config():
 def worker_dies_before_it_connects():
     with socket.create_server(("127.0.0.1", 0)) as server:
         forking.Process(target=read_config).start()
-        for _ in range(2):
-            server.accept()
+        forking.Process(
+            target=lambda: receive_weights(socket.create_connection(server.getsockname()))
+        ).start()
+        return [server.accept() for _ in range(2)]
 
 
 def worker_dies_before_it_opens_a_fifo():
