@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "analyzer/model/dependencies.h"
 #include "analyzer/monitor/system_calls.h"
 
 namespace gputrace::monitor {
@@ -105,6 +106,8 @@ void Subject::observe_running() {
         reads_clock_ = reads_clock_ || (region != nullptr && region->path == "[vdso]");
         if (moment->fault) faults.push_back({*moment->fault, stack});
         yields_ += moment->is_yielding ? 1 : 0;
+        yields_in_openmp_ = yields_in_openmp_ || (moment->is_yielding && region != nullptr &&
+                                                  is_in_openmp({"", "", 0, region->path}));
         if (moments_.empty() && python_state_ == 0) {
             awake_.add_pointees(moment->registers, 2);
             watch_native(*moment, stack);
@@ -206,6 +209,8 @@ bool Subject::is_getting_somewhere() const {
                asleep_.has_advanced(instruments_->timed_futexes);
     // Only the registers show the work of native code that Python has called.
     if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
+    // With short parallel regions, a team at work is mostly at its barriers.
+    if (yields_in_openmp_ && awake_.has_advanced()) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts.
     return !is_yielding() &&
            (awake_.has_advanced() || (instructions_.size() == 1 && inside_call_.has_advanced()) ||

@@ -85,6 +85,7 @@ private:
     size_t futex_waits_ = 0;
     size_t runs_in_a_row_ = 0;
     size_t yields_ = 0;
+    bool yields_in_openmp_ = false;
     uint64_t switches_ = 0;
     bool has_slept_ = true;
     bool reads_clock_ = false;

@@ -17,6 +17,8 @@ def test_hang(bench, scenario, kind, culprits, says):
     check(record_stall(bench, bench.scenario("primitives", scenario)), kind, culprits, says)
 
 
-@pytest.mark.parametrize("scenario", ["atomic_awaits_the_handler", "openmp_member_is_slow"])
+@pytest.mark.parametrize(
+    "scenario", ["atomic_awaits_the_handler", "openmp_member_is_slow", "openmp_regions_are_tiny"]
+)
 def test_healthy_job(bench, scenario):
     check_silence(bench, bench.scenario("primitives", scenario))

@@ -94,3 +94,11 @@ SCENARIO(openmp_member_is_slow) {
         if (member() != 0) std::this_thread::sleep_for(300s);
     });
 }
+
+// Both members spend most of their time at the runtime's barriers.
+SCENARIO(openmp_regions_are_tiny) {
+    std::thread([] {
+        auto* const parallel = openmp<void(void (*)(void*), void*, unsigned, unsigned)>("GOMP_parallel");
+        for (static std::atomic<long> step; step >= 0; ++step) parallel([](void*) {}, nullptr, 2, 0);
+    }).join();
+}
