@@ -3,10 +3,11 @@
 import json
 import re
 import signal
+import sys
 
 import pytest
 import watched
-from harness import functions
+from harness import ROOT, functions
 
 
 def settings(bench):
@@ -159,6 +160,14 @@ def test_a_dead_thread_is_found_in_a_rank_that_the_launcher_is_not_waiting_for(b
     finding = trace.alarm()
     assert "died of ValueError" in finding["summary"]
     assert "produce_until_error" in functions(*finding["culprits"])
+
+
+def test_the_exception_of_a_rank_s_thread_is_part_of_the_hang(bench):
+    command = [sys.executable, "-B", ROOT / "tests/scenarios/python/rank_threads.py", "one_raises"]
+    trace = watched.record_stall(
+        bench, command, settings(bench) | {"LD_LIBRARY_PATH": bench.build / "simulated"}
+    )
+    watched.check(trace, "rank-absent", ["load_batch"], "corrupt record")
 
 
 def test_the_ranks_that_time_out_are_not_blamed(bench):
