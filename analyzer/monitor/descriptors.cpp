@@ -10,7 +10,6 @@
 #include <sstream>
 
 #include "analyzer/monitor/proc.h"
-#include "analyzer/monitor/sockets.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -84,11 +83,11 @@ std::vector<int32_t> Descriptors::across_tcp(int32_t pid, int descriptor, bool i
     struct stat status {};
     if (!has_protocol(pid, descriptor, "TCP") || stat(link_of(pid, descriptor).c_str(), &status) != 0)
         return {};
-    const auto [tables, is_new] = tcp_tables_.try_emplace(read_link(fmt::format("/proc/{}/ns/net", pid)));
-    if (is_new)
-        tables->second = read_text(fmt::format("/proc/{}/net/tcp", pid)) +
-                         read_text(fmt::format("/proc/{}/net/tcp6", pid));
-    const uint32_t peer = tcp_peer_of(uint32_t(status.st_ino), tables->second);
+    const std::string network = read_link(fmt::format("/proc/{}/ns/net", pid));
+    if (!connections_.contains(network))
+        connections_.emplace(network, read_text(fmt::format("/proc/{}/net/tcp", pid)) +
+                                          read_text(fmt::format("/proc/{}/net/tcp6", pid)));
+    const uint32_t peer = connections_.at(network).peer_of(uint32_t(status.st_ino));
     if (peer == 0) return {};
     std::vector<int32_t> pids;
     bool is_settled = is_writing;

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/monitor/sockets.h"
+
 namespace gputrace::monitor {
 
 struct FileLock {
@@ -38,7 +40,7 @@ private:
     const std::vector<Open>& opened_as(const std::string& target);
 
     std::optional<std::map<std::string, std::vector<Open>>> by_target_;
-    std::map<std::string, std::string> tcp_tables_;  // by network namespace
+    std::map<std::string, TcpConnections> connections_;  // by network namespace
 };
 
 bool is_unix_socket(int32_t pid, int descriptor);

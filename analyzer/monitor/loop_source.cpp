@@ -107,10 +107,7 @@ std::vector<std::string> body_of(std::string_view text, std::string_view head, L
     return body;
 }
 
-void judge_ending(Lines lines, size_t at, Lines below, Loop& loop) {
-    const std::string_view head = head_of(statement(lines[at]));
-    if (head.empty()) return;
-    const std::vector<std::string> body = body_of(statement(lines[at]), head, below);
+void judge_ending(Lines lines, size_t at, std::string_view head, Lines body, Loop& loop) {
     if (body.empty()) return;
     const bool has_no_condition = is_endless(head) || counts_for_ever(head);
     const bool is_up_to_others = has_no_condition || asks_an_event(head);
@@ -127,25 +124,18 @@ void judge_ending(Lines lines, size_t at, Lines below, Loop& loop) {
                       (is_up_to_others && std::ranges::none_of(body, leaves) && !is_inside_try(lines, at));
 }
 
-void judge_patience(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
-    const std::string_view text = statement(lines[at]);
-    const std::string_view head = head_of(text);
-    if (head.empty()) return;
-    const std::vector<std::string> body = body_of(text, head, below);
+void judge_patience(Lines lines, size_t at, std::string_view head, Lines body, size_t line, Loop& loop) {
     loop.only_passes_time = (is_endless(head) || counts_for_ever(head)) && only_passes_time(body, lines);
     if (tests_only_flags(head) && is_inside_try(lines, at)) return;
     loop.patience = patience_of(head, body, statement(lines[line - 1]), lines);
 }
 
 // For a loop that never asks the time. Ctrl-C or a file may be how it is meant to end.
-void judge_waiting(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
-    const std::string_view text = statement(lines[at]);
-    const std::string_view head = head_of(text);
-    if (head.empty() || is_inside_try(lines, at) || has_any_part(head, {"exists(", "isfile(", "access("}))
-        return;
-    loop.only_waits = std::ranges::all_of(body_of(text, head, below), waits_or_prints);
+void judge_waiting(Lines lines, size_t at, std::string_view head, Lines body, size_t line, Loop& loop) {
+    if (is_inside_try(lines, at) || has_any_part(head, {"exists(", "isfile(", "access("})) return;
+    loop.only_waits = std::ranges::all_of(body, waits_or_prints);
     const auto is_nothing = [](const std::string& one) { return is_among(statement(one), {"", "try:"}); };
-    loop.waits_first = line > at + 1 && std::ranges::all_of(below.first(line - at - 2), is_nothing);
+    loop.waits_first = line > at + 1 && std::ranges::all_of(lines.subspan(at + 1, line - at - 2), is_nothing);
 }
 
 }  // namespace
@@ -169,15 +159,18 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         Loop loop{std::string((has_condition_last ? statement(lines[end]) : head).substr(0, 160)),
                   is_endless(head) && statements <= 1, is_by_the_clock && !needs_several_things(head)};
         const Lines below = Lines(lines).subspan(at + 1, end - at - 1);
-        judge_ending(lines, at, below, loop);
-        judge_patience(lines, at, below, size_t(line), loop);
         loop.accepts = std::ranges::any_of(Lines(lines).subspan(at, end - at), [](const std::string& text) {
             return has_any_part(statement(text), {" accept(", ".accept(", "(accept(", "accept4("});
         });
         const ClockTests tests = clock_tests_in(below);
         loop.acts_in_time = tests.has_action;
-        if (!is_by_the_clock && !tests.has_any) judge_waiting(lines, at, below, size_t(line), loop);
         loop.is_timed = loop.is_timed || (is_endless(head) && tests.has_action && !tests.has_other_tests);
+        const std::string_view bare_head = head_of(head);
+        if (bare_head.empty()) return loop;
+        const std::vector<std::string> body = body_of(head, bare_head, below);
+        judge_ending(lines, at, bare_head, body, loop);
+        judge_patience(lines, at, bare_head, body, size_t(line), loop);
+        if (!is_by_the_clock && !tests.has_any) judge_waiting(lines, at, bare_head, body, size_t(line), loop);
         return loop;
     }
     return std::nullopt;

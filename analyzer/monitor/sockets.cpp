@@ -9,38 +9,15 @@
 
 #include <algorithm>
 #include <sstream>
-#include <vector>
 
 namespace gputrace::monitor {
 namespace {
-
-struct Connection {
-    std::string local;
-    std::string remote;
-    uint32_t inode = 0;
-};
 
 // An IPv6 socket that has accepted an IPv4 client shows its addresses behind this.
 std::string without_mapping(std::string address) {
     constexpr std::string_view kMapped = "0000000000000000FFFF0000";
     if (address.starts_with(kMapped)) address.erase(0, kMapped.size());
     return address;
-}
-
-// "0: 0100007F:9C40 0100007F:D2F0 01 00000000:00000000 00:00000000 00000000 1000 0 81234 ..."
-std::vector<Connection> connections_in(const std::string& tables) {
-    std::vector<Connection> connections;
-    std::istringstream lines(tables);
-    for (std::string line; std::getline(lines, line);) {
-        std::istringstream fields(line);
-        std::string ignored;
-        Connection one;
-        fields >> ignored >> one.local >> one.remote;
-        for (int i = 0; i < 6; ++i) fields >> ignored;
-        if (fields >> one.inode && one.inode != 0)
-            connections.push_back({without_mapping(one.local), without_mapping(one.remote), one.inode});
-    }
-    return connections;
 }
 
 }  // namespace
@@ -70,14 +47,27 @@ uint32_t unix_peer_of(uint32_t inode) {
                : 0;
 }
 
-uint32_t tcp_peer_of(uint32_t inode, const std::string& tables) {
-    const std::vector<Connection> connections = connections_in(tables);
-    const auto own = std::ranges::find(connections, inode, &Connection::inode);
-    if (own == connections.end()) return 0;
-    const auto peer = std::ranges::find_if(connections, [&](const Connection& other) {
+// "0: 0100007F:9C40 0100007F:D2F0 01 00000000:00000000 00:00000000 00000000 1000 0 81234 ..."
+TcpConnections::TcpConnections(const std::string& tables) {
+    std::istringstream lines(tables);
+    for (std::string line; std::getline(lines, line);) {
+        std::istringstream fields(line);
+        std::string ignored;
+        Connection one;
+        fields >> ignored >> one.local >> one.remote;
+        for (int i = 0; i < 6; ++i) fields >> ignored;
+        if (fields >> one.inode && one.inode != 0)
+            all_.push_back({without_mapping(one.local), without_mapping(one.remote), one.inode});
+    }
+}
+
+uint32_t TcpConnections::peer_of(uint32_t inode) const {
+    const auto own = std::ranges::find(all_, inode, &Connection::inode);
+    if (own == all_.end()) return 0;
+    const auto peer = std::ranges::find_if(all_, [&](const Connection& other) {
         return other.local == own->remote && other.remote == own->local;
     });
-    return peer != connections.end() ? peer->inode : 0;
+    return peer != all_.end() ? peer->inode : 0;
 }
 
 }  // namespace gputrace::monitor

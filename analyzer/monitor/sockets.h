@@ -3,12 +3,27 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace gputrace::monitor {
 
 uint32_t unix_peer_of(uint32_t inode);
 
-// `tables` is the text of /proc/PID/net/tcp and tcp6.
-uint32_t tcp_peer_of(uint32_t inode, const std::string& tables);
+class TcpConnections {
+public:
+    // From the text of /proc/PID/net/tcp and tcp6.
+    explicit TcpConnections(const std::string& tables);
+
+    uint32_t peer_of(uint32_t inode) const;
+
+private:
+    struct Connection {
+        std::string local;
+        std::string remote;
+        uint32_t inode = 0;
+    };
+
+    std::vector<Connection> all_;
+};
 
 }  // namespace gputrace::monitor

@@ -153,10 +153,11 @@ TEST_CASE("the peer of a TCP socket has its addresses the other way round, in ei
                                row("0100007F:0001", "0100007F:0002", "11") +
                                row("0100007F:0003", "0200000A:0002", "12") +
                                row(mapped + "0100007F:0002", mapped + "0100007F:0001", "13");
-    CHECK(monitor::tcp_peer_of(11, tables) == 13);
-    CHECK(monitor::tcp_peer_of(13, tables) == 11);
-    CHECK(monitor::tcp_peer_of(12, tables) == 0);
-    CHECK(monitor::tcp_peer_of(14, tables) == 0);
+    const monitor::TcpConnections connections(tables);
+    CHECK(connections.peer_of(11) == 13);
+    CHECK(connections.peer_of(13) == 11);
+    CHECK(connections.peer_of(12) == 0);
+    CHECK(connections.peer_of(14) == 0);
 }
 
 }  // namespace gputrace::test
