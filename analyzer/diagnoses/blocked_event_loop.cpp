@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

@@ -10,6 +10,7 @@
 #include "analyzer/diagnoses/crash_causes.h"
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/model/rank_activity.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

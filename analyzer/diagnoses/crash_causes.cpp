@@ -7,7 +7,7 @@
 #include <csignal>
 #include <memory>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

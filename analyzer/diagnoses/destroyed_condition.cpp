@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "analyzer/model/dependencies.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/model_phase.h"
 #include "analyzer/model/planned_growth.h"
+#include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
 namespace {

@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/fork_server.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
 

@@ -9,7 +9,7 @@
 #include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/diagnoses/holdings.h"
 #include "analyzer/model/cuda_errors.h"
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

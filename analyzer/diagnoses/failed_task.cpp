@@ -8,6 +8,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/places.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

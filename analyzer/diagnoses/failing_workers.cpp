@@ -8,6 +8,7 @@
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

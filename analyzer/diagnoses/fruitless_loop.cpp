@@ -7,6 +7,7 @@
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/loop_condition.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

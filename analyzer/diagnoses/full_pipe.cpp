@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/fork_server.h"
+#include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
 namespace {

@@ -156,10 +156,14 @@ Party holder_party(const Run& run, const Site& site, std::string role, uint64_t 
     return party;
 }
 
+bool samples_heap(const Process& process) {
+    return read::variable(process.environment, "GPUTRACE_HEAP") == "1";
+}
+
 bool lacks_heap(const Run& run, const Exhaustion& exhaustion) {
     return exhaustion.limit && is_in_bytes(*exhaustion.limit) && exhaustion.limit != Limit::shared_memory &&
            std::ranges::count(run.sites, Resource::host_memory, &Site::resource) == 0 &&
-           read::variable(run[exhaustion.process].environment, "GPUTRACE_HEAP") != "1";
+           !samples_heap(run[exhaustion.process]);
 }
 
 std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& exhaustion) {

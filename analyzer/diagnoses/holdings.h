@@ -28,6 +28,8 @@ struct Share {
 // The few that matter, largest first: those that were piling up, or else those that held most.
 std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& exhaustion);
 
+bool samples_heap(const Process& process);
+
 // Whether memory ran out in a process whose heap was not sampled.
 bool lacks_heap(const Run& run, const Exhaustion& exhaustion);
 

@@ -6,10 +6,10 @@
 
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/diagnoses/holdings.h"
-#include "analyzer/model/dependencies.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/model_phase.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

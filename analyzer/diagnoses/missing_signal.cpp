@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/places.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

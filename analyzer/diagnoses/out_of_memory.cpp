@@ -5,9 +5,9 @@
 
 #include "analyzer/diagnoses/device_ledger.h"
 #include "analyzer/diagnoses/recovery.h"
-#include "analyzer/model/dependencies.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/model_phase.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -105,11 +105,11 @@ Finding explain(const Evidence& evidence, const Failure& failure, const Ledger& 
     // Less than the request was free, so at least this much was in use without a call that was seen.
     const uint64_t unexplained =
         failure.is_capped ? 0 : capacity - std::min(capacity, ledger.total + failure.requested);
-    // A handle, a module or a context does not need a quarter of the device.
     const auto leaks_as_much = [&](const Holder& holder) {
         return holder.was_growing && holder.bytes >= unexplained / 2 && holder.count >= kVeryMany &&
                has_grown_amid_work(run, *holder.site);
     };
+    // A handle, a module or a context does not need a quarter of the device.
     const bool is_others_fault = unexplained > ledger.total + (failure.requested != 0 ? 0 : capacity / 4) &&
                                  std::ranges::none_of(ledger.holders, leaks_as_much);
     const Site* contexts = unexplained > ledger.total / 2 ? leaked_contexts(evidence, failure) : nullptr;

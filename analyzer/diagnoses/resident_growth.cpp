@@ -5,8 +5,8 @@
 #include <span>
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/diagnoses/holdings.h"
 #include "analyzer/model/wording.h"
-#include "analyzer/read/settings.h"
 
 namespace gputrace {
 namespace {
@@ -41,8 +41,8 @@ Findings describe_resident_growth(const Evidence& evidence) {
     const Run& run = evidence.run;
     Rise most;
     for (const Process& process : run.processes) {
-        const bool is_sampled = read::variable(process.environment, "GPUTRACE_HEAP") == "1";
-        if (is_sampled || (process.ending.is_over() && process.ending.time < run.ending().time / 10 * 9))
+        if (samples_heap(process) ||
+            (process.ending.is_over() && process.ending.time < run.ending().time / 10 * 9))
             continue;
         most = std::ranges::max(most, steady_rise_of(process), {}, &Rise::bytes);
     }

@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/crash_causes.h"
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

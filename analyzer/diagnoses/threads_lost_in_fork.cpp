@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/hidden_locks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/symbols/source_code.h"
 

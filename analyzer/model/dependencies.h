@@ -11,24 +11,6 @@ void add_dependencies(Run& run);
 // The stack that a thread is at: that of its recorded wait, or else the one that it was sighted with.
 StackRef stack_now(const Thread& thread);
 
-// Before glibc 2.34 its file has the version in its name, and its threads are in another.
-bool is_in_libc(const Frame& frame);
-
-bool is_in_language_runtime(const Frame& frame);  // libc or libstdc++
-
-// For the stack of a thread that waits on a futex: whether that is a pthread_once_t.
-bool is_in_once(const Stack& stack);
-
-// Whether the innermost Python frame is this function's, in a file whose path ends so.
-bool is_in_python_function(const Stack& stack, std::string_view function, std::string_view file = "");
-
-bool has_own_frames(const Stack& stack);
-bool has_nvidia_frames(const Stack& stack);
-bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts);
-
-// The function that a library started the thread with. Null if it runs the program's own code, or Python.
-const Frame* routine_of(const Stack& stack);
-
 // Uses a processor, or is not known not to.
 bool is_busy(const Thread& thread);
 
@@ -54,15 +36,6 @@ bool idles_for_ever(const Run& run, ThreadId id, Time since);
 // The same, in a loop that only sleeps, counts and prints. It will never release a lock or give a signal.
 bool is_heartbeat(const Run& run, ThreadId id, Time since);
 
-// For the stack of a waiting thread: whether it is in a future of Python's or of C++'s.
-bool awaits_future(const Stack& stack);
-
-// Likewise, for a condition variable of libc's.
-bool waits_on_condition(const Stack& stack);
-
-// Whether the stack is that of a std::packaged_task or a std::async.
-bool is_in_native_task(const Stack& stack);
-
 // It has timed out and waited again since `time`, in a loop that changes nothing and that neither the clock
 // nor a signal's handler ends.
 bool waits_again_in_vain(const Run& run, ThreadId id, Time time);
@@ -73,28 +46,6 @@ bool awaits_a_message(const Run& run, const Sighting& seen);
 
 // For a sighted thread that waits: on a lock or a futex that other processes can have too.
 bool awaits_shared_object(const Thread& thread);
-
-bool is_in_queue_get(const Stack& stack);
-
-// Whether the stack is that of a coroutine or a callback of asyncio's.
-bool is_in_event_loop(const Stack& stack);
-
-// In exit handlers, or in the joins with which Python ends.
-bool is_exiting(const Stack& stack);
-
-bool is_in_openmp(const Frame& frame);
-
-// For the stack of a waiting thread.
-bool waits_in_openmp(const Stack& stack);
-
-// Whether the function that made the call in `earlier` is among the callers in `later`.
-bool is_still_inside(const Stack& earlier, const Stack& later);
-
-// Whether that function is the program's, and has surely returned.
-bool has_returned(const Stack& taking, const Stack& now);
-
-// The stream's callback thread is the driver's, so its outermost frames are, and it runs someone else's code.
-bool runs_host_callback(const Stack& stack);
 
 // Threads that have not ended, by process.
 class Crews {

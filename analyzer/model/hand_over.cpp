@@ -1,4 +1,5 @@
 #include "analyzer/model/hand_over.h"
+#include "analyzer/model/stack_kinds.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
 

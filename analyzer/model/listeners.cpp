@@ -6,6 +6,7 @@
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/symbols/source_code.h"
 
 namespace gputrace {

@@ -8,6 +8,7 @@
 #include "analyzer/model/listeners.h"
 #include "analyzer/model/loop_condition.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/symbols/source_code.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "analyzer/model/dependencies.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
 namespace {

@@ -7,6 +7,7 @@
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/endings.h"
+#include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
 namespace {

@@ -7,6 +7,7 @@
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/hand_over.h"
 #include "analyzer/model/last_words.h"
+#include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
 namespace {

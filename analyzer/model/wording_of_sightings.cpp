@@ -4,6 +4,7 @@
 
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/hidden_locks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace::wording {

@@ -7,7 +7,7 @@
 #include <csignal>
 #include <utility>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/tasks.h"
 #include "analyzer/monitor/filelock_wait.h"
 #include "analyzer/monitor/fork_server_wait.h"

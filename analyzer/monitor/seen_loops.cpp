@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "analyzer/model/dependencies.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/tasks.h"
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/statements.h"

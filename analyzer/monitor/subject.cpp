@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/monitor/system_calls.h"
 
 namespace gputrace::monitor {

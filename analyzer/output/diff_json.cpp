@@ -1,3 +1,4 @@
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/output/diff.h"
 #include "analyzer/output/json.h"
 
