@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "interposers/blocks.h"
 #include "interposers/hook.h"
 #include "shim/faults/refusals.h"
 
@@ -33,6 +34,7 @@ size_t product(size_t count, size_t size) {
 // The old block is released last, so that the timeline of a growing buffer has no dips.
 template <class Function>
 GPUTRACE_INLINE void* reallocate(Hook<Function>& hook, void* old, size_t size) {
+    note_if_mapped(hook, old);
     if (!shim::may_be_sampled(old)) [[likely]] {
         return allocated(hook, hook(old, size), size);
     }

@@ -1,12 +1,15 @@
 // Notices mappings being made, and memory going away, and with it the locks inside: std::mutex is never
 // initialized or destroyed by a call. These hooks log no events.
 #include <dlfcn.h>
+#include <link.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 
 #include <cstdarg>
 #include <cstdlib>
+#include <cstring>
 
+#include "interposers/blocks.h"
 #include "interposers/hook.h"
 #include "interposers/python/frames.h"
 #include "shim/faults/refusals.h"
@@ -19,31 +22,6 @@
 
 namespace gputrace::interposers {
 namespace {
-
-using BlockSize = size_t (*)(void*);
-
-// Reads no more than glibc's free is about to, so that a bad pointer fails as it would have.
-size_t size_of_glibc_block(void* block) {
-    constexpr size_t kFlags = 7;
-    constexpr size_t kIsMapped = 2;
-    const size_t header = static_cast<const size_t*>(block)[-1];
-    return (header & ~kFlags) - ((header & kIsMapped) != 0 ? 2 : 1) * sizeof header;
-}
-
-BlockSize choose_block_size() {
-    if (shim::symbol_beside("free", "gnu_get_libc_version") != nullptr) return size_of_glibc_block;
-    const auto own = reinterpret_cast<BlockSize>(shim::symbol_beside("free", "malloc_usable_size"));
-    return own != nullptr ? own : [](void*) { return size_t{0}; };
-}
-
-// Relaxed: any thread chooses the same.
-constinit std::atomic<BlockSize> block_size{};
-
-size_t size_of_block(void* block) {
-    if (block_size.load(std::memory_order_relaxed) == nullptr)
-        block_size.store(choose_block_size(), std::memory_order_relaxed);
-    return block_size.load(std::memory_order_relaxed)(block);
-}
 
 bool may_hold_locks() {
     return shim::current_thread != nullptr && shim::current_thread->holds.may_hold_any();
@@ -65,7 +43,8 @@ void forget_range(uintptr_t begin, uintptr_t end) {
 template <class Function>
 [[gnu::noinline]] void free_with_care(Hook<Function>& hook, void* block) {
     if (block != nullptr && (may_hold_locks() || shim::knows_any_lock()))
-        forget_range(address_of(block), address_of(block) + size_of_block(block));
+        forget_range(address_of(block), address_of(block) + block_size_function()(block));
+    note_if_mapped(hook, block);
     shim::forget_block(block);
     hook(block);
 }
@@ -73,15 +52,16 @@ template <class Function>
 template <class Function>
 GPUTRACE_INLINE void free_block(Hook<Function>& hook, void* block) {
     const auto real = hook.found.load(std::memory_order_relaxed);
-    const auto has_no_known_lock = [&] {
-        return block_size.load(std::memory_order_relaxed) != size_of_glibc_block
-                   ? !shim::knows_any_lock()
-                   : !shim::known_addresses.may_have_any(address_of(block),
-                                                         address_of(block) + size_of_glibc_block(block));
+    const auto leaves_nothing = [&] {
+        const BlockSize size = block_size.load(std::memory_order_relaxed);
+        if (size != size_of_glibc_block) return size != nullptr && !shim::knows_any_lock();
+        return !is_mapped_glibc_block(block) &&
+               !shim::known_addresses.may_have_any(address_of(block),
+                                                   address_of(block) + size_of_glibc_block(block));
     };
     const bool is_plain =
         real != nullptr &&
-        (block == nullptr || (!may_hold_locks() && !shim::may_be_sampled(block) && has_no_known_lock()));
+        (block == nullptr || (!may_hold_locks() && !shim::may_be_sampled(block) && leaves_nothing()));
     is_plain ? real(block) : free_with_care(hook, block);
 }
 
@@ -119,10 +99,14 @@ GPUTRACE_INLINE void* attach_segment(Hook<Function>& hook, int segment, const vo
 }
 
 template <class Function>
-int unmap(Hook<Function>& hook, void* address, size_t length) {
+GPUTRACE_INLINE int unmap(Hook<Function>& hook, void* address, size_t length) {
     forget_range(address_of(address), address_of(address) + length);
     shim::forget_mappings();
-    shim::forget_mappings_in(address_of(address), length);
+    const shim::Forgotten gone = shim::forget_mappings_in(address_of(address), length);
+    if (!shim::trims_a_pool(GPUTRACE_THIS_FRAME, gone.kind)) {
+        shim::note_unmapping(GPUTRACE_THIS_FRAME,
+                             {hook.name, address_of(address), address_of(address) + length, gone.stack});
+    }
     python::before_unmapping();
     return hook(address, length);
 }
@@ -135,19 +119,48 @@ int detach_segment(Hook<Function>& hook, const void* address) {
             forget_range(segment->begin, segment->end);
     }
     shim::forget_mappings();
-    shim::forget_mapping_at(address_of(address));
+    const shim::Forgotten gone = shim::forget_mapping_at(address_of(address));
+    shim::note_unmapping(GPUTRACE_THIS_FRAME,
+                         {hook.name, address_of(address), address_of(address) + gone.length, gone.stack});
     return hook(address);
+}
+
+// What must be read from the loader's record of a library before that is freed.
+struct ClosingLibrary {
+    shim::CodeRange extent{};
+    char name[sizeof format::UnmappingRecord::name]{};
+
+    explicit ClosingLibrary(const void* handle) {
+        const auto* map = static_cast<const link_map*>(handle);
+        if (!shim::is_recording() || !shim::kernel::readable(address_of(map)) ||
+            !shim::kernel::readable(address_of(map) + offsetof(link_map, l_name)))
+            return;
+        extent = shim::extent_of_library(map->l_addr);
+        if (extent.end == 0 || !shim::kernel::readable(address_of(map->l_name))) return;
+        const char* slash = std::strrchr(map->l_name, '/');
+        shim::copy_text(name, slash != nullptr ? slash + 1 : map->l_name);
+    }
+};
+
+void forget_library(uintptr_t begin, uintptr_t end) {
+    forget_range(begin, end);
+    shim::note_unmapping(GPUTRACE_THIS_FRAME, {"dlclose", begin, end});
 }
 
 template <class Function>
 int close_library(Hook<Function>& hook, void* library) {
+    const ClosingLibrary closing(library);
     const bool may_unload_python = python::before_unloading();
     shim::begin_unloading();
     const int result = hook(library);
     shim::end_unloading();
     if (may_unload_python) python::after_unloading();
     shim::library_closings.fetch_add(1, std::memory_order_relaxed);
-    if (shim::is_recording()) shim::notice_unloaded_modules(forget_range);
+    if (shim::is_recording()) shim::notice_unloaded_modules(forget_library);
+    if (closing.extent.end != 0 && !shim::kernel::readable(closing.extent.begin)) {
+        shim::note_unmapping(GPUTRACE_THIS_FRAME,
+                             {hook.name, closing.extent.begin, closing.extent.end, {}, closing.name});
+    }
     return result;
 }
 
@@ -162,7 +175,11 @@ extern "C" void* gputrace_mremap(void* old, size_t old_length, size_t length, in
     va_start(rest, flags);
     void* target = va_arg(rest, void*);
     va_end(rest);
-    const format::Resource kind = shim::forget_mappings_in(address_of(old), old_length);
+    const shim::Forgotten gone = shim::forget_mappings_in(address_of(old), old_length);
+    const format::Resource kind = gone.kind;
+    if (!shim::trims_a_pool(GPUTRACE_THIS_FRAME, kind))
+        shim::note_unmapping(GPUTRACE_THIS_FRAME,
+                             {hook.name, address_of(old), address_of(old) + old_length, gone.stack});
     void* address = reinterpret_cast<decltype(&mremap)>(hook.real())(old, old_length, length, flags, target);
     // Without leave to move, failing is no sign of a limit.
     const bool has_moved =

@@ -40,6 +40,15 @@ void show_main_thread(const Run& run, const Crash& crash, Finding& finding) {
             "on the rank.";
 }
 
+void blame_unmapping(const Run& run, const Unmapping& gone, Finding& finding) {
+    finding.blame(party(run, gone.tid, "had taken that memory away here, with " + gone.call, gone.stack));
+    if (gone.origin.id == format::StackId::none) return;
+    // Which of its threads is not on record.
+    Party mapper = party(run, run[gone.origin.process].pid, "had mapped it here", gone.origin);
+    mapper.who = fmt::format("process {}", mapper.pid);
+    finding.blame(std::move(mapper));
+}
+
 Finding explain(const Run& run, const Crash& crash, Severity severity) {
     Cause cause = cause_of(run, crash);
     std::string role = "crashed here";
@@ -69,6 +78,7 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
                     {}};
     if (!finding.summary.ends_with('.')) finding.summary += ".";
     finding.blame(std::move(crasher));
+    if (crash.unmapping) blame_unmapping(run, *crash.unmapping, finding);
     if (is_another_exiting && crash.exit_stack.id != format::StackId::none)
         finding.blame(party(run, crash.exiting_tid, "called exit here", crash.exit_stack));
     show_main_thread(run, crash, finding);

@@ -31,12 +31,36 @@ std::string where(const Run& run, const Crash& crash) {
                        crash.path.empty() ? "anonymous memory" : crash.path, crash.permissions);
 }
 
+Cause cause_of_stale_pointer(const Run& run, const Crash& crash, const Unmapping& gone) {
+    const std::string when = fmt::format(
+        "{} earlier, with {}", wording::duration(std::max(crash.time - gone.time, Time{})), gone.call);
+    const std::string place = wording::place(run[gone.stack]);
+    if (gone.call == "dlclose") {
+        return {fmt::format("{} {:#x}, in {}, which {} had unloaded {}",
+                            crash.has(format::kBadJump) ? "a call to" : "an access to", crash.address,
+                            gone.name.empty() ? "a library" : gone.name, place, when),
+                "Before closing a library, stop its threads, and drop its objects and callbacks. Or open it "
+                "with RTLD_NODELETE."};
+    }
+    const bool is_block = gone.call == "free" || gone.call == "realloc";
+    const bool is_python = std::ranges::any_of(run[crash.stack].frames, &Frame::is_python);
+    return {
+        fmt::format("a use after {}: {:#x} is in {} that {} had {} {}", is_block ? "free" : "unmapping",
+                    crash.address, wording::bytes(gone.bytes), place, is_block ? "freed" : "unmapped", when),
+        is_python ? "An array or a pointer has outlived the object that owns its memory. Keep a reference to "
+                    "that object, "
+                    "and leave it open, for as long as they are used; or copy the data."
+                  : "Release that memory only when nothing uses it any more, and keep no pointer into a "
+                    "buffer that can move."};
+}
+
 Cause cause_of_segfault(const Run& run, const Crash& crash) {
     if (crash.has(format::kStackOverflow)) {
         return {"a stack overflow",
                 "Look for runaway recursion or a large local array. If the depth is meant, raise `ulimit -s` "
                 "or the thread's stack size."};
     }
+    if (crash.unmapping) return cause_of_stale_pointer(run, crash, *crash.unmapping);
     if (crash.has(format::kBadJump)) {
         return {"a call through a bad pointer to " + where(run, crash),
                 "The function pointer is null or stale: its object may have been freed, or its library "

@@ -46,6 +46,18 @@ format::StackId main_wait(const read::Image& image, const format::CrashRecord& c
     return stack;
 }
 
+std::optional<Unmapping> unmapping_of(const read::Image& image, ProcessId process,
+                                      const format::UnmappingRecord& record) {
+    if (record.time == 0) return std::nullopt;
+    return Unmapping{.time = Time(image.clock.time(record.time)),
+                     .bytes = record.bytes,
+                     .stack = {process, record.stack},
+                     .origin = {process, record.origin},
+                     .tid = record.tid,
+                     .call = read::text_of(record.call),
+                     .name = read::text_of(record.name)};
+}
+
 bool is_held_by_its_handler(const Run& run, const Crash& crash) {
     const std::optional<ThreadId> thread = run.thread_with(crash.stack.process, crash.tid);
     const Ending& ending = run[crash.stack.process].ending;
@@ -90,6 +102,7 @@ void add_crash(const read::Image& image, ProcessId process, const format::CrashR
         .message = read::text_of(record.message),
         .last_calls = last_calls(image, record),
         .main_wait = {process, main_wait(image, record)},
+        .unmapping = unmapping_of(image, process, record.unmapping),
     };
     if (is_held_by_its_handler(run, crash)) return run.faults.held_aborts.push_back(std::move(crash));
     if (!has_ended_by(run, crash)) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <csignal>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,17 @@ namespace gputrace {
 
 struct Run;
 
-// The fields of these three are those of their records in shim/format/faults.h.
+// The fields of these four are those of their records in shim/format/faults.h.
+struct Unmapping {
+    Time time{};
+    uint64_t bytes = 0;
+    StackRef stack;
+    StackRef origin;
+    int32_t tid = 0;
+    std::string call;
+    std::string name;
+};
+
 struct Crash {
     Time time{};
     int signal = 0;
@@ -32,6 +43,7 @@ struct Crash {
     std::string message;
     std::vector<std::string> last_calls;  // of its thread, oldest first
     StackRef main_wait = {};              // where the main thread waited meanwhile, if it is another
+    std::optional<Unmapping> unmapping = {};
 
     bool is_near_null() const {
         return signal == SIGSEGV && code > 0 && code != SI_KERNEL && address < (64 << 10);

@@ -9,6 +9,7 @@
 #include "shim/faults/headroom.h"
 #include "shim/faults/last_words.h"
 #include "shim/faults/registers.h"
+#include "shim/faults/unmappings.h"
 #include "shim/file/mapped_table.h"
 #include "shim/host/quiet_call.h"
 #include "shim/ledger.h"
@@ -112,6 +113,12 @@ void describe_signal(const Fault& fault, CrashRecord& record) {
     if (record.exiting_tid != 0) record.flags |= format::kExiting;
 }
 
+// Data may have been mapped where a library's code was, and that cannot be run either.
+bool may_be_stale(const CrashRecord& record) {
+    return record.signal == SIGSEGV && (record.flags & format::kStackOverflow) == 0 &&
+           (record.code == SEGV_MAPERR || (record.flags & format::kBadJump) != 0);
+}
+
 void describe_stack(Thread& thread, const Fault& fault, CrashRecord& record) {
     commit(record.stack, thread.stacks.capture(fault.frame));
     for (uint32_t i = 0; i < thread.wait_count && record.call[0] == '\0'; ++i) {
@@ -166,6 +173,7 @@ void write(const Session& session, const Fault& fault, uint32_t flags) {
         stored_pc = program_counter(*fault.context);
         renew_anchor();
         commit(stored->time, now());
+        if (may_be_stale(*stored)) describe_unmapping(*stored);
     });
     if (stored == nullptr) return;
     {

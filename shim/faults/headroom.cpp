@@ -19,7 +19,7 @@ constinit std::atomic<bool> is_wanted{};
 void take_pieces() {
     for (std::atomic<long>& piece : pieces) {
         if (piece.load() != 0) continue;
-        const long address = kernel::call(SYS_mmap, 0, kPieceBytes, PROT_NONE,
+        const long address = kernel::call(SYS_mmap, kernel::place_apart(kPieceBytes), kPieceBytes, PROT_NONE,
                                           MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
         if (address < 0) return;
         kernel::call(SYS_madvise, address, kPieceBytes, MADV_DONTDUMP);

@@ -62,8 +62,8 @@ long map_extent(const Path& path, int open_flags, uint64_t offset, size_t bytes)
     if (const long error = reserve_blocks(file.number(), offset, bytes)) return error;
     const uint32_t index = extents.add();
     if (index == 0) return -ENOMEM;
-    const long address =
-        kernel::call(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), offset);
+    const long address = kernel::call(SYS_mmap, kernel::place_apart(bytes), bytes, PROT_READ | PROT_WRITE,
+                                      MAP_SHARED, file.number(), offset);
     if (address < 0) return address;
     // Reading ahead would fill the page cache with zeros on the first touch.
     kernel::call(SYS_madvise, address, bytes, MADV_RANDOM);

@@ -39,8 +39,9 @@ format::RunSize* map_shared_count() {
             return nullptr;
         }
     }
-    const long address = kernel::call(SYS_mmap, 0, sizeof(format::RunSize), PROT_READ | PROT_WRITE,
-                                      MAP_SHARED, file.number(), 0);
+    const long address =
+        kernel::call(SYS_mmap, kernel::place_apart(sizeof(format::RunSize)), sizeof(format::RunSize),
+                     PROT_READ | PROT_WRITE, MAP_SHARED, file.number(), 0);
     return address < 0 ? nullptr : reinterpret_cast<format::RunSize*>(address);
 }
 

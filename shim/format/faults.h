@@ -76,6 +76,17 @@ enum CrashFlag : uint32_t {
     kMayHaveSurvived = 128,  // an abort that went to the program's handler, and was not seen to be left
 };
 
+// The call that took away the memory at a crash's address.
+struct UnmappingRecord {
+    Ticks time;  // commit
+    uint64_t bytes;
+    StackId stack;
+    StackId origin;  // where the program had mapped it
+    int32_t tid;
+    char call[12];
+    char name[56];  // of a library, without its folder
+};
+
 // Table::crashes: the signal that ended the image. Fields are filled in after the commit too, in the
 // order of their worth, since any step can find the process too damaged to go on.
 struct CrashRecord {
@@ -97,7 +108,8 @@ struct CrashRecord {
     char call[48];        // the outermost library call in flight
     char exception[128];  // the mangled type of the C++ exception that nothing caught
     char message[504];    // its what(), or libc's reason for aborting
+    UnmappingRecord unmapping;
 };
-static_assert(sizeof(CrashRecord) == 1024);
+static_assert(sizeof(CrashRecord) == 1120);
 
 }  // namespace gputrace::format

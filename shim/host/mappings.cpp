@@ -51,7 +51,7 @@ void enter(Resource kind, uintptr_t begin, uint64_t length, format::StackId stac
 
 // Only beginnings are known, so a trimmed end goes unseen. What remains of a mapping is therefore kept only
 // if that is the larger part and is still there: it must not pass for a leak.
-Resource release(uintptr_t begin, uintptr_t end) {
+Forgotten release(uintptr_t begin, uintptr_t end) {
     const QuietCall busy(GPUTRACE_THIS_FRAME);  // a fork from a signal handler must not empty the ledger now
     const AllocationId id = begin_release({kMappingSpace, begin});
     if (id == AllocationId::none) return {};
@@ -61,7 +61,7 @@ Resource release(uintptr_t begin, uintptr_t end) {
     unsigned char is_resident = 0;
     if (end - begin < held.amount / 2 && kernel::call(SYS_mincore, end, 1, &is_resident) == 0)
         enter(held.resource, end, held.amount - (end - begin), held.stack);
-    return held.resource;
+    return {held.resource, held.stack, held.amount};
 }
 
 }  // namespace
@@ -90,20 +90,28 @@ void record_mapping(const arch::Frame* frame, Resource kind, uintptr_t begin, si
           kind == Resource::mapped_memory ? call.memory_site(kind) : capture_stack(call.thread(), frame));
 }
 
-Resource forget_mappings_in(uintptr_t begin, size_t length) {
+Forgotten forget_mappings_in(uintptr_t begin, size_t length) {
     if (length <= kSmall && small_mappings.load(kRelaxed) > 0) small_mappings.fetch_sub(1, kRelaxed);
     const uintptr_t end = begin + kernel::whole_pages(length);
-    Resource first{};
+    Forgotten first;
     if (begin % arch::kPageSize != 0 || end <= begin || beginnings.empty() || !is_recording()) return first;
     beginnings.extract(begin / kUnit, end / kUnit, [&](uintptr_t unit) {
-        const Resource kind = release(unit * kUnit, end);
-        if (unit * kUnit == begin) first = kind;
+        const Forgotten one = release(unit * kUnit, end);
+        if (unit * kUnit == begin) first = one;
     });
     return first;
 }
 
-void forget_mapping_at(uintptr_t begin) {
-    if (is_recording()) release(begin, UINTPTR_MAX);
+Forgotten forget_mapping_at(uintptr_t begin) {
+    return is_recording() ? release(begin, UINTPTR_MAX) : Forgotten{};
+}
+
+bool trims_a_pool(const arch::Frame* frame, Resource kind) {
+    if (kind == Resource::mapping || kind == Resource::shared_memory) return false;
+    const QuietCall busy(frame);
+    const Code* code = busy ? code_at(frame->return_address - 1) : nullptr;
+    return code != nullptr && code->module != nullptr &&
+           (code->module->is_interpreter || is_allocator(frame->return_address));
 }
 
 }  // namespace gputrace::shim

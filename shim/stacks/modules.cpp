@@ -174,6 +174,13 @@ const Module* module_at(uintptr_t pc) {
     return found != nullptr ? found : add_module(pc);
 }
 
+CodeRange extent_of_library(uintptr_t bias) {
+    format::ModuleRecord record{};
+    uintptr_t witness = 0;
+    if (bias % arch::kPageSize == 0 && is_elf_header(bias)) read_segments(bias, record, witness);
+    return {record.begin, record.end};
+}
+
 void notice_unloaded_modules(void (*forget)(uintptr_t begin, uintptr_t end)) {
     modules.for_each([&](Module& module) {
         if (notice_if_unloaded(module)) forget(module.begin, module.end);

@@ -40,6 +40,9 @@ inline std::atomic<uint32_t> library_closings;
 // Never takes the loader's lock.
 const Module* module_at(uintptr_t pc);
 
+// The addresses of the library that the loader has put at `bias`, or none if its header is not there.
+CodeRange extent_of_library(uintptr_t bias);
+
 // After a dlclose: passes the addresses of each module that has gone to `forget`.
 void notice_unloaded_modules(void (*forget)(uintptr_t begin, uintptr_t end));
 

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -50,11 +51,27 @@ void wait_briefly_for(Condition is_met) {
 
 constexpr size_t whole_pages(size_t bytes) { return (bytes + arch::kPageSize - 1) & ~(arch::kPageSize - 1); }
 
+// A hint for a mapping that is to last. Left to itself, the kernel would fill the hole that the program made
+// last, and a stale pointer would then write to the trace instead of faulting. So they go well below the
+// program's mappings, though still within what sanitizers expect of one. Where addresses are low, as under
+// Valgrind, there is no hint.
+inline uintptr_t place_apart(size_t bytes) {
+    constexpr uintptr_t kDistance = uintptr_t{1} << 38;
+    // relaxed: it only hands out places.
+    static constinit std::atomic<uintptr_t> used{};
+    const uintptr_t own = reinterpret_cast<uintptr_t>(&used) & ~(arch::kHugePageSize - 1);
+    const uintptr_t offset = used.fetch_add(whole_pages(bytes), std::memory_order_relaxed);
+    return own < 4 * kDistance || offset > kDistance / 2 ? 0 : own - kDistance + offset;
+}
+
 // Zeroed private memory, or null.
-inline void* allocate(size_t bytes) {
-    const long address = call(SYS_mmap, 0, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+inline void* allocate_at(uintptr_t hint, size_t bytes) {
+    const long address =
+        call(SYS_mmap, hint, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return address < 0 ? nullptr : reinterpret_cast<void*>(address);
 }
+
+inline void* allocate(size_t bytes) { return allocate_at(place_apart(bytes), bytes); }
 
 inline void release(void* memory, size_t bytes) { call(SYS_munmap, memory, bytes); }
 
@@ -143,7 +160,7 @@ inline size_t read_file(const char* path, char* buffer, size_t size) {
 template <class T>
 class Scratch {
 public:
-    Scratch() : memory_(static_cast<T*>(allocate(sizeof(T)))) {
+    Scratch() : memory_(static_cast<T*>(allocate_at(0, sizeof(T)))) {
         if (memory_ != nullptr) return;
         // RLIMIT_DATA does not count shared memory.
         const long address =

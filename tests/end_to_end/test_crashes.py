@@ -56,6 +56,43 @@ def test_a_crash_is_explained(bench, scenario, status, culprit, says):
     assert culprit in functions(finding["culprits"][0])
 
 
+@pytest.mark.parametrize(
+    ("scenario", "call", "culprits"),
+    [
+        ("after_munmap", "munmap", ["evict_shard", "map_shard"]),
+        ("after_munmap_and_more_recording", "munmap", ["evict_shard", "map_shard"]),
+        ("after_mremap", "mremap", ["after_mremap"]),
+        ("after_shmdt", "shmdt", ["after_shmdt"]),
+        ("after_free", "free", ["drop_batch"]),
+        ("after_realloc", "realloc", ["after_realloc"]),
+    ],
+)
+@pytest.mark.parametrize("heap", [None, 1])
+def test_a_stale_pointer_is_traced_to_the_call_that_took_its_memory(bench, scenario, call, culprits, heap):
+    finding = bench.record(bench.scenario("crashes", scenario), {"GPUTRACE_HEAP": heap}, SEGV).alarm()
+    assert f"earlier, with {call}" in finding["summary"] and culprits[0] in finding["summary"]
+    blamed = [culprit["stack"][0]["function"] for culprit in finding["culprits"]]
+    assert blamed[: len(culprits) + 1] == ["touch_page", *culprits]
+
+
+def test_an_overrun_is_not_blamed_on_the_freeing_of_its_neighbour(bench):
+    finding = bench.record(bench.scenario("crashes", "overruns_a_block"), status=SEGV).alarm()
+    assert len(finding["culprits"]) == 1 and "drop_batch" not in finding["summary"]
+
+
+@pytest.mark.parametrize("use", [[], ["called before"]])
+def test_a_call_into_a_closed_library_names_it_and_the_closing(bench, use):
+    plugin = bench.build / "scenarios/first_plugin.so"
+    finding = bench.record(bench.scenario("crashes", "after_dlclose", plugin, *use), status=SEGV).alarm()
+    assert "in first_plugin.so, which after_dlclose" in finding["summary"]
+    assert [culprit["stack"][0]["function"] for culprit in finding["culprits"]] == ["after_dlclose"] * 2
+
+
+def test_a_closed_segment_is_traced_to_its_python_lines(bench):
+    _, closer, mapper = bench.record(python_job("reads_a_closed_segment"), status=SEGV).alarm()["culprits"]
+    assert "close_batch" in functions(closer) and "attach_batch" in functions(mapper)
+
+
 def test_the_stack_begins_at_the_fault_and_the_last_calls_are_named(bench):
     (culprit,) = bench.record(bench.scenario("crashes", "null_pointer"), status=SEGV).alarm()["culprits"]
     assert [frame["function"] for frame in culprit["stack"][:2]] == ["write_through_null", "null_pointer"]

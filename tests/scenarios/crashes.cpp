@@ -1,7 +1,9 @@
 // Programs that crash, and programs that handle their faults.
 #include <cuda_runtime_api.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/shm.h>
 
 #include <cassert>
 #include <csetjmp>
@@ -55,9 +57,94 @@ SCENARIO(null_pointer) {
 SCENARIO(read_only) { *const_cast<volatile char*>(&"constant"[0]) = 0; }
 
 SCENARIO(unmapped) {
-    // Far from where the recorder's own mappings will go.
     page = reinterpret_cast<char*>(uintptr_t{0x1234} << 24);
     touch_page();
+}
+
+namespace {
+
+constexpr size_t kLarge = 40 << 20;  // glibc maps any such block by itself
+
+NAMED void map_shard() {
+    page = static_cast<char*>(mmap(nullptr, kLarge, PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+}
+NAMED void evict_shard() { EXPECT(munmap(page, kLarge) == 0); }
+NAMED void drop_batch() { std::free(page); }
+
+}  // namespace
+
+SCENARIO(after_munmap) {
+    map_shard();
+    std::thread(evict_shard).join();
+    touch_page();
+}
+
+// The recorder takes more memory for the thread's stacks and locks, and must not take it from the hole.
+SCENARIO(after_munmap_and_more_recording) {
+    static Barrier barrier;
+    std::thread([] {
+        barrier.wait();
+        barrier.wait();
+        static Mutex outer;
+        static Mutex inner[2000];
+        outer.lock();
+        for (Mutex& mutex : inner) {
+            mutex.lock();
+            mutex.unlock();
+        }
+        barrier.wait();
+        sleep_for_ever();  // its end would make glibc map an arena
+    }).detach();
+    barrier.wait();
+    map_shard();
+    evict_shard();
+    barrier.wait();
+    barrier.wait();
+    for (size_t at = 0; at < kLarge; at += 4096) EXPECT(msync(page + at, 4096, MS_ASYNC) == -1);
+    touch_page();
+}
+
+SCENARIO(after_mremap) {
+    page = static_cast<char*>(mmap(nullptr, 2 * kLarge, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    EXPECT(mremap(page, kLarge, 3 * kLarge, MREMAP_MAYMOVE) != MAP_FAILED);
+    touch_page();
+}
+
+SCENARIO(after_shmdt) {
+    const int segment = shmget(IPC_PRIVATE, 1 << 20, 0600);
+    page = static_cast<char*>(shmat(segment, nullptr, 0));
+    EXPECT(shmctl(segment, IPC_RMID, nullptr) == 0 && shmdt(page) == 0);
+    page += 5000;
+    touch_page();
+}
+
+SCENARIO(after_free) {
+    page = static_cast<char*>(std::malloc(kLarge));
+    drop_batch();
+    touch_page();  // NOLINT(clang-analyzer-unix.Malloc)
+}
+
+SCENARIO(after_realloc) {
+    page = static_cast<char*>(std::malloc(2 * kLarge));
+    page = static_cast<char*>(std::realloc(page, kLarge));
+    page += 2 * kLarge - 1;
+    touch_page();
+}
+
+// Into the hole that its freed neighbour has left.
+SCENARIO(overruns_a_block) {
+    page = static_cast<char*>(std::malloc(kLarge));
+    auto* const block = static_cast<char*>(std::malloc(kLarge));
+    drop_batch();
+    for (page = block;; ++page) touch_page();
+}
+
+SCENARIO(after_dlclose) {
+    void* plugin = dlopen(arguments[0], RTLD_NOW);
+    const auto callback = reinterpret_cast<int (*)()>(dlsym(plugin, "run_plugin"));
+    if (arguments[1] != nullptr) callback();
+    EXPECT(dlclose(plugin) == 0);
+    callback();
 }
 
 SCENARIO(bad_call) {

@@ -7,6 +7,7 @@ import glob
 import math
 import multiprocessing
 import multiprocessing.pool
+import multiprocessing.shared_memory
 import os
 import resource
 import signal
@@ -43,6 +44,22 @@ def segfault_at_shutdown():
             read(16)
 
     history.append(Session())
+
+
+def attach_batch():
+    segment = multiprocessing.shared_memory.SharedMemory(create=True, size=4096)
+    segment.unlink()
+    return segment, ctypes.addressof(ctypes.c_char.from_buffer(segment.buf))
+
+
+def close_batch(segment):
+    segment.close()
+
+
+def reads_a_closed_segment():
+    segment, address = attach_batch()
+    close_batch(segment)
+    ctypes.string_at(address, 8)
 
 
 def limit_address_space(room):
