@@ -1,5 +1,7 @@
 #include "shim/faults/signal_stacks.h"
 
+#include <algorithm>
+
 #include "shim/containers/pool.h"
 
 namespace gputrace::shim {
@@ -14,10 +16,18 @@ constexpr size_t kBlockBytes = arch::kPageSize + kPerBlock * kStackBytes;
 constinit Pool<std::atomic<char*>, 1 << 15> blocks{};
 [[gnu::tls_model("initial-exec")]] constinit thread_local char* own_stack = nullptr;
 
+// An overflow's stack is not worth the address space that the program needs for itself.
+bool is_affordable(uint64_t block_count) {
+    constexpr uint64_t kShare = 64;
+    return block_count * kBlockBytes <=
+           std::min(kernel::limit_of(RLIMIT_AS), kernel::limit_of(RLIMIT_DATA)) / kShare;
+}
+
 char* stack_for(uint32_t index) {
     std::atomic<char*>* slot = blocks.ensure(index / kPerBlock);
     if (slot == nullptr) return nullptr;
     const bool is_new = slot->load() == nullptr;
+    if (is_new && index >= kPerBlock && !is_affordable(index / kPerBlock + 1)) return nullptr;
     char* block = allocate_once(*slot, kBlockBytes);
     if (block == nullptr) return nullptr;
     if (is_new) kernel::call(SYS_mprotect, block, arch::kPageSize, PROT_NONE);

@@ -30,12 +30,14 @@ long call(long number, A a = 0, B b = 0, C c = 0, D d = 0, E e = 0, F f = 0) {
 inline int32_t pid() { return int32_t(call(SYS_getpid)); }
 inline int32_t tid() { return int32_t(call(SYS_gettid)); }
 
-// Making a file larger than this raises SIGXFSZ.
-inline uint64_t file_size_limit() {
+inline uint64_t limit_of(int resource) {
     rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
-    call(SYS_prlimit64, 0, RLIMIT_FSIZE, 0, &limit);
+    call(SYS_prlimit64, 0, resource, 0, &limit);
     return limit.rlim_cur;
 }
+
+// Making a file larger than this raises SIGXFSZ.
+inline uint64_t file_size_limit() { return limit_of(RLIMIT_FSIZE); }
 
 // Sleeps, since yielding does not let a thread of lower priority run.
 inline void pause_briefly() {

@@ -36,6 +36,7 @@ pytestmark = pytest.mark.usefixtures("heap_sampling")
         "maps_a_free_range_in_halves",
         "attaches_a_segment_twice_in_a_row",
         "locks_its_future_memory",
+        "many_threads_in_little_address_space",
     ],
 )
 @pytest.mark.parametrize("heap", [None, 1])

@@ -430,3 +430,24 @@ SCENARIO(works_with_children) {
     EXPECT(std::system("true") == 0);
     std::puts("done");
 }
+
+// 75 MiB of stacks and 100 of data fit, and a signal stack for each thread would not.
+SCENARIO(many_threads_in_little_address_space) {
+    constexpr unsigned kThreads = 300;
+    const rlimit little{256 << 20, 256 << 20};
+    EXPECT(setrlimit(RLIMIT_AS, &little) == 0);
+    static Barrier barrier(kThreads + 1);
+    pthread_attr_t attributes;
+    EXPECT(pthread_attr_init(&attributes) == 0 && pthread_attr_setstacksize(&attributes, 256 << 10) == 0);
+    const auto arrive = [](void*) -> void* {
+        barrier.wait();
+        barrier.wait();
+        return nullptr;
+    };
+    pthread_t threads[kThreads];
+    for (pthread_t& thread : threads) EXPECT(pthread_create(&thread, &attributes, arrive, nullptr) == 0);
+    barrier.wait();
+    EXPECT(mmap(nullptr, 100 << 20, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+    barrier.wait();
+    for (const pthread_t thread : threads) pthread_join(thread, nullptr);
+}
