@@ -62,8 +62,10 @@ bool has_done_without(const Run& run, const Failure& failure, const Ledger& ledg
     if (have_later_calls_failed(run, failure)) return false;
     const Ending& ending = run[failure.stack.process].ending;
     const auto counts = [&](const Launch& launch) { return launch.tid == failure.tid || ending.is_clean(); };
-    const bool went_on = uint64_t(std::ranges::count_if(
-                             launches_between(run, failure.stack.process, failure.time), counts)) >= kWentOn;
+    const bool went_on =
+        uint64_t(std::ranges::count_if(launches_between(run, failure.stack.process, failure.time), counts)) +
+            (ending.is_clean() ? failure.later_memsets : 0) >=
+        kWentOn;
     if (!is_steady(ledger)) return !has_died(ending) && went_on && failure.survived == 0;
     return has_died(ending) ? went_on && has_asked_again(run, failure)
                             : went_on || failure.survived >= kWentOn;

@@ -116,6 +116,9 @@ Findings find_sticky_errors(const Evidence& evidence) {
                 "GPU.";
         } else {
             blame_launches(run, *failure, finding);
+            if (finding.culprits.empty())
+                finding.advice =
+                    "No launch that could have caused it is on record. Run again under compute-sanitizer.";
         }
         finding.summary += ".";
         finding.add_victim(party(run, failure->tid, "got the error from " + failure->call, failure->stack));

@@ -130,6 +130,21 @@ private:
         steps = std::max(steps, record.last_step);
     }
 
+    const std::vector<read::ThreadEvent>& events() {
+        if (!events_) events_ = image_.file.read_events();
+        return *events_;
+    }
+
+    // The runtime's call has the driver's inside it.
+    uint64_t memsets_after(format::Ticks since) {
+        if (++shortages_ > kMostFailedCalls) return 0;
+        return uint64_t(std::ranges::count_if(events(), [&](const read::ThreadEvent& entry) {
+            const format::Event& event = entry.event;
+            return event.time > since && event.phase() == format::Phase::returned && event.result == 0 &&
+                   name_of(event.call()).starts_with("cuMemset");
+        }));
+    }
+
     void add_failure(const format::FailureRecord& record) {
         if (record.kind < FailureKind::out_of_memory || record.kind > FailureKind::after_fork) return;
         run_.failures.push_back({
@@ -152,6 +167,7 @@ private:
             .origin_tid = record.origin_tid,
             .is_capped = record.is_capped != 0,
             .survived = record.survived,
+            .later_memsets = record.kind == FailureKind::out_of_memory ? memsets_after(record.time) : 0,
         });
     }
 
@@ -160,9 +176,8 @@ private:
         if (failed.object <= format::kPerThreadStream ||
             (failed.flags & (format::kAcquiring | format::kWentOn)) != 0)
             return std::nullopt;
-        if (!events_) events_ = image_.file.read_events();
         const read::ThreadEvent* last = nullptr;
-        for (const read::ThreadEvent& entry : *events_) {
+        for (const read::ThreadEvent& entry : events()) {
             const format::Event& event = entry.event;
             if (event.object == failed.object && event.phase() == format::Phase::returned &&
                 event.result == 0 && event.time < failed.time &&
@@ -193,6 +208,7 @@ private:
     std::map<int, CardId> cards_;
     std::optional<std::vector<read::ThreadEvent>> events_;
     size_t failed_calls_ = 0;
+    size_t shortages_ = 0;
 };
 
 }  // namespace

@@ -111,6 +111,7 @@ struct Failure {
     int32_t origin_tid = 0;
     bool is_capped = false;
     uint32_t survived = 0;
+    uint64_t later_memsets = 0;  // that succeeded, as far as the rings have them
 };
 
 struct FailedCall {

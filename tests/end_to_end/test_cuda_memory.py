@@ -118,7 +118,12 @@ def test_contexts_that_pile_up_explain_what_no_allocation_does(bench):
 
 @pytest.mark.parametrize(
     ("scenario", "status"),
-    [("does_without_a_workspace", 0), ("takes_all_there_is", 0), ("finds_a_size_and_fails_otherwise", 3)],
+    [
+        ("does_without_a_workspace", 0),
+        ("takes_all_there_is", 0),
+        ("takes_all_there_is_and_clears_it", 0),
+        ("finds_a_size_and_fails_otherwise", 3),
+    ],
 )
 def test_launches_show_that_a_program_went_on(bench, scenario, status):
     findings = failing(bench, scenario, status=status).findings()

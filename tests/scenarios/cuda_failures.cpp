@@ -156,6 +156,13 @@ SCENARIO(fails_beside_a_thread_that_works) {
     }
 }
 
+SCENARIO(takes_all_there_is_and_clears_it) {
+    void* first = try_allocating(4 * kMiB);
+    while (try_allocating(4 * kMiB) != nullptr) {
+    }
+    for (int step = 0; step < 100; ++step) EXPECT(cudaMemset(first, 0, 64) == cudaSuccess);
+}
+
 SCENARIO(takes_all_there_is) {
     CUfunction kernel = some_kernel();
     while (try_allocating(4 * kMiB) != nullptr) {
