@@ -111,6 +111,17 @@ bool has_lost_a_writer(const Run& run, ThreadId reader) {
            });
 }
 
+// The child that was to write has ended, and others, which were forked while the pipe was open, do nothing.
+bool is_left_to_idle_children(const Run& run, ThreadId reader, const std::vector<ThreadId>& keepers) {
+    const auto is_idle_child = [&](ThreadId id) {
+        const Process& keeper = run[run[id].process];
+        return keeper.is_forked && keeper.parent == run[reader].process && only_awaits_signals(run[id]) &&
+               !may_be_woken_by_a_handler(keeper);
+    };
+    return !run[reader].sighting->is_timed && std::ranges::all_of(keepers, is_idle_child) &&
+           has_lost_a_writer(run, reader);
+}
+
 // A child is the likelier one to have had the pipe's other end.
 bool has_no_child_beside_it(const Run& run, const ThreadDeath& death) {
     return std::ranges::none_of(run.processes, [&](const Process& process) {
@@ -142,7 +153,8 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
     if (auto death = is_deserted ? explain_by_dead_thread(run, id, tell_wait(run, id), has_no_child_beside_it)
                                  : std::nullopt)
         return death;
-    if (is_deserted || is_left_to_orphans(run, id, others) || is_left_to_idle_siblings(run, line, id, others))
+    if (is_deserted || is_left_to_orphans(run, id, others) ||
+        is_left_to_idle_siblings(run, line, id, others) || is_left_to_idle_children(run, id, others))
         return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
     const std::vector<ThreadId> cycle = evidence.waits.cycle_of({id});

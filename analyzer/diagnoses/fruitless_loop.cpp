@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/diagnoses/locks_of_loop.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/loop_condition.h"
@@ -174,9 +175,9 @@ Findings find_fruitless_loop(const Evidence& evidence) {
         if (is_on_device ? line.is_link(id) : !is_fruitless(evidence, id) || !is_alone()) continue;
         Finding finding = is_on_device ? explain_device_wait(run, id) : explain_loop(evidence, id);
         finding.summary += idle_workers(run, id);
-        for (const Hold* hold : evidence.waits.holds_against(id))
-            finding.blame(holding_party(run, *hold, "holds the lock that it keeps asking for, since here"));
-        for (const ThreadId waiter : line.behind(id)) finding.add_victim(waiting_party(run, waiter));
+        if (!is_on_device) add_locks_of_loop(evidence, id, finding);
+        for (const ThreadId waiter : line.behind(id))
+            add_victim_unless_blamed(waiting_party(run, waiter), finding);
         return {finding};
     }
     return {};

@@ -18,6 +18,8 @@ bool is_about_a_hang(const Finding& finding) {
                                                 "self-deadlock",
                                                 "lock-holder-exited",
                                                 "lock-leaked",
+                                                "lock-not-shared",
+                                                "lock-damaged",
                                                 "lock-inherited-across-fork",
                                                 "threads-lost-in-fork",
                                                 "worker-died",
@@ -79,16 +81,17 @@ std::vector<ThreadId> with_every_rank(const Run& run, std::vector<ThreadId> wait
     return waiters;
 }
 
+void add_victim_unless_blamed(Party victim, Finding& finding) {
+    const bool is_blamed = std::ranges::any_of(finding.culprits, [&](const Party& culprit) {
+        return culprit.tid == victim.tid && culprit.stack.signature() == victim.stack.signature();
+    });
+    if (!is_blamed) finding.add_victim(std::move(victim));
+}
+
 void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding) {
     std::vector<ThreadId> victims = line.behind(waiter);
     victims.insert(victims.begin(), waiter);
-    for (const ThreadId id : victims) {
-        Party victim = waiting_party(run, id);
-        const bool is_blamed = std::ranges::any_of(finding.culprits, [&](const Party& culprit) {
-            return culprit.tid == victim.tid && culprit.stack.signature() == victim.stack.signature();
-        });
-        if (!is_blamed) finding.add_victim(std::move(victim));
-    }
+    for (const ThreadId id : victims) add_victim_unless_blamed(waiting_party(run, id), finding);
 }
 
 const Signal* last_release_of(const Run& run, ThreadId thread, std::string_view primitive) {

@@ -6,6 +6,7 @@
 namespace gputrace {
 
 // Each gives one finding at most, and no alarm once a hang has been explained.
+Findings find_unusable_lock(const Evidence& evidence);
 Findings find_leaked_lock(const Evidence& evidence);
 Findings find_threads_lost_in_fork(const Evidence& evidence);
 Findings find_broken_pool(const Evidence& evidence);
@@ -62,6 +63,8 @@ bool awaits(const Run& run, ThreadId id, Awaited awaited);
 
 // A launcher waits for one rank at a time, but the job needs them all.
 std::vector<ThreadId> with_every_rank(const Run& run, std::vector<ThreadId> waiters);
+
+void add_victim_unless_blamed(Party victim, Finding& finding);
 
 // Adds the waiter, and the threads that wait for it in turn.
 void add_victims(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding);

@@ -20,6 +20,7 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_failing_workers,
     find_broken_pool,
     find_dead_worker,
+    find_unusable_lock,
     find_reentry,
     find_destroyed_condition,
     find_leaked_lock,

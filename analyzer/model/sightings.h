@@ -70,6 +70,8 @@ struct Doing {
     std::string system_call;  // empty outside one
     bool is_timed = false;
     bool is_for_local_client = false;  // it accepts on a Unix socket
+    bool is_private_futex = false;     // though it is in shared memory
+    uint64_t retried_lock = 0;         // the address of one that it keeps trying in vain
     std::string object;                // a pipe's or file's name, or the symbol at a futex
     uint64_t address = 0;              // of the futex; or the child's pid, 0 for any
     int32_t taken_by = 0;              // the pid that locked the file

@@ -59,8 +59,9 @@ void RecentCalls::weigh(const Subject& subject, SeenThread& thread) {
         // Python tries each of its locks first, and waits by taking one.
         const bool is_inside_python =
             !subject.python_frames.empty() && (name == "sem_trywait" || thread.awaited == Awaited::futex);
-        if (is_in_vain && !is_inside_python && std::ranges::count(thread.retries, name) == 0)
-            thread.retries.push_back(name);
+        if (!is_in_vain || is_inside_python) continue;
+        if (std::ranges::count(thread.retries, name) == 0) thread.retries.push_back(name);
+        if (contains(name, {"lock", "Lock", "sem_"})) thread.retried_lock = entry.event.object;
     }
     const bool waits_out_time = thread.activity == Activity::spinning && subject.reads_clock() &&
                                 !subject.is_yielding() && thread.retries.empty();

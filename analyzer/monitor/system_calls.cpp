@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <linux/futex.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
@@ -177,8 +178,10 @@ std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote
             doing.awaited = Awaited::futex;
             doing.address = call.arguments[0];
             if (const Region* region = memory.region_of(doing.address);
-                region != nullptr && region->is_shared)
+                region != nullptr && region->is_shared) {
                 doing.system_call = "shared futex";
+                doing.is_private_futex = (call.arguments[1] & FUTEX_PRIVATE_FLAG) != 0;
+            }
             break;
         case Form::wait:
             doing.awaited = Awaited::child;

@@ -21,6 +21,13 @@ from watched import await_snapshots, check, check_silence, end, record_stall, st
         ("loader_returns_before_its_signal", "standstill", "error", ["start_loader"], "wait_for_orders"),
         ("joins_a_producer_at_a_full_queue", "standstill", "error", ["prefetch", "stop_loader"], "prefetch"),
         ("later_worker_keeps_the_input_open", "pipe-kept-open", "error", ["start_consumer"], "inherited it"),
+        (
+            "idle_child_keeps_the_writing_end",
+            "pipe-kept-open",
+            "error",
+            ["start_idle_helper"],
+            "inherited it",
+        ),
     ],
 )
 def test_hang(bench, scenario, kind, severity, culprits, says):

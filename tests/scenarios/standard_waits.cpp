@@ -188,3 +188,15 @@ SCENARIO(later_worker_keeps_the_input_open) {
     close(inputs[0]);
     status_of(workers[0]);
 }
+
+NAMED static void start_idle_helper() { in_child(sleep_for_ever); }
+
+SCENARIO(idle_child_keeps_the_writing_end) {
+    int ends[2];
+    EXPECT(pipe(ends) == 0);
+    start_idle_helper();
+    in_child([&] { EXPECT(write(ends[1], "x", 1) == 1); });
+    close(ends[1]);
+    for (char byte = 0; read(ends[0], &byte, 1) > 0;) {
+    }
+}

@@ -1,0 +1,102 @@
+// Hangs on locks that cannot work, or that a loop keeps trying or keeps from others.
+#include "tests/scenarios/stall_parts.h"
+
+using namespace std::chrono_literals;
+
+static Mutex index_lock;
+static Mutex table_lock;
+
+NAMED static void read_slot(Mutex& mutex) { mutex.lock(); }
+
+SCENARIO(private_mutex_in_shared_memory) {
+    auto& mutex = in_shared_memory<Mutex>();
+    auto& barrier = in_shared_memory<Barrier>();
+    const pid_t child = in_child([&] {
+        barrier.wait();
+        read_slot(mutex);
+    });
+    mutex.lock();
+    barrier.wait();
+    status_of(child);
+}
+
+NAMED static void await_batch(sem_t& batches) { sem_wait(&batches); }
+
+SCENARIO(private_semaphore_in_shared_memory) {
+    auto& batches = in_shared_memory<sem_t>();
+    sem_init(&batches, 0, 0);
+    in_child([] {});
+    await_batch(batches);
+}
+
+SCENARIO(private_semaphore_for_a_thread) {
+    static auto& batches = in_shared_memory<sem_t>();
+    sem_init(&batches, 0, 0);
+    status_of(in_child([] {}));
+    std::thread([] {
+        std::this_thread::sleep_for(200s);
+        sem_post(&batches);
+    }).detach();
+    await_batch(batches);
+}
+
+SCENARIO(overwritten_mutex) {
+    index_lock.mutex.__data.__lock = 7;
+    std::thread([] { read_slot(index_lock); }).join();
+}
+
+// As by a library that is bound to libc past the hooks.
+SCENARIO(mutex_locked_unseen) {
+    static Barrier barrier;
+    std::thread([] {
+        index_lock.mutex.__data.__lock = 1;
+        index_lock.mutex.__data.__owner = gettid();
+        barrier.wait();
+        std::this_thread::sleep_for(200s);
+    }).detach();
+    barrier.wait();
+    read_slot(index_lock);
+}
+
+NAMED static void evict_blocks(Barrier& barrier) {
+    index_lock.lock();
+    barrier.wait();
+    while (pthread_mutex_trylock(&table_lock.mutex) != 0) usleep(1000);
+}
+
+NAMED static void pin_blocks(Barrier& barrier) {
+    table_lock.lock();
+    barrier.wait();
+    index_lock.lock();
+}
+
+SCENARIO(keeps_trying_in_a_cycle) {
+    static Barrier barrier;
+    std::thread([] { evict_blocks(barrier); }).detach();
+    pin_blocks(barrier);
+}
+
+NAMED static void log_progress() { index_lock.lock(); }
+
+NAMED static void load_expert() {
+    index_lock.lock();
+    is_ready = true;
+}
+
+SCENARIO(spins_holding_the_setter_s_lock) {
+    log_progress();
+    std::thread(load_expert).detach();
+    spin_on_flag();
+}
+
+NAMED static void serve_next();
+
+NAMED static void spin_in_turn(bool is_first) {
+    index_lock.lock();
+    if (is_first) std::thread(serve_next).detach();
+    spin_on_flag();
+}
+
+static void serve_next() { spin_in_turn(false); }
+
+SCENARIO(spins_with_others_in_line) { spin_in_turn(true); }
