@@ -160,7 +160,10 @@ SCENARIO(takes_all_there_is_and_clears_it) {
     void* first = try_allocating(4 * kMiB);
     while (try_allocating(4 * kMiB) != nullptr) {
     }
-    for (int step = 0; step < 100; ++step) EXPECT(cudaMemset(first, 0, 64) == cudaSuccess);
+    for (int step = 0; step < 100; ++step) {
+        EXPECT(cudaMemset(first, 0, 64) == cudaSuccess);
+        usleep(10'000);
+    }
 }
 
 SCENARIO(takes_all_there_is) {
