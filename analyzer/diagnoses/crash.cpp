@@ -49,6 +49,19 @@ void blame_unmapping(const Run& run, const Unmapping& gone, Finding& finding) {
     finding.blame(std::move(mapper));
 }
 
+// Up to the first call that repeats.
+void blame_start_of_recursion(const Run& run, const Crash& crash, Finding& finding) {
+    Party starter = party(run, crash.tid, "began the recursion here", crash.outer_stack);
+    std::vector<Frame>& frames = starter.stack.frames;
+    std::set<std::string> seen;
+    const auto repeat = std::find_if(frames.rbegin(), frames.rend(), [&](const Frame& frame) {
+        return !frame.is_in_library() && !seen.insert(frame.name()).second;
+    });
+    frames.erase(frames.begin(), repeat.base());
+    const bool is_python = std::ranges::any_of(run[crash.stack].frames, &Frame::is_python);
+    if (!is_python && has_own_frames(starter.stack)) finding.blame(std::move(starter));
+}
+
 Finding explain(const Run& run, const Crash& crash, Severity severity) {
     Cause cause = cause_of(run, crash);
     std::string role = "crashed here";
@@ -79,6 +92,7 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
     if (!finding.summary.ends_with('.')) finding.summary += ".";
     finding.blame(std::move(crasher));
     if (crash.unmapping) blame_unmapping(run, *crash.unmapping, finding);
+    blame_start_of_recursion(run, crash, finding);
     if (is_another_exiting && crash.exit_stack.id != format::StackId::none)
         finding.blame(party(run, crash.exiting_tid, "called exit here", crash.exit_stack));
     show_main_thread(run, crash, finding);

@@ -103,6 +103,7 @@ void add_crash(const read::Image& image, ProcessId process, const format::CrashR
         .last_calls = last_calls(image, record),
         .main_wait = {process, main_wait(image, record)},
         .unmapping = unmapping_of(image, process, record.unmapping),
+        .outer_stack = {process, record.outer_stack},
     };
     if (is_held_by_its_handler(run, crash)) return run.faults.held_aborts.push_back(std::move(crash));
     if (!has_ended_by(run, crash)) return;

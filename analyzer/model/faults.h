@@ -44,6 +44,7 @@ struct Crash {
     std::vector<std::string> last_calls;  // of its thread, oldest first
     StackRef main_wait = {};              // where the main thread waited meanwhile, if it is another
     std::optional<Unmapping> unmapping = {};
+    StackRef outer_stack = {};
 
     bool is_near_null() const {
         return signal == SIGSEGV && code > 0 && code != SI_KERNEL && address < (64 << 10);

@@ -179,6 +179,11 @@ void write(const Session& session, const Fault& fault, uint32_t flags) {
     {
         const ReturnToCaller pretence(*fault.context, (stored->flags & format::kBadJump) != 0);
         session.with_thread(fault.frame, [&](Thread& thread) { describe_stack(thread, fault, *stored); });
+        if ((stored->flags & format::kStackOverflow) != 0) {
+            session.with_thread(fault.frame, [&](Thread& thread) {
+                commit(stored->outer_stack, thread.stacks.capture_outermost(fault.frame));
+            });
+        }
     }
     if (!was_sent(fault)) run_guarded([] { describe_address(*stored); });
     if (fault.signal == SIGABRT) run_guarded([] { read_last_words(*stored); });

@@ -109,7 +109,9 @@ struct CrashRecord {
     char exception[128];  // the mangled type of the C++ exception that nothing caught
     char message[504];    // its what(), or libc's reason for aborting
     UnmappingRecord unmapping;
+    StackId outer_stack;  // the outermost frames of one that overflowed, if `stack` lacks them
+    uint32_t unused;
 };
-static_assert(sizeof(CrashRecord) == 1120);
+static_assert(sizeof(CrashRecord) == 1128);
 
 }  // namespace gputrace::format

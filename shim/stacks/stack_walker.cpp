@@ -149,6 +149,24 @@ format::StackId StackWalker::recall_or_walk(const arch::Frame* frame) {
     return stack;
 }
 
+format::StackId StackWalker::capture_outermost(const arch::Frame* frame) {
+    constexpr unsigned kKept = 64;
+    constexpr unsigned kDeepest = 1 << 22;
+    Unwinder unwinder(*this, frame);
+    auto outcome = Unwinder::Outcome::stepped;
+    unsigned depth = 0;
+    while (outcome == Unwinder::Outcome::stepped && depth < kDeepest) {
+        const Code* code = code_at(unwinder.pc());
+        if (code == nullptr) break;
+        frames_[depth++ % kKept] = code->id;
+        read_count_ = 1;
+        outcome = unwinder.step(code->rule);
+    }
+    if (outcome != Unwinder::Outcome::complete || depth <= kMostFrames) return format::StackId::none;
+    std::rotate(frames_, frames_ + depth % kKept, frames_ + kKept);
+    return intern(kKept, Growth::allowed);
+}
+
 void StackWalker::remember(const arch::Frame* frame) {
     if (home_.end - home_.begin > INT32_MAX * sizeof(uintptr_t)) return;
     Memo memo = walked_;

@@ -27,6 +27,10 @@ public:
         return recall_or_walk(frame);
     }
 
+    // Only the outermost frames of a stack that is too deep to keep; or none, if its end cannot be reached.
+    // Nothing can be asked of the latest capture afterwards.
+    format::StackId capture_outermost(const arch::Frame* frame);
+
     // Whether the latest capture was made inside the call that had this frame and return address.
     bool is_inside(const arch::Frame* frame, uintptr_t return_address) const;
 

@@ -75,6 +75,11 @@ def test_a_stale_pointer_is_traced_to_the_call_that_took_its_memory(bench, scena
     assert blamed[: len(culprits) + 1] == ["touch_page", *culprits]
 
 
+def test_an_overflow_shows_where_the_recursion_began(bench):
+    _, start = bench.record(bench.scenario("crashes", "overflow"), status=SEGV).alarm()["culprits"]
+    assert [frame["function"] for frame in start["stack"][:3]] == ["recurse", "overflow", "main"]
+
+
 def test_an_overrun_is_not_blamed_on_the_freeing_of_its_neighbour(bench):
     finding = bench.record(bench.scenario("crashes", "overruns_a_block"), status=SEGV).alarm()
     assert len(finding["culprits"]) == 1 and "drop_batch" not in finding["summary"]
