@@ -7,6 +7,7 @@
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/missed_workers.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -50,13 +51,30 @@ void blame_death(const Evidence& evidence, const LastWords& words, Finding& find
         finding.blame(party(run, words.killer_tid, "sent the signal here", words.killer_stack));
 }
 
-// Such as a chain of threading.Timer, each of which starts the next. None brings a pool a task that it has
+// Such as the threads and services that Ray or a metrics client brings along.
+bool is_a_framework_s(const Run& run, const Thread& thread, ProcessId owner) {
+    if (thread.process == owner) {
+        const Stack& stack = run[stack_now(thread)];
+        return thread.sighting && !is_busy(thread) && !has_own_frames(stack) && !serves_a_pool(stack);
+    }
+    ProcessId child = thread.process;
+    while (run[child].parent && *run[child].parent < child && run[child].parent != owner)
+        child = *run[child].parent;
+    const std::optional<ThreadId> first = run[child].main_thread;
+    return run[child].parent == owner && !is_busy(thread) &&
+           !was_started_as_worker(run[run.last_image(child)]) &&
+           !(first && is_in_pool(run[run[*first].creation_stack], PoolPart::worker));
+}
+
+// That, or a chain of threading.Timer, each of which starts the next. None brings a pool a task that it has
 // lost.
-bool only_timers_act(const Run& run, const MainLine& line, ThreadId waiter) {
+bool only_outsiders_act(const Run& run, const MainLine& line, ThreadId waiter, const LastWords& words) {
+    const bool was_in_a_task = is_in_pool_task(run[words.stack]);
     const std::vector<ThreadId> chain = line.behind(waiter);
     return awaits_pool(run[stack_now(run[waiter])]) && std::ranges::all_of(line.actors(), [&](ThreadId id) {
                const Thread& thread = run[id];
                return id == waiter || std::ranges::count(chain, id) != 0 ||
+                      (was_in_a_task && is_a_framework_s(run, thread, run[waiter].process)) ||
                       (thread.process == run[waiter].process && thread.created > run[waiter].wait->since &&
                        thread.creator && run[*thread.creator].created > run[waiter].wait->since &&
                        !serves_a_pool(run[thread.creation_stack]));
@@ -93,7 +111,7 @@ Findings find_dead_worker(const Evidence& evidence) {
             deaths, [&](const LastWords* death) { return time_of(death) > time_of(deaths.back()) - 10s; });
         const Process& dead = run[words.process];
         if (line.has_helper(waiter, {dead.main_thread.value_or(waiter)}) &&
-            !only_timers_act(run, line, waiter) && !only_arrivals_act(run, line, waiter))
+            !only_outsiders_act(run, line, waiter, words) && !only_arrivals_act(run, line, waiter))
             continue;
         Finding finding{
             "worker-died",

@@ -67,6 +67,12 @@ void show_device_waits(const Run& run, Finding& finding) {
     }
 }
 
+// Ray's or Dask's. Only sockets lead there from whoever waits for it.
+bool runs_a_remote_task(const Stack& stack) {
+    return has_own_frames(stack) && (stack.has("main_loop", "/ray/_private/worker.py") ||
+                                     stack.has("_worker", "/distributed/threadpoolexecutor.py"));
+}
+
 // Those at the far ends of the main line first.
 void show_main_line(const Evidence& evidence, Finding& finding) {
     const Run& run = evidence.run;
@@ -86,10 +92,12 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
             if (has_own_frames(task.stack)) finding.add_victim(task_party(run, id, task));
         }
     }
-    for (size_t i = 0; run.stall && i < run.threads.size(); ++i) {
+    for (size_t i = 0; i < run.threads.size(); ++i) {
         const bool is_shown = std::ranges::count(threads, ThreadId(i)) != 0;
         if (run.threads[i].sighting && !is_shown &&
-            (may_act(run, ThreadId(i)) || is_in_native_task(run[stack_now(run.threads[i])])))
+            ((run.stall &&
+              (may_act(run, ThreadId(i)) || is_in_native_task(run[stack_now(run.threads[i])]))) ||
+             runs_a_remote_task(run[stack_now(run.threads[i])])))
             finding.add_victim(waiting_party(run, ThreadId(i)));
     }
 }
@@ -102,10 +110,13 @@ void show_interruption(const Run& run, Finding& finding) {
     }
 }
 
-// Beside another thread that works or prints, that is no stall.
+// Beside another thread that works or prints, that is no stall. Nor is a wait that keeps its library ticking.
 bool has_main_thread_stood_still(const Run& run) {
     const std::optional<ThreadId> main = run[run.root()].main_thread;
-    return main && is_seen_stuck(run[*main]);
+    if (!main || !run[*main].sighting) return false;
+    return is_seen_stuck(run[*main]) ||
+           (!is_busy(run[*main]) &&
+            run[run[*main].sighting->stack].has("get_objects", "/ray/_private/worker.py"));
 }
 
 std::string advice_for(const Run& run) {

@@ -57,8 +57,7 @@ std::set<ProcessId> workers_of(const Run& run, ProcessId owner) {
         // The first start also starts multiprocessing's helpers.
         const bool is_helper =
             process.parent == owner &&
-            (is_fork_server(run[last]) ||
-             run[last].command.find("multiprocessing.resource_tracker") != std::string::npos);
+            (is_fork_server(run[last]) || run[last].command.find(".resource_tracker") != std::string::npos);
         if (is_worker && !is_helper) workers.insert(last);
     }
     return workers;

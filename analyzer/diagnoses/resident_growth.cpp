@@ -1,4 +1,4 @@
-// Without GPUTRACE_HEAP no line is known to hold host memory, but the monitor sees a process grow.
+// The monitor sees a process grow, and no line is known to hold that memory.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -34,14 +34,25 @@ Rise steady_rise_of(const Process& process) {
     return {&process, bytes, troughs.back().time - troughs[0].time};
 }
 
+bool is_accounted_for(const Run& run, ProcessId process) {
+    uint64_t held = 0;
+    for (const Site& site : run.sites) {
+        if (site.stack.process == process && counts_against(site.resource, Limit::system_memory) &&
+            site.last_rise > run[process].started + (run[process].ending.time - run[process].started) / 2)
+            held += site.peak;
+    }
+    return held >= steady_rise_of(run[process]).bytes / 2;
+}
+
 }  // namespace
 
 Findings describe_resident_growth(const Evidence& evidence) {
     constexpr uint64_t kLeast = 128 << 20;
     const Run& run = evidence.run;
     Rise most;
-    for (const Process& process : run.processes) {
-        if (samples_heap(process) ||
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const Process& process = run.processes[i];
+        if ((samples_heap(process) && is_accounted_for(run, ProcessId(i))) ||
             (process.ending.is_over() && process.ending.time < run.ending().time / 10 * 9))
             continue;
         most = std::ranges::max(most, steady_rise_of(process), {}, &Rise::bytes);
@@ -53,8 +64,12 @@ Findings describe_resident_growth(const Evidence& evidence) {
          fmt::format("The resident memory of process {} grew steadily to {}, by {} in {}.", most.process->pid,
                      wording::bytes(std::ranges::max(most.process->usage, {}, &Usage::resident).resident),
                      wording::bytes(most.bytes), wording::duration(most.span)),
-         "If it is not loading data or reading mapped files, run it again with GPUTRACE_HEAP=1, which names "
-         "the line that leaks.",
+         samples_heap(*most.process) ? "No line holds that much. Look for mapped files, or a library with an "
+                                       "allocator of its own: for pyarrow, "
+                                       "set ARROW_DEFAULT_MEMORY_POOL=system."
+                                     : "If it is not loading data or reading mapped files, run it again with "
+                                       "GPUTRACE_HEAP=1, which names "
+                                       "the line that leaks.",
          {},
          {}}};
 }

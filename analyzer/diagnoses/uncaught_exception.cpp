@@ -1,6 +1,8 @@
 // A Python exception that nothing caught. It is an error if it ended the job, and a note if the job went on.
 #include <fmt/format.h>
 
+#include <algorithm>
+
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
@@ -35,7 +37,10 @@ Finding explain_uncaught(const Run& run, const Exception& exception, Severity se
 Findings find_uncaught_exceptions(const Evidence& evidence) {
     const Run& run = evidence.run;
     // After a failure that has been explained, the exception is only how Python reported it.
-    const bool is_explained = is_alarming(evidence.earlier);
+    const bool is_explained = std::ranges::any_of(evidence.earlier, [](const Finding& finding) {
+        return finding.severity == Severity::error ||
+               (finding.severity == Severity::warning && finding.kind != "crash");
+    });
     const Exception* fatal = exception_that_ended(run, run.root());
     Findings findings;
     for (const Exception& exception : run.exceptions) {

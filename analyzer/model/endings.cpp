@@ -106,7 +106,8 @@ bool is_request_to_stop(const Run& run, const Exception& exception) {
 
 bool tells_of_a_loss(const Exception& exception, const Process& worker) {
     constexpr std::string_view kBrokenLinks[] = {
-        "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError", "EOFError"};
+        "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError",
+        "EOFError",        "KilledWorker",      "ActorDiedError",         "WorkerCrashedError"};
     const auto says = [&](const std::string& word) {
         return exception.message.find(word) != std::string::npos;
     };

@@ -16,7 +16,7 @@ bool is_idle_fork_server(const Stack& stack) {
     const auto caller = std::find_if(select + (select != stack.frames.end() ? 1 : 0), stack.frames.end(),
                                      std::mem_fn(&Frame::is_python));
     return caller != stack.frames.end() && select->file.ends_with("/selectors.py") &&
-           caller->file.ends_with("/multiprocessing/forkserver.py") && caller->function == "main";
+           caller->is_in("/multiprocessing/forkserver.py") && caller->function == "main";
 }
 
 std::optional<ProcessId> employer_of(const Run& run, const Process& process) {

@@ -59,7 +59,7 @@ void add_last_words(const read::Recording& recording, Run& run) {
 }
 
 bool was_started_as_worker(const Process& child) {
-    return child.is_forked || child.command.find("multiprocessing") != std::string::npos;
+    return child.is_forked || child.command.find("multiprocess") != std::string::npos;
 }
 
 bool may_be_worker(const Process& child, const Process& relative) {
@@ -71,7 +71,7 @@ bool was_dismissed(const Run& run, const LastWords& words) {
     return ending.kind == Kind::killed &&
            (ending.code == SIGPIPE ||
             (ending.code == SIGTERM &&
-             (words.killer_tid != 0 || went_with_its_pool(run, run[words.process]))));
+             (was_killed_by_parent(words) || went_with_its_pool(run, run[words.process]))));
 }
 
 }  // namespace gputrace

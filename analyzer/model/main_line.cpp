@@ -7,6 +7,7 @@
 
 #include "analyzer/model/listeners.h"
 #include "analyzer/model/loop_condition.h"
+#include "analyzer/model/notebook.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
@@ -80,13 +81,14 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
         signals_.emplace(signal.object, &signal);
         signals_by_thread_.emplace(signal.thread, &signal);
     }
+    kernel_ = stuck_kernel(run);
     const auto is_sighted = [&](ProcessId process) {
         return std::ranges::any_of(crews_.of(process),
                                    [&](ThreadId id) { return run[id].sighting.has_value(); });
     };
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
-        const std::vector<ThreadId>& crew = crews_.of(ProcessId(i));
+        const std::vector<ThreadId> crew = job_s_crew(ProcessId(i));
         // In a stall, the snapshot has all who were left. Otherwise one that it lacks is at work.
         if (crew.empty() || (run.stall && !is_sighted(ProcessId(i)))) continue;
         for (const ThreadId id : crew) {
@@ -94,7 +96,7 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             if (may_act(run, id)) actors_.push_back(id);
         }
         has_listener_ = has_listener_ || may_get_input(crew);
-        if (process.parent && ProcessId(i) != run.root()) continue;
+        if (kernel_ ? ProcessId(i) != kernel_ : process.parent && ProcessId(i) != run.root()) continue;
         for (const ThreadId id : crew) {
             const bool has_main = process.main_thread && !run[*process.main_thread].ended;
             if (run[id].sighting && (!has_main || process.main_thread == id)) threads_.push_back(id);
@@ -110,6 +112,12 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             threads_.push_back(next);
         }
     }
+}
+
+std::vector<ThreadId> MainLine::job_s_crew(ProcessId process) const {
+    std::vector<ThreadId> crew = crews_.of(process);
+    if (kernel_) std::erase_if(crew, [&](ThreadId id) { return is_around_the_cell(run_, *kernel_, id); });
+    return crew;
 }
 
 bool MainLine::may_get_input(const std::vector<ThreadId>& crew) const {
@@ -296,7 +304,7 @@ bool MainLine::is_standstill_but_for_servers(ThreadId waiter) const {
     if (!run_.stall && !is_quiet_but_for_heartbeats(waiter)) return false;
     std::set<ThreadId> servers;
     for (size_t i = 0; i < run_.processes.size(); ++i) {
-        std::vector<ThreadId> others = crews_.of(ProcessId(i));
+        std::vector<ThreadId> others = job_s_crew(ProcessId(i));
         std::erase_if(others,
                       [&](ThreadId id) { return is_idle_server(run_, id) && servers.insert(id).second; });
         if (may_get_input(others)) return false;
@@ -332,9 +340,11 @@ bool MainLine::is_heartbeat_beside(ThreadId thread, ThreadId waiter) const {
 
 // To the monitor, their output is progress.
 bool MainLine::is_quiet_but_for_heartbeats(ThreadId waiter) const {
-    bool has_heartbeat = false;
+    // A kernel has one of its own.
+    bool has_heartbeat =
+        kernel_ && run_[waiter].sighting && is_beyond_a_heartbeat(run_, run_[waiter], *kernel_);
     for (size_t i = 0; i < run_.processes.size(); ++i) {
-        for (const ThreadId id : crews_.of(ProcessId(i))) {
+        for (const ThreadId id : job_s_crew(ProcessId(i))) {
             if (is_heartbeat_beside(id, waiter)) {
                 has_heartbeat = true;
             } else if (!is_seen_stuck(run_[id]) && !relays_logs(run_, id)) {

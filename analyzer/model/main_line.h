@@ -59,6 +59,7 @@ public:
     const Crews& crews() const { return crews_; }
 
 private:
+    std::vector<ThreadId> job_s_crew(ProcessId process) const;
     std::vector<ThreadId> next_of(ThreadId thread) const;
     std::vector<ThreadId> workers_at_tasks(ThreadId waiter) const;
     bool may_get_input(const std::vector<ThreadId>& crew) const;
@@ -70,6 +71,7 @@ private:
     const Run& run_;
     const WaitGraph& waits_;
     Crews crews_;
+    std::optional<ProcessId> kernel_;  // of a notebook, whose cell then stands for the job
     std::multimap<uint64_t, const Signal*> signals_;
     std::multimap<ThreadId, const Signal*> signals_by_thread_;
     std::vector<ThreadId> threads_;

@@ -22,6 +22,23 @@ Time start_of_exit(const Run& run, ProcessId process) {
     return start;
 }
 
+// It starts another worker whenever all are busy, up to its bound, and numbers them as it does.
+bool is_one_executor_filling_up(const Run& run, const Site& site) {
+    if (site.resource != Resource::thread || site.count_at_peak > kLargestPool ||
+        !run[site.stack].has("_adjust_thread_count", "/concurrent/futures/thread.py"))
+        return false;
+    std::set<std::string> executors;
+    std::set<std::string> names;
+    for (const Thread& thread : run.threads) {
+        if (thread.process != site.stack.process || thread.creation_stack.id != site.stack.id ||
+            thread.ended.value_or(Time::max()) < site.last_rise || thread.name.empty())
+            continue;
+        if (!names.insert(thread.name).second) return false;
+        executors.insert(thread.name.substr(0, thread.name.rfind('_')));
+    }
+    return executors.size() == 1;
+}
+
 }  // namespace
 
 // An executor's threads are named "ThreadPoolExecutor-3_0".
@@ -52,6 +69,7 @@ bool is_start_of_one_pool(const Run& run, const Site& site) {
                other.count_at_peak >= kSeveral / 2 && is_in_pool(run[other.stack], PoolPart::making) &&
                !starts_workers(other);
     };
+    if (is_one_executor_filling_up(run, site)) return true;
     return starts_workers(site) && is_in_pool(run[site.stack], PoolPart::making) &&
            !is_in_pool(run[site.stack], PoolPart::worker) && std::ranges::none_of(run.sites, tells_of_many);
 }

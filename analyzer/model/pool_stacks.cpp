@@ -6,7 +6,7 @@
 namespace gputrace {
 namespace {
 
-bool is_pool_s(const Frame& frame) { return frame.file.ends_with("/multiprocessing/pool.py"); }
+bool is_pool_s(const Frame& frame) { return frame.is_in("/multiprocessing/pool.py"); }
 
 std::string_view function_of(PoolPart part) {
     switch (part) {
@@ -23,9 +23,8 @@ std::string_view function_of(PoolPart part) {
 
 // A forked worker's stack goes on with its parent's.
 bool has_task_inside(const Stack& stack, std::string_view function, std::string_view file) {
-    const auto worker = std::ranges::find_if(stack.frames, [&](const Frame& frame) {
-        return frame.function == function && frame.file.ends_with(file);
-    });
+    const auto worker = std::ranges::find_if(
+        stack.frames, [&](const Frame& frame) { return frame.function == function && frame.is_in(file); });
     return worker != stack.frames.end() &&
            !std::all_of(stack.frames.begin(), worker, std::mem_fn(&Frame::is_standard));
 }
@@ -64,7 +63,7 @@ bool serves_a_pool(const Stack& stack) {
         return frame.is_python && !frame.file.ends_with("/threading.py");
     });
     return routine != stack.frames.rend() &&
-           (is_pool_s(*routine) || routine->file.ends_with("/multiprocessing/queues.py") ||
+           (is_pool_s(*routine) || routine->is_in("/multiprocessing/queues.py") ||
             routine->file.find("/concurrent/futures/") != std::string::npos);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/rank_activity.h"
 #include "analyzer/read/launcher.h"
 
@@ -37,12 +38,17 @@ std::map<ProcessId, read::Launched> latest_launch(const Run& run) {
 }
 
 // A rank's variables are inherited by its wrapper scripts, its workers and its helpers. Of those that
-// descend from the last process started as that rank, it is the one that uses NCCL, or has most threads.
+// descend from the last process started as that rank, it is the one that uses NCCL or gloo, or has most
+// threads.
 Ranks ranks_by_launcher(const Run& run, const std::deque<Communicator>& communicators) {
     const std::map<ProcessId, read::Launched> launched = latest_launch(run);
     if (launched.empty()) return {};
     std::map<ProcessId, size_t> weights;
     for (const Thread& thread : run.threads) ++weights[thread.process];
+    for (const Thread& thread : run.threads) {
+        if (thread.name.starts_with("pt_gloo") || thread.name.starts_with("gloo_"))
+            weights[thread.process] = SIZE_MAX - 1;
+    }
     for (const Communicator& communicator : communicators) {
         for (const auto& entry : communicator.members) weights[entry.second.process] = SIZE_MAX;
     }
@@ -64,7 +70,11 @@ Ranks ranks_by_launcher(const Run& run, const std::deque<Communicator>& communic
         if (tops[id] != latest_top[own.rank] || run[id].replaced_by || !run[id].main_thread) continue;
         Rank& rank = ranks.all[size_t(own.rank)];
         const bool is_rerun = rank.process && weights[id] == SIZE_MAX && run[*rank.process].ending.is_over();
-        if (!rank.process || merit(id) > merit(*rank.process) || is_rerun)
+        // A Manager starts a thread for each client.
+        const auto is_manager = [&] {
+            return is_in_manager(run[run[*run[id].main_thread].creation_stack], "start");
+        };
+        if (!rank.process || (merit(id) > merit(*rank.process) && !is_manager()) || is_rerun)
             assign(run, rank, *run[id].main_thread);
     }
     return ranks;

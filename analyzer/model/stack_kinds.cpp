@@ -25,8 +25,7 @@ bool is_in_once(const Stack& stack) {
 
 bool is_in_python_function(const Stack& stack, std::string_view function, std::string_view file) {
     const auto innermost = std::ranges::find_if(stack.frames, &Frame::is_python);
-    return innermost != stack.frames.end() && innermost->function == function &&
-           innermost->file.ends_with(file);
+    return innermost != stack.frames.end() && innermost->function == function && innermost->is_in(file);
 }
 
 bool has_own_frames(const Stack& stack) { return !std::ranges::all_of(stack.frames, &Frame::is_in_library); }

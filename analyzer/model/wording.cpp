@@ -67,7 +67,8 @@ std::string place_of(const Frame& frame) {
 }
 
 std::string module_of(const std::filesystem::path& file) {
-    if (file.parent_path().filename() == "multiprocessing") return "multiprocessing";
+    const std::filesystem::path package = file.parent_path().filename();
+    if (package == "multiprocessing" || package == "multiprocess") return "multiprocessing";
     return file.string().ends_with("/concurrent/futures/_base.py") ? "concurrent.futures"
                                                                    : file.stem().string();
 }

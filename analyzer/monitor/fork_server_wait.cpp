@@ -27,7 +27,7 @@ bool interpret_join_of_worker(const Subject& subject, Instruments& instruments, 
         return !frame.frame.file.ends_with("/selectors.py") && !frame.frame.file.ends_with("/connection.py");
     });
     if (doing.is_timed || poll == subject.python_frames.end() || poll->frame.function != "poll" ||
-        !poll->frame.file.ends_with("/multiprocessing/popen_forkserver.py"))
+        !poll->frame.is_in("/multiprocessing/popen_forkserver.py"))
         return false;
     doing.awaited = Awaited::child;
     doing.object.clear();

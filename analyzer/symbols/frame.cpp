@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <string_view>
 
+#include "shim/format/python_files.h"
+
 namespace gputrace {
 namespace {
 
@@ -26,6 +28,8 @@ std::string Frame::name() const {
     return module.empty() ? fmt::format("{:#x}", offset) : fmt::format("{}+{:#x}", base_name(module), offset);
 }
 
+bool Frame::is_in(std::string_view ending) const { return format::is_python_file(file, ending); }
+
 bool Frame::is_in_library() const {
     if (is_python)
         return file.starts_with("<frozen") ||
@@ -42,7 +46,8 @@ bool Frame::is_in_library() const {
 }
 
 bool Frame::is_standard() const {
-    return is_in_library() && (!is_python || !contains_any(file, {"-packages/"}));
+    return is_in_library() &&
+           (!is_python || !contains_any(file, {"-packages/"}) || contains_any(file, {"/multiprocess/"}));
 }
 
 bool Frame::is_in_nvidia_library() const {
@@ -75,7 +80,7 @@ const Frame* Stack::call_site() const {
 
 bool Stack::has(std::string_view function, std::string_view file) const {
     return std::ranges::any_of(
-        frames, [&](const Frame& frame) { return frame.function == function && frame.file.ends_with(file); });
+        frames, [&](const Frame& frame) { return frame.function == function && frame.is_in(file); });
 }
 
 std::string Stack::signature() const {

@@ -19,6 +19,9 @@ struct Frame {
     // The function, or else module+offset.
     std::string name() const;
 
+    // Whether its file's path ends so.
+    bool is_in(std::string_view ending) const;
+
     // In the system's or a package's code, rather than the user's own.
     bool is_in_library() const;
     bool is_standard() const;  // the same, but for the Python code of packages

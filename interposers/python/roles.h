@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "shim/format/python_files.h"
+
 namespace gputrace::interposers::python {
 
 enum class Role : uint8_t {
@@ -63,8 +65,9 @@ inline Role role_of(std::string_view text) {
         {"exception\n", "/concurrent/futures/_base.py", Role::asks_outcome},
         {"get\n", "/multiprocessing/pool.py", Role::asks_outcome},
     };
-    const auto* known = std::ranges::find_if(
-        kKnown, [&](const Known& k) { return text.starts_with(k.name) && text.ends_with(k.file); });
+    const auto* known = std::ranges::find_if(kKnown, [&](const Known& k) {
+        return text.starts_with(k.name) && format::is_python_file(text, k.file);
+    });
     return known != std::end(kKnown) ? known->role : Role::none;
 }
 

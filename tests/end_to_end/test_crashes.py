@@ -144,6 +144,14 @@ def test_a_child_s_crash_counts(bench, status, severity):
     assert "write_through_null" in functions(*finding["culprits"])
 
 
+def test_a_crash_that_the_job_got_over_comes_after_what_ended_it(bench):
+    alarms = bench.record(python_job("worker_crashes_and_is_replaced"), status=1).alarms()
+    assert [(alarm["kind"], alarm["severity"]) for alarm in alarms] == [
+        ("uncaught-exception", "error"),
+        ("crash", "warning"),
+    ]
+
+
 def test_signals_can_be_skipped(bench):
     trace = bench.record(bench.scenario("crashes", "in_worker", 1), {"GPUTRACE_SKIP": "signals"}, 1)
     assert trace.alarm()["culprits"] == []

@@ -275,6 +275,7 @@ def test_pools_that_only_the_exit_ends_are_a_leak(bench, job):
         "closes_an_executor_for_each_step",
         "starts_one_pool_slowly",
         "grows_one_executor",
+        "is_killed_while_an_executor_grows",
         "opens_shards_as_needed",
     ],
 )

@@ -1,4 +1,4 @@
-"""Waits inside the real filelock and ZeroMQ."""
+"""Waits inside the real filelock, ZeroMQ, multiprocess and Jupyter kernel."""
 
 import sys
 
@@ -18,6 +18,9 @@ def job(name):
         ("joins_a_child_under_the_lock", "file-lock-kept", "joins_a_child_under_the_lock", "/cache.lock"),
         ("awaits_a_pool_under_the_lock", "file-lock-kept", "awaits_a_pool_under_the_lock", "/cache.lock"),
         ("engine_dies", "worker-died", "generate", "waits in ZeroMQ"),
+        ("multiprocess_s_worker_dies", "worker-died", "end_with", "waits in multiprocessing.Pool.apply"),
+        ("worker_terminates_itself", "worker-died", "end_with", "SIGTERM"),
+        ("worker_dies_beside_a_service", "worker-died", "end_with", "SIGTERM"),
     ],
 )
 def test_hang(bench, name, kind, culprit, says):
@@ -40,3 +43,33 @@ def test_hang(bench, name, kind, culprit, says):
 )
 def test_healthy_job(bench, name):
     watched.check_silence(bench, job(name))
+
+
+def cell(bench, name):
+    return [
+        "env",
+        f"HOME={bench.folder}",
+        sys.executable,
+        "-B",
+        ROOT / "tests/scenarios/python/notebook.py",
+        name,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "culprit"),
+    [
+        ("loses_a_worker", "worker-died", "decode_row"),
+        ("outlives_its_producer", "signaller-gone", "prefetch"),
+    ],
+)
+def test_a_cell_hangs(bench, name, kind, culprit):
+    check(record_stall(bench, cell(bench, name)), kind, [culprit], name)
+
+
+@pytest.mark.parametrize("name", ["awaits_a_slow_producer", "awaits_a_slow_worker"])
+def test_a_cell_only_waits(bench, name):
+    trace = bench.record_until(
+        cell(bench, name), lambda trace: f" in {name} (" in trace.text("report"), watched.STALL
+    )
+    assert trace.alarms() == []

@@ -45,14 +45,16 @@ TEST_CASE("growth is judged by its shape, at any time scale") {
 }
 
 TEST_CASE("steady growth of resident memory is a note") {
-    const auto is_noted = [](auto mebibytes) {
+    const auto is_noted = [](auto mebibytes, const char* heap = "0") {
         TraceBuilder trace;
         trace.ends(1, Ending::Kind::exited);
+        trace.run.processes[0].environment["GPUTRACE_HEAP"] = heap;
         for (int step = 1; step <= 60; ++step)
             trace.run.processes[0].usage.push_back({step * 6s, {}, uint64_t(mebibytes(step)) << 20});
         return std::ranges::count(gputrace::verdict(trace.run), "host-memory-growth", &Finding::kind) == 1;
     };
     CHECK(is_noted([](int step) { return 500 + 10 * step + step % 3 * 400; }));
+    CHECK(is_noted([](int step) { return 500 + 10 * step; }, "1"));  // in an allocator that is not sampled
     CHECK_FALSE(is_noted([](int step) { return 500 + step; }));
     CHECK_FALSE(is_noted([](int step) { return 100 * std::min(step, 35); }));  // loaded, and then level
     CHECK_FALSE(is_noted([](int step) { return step % 20 * 100; }));           // freed every epoch

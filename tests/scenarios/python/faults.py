@@ -127,6 +127,14 @@ def threads_fill_the_address_space():
         bytes(40 << 20)
 
 
+def worker_crashes_and_is_replaced():
+    for task in (read_bad_pointer, lambda: time.sleep(2.5)):
+        worker = multiprocessing.get_context("fork").Process(target=task)
+        worker.start()
+        worker.join()
+    compute_loss()
+
+
 def decode_huge():
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -243,6 +251,13 @@ def grows_one_executor():
     for _ in paced(60):
         executor.submit(is_done.wait)
     is_done.set()
+
+
+def is_killed_while_an_executor_grows():
+    executor = concurrent.futures.ThreadPoolExecutor(60)
+    for _ in paced(50):
+        executor.submit(threading.Event().wait)
+    os._exit(0)
 
 
 def opens_shards_as_needed():

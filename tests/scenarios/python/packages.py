@@ -8,9 +8,29 @@ import threading
 import time
 
 import filelock
+import multiprocess
 import zmq
 
 spawning = multiprocessing.get_context("spawn")
+
+
+def end_with(number):
+    signal.raise_signal(number)
+
+
+def multiprocess_s_worker_dies():
+    with multiprocess.get_context("fork").Pool(1) as pool:
+        pool.apply(end_with, [signal.SIGKILL])
+
+
+def worker_terminates_itself():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply(end_with, [signal.SIGTERM])
+
+
+def worker_dies_beside_a_service():
+    subprocess.Popen(["sleep", "200"])
+    worker_terminates_itself()
 
 
 def read_cache(timeout=-1):

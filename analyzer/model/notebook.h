@@ -1,0 +1,15 @@
+// A cell of a Jupyter notebook is a job of its own. The server, the other kernels and the kernel's own
+// threads go on talking to each other, and have no part in what it waits for.
+#pragma once
+
+#include "analyzer/model/run.h"
+
+namespace gputrace {
+
+// The first kernel that has got nowhere in a cell.
+std::optional<ProcessId> stuck_kernel(const Run& run);
+
+// Whether the thread is neither the cell's, nor of a process that the kernel has started.
+bool is_around_the_cell(const Run& run, ProcessId kernel, ThreadId thread);
+
+}  // namespace gputrace
