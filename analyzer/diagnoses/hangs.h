@@ -25,6 +25,7 @@ Findings find_leaked_places(const Evidence& evidence);
 Findings find_signaller_locked_out(const Evidence& evidence);
 Findings find_survived_signal(const Evidence& evidence);
 Findings find_stuck_tasks(const Evidence& evidence);
+Findings find_unserved_connection(const Evidence& evidence);
 Findings find_blocked_event_loop(const Evidence& evidence);
 Findings find_fruitless_loop(const Evidence& evidence);
 Findings find_standstill(const Evidence& evidence);

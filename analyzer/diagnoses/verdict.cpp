@@ -32,6 +32,7 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_signaller_locked_out,
     find_survived_signal,
     find_stuck_tasks,
+    find_unserved_connection,
     find_blocked_event_loop,
     find_blocked_exit,
     find_full_pipe,

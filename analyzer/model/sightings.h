@@ -70,6 +70,7 @@ struct Doing {
     std::string system_call;  // empty outside one
     bool is_timed = false;
     bool is_for_local_client = false;  // it accepts on a Unix socket
+    bool is_unaccepted = false;        // its connection, by its own process's server
     bool is_private_futex = false;     // though it is in shared memory
     uint64_t retried_lock = 0;         // the address of one that it keeps trying in vain
     std::string object;                // a pipe's or file's name, or the symbol at a futex

@@ -70,6 +70,8 @@ std::string doing(const Run& run, const Sighting& seen) {
         case Awaited::file_lock:
             return fmt::format("waits in {} for the file lock on {}", seen.system_call, seen.object);
         case Awaited::outside:
+            if (seen.is_unaccepted)
+                return "waits for its own process's server, which has not accepted the connection";
             if (has_function(run[seen.stack], {"zmq_"})) return "waits in ZeroMQ";
             return fmt::format("waits in {} for something outside the job{}", seen.system_call,
                                seen.object.empty() ? "" : " (" + seen.object + ")");

@@ -25,6 +25,14 @@ bool has_protocol(int32_t pid, int descriptor, std::string_view family) {
     return std::string_view(protocol).starts_with(family);
 }
 
+// Or 0, for anything else.
+uint32_t tcp_inode_of(int32_t pid, int descriptor) {
+    struct stat status {};
+    return has_protocol(pid, descriptor, "TCP") && stat(link_of(pid, descriptor).c_str(), &status) == 0
+               ? uint32_t(status.st_ino)
+               : 0;
+}
+
 bool is_being_read(int32_t pid, int descriptor) {
     return std::ranges::any_of(numbers_in(fmt::format("/proc/{}/task", pid)), [&](int32_t tid) {
         const SystemCall call = system_call_of({pid, tid});
@@ -79,15 +87,27 @@ std::optional<std::vector<int32_t>> Descriptors::other_end(int32_t pid, int desc
     return pids;
 }
 
-std::vector<int32_t> Descriptors::across_tcp(int32_t pid, int descriptor, bool is_writing) {
-    struct stat status {};
-    if (!has_protocol(pid, descriptor, "TCP") || stat(link_of(pid, descriptor).c_str(), &status) != 0)
-        return {};
+const TcpConnections& Descriptors::connections_of(int32_t pid) {
     const std::string network = read_link(fmt::format("/proc/{}/ns/net", pid));
     if (!connections_.contains(network))
         connections_.emplace(network, read_text(fmt::format("/proc/{}/net/tcp", pid)) +
                                           read_text(fmt::format("/proc/{}/net/tcp6", pid)));
-    const uint32_t peer = connections_.at(network).peer_of(uint32_t(status.st_ino));
+    return connections_.at(network);
+}
+
+bool Descriptors::awaits_own_accept(int32_t pid, int descriptor) {
+    const uint32_t inode = tcp_inode_of(pid, descriptor);
+    if (inode == 0) return false;
+    std::vector<int32_t> servers;
+    for (const uint32_t listener : connections_of(pid).listeners_for(inode)) {
+        for (const Open& open : opened_as(fmt::format("socket:[{}]", listener))) add_once(servers, open.pid);
+    }
+    return servers == std::vector{pid};
+}
+
+std::vector<int32_t> Descriptors::across_tcp(int32_t pid, int descriptor, bool is_writing) {
+    const uint32_t inode = tcp_inode_of(pid, descriptor);
+    const uint32_t peer = inode != 0 ? connections_of(pid).peer_of(inode) : 0;
     if (peer == 0) return {};
     std::vector<int32_t> pids;
     bool is_settled = is_writing;

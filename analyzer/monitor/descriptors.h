@@ -28,6 +28,9 @@ public:
     // end is being read too: a server, such as PyTorch's store, may answer when a third party has spoken.
     std::vector<int32_t> across_tcp(int32_t pid, int descriptor, bool is_writing);
 
+    // Whether it is a TCP connection that only this same process could accept, and that has not.
+    bool awaits_own_accept(int32_t pid, int descriptor);
+
     // For a process that waits with this descriptor, or has none open.
     FileLock lock_against(int32_t pid, const std::string& path, int descriptor = -1);
 
@@ -38,6 +41,7 @@ private:
     };
 
     const std::vector<Open>& opened_as(const std::string& target);
+    const TcpConnections& connections_of(int32_t pid);
 
     std::optional<std::map<std::string, std::vector<Open>>> by_target_;
     std::map<std::string, TcpConnections> connections_;  // by network namespace

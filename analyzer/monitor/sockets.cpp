@@ -13,6 +13,9 @@
 namespace gputrace::monitor {
 namespace {
 
+constexpr std::string_view kEstablished = "01";
+constexpr std::string_view kListening = "0A";
+
 // An IPv6 socket that has accepted an IPv4 client shows its addresses behind this.
 std::string without_mapping(std::string address) {
     constexpr std::string_view kMapped = "0000000000000000FFFF0000";
@@ -54,20 +57,37 @@ TcpConnections::TcpConnections(const std::string& tables) {
         std::istringstream fields(line);
         std::string ignored;
         Connection one;
-        fields >> ignored >> one.local >> one.remote;
-        for (int i = 0; i < 6; ++i) fields >> ignored;
-        if (fields >> one.inode && one.inode != 0)
-            all_.push_back({without_mapping(one.local), without_mapping(one.remote), one.inode});
+        fields >> ignored >> one.local >> one.remote >> one.state;
+        for (int i = 0; i < 5; ++i) fields >> ignored;
+        if (fields >> one.inode && (one.inode != 0 || one.state == kEstablished))
+            all_.push_back({without_mapping(one.local), without_mapping(one.remote), one.state, one.inode});
     }
 }
 
-uint32_t TcpConnections::peer_of(uint32_t inode) const {
+const TcpConnections::Connection* TcpConnections::other_end(uint32_t inode) const {
     const auto own = std::ranges::find(all_, inode, &Connection::inode);
-    if (own == all_.end()) return 0;
+    if (own == all_.end()) return nullptr;
     const auto peer = std::ranges::find_if(all_, [&](const Connection& other) {
         return other.local == own->remote && other.remote == own->local;
     });
-    return peer != all_.end() ? peer->inode : 0;
+    return peer != all_.end() ? &*peer : nullptr;
+}
+
+uint32_t TcpConnections::peer_of(uint32_t inode) const {
+    const Connection* peer = other_end(inode);
+    return peer != nullptr ? peer->inode : 0;
+}
+
+// The server's end gets its inode as it is accepted.
+std::vector<uint32_t> TcpConnections::listeners_for(uint32_t inode) const {
+    const Connection* peer = other_end(inode);
+    if (peer == nullptr || peer->inode != 0) return {};
+    const std::string port = peer->local.substr(peer->local.rfind(':') + 1);
+    std::vector<uint32_t> listeners;
+    for (const Connection& one : all_) {
+        if (one.state == kListening && one.local.ends_with(":" + port)) listeners.push_back(one.inode);
+    }
+    return listeners;
 }
 
 }  // namespace gputrace::monitor

@@ -16,12 +16,18 @@ public:
 
     uint32_t peer_of(uint32_t inode) const;
 
+    // The listening sockets of the port in whose queue it still waits to be accepted.
+    std::vector<uint32_t> listeners_for(uint32_t inode) const;
+
 private:
     struct Connection {
         std::string local;
         std::string remote;
+        std::string state;
         uint32_t inode = 0;
     };
+
+    const Connection* other_end(uint32_t inode) const;
 
     std::vector<Connection> all_;
 };

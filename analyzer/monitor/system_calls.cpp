@@ -127,6 +127,7 @@ std::vector<int32_t> await_descriptors(const std::vector<Interest>& interests, i
 
 std::vector<int32_t> await_transfer(Interest interest, int32_t pid, Descriptors& descriptors, Doing& doing) {
     std::vector<int32_t> peers = descriptors.across_tcp(pid, interest.descriptor, interest.is_writing);
+    doing.is_unaccepted = peers.empty() && descriptors.awaits_own_accept(pid, interest.descriptor);
     if (peers.empty()) return await_descriptors({interest}, pid, descriptors, doing);
     doing.awaited = interest.is_writing ? Awaited::pipe_room : Awaited::pipe_data;
     doing.object = target_of(pid, interest.descriptor);

@@ -24,7 +24,13 @@ def test_hang(bench, name, worker):
 
 
 @pytest.mark.parametrize(
-    "name", ["sends_to_a_slow_worker", "awaits_a_slow_worker", "server_has_lost_a_handler"]
+    "name",
+    [
+        "sends_to_a_slow_worker",
+        "awaits_a_slow_worker",
+        "server_has_lost_a_handler",
+        "server_is_slow_to_start",
+    ],
 )
 def test_healthy_job(bench, name):
     check_silence(bench, job(name))
@@ -34,6 +40,18 @@ def test_healthy_job(bench, name):
 def test_a_worker_that_was_to_connect(bench, name):
     finding = check(record_stall(bench, job(name)), "worker-died", ["read_config"], "KeyError")
     assert finding["severity"] == "warning"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "culprit"),
+    [
+        ("server_calls_itself", "self-deadlock", "ask"),
+        ("coroutine_calls_its_own_server", "event-loop-blocked", "ask"),
+        ("server_s_thread_dies", "signaller-gone", "read_config"),
+    ],
+)
+def test_a_connection_that_its_own_server_does_not_accept(bench, name, kind, culprit):
+    check(record_stall(bench, job(name)), kind, [culprit], "has not accepted")
 
 
 def test_a_manager_s_dead_client_is_blamed(bench):

@@ -211,3 +211,17 @@ def test_a_clean_up_that_fails_after_ctrl_c_counts_only_if_it_is_the_program_s(b
     assert record_with("site-packages", "lambda path: open(path)").alarm()["kind"] == "uncaught-exception"
     assert record_with("site-packages").alarms() == []
     assert record_with("own").alarm()["summary"].endswith("): No such file or directory: /nowhere/checkpoint")
+
+
+def test_a_manager_with_more_threads_is_not_the_rank(bench):
+    script = """
+import multiprocessing
+shared = multiprocessing.Manager().list()
+for _ in range(5):
+    client = multiprocessing.get_context("fork").Process(target=lambda: shared.append(1))
+    client.start()
+    client.join()
+raise KeyError("label")
+"""
+    rank = {"RANK": 0, "WORLD_SIZE": 2, "TORCHELASTIC_RUN_ID": "none", "MASTER_ADDR": "127.0.0.1"}
+    assert bench.record([sys.executable, "-c", script], rank, 1).alarm()["summary"].endswith("is rank 0.")

@@ -1,8 +1,11 @@
 """A parent and its worker, with a connection on this host between them: `connections.py JOB`."""
 
+import asyncio
 import os
 import signal
 import socket
+import socketserver
+import threading
 import time
 
 from stall_parts import forking, run_named
@@ -55,6 +58,46 @@ def sends_to_a_slow_worker():
 def awaits_a_slow_worker():
     _, connection = connect_to(sleep_first)
     receive_weights(connection)
+
+
+def ask(address):
+    connection = socket.create_connection(address)
+    connection.sendall(b"?")
+    connection.recv(1)
+
+
+class Gateway(socketserver.BaseRequestHandler):
+    def handle(self):
+        ask(self.server.server_address)
+
+
+def server_calls_itself():
+    server = socketserver.TCPServer(("127.0.0.1", 0), Gateway)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    ask(server.server_address)
+
+
+def coroutine_calls_its_own_server():
+    async def warm_up():
+        server = await asyncio.start_server(lambda _, writer: writer.write(b"!"), "127.0.0.1", 0)
+        ask(server.sockets[0].getsockname())
+
+    asyncio.run(warm_up())
+
+
+def ask_after(prepare):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        threading.Thread(target=lambda: (prepare(), server.accept())).start()
+        ask(server.getsockname())
+
+
+def server_s_thread_dies():
+    ask_after(read_config)
+
+
+def server_is_slow_to_start():
+    threading.Thread(target=read_config).start()
+    ask_after(lambda: time.sleep(300))
 
 
 def read_config():
