@@ -93,7 +93,10 @@ void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, 
     const auto is_stuck_helper = [&](const Thread& other) {
         return other.creator == waiter && other.sighting;
     };
-    if (!awaits_ended_threads(run, line, waiter) || std::ranges::any_of(run.threads, is_stuck_helper)) return;
+    const bool is_for_promise = has_function(run[stack_now(run[waiter])], {"std::__atomic_futex_unsigned"});
+    if ((!is_for_promise && !awaits_ended_threads(run, line, waiter)) ||
+        std::ranges::any_of(run.threads, is_stuck_helper))
+        return;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         if (run.threads[i].creator == waiter && run.threads[i].ended && !run.threads[i].joiner)
             finding.blame(creating_party(run, ThreadId(i), "started a thread here that has ended"));

@@ -200,3 +200,15 @@ SCENARIO(idle_child_keeps_the_writing_end) {
     for (char byte = 0; read(ends[0], &byte, 1) > 0;) {
     }
 }
+
+NAMED static void start_decoder(std::promise<int>& batch) {
+    std::thread([&batch] {
+        if (queued != 0) batch.set_value(queued);
+    }).detach();
+}
+
+SCENARIO(decoder_returns_without_its_promise) {
+    std::promise<int> batch;
+    start_decoder(batch);
+    batch.get_future().get();
+}
