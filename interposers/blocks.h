@@ -41,14 +41,18 @@ inline BlockSize block_size_function() {
     return known != nullptr ? known : choose_block_size();
 }
 
-// Before the real call. A large block of glibc's is a mapping of its own, which goes with it.
-[[gnu::always_inline]] inline void note_if_mapped(const shim::CallName& name, void* block) {
-    if (block == nullptr || !shim::is_recording() || block_size_function() != size_of_glibc_block ||
-        !is_mapped_glibc_block(block)) [[likely]] {
-        return;
+// A large block of glibc's is a mapping of its own, which goes with it. 0 for any other.
+inline size_t size_if_mapped(void* block) {
+    const bool is_mapped = block != nullptr && shim::is_recording() &&
+                           block_size_function() == size_of_glibc_block && is_mapped_glibc_block(block);
+    return is_mapped ? size_of_glibc_block(block) : 0;
+}
+
+GPUTRACE_INLINE void note_freed(const shim::CallName& name, uintptr_t begin, uintptr_t end) {
+    if (end > begin) [[unlikely]] {
+        shim::note_unmapping(GPUTRACE_THIS_FRAME,
+                             {.call = name.name, .begin = begin, .end = end, .is_block = true});
     }
-    shim::note_unmapping(GPUTRACE_THIS_FRAME,
-                         {name.name, address_of(block), address_of(block) + size_of_glibc_block(block)});
 }
 
 }  // namespace gputrace::interposers

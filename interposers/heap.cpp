@@ -33,14 +33,24 @@ size_t product(size_t count, size_t size) {
 
 // The old block is released last, so that the timeline of a growing buffer has no dips.
 template <class Function>
-GPUTRACE_INLINE void* reallocate(Hook<Function>& hook, void* old, size_t size) {
-    note_if_mapped(hook, old);
+GPUTRACE_INLINE void* resize(Hook<Function>& hook, void* old, size_t size) {
     if (!shim::may_be_sampled(old)) [[likely]] {
         return allocated(hook, hook(old, size), size);
     }
     const shim::Freeing freeing = shim::begin_freeing(old);
     void* block = allocated(hook, hook(old, size), size);
     shim::end_freeing(old, freeing, block != nullptr || size == 0);
+    return block;
+}
+
+template <class Function>
+GPUTRACE_INLINE void* reallocate(Hook<Function>& hook, void* old, size_t size) {
+    const size_t mapped = size_if_mapped(old);
+    void* block = resize(hook, old, size);
+    if (mapped != 0 && (block != nullptr || size == 0)) [[unlikely]] {
+        note_freed(hook, address_of(old) + (block == old ? size_if_mapped(block) : 0),
+                   address_of(old) + mapped);
+    }
     return block;
 }
 

@@ -44,7 +44,7 @@ template <class Function>
 [[gnu::noinline]] void free_with_care(Hook<Function>& hook, void* block) {
     if (block != nullptr && (may_hold_locks() || shim::knows_any_lock()))
         forget_range(address_of(block), address_of(block) + block_size_function()(block));
-    note_if_mapped(hook, block);
+    note_freed(hook, address_of(block), address_of(block) + size_if_mapped(block));
     shim::forget_block(block);
     hook(block);
 }
@@ -98,12 +98,16 @@ GPUTRACE_INLINE void* attach_segment(Hook<Function>& hook, int segment, const vo
     return address;
 }
 
+bool is_worth_noting(const shim::arch::Frame* frame, const shim::Forgotten& gone) {
+    return shim::notes_unmappings() && !shim::trims_a_pool(frame, gone.kind);
+}
+
 template <class Function>
 GPUTRACE_INLINE int unmap(Hook<Function>& hook, void* address, size_t length) {
     forget_range(address_of(address), address_of(address) + length);
     shim::forget_mappings();
     const shim::Forgotten gone = shim::forget_mappings_in(address_of(address), length);
-    if (!shim::trims_a_pool(GPUTRACE_THIS_FRAME, gone.kind)) {
+    if (address_of(address) % shim::arch::kPageSize == 0 && is_worth_noting(GPUTRACE_THIS_FRAME, gone)) {
         shim::note_unmapping(GPUTRACE_THIS_FRAME,
                              {hook.name, address_of(address), address_of(address) + length, gone.stack});
     }
@@ -157,7 +161,7 @@ int close_library(Hook<Function>& hook, void* library) {
     if (may_unload_python) python::after_unloading();
     shim::library_closings.fetch_add(1, std::memory_order_relaxed);
     if (shim::is_recording()) shim::notice_unloaded_modules(forget_library);
-    if (closing.extent.end != 0 && !shim::kernel::readable(closing.extent.begin)) {
+    if (closing.extent.end != 0 && !shim::kernel::is_mapped(closing.extent.begin)) {
         shim::note_unmapping(GPUTRACE_THIS_FRAME,
                              {hook.name, closing.extent.begin, closing.extent.end, {}, closing.name});
     }
@@ -177,10 +181,12 @@ extern "C" void* gputrace_mremap(void* old, size_t old_length, size_t length, in
     va_end(rest);
     const shim::Forgotten gone = shim::forget_mappings_in(address_of(old), old_length);
     const format::Resource kind = gone.kind;
-    if (!shim::trims_a_pool(GPUTRACE_THIS_FRAME, kind))
-        shim::note_unmapping(GPUTRACE_THIS_FRAME,
-                             {hook.name, address_of(old), address_of(old) + old_length, gone.stack});
     void* address = reinterpret_cast<decltype(&mremap)>(hook.real())(old, old_length, length, flags, target);
+    const size_t kept = address == old ? length : 0;
+    if (address != MAP_FAILED && kept < old_length && is_worth_noting(GPUTRACE_THIS_FRAME, gone)) {
+        shim::note_unmapping(GPUTRACE_THIS_FRAME,
+                             {hook.name, address_of(old) + kept, address_of(old) + old_length, gone.stack});
+    }
     // Without leave to move, failing is no sign of a limit.
     const bool has_moved =
         (address != MAP_FAILED || (flags & MREMAP_MAYMOVE) != 0) && was_mapped(hook, address, length);

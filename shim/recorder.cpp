@@ -268,7 +268,10 @@ void begin_created_thread(ThreadLife& life) {
         attach(current_thread, &life);
     } else {
         // A signal handler or another tool's start routine got here first, and made a record of its own.
-        life.reach(ThreadLife::kEnded, now());
+        // A join will mostly find that one, so this must not wait for it; but it may have found this one
+        // already.
+        life.keep();
+        life.reach(ThreadLife::kEnded | ThreadLife::kJoinedOrDetached, now());
     }
 }
 

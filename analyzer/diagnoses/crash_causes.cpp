@@ -44,14 +44,15 @@ Cause cause_of_stale_pointer(const Run& run, const Crash& crash, const Unmapping
     }
     const bool is_block = gone.call == "free" || gone.call == "realloc";
     const bool is_python = std::ranges::any_of(run[crash.stack].frames, &Frame::is_python);
-    return {
-        fmt::format("a use after {}: {:#x} is in {} that {} had {} {}", is_block ? "free" : "unmapping",
-                    crash.address, wording::bytes(gone.bytes), place, is_block ? "freed" : "unmapped", when),
-        is_python ? "An array or a pointer has outlived the object that owns its memory. Keep a reference to "
-                    "that object, "
-                    "and leave it open, for as long as they are used; or copy the data."
-                  : "Release that memory only when nothing uses it any more, and keep no pointer into a "
-                    "buffer that can move."};
+    return {fmt::format("probably a use after {}: {:#x} is in {} that {} had {} {}",
+                        is_block ? "free" : "unmapping", crash.address, wording::bytes(gone.bytes), place,
+                        is_block ? "freed" : "unmapped", when),
+            is_python
+                ? "An array or a pointer has outlived the object that owns its memory. Keep a reference to "
+                  "that object, "
+                  "and leave it open, for as long as they are used; or copy the data."
+                : "Release that memory only when nothing uses it any more, and keep no pointer into a "
+                  "buffer that can move."};
 }
 
 Cause cause_of_segfault(const Run& run, const Crash& crash) {

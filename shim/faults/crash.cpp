@@ -113,7 +113,6 @@ void describe_signal(const Fault& fault, CrashRecord& record) {
     if (record.exiting_tid != 0) record.flags |= format::kExiting;
 }
 
-// Data may have been mapped where a library's code was, and that cannot be run either.
 bool may_be_stale(const CrashRecord& record) {
     return record.signal == SIGSEGV && (record.flags & format::kStackOverflow) == 0 &&
            (record.code == SEGV_MAPERR || (record.flags & format::kBadJump) != 0);

@@ -1,5 +1,6 @@
 #include "shim/faults/unmappings.h"
 
+#include <csignal>
 #include <iterator>
 
 #include "shim/host/quiet_call.h"
@@ -20,7 +21,26 @@ constinit Entry entries[128]{};
 // relaxed: it only hands out places.
 constinit std::atomic<uint64_t> last_ticket{};
 
-bool is_wanted() { return !settings.skips(Part::memory) && !settings.skips(Part::signals); }
+// relaxed, both: they only keep a rough count. Ids rise as stacks are stored.
+constinit std::atomic<format::StackId> newest_stack{};
+constinit std::atomic<uint32_t> new_stacks{};
+
+// A stack stays in the file for good, and a recursive program frees from ever new ones.
+format::StackId stack_of(Thread& thread, const arch::Frame* frame, const Unmapping& unmapping) {
+    constexpr uint32_t kMostStacks = 512;
+    constexpr uintptr_t kLargerThanSavedStacks = 1 << 20;
+    if (new_stacks.load(std::memory_order_relaxed) >= kMostStacks) return format::StackId::none;
+    format::StackId stack = thread.stacks.capture(frame);
+    // A coroutine library frees its copy of a stack in mid-switch, when Python's frames lead nowhere.
+    if (!unmapping.is_block || (unmapping.end - unmapping.begin >= kLargerThanSavedStacks &&
+                                !has_met_greenlet.load(std::memory_order_acquire)))
+        stack = capture_stack(thread, frame);
+    if (stack > newest_stack.load(std::memory_order_relaxed)) {
+        newest_stack.store(stack, std::memory_order_relaxed);
+        new_stacks.fetch_add(1, std::memory_order_relaxed);
+    }
+    return stack;
+}
 
 // False if another thread is writing it, or has gone round and reused it.
 bool read_entry(uint64_t ticket, Entry& copy) {
@@ -34,11 +54,17 @@ bool read_entry(uint64_t ticket, Entry& copy) {
 
 }  // namespace
 
+bool notes_unmappings() {
+    // A signal handler can run on a new thread before that has been given its record.
+    return is_recording() && !settings.skips(Part::memory) && !settings.skips(Part::signals) &&
+           (current_thread != nullptr || kernel::tid() == file_header().pid);
+}
+
 void note_unmapping(const arch::Frame* frame, const Unmapping& unmapping) {
-    if (unmapping.end <= unmapping.begin || !is_wanted()) return;
+    if (unmapping.begin == 0 || unmapping.end <= unmapping.begin || !notes_unmappings()) return;
     const QuietCall call(frame);
     if (!call) return;
-    const format::StackId stack = capture_stack(call.thread(), frame);
+    const format::StackId stack = stack_of(call.thread(), frame, unmapping);
     const uint64_t ticket = last_ticket.fetch_add(1, std::memory_order_relaxed) + 1;
     Entry& entry = entries[ticket % std::size(entries)];
     withdraw(entry.ticket);
@@ -62,7 +88,9 @@ void describe_unmapping(format::CrashRecord& record) {
         if (!read_entry(ticket, entry) || record.address < entry.begin || record.address >= entry.end)
             continue;
         // The thread of an earlier one is the parent's.
-        if (entry.generation != fork_generation) return;
+        if (entry.generation != fork_generation || entry.record.stack == format::StackId::none) return;
+        // Data may have been mapped where a library's code was, and that cannot be run either.
+        if (record.code != SEGV_MAPERR && std::string_view(entry.record.call) != "dlclose") return;
         const format::Ticks time = std::exchange(entry.record.time, 0);
         record.unmapping = entry.record;
         return commit(record.unmapping.time, time);

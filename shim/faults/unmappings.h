@@ -1,5 +1,5 @@
 // The latest ranges that the program has given back to the kernel, so that a crash in one can say who did.
-// They stay in private memory: only the one that a crash asks for reaches the file.
+// But for their stacks they stay in private memory, until a crash asks for one.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +16,10 @@ struct Unmapping {
     uintptr_t end;
     format::StackId origin = format::StackId::none;  // where it was mapped
     std::string_view name = {};                      // of a library
+    bool is_block = false;                           // of the allocator's
 };
+
+bool notes_unmappings();
 
 void note_unmapping(const arch::Frame* frame, const Unmapping& unmapping);
 

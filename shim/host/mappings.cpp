@@ -58,8 +58,7 @@ Forgotten release(uintptr_t begin, uintptr_t end) {
     const Holding held = holding_of(id);
     if (held.resource != Resource::mapping) note_memory_release(held.amount);
     end_release(id, true, now());
-    unsigned char is_resident = 0;
-    if (end - begin < held.amount / 2 && kernel::call(SYS_mincore, end, 1, &is_resident) == 0)
+    if (end - begin < held.amount / 2 && kernel::is_mapped(end))
         enter(held.resource, end, held.amount - (end - begin), held.stack);
     return {held.resource, held.stack, held.amount};
 }

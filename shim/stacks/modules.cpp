@@ -99,6 +99,12 @@ format::ModuleId store_module(const format::ModuleRecord& record, std::string_vi
     return format::ModuleId(stored.index);
 }
 
+bool is_greenlet(std::string_view path) {
+    std::string_view name;
+    while (!path.empty()) name = take_field(path, '/');
+    return name.starts_with("_greenlet.") || name.starts_with("greenlet.");
+}
+
 const Module* add_module(uintptr_t pc) {
     const kernel::Scratch<Mapping> mapping;
     if (!mapping || !locate_module(pc, *mapping)) return nullptr;
@@ -129,6 +135,7 @@ const Module* add_module(uintptr_t pc) {
         module->eh_frame_header = eh_frame_header;
         module->witness_address = witness;
         std::memcpy(module->witness, reinterpret_cast<const void*>(witness), sizeof module->witness);
+        if (is_greenlet(mapping->path.view())) has_met_greenlet.store(true);
         module->is_interpreter = recognize_interpreter(*module);
         record.is_python = module->is_interpreter ? 1 : 0;
         module->id = store_module(record, mapping->path.view());

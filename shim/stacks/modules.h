@@ -33,6 +33,9 @@ bool recognize_interpreter(Module& module);
 // Counts unloadings, after which remembered stacks may be wrong.
 inline std::atomic<uint32_t> module_epoch;
 
+// Whether a stack has passed through it. Set before its module can be found.
+inline std::atomic<bool> has_met_greenlet;
+
 // Counts calls of dlclose, after which the address of a library's function may be wrong.
 inline std::atomic<uint32_t> library_closings;
 

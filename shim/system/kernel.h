@@ -94,6 +94,11 @@ inline bool readable(uintptr_t address) {
            call(SYS_rt_sigprocmask, -1, address & ~uintptr_t{7}, 0, 8) == -EINVAL;
 }
 
+inline bool is_mapped(uintptr_t page) {
+    unsigned char is_resident = 0;
+    return call(SYS_mincore, page, 1, &is_resident) == 0;
+}
+
 // Whether the aligned word at `address` is mapped and equals `value`, with no risk if another thread
 // unmaps it. This futex operation compares first, and is then told to wake nobody.
 inline bool word_equals(uintptr_t address, uint32_t value) {

@@ -7,9 +7,10 @@ import resource
 import shutil
 import sqlite3
 import subprocess
+import sys
 
 import pytest
-from harness import functions
+from harness import ROOT, functions
 
 pytestmark = pytest.mark.usefixtures("heap_sampling")
 
@@ -36,6 +37,8 @@ pytestmark = pytest.mark.usefixtures("heap_sampling")
         "maps_a_free_range_in_halves",
         "attaches_a_segment_twice_in_a_row",
         "locks_its_future_memory",
+        "handler_unmaps_on_a_new_thread",
+        "handler_posts_on_a_new_thread",
         "many_threads_in_little_address_space",
     ],
 )
@@ -282,3 +285,9 @@ def test_a_complaint_to_a_closed_pipe_raises_no_signal(bench):
     )
     os.close(writer)
     assert trace.process.stdout == "done\n"
+
+
+@pytest.mark.parametrize("depth", [400, 4000])
+def test_greenlets_with_deep_stacks(bench, depth):
+    command = [sys.executable, "-B", ROOT / "tests/scenarios/python/switches.py", str(depth)]
+    assert bench.record(command, {"MALLOC_MMAP_THRESHOLD_": 16384}).findings() == []

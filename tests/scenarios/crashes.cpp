@@ -126,8 +126,18 @@ SCENARIO(after_free) {
 
 SCENARIO(after_realloc) {
     page = static_cast<char*>(std::malloc(2 * kLarge));
-    page = static_cast<char*>(std::realloc(page, kLarge));
-    page += 2 * kLarge - 1;
+    page = static_cast<char*>(std::realloc(page, kLarge)) + 2 * kLarge - 1;
+    touch_page();
+}
+
+SCENARIO(null_after_munmap_of_null) {
+    munmap(nowhere, 4096);
+    write_through_null();
+}
+
+SCENARIO(after_a_failed_munmap) {
+    page = reinterpret_cast<char*>(uintptr_t{0x1234} << 24);
+    EXPECT(munmap(page - 1, 8192) == -1);
     touch_page();
 }
 

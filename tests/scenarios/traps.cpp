@@ -451,3 +451,35 @@ SCENARIO(many_threads_in_little_address_space) {
     barrier.wait();
     for (const pthread_t thread : threads) pthread_join(thread, nullptr);
 }
+
+// Each thread takes the pending signal before it reaches its routine.
+static void start_threads_into(void (*handler)(int)) {
+    static sigset_t pending;
+    sigaddset(&pending, SIGUSR1);
+    signal(SIGUSR1, handler);
+    sigset_t none;
+    EXPECT(pthread_sigmask(SIG_BLOCK, &pending, &none) == 0);
+    pthread_attr_t attributes;
+    const auto set_mask = reinterpret_cast<int (*)(pthread_attr_t*, const sigset_t*)>(
+        dlsym(RTLD_DEFAULT, "pthread_attr_setsigmask_np"));
+    if (set_mask == nullptr) return;
+    EXPECT(pthread_attr_init(&attributes) == 0 && set_mask(&attributes, &none) == 0);
+    for (int i = 0; i < 400; ++i) {
+        pthread_t thread{};
+        kill(getpid(), SIGUSR1);
+        EXPECT(pthread_create(
+                   &thread, &attributes, [](void*) -> void* { return nullptr; }, nullptr) == 0);
+        usleep(1000);
+        pthread_detach(thread);
+    }
+}
+
+SCENARIO(handler_unmaps_on_a_new_thread) {
+    start_threads_into([](int) { munmap(reinterpret_cast<void*>(uintptr_t{0x1234} << 24), 4096); });
+}
+
+SCENARIO(handler_posts_on_a_new_thread) {
+    static sem_t ticks;
+    sem_init(&ticks, 0, 0);
+    start_threads_into([](int) { sem_post(&ticks); });
+}
