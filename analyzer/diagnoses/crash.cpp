@@ -9,7 +9,6 @@
 #include "analyzer/diagnoses/aftermath.h"
 #include "analyzer/diagnoses/crash_causes.h"
 #include "analyzer/diagnoses/diagnoses.h"
-#include "analyzer/model/endings.h"
 #include "analyzer/model/rank_activity.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
@@ -117,22 +116,6 @@ bool only_reports_gpu_error(const Evidence& evidence, const Crash& crash) {
     });
 }
 
-// The job went on without that child, and then failed in a way of its own.
-bool was_got_over(const Run& run, const Crash& crash) {
-    using namespace std::chrono_literals;
-    const Process& child = run[crash.stack.process];
-    const Exception* fatal = exception_that_ended(run, run.root());
-    if (fatal == nullptr || crash.stack.process == run.root() || tells_of_a_loss(*fatal, child) ||
-        tells_of_a_failed_child(*fatal) || tells_of_a_lost_rank(*fatal) || run[fatal->stack].frames.empty() ||
-        run[fatal->stack].frames[0].is_in_library() || fatal->words().find("Timeout") != std::string::npos)
-        return false;
-    const auto took_its_place = [&](const Process& other) {
-        return other.parent == child.parent && other.started > crash.time &&
-               other.ending.time > other.started + 2s;
-    };
-    return fatal->time - crash.time > 2s && std::ranges::any_of(run.processes, took_its_place);
-}
-
 Finding explain_unrecorded(const Process& process, Severity severity) {
     return {"crash",
             severity,
@@ -157,10 +140,7 @@ Findings find_crash(const Evidence& evidence) {
     for (const Crash& crash : run.faults.crashes) {
         if (!explained.insert(crash.stack.process).second) continue;
         const bool is_echo = is_after_fatal_exception(run, crash) || only_reports_gpu_error(evidence, crash);
-        add_or_merge(findings, explain(run, crash,
-                                       is_echo                    ? Severity::note
-                                       : was_got_over(run, crash) ? Severity::warning
-                                                                  : severity));
+        add_or_merge(findings, explain(run, crash, is_echo ? Severity::note : severity));
     }
     for (size_t i = 0; i < run.processes.size(); ++i) {
         if (is_crash(run.processes[i].ending) && !explained.contains(ProcessId(i)))

@@ -60,6 +60,11 @@ bool is_a_framework_s(const Run& run, const Thread& thread, ProcessId owner) {
     ProcessId child = thread.process;
     while (run[child].parent && *run[child].parent < child && run[child].parent != owner)
         child = *run[child].parent;
+    const auto is_fed_by_it = [&](const Thread& reader) {
+        return reader.sighting && std::ranges::count(reader.sighting->peers, thread.process) != 0 &&
+               serves_a_pool(run[stack_now(reader)]);
+    };
+    if (std::ranges::any_of(run.threads, is_fed_by_it)) return false;
     const std::optional<ThreadId> first = run[child].main_thread;
     return run[child].parent == owner && !is_busy(thread) &&
            !was_started_as_worker(run[run.last_image(child)]) &&

@@ -116,7 +116,7 @@ bool is_left_to_idle_children(const Run& run, ThreadId reader, const std::vector
     const auto is_idle_child = [&](ThreadId id) {
         const Process& keeper = run[run[id].process];
         return keeper.is_forked && keeper.parent == run[reader].process && only_awaits_signals(run[id]) &&
-               !may_be_woken_by_a_handler(keeper);
+               run[id].sighting->awaited != Awaited::futex && !may_be_woken_by_a_handler(keeper);
     };
     return !run[reader].sighting->is_timed && std::ranges::all_of(keepers, is_idle_child) &&
            has_lost_a_writer(run, reader);

@@ -75,9 +75,8 @@ void add_locks_of_loop(const Evidence& evidence, ThreadId looper, Finding& findi
             continue;
         }
         finding.kind = "deadlock";
-        // Without its source, the loop may have a deadline.
-        if (!run[looper].sighting->loop.empty() && !run[looper].sighting->loop_acts_in_time)
-            finding.severity = Severity::error;
+        // Any other may have a deadline.
+        if (run[looper].sighting->loop_only_waits) finding.severity = Severity::error;
         finding.summary =
             fmt::format("Deadlock: {} in {} keeps trying {}, and holds {}. But {}, holding the other.",
                         wording::thread(run, looper), wording::place(run[run[looper].sighting->stack]),

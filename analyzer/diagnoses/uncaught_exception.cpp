@@ -8,6 +8,19 @@
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
+namespace {
+
+// The job outlived a child's crash for a while, and nothing says whether it then failed for want of that
+// child.
+bool may_be_apart(const Run& run, const Finding& earlier, const Exception& fatal) {
+    if (earlier.kind != "crash" || earlier.culprits.empty() || !earlier.culprits[0].process) return false;
+    const Process& child = run[*earlier.culprits[0].process];
+    return child.ending.is_over() && fatal.time - child.ending.time > std::chrono::seconds(2) &&
+           !tells_of_a_loss(fatal, child) && !run[fatal.stack].frames.empty() &&
+           !run[fatal.stack].frames[0].is_in_library();
+}
+
+}  // namespace
 
 Finding explain_uncaught(const Run& run, const Exception& exception, Severity severity) {
     Party raiser = party(run, exception.tid, exception.relayed ? "passed it on here" : "raised it here",
@@ -37,11 +50,11 @@ Finding explain_uncaught(const Run& run, const Exception& exception, Severity se
 Findings find_uncaught_exceptions(const Evidence& evidence) {
     const Run& run = evidence.run;
     // After a failure that has been explained, the exception is only how Python reported it.
-    const bool is_explained = std::ranges::any_of(evidence.earlier, [](const Finding& finding) {
-        return finding.severity == Severity::error ||
-               (finding.severity == Severity::warning && finding.kind != "crash");
-    });
     const Exception* fatal = exception_that_ended(run, run.root());
+    const bool is_explained = std::ranges::any_of(evidence.earlier, [&](const Finding& finding) {
+        return finding.severity != Severity::note &&
+               (fatal == nullptr || !may_be_apart(run, finding, *fatal));
+    });
     Findings findings;
     for (const Exception& exception : run.exceptions) {
         // torchrun's says nothing that its rank's finding does not.

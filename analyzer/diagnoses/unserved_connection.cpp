@@ -14,12 +14,14 @@ bool runs_a_server(const Stack& stack) {
            stack.has("serve_forever", "/socketserver.py");
 }
 
-// Not another client, nor the main thread of a program that has started its server and now only sleeps.
-bool may_yet_accept(const Run& run, ThreadId id, bool is_server_running) {
+// Not another client, nor one that only sleeps, or waits for a thread.
+bool may_yet_accept(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
-    if (is_busy(thread) || runs_a_server(run[stack_now(thread)])) return true;
-    return may_act(run, id) && thread.sighting->system_call != "recv" &&
-           !(is_server_running && run[thread.process].main_thread == id);
+    const Stack& stack = run[stack_now(thread)];
+    if (is_busy(thread) || runs_a_server(stack)) return true;
+    const Sighting& seen = *thread.sighting;
+    return seen.system_call != "recv" && !seen.loop_only_sleeps &&
+           (may_act(run, id) || (has_own_frames(stack) && seen.awaited != Awaited::futex));
 }
 
 Finding explain_call_to_itself(const Run& run, ThreadId id) {
@@ -46,15 +48,13 @@ Findings find_unserved_connection(const Evidence& evidence) {
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const auto id = ThreadId(i);
         if (!is_seen_stuck(run[id]) || !run[id].sighting->is_unaccepted) continue;
-        const bool is_server = runs_a_server(run[stack_now(run[id])]);
-        if (std::ranges::any_of(evidence.line.crews().of(run[id].process), [&](ThreadId other) {
-                return other != id && may_yet_accept(run, other, is_server);
-            }))
+        if (std::ranges::any_of(evidence.line.job_s_crew(run[id].process),
+                                [&](ThreadId other) { return other != id && may_yet_accept(run, other); }))
             continue;
         std::optional<Finding> finding = explain_by_dead_thread(
             run, id, tell_wait(run, id),
             [](const Run& of, const ThreadDeath& death) { return of[death.thread].ended.has_value(); });
-        if (is_server) finding = explain_call_to_itself(run, id);
+        if (!finding && runs_a_server(run[stack_now(run[id])])) finding = explain_call_to_itself(run, id);
         if (!finding) continue;
         add_victims(run, evidence.line, id, *finding);
         return {*finding};

@@ -68,10 +68,12 @@ bool may_be_worker(const Process& child, const Process& relative) {
 
 bool was_dismissed(const Run& run, const LastWords& words) {
     const Ending& ending = run[words.process].ending;
+    // A handler raises its signal again. In a pool's task, it is a library that gives up.
+    const bool was_sent =
+        was_killed_by_parent(words) || (words.killer_tid != 0 && !is_in_pool_task(run[words.killer_stack]));
     return ending.kind == Kind::killed &&
            (ending.code == SIGPIPE ||
-            (ending.code == SIGTERM &&
-             (was_killed_by_parent(words) || went_with_its_pool(run, run[words.process]))));
+            (ending.code == SIGTERM && (was_sent || went_with_its_pool(run, run[words.process]))));
 }
 
 }  // namespace gputrace

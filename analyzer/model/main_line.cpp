@@ -341,8 +341,9 @@ bool MainLine::is_heartbeat_beside(ThreadId thread, ThreadId waiter) const {
 // To the monitor, their output is progress.
 bool MainLine::is_quiet_but_for_heartbeats(ThreadId waiter) const {
     // A kernel has one of its own.
-    bool has_heartbeat =
-        kernel_ && run_[waiter].sighting && is_beyond_a_heartbeat(run_, run_[waiter], *kernel_);
+    bool has_heartbeat = kernel_ && run_[waiter].sighting && !run_[waiter].sighting->is_timed &&
+                         run_[waiter].sighting->awaited != Awaited::file_lock &&
+                         is_beyond_a_heartbeat(run_, run_[waiter], *kernel_);
     for (size_t i = 0; i < run_.processes.size(); ++i) {
         for (const ThreadId id : job_s_crew(ProcessId(i))) {
             if (is_heartbeat_beside(id, waiter)) {

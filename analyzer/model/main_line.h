@@ -58,8 +58,10 @@ public:
 
     const Crews& crews() const { return crews_; }
 
-private:
+    // A process's crew, less those that only serve a notebook.
     std::vector<ThreadId> job_s_crew(ProcessId process) const;
+
+private:
     std::vector<ThreadId> next_of(ThreadId thread) const;
     std::vector<ThreadId> workers_at_tasks(ThreadId waiter) const;
     bool may_get_input(const std::vector<ThreadId>& crew) const;

@@ -31,9 +31,11 @@ std::optional<ProcessId> stuck_kernel(const Run& run) {
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
         // A forked worker has its parent's stack.
-        if (process.is_forked || !process.main_thread || !is_seen_stuck(run[*process.main_thread])) continue;
+        if (process.is_forked || !process.main_thread || !is_seen_stuck(run[*process.main_thread]) ||
+            may_act(run, *process.main_thread))
+            continue;
         const Stack& stack = run[run[*process.main_thread].sighting->stack];
-        if (stack.has("run_code", "/IPython/core/interactiveshell.py") &&
+        if (std::ranges::any_of(stack.frames, is_running_of_cell) &&
             stack.has("do_execute", "/ipykernel/ipkernel.py"))
             return ProcessId(i);
     }

@@ -24,7 +24,8 @@ Time start_of_exit(const Run& run, ProcessId process) {
 
 // It starts another worker whenever all are busy, up to its bound, and numbers them as it does.
 bool is_one_executor_filling_up(const Run& run, const Site& site) {
-    if (site.resource != Resource::thread || site.count_at_peak > kLargestPool ||
+    constexpr uint64_t kUsualBound = 64;
+    if (site.resource != Resource::thread || site.count_at_peak > kUsualBound ||
         !run[site.stack].has("_adjust_thread_count", "/concurrent/futures/thread.py"))
         return false;
     std::set<std::string> executors;

@@ -65,10 +65,17 @@ bool is_in_queue_get(const Stack& stack) {
     return wording::python_primitive(stack).find("Queue.get") != std::string::npos;
 }
 
+bool is_running_of_cell(const Frame& frame) {
+    return frame.function == "run_code" && frame.is_in("/IPython/core/interactiveshell.py");
+}
+
+// The loop that runs a notebook's cells is not the program's.
 bool is_in_event_loop(const Stack& stack) {
-    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
-        return frame.file.ends_with("/asyncio/base_events.py") || frame.file.ends_with("/asyncio/runners.py");
-    });
+    return std::any_of(stack.frames.begin(), std::ranges::find_if(stack.frames, is_running_of_cell),
+                       [](const Frame& frame) {
+                           return frame.file.ends_with("/asyncio/base_events.py") ||
+                                  frame.file.ends_with("/asyncio/runners.py");
+                       });
 }
 
 bool is_exiting(const Stack& stack) {

@@ -37,6 +37,8 @@ bool is_in_native_task(const Stack& stack);
 
 bool is_in_queue_get(const Stack& stack);
 
+bool is_running_of_cell(const Frame& frame);  // IPython's
+
 // Whether the stack is that of a coroutine or a callback of asyncio's.
 bool is_in_event_loop(const Stack& stack);
 

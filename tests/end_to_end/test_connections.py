@@ -30,6 +30,7 @@ def test_hang(bench, name, worker):
         "awaits_a_slow_worker",
         "server_has_lost_a_handler",
         "server_is_slow_to_start",
+        "coroutine_calls_a_server_that_is_slow_to_start",
     ],
 )
 def test_healthy_job(bench, name):

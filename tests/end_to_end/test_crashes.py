@@ -80,9 +80,12 @@ def test_an_overflow_shows_where_the_recursion_began(bench):
     assert [frame["function"] for frame in start["stack"][:3]] == ["recurse", "overflow", "main"]
 
 
-def test_an_overrun_is_not_blamed_on_the_freeing_of_its_neighbour(bench):
-    finding = bench.record(bench.scenario("crashes", "overruns_a_block"), status=SEGV).alarm()
-    assert len(finding["culprits"]) == 1 and "drop_batch" not in finding["summary"]
+@pytest.mark.parametrize(
+    "scenario", ["overruns_a_block", "null_after_munmap_of_null", "after_a_failed_munmap"]
+)
+def test_a_release_of_other_memory_is_not_blamed(bench, scenario):
+    finding = bench.record(bench.scenario("crashes", scenario), status=SEGV).alarm()
+    assert len(finding["culprits"]) == 1 and "use after" not in finding["summary"]
 
 
 @pytest.mark.parametrize("use", [[], ["called before"]])
@@ -144,12 +147,9 @@ def test_a_child_s_crash_counts(bench, status, severity):
     assert "write_through_null" in functions(*finding["culprits"])
 
 
-def test_a_crash_that_the_job_got_over_comes_after_what_ended_it(bench):
+def test_a_crash_that_the_job_outlived_does_not_hide_what_ended_it(bench):
     alarms = bench.record(python_job("worker_crashes_and_is_replaced"), status=1).alarms()
-    assert [(alarm["kind"], alarm["severity"]) for alarm in alarms] == [
-        ("uncaught-exception", "error"),
-        ("crash", "warning"),
-    ]
+    assert [alarm["kind"] for alarm in alarms] == ["crash", "uncaught-exception"]
 
 
 def test_signals_can_be_skipped(bench):

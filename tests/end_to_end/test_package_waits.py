@@ -37,6 +37,9 @@ def test_hang(bench, name, kind, culprit, says):
         "will_stop_awaiting_its_pool",
         "child_may_be_cancelled",
         "engine_is_slow",
+        "server_raises_its_sigterm_again",
+        "pool_awaits_a_slow_feeder",
+        "sampler_awaits_its_stop",
         "service_has_lost_a_helper",
         "service_has_probed_for_a_package",
     ],
@@ -67,7 +70,9 @@ def test_a_cell_hangs(bench, name, kind, culprit):
     check(record_stall(bench, cell(bench, name)), kind, [culprit], name)
 
 
-@pytest.mark.parametrize("name", ["awaits_a_slow_producer", "awaits_a_slow_worker"])
+@pytest.mark.parametrize(
+    "name", ["awaits_a_slow_producer", "awaits_its_interruption", "awaits_a_slow_worker"]
+)
 def test_a_cell_only_waits(bench, name):
     trace = bench.record_until(
         cell(bench, name), lambda trace: f" in {name} (" in trace.text("report"), watched.STALL

@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 import socketserver
+import subprocess
 import threading
 import time
 
@@ -98,6 +99,13 @@ def server_s_thread_dies():
 def server_is_slow_to_start():
     threading.Thread(target=read_config).start()
     ask_after(lambda: time.sleep(300))
+
+
+def coroutine_calls_a_server_that_is_slow_to_start():
+    async def warm_up():
+        ask_after(lambda: subprocess.run(["sleep", "200"], check=True))
+
+    asyncio.run(warm_up())
 
 
 def read_config():

@@ -42,6 +42,10 @@ def awaits_a_slow_producer():
         batches.get()
 
 
+def awaits_its_interruption():
+    threading.Event().wait()
+
+
 def awaits_a_slow_worker():
     with multiprocessing.get_context("fork").Pool(1) as pool:
         pool.apply(time.sleep, [200])

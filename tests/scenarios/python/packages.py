@@ -33,6 +33,45 @@ def worker_dies_beside_a_service():
     worker_terminates_itself()
 
 
+def serve_until_terminated(is_up):
+    signal.signal(signal.SIGTERM, lambda number, _: (signal.signal(number, signal.SIG_DFL), end_with(number)))
+    is_up.set()
+    time.sleep(300)
+
+
+def server_raises_its_sigterm_again():
+    is_up = spawning.Event()
+    server = spawning.Process(target=serve_until_terminated, args=(is_up,))
+    server.start()
+    is_up.wait()
+    server.terminate()
+    server.join()
+    spawning.Event().wait()
+
+
+def pool_awaits_a_slow_feeder():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.apply_async(end_with, [signal.SIGKILL])
+        feeder = subprocess.Popen(["sleep", "200"], stdout=subprocess.PIPE)
+        list(pool.imap(len, feeder.stdout))
+
+
+def sample(is_done, connection):
+    while not is_done.wait(0.05):
+        pass
+    connection.send(1)
+
+
+def sampler_awaits_its_stop():
+    subprocess.run(["true"], check=True)
+    forking = multiprocessing.get_context("fork")
+    is_done, (reader, writer) = forking.Event(), forking.Pipe(False)
+    forking.Process(target=sample, args=(is_done, writer)).start()
+    writer.close()
+    threading.Timer(200, is_done.set).start()
+    reader.recv()
+
+
 def read_cache(timeout=-1):
     with filelock.FileLock("cache.lock", timeout=timeout):
         pass
