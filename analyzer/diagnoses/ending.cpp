@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_sightings.h"
+#include "analyzer/model/notebook.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -112,7 +113,7 @@ void show_interruption(const Run& run, Finding& finding) {
 
 // Beside another thread that works or prints, that is no stall. Nor is a wait that keeps its library ticking.
 bool has_main_thread_stood_still(const Run& run) {
-    const std::optional<ThreadId> main = run[run.root()].main_thread;
+    const std::optional<ThreadId> main = run[stuck_kernel(run).value_or(run.root())].main_thread;
     if (!main || !run[*main].sighting) return false;
     return is_seen_stuck(run[*main]) ||
            (!is_busy(run[*main]) &&

@@ -28,18 +28,19 @@ bool is_kernel_s_own(const Stack& stack) {
 }  // namespace
 
 std::optional<ProcessId> stuck_kernel(const Run& run) {
+    std::optional<ProcessId> first;
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
         // A forked worker has its parent's stack.
-        if (process.is_forked || !process.main_thread || !is_seen_stuck(run[*process.main_thread]) ||
-            may_act(run, *process.main_thread))
-            continue;
+        if (process.is_forked || !process.main_thread || !is_seen_stuck(run[*process.main_thread])) continue;
         const Stack& stack = run[run[*process.main_thread].sighting->stack];
-        if (std::ranges::any_of(stack.frames, is_running_of_cell) &&
-            stack.has("do_execute", "/ipykernel/ipkernel.py"))
-            return ProcessId(i);
+        if (std::ranges::none_of(stack.frames, is_running_of_cell) ||
+            !stack.has("do_execute", "/ipykernel/ipkernel.py"))
+            continue;
+        if (!may_act(run, *process.main_thread)) return ProcessId(i);
+        first = first.value_or(ProcessId(i));
     }
-    return std::nullopt;
+    return first;
 }
 
 bool is_around_the_cell(const Run& run, ProcessId kernel, ThreadId id) {

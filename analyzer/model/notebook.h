@@ -6,7 +6,7 @@
 
 namespace gputrace {
 
-// The first kernel whose cell has got nowhere, and does not just sleep or wait for input.
+// The first kernel whose cell has got nowhere. Those that just sleep or wait for input come last.
 std::optional<ProcessId> stuck_kernel(const Run& run);
 
 // Whether the thread is neither the cell's, nor of a process that the kernel has started.

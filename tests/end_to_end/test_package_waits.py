@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import watched
-from harness import ROOT
+from harness import ROOT, functions
 from watched import check, record_stall
 
 
@@ -78,3 +78,4 @@ def test_a_cell_only_waits(bench, name):
         cell(bench, name), lambda trace: f" in {name} (" in trace.text("report"), watched.STALL
     )
     assert trace.alarms() == []
+    assert name in functions(*trace.findings()[0]["victims"])
