@@ -6,6 +6,7 @@
 #include "analyzer/model/endings.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
+#include "analyzer/model/notebook.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
@@ -41,6 +42,7 @@ bool has_relay(const Run& run, const Process& dead, ThreadId waiter) {
         if (thread.process != run[waiter].process || &thread == &run[waiter]) return false;
         if (!thread.sighting) return ended_with(run, thread, dead);
         const Stack& stack = run[stack_now(thread)];
+        if (is_kernel_s_own(stack)) return false;
         return (!serves_a_pool(stack) || has_own_frames(stack) ||
                 awaits_future(run[stack_now(run[waiter])])) &&
                (thread.sighting->awaited == Awaited::pipe_data ||

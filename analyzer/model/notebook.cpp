@@ -15,6 +15,8 @@ bool descends_from(const Run& run, ProcessId process, ProcessId ancestor) {
     return process == ancestor;
 }
 
+}  // namespace
+
 bool is_kernel_s_own(const Stack& stack) {
     if (has_own_frames(stack)) return false;
     if (const Frame* routine = routine_of(stack)) return routine->module.find("/libzmq") != std::string::npos;
@@ -24,8 +26,6 @@ bool is_kernel_s_own(const Stack& stack) {
     return routine != stack.frames.rend() && (routine->file.find("/ipykernel/") != std::string::npos ||
                                               routine->file.find("/IPython/") != std::string::npos);
 }
-
-}  // namespace
 
 std::optional<ProcessId> stuck_kernel(const Run& run) {
     std::optional<ProcessId> first;

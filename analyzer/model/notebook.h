@@ -6,6 +6,9 @@
 
 namespace gputrace {
 
+// For the stack of any thread but a main one.
+bool is_kernel_s_own(const Stack& stack);
+
 // The first kernel whose cell has got nowhere. Those that just sleep or wait for input come last.
 std::optional<ProcessId> stuck_kernel(const Run& run);
 

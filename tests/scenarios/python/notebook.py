@@ -43,6 +43,9 @@ def awaits_a_slow_producer():
 
 
 def awaits_its_interruption():
+    trial = multiprocessing.get_context("fork").Process(target=decode_row, args=(2,))
+    trial.start()
+    trial.join()
     threading.Event().wait()
 
 
