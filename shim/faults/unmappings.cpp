@@ -25,16 +25,20 @@ constinit std::atomic<uint64_t> last_ticket{};
 constinit std::atomic<format::StackId> newest_stack{};
 constinit std::atomic<uint32_t> new_stacks{};
 
+// A coroutine library gives up its copy of a stack in mid-switch, when Python's frames lead nowhere.
+bool may_be_in_mid_switch(const Unmapping& unmapping) {
+    constexpr uintptr_t kLargerThanSavedStacks = 1 << 20;
+    return (unmapping.is_block && unmapping.end - unmapping.begin < kLargerThanSavedStacks) ||
+           (unmapping.origin == format::StackId::none && has_met_greenlet.load());
+}
+
 // A stack stays in the file for good, and a recursive program frees from ever new ones.
 format::StackId stack_of(Thread& thread, const arch::Frame* frame, const Unmapping& unmapping) {
     constexpr uint32_t kMostStacks = 512;
-    constexpr uintptr_t kLargerThanSavedStacks = 1 << 20;
     if (new_stacks.load(std::memory_order_relaxed) >= kMostStacks) return format::StackId::none;
+    // The native walk comes first, since it may be the one to meet greenlet.
     format::StackId stack = thread.stacks.capture(frame);
-    // A coroutine library frees its copy of a stack in mid-switch, when Python's frames lead nowhere.
-    if (!unmapping.is_block || (unmapping.end - unmapping.begin >= kLargerThanSavedStacks &&
-                                !has_met_greenlet.load(std::memory_order_acquire)))
-        stack = capture_stack(thread, frame);
+    if (!may_be_in_mid_switch(unmapping)) stack = capture_stack(thread, frame);
     if (stack > newest_stack.load(std::memory_order_relaxed)) {
         newest_stack.store(stack, std::memory_order_relaxed);
         new_stacks.fetch_add(1, std::memory_order_relaxed);

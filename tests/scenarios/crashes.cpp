@@ -126,7 +126,8 @@ SCENARIO(after_free) {
 
 SCENARIO(after_realloc) {
     page = static_cast<char*>(std::malloc(2 * kLarge));
-    page = static_cast<char*>(std::realloc(page, kLarge)) + 2 * kLarge - 1;
+    auto* const shrunk = static_cast<char*>(std::realloc(page, kLarge));
+    page = shrunk + 2 * kLarge - 1;
     touch_page();
 }
 
