@@ -49,8 +49,7 @@ Cause cause_of_stale_pointer(const Run& run, const Crash& crash, const Unmapping
                         is_block ? "freed" : "unmapped", when),
             is_python
                 ? "An array or a pointer has outlived the object that owns its memory. Keep a reference to "
-                  "that object, "
-                  "and leave it open, for as long as they are used; or copy the data."
+                  "that object, and leave it open, for as long as they are used; or copy the data."
                 : "Release that memory only when nothing uses it any more, and keep no pointer into a "
                   "buffer that can move."};
 }

@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/last_words.h"
+#include "analyzer/model/lineage.h"
 #include "analyzer/model/missed_workers.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
@@ -57,17 +58,14 @@ bool is_a_framework_s(const Run& run, const Thread& thread, ProcessId owner) {
         const Stack& stack = run[stack_now(thread)];
         return thread.sighting && !is_busy(thread) && !has_own_frames(stack) && !serves_a_pool(stack);
     }
-    ProcessId child = thread.process;
-    while (run[child].parent && *run[child].parent < child && run[child].parent != owner)
-        child = *run[child].parent;
+    const std::optional<ProcessId> child = child_leading_to(run, owner, thread.process);
     const auto is_fed_by_it = [&](const Thread& reader) {
         return reader.sighting && std::ranges::count(reader.sighting->peers, thread.process) != 0 &&
                serves_a_pool(run[stack_now(reader)]);
     };
-    if (std::ranges::any_of(run.threads, is_fed_by_it)) return false;
-    const std::optional<ThreadId> first = run[child].main_thread;
-    return run[child].parent == owner && !is_busy(thread) &&
-           !was_started_as_worker(run[run.last_image(child)]) &&
+    if (!child || is_busy(thread) || std::ranges::any_of(run.threads, is_fed_by_it)) return false;
+    const std::optional<ThreadId> first = run[*child].main_thread;
+    return !was_started_as_worker(run[run.last_image(*child)]) &&
            !(first && is_in_pool(run[run[*first].creation_stack], PoolPart::worker));
 }
 

@@ -94,11 +94,10 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
         }
     }
     for (size_t i = 0; i < run.threads.size(); ++i) {
-        const bool is_shown = std::ranges::count(threads, ThreadId(i)) != 0;
-        if (run.threads[i].sighting && !is_shown &&
-            ((run.stall &&
-              (may_act(run, ThreadId(i)) || is_in_native_task(run[stack_now(run.threads[i])]))) ||
-             runs_a_remote_task(run[stack_now(run.threads[i])])))
+        if (!run.threads[i].sighting || std::ranges::count(threads, ThreadId(i)) != 0) continue;
+        const Stack& stack = run[stack_now(run.threads[i])];
+        if (runs_a_remote_task(stack) ||
+            (run.stall && (may_act(run, ThreadId(i)) || is_in_native_task(stack))))
             finding.add_victim(waiting_party(run, ThreadId(i)));
     }
 }

@@ -11,6 +11,13 @@
 namespace gputrace {
 namespace {
 
+constexpr const char* kSamplingAdvice =
+    "If it is not loading data or reading mapped files, run it again with GPUTRACE_HEAP=1, which names the "
+    "line that leaks.";
+constexpr const char* kUnsampledAdvice =
+    "No line holds that much. Look for mapped files, or a library with an allocator of its own: for pyarrow, "
+    "set ARROW_DEFAULT_MEMORY_POOL=system.";
+
 struct Rise {
     const Process* process = nullptr;
     uint64_t bytes = 0;
@@ -34,14 +41,14 @@ Rise steady_rise_of(const Process& process) {
     return {&process, bytes, troughs.back().time - troughs[0].time};
 }
 
-bool is_accounted_for(const Run& run, ProcessId process) {
+bool is_accounted_for(const Run& run, ProcessId process, uint64_t rise) {
     uint64_t held = 0;
     for (const Site& site : run.sites) {
         if (site.stack.process == process && counts_against(site.resource, Limit::system_memory) &&
             site.last_rise > run[process].started + (run[process].ending.time - run[process].started) / 2)
             held += site.peak;
     }
-    return held >= steady_rise_of(run[process]).bytes / 2;
+    return held >= rise / 2;
 }
 
 }  // namespace
@@ -52,10 +59,11 @@ Findings describe_resident_growth(const Evidence& evidence) {
     Rise most;
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
-        if ((samples_heap(process) && is_accounted_for(run, ProcessId(i))) ||
-            (process.ending.is_over() && process.ending.time < run.ending().time / 10 * 9))
-            continue;
-        most = std::ranges::max(most, steady_rise_of(process), {}, &Rise::bytes);
+        if (process.ending.is_over() && process.ending.time < run.ending().time / 10 * 9) continue;
+        const Rise rise = steady_rise_of(process);
+        if (rise.bytes > most.bytes &&
+            !(samples_heap(process) && is_accounted_for(run, ProcessId(i), rise.bytes)))
+            most = rise;
     }
     if (most.bytes < kLeast) return {};
     return {
@@ -64,12 +72,7 @@ Findings describe_resident_growth(const Evidence& evidence) {
          fmt::format("The resident memory of process {} grew steadily to {}, by {} in {}.", most.process->pid,
                      wording::bytes(std::ranges::max(most.process->usage, {}, &Usage::resident).resident),
                      wording::bytes(most.bytes), wording::duration(most.span)),
-         samples_heap(*most.process) ? "No line holds that much. Look for mapped files, or a library with an "
-                                       "allocator of its own: for pyarrow, "
-                                       "set ARROW_DEFAULT_MEMORY_POOL=system."
-                                     : "If it is not loading data or reading mapped files, run it again with "
-                                       "GPUTRACE_HEAP=1, which names "
-                                       "the line that leaks.",
+         samples_heap(*most.process) ? kUnsampledAdvice : kSamplingAdvice,
          {},
          {}}};
 }

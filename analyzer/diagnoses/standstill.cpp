@@ -93,7 +93,7 @@ void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, 
     const auto is_stuck_helper = [&](const Thread& other) {
         return other.creator == waiter && other.sighting;
     };
-    const bool is_for_promise = has_function(run[stack_now(run[waiter])], {"std::__atomic_futex_unsigned"});
+    const bool is_for_promise = awaits_native_future(run[stack_now(run[waiter])]);
     if ((!is_for_promise && !awaits_ended_threads(run, line, waiter)) ||
         std::ranges::any_of(run.threads, is_stuck_helper))
         return;

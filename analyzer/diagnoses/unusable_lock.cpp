@@ -1,7 +1,5 @@
 // A wait that nobody's release or signal can end, because of what the lock itself is: made for one process
 // and used by several, or no longer a lock at all.
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
@@ -53,33 +51,22 @@ bool is_damaged(const Run& run, const Thread& waiter) {
            std::ranges::none_of(run.losses, has_lost_holds);
 }
 
-Finding explain_unshared(const Run& run, ThreadId id) {
-    Finding finding{
-        "lock-not-shared",
-        Severity::error,
-        wording::capitalized(tell_wait(run, id)) +
-            ". That is in shared memory, but was not made process-shared, so no other process can wake it.",
-        "Initialize it with PTHREAD_PROCESS_SHARED, or a semaphore with a `pshared` of 1. std::mutex and "
-        "std::condition_variable work in one process only.",
-        {},
-        {}};
-    finding.blame(waiting_party(run, id));
-    return finding;
-}
+struct Defect {
+    const char* kind;
+    const char* words;  // follow the wait
+    const char* advice;
+};
 
-Finding explain_damaged(const Run& run, ThreadId id) {
-    Finding finding{
-        "lock-damaged",
-        Severity::error,
-        wording::capitalized(tell_wait(run, id)) +
-            ", which no thread holds. Its memory has been freed or overwritten, or was never initialized.",
-        "Find what ends the life of the object that has this mutex while it is still in use. "
-        "AddressSanitizer finds a use after free, and an overrun.",
-        {},
-        {}};
-    finding.blame(waiting_party(run, id));
-    return finding;
-}
+constexpr Defect kUnshared{
+    "lock-not-shared",
+    ". That is in shared memory, but was not made process-shared, so no other process can wake it.",
+    "Initialize it with PTHREAD_PROCESS_SHARED, or a semaphore with a `pshared` of 1. std::mutex and "
+    "std::condition_variable work in one process only."};
+constexpr Defect kDamaged{
+    "lock-damaged",
+    ", which no thread holds. Its memory has been freed or overwritten, or was never initialized.",
+    "Find what ends the life of the object that has this mutex while it is still in use. AddressSanitizer "
+    "finds a use after free, and an overrun."};
 
 }  // namespace
 
@@ -93,7 +80,14 @@ Findings find_unusable_lock(const Evidence& evidence) {
             continue;
         const bool is_unshared = is_cut_off(run, evidence.line, id);
         if (!is_unshared && !is_damaged(run, waiter)) continue;
-        Finding finding = is_unshared ? explain_unshared(run, id) : explain_damaged(run, id);
+        const Defect& defect = is_unshared ? kUnshared : kDamaged;
+        Finding finding{defect.kind,
+                        Severity::error,
+                        wording::capitalized(tell_wait(run, id)) + defect.words,
+                        defect.advice,
+                        {},
+                        {}};
+        finding.blame(waiting_party(run, id));
         add_victims(run, evidence.line, id, finding);
         return {finding};
     }

@@ -152,4 +152,13 @@ void trace_lineage(const read::Recording& recording, const Directory& directory,
     Lineage(recording, directory, run).trace();
 }
 
+std::optional<ProcessId> child_leading_to(const Run& run, ProcessId ancestor, ProcessId process) {
+    while (run[process].parent != ancestor) {
+        // A parent comes first.
+        if (run[process].parent.value_or(process) >= process) return std::nullopt;
+        process = *run[process].parent;
+    }
+    return process;
+}
+
 }  // namespace gputrace

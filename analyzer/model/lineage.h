@@ -29,4 +29,7 @@ struct Directory {
 // different file: the parent's, the next image's, and its own or its reaper's.
 void trace_lineage(const read::Recording& recording, const Directory& directory, Run& run);
 
+// The child of `ancestor` that `process` is, or descends from.
+std::optional<ProcessId> child_leading_to(const Run& run, ProcessId ancestor, ProcessId process);
+
 }  // namespace gputrace

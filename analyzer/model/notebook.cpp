@@ -3,28 +3,17 @@
 #include <algorithm>
 
 #include "analyzer/model/dependencies.h"
+#include "analyzer/model/lineage.h"
 #include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
-namespace {
-
-bool descends_from(const Run& run, ProcessId process, ProcessId ancestor) {
-    // A parent comes first.
-    while (process > ancestor && run[process].parent && *run[process].parent < process)
-        process = *run[process].parent;
-    return process == ancestor;
-}
-
-}  // namespace
 
 bool is_kernel_s_own(const Stack& stack) {
     if (has_own_frames(stack)) return false;
     if (const Frame* routine = routine_of(stack)) return routine->module.find("/libzmq") != std::string::npos;
-    const auto routine = std::find_if(stack.frames.rbegin(), stack.frames.rend(), [](const Frame& frame) {
-        return frame.is_python && !frame.file.ends_with("/threading.py");
-    });
-    return routine != stack.frames.rend() && (routine->file.find("/ipykernel/") != std::string::npos ||
-                                              routine->file.find("/IPython/") != std::string::npos);
+    const Frame* routine = python_routine_of(stack);
+    return routine != nullptr && (routine->file.find("/ipykernel/") != std::string::npos ||
+                                  routine->file.find("/IPython/") != std::string::npos);
 }
 
 std::optional<ProcessId> stuck_kernel(const Run& run) {
@@ -45,7 +34,7 @@ std::optional<ProcessId> stuck_kernel(const Run& run) {
 
 bool is_around_the_cell(const Run& run, ProcessId kernel, ThreadId id) {
     const Thread& thread = run[id];
-    if (thread.process != kernel) return !descends_from(run, thread.process, kernel);
+    if (thread.process != kernel) return !child_leading_to(run, kernel, thread.process);
     return run[kernel].main_thread != id && thread.sighting && is_kernel_s_own(run[thread.sighting->stack]);
 }
 

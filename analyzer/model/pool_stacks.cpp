@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <functional>
 
+#include "analyzer/model/stack_kinds.h"
+
 namespace gputrace {
 namespace {
 
@@ -59,12 +61,9 @@ bool is_in_process_executor_task(const Stack& stack) {
 }
 
 bool serves_a_pool(const Stack& stack) {
-    const auto routine = std::find_if(stack.frames.rbegin(), stack.frames.rend(), [](const Frame& frame) {
-        return frame.is_python && !frame.file.ends_with("/threading.py");
-    });
-    return routine != stack.frames.rend() &&
-           (is_pool_s(*routine) || routine->is_in("/multiprocessing/queues.py") ||
-            routine->file.find("/concurrent/futures/") != std::string::npos);
+    const Frame* routine = python_routine_of(stack);
+    return routine != nullptr && (is_pool_s(*routine) || routine->is_in("/multiprocessing/queues.py") ||
+                                  routine->file.find("/concurrent/futures/") != std::string::npos);
 }
 
 bool awaits_several_futures(const Stack& stack) {

@@ -40,6 +40,13 @@ const Frame* routine_of(const Stack& stack) {
     return routine == stack.frames.rend() || has_own_frames(stack) ? nullptr : &*routine;
 }
 
+const Frame* python_routine_of(const Stack& stack) {
+    const auto routine = std::find_if(stack.frames.rbegin(), stack.frames.rend(), [](const Frame& frame) {
+        return frame.is_python && !frame.file.ends_with("/threading.py");
+    });
+    return routine != stack.frames.rend() ? &*routine : nullptr;
+}
+
 bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts) {
     return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
         return std::ranges::any_of(
@@ -48,8 +55,11 @@ bool has_function(const Stack& stack, std::initializer_list<std::string_view> pa
 }
 
 bool awaits_future(const Stack& stack) {
-    return wording::python_primitive(stack).starts_with("concurrent.futures.") ||
-           has_function(stack, {"std::__atomic_futex_unsigned"});
+    return wording::python_primitive(stack).starts_with("concurrent.futures.") || awaits_native_future(stack);
+}
+
+bool awaits_native_future(const Stack& stack) {
+    return has_function(stack, {"std::__atomic_futex_unsigned"});
 }
 
 bool waits_on_condition(const Stack& stack) {

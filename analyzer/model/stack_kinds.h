@@ -26,8 +26,12 @@ bool has_function(const Stack& stack, std::initializer_list<std::string_view> pa
 // The function that a library started the thread with. Null if it runs the program's own code, or Python.
 const Frame* routine_of(const Stack& stack);
 
+// The function that `threading` started the thread with, or null.
+const Frame* python_routine_of(const Stack& stack);
+
 // For the stack of a waiting thread: whether it is in a future of Python's or of C++'s.
 bool awaits_future(const Stack& stack);
+bool awaits_native_future(const Stack& stack);
 
 // Likewise, for a condition variable of libc's.
 bool waits_on_condition(const Stack& stack);
