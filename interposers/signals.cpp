@@ -1,6 +1,5 @@
 // Shows the program its own handlers for the signals of a crash, and its own signal stack.
 #include "shim/faults/signals.h"
-#include "shim/file/identity.h"
 
 #include <csignal>
 #include <cstdlib>
@@ -10,6 +9,7 @@
 #include "interposers/python/frames.h"
 #include "shim/faults/last_words.h"
 #include "shim/faults/signal_stacks.h"
+#include "shim/file/identity.h"
 #include "shim/host/quiet_call.h"
 
 namespace gputrace::interposers {

@@ -6,6 +6,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/notebook.h"
+#include "analyzer/model/remote_tasks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -68,12 +69,6 @@ void show_device_waits(const Run& run, Finding& finding) {
     }
 }
 
-// Ray's or Dask's. Only sockets lead there from whoever waits for it.
-bool runs_a_remote_task(const Stack& stack) {
-    return has_own_frames(stack) && (stack.has("main_loop", "/ray/_private/worker.py") ||
-                                     stack.has("_worker", "/distributed/threadpoolexecutor.py"));
-}
-
 // Those at the far ends of the main line first.
 void show_main_line(const Evidence& evidence, Finding& finding) {
     const Run& run = evidence.run;
@@ -115,8 +110,7 @@ bool has_main_thread_stood_still(const Run& run) {
     const std::optional<ThreadId> main = run[stuck_kernel(run).value_or(run.root())].main_thread;
     if (!main || !run[*main].sighting) return false;
     return is_seen_stuck(run[*main]) ||
-           (!is_busy(run[*main]) &&
-            run[run[*main].sighting->stack].has("get_objects", "/ray/_private/worker.py"));
+           (!is_busy(run[*main]) && awaits_a_remote_task(run[run[*main].sighting->stack]));
 }
 
 std::string advice_for(const Run& run) {

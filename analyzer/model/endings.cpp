@@ -6,6 +6,7 @@
 
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
+#include "analyzer/model/remote_tasks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -106,8 +107,7 @@ bool is_request_to_stop(const Run& run, const Exception& exception) {
 
 bool tells_of_a_loss(const Exception& exception, const Process& worker) {
     constexpr std::string_view kBrokenLinks[] = {
-        "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError",
-        "EOFError",        "KilledWorker",      "ActorDiedError",         "WorkerCrashedError"};
+        "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError", "EOFError"};
     const auto says = [&](const std::string& word) {
         return exception.message.find(word) != std::string::npos;
     };
@@ -115,6 +115,7 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
     return says(std::to_string(worker.pid)) || says(wording::signal(worker.ending.code)) ||
            ((says("subprocess") || says("worker")) &&
             (says(" died") || says("exited unexpectedly") || says("terminated") || says("killed"))) ||
+           tells_of_a_dead_remote_worker(exception.type) ||
            std::ranges::any_of(kBrokenLinks,
                                [&](std::string_view type) { return exception.type.ends_with(type); });
 }

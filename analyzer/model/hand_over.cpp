@@ -1,7 +1,8 @@
 #include "analyzer/model/hand_over.h"
-#include "analyzer/model/stack_kinds.h"
 
 #include <algorithm>
+
+#include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
 namespace {

@@ -74,7 +74,7 @@ bool only_ticks(Lines body, Lines file) {
     bool has_test = false;
     for (const std::string& line : body) {
         const std::string_view text = statement(line);
-        if (open_parentheses <= 0 && !sleeps_counts_or_prints(text) && !only_observes(text)) return false;
+        if (open_parentheses <= 0 && !sleeps_counts_or_writes(text) && !only_observes(text)) return false;
         if (calls_a_signaller(text, file)) return false;
         // Another may be waiting for what it has yet to write.
         if (has_test && has_any_part(text, {"open(", "touch(", "write"})) return false;
@@ -88,7 +88,7 @@ bool only_ticks(Lines body, Lines file) {
 bool waits_or_prints(const std::string& line) {
     const std::string_view text = statement(line);
     return text == "}" || has_any_part(text, {"timespec", "tv_sec", "tv_nsec"}) ||
-           (sleeps_counts_or_prints(text) && !has_any_part(text, {"++", "+="})) ||
+           (sleeps_counts_or_writes(text) && !has_any_part(text, {"++", "+="})) ||
            calls(text, {"wait", "wait_for", "wait_until", "pthread_cond_timedwait", "cnd_timedwait",
                         "sem_timedwait", "clock_gettime"});
 }
@@ -117,7 +117,7 @@ void judge_ending(Lines lines, size_t at, std::string_view head, Lines body, Loo
                                         : asks_an_event(head) && std::ranges::all_of(body, is_nothing);
     loop.only_ticks = only_ticks(body, lines) && (is_up_to_others || asks_a_flag(head, body));
     loop.observes = std::ranges::any_of(body, [](const std::string& line) {
-        return statement(line) != "}" && !sleeps_counts_or_prints(statement(line)) &&
+        return statement(line) != "}" && !sleeps_counts_or_writes(statement(line)) &&
                only_observes(statement(line));
     });
     loop.never_ends = loop.only_ticks ||

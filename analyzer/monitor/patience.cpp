@@ -27,43 +27,10 @@ bool only_asks(std::string_view call) {
            is_among(call, {"any", "all", "while", "not"}) || is_among(call, {"", "seconds", "milliseconds"});
 }
 
+// A `log` may be the program's own, or a logarithm.
 bool prints(std::string_view call, std::string_view text) {
-    return is_among(call, {"print", "printf", "fprintf", "puts", "fputs", "putchar", "fflush", "debug",
-                           "info", "warning", "warn", "error"}) ||
-           (is_among(call, {"write", "flush", "log"}) && has_any_part(text, {"stdout", "stderr", "logg"}) &&
-            !has_any_part(text, {"stdin"}));
-}
-
-// Their quotes stay, and what an f-string has in braces.
-std::string without_strings(std::string_view text) {
-    std::string code;
-    char quote = 0;
-    bool is_formatted = false;
-    int braces = 0;
-    for (size_t at = 0; at < text.size(); ++at) {
-        const char c = text[at];
-        if (quote != 0 && is_formatted) braces += int(c == '{') - int(c == '}');
-        if (quote == 0 || braces > 0 || c == quote) code += c;
-        if (quote == 0 && (c == '"' || c == '\'')) {
-            quote = c;
-            is_formatted = at != 0 && text[at - 1] == 'f';
-        } else if (c == '\\') {
-            ++at;
-        } else if (c == quote && braces <= 0) {
-            quote = 0;
-        }
-    }
-    return code;
-}
-
-std::vector<std::string> whole_statements(Lines body) {
-    std::vector<std::string> all;
-    for (const std::string& line : body) {
-        if (all.empty() || std::ranges::count(all.back(), '(') <= std::ranges::count(all.back(), ')'))
-            all.emplace_back();
-        all.back() += without_strings(statement(line));
-    }
-    return all;
+    return call == "log" ? has_any_part(text, {"stdout", "stderr", "logg"})
+                         : is_a_print(call, text) || call == "error";
 }
 
 bool is_idle(std::string_view text, Lines file) {
@@ -121,8 +88,9 @@ bool is_one_wait(std::string_view head, std::string_view waiting) {
 }  // namespace
 
 bool only_passes_time(Lines body, Lines file) {
-    return std::ranges::all_of(whole_statements(body),
-                               [&](const std::string& text) { return is_idle(text, file); });
+    return std::ranges::all_of(statements_of(body), [&](const Statement& whole) {
+        return is_idle(without_strings(whole.text), file);
+    });
 }
 
 Patience patience_of(std::string_view head, Lines body, std::string_view waiting, Lines file) {

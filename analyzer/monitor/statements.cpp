@@ -41,6 +41,44 @@ bool has_any_part(std::string_view text, std::initializer_list<std::string_view>
     return std::ranges::any_of(parts, [&](std::string_view part) { return text.find(part) != text.npos; });
 }
 
+std::string without_strings(std::string_view text) {
+    std::string code;
+    char quote = 0;
+    bool is_formatted = false;
+    int braces = 0;
+    for (size_t at = 0; at < text.size(); ++at) {
+        const char c = text[at];
+        if (quote != 0 && is_formatted) braces += int(c == '{') - int(c == '}');
+        if (quote == 0 || braces > 0 || c == quote) code += c;
+        if (quote == 0 && (c == '"' || c == '\'')) {
+            quote = c;
+            is_formatted = at != 0 && text[at - 1] == 'f';
+        } else if (c == '\\') {
+            ++at;
+        } else if (c == quote && braces <= 0) {
+            quote = 0;
+        }
+    }
+    return code;
+}
+
+std::vector<Statement> statements_of(std::span<const std::string> lines) {
+    std::vector<Statement> statements;
+    for (size_t at = 0; at < lines.size(); ++at) {
+        Statement whole{symbols::indentation(lines[at]), at + 1, std::string(symbols::statement(lines[at]))};
+        // A string of many lines can hide a parenthesis, so it takes indentation too.
+        const auto goes_on = [&](const std::string& next) {
+            const std::string code = without_strings(whole.text);
+            return std::ranges::count(code, '(') > std::ranges::count(code, ')') &&
+                   (symbols::indentation(next) > whole.depth || symbols::statement(next).starts_with(')'));
+        };
+        while (at + 1 < lines.size() && goes_on(lines[at + 1]))
+            whole.text.append(" ").append(symbols::statement(lines[++at]));
+        statements.push_back(std::move(whole));
+    }
+    return statements;
+}
+
 bool begins_loop(std::string_view text) {
     for (const std::string_view start : {"while ", "while(", "for ", "for(", "async for "}) {
         if (text.starts_with(start)) return true;
@@ -84,6 +122,13 @@ bool is_a_sleep(std::string_view call) {
     return is_among(call, {"sleep", "usleep", "nanosleep", "sleep_for", "thrd_sleep"});
 }
 
+bool is_a_print(std::string_view call, std::string_view text) {
+    if (is_among(call, {"write", "flush"}))
+        return has_any_part(text, {"stdout", "stderr", "log"}) && !has_any_part(text, {"stdin"});
+    return is_among(call, {"print", "printf", "fprintf", "puts", "fputs", "putchar", "fflush", "log", "debug",
+                           "info", "warning", "warn"});
+}
+
 bool counts(std::string_view text) {
     if (text.ends_with(';')) text.remove_suffix(1);
     return text.starts_with("++") || text.ends_with("++") || text.ends_with("+= 1") || text.ends_with("+=1");
@@ -94,9 +139,11 @@ bool sleeps(std::string_view text) { return is_among(text, {"", "pass"}) || is_a
 bool sleeps_counts_or_prints(std::string_view text) {
     if (text.ends_with(';')) text.remove_suffix(1);
     return sleeps(text) || text.starts_with("with open(") || counts(text) || text.starts_with("std::cout ") ||
-           text.starts_with("std::cerr ") ||
-           calls(text, {"print", "printf", "fprintf", "puts", "fputs", "write", "flush", "fflush", "log",
-                        "debug", "info", "warning"});
+           text.starts_with("std::cerr ") || is_a_print(only_call_of(text), text);
+}
+
+bool sleeps_counts_or_writes(std::string_view text) {
+    return sleeps_counts_or_prints(text) || calls(text, {"write", "flush"});
 }
 
 bool copies_a_figure(std::string_view text) {

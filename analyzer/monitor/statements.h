@@ -12,6 +12,18 @@ namespace gputrace::monitor {
 bool is_among(std::string_view text, std::initializer_list<std::string_view> texts);
 bool has_any_part(std::string_view text, std::initializer_list<std::string_view> parts);
 
+struct Statement {
+    size_t depth;  // of indentation
+    size_t line;   // from 1
+    std::string text;
+};
+
+// Joins the lines of a long one.
+std::vector<Statement> statements_of(std::span<const std::string> lines);
+
+// Their quotes stay, and what an f-string has in braces.
+std::string without_strings(std::string_view text);
+
 bool begins_loop(std::string_view text);
 
 // Up to Python's colon or C's closing parenthesis; nothing if that is on a later line.
@@ -29,6 +41,9 @@ std::vector<std::string_view> calls_in(std::string_view text);
 bool is_a_figure(std::string_view call);  // it only reads or converts one
 bool is_a_sleep(std::string_view call);
 
+// Of the statement `text`. A batch is sent with `write` or `flush` too, so those must name a stream or a log.
+bool is_a_print(std::string_view call, std::string_view text);
+
 // Into a variable of its own, unless it is the time. A constant or a comparison may be a flag that another
 // awaits.
 bool copies_a_figure(std::string_view text);
@@ -37,6 +52,7 @@ bool counts(std::string_view text);
 bool reads_clock(std::string_view text);
 bool sleeps(std::string_view text);
 bool sleeps_counts_or_prints(std::string_view text);
+bool sleeps_counts_or_writes(std::string_view text);  // also to a file
 
 // What a monitor does besides: it takes a lock for a moment, tests or copies a figure, or touches a file.
 bool only_observes(std::string_view text);

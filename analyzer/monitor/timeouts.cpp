@@ -11,11 +11,7 @@ namespace gputrace::monitor {
 namespace {
 
 // A whole statement, or the head of a block.
-struct Step {
-    size_t depth;
-    size_t line;
-    std::string text;
-
+struct Step : Statement {
     bool is(std::initializer_list<std::string_view> keywords) const {
         const auto end = std::ranges::find_if_not(text, symbols::is_in_identifier);
         return is_among({text.begin(), end}, keywords);
@@ -26,24 +22,17 @@ struct Step {
 
 using Steps = std::span<const Step>;
 
-// Joins the lines of a long statement, and parts a head from the body in its line.
+// Parts a head from the body in its line.
 std::vector<Step> steps_of(std::span<const std::string> lines) {
     std::vector<Step> steps;
-    for (size_t at = 0; at < lines.size(); ++at) {
-        Step step{symbols::indentation(lines[at]), at + 1, std::string(symbols::statement(lines[at]))};
-        // A parenthesis can be in a string, so it takes indentation too.
-        const auto goes_on = [&](const std::string& next) {
-            return std::ranges::count(step.text, '(') > std::ranges::count(step.text, ')') &&
-                   (symbols::indentation(next) > step.depth || symbols::statement(next).starts_with(')'));
-        };
-        while (at + 1 < lines.size() && goes_on(lines[at + 1]))
-            step.text.append(" ").append(symbols::statement(lines[++at]));
+    for (Statement& whole : statements_of(lines)) {
+        Step step{std::move(whole)};
         step.text.erase(0, step.text.find_first_not_of("} "));
         if (step.text.empty()) continue;
         const size_t head = step.is_head() ? head_of(step.text).size() : 0;
         const size_t body = head != 0 ? step.text.find_first_not_of(" {", head) : std::string::npos;
-        steps.push_back({step.depth, step.line, step.text.substr(0, body)});
-        if (body != std::string::npos) steps.push_back({step.depth + 1, step.line, step.text.substr(body)});
+        steps.push_back({{step.depth, step.line, step.text.substr(0, body)}});
+        if (body != std::string::npos) steps.push_back({{step.depth + 1, step.line, step.text.substr(body)}});
     }
     return steps;
 }
@@ -61,12 +50,6 @@ std::string_view target_of(const Step& step) {
     if (step.is_head() || !std::string_view(step.text).substr(target.size()).starts_with('=')) return {};
     target = target.substr(0, target.find_last_not_of(" +-") + 1);
     return target.substr(target.find_last_of(" .>") + 1);
-}
-
-// A batch is sent with `flush` or `write` too.
-bool only_ticks(const Step& step) {
-    return sleeps_counts_or_prints(step.text) &&
-           (!calls(step.text, {"flush", "write"}) || has_any_part(step.text, {"stdout", "stderr", "log"}));
 }
 
 // Follows readings of the clock into variables.
@@ -88,8 +71,8 @@ public:
     bool has_action(Steps block) const {
         return std::ranges::any_of(block, [&](const Step& step) {
             if (step.is({"break", "return"})) return step.depth == block[0].depth;
-            return !step.is_head() && !step.is({"continue", "raise", "throw"}) && !only_ticks(step) &&
-                   (target_of(step).empty() || !is_in(step)) &&
+            return !step.is_head() && !step.is({"continue", "raise", "throw"}) &&
+                   !sleeps_counts_or_prints(step.text) && (target_of(step).empty() || !is_in(step)) &&
                    !calls(step.text, {"exit", "_exit", "abort", "error", "dump_traceback"});
         });
     }
@@ -113,7 +96,7 @@ OnEmptyQueue on_empty(Steps after, size_t depth, const Clock& clock) {
     if (clock.has_action(handler) || (falls_through && clock.has_action(run_of(after, depth))))
         return OnEmptyQueue::an_action;
     const auto prints = [](const Step& step) {
-        return only_ticks(step) && !sleeps(step.text) && !counts(step.text);
+        return sleeps_counts_or_prints(step.text) && !sleeps(step.text) && !counts(step.text);
     };
     return std::ranges::any_of(handler, prints) ? OnEmptyQueue::a_message : OnEmptyQueue::nothing;
 }
