@@ -3,6 +3,7 @@
 #pragma once
 
 #include "interposers/locking.h"
+#include "shim/locks/closed_holds.h"
 
 namespace gputrace::interposers {
 
@@ -33,6 +34,7 @@ GPUTRACE_INLINE void record_taking(Call& call, KnownLock& known, const LockUse& 
     // A holder that is still on record was relieved by a release that this process did not see.
     shim::HoldBlock* previous = known.holder.load(std::memory_order_relaxed);
     if (previous != nullptr && previous->take_away(use)) return rule_out_as_lock(known);
+    if (is_shared(use.id)) shim::drop_closed_hold(use.id);
     shim::HoldBlock* block = record_hold(call, use, patience);
     // The GIL orders those of Python.
     if (use.kind == LockKind::python_lock) return known.holder.store(block, std::memory_order_relaxed);
@@ -46,7 +48,9 @@ GPUTRACE_INLINE void record_release(Call& call, KnownLock& known) {
     format::Hold hold{};
     shim::Holds& holds = call.thread().holds;
     const LockUse key = key_of(known);
-    if (!holds.remove_latest(key.address, key.id) && !holds.remove(key, hold)) return rule_out_as_lock(known);
+    if (!holds.remove_latest(key.address, key.id) && !holds.remove(key, hold) &&
+        !shim::drop_closed_hold(key.id))
+        return rule_out_as_lock(known);
     known.holder.store(nullptr, std::memory_order_relaxed);
     if (!known.has(format::kUsedAsLock)) learn_about(known, format::kUsedAsLock);
 }

@@ -29,7 +29,8 @@ uint32_t value_of(sem_t* semaphore) {
 }
 
 KnownLock* know(sem_t* semaphore) {
-    return shim::know_lock(address_of(semaphore), reinterpret_cast<Layout*>(semaphore)->is_shared != 0);
+    return shim::know_lock(address_of(semaphore), reinterpret_cast<Layout*>(semaphore)->is_shared != 0,
+                           shim::Lifetime::hooked);
 }
 
 LockUse use_of(sem_t* semaphore, const KnownLock* known, format::StackId stack) {

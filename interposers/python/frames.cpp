@@ -89,6 +89,7 @@ format::TextId intern(std::string_view text) {
     const auto matches = [&](uint32_t index) { return names[index].hash == hash; };
     if (const uint32_t known = name_index.find(hash, matches)) return names[known].text;
     const format::TextId id = shim::store_text(text);
+    if (id == format::TextId::none) shim::count_loss(format::Loss::stacks);
     if (const uint32_t index = id != format::TextId::none ? names.add() : 0) {
         names[index] = {hash, id};
         name_index.insert(hash, index, matches);

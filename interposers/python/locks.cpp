@@ -124,7 +124,7 @@ GPUTRACE_INLINE KnownLock* know(Object* lock, KnownLock* known, Role role, forma
     if (!Type.is_recursive && (role == Role::waits_for_signal || role == Role::marks_thread)) return nullptr;
     if (known != nullptr || role == Role::joins_thread) return known;
     watch_for_its_end<Type>(lock);
-    known = shim::know_lock(address_of(lock), false);
+    known = shim::know_lock(address_of(lock), false, shim::Lifetime::hooked);
     if (known == nullptr) return nullptr;
     note_origin(*known, stack);
     if (Type.is_recursive) known->flags.store(format::kRecursive | format::kUsedAsLock);

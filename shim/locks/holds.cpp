@@ -43,9 +43,9 @@ void set_state(HoldBlock& block, HolderState state) {
 
 // With no room in the file the block is its own mirror, and still serves the lock-order graph.
 void give_mirror(HoldBlock& block) {
-    const auto stored = append_record<format::HoldBlock>(format::Table::holds, kMostBlocks);
-    if (!stored) count_loss(format::Loss::holds);
-    block.mirror = stored ? stored.record : &block.own;
+    format::HoldBlock* stored = append_hold_record();
+    if (stored == nullptr) count_loss(format::Loss::holds);
+    block.mirror = stored != nullptr ? stored : &block.own;
 }
 
 bool is_empty(HoldBlock& block) {
@@ -114,6 +114,10 @@ void mirror_afresh(HoldBlock& block) {
 }
 
 }  // namespace
+
+format::HoldBlock* append_hold_record() {
+    return append_record<format::HoldBlock>(format::Table::holds, kMostBlocks).record;
+}
 
 bool HoldBlock::take_away(const format::LockUse& lock) {
     for (unsigned slot = 0; slot < kHolds; ++slot) {

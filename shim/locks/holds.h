@@ -80,6 +80,9 @@ inline std::atomic<uint16_t>& orphan_count(uint64_t address) {
 // `lock` is being released by a thread that does not hold it.
 [[gnu::cold]] void clear_foreign_hold(const format::LockUse& lock);
 
+// An unused one in the file, or null.
+format::HoldBlock* append_hold_record();
+
 // One thread's holds. All zeros is its initial state.
 class Holds {
 public:

@@ -5,7 +5,7 @@
 #include "shim/containers/free_list.h"
 #include "shim/containers/hash_index.h"
 #include "shim/file/clock.h"
-#include "shim/locks/holds.h"
+#include "shim/locks/closed_holds.h"
 #include "shim/system/address_map.h"
 
 namespace gputrace::shim {
@@ -67,7 +67,7 @@ void recycle(uint32_t index) {
     spare_locks.push(index);
 }
 
-KnownLock* add_lock(uint64_t address, LockId shared) {
+KnownLock* add_lock(uint64_t address, LockId shared, Lifetime lifetime) {
     uint32_t index = spare_locks.pop();
     if (index == 0) index = locks.add();
     uint32_t winner = 0;
@@ -83,7 +83,7 @@ KnownLock* add_lock(uint64_t address, LockId shared) {
         lock.note.store(0, kRelaxed);
         lock.address.store(address, kRelaxed);
         // A lock whose end could not be noticed is better left unknown.
-        if (known_addresses.insert(address))
+        if (known_addresses.insert(address) || lifetime == Lifetime::hooked)
             winner = index_by_address.insert(hash_of(address), index, has_address(address));
         if (winner != index) recycle(index);
     }
@@ -123,10 +123,11 @@ KnownLock* find_lock(uint64_t address) {
     return index == 0 ? nullptr : &locks[index];
 }
 
-KnownLock* know_lock(uint64_t address, bool may_be_shared) {
+KnownLock* know_lock(uint64_t address, bool may_be_shared, Lifetime lifetime) {
     KnownLock* lock = find_lock(address);
-    return lock != nullptr ? lock
-                           : add_lock(address, may_be_shared ? look_up_shared_id(address) : LockId::none);
+    return lock != nullptr
+               ? lock
+               : add_lock(address, may_be_shared ? look_up_shared_id(address) : LockId::none, lifetime);
 }
 
 KnownLock* know_named_lock(uint64_t address, std::string_view name, const char* file) {
@@ -135,7 +136,8 @@ KnownLock* know_named_lock(uint64_t address, std::string_view name, const char* 
     struct stat status {};
     const bool exists = kernel::call(SYS_newfstatat, AT_FDCWD, file, &status, 0) == 0;
     KnownLock* lock =
-        add_lock(address, exists ? shared_id(status.st_dev, status.st_ino, 0) : look_up_shared_id(address));
+        add_lock(address, exists ? shared_id(status.st_dev, status.st_ino, 0) : look_up_shared_id(address),
+                 Lifetime::hooked);
     if (lock != nullptr) note_for(*lock, name);
     return lock;
 }
@@ -174,9 +176,10 @@ void forget_lock(uint64_t address) {
         if (!index_by_address.erase(hash, index)) continue;
         KnownLock& lock = locks[index];
         const LockId id = lock.id.exchange(LockId::none, kRelaxed);
-        // A shared semaphore stays taken for other processes.
-        HoldBlock* holder = is_shared(id) ? nullptr : lock.holder.load(kRelaxed);
-        if (holder != nullptr) holder->take_away({address, id, {}, {}, {}, 0, 0});
+        if (HoldBlock* holder = lock.holder.load(kRelaxed)) {
+            const format::LockUse held{address, id, {}, {}, {}, 0, 0};
+            is_shared(id) ? set_hold_aside(*holder, held) : void(holder->take_away(held));
+        }
         // Facts outlive the lock, and need its flags. They can do without its name.
         const bool is_needed = lock.is_ordered.load(kRelaxed) &&
                                (is_shared(id) || lock.has(format::kNotALock | format::kHasWriter));
@@ -197,6 +200,7 @@ bool still_exists(LockId id) {
 
 void restart_known_locks_after_fork() {
     notes.abandon();
+    restart_closed_holds_after_fork();
     recent.valid_until.store(0);
     recent.in_use.clear();
 }

@@ -37,11 +37,15 @@ struct KnownLock {
     bool has(uint8_t flag) const { return (flags.load(std::memory_order_relaxed) & flag) != 0; }
 };
 
+// What tells a lock from the next one at its address. Only so many addresses can be watched for a `free`, and
+// semaphores and Python's locks can do without that: a hook sees each one made or destroyed.
+enum class Lifetime : uint8_t { of_its_memory, hooked };
+
 KnownLock* find_lock(uint64_t address);
 
 // Finds or adds. Null, and counted, if there is no room. If `may_be_shared`, a new lock's mapping is
 // looked up, which is slow.
-KnownLock* know_lock(uint64_t address, bool may_be_shared);
+KnownLock* know_lock(uint64_t address, bool may_be_shared, Lifetime lifetime = Lifetime::of_its_memory);
 
 // Adds a named semaphore.
 KnownLock* know_named_lock(uint64_t address, std::string_view name, const char* file);

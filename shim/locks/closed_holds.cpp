@@ -1,0 +1,75 @@
+#include "shim/locks/closed_holds.h"
+
+#include <algorithm>
+
+#include "shim/host/quiet_call.h"
+
+namespace gputrace::shim {
+namespace {
+
+// Each is in the file alone, since a fork passes on no shared lock, and has one hold.
+struct Place {
+    std::atomic<bool> is_in_use;     // acquire and release: guards the block
+    std::atomic<format::LockId> id;  // of the hold, if there is one
+    format::HoldBlock* block;
+};
+
+constinit Place places[16]{};
+constinit std::atomic<uint32_t> turns{};
+
+template <class Work>
+bool try_with(Place& place, Work work) {
+    if (place.is_in_use.exchange(true, std::memory_order_acquire)) return false;
+    const bool result = work(place);
+    place.is_in_use.store(false, std::memory_order_release);
+    return result;
+}
+
+}  // namespace
+
+void set_hold_aside(HoldBlock& holder, const format::LockUse& lock) {
+    const QuietCall busy(GPUTRACE_THIS_FRAME);
+    unsigned slot = 0;
+    while (slot < HoldBlock::kHolds && !holder.has_at(slot, lock)) ++slot;
+    if (!busy || slot == HoldBlock::kHolds) return;
+    const bool is_copied = try_with(places[turns++ % std::size(places)], [&](Place& place) {
+        if (place.block == nullptr) place.block = append_hold_record();
+        format::HoldBlock* block = place.block;
+        if (block == nullptr) return false;
+        withdraw(block->state);
+        block->thread = holder.own.thread;
+        block->image = holder.own.image;
+        block->pid = holder.own.pid;
+        block->tid = holder.own.tid;
+        block->holds[0] = holder.own.holds[slot];
+        // The reader knows whether the thread has ended.
+        commit(block->state, format::HolderState::running);
+        place.id.store(lock.id);
+        return true;
+    });
+    if (is_copied) holder.take_away(lock);
+}
+
+bool drop_closed_hold(format::LockId id) {
+    if (!is_shared(id) || turns.load() == 0) return false;
+    const auto drop = [&](Place& place) {
+        if (place.id.load() != id) return false;
+        place.id.store(format::LockId::none);
+        withdraw(place.block->state);
+        return true;
+    };
+    return std::ranges::any_of(places,
+                               [&](Place& place) { return place.id.load() == id && try_with(place, drop); });
+}
+
+void restart_closed_holds_after_fork() {
+    if (turns.load() == 0) return;
+    turns.store(0);
+    for (Place& place : places) {
+        place.id.store(format::LockId::none);
+        place.block = nullptr;
+        place.is_in_use.store(false);
+    }
+}
+
+}  // namespace gputrace::shim
