@@ -61,8 +61,7 @@ void describe_abandoned(const Run& run, const Hold& hold, const std::string& wai
     const bool thread_ended = hold.state == HolderState::exited;
     std::string fate = thread_ended ? "exited" : wording::ending(run[hold.process].ending);
     for (const Exception& exception : run.exceptions) {
-        if (exception.stack.process == hold.holder_process && exception.tid == hold.tid)
-            fate = "died of " + exception.type;
+        if (run.is_of_holder(exception, hold)) fate = "died of " + exception.type;
     }
     finding.kind = "lock-holder-exited";
     finding.summary = fmt::format("{}, which {} took in {} and still held when it {}.", waiting,

@@ -99,7 +99,7 @@ bool keeps_retrying(const Run& run, const Exhaustion& exhaustion) {
 // It has done without, and now sleeps or serves.
 bool has_gone_on_to_idle(const Run& run, const Exhaustion& exhaustion) {
     const Refusal& refusal = *exhaustion.refusals.back();
-    const std::optional<ThreadId> thread = run.thread_with(exhaustion.process, refusal.tid);
+    const std::optional<ThreadId> thread = run.thread_with(exhaustion.process, refusal.tid, refusal.time);
     return refusal.count < kRetries && thread && has_own_frames(run[stack_now(run[*thread])]) &&
            (awaits(run, *thread, Awaited::outside) ||
             (awaits(run, *thread, Awaited::time) && run[*thread].sighting->activity == Activity::blocked));

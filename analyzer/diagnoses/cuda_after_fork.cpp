@@ -78,13 +78,11 @@ std::optional<Finding> explain_refusal(const Run& run, const Exception& exceptio
     }
     if (child == nullptr || !ancestor->cuda_start) return std::nullopt;
     const char* role = "was refused by PyTorch";
-    Finding finding =
-        explain(run, *child, raiser,
-                party(run, ancestor->cuda_start->tid, "initialized CUDA here", ancestor->cuda_start->stack),
-                exception.relayed ? relaying_party(run, exception, role)
-                                  : party(run, exception.tid, role, exception.stack));
-    if (exception.relayed)
-        finding.add_victim(party(run, exception.tid, "passed that on here", exception.stack));
+    Finding finding = explain(
+        run, *child, raiser,
+        party(run, ancestor->cuda_start->tid, "initialized CUDA here", ancestor->cuda_start->stack),
+        exception.relayed ? relaying_party(run, exception, role) : raising_party(run, exception, role));
+    if (exception.relayed) finding.add_victim(raising_party(run, exception, "passed that on here"));
     return finding;
 }
 

@@ -44,7 +44,7 @@ void blame_death(const Evidence& evidence, const LastWords& words, Finding& find
     for (const Exception& exception : run.exceptions) {
         if (exception.stack.process != words.process || !cause.empty()) continue;
         cause = " It raised " + wording::exception(run, exception);
-        finding.blame(party(run, exception.tid, "raised it here", exception.stack));
+        finding.blame(raising_party(run, exception, "raised it here"));
     }
     finding.summary += cause;
     if (cause.empty()) finding.blame(dying_party(run, words));

@@ -31,7 +31,7 @@ Findings find_dropped_item(const Evidence& evidence) {
         {},
         {}};
     // The first `put` starts the feeder.
-    if (const auto feeder = run.thread_with(failure.stack.process, failure.tid))
+    if (const auto feeder = run.thread_of(failure))
         finding.blame(creating_party(run, *feeder, "first put into that queue here"));
     finding.blame(party(run, failure.tid, "dropped it here", failure.stack));
     if (has_nothing_to_suspect(evidence) || failure.time > *run.watch.seen) return {finding};

@@ -28,8 +28,8 @@ std::vector<PoolWait> waits_for_pools(const Run& run) {
     std::vector<PoolWait> waits;
     for (const Exception& exception : run.exceptions) {
         if (exception.type != "KeyboardInterrupt" || !awaits_pool(run[exception.stack])) continue;
-        waits.push_back({party(run, exception.tid, "waited here until Ctrl-C", exception.stack),
-                         exception.stack, run[exception.stack.process].started, exception.time});
+        waits.push_back({raising_party(run, exception, "waited here until Ctrl-C"), exception.stack,
+                         run[exception.stack.process].started, exception.time});
     }
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Thread& thread = run.threads[i];

@@ -106,12 +106,16 @@ Party party(const Run& run, ThreadId thread, std::string role, StackRef stack) {
             run[thread].process};
 }
 
-Party party(const Run& run, int32_t tid, std::string role, StackRef stack) {
-    if (const auto thread = run.thread_with(stack.process, tid))
+Party party(const Run& run, int32_t tid, std::string role, StackRef stack, Time time) {
+    if (const auto thread = run.thread_with(stack.process, tid, time))
         return party(run, *thread, std::move(role), stack);
     return {
         std::move(role), "thread " + std::to_string(tid), run[stack.process].pid, tid, run[stack], {}, {}, {},
         stack.process};
+}
+
+Party raising_party(const Run& run, const Exception& exception, std::string role) {
+    return party(run, exception.tid, std::move(role), exception.stack, exception.time);
 }
 
 Party site_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count) {
@@ -135,7 +139,7 @@ Party forking_party(const Run& run, const Process& child) {
 }
 
 Party relaying_party(const Run& run, const Exception& exception, std::string role) {
-    Party worker = party(run, exception.tid, std::move(role), exception.stack);
+    Party worker = raising_party(run, exception, std::move(role));
     worker.who = "a worker of process " + std::to_string(worker.pid);
     worker.stack = exception.relayed->stack;
     return worker;

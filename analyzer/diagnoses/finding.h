@@ -61,7 +61,8 @@ bool blames(const Findings& findings, const Stack& stack);
 void add_or_merge(Findings& findings, Finding finding);
 
 Party party(const Run& run, ThreadId thread, std::string role, StackRef stack);
-Party party(const Run& run, int32_t tid, std::string role, StackRef stack);
+Party party(const Run& run, int32_t tid, std::string role, StackRef stack, Time time = Time::max());
+Party raising_party(const Run& run, const Exception& exception, std::string role);
 Party site_party(const Run& run, const Site& site, std::string role, uint64_t amount, uint64_t count);
 Party forking_party(const Run& run, const Process& child);
 // The worker whose exception this one relays. Only its stack is known, so the ids are the relayer's.

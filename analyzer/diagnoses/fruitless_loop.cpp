@@ -101,7 +101,7 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
     }
     for (const Exception& exception : run.exceptions) {
         if (exception.stack.process != run[id].process || exception.time > *run.watch.seen) continue;
-        finding.blame(party(run, exception.tid, "died here of " + exception.type, exception.stack));
+        finding.blame(raising_party(run, exception, "died here of " + exception.type));
     }
     return finding;
 }

@@ -54,7 +54,7 @@ std::optional<Finding> explain_killed_worker(const Run& run, const Exception& ex
         {}};
     if (first->killer_tid != 0) finding.advice = "The job itself sent the signal: find out why.";
     finding.blame(dying_party(run, *first));
-    finding.add_victim(party(run, exception.tid, "raised " + exception.type + " here", exception.stack));
+    finding.add_victim(raising_party(run, exception, "raised " + exception.type + " here"));
     return finding;
 }
 

@@ -116,7 +116,7 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
         is_harmless(timeline) ? Severity::note : Severity::warning,
         fmt::format("Leak: {} holds {}, after growing steadily for {}, and was still growing at the end.{}",
                     wording::place_past_helpers(run, site.stack), extent,
-                    wording::duration(site.last_rise - site.first), forecast(timeline)),
+                    wording::duration(timeline.growing_time()), forecast(timeline)),
         leak_advice(site.resource),
         {},
         {}};

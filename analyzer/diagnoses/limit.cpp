@@ -75,7 +75,7 @@ bool was_raised_first(const Exhaustion& exhaustion, const Aftermath& aftermath) 
 void add_victims(const Run& run, const Exhaustion& exhaustion, const Aftermath& aftermath, Finding& finding) {
     if (was_raised_first(exhaustion, aftermath)) {
         const Exception& exception = *aftermath.exception;
-        return finding.add_victim(party(run, exception.tid, "raised " + exception.type, exception.stack));
+        return finding.add_victim(raising_party(run, exception, "raised " + exception.type));
     }
     for (const Refusal* refusal : exhaustion.refusals) {
         if (finding.victims.size() == kMostVictims) break;

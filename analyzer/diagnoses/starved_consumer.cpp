@@ -49,7 +49,7 @@ bool is_alone(const Run& run, const MainLine& line, ThreadId consumer, Time sinc
 
 std::optional<Finding> explain(const Run& run, const MainLine& line, const Exception& exception) {
     const Process& process = run[exception.stack.process];
-    const std::optional<ThreadId> producer = run.thread_with(exception.stack.process, exception.tid);
+    const std::optional<ThreadId> producer = run.thread_of(exception);
     if (!producer || !run[*producer].ended || !process.main_thread ||
         process.ending.kind == Ending::Kind::exited)
         return std::nullopt;

@@ -23,8 +23,7 @@ bool may_be_apart(const Run& run, const Finding& earlier, const Exception& fatal
 }  // namespace
 
 Finding explain_uncaught(const Run& run, const Exception& exception, Severity severity) {
-    Party raiser = party(run, exception.tid, exception.relayed ? "passed it on here" : "raised it here",
-                         exception.stack);
+    Party raiser = raising_party(run, exception, exception.relayed ? "passed it on here" : "raised it here");
     Finding finding{
         "uncaught-exception",
         severity,

@@ -23,8 +23,7 @@ bool ended_its_process(const Run& run, const Exception& exception);
 
 // By a thread that has since ended.
 inline bool was_raised_by(const Exception& exception, const Thread& thread) {
-    return thread.process == exception.stack.process && thread.tid == exception.tid &&
-           thread.ended >= exception.time;
+    return exception.is_of(thread) && thread.ended >= exception.time;
 }
 
 // Or null.

@@ -273,6 +273,28 @@ bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
            (!has_only_a_tail_left(run, site) || grew_until_memory_ran_out(run, site));
 }
 
+std::optional<Site> late_part_of(Site site) {
+    const Time span = site.last_rise - site.first;
+    const Time early = site.first + span / 4;
+    uint64_t usual = 0;
+    uint64_t highest = 0;
+    Time start = site.first;
+    for (const Sample& sample : site.samples) {
+        if (sample.time <= early) usual = std::max(usual, sample.high);
+        highest = std::max(highest, sample.high);
+        if (sample.time >= site.last_rise || sample.level > usual) continue;
+        // It has come down from a height before, and may again.
+        if (highest > site.peak / 4) return std::nullopt;
+        start = sample.time;
+    }
+    if (site.rises < kVeryMany || usual > site.peak / 16 || start <= early) return std::nullopt;
+    const double share = double((site.last_rise - start).count()) / double(span.count());
+    const auto steps = uint64_t(std::min(share * double(site.last_rise_step - site.first_step), 1e18));
+    site.first_step = std::max(site.first_step, site.last_rise_step - std::max(steps, site.rises));
+    site.first = start;
+    return site;
+}
+
 Site before_teardown(const Run& run, Site site) {
     if (site.live >= site.peak / 2 || !may_be_freed_by_teardown(run, site)) return site;
     std::erase_if(site.samples, [&](const Sample& sample) { return sample.time >= site.last_rise; });

@@ -16,9 +16,8 @@ bool is_taken_by_the_program(const Stack& stack) {
 // One that dies has handed nothing over.
 bool has_ended_well(const Run& run, const Hold& hold) {
     return (hold.state == HolderState::exited || run[hold.process].ending.is_clean()) &&
-           std::ranges::none_of(run.exceptions, [&](const Exception& exception) {
-               return exception.stack.process == hold.holder_process && exception.tid == hold.tid;
-           });
+           std::ranges::none_of(
+               run.exceptions, [&](const Exception& exception) { return run.is_of_holder(exception, hold); });
 }
 
 // A holder that waits for another lock is taken at its word, or no cycle of semaphores would be found.

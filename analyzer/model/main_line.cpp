@@ -24,7 +24,7 @@ std::string task_of(const Run& run, ThreadId id) {
     const Thread& thread = run[id];
     StackRef known = stack_now(thread);
     for (const Exception& exception : run.exceptions) {
-        if (exception.stack.process == thread.process && exception.tid == thread.tid) known = exception.stack;
+        if (exception.is_of(thread)) known = exception.stack;
     }
     const Stack& stack = run[known];
     const auto outermost = std::find_if(stack.frames.rbegin(), stack.frames.rend(),

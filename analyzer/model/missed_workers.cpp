@@ -57,8 +57,9 @@ bool is_private(const Run& run, const Thread& thread) {
 }
 
 bool is_known_as_no_pool_s(const Run& run, const Process& dead) {
-    if (!dead.main_thread || !dead.is_forked || is_fork_server(run[*dead.parent])) return false;
+    if (!dead.main_thread || is_fork_server(run[*dead.parent])) return false;
     const Stack& creation = run[run[*dead.main_thread].creation_stack];
+    if (!dead.is_forked) return creation.has("_execute_child", "/subprocess.py");
     return has_own_frames(creation) && !is_in_pool(creation, PoolPart::worker_start);
 }
 
@@ -74,6 +75,20 @@ bool is_recent(const Process& dead, const Thread& waiter) {
     return dead.ending.time > waiter.sighting->since - 10s;
 }
 
+// The job has gone on without it, and now has a later worker that is stuck on something else.
+bool has_stuck_successor(const Run& run, const Process& dead, ThreadId waiter) {
+    const auto is_one = [&](const Process& other) {
+        if (other.parent != dead.parent || other.started < *dead.reaped || !other.main_thread ||
+            other.ending.time < run[waiter].sighting->since)
+            return false;
+        const Thread& worker = run[*other.main_thread];
+        return is_seen_stuck(worker) && has_own_frames(run[stack_now(worker)]) &&
+               worker.sighting->awaited == Awaited::futex && !awaits_shared_object(worker);
+    };
+    return was_noticed(run, dead) && !is_recent(dead, run[waiter]) &&
+           std::ranges::any_of(run.processes, is_one);
+}
+
 bool could_have_ended(const Run& run, const MainLine& line, const LastWords& words, ThreadId waiter) {
     const Process& dead = run[words.process];
     const Thread& thread = run[waiter];
@@ -87,7 +102,8 @@ bool could_have_ended(const Run& run, const MainLine& line, const LastWords& wor
          std::ranges::any_of(line.behind(waiter), needs_its_lock)))
         return false;
     if (awaits_pool(run[stack_now(thread)])) return !is_known_as_no_pool_s(run, dead);
-    if (!is_private(run, thread) || is_in_pool_task(run[words.stack])) return true;
+    if (is_in_pool_task(run[words.stack])) return true;
+    if (!is_private(run, thread)) return !has_stuck_successor(run, dead, waiter);
     return !line.awaits_a_stop_event(waiter) &&
            (has_relay(run, dead, waiter) || (!was_noticed(run, dead) && is_recent(dead, thread)));
 }

@@ -6,6 +6,8 @@
 #include <csignal>
 #include <set>
 
+#include "analyzer/model/stack_kinds.h"
+
 namespace gputrace {
 namespace {
 
@@ -50,7 +52,7 @@ std::vector<KeptSnapshot> MonitorJournal::snapshots() const {
         const bool is_last = i + 1 == all.size();
         // A later one that was taken before anything moved shows the same standstill, and more of it.
         all[i].is_superseded = !is_last && first_move(all[i]) > time(all[i + 1].snapshot.time);
-        all[i].is_broken_off = !all[i].is_superseded && is_broken_off(all[i], is_last);
+        all[i].is_broken_off = !all[i].is_superseded && is_broken_off(all[i], std::span(all).subspan(i + 1));
     }
     return all;
 }
@@ -112,10 +114,27 @@ bool MonitorJournal::has_lasting_main(const KeptSnapshot& taken) const {
     });
 }
 
-bool MonitorJournal::is_broken_off(const KeptSnapshot& taken, bool is_last) const {
+// Of a main thread, and not on its way out.
+bool MonitorJournal::has_new_wait(const KeptSnapshot& taken, Time after) const {
+    return std::ranges::any_of(taken.snapshot.processes, [&](const read::SeenProcess& process) {
+        const auto main = std::ranges::find(process.threads, run_[*directory_.process(process.image)].pid,
+                                            &read::SeenThread::tid);
+        return main != process.threads.end() && main->activity == Activity::blocked &&
+               main->awaited != Awaited::time && taken.is_lasting(*main) && time(main->since) > after &&
+               !is_exiting(main->stack);
+    });
+}
+
+bool MonitorJournal::is_broken_off(const KeptSnapshot& taken, std::span<const KeptSnapshot> later) const {
     constexpr Time kTeardown = 90s;
+    const bool is_last = later.empty();
     const std::optional<Time> moved = first_move(taken);
     if (!moved || run_.ending().is_clean() || (!is_last && !has_lasting_main(taken))) return false;
+    // A sweep gives up on one trial, and goes on to the next.
+    const Time settled =
+        *moved + lag() + Time(std::min<uint64_t>(taken.snapshot.patience, Time(24h).count()));
+    if (std::ranges::any_of(later, [&](const KeptSnapshot& next) { return has_new_wait(next, settled); }))
+        return false;
     const auto is_then = [&](Time when) {
         return when > std::max(*moved - lag(), time(taken.snapshot.time)) && when < *moved + 2s;
     };
@@ -124,8 +143,11 @@ bool MonitorJournal::is_broken_off(const KeptSnapshot& taken, bool is_last) cons
     const bool ended_soon = !is_running && end - *moved < kTeardown;
     for (const Exception& exception : run_.exceptions) {
         const bool ended_a_process = exception.tid == run_[exception.stack.process].pid;
-        if (is_then(exception.time) &&
-            (exception.type == "KeyboardInterrupt" || (ended_soon && ended_a_process)))
+        if (!is_then(exception.time)) continue;
+        const bool may_hang_on = end < settled + (settled - *moved) ||
+                                 !run_[exception.stack.process].ending.is_over() ||
+                                 std::ranges::any_of(later, &KeptSnapshot::is_stall);
+        if (exception.type == "KeyboardInterrupt" ? ended_soon || may_hang_on : ended_soon && ended_a_process)
             return true;
     }
     const auto was_killed_then = [&](const read::SeenProcess& process) {

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "analyzer/model/lineage.h"
@@ -48,7 +49,8 @@ private:
     void add_end(const read::WatchedProcess& watched, Ending& ending) const;
     std::optional<KeptSnapshot> load(const read::Look& look) const;
     bool has_lasting_main(const KeptSnapshot& taken) const;
-    bool is_broken_off(const KeptSnapshot& taken, bool is_last) const;
+    bool has_new_wait(const KeptSnapshot& taken, Time after) const;
+    bool is_broken_off(const KeptSnapshot& taken, std::span<const KeptSnapshot> later) const;
 
     const read::Recording& recording_;
     const Directory& directory_;

@@ -184,6 +184,11 @@ struct Exception {
     bool was_caught = false;  // by a handler that only went on to sys.exit(1)
     std::optional<EarlierException> cause = {};
 
+    // A tid comes round again in a long job.
+    bool is_of(const Thread& thread) const {
+        return thread.process == stack.process && thread.tid == tid && thread.created <= time;
+    }
+
     // Its type and message, with those of what was behind it.
     std::string words() const {
         return type + " " + message + (cause ? " " + cause->type + " " + cause->message : "");
@@ -266,10 +271,11 @@ struct Run {
         return process;
     }
 
-    // The latest, if the number has been reused.
-    std::optional<ThreadId> thread_with(ProcessId process, int32_t tid) const {
+    // The latest that had been created by then, if the number has been reused.
+    std::optional<ThreadId> thread_with(ProcessId process, int32_t tid, Time time = Time::max()) const {
         for (size_t i = threads.size(); i-- > 0;) {
-            if (threads[i].process == process && threads[i].tid == tid) return ThreadId(i);
+            if (threads[i].process == process && threads[i].tid == tid && threads[i].created <= time)
+                return ThreadId(i);
         }
         return std::nullopt;
     }
@@ -278,6 +284,16 @@ struct Run {
     ProcessId root() const { return last_image(profiling.first_of_job); }
     const Ending& ending() const {
         return ranks.failure ? (*this)[*ranks.failure].ending : (*this)[root()].ending;
+    }
+
+    std::optional<ThreadId> thread_of(const Exception& exception) const {
+        return thread_with(exception.stack.process, exception.tid, exception.time);
+    }
+
+    bool is_of_holder(const Exception& exception, const Hold& hold) const {
+        return hold.holder ? exception.is_of((*this)[*hold.holder])
+                           : exception.stack.process == hold.holder_process && exception.tid == hold.tid &&
+                                 exception.time >= hold.since;
     }
 
     bool is_noted(const LockUse& lock, format::LockFlag flag) const {

@@ -169,7 +169,7 @@ bool is_pool_segment(const Run& run, const Site& site) {
 }
 
 double Timeline::growth_per_second() const {
-    const std::chrono::duration<double> span = site.last_rise - site.first;
+    const std::chrono::duration<double> span = growing_time();
     return span.count() > 0 ? double(site.live) / span.count() : 0;
 }
 
@@ -209,10 +209,15 @@ std::vector<Timeline> timelines_of(const Run& run) {
         if (site.resource == Resource::mapped_memory) site.resource = Resource::host_memory;
         if (site.resource == Resource::host_memory) discount_noise(site);
         timeline.end = std::max(run[site.stack.process].ending.time, site.samples.back().time);
-        // Without a stack, it is the sum of unrelated sites.
         Site kept = before_teardown(run, site);
-        timeline.is_growing =
-            kept.stack.id != format::StackId::none && is_growing(run, kept, host_steps[site.stack.process]);
+        // Without a stack, it is the sum of unrelated sites.
+        const auto grows = [&](const Site& part) {
+            return part.stack.id != format::StackId::none &&
+                   is_growing(run, part, host_steps[site.stack.process]);
+        };
+        if (const std::optional<Site> late = late_part_of(kept); late && grows(*late))
+            timeline.late_start = late->first;
+        timeline.is_growing = timeline.late_start || grows(kept);
         timeline.is_before_teardown = timeline.is_growing && kept.live != site.live;
         if (timeline.is_growing) site = std::move(kept);
     }

@@ -22,7 +22,9 @@ struct Timeline {
     bool is_growing = false;
     std::optional<Ceiling> ceiling = std::nullopt;  // of a site that grows or failed, where one is known
     std::optional<Time> failure = std::nullopt;     // when its process was last refused more of this
+    std::optional<Time> late_start = std::nullopt;  // of its growth, if it was level for long before
 
+    Time growing_time() const { return site.last_rise - late_start.value_or(site.first); }
     uint64_t level_at(Time time) const;
 
     // The most that it held in (from, to].

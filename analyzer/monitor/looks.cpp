@@ -12,6 +12,7 @@ constexpr size_t kMostKept = 6;
 constexpr uint64_t kMostBackoff = 16;
 constexpr unsigned kMostFollowUps = 3;
 constexpr unsigned kMostOnCredit = 2;
+constexpr uint64_t kStallsWithoutStops = 60;
 
 // A snapshot may use this fraction of a core. With a short GPUTRACE_STALL, the user has asked for more.
 constexpr uint64_t kCostFactor = 400;
@@ -137,7 +138,7 @@ Brief Looks::begin(const Roster& roster, bool is_requested) {
             roster.last_progress(),
             is_requested,
             has_sleeper_woken_ && !is_requested,
-            may_stop_,
+            began_ >= may_stop_from_,
             latest_ ? &*latest_ : nullptr,
             !is_requested && !is_any_idle(roster, began_)};
 }
@@ -149,7 +150,7 @@ void Looks::end(Taken taken, uint64_t cost, Roster& roster) {
     again_at_ = now + stall_ * backoff_;
     backoff_ = std::min(2 * backoff_, kMostBackoff);
     const unsigned follow_ups = std::exchange(follow_ups_, 0);
-    if (taken == Taken::thread_did_not_stop) may_stop_ = false;
+    if (taken == Taken::thread_did_not_stop) may_stop_from_ = now + kStallsWithoutStops * stall_;
     if (taken == Taken::nothing_is_stuck) {
         for (const auto& [pid, member] : roster.members()) {
             roster.note_computing(pid, now);

@@ -62,7 +62,7 @@ private:
     unsigned follow_ups_ = 0;
     unsigned on_credit_ = 0;  // looks in a row that began before `not_before_`
     bool has_sleeper_woken_ = false;
-    bool may_stop_ = true;
+    Monotonic may_stop_from_ = 0;  // a thread that was slow to stop has held up its job
 };
 
 }  // namespace gputrace::monitor

@@ -103,6 +103,8 @@ bool is_worth_copying(const std::string& name) {
 // The monitor keeps the counts of the files that it removes in an image with pid 0.
 bool is_tally(const std::string& name) { return name.starts_with("0-"); }
 
+bool is_snapshot(const std::string& name) { return name.starts_with("snapshot-"); }
+
 std::string signature_of(const fs::path& path) {
     struct stat status {};
     stat(path.c_str(), &status);
@@ -130,10 +132,14 @@ public:
             if (!is_worth_copying(name) || !read::is_image_name(name) || is_current(name)) continue;
             attempt([&] { images.try_emplace(name, live_ / name); });
         }
+        bool has_new_snapshot = false;
         // The small files say why it stalled or died, and a teardown may cut this short.
         for (const std::string& name : names) {
             if (!is_worth_copying(name) || read::is_image_name(name) || is_current(name)) continue;
-            attempt([&] { copy(name, true, [&] { return read::read_whole(live_ / name); }); });
+            attempt([&] {
+                copy(name, true, [&] { return read::read_whole(live_ / name); });
+                has_new_snapshot = has_new_snapshot || is_snapshot(name);
+            });
         }
         for (const auto& entry : images) {
             const read::ImageCopy& image = entry.second;
@@ -145,7 +151,9 @@ public:
         }
         // Otherwise files that are gone have been wiped, and their copies are all that is left.
         if (std::ranges::any_of(images, [](const auto& entry) { return is_tally(entry.first); }))
-            drop_all_but(names);
+            drop_all_but(names, read::is_image_name);
+        // A snapshot is evicted only for a later one.
+        if (has_new_snapshot) drop_all_but(names, is_snapshot);
         return is_final_;
     }
 
@@ -178,9 +186,10 @@ private:
         std::ofstream(ledger_ / name) << signature;
     }
 
-    void drop_all_but(const std::set<std::string>& names) {
+    template <class IsOfKind>
+    void drop_all_but(const std::set<std::string>& names, IsOfKind is_of_kind) {
         for (const std::string& name : files_in(ledger_)) {
-            if (names.contains(name) || !read::is_image_name(name)) continue;
+            if (names.contains(name) || !is_of_kind(name)) continue;
             unlink(copy_of(name).c_str());
             unlink((ledger_ / name).c_str());
         }

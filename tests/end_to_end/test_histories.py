@@ -2,7 +2,7 @@
 
 import pytest
 from harness import PYTHONS, ROOT, functions
-from watched import check, check_silence, record_stall
+from watched import STALL, await_true, check, check_silence, end, record_stall, start, text_of
 
 
 def job(name, before="nothing", between="nothing"):
@@ -26,6 +26,8 @@ def job(name, before="nothing", between="nothing"):
         ("worker_exits", "nothing", "works_for_long", "worker-died", "decode"),
         ("leaves_output_unread", "kills_a_worker", "nothing", "pipe-deadlock", "leaves_output_unread"),
         ("fails_beside_a_consumer", "sleeps", "nothing", "exit-blocked", "consume"),
+        ("worker_closes_what_it_holds", "uses_many_pools", "nothing", "lock-holder-exited", "take_and_close"),
+        ("deadlocks", "spreads_its_locks", "nothing", "deadlock", "save"),
     ],
 )
 def test_hang(bench, name, before, between, kind, culprit):
@@ -40,6 +42,31 @@ def test_a_death_behind_a_relay_is_still_blamed(bench):
         [],
         "SIGKILL",
     )
+
+
+def test_a_trial_that_was_interrupted_hides_no_later_hang(bench):
+    trace = record_stall(bench, job("worker_exits", "gives_up_on_a_trial"))
+    check(trace, "worker-died", ["decode"], "exited with status 1")
+
+
+def test_ended_pools_leave_no_locks_on_their_thread(bench):
+    trace = bench.record(job("inverts_its_order", "uses_many_pools"))
+    assert [finding["kind"] for finding in trace.findings()] == ["inconsistent-lock-order"]
+    assert trace.losses() == {}
+
+
+def test_an_old_death_is_blamed_unless_a_later_worker_is_stuck(bench):
+    stuck, process = start(bench, job("later_worker_is_stuck", "loses_a_worker", "works_for_long"))
+    missed = record_stall(bench, job("result_is_missed_much_later", "loses_a_worker", "works_for_long"))
+    check(missed, "worker-died", [], "SIGKILL")
+    await_true(lambda: "has stalled" in text_of(stuck, "monitor-*.log"))
+    assert "worker-died" not in [finding["kind"] for finding in end(bench, stuck, process).findings()]
+
+
+def test_copies_of_evicted_snapshots_are_removed(bench):
+    trace = bench.record(job("stalls_again_and_again"), STALL | {"GPUTRACE_LOCAL": bench.folder / "local"})
+    await_true(lambda: not list((bench.folder / "local").glob("*/*")))
+    assert 0 < len(list(trace.path.glob("*/snapshot-*.json"))) <= 7
 
 
 def test_timers_hide_no_dead_worker(bench):

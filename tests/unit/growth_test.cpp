@@ -44,6 +44,23 @@ TEST_CASE("growth is judged by its shape, at any time scale") {
     }
 }
 
+TEST_CASE("a leak can begin late, at a line that had long been healthy") {
+    const auto late = [](int step) { return step <= 800 ? step % 2 : step - 800; };
+    for (const Time period : {Time(5ms), Time(1h)}) {
+        CAPTURE(period.count());
+        CHECK(leaks(levels(1000, late), period));
+        CHECK(!leaks(levels(1000, late), period, 200));
+        CHECK(!leaks(levels(850, late), period));
+        // Gathered at each evaluation, and released.
+        CHECK(!leaks(levels(1000, [&](int step) { return step / 100 == 4 ? step % 100 : late(step); }),
+                     period));
+    }
+    TraceBuilder trace;
+    trace.holds(at("step"), levels(1000, late), 1s);
+    trace.ends(1, Ending::Kind::exited);
+    CHECK(std::round(timelines_of(trace.run)[0].growth_per_second() * 10) == 10);
+}
+
 TEST_CASE("steady growth of resident memory is a note") {
     const auto is_noted = [](auto mebibytes, const char* heap = "0") {
         TraceBuilder trace;

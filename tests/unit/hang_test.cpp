@@ -28,6 +28,19 @@ TEST_CASE("a long cycle has six culprits, and hides none of its members") {
     CHECK(verdict(trace).findings.at(0).victims.size() == 2);
 }
 
+TEST_CASE("a thread does not inherit the exception of an earlier one with its number") {
+    for (const bool is_its_own : {false, true}) {
+        TraceBuilder trace;
+        trace.passes(1h);
+        trace.thread(1, 1).creates(2);
+        trace.thread(1, 2).acquires("a").exits();
+        trace.thread(1, 1).waits_for("a");
+        const Time time = is_its_own ? *trace.run.threads.back().ended : Time(1s);
+        trace.run.exceptions.push_back({"ConnectionError", "", 2, trace.run.holds[0].lock.stack, time});
+        CHECK((verdict(trace).findings.at(0).summary.find("died of") != std::string::npos) == is_its_own);
+    }
+}
+
 TEST_CASE("a cycle with a timeout in it will end by itself") {
     TraceBuilder trace;
     trace.thread(1, 2).acquires("a").waits_for("b");

@@ -3,6 +3,7 @@
 import concurrent.futures
 import ctypes
 import http.server
+import mmap
 import os
 import queue
 import resource
@@ -11,8 +12,11 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
-from stall_parts import consume, forking, run_named, start
+from stall_parts import consume, forking, run_named, start, write_shard
+
+MAP_NORESERVE = 0x4000
 
 
 def nothing():
@@ -23,6 +27,12 @@ def kills_a_worker():
     worker = forking.Process(target=time.sleep, args=(300,))
     worker.start()
     worker.kill()
+    worker.join()
+
+
+def loses_a_worker():
+    worker = forking.Process(target=signal.raise_signal, args=(signal.SIGKILL,))
+    worker.start()
     worker.join()
 
 
@@ -85,11 +95,35 @@ def sleeps():
     time.sleep(1.5)
 
 
-def works_for_long():
+def works_for_long(steps=110):
     with open(os.devnull, "w") as log:
-        for step in range(110):
+        for step in range(steps):
             print(step, file=log, flush=True)
             time.sleep(0.1)
+
+
+def gives_up_on_a_trial():
+    trial = subprocess.Popen([sys.executable, "-c", "import os; os.read(os.pipe()[0], 1)"])
+    while not any("has stalled" in log.read_text() for log in Path(os.environ["GPUTRACE_DIR"]).glob("*/*.log")):
+        time.sleep(2)
+    trial.send_signal(signal.SIGINT)
+    trial.wait()
+    works_for_long(40)
+
+
+def uses_many_pools():
+    for _ in range(40):
+        with forking.Pool(1) as pool:
+            pool.map(abs, [1])
+
+
+def spreads_its_locks():
+    """Over more addresses than can be watched."""
+    libc, step = ctypes.CDLL(None), 128 << 10
+    memory = mmap.mmap(-1, 16500 * step, flags=mmap.MAP_PRIVATE | MAP_NORESERVE)
+    first = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+    for address in range(first, first + len(memory), step):
+        libc.sem_init(ctypes.c_void_p(address), 0, 0)
 
 
 between = globals()[sys.argv[3]]
@@ -173,6 +207,66 @@ def awaits_its_stop_signal():
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     stop.wait()
+
+
+def save(outer, inner, meeting):
+    with outer:
+        meeting.wait()
+        write_shard(inner)
+
+
+def deadlocks():
+    """With locks in memory that has had none."""
+    first, second = [threading.Lock() for _ in range(20_000)][-2:]
+    meeting = threading.Barrier(2)
+    start(save, first, second, meeting)
+    save(second, first, meeting)
+
+
+def inverts_its_order():
+    first, second = threading.Lock(), threading.Lock()
+    save(first, second, threading.Barrier(1))
+    save(second, first, threading.Barrier(1))
+
+
+def take_and_close(lock):
+    lock.acquire()
+    ctypes.CDLL(None).sem_close(ctypes.c_void_p(lock._semlock.handle))
+
+
+def worker_closes_what_it_holds():
+    lock = forking.Lock()
+    write_shard(lock)
+    worker = forking.Process(target=lambda: (take_and_close(lock), os._exit(1)))
+    worker.start()
+    worker.join()
+    write_shard(lock)
+
+
+def await_a_turn():
+    threading.Semaphore(0).acquire()
+
+
+def later_worker_is_stuck():
+    between()
+    results = forking.Queue()
+    forking.Process(target=await_a_turn).start()
+    results.get()
+
+
+def result_is_missed_much_later():
+    between()
+    results = forking.Queue()
+    forking.Process(target=consume, args=(forking.Queue(),)).start()
+    results.get()
+
+
+def stalls_again_and_again():
+    for _ in range(10):
+        over = threading.Event()
+        threading.Timer(1, over.set).start()
+        over.wait()
+        works_for_long(1)
 
 
 def gives_up():
