@@ -92,7 +92,8 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
         if (!run.threads[i].sighting || std::ranges::count(threads, ThreadId(i)) != 0) continue;
         const Stack& stack = run[stack_now(run.threads[i])];
         if (runs_a_remote_task(stack) ||
-            (run.stall && (may_act(run, ThreadId(i)) || is_in_native_task(stack))))
+            (run.stall && (may_act(run, ThreadId(i)) || is_in_native_task(stack) ||
+                           awaits(run, ThreadId(i), Awaited::pipe_room))))
             finding.add_victim(waiting_party(run, ThreadId(i)));
     }
 }

@@ -120,7 +120,7 @@ bool may_await_its_handler(const Run& run, const Thread& thread) {
 
 // What a loop reports on can be a remote job, or nothing but the time until Ctrl-C. It is taken to be one of
 // the process's threads only if that shows: one has ended without setting a plain flag; or one has died, and
-// the loop tests flags or another thread is left waiting.
+// the loop tests flags or another thread is left waiting; or it waits for an item.
 bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
     const Run& run = evidence.run;
     const Thread& thread = run[id];
@@ -128,6 +128,7 @@ bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
     const auto is_aloud = [&](ThreadId one) { return run[one].sighting->waits_aloud; };
     if (!seen.retries.empty() || (!is_aloud(id) && std::ranges::none_of(evidence.line.behind(id), is_aloud)))
         return false;
+    if (awaits_an_item(seen.loop) && !run[thread.process].handles_a_stop_signal) return false;
     const auto has_ended = [&](const Thread& other) {
         return other.process == thread.process && other.ended;
     };

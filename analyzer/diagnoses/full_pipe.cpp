@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/fork_server.h"
+#include "analyzer/model/rank_activity.h"
 #include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
@@ -94,6 +95,51 @@ Findings find_full_pipe_of_a_task(const Evidence& evidence) {
     return {};
 }
 
+bool can_take_part_in_collectives(const Evidence& evidence, ProcessId process) {
+    const Run& run = evidence.run;
+    return std::ranges::count(run.ranks.all, process, &Rank::process) != 0 ||
+           std::ranges::any_of(evidence.line.crews().of(process), [&](ThreadId id) {
+               return has_function(run[stack_now(run[id])], {"c10d::", "gloo::"});
+           });
+}
+
+// A launcher reads its children's output one child at a time, and the first needs another. No record ties a
+// rendezvous to whoever was to come, so that is only a warning.
+Findings find_full_pipe_of_a_sibling(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    const MainLine& line = evidence.line;
+    for (const Dependency& dependency : run.dependencies) {
+        const ThreadId writer = dependency.waiter;
+        if (!run.stall || !awaits(run, writer, Awaited::pipe_room)) continue;
+        for (const ThreadId first : line.threads()) {
+            const std::vector<ThreadId> chain = line.behind(first);
+            if (chain.empty() || !is_seen_stuck(run[first]) || run[first].process == run[writer].process ||
+                run[chain[0]].process == run[first].process || run[chain[0]].sighting->is_timed)
+                continue;
+            const auto may_yet_read = [&](ThreadId id) {
+                return id != chain[0] && run[id].process == run[chain[0]].process && may_act(run, id);
+            };
+            const std::string collective = collective_call(run[stack_now(run[first])]);
+            const bool needs_it =
+                collective.empty()
+                    ? run[first].sighting->awaits_a_first_contact &&
+                          run[run[first].process].program() == run[run[writer].process].program()
+                    : can_take_part_in_collectives(evidence, run[writer].process);
+            if (!needs_it || std::ranges::count(dependency.on, chain[0]) == 0 ||
+                std::ranges::any_of(dependency.on, may_yet_read))
+                continue;
+            Finding finding = explain_full_pipe(run, {writer, chain[0], first});
+            if (collective.empty()) finding.severity = Severity::warning;
+            finding.add_sentence(collective.empty() ? "It may be the writer that was to come there."
+                                                    : fmt::format("That {} needs the writer.", collective));
+            finding.advice = "Read all children's output at once, on a thread for each, or send it to files.";
+            add_victims(run, line, chain[0], finding);
+            return {finding};
+        }
+    }
+    return {};
+}
+
 }  // namespace
 
 Findings find_full_pipe(const Evidence& evidence) {
@@ -107,7 +153,8 @@ Findings find_full_pipe(const Evidence& evidence) {
         add_victims(run, evidence.line, id, finding);
         return {finding};
     }
-    return find_full_pipe_of_a_task(evidence);
+    const Findings findings = find_full_pipe_of_a_task(evidence);
+    return findings.empty() ? find_full_pipe_of_a_sibling(evidence) : findings;
 }
 
 }  // namespace gputrace

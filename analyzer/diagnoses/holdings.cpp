@@ -103,6 +103,14 @@ std::vector<Share> all_shares(const Evidence& evidence, const Exhaustion& exhaus
     return shares;
 }
 
+// It has let go of many times what it holds, and has long been as high.
+bool has_been_emptied(const Share& share) {
+    const Site& site = *share.site;
+    const auto was_as_high = [&](const Sample& sample) { return sample.high >= share.amount; };
+    const auto first = std::ranges::find_if(site.samples, was_as_high);
+    return site.acquired / 4 > site.peak && site.samples.end() - first > ptrdiff_t(site.samples.size() / 2);
+}
+
 // glibc reserves 64 MiB of addresses for each thread that allocates, up to eight for each core.
 bool may_be_arenas(const Run& run, const Exhaustion& exhaustion, const std::vector<Share>& shares) {
     constexpr uint64_t kArena = 64 << 20;
@@ -185,6 +193,10 @@ std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& e
             shares = std::move(files);
     } else if (piled > total / 20) {
         std::erase_if(shares, [](const Share& share) { return !share.has_piled_up; });
+        if (std::ranges::any_of(shares, [&](const Share& share) {
+                return !has_been_emptied(share) && share.weight > total / 20;
+            }))
+            std::erase_if(shares, has_been_emptied);
     } else if (total < gauge.limit / 10) {
         return {};
     }

@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/aftermath.h"
 #include "analyzer/diagnoses/holdings.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -78,7 +79,11 @@ void add_victims(const Run& run, const Exhaustion& exhaustion, const Aftermath& 
         return finding.add_victim(raising_party(run, exception, "raised " + exception.type));
     }
     for (const Refusal* refusal : exhaustion.refusals) {
-        if (finding.victims.size() == kMostVictims) break;
+        // The later ones come from printing its traceback.
+        if (finding.victims.size() == kMostVictims ||
+            (aftermath.exception != nullptr && refusal->tid == aftermath.exception->tid &&
+             refusal->time > aftermath.exception->time && !has_own_frames(run[refusal->stack])))
+            continue;
         const std::string times = refusal->count > 1 ? fmt::format(", {} times", refusal->count) : "";
         finding.add_victim(party(
             run, refusal->tid, fmt::format("was refused {}{}", request_of(*refusal), times), refusal->stack));

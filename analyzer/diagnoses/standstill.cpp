@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/meant_signals.h"
 #include "analyzer/model/places.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
@@ -103,6 +104,15 @@ void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, 
     }
 }
 
+void blame_meant_signals(const Run& run, ThreadId waiter, Finding& finding) {
+    for (const Frame& frame : signals_meant_for(run, waiter)) {
+        Party absent = party(run, waiter, "was to signal it here", {run[waiter].process});
+        absent.who = "some thread";
+        absent.stack = {{frame}};
+        finding.blame(std::move(absent));
+    }
+}
+
 bool awaits_a_copy(const Run& run, const MainLine& line, ThreadId id) {
     const std::string primitive = wording::python_primitive(run[stack_now(run[id])]);
     return run[run[id].process].is_forked &&
@@ -147,6 +157,23 @@ bool await_only_each_other(const Run& run, const MainLine& line, const std::vect
                return primitive(id).ends_with("Queue.join") || primitive(id).ends_with("Queue.put") ||
                       primitive(id).ends_with("Barrier.wait") || run[id].wait->kind == WaitKind::barrier;
            });
+}
+
+// A main thread that waits for something that nobody has ever given is how a service waits to be stopped. So
+// is any other thread, if there is a handler to end its wait.
+bool may_be_a_service_s_wait(const Run& run, const MainLine& line, ThreadId id) {
+    const bool has_handler = line.may_await_stop_signal(id);
+    if ((run[run[id].process].main_thread != id && !has_handler) || !line.signals_to(id).empty())
+        return false;
+    const Stack& stack = run[stack_now(run[id])];
+    const std::string primitive = wording::python_primitive(stack);
+    const bool is_for_others = run[id].wait->kind == WaitKind::barrier ||
+                               primitive.ends_with("Barrier.wait") || primitive.ends_with("Queue.put") ||
+                               has_function(stack, {"join", "result"}) || awaits_pool(stack) ||
+                               waits_in_openmp(stack);
+    if (is_for_others || awaits_ended_threads(run, line, id)) return false;
+    return has_handler || (!awaits_a_keeper(run, line, id) && tasks_awaiting_futures(run, line, id).empty() &&
+                           signals_meant_for(run, id).empty());
 }
 
 constexpr const char* kCopyAdvice =
@@ -209,20 +236,8 @@ Findings find_standstill(const Evidence& evidence) {
     if (!is_whole &&
         !(line.is_standstill_but_for_servers(threads[0]) && await_only_each_other(run, line, waiters)))
         return {};
-    // A main thread that waits for something that nobody has ever given is how a service waits to be stopped.
-    // So is any other thread, if there is a handler to end its wait.
-    const auto is_evidence = [&](ThreadId id) {
-        const bool may_be_service = run[run[id].process].main_thread == id || line.may_await_stop_signal(id);
-        return !may_be_service || run[id].wait->kind == WaitKind::barrier || !line.signals_to(id).empty() ||
-               has_function(run[stack_now(run[id])], {"join", "result"}) ||
-               awaits_pool(run[stack_now(run[id])]) || awaits_ended_threads(run, line, id) ||
-               waits_in_openmp(run[stack_now(run[id])]) ||
-               (!line.may_await_stop_signal(id) &&
-                (awaits_a_keeper(run, line, id) || !tasks_awaiting_futures(run, line, id).empty())) ||
-               wording::python_primitive(run[stack_now(run[id])]).ends_with("Queue.put") ||
-               wording::python_primitive(run[stack_now(run[id])]).ends_with("Barrier.wait");
-    };
-    if (std::ranges::none_of(waiters, is_evidence)) return {};
+    if (std::ranges::all_of(waiters, [&](ThreadId id) { return may_be_a_service_s_wait(run, line, id); }))
+        return {};
     // A pool's thread that has run the signaller, and now has nothing to do, is no part of it.
     const auto runs_the_program = [&](ThreadId id) { return has_own_frames(run[stack_now(run[id])]); };
     if (std::ranges::any_of(waiters, runs_the_program)) std::erase_if(waiters, std::not_fn(runs_the_program));
@@ -270,6 +285,7 @@ Findings find_standstill(const Evidence& evidence) {
         }
         const std::vector<const Signal*> signals = line.signals_to(id);
         if (signals.empty()) {
+            blame_meant_signals(run, id, finding);
             blame_ended_helpers(run, line, id, finding);
             continue;
         }

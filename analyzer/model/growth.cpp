@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include "analyzer/model/launches.h"
 #include "analyzer/model/planned_growth.h"
@@ -50,16 +51,23 @@ bool churns_beside(const Site& other, const Site& site) {
 }
 
 // As a cache does that has an entry for each shape: the common ones came at once, and rare ones still do. A
-// leak whose steps get slower looks the same, but keeps pace with some line that frees what it takes.
+// leak whose steps get slower looks the same, but keeps pace with some line that frees what it takes, or
+// launches.
 bool has_only_a_tail_left(const Run& run, const Site& site) {
     uint64_t steps = UINT64_MAX;
     for (const Site& other : run.sites) {
         if (churns_beside(other, site) && other.acquired_count >= site.rises / 2)
             steps = std::min(steps, other.acquired_count);
     }
+    std::map<format::StackId, uint64_t> launches;
+    for (const Launch& launch : launches_between(run, site.stack.process, site.first))
+        ++launches[launch.stack.id];
+    for (const auto& [stack, count] : launches) {
+        if (count >= site.rises / 2) steps = std::min(steps, count);
+    }
     const auto [first, second, third, fourth] = gains_by_quarter(site);
     return steps != UINT64_MAX && steps > 3 * site.rises && site.live_count <= kLargestPool &&
-           first >= site.live / 3 * 2 && third + fourth <= site.live / 6;
+           first >= site.live / 5 * 3 && third + fourth <= site.live / 6;
 }
 
 // Grew in each later quarter of its growing time, and had not slowed to a trickle as a filling cache does.

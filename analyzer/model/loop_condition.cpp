@@ -66,6 +66,10 @@ bool awaits_a_plain_flag(std::string_view head) {
            (symbols::has_any_word(condition, {"not"}) || condition.find('!') != std::string::npos);
 }
 
+bool awaits_an_item(std::string_view head) {
+    return awaits_a_plain_flag(head) && head.find(" not in ") != std::string_view::npos;
+}
+
 bool tests_a_stop_flag(std::string_view head) { return names_a_stop_flag(condition_of(head)); }
 
 bool names_a_stop_flag(std::string code) {

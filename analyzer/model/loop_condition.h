@@ -14,6 +14,9 @@ bool tests_only_flags(std::string_view head);
 // property that asks anyone.
 bool awaits_a_plain_flag(std::string_view head);
 
+// Until an item is in one of the program's own containers.
+bool awaits_an_item(std::string_view head);
+
 // Whether its condition is named as a service's flag for stopping is: `running`, `should_stop()`.
 bool tests_a_stop_flag(std::string_view head);
 

@@ -120,6 +120,14 @@ void judge_ending(Lines lines, size_t at, std::string_view head, Lines body, Loo
         return statement(line) != "}" && !sleeps_counts_or_writes(statement(line)) &&
                only_observes(statement(line));
     });
+    const auto reads_a_line = [](const std::string& line) {
+        return has_any_part(statement(line), {"readline(", "readlines(", "getline(", "fgets("});
+    };
+    const auto ends_it = [](const std::string& line) {
+        return has_any_word(statement(line), {"break", "return"});
+    };
+    loop.follows_a_file =
+        has_no_condition && std::ranges::any_of(body, reads_a_line) && std::ranges::none_of(body, ends_it);
     loop.never_ends = loop.only_ticks ||
                       (is_up_to_others && std::ranges::none_of(body, leaves) && !is_inside_try(lines, at));
 }

@@ -48,7 +48,7 @@ bool is_idle(std::string_view text, Lines file) {
         (has_any_word(text, {"await"}) && (made.empty() || !is_a_sleep(made[0]))))
         return false;
     // A constant may be a flag that another awaits, and an attribute or an item is anyone's to read.
-    if (counts(text)) return text.find_first_of(".[>*(") == std::string_view::npos;
+    if (counts(text)) return text.substr(0, text.find("+=")).find_first_of(".[>*(") == std::string_view::npos;
     if (has_any_part(text.substr(0, text.find('(')), {"=", "--"})) return copies_a_figure(text);
     // A call whose figure is not used is made for something else.
     return made.empty() || passes_time(made[0]) || has_any_word(text, {"if", "elif", "cout", "cerr"});

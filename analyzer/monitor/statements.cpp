@@ -131,7 +131,9 @@ bool is_a_print(std::string_view call, std::string_view text) {
 
 bool counts(std::string_view text) {
     if (text.ends_with(';')) text.remove_suffix(1);
-    return text.starts_with("++") || text.ends_with("++") || text.ends_with("+= 1") || text.ends_with("+=1");
+    const std::string_view before_number = text.substr(0, text.find_last_not_of("0123456789. ") + 1);
+    return text.starts_with("++") || text.ends_with("++") ||
+           (before_number != text && before_number.ends_with("+="));
 }
 
 bool sleeps(std::string_view text) { return is_among(text, {"", "pass"}) || is_a_sleep(only_call_of(text)); }

@@ -90,6 +90,19 @@ def test_gloo_ranks_that_all_receive_first_are_blamed(bench):
     assert "exchange_activations" in functions(culprit) and culprit["ranks"] == [0, 1]
 
 
+def test_a_launcher_that_reads_one_rank_at_a_time(bench):
+    trace, env = bench.new_trace(settings(bench) | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 29500})
+    launcher = (
+        "import os, subprocess, sys\n"
+        "each = [os.environ | {'RANK': rank, 'WORLD_SIZE': '2'} for rank in '01']\n"
+        "ranks = [subprocess.Popen(sys.argv[1:], env=env, stdout=subprocess.PIPE) for env in each]\n"
+        "ranks[0].communicate()\n"
+    )
+    bench.start(on_loopback([TORCHRUN[0], "-c", launcher, TORCHRUN[0], PROGRAMS / "gloo_job.py", "logs"]), env)
+    finding = await_alarm(bench, "That all_reduce needs the writer", trace.path)
+    assert (finding["kind"], finding["severity"]) == ("rank-absent", "error")
+
+
 def test_after_a_restart_the_last_attempt_counts(bench):
     trace, env = bench.new_trace(settings(bench))
     job = bench.scenario("ranks", "skips_in_the_second_attempt")

@@ -93,6 +93,12 @@ def test_a_burst_does_not_hide_a_slow_leak(bench):
     assert "open_shard" in functions(finding["culprits"][0])
 
 
+def test_what_each_epoch_closes_is_not_blamed_beside_a_leak(bench):
+    finding = bench.record(job("meets_its_leak_in_an_epoch"), status=1).alarm()
+    assert {"open_shard", "read_epoch"} & functions(*finding["culprits"]) == {"open_shard"}
+    assert all("read_epoch" in functions(victim) for victim in finding["victims"])
+
+
 def test_a_probe_for_device_memory_is_not_why_the_job_failed(bench):
     runtime = bench.build / "simulated/libcudart.so.13"
     command = [PYTHONS[0], "-B", ROOT / "tests/scenarios/python/late_failure.py", runtime]

@@ -44,6 +44,21 @@ TEST_CASE("growth is judged by its shape, at any time scale") {
     }
 }
 
+TEST_CASE("a cache of workspaces takes one in ever fewer steps, and a leak that slows down one in each") {
+    const auto shape = levels(600, [](int step) { return std::min(step, 88 + step / 16); });
+    for (const bool is_in_each_step : {false, true}) {
+        TraceBuilder trace;
+        trace.holds(at("workspace"), shape, 1s);
+        trace.ends(1, Ending::Kind::exited);
+        const Site& site = trace.run.sites[0];
+        for (size_t i = 1; i < shape.size(); ++i) {
+            if (!is_in_each_step || shape[i] != shape[i - 1])
+                trace.run.launches.push_back({site.samples[i].time, {}, "cuLaunchKernel", 1, site.stack});
+        }
+        CHECK(verdict(trace).is_alarming() == is_in_each_step);
+    }
+}
+
 TEST_CASE("a leak can begin late, at a line that had long been healthy") {
     const auto late = [](int step) { return step <= 800 ? step % 2 : step - 800; };
     for (const Time period : {Time(5ms), Time(1h)}) {

@@ -1,5 +1,6 @@
 #include "analyzer/model/lock_source.h"
 #include "analyzer/model/loop_condition.h"
+#include "analyzer/model/meant_signals.h"
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/python_exceptions.h"
 #include "analyzer/monitor/timeouts.h"
@@ -173,6 +174,28 @@ TEST_CASE("a heartbeat may read the GPU's figures") {
     CHECK(judged({"for (;;) {", "  size_t free = 0, total = 0;", "  cudaMemGetInfo(&free, &total);",
                   "  printf(format, free);", "  sleep(1);"}) == "ticks");
     CHECK(judged({"for (;;) {", "  cudaMemcpy(to, from, 1, kind);", "  sleep(1);"}) == "never ends");
+}
+
+TEST_CASE("the source shows who was to end a wait") {
+    const auto signallers = [](const Source& source) {
+        std::string names;
+        for (const Frame& frame : signals_meant_for(source, int(source.size()))) names += frame.function;
+        return names;
+    };
+    CHECK(signallers({"def load():", "  if ok():", "    self.ready.set()", "def f():", "  ready.wait()"}) ==
+          "load");
+    CHECK(signallers({"class A:", "  def run(self): self.items.put(1)", "x = items.get()"}) == "run");
+    CHECK(signallers({"void Pool::work(int n) {", "  if (n) {", "    idle_->notify_all();", "  }", "}",
+                      "void drain() {", "  idle_->wait(lock);"}) == "work");
+    CHECK(signallers({"void* io(void* p) {", "  sem_post(&s->done);", "}", "int main() {",
+                      "  sem_wait(&s.done);"}) == "io");
+    CHECK(signallers({"def load():", "  other.set()", "ready.wait()"}).empty());
+    CHECK(signallers({"def load():", "  ready.set()", "threading.Event().wait()"}).empty());
+    CHECK(signallers({"def close():", "  stopped.set()", "stopped.wait()"}).empty());
+    CHECK(signallers({"def shutdown():", "  done.set()", "done.wait()"}).empty());
+    CHECK(signallers({"def close():", "  done.set()", "except KeyboardInterrupt:", "done.wait()"}).empty());
+    CHECK(signallers({"def f():", "  done.set()", "  done.wait()"}).empty());
+    CHECK(signallers({}).empty());
 }
 
 TEST_CASE("a consumer acts on a timeout if it does more than try again") {

@@ -31,6 +31,8 @@ if sys.argv[1] == "receives_first":
     exchange_activations()
 for step in range(5):
     average_gradients()
+    if dist.get_rank() == 1 and sys.argv[1] == "logs":
+        print("x" * 200_000, flush=True)
     if dist.get_rank() == 1 and step == 2 and sys.argv[1] == "diverges":
         save_on_one_rank()
     if dist.get_rank() == 1 and step == 2 and sys.argv[1].startswith("raises"):

@@ -287,5 +287,17 @@ def meets_its_leak_in_a_burst():
         os.dup(1)
 
 
+def read_epoch():
+    return [os.dup(1) for _ in range(120)]
+
+
+def meets_its_leak_in_an_epoch():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (160, 160))
+    while True:
+        open_shard()
+        for descriptor in read_epoch():
+            os.close(descriptor)
+
+
 globals()[sys.argv[2]]()
 run_named(globals())

@@ -1,0 +1,113 @@
+#include "analyzer/model/meant_signals.h"
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <span>
+
+#include "analyzer/model/dependencies.h"
+#include "analyzer/model/loop_condition.h"
+#include "analyzer/symbols/source_code.h"
+
+namespace gputrace {
+namespace {
+
+using symbols::indentation;
+using symbols::is_in_identifier;
+using symbols::statement;
+using Calls = std::span<const std::string_view>;
+
+// A method is of its object, and a function of its first argument.
+constexpr std::string_view kWaits[] = {".wait(", ">wait(", ".wait_for(", ".get()", "cond_wait(", "sem_wait("};
+constexpr std::string_view kSignals[] = {".set()",  ".put(",        ".put_nowait(",    ".notify",
+                                         ">notify", "cond_signal(", "cond_broadcast(", "sem_post("};
+
+std::string_view last_name_in(std::string_view text) {
+    return {std::find_if_not(text.rbegin(), text.rend(), is_in_identifier).base(), text.end()};
+}
+
+// "ready", of `self.ready.wait()` or `sem_wait(&pool->ready)`
+std::string_view object_in(std::string_view text, Calls calls) {
+    for (const std::string_view call : calls) {
+        const size_t at = text.find(call);
+        if (at == std::string_view::npos) continue;
+        if (!is_in_identifier(call[0])) return last_name_in(text.substr(0, call[0] == '>' ? at - 1 : at));
+        const std::string_view arguments = text.substr(at + call.size());
+        return last_name_in(arguments.substr(0, arguments.find_first_of(",)")));
+    }
+    return {};
+}
+
+// The name that this line defines, or nothing.
+std::string_view function_defined_by(std::string_view text) {
+    const std::string_view head = text.substr(0, text.find('('));
+    const std::string_view name = last_name_in(head);
+    const bool has_type = head.size() > name.size() && head.find_first_of("=.{:") >= head.find("::");
+    const bool has_body = text.starts_with("def ") || !text.ends_with(';');
+    return head != text && has_type && has_body &&
+                   !symbols::has_any_word(head,
+                                          {"if", "elif", "else", "for", "while", "with", "switch", "catch"})
+               ? name
+               : "";
+}
+
+// The index of the line that begins the function around this one.
+std::optional<size_t> function_around(const std::vector<std::string>& lines, size_t line) {
+    size_t depth = indentation(lines[line]);
+    const std::string_view own = statement(lines[line]);
+    if ((own.starts_with("def ") || own.ends_with('}')) && !function_defined_by(own).empty()) return line;
+    for (size_t at = line; at-- > 0 && depth != 0;) {
+        if (statement(lines[at]).empty() || indentation(lines[at]) >= depth) continue;
+        depth = indentation(lines[at]);
+        if (!function_defined_by(statement(lines[at])).empty()) return at;
+    }
+    return std::nullopt;
+}
+
+// Other than those for stopping, which Process::handles_a_stop_signal covers.
+bool handles_news(const Process& process) {
+    const uint64_t caught = process.signals.caught_signals;
+    return caught >> (SIGRTMIN - 1) != 0 ||
+           std::ranges::any_of(std::array{SIGALRM, SIGCHLD, SIGIO},
+                               [&](int signal) { return SignalMasks::has(caught, signal); });
+}
+
+}  // namespace
+
+std::vector<Frame> signals_meant_for(const std::vector<std::string>& lines, int line) {
+    if (line < 1 || size_t(line) > lines.size()) return {};
+    const std::string_view waiting = statement(lines[line - 1]);
+    const std::string_view object = object_in(waiting, kWaits);
+    const auto expects_ctrl_c = [](const std::string& text) {
+        return symbols::has_any_word(statement(text), {"KeyboardInterrupt"});
+    };
+    if (object.empty() || names_a_stop_flag(std::string(waiting)) ||
+        (line > 1 && tests_a_stop_flag(statement(lines[line - 2]))) ||
+        std::ranges::any_of(lines, expects_ctrl_c))
+        return {};
+    const std::optional<size_t> own = function_around(lines, line - 1);
+    std::vector<Frame> frames;
+    for (size_t at = 0; at < lines.size(); ++at) {
+        if (object_in(statement(lines[at]), kSignals) != object) continue;
+        const std::optional<size_t> other = function_around(lines, at);
+        if (!other || other == own) continue;
+        const std::string name(function_defined_by(statement(lines[*other])));
+        if (name == "run" || !names_a_stop_flag(name)) frames.push_back({name, "", int(at + 1), ""});
+    }
+    return frames;
+}
+
+std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter) {
+    const Thread& thread = run[waiter];
+    const Frame* site = run[stack_now(thread)].call_site();
+    const Process& process = run[thread.process];
+    if (site == nullptr || site->is_in_library() || process.handles_a_stop_signal || handles_news(process) ||
+        (!site->is_python && awaits_shared_object(thread)))
+        return {};
+    std::vector<Frame> frames = signals_meant_for(symbols::lines_if_source(site->file), site->line);
+    for (Frame& frame : frames)
+        frame = {frame.function, site->file, frame.line, site->module, 0, false, site->is_python};
+    return frames;
+}
+
+}  // namespace gputrace

@@ -1,0 +1,32 @@
+"""A wait that nothing has ever ended is a hang, if something of the job's was meant to end it."""
+
+import pytest
+from harness import PYTHONS, ROOT
+from watched import check, check_silence, record_stall
+
+pytestmark = pytest.mark.parametrize("python", PYTHONS)
+
+
+def job(python, name):
+    return [python, "-B", ROOT / "tests/scenarios/python/first_signals.py", name]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "culprit"),
+    [
+        ("thread_swallows_its_error", "standstill", "load_model"),
+        ("worker_swallows_its_error", "standstill", "load_model"),
+        ("forgets_to_start", "standstill", "prefetch"),
+        ("skips_an_item", "poll", "skips_an_item"),
+        ("reads_the_wrong_child_first", "pipe-deadlock", "read_in_turn"),
+    ],
+)
+def test_hang(bench, python, name, kind, culprit):
+    check(record_stall(bench, job(python, name)), kind, [culprit], "")
+
+
+@pytest.mark.parametrize(
+    "name", ["is_fed_by_a_timer", "loads_slowly", "follows_a_file", "reads_a_slow_child_first"]
+)
+def test_healthy_job(bench, python, name):
+    check_silence(bench, job(python, name))
