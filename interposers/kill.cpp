@@ -2,6 +2,7 @@
 #include <csignal>
 
 #include "interposers/hook.h"
+#include "shim/children.h"
 #include "shim/faults/signals.h"
 #include "shim/system/kernel.h"
 
@@ -17,6 +18,7 @@ GPUTRACE_INLINE int send(shim::CallName& name, pid_t target, int signal, Real re
     if (!call) return real();
     const uint64_t object = uint64_t(uint32_t(target)) << 32 | uint32_t(signal);
     call.announce(object);
+    shim::record_signal_to_child(call.thread(), target, signal, call.stack());
     const int result = call.forward(real);
     call.stamp();
     call.finish(object, from_errno(result));

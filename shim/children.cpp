@@ -42,15 +42,20 @@ Stored<ChildRecord> new_record(int32_t pid, format::ThreadSerial creator, format
     stored->creation_stack = stack;
     stored->created = time;
     stored->reaped = 0;
+    stored->sent_signal = 0;
     commit(stored->pid, pid);
     return stored;
 }
 
-Stored<ChildRecord> take_unreaped(int32_t pid) {
-    const uint32_t index = unreaped.find(hash_of(pid), [&](uint32_t i) {
+uint32_t find_unreaped(int32_t pid) {
+    return unreaped.find(hash_of(pid), [&](uint32_t i) {
         return std::atomic_ref(children[i].record.load(std::memory_order_relaxed)->pid)
                    .load(std::memory_order_relaxed) == pid;
     });
+}
+
+Stored<ChildRecord> take_unreaped(int32_t pid) {
+    const uint32_t index = find_unreaped(pid);
     if (index == 0 || !unreaped.erase(hash_of(pid), index)) return {};
     credit_site(children[index].site, 1, now());
     return {index, children[index].record.load(std::memory_order_relaxed)};
@@ -100,6 +105,18 @@ void record_reaping(Thread& reaper, int32_t pid, int wait_status, format::Ticks 
     // The cgroup's count of kills tells whether it was the OOM killer.
     if (WIFSIGNALED(wait_status) && WTERMSIG(wait_status) == SIGKILL) note_limits();
     reaper.mark_ordering_point(time);
+}
+
+void record_signal_to_child(const Thread& sender, int32_t pid, int signal, format::StackId stack) {
+    const uint32_t index =
+        signal == SIGTERM || signal == SIGINT || signal == SIGKILL ? find_unreaped(pid) : 0;
+    if (index == 0) return;
+    ChildRecord& record = *children[index].record.load(std::memory_order_relaxed);
+    // Two threads can signal it at once.
+    withdraw(record.sent_signal);
+    commit(record.sender_tid, sender.tid);
+    commit(record.sender_stack, stack);
+    commit(record.sent_signal, signal);
 }
 
 void restart_children_after_fork() {

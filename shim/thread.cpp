@@ -9,6 +9,7 @@
 
 #include "shim/containers/free_list.h"
 #include "shim/file/clock.h"
+#include "shim/locks/closed_holds.h"
 #include "shim/locks/known_locks.h"
 #include "shim/recorder.h"
 #include "shim/system/next_symbol.h"
@@ -31,6 +32,7 @@ void end_thread(Thread& thread) {
     const format::Ticks time = now();
     while (thread.wait_count != 0) thread.abandon_wait();
     thread.holds.end_thread(time);
+    end_closed_holds(thread.serial, time);
     // The next thread gets the same stack.
     forget_locks(thread.stacks.low(), thread.stacks.high());
     thread.mark_ordering_point(time);

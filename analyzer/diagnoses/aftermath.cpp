@@ -112,6 +112,9 @@ bool has_caused(const Run& run, const Exhaustion& exhaustion, const Exception& e
     if (exception.time + (is_of_a_limit ? 1s : 0s) < exhaustion.refusals[0]->time ||
         exception.time - exhaustion.time > 6 * kSoon)
         return false;
+    if (exception.words().find("open files") != std::string::npos &&
+        std::ranges::count(exhaustion.refusals, format::Request::descriptor, &Refusal::request) == 0)
+        return false;
     // A worker hands its exception to its parent.
     const ProcessId raiser = exception.stack.process;
     if (raiser != exhaustion.process && raiser != employer_of(run, run[exhaustion.process])) return false;

@@ -15,12 +15,20 @@ bool awaits_an_item(const Run& run, ThreadId id) {
     return primitive.ends_with("Queue.get") || primitive.ends_with("Queue.join");
 }
 
+// The wait began long after, at a queue of threads or when that queue had been closed.
+bool is_at_another_queue(const Run& run, const Exception& failure, ThreadId waiter) {
+    const std::optional<ThreadId> feeder = run.thread_of(failure);
+    const bool was_closed = failure.stack.process == run[waiter].process && (!feeder || run[*feeder].ended);
+    return run[waiter].sighting->since - failure.time > std::chrono::seconds(10) &&
+           (was_closed || wording::python_primitive(run[stack_now(run[waiter])]).starts_with("queue."));
+}
+
 }  // namespace
 
 Findings find_dropped_item(const Evidence& evidence) {
     const Run& run = evidence.run;
     if (run.dropped_items.empty()) return {};
-    const Exception& failure = *std::ranges::min_element(run.dropped_items, {}, &Exception::time);
+    const Exception& failure = *std::ranges::max_element(run.dropped_items, {}, &Exception::time);
     Finding finding{
         "item-dropped",
         Severity::note,
@@ -36,8 +44,9 @@ Findings find_dropped_item(const Evidence& evidence) {
     finding.blame(party(run, failure.tid, "dropped it here", failure.stack));
     if (has_nothing_to_suspect(evidence) || failure.time > *run.watch.seen) return {finding};
     const MainLine& line = evidence.line;
-    const auto waiter =
-        std::ranges::find_if(line.threads(), [&](ThreadId id) { return awaits_an_item(run, id); });
+    const auto waiter = std::ranges::find_if(line.threads(), [&](ThreadId id) {
+        return awaits_an_item(run, id) && !is_at_another_queue(run, failure, id);
+    });
     if (waiter == line.threads().end()) return {finding};
     const bool is_stuck = run[*waiter].wait && run[*waiter].sighting->is_lasting && !line.has_helper(*waiter);
     finding.severity = is_stuck ? Severity::error : Severity::warning;

@@ -37,23 +37,6 @@ bool has_parent_worked_on(const Run& run, ProcessId id) {
            std::ranges::none_of(run.processes, outlived_it);
 }
 
-// Whoever started it has gone on to something else. A script's `rm` or `grep` only tidies up.
-bool was_tolerated(const Run& run, ProcessId id) {
-    if (has_parent_worked_on(run, id)) return true;
-    std::set<ProcessId> ancestors;
-    for (auto at = run[id].parent; at && ancestors.insert(run.last_image(*at)).second;) at = run[*at].parent;
-    for (size_t i = 0; i < run.processes.size(); ++i) {
-        const Process& later = run.processes[i];
-        if (later.started <= run[id].ending.time || later.replaced_by) continue;
-        if (ancestors.contains(ProcessId(i))) return true;  // by an exec
-        if (later.parent && ancestors.contains(run.last_image(*later.parent)) &&
-            (!is_shell(run[*later.parent]) || program_of(later).starts_with("python") ||
-             later.ending.time - later.started > 1s))
-            return true;
-    }
-    return false;
-}
-
 bool was_most_of_the_job(const Run& run, const Process& process) {
     return process.ending.time - process.started > run.ending().time / 2;
 }
@@ -119,6 +102,22 @@ std::optional<Finding> explain(const Evidence& evidence, const std::vector<const
 
 bool is_shell(const Process& process) {
     return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"}, program_of(process)) != 0;
+}
+
+bool was_tolerated(const Run& run, ProcessId id) {
+    if (has_parent_worked_on(run, id)) return true;
+    std::set<ProcessId> ancestors;
+    for (auto at = run[id].parent; at && ancestors.insert(run.last_image(*at)).second;) at = run[*at].parent;
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const Process& later = run.processes[i];
+        if (later.started <= run[id].ending.time || later.replaced_by) continue;
+        if (ancestors.contains(ProcessId(i))) return true;  // by an exec
+        if (later.parent && ancestors.contains(run.last_image(*later.parent)) &&
+            (!is_shell(run[*later.parent]) || program_of(later).starts_with("python") ||
+             later.ending.time - later.started > 1s))
+            return true;
+    }
+    return false;
 }
 
 bool has_failed_the_job(const Run& run, ProcessId process) {

@@ -7,6 +7,9 @@ namespace gputrace {
 
 bool is_shell(const Process& process);
 
+// Whoever started it has gone on to something else. A script's `rm` or `grep` only tidies up.
+bool was_tolerated(const Run& run, ProcessId id);
+
 // For a process that failed: whether the job did too, soon after and with no other work between.
 bool has_failed_the_job(const Run& run, ProcessId process);
 

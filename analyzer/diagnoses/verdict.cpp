@@ -1,22 +1,21 @@
 #include <algorithm>
 #include <set>
 
+#include "analyzer/diagnoses/bygones.h"
 #include "analyzer/diagnoses/hangs.h"
 
 namespace gputrace {
 namespace {
 
+using Diagnosis = Findings (*)(const Evidence&);
+
 // Among findings of one severity, this is the order.
-constexpr Findings (*kDiagnoses[])(const Evidence&) = {
-    find_sticky_errors,
-    find_memory_exhaustion,
-    find_cuda_after_fork,
-    find_exhausted_limits,
-    find_stuck_handlers,
-    find_deadlocks,
-    find_abandoned_locks,
-    find_threads_lost_in_fork,
-    find_crash,
+constexpr Diagnosis kFailures[] = {
+    find_sticky_errors,    find_memory_exhaustion,    find_cuda_after_fork,
+    find_exhausted_limits, find_stuck_handlers,       find_deadlocks,
+    find_abandoned_locks,  find_threads_lost_in_fork, find_crash,
+};
+constexpr Diagnosis kCausesOfTheEnd[] = {
     find_failing_workers,
     find_broken_pool,
     find_dead_worker,
@@ -50,13 +49,10 @@ constexpr Findings (*kDiagnoses[])(const Evidence&) = {
     find_fruitless_loop,
     find_standstill,
     describe_unfinished_job,
-    describe_failed_tasks,
-    describe_past_stalls,
-    find_lock_order_inversions,
-    find_leaks,
-    describe_resident_growth,
-    find_stray_contexts,
-    find_blocking_with_gil,
+};
+constexpr Diagnosis kOthers[] = {
+    describe_failed_tasks,    describe_past_stalls, find_lock_order_inversions, find_leaks,
+    describe_resident_growth, find_stray_contexts,  find_blocking_with_gil,
 };
 
 void add(Findings& findings, Findings found) {
@@ -100,8 +96,12 @@ Findings verdict(const Run& run, Scope scope) {
     const MainLine line(run, waits);
     const std::vector<Timeline> timelines = timelines_of(run);
     Findings findings;
-    for (const auto diagnose : kDiagnoses)
-        add(findings, diagnose({run, waits, line, timelines, findings, scope}));
+    const Evidence evidence{run, waits, line, timelines, findings, scope};
+    for (const Diagnosis diagnose : kFailures) add(findings, diagnose(evidence));
+    hold_back_bygones(evidence, findings);
+    for (const Diagnosis diagnose : kCausesOfTheEnd) add(findings, diagnose(evidence));
+    restore_bygones(run, findings);
+    for (const Diagnosis diagnose : kOthers) add(findings, diagnose(evidence));
     add_antecedents(run, findings);
     add_failed_calls(run, timelines, findings);
     attribute_to_profiler(run, findings);

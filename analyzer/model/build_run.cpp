@@ -272,17 +272,10 @@ private:
         const std::optional<ProcessId> origin = directory_.process(block.image);
         const std::optional<ThreadId> holder =
             origin ? directory_.thread(*origin, block.thread) : std::nullopt;
-        HolderState state = block.state;
-        Time ended = block.ended != 0 ? time(block.ended) : Time{};
-        // The hold of a semaphore that has been closed is not kept up to date.
-        if (state == HolderState::running && holder && run_[*holder].ended) {
-            state = HolderState::exited;
-            ended = *run_[*holder].ended;
-        }
         const auto add = [&](const format::Hold& hold) {
             if (hold.lock.address == 0 || !is_known(hold.lock.kind)) return;
-            run_.holds.push_back({lock_use(hold.lock), time(hold.since), state, id_, origin, holder,
-                                  block.pid, block.tid, ended});
+            run_.holds.push_back({lock_use(hold.lock), time(hold.since), block.state, id_, origin, holder,
+                                  block.pid, block.tid, block.ended != 0 ? time(block.ended) : Time{}});
         };
         std::ranges::for_each(block.holds, add);
         // One that was queuing for the lock did not have it.

@@ -38,6 +38,10 @@ void add_last_words(const read::Recording& recording, Run& run) {
         if (++counts[{is_later, is_everyday}] > kMost) continue;
         LastWords& words =
             run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});
+        if (process.ending.kind == Kind::killed && process.dismissal.signal == process.ending.code) {
+            words.killer_tid = process.dismissal.tid;
+            words.killer_stack = process.dismissal.stack;
+        }
         for (const ProcessId id : {employer_of(run, process).value_or(*process.parent), ProcessId(i)}) {
             const read::Image& image = recording.images[size_t(id)];
             std::map<format::CallId, std::string> names = call_names(image);

@@ -329,6 +329,11 @@ bool MainLine::awaits_a_stop_event(ThreadId waiter) const {
            names_a_stop_flag(std::string(symbols::statement(lines[site->line - 1])));
 }
 
+bool MainLine::has_turned_to_idling(ThreadId waiter, Time time) const {
+    return may_await_stop_signal(waiter) && run_[waiter].sighting->since - time > std::chrono::seconds(10) &&
+           wording::python_primitive(run_[stack_now(run_[waiter])]).ends_with("Event.wait");
+}
+
 // A main thread also runs the signal handlers.
 bool MainLine::is_heartbeat_beside(ThreadId thread, ThreadId waiter) const {
     const Thread& waiting = run_[waiter];

@@ -56,6 +56,9 @@ public:
     // The same, and by its name in the source that is an event for stopping.
     bool awaits_a_stop_event(ThreadId waiter) const;
 
+    // Or it is any event, and what happened at `time` was long before the wait.
+    bool has_turned_to_idling(ThreadId waiter, Time time) const;
+
     const Crews& crews() const { return crews_; }
 
     // A process's crew, less those that only serve a notebook.

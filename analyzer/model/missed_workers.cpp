@@ -75,6 +75,14 @@ bool is_recent(const Process& dead, const Thread& waiter) {
     return dead.ending.time > waiter.sighting->since - 10s;
 }
 
+// By the threads that serve one.
+bool is_its_pool_open(const Run& run, const Process& dead) {
+    return std::ranges::any_of(run.threads, [&](const Thread& thread) {
+        return thread.process == employer_of(run, dead) && thread.sighting &&
+               thread.created < dead.ending.time && serves_a_pool(run[stack_now(thread)]);
+    });
+}
+
 // The job has gone on without it, and now has a later worker that is stuck on something else.
 bool has_stuck_successor(const Run& run, const Process& dead, ThreadId waiter) {
     const auto is_one = [&](const Process& other) {
@@ -102,7 +110,10 @@ bool could_have_ended(const Run& run, const MainLine& line, const LastWords& wor
          std::ranges::any_of(line.behind(waiter), needs_its_lock)))
         return false;
     if (awaits_pool(run[stack_now(thread)])) return !is_known_as_no_pool_s(run, dead);
-    if (is_in_pool_task(run[words.stack])) return true;
+    if (line.has_turned_to_idling(waiter, dead.ending.time)) return false;
+    const bool is_past = !is_recent(dead, thread) && !is_its_pool_open(run, dead);
+    if (is_in_pool_task(run[words.stack])) return !is_past;
+    if (is_past && is_in_process_executor_task(run[words.stack])) return false;
     if (!is_private(run, thread)) return !has_stuck_successor(run, dead, waiter);
     return !line.awaits_a_stop_event(waiter) &&
            (has_relay(run, dead, waiter) || (!was_noticed(run, dead) && is_recent(dead, thread)));

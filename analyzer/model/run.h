@@ -72,6 +72,13 @@ struct CudaStart {
     StackRef stack;
 };
 
+// The last signal to end that a process had from its parent.
+struct Dismissal {
+    int signal = 0;
+    int32_t tid = 0;
+    StackRef stack;
+};
+
 struct Process {
     int32_t pid = 0;
     std::string host;
@@ -87,6 +94,7 @@ struct Process {
     Time started{};
     Ending ending;
     std::optional<Time> reaped;
+    Dismissal dismissal;
     uint64_t acquisitions = 0;               // the last step of its sites' clock
     Time knows_threads_since = Time::min();  // every later create and join is on record
     bool knows_all_lock_ends = true;         // every freed lock was noticed

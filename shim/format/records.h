@@ -287,9 +287,11 @@ struct ChildRecord {
     Ticks created;
     Ticks reaped;  // commit for `reaper` and `wait_status`
     int32_t wait_status;
-    uint32_t unused;
+    int32_t sent_signal;  // commit; the last SIGTERM, SIGINT or SIGKILL from its parent
+    int32_t sender_tid;
+    StackId sender_stack;
 };
-static_assert(sizeof(ChildRecord) == 40);
+static_assert(sizeof(ChildRecord) == 48);
 
 // Table::exceptions: a Python exception that ended a thread or process; or, with `_feed` as its outermost
 // frame, the first that a multiprocessing.Queue's feeder thread caught.

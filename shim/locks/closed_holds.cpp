@@ -42,8 +42,10 @@ void set_hold_aside(HoldBlock& holder, const format::LockUse& lock) {
         block->pid = holder.own.pid;
         block->tid = holder.own.tid;
         block->holds[0] = holder.own.holds[slot];
-        // The reader knows whether the thread has ended.
-        commit(block->state, format::HolderState::running);
+        // acquire: pairs with set_state in holds.cpp, which follows the time of the end.
+        const format::HolderState state = std::atomic_ref(holder.own.state).load(std::memory_order_acquire);
+        block->ended = state == format::HolderState::exited ? holder.own.ended : 0;
+        commit(block->state, state);
         place.id.store(lock.id);
         return true;
     });
@@ -60,6 +62,18 @@ bool drop_closed_hold(format::LockId id) {
     };
     return std::ranges::any_of(places,
                                [&](Place& place) { return place.id.load() == id && try_with(place, drop); });
+}
+
+void end_closed_holds(format::ThreadSerial thread, format::Ticks time) {
+    const auto end = [&](Place& place) {
+        if (place.id.load() == format::LockId::none || place.block->thread != thread) return false;
+        place.block->ended = time;
+        commit(place.block->state, format::HolderState::exited);
+        return true;
+    };
+    for (Place& place : places) {
+        if (place.id.load() != format::LockId::none) try_with(place, end);
+    }
 }
 
 void restart_closed_holds_after_fork() {

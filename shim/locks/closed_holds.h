@@ -12,6 +12,8 @@ void set_hold_aside(HoldBlock& holder, const format::LockUse& lock);
 // For a lock that is released or taken through another opening. False if it was not set aside.
 bool drop_closed_hold(format::LockId id);
 
+void end_closed_holds(format::ThreadSerial thread, format::Ticks time);
+
 void restart_closed_holds_after_fork();
 
 }  // namespace gputrace::shim

@@ -28,6 +28,9 @@ def job(name, before="nothing", between="nothing"):
         ("fails_beside_a_consumer", "sleeps", "nothing", "exit-blocked", "consume"),
         ("worker_closes_what_it_holds", "uses_many_pools", "nothing", "lock-holder-exited", "take_and_close"),
         ("deadlocks", "spreads_its_locks", "nothing", "deadlock", "save"),
+        ("thread_closes_what_it_holds", "nothing", "runs_many_threads", "lock-holder-exited", "take_and_close"),
+        ("takes_one_answer_too_many", "gives_up_on_a_pool", "works_for_long", "standstill", "answer"),
+        ("takes_one_answer_too_many", "drops_an_item", "works_for_long", "standstill", "answer"),
     ],
 )
 def test_hang(bench, name, before, between, kind, culprit):
@@ -67,6 +70,30 @@ def test_copies_of_evicted_snapshots_are_removed(bench):
     trace = bench.record(job("stalls_again_and_again"), STALL | {"GPUTRACE_LOCAL": bench.folder / "local"})
     await_true(lambda: not list((bench.folder / "local").glob("*/*")))
     assert 0 < len(list(trace.path.glob("*/snapshot-*.json"))) <= 7
+
+
+def test_an_old_crash_comes_after_the_hang(bench):
+    trace, process = start(bench, job("takes_one_answer_too_many", "loses_a_helper_to_a_crash", "works_for_long"))
+    await_true(lambda: "nobody is left" in text_of(trace, "verdict-*.txt"))
+    alarms = end(bench, trace, process).alarms()
+    assert [(alarm["kind"], alarm["severity"]) for alarm in alarms] == [("standstill", "error"), ("crash", "warning")]
+
+
+def test_an_idle_service_with_a_past(bench):
+    trace, process = start(bench, job("idles_at_a_shared_event", "has_all_of_these", "works_for_long"))
+    bench.await_line(process)
+    await_true(lambda: text_of(trace, "monitor-*.log").endswith("has stalled\n"))
+    assert end(bench, trace, process).alarms() == []
+
+
+def test_a_worker_that_was_terminated_is_not_missed(bench):
+    trace, process = start(bench, job("result_is_missed_much_later", "terminates_a_worker"))
+    await_true(lambda: "has stalled" in text_of(trace, "monitor-*.log"))
+    assert "worker-died" not in [finding["kind"] for finding in end(bench, trace, process).findings()]
+
+
+def test_a_refusal_that_was_caught_is_not_blamed_for_another_limit(bench):
+    assert "descriptors" in bench.record(job("leaks_descriptors"), status=1).alarm()["summary"]
 
 
 def test_timers_hide_no_dead_worker(bench):

@@ -41,6 +41,26 @@ TEST_CASE("a thread does not inherit the exception of an earlier one with its nu
     }
 }
 
+TEST_CASE("a crash that the job went on from is the error only while there is no other") {
+    for (const bool hangs : {false, true}) {
+        TraceBuilder trace;
+        trace.thread(1, 1).forks(2);
+        trace.ends(2, Ending::Kind::killed, SIGSEGV);
+        trace.run.processes[1].reaped = trace.run.processes[1].ending.time;
+        Crash& crash = trace.run.faults.crashes.emplace_back();
+        crash.signal = SIGSEGV;
+        crash.tid = 2;
+        crash.stack = {ProcessId{1}};
+        trace.passes(1h);
+        trace.thread(1, 1).forks(3);
+        if (hangs) trace.thread(1, 1).acquires("a").waits_for("a");
+        trace.ends(1, Ending::Kind::killed, SIGKILL);
+        const Findings findings = verdict(trace).findings;
+        CHECK(findings.at(0).kind == (hangs ? "self-deadlock" : "crash"));
+        CHECK(std::ranges::count(findings, Severity::error, &Finding::severity) == 1);
+    }
+}
+
 TEST_CASE("a cycle with a timeout in it will end by itself") {
     TraceBuilder trace;
     trace.thread(1, 2).acquires("a").waits_for("b");

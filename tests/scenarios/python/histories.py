@@ -1,6 +1,7 @@
 """A fault, or none, beside what any long job has been through: `histories.py JOB BEFORE BETWEEN`."""
 
 import concurrent.futures
+import contextlib
 import ctypes
 import http.server
 import mmap
@@ -124,6 +125,38 @@ def spreads_its_locks():
     first = ctypes.addressof(ctypes.c_char.from_buffer(memory))
     for address in range(first, first + len(memory), step):
         libc.sem_init(ctypes.c_void_p(address), 0, 0)
+
+
+def has_all_of_these():
+    for event in (terminates_a_worker, gives_up_on_a_pool, drops_an_item, loses_a_thread):
+        event()
+
+
+def loses_a_helper_to_a_crash():
+    subprocess.run(["sh", "-c", "ulimit -c 0; kill -SEGV $$"], check=False)
+
+
+def terminates_a_worker():
+    worker = forking.Process(target=time.sleep, args=(300,))
+    worker.start()
+    worker.terminate()
+    worker.join()
+    lock = threading.Lock()
+    for _ in range(5000):  # until its ring has wrapped
+        write_shard(lock)
+
+
+def gives_up_on_a_pool():
+    with forking.Pool(1) as pool:
+        pool.apply_async(decode, (0,)).wait(0.5)
+
+
+def drops_an_item():
+    items = forking.Queue()
+    items.put(lambda: 0)
+    time.sleep(0.2)
+    items.close()
+    items.join_thread()
 
 
 between = globals()[sys.argv[3]]
@@ -267,6 +300,50 @@ def stalls_again_and_again():
         threading.Timer(1, over.set).start()
         over.wait()
         works_for_long(1)
+
+
+def answer(questions, answers):
+    while True:
+        answers.put(questions.get())
+
+
+def takes_one_answer_too_many():
+    between()
+    questions, answers = queue.Queue(), queue.Queue()
+    start(answer, questions, answers)
+    questions.put(1)
+    consume(answers)
+
+
+def idles_at_a_shared_event():
+    between()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    print("idle", flush=True)
+    forking.Event().wait()
+
+
+def thread_closes_what_it_holds():
+    lock = forking.Lock()
+    write_shard(lock)
+    gate = forking.Event()
+    worker = forking.Process(target=lambda: gate.wait() and write_shard(lock))
+    worker.start()
+    start(take_and_close, lock).join()
+    between()
+    gate.set()
+    worker.join()
+
+
+def is_refused_memory():
+    with contextlib.suppress(MemoryError):
+        bytearray(1 << 50)
+
+
+def leaks_descriptors():
+    is_refused_memory()
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+    while True:
+        open_shard()
 
 
 def gives_up():

@@ -1,0 +1,71 @@
+#include "analyzer/diagnoses/bygones.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "analyzer/diagnoses/first_failure.h"
+#include "analyzer/diagnoses/hangs.h"
+
+namespace gputrace {
+namespace {
+
+using namespace std::chrono_literals;
+
+Time end_of_work(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    if (run.stall) return run.stall->since;
+    Time since = Time::min();
+    for (const ThreadId id : evidence.line.threads()) {
+        if (is_seen_stuck(run[id]) && !awaits(run, id, Awaited::child))
+            since = std::max(since, run[id].sighting->since);
+    }
+    return since != Time::min() ? since : run.ending().time;
+}
+
+bool is_bygone(const Evidence& evidence, ProcessId id) {
+    const Run& run = evidence.run;
+    const Process& process = run[id];
+    return process.reaped && *process.reaped < end_of_work(evidence) - 10s &&
+           std::ranges::count(run.ranks.all, id, &Rank::process) == 0 &&
+           (run.stall || was_tolerated(run, id));
+}
+
+// A party can stand for threads of several processes.
+bool is_bygone(const Evidence& evidence, const Party& party) {
+    const auto is_among_them = [&](const Thread& thread) {
+        return std::ranges::count(party.other_tids, thread.tid) != 0;
+    };
+    return party.process && is_bygone(evidence, *party.process) &&
+           std::ranges::none_of(evidence.run.threads, [&](const Thread& thread) {
+               return is_among_them(thread) && !is_bygone(evidence, thread.process);
+           });
+}
+
+}  // namespace
+
+void hold_back_bygones(const Evidence& evidence, Findings& findings) {
+    for (Finding& finding : findings) {
+        const bool is_of_an_end = finding.kind == "crash" || finding.kind == "out-of-memory" ||
+                                  finding.kind == "cuda-error" || finding.kind == "limit-exhausted" ||
+                                  finding.kind == "oom-killed";
+        const std::vector<Party>& failed =
+            finding.kind == "crash" || finding.victims.empty() ? finding.culprits : finding.victims;
+        finding.is_held_back =
+            is_of_an_end && finding.severity == Severity::error && !failed.empty() &&
+            std::ranges::all_of(failed, [&](const Party& party) { return is_bygone(evidence, party); });
+        if (finding.is_held_back) finding.severity = Severity::note;
+    }
+}
+
+void restore_bygones(const Run& run, Findings& findings) {
+    const auto bygones = std::ranges::stable_partition(findings, std::not_fn(&Finding::is_held_back));
+    const bool has_other_cause = is_alarming(findings);
+    const bool was_restarted = run.ending().is_clean() && !run.ranks.source.empty();
+    for (Finding& finding : bygones) {
+        finding.is_held_back = false;
+        finding.severity = has_other_cause || was_restarted ? Severity::warning : Severity::error;
+        if (finding.severity == Severity::warning) finding.add_sentence("The job went on after that.");
+    }
+}
+
+}  // namespace gputrace
