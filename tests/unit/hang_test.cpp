@@ -46,13 +46,13 @@ TEST_CASE("a crash that the job went on from is the error only while there is no
         TraceBuilder trace;
         trace.thread(1, 1).forks(2);
         trace.ends(2, Ending::Kind::killed, SIGSEGV);
-        trace.run.processes[1].reaped = trace.run.processes[1].ending.time;
         Crash& crash = trace.run.faults.crashes.emplace_back();
         crash.signal = SIGSEGV;
         crash.tid = 2;
         crash.stack = {ProcessId{1}};
         trace.passes(1h);
         trace.thread(1, 1).forks(3);
+        trace.run.processes[2].started = 1h;
         if (hangs) trace.thread(1, 1).acquires("a").waits_for("a");
         trace.ends(1, Ending::Kind::killed, SIGKILL);
         const Findings findings = verdict(trace).findings;
