@@ -60,6 +60,7 @@ std::vector<const Failure*> failures_of_kind(const Run& run, FailureKind kind);
 Finding explain_uncaught(const Run& run, const Exception& exception, Severity severity);
 
 const char* leak_advice(Resource resource);
+std::string leak_advice(const Run& run, const Site& site);
 
 // All findings, most important first.
 Findings verdict(const Run& run, Scope scope = Scope::whole_job);

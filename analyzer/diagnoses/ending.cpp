@@ -98,6 +98,25 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
     }
 }
 
+// Looks come at doubling intervals, so after a much longer one it has gone on to other things.
+void show_glimpses(const Run& run, Finding& finding) {
+    for (const Glimpse& glimpse : run.watch.glimpses) {
+        const Process& process = run[glimpse.stack.process];
+        const Time age = run.ending().time - glimpse.seen;
+        const Time quiet = glimpse.seen - glimpse.since;
+        if (age > 2 * quiet || process.ending.kind == Ending::Kind::exited) continue;
+        if (finding.victims.empty()) {
+            const std::string when =
+                age < std::chrono::seconds(1) ? "" : ", " + wording::duration(age) + " earlier";
+            finding.add_sentence(
+                fmt::format("As last seen{}, process {} was at work in {}, and had written nothing for {}.",
+                            when, process.pid, wording::place(run[glimpse.stack]), wording::duration(quiet)));
+            finding.advice = "If that should not take so long, look for a loop there that cannot end.";
+        }
+        finding.add_victim(party(run, process.pid, "was at work here", glimpse.stack));
+    }
+}
+
 void show_interruption(const Run& run, Finding& finding) {
     for (const Exception& exception : run.exceptions) {
         if (exception.type != "KeyboardInterrupt" || exception.stack.process != run.root()) continue;
@@ -159,6 +178,7 @@ Findings describe_unfinished_job(const Evidence& evidence) {
     if (run.stall || ending.kind == Ending::Kind::running || has_main_thread_stood_still(run))
         show_main_line(evidence, finding);
     if (finding.victims.empty()) show_device_waits(run, finding);
+    if (finding.victims.empty()) show_glimpses(run, finding);
     show_oldest_lock_wait(evidence, finding);
     return {finding};
 }

@@ -117,7 +117,7 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
         fmt::format("Leak: {} holds {}, after growing steadily for {}, and was still growing at the end.{}",
                     wording::place_past_helpers(run, site.stack), extent,
                     wording::duration(timeline.growing_time()), forecast(timeline)),
-        leak_advice(site.resource),
+        leak_advice(run, site),
         {},
         {}};
     if (is_pool_segment(run, site)) {
@@ -238,13 +238,9 @@ const char* leak_advice(Resource resource) {
         case Resource::mapped_memory:
             return "Something keeps this memory from every step: free it, bound the list or cache that it "
                    "goes into, or build it once outside the loop.";
-        case Resource::shared_memory:
-            return "Unmap and unlink each segment when it is done with. Of a DataLoader's batch, keep a "
-                   "clone() and not the tensor.";
+        case Resource::shared_memory: return "Unmap and unlink each segment when it is done with.";
         case Resource::mapping: return "Unmap each of these when it is done with, or map once and reuse.";
-        case Resource::descriptor:
-            return "Close each of these when it is done with. A tensor from a DataLoader worker keeps one "
-                   "open: keep a clone() instead.";
+        case Resource::descriptor: return "Close each of these when it is done with.";
         case Resource::child_process:
             return "Wait for each child when its work is done, or keep a pool: one that has ended counts "
                    "until then.";
@@ -252,6 +248,18 @@ const char* leak_advice(Resource resource) {
             return "Create these once and reuse them, or destroy each when it is done with: they hold device "
                    "memory.";
     }
+}
+
+std::string leak_advice(const Run& run, const Site& site) {
+    const bool may_be_a_batch =
+        (site.resource == Resource::descriptor || site.resource == Resource::shared_memory) &&
+        std::ranges::any_of(run[site.stack].frames, [](const Frame& frame) {
+            return frame.is_in("/torch/multiprocessing/reductions.py");
+        });
+    return may_be_a_batch
+               ? "A tensor from another process, such as a DataLoader's batch, keeps a descriptor and its "
+                 "shared memory: keep a clone() instead."
+               : leak_advice(site.resource);
 }
 
 Findings find_leaks(const Evidence& evidence) {

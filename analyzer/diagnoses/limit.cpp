@@ -144,7 +144,7 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
                                            : "",
                                        role_of(run, shares[0], exhaustion.time));
         if (shares[0].has_piled_up)
-            finding.advice = fmt::format("{} If the job needs them all, {}.", leak_advice(site.resource),
+            finding.advice = fmt::format("{} If the job needs them all, {}.", leak_advice(run, site),
                                          how_to_raise(*exhaustion.limit));
     }
     if (shares.empty() && lacks_heap(run, exhaustion)) {

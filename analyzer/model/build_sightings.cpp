@@ -213,8 +213,10 @@ void add_sightings(const read::Recording& recording, const Directory& directory,
         run.watch.monitor = Watch::Monitor::died;
         run.watch.gaps.emplace_back("the monitor was killed or stopped while the job went on");
     }
-    for (const MonitorJournal& journal : journals)
+    for (const MonitorJournal& journal : journals) {
         noting_damage([&] { SnapshotTranslator(recording, directory, run, journal).translate(restore); });
+        noting_damage([&] { journal.add_glimpses(); });
+    }
     run.damage.insert(run.damage.end(), run.watch.gaps.begin(), run.watch.gaps.end());
     if (run.watch.seen || !run.exceptions.empty()) add_last_words(recording, run);
     if (run.watch.seen) add_survived_signals(recording, run);

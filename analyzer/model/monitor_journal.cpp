@@ -41,6 +41,18 @@ void MonitorJournal::add_processes() {
     run_.watch.gpus.insert(run_.watch.gpus.end(), journal_.gpus.begin(), journal_.gpus.end());
 }
 
+void MonitorJournal::add_glimpses() const {
+    std::error_code ignored;
+    if (clock_ == nullptr || !std::filesystem::exists(files_.glimpse(), ignored)) return;
+    const read::Snapshot glimpse = read::load_snapshot(files_.glimpse());
+    for (const read::SeenProcess& process : glimpse.processes) {
+        const std::optional<ProcessId> id = directory_.process(process.image);
+        if (id && !process.threads.empty())
+            run_.watch.glimpses.push_back({run_.adopt(*id, process.threads[0].stack),
+                                           time(process.threads[0].since), time(glimpse.time)});
+    }
+}
+
 std::vector<KeptSnapshot> MonitorJournal::snapshots() const {
     if (clock_ == nullptr) return {};
     std::vector<KeptSnapshot> all;

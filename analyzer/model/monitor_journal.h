@@ -25,7 +25,7 @@ struct KeptSnapshot {
     }
 };
 
-// The constructor and snapshots() throw read::DamagedFile.
+// The constructor, add_glimpses() and snapshots() throw read::DamagedFile.
 class MonitorJournal {
 public:
     MonitorJournal(const read::Recording& recording, const Directory& directory, Run& run,
@@ -33,6 +33,8 @@ public:
 
     // Their usage and ends, and the GPUs'. Call it on every journal first: the rest needs the run's ending.
     void add_processes();
+
+    void add_glimpses() const;
 
     // Oldest first, and with only the processes that the run has.
     std::vector<KeptSnapshot> snapshots() const;

@@ -148,6 +148,13 @@ struct PastStall {
     StackRef stack;
 };
 
+// A main thread that was computing, and had written nothing for long. It may be in an endless loop.
+struct Glimpse {
+    StackRef stack;
+    Time since{};
+    Time seen{};
+};
+
 // A thread that was seen in the driver's compiler.
 struct Compilation {
     ThreadId thread{};
@@ -212,6 +219,7 @@ struct Watch {
     std::optional<Time> seen;  // when the threads were sighted; their waits and holds are as they were then
     std::vector<std::string> gaps;  // what the monitor was not allowed to see, a sentence each
     std::vector<PastStall> past_stalls;
+    std::vector<Glimpse> glimpses;
     std::vector<Compilation> compilations;
     std::vector<GpuUsage> gpus;
     std::vector<Signal> signals;

@@ -153,6 +153,19 @@ bool Examination::may_wait_aloud() {
     return thread.waits_aloud;
 }
 
+void Examination::add_glimpse(read::Snapshot& snapshot) const {
+    const auto main = std::ranges::find(seen.threads, member_.header.pid, &SeenThread::tid);
+    if (main == seen.threads.end() || main->activity != Activity::computing) return;
+    SeenThread thread = *main;
+    thread.since = member_.threads.at(thread.tid).worked;
+    for (const PythonFrame& python : subjects[main - seen.threads.begin()].python_frames)
+        thread.stack.frames.push_back(python.frame);
+    if (thread.stack.frames.empty() || gives_work_ || began_ - thread.since < brief_.stall) return;
+    read::SeenProcess& process = snapshot.processes.emplace_back();
+    process.image = seen.image;
+    process.threads = {std::move(thread)};
+}
+
 bool Examination::is_at_leisure(const SeenThread& thread) const {
     constexpr double kLittle = 0.05;
     return thread.is_timed && thread.cpu_share < kLittle && !gives_work_ &&

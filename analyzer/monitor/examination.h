@@ -19,6 +19,8 @@ public:
     void conclude(const Roster& roster, Descriptors& descriptors, read::Snapshot& snapshot);
     // Whether its main thread is in a loop that only waits and says so. It names no other stack.
     bool may_wait_aloud();
+    // The same, if that thread has computed for long and written nothing.
+    void add_glimpse(read::Snapshot& snapshot) const;
     // After that, the stacks and all that follows from them.
     void add_names();
 

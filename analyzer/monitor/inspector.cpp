@@ -70,6 +70,8 @@ void Inspector::inspect(const Roster& roster, const Brief& brief, uint64_t numbe
     read::Snapshot snapshot;
     const Taken taken = take_snapshot(files_.folder, roster, brief, snapshot);
     if (taken == Taken::snapshot && !read::save(files_.snapshot(number), snapshot)) return;
+    if (taken == Taken::nothing_is_stuck && !snapshot.processes.empty())
+        read::save(files_.glimpse(), snapshot);
     result_->taken = taken;
     if (taken == Taken::snapshot && !brief.is_requested) give_verdict();
 }

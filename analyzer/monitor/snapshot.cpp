@@ -102,14 +102,19 @@ Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, c
                (!status || status->threads <= 1 || status->state != 'Z');
     };
     if (std::ranges::any_of(members, has_gone)) return Taken::job_changed;
-    if (!is_wanted && std::ranges::none_of(examinations, &Examination::may_wait_aloud))
+    if (!is_wanted && std::ranges::none_of(examinations, &Examination::may_wait_aloud)) {
+        for (const Examination& examination : examinations) examination.add_glimpse(snapshot);
         return Taken::nothing_is_stuck;
+    }
     for (Examination& examination : examinations) {
         examination.add_names();
         is_wanted = is_wanted || std::ranges::any_of(examination.seen.threads, &SeenThread::waits_aloud);
         snapshot.processes.push_back(std::move(examination.seen));
     }
-    if (!is_wanted) return Taken::nothing_is_stuck;
+    if (!is_wanted) {
+        snapshot.processes.clear();
+        return Taken::nothing_is_stuck;
+    }
     snapshot.quiet_since = has_lost_thread ? 0 : quiet_since(snapshot, roster, brief);
     return Taken::snapshot;
 }

@@ -19,6 +19,7 @@ struct Brief {
 
 enum class Taken { failed, snapshot, nothing_is_stuck, job_changed, thread_did_not_stop };
 
+// If nothing is stuck, `snapshot` has only the Python frames of main threads that compute and write nothing.
 Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, const Brief& brief,
                     read::Snapshot& snapshot);
 

@@ -118,6 +118,7 @@ fs::path MonitorFiles::journal() const { return folder / fmt::format("{}{}.json"
 fs::path MonitorFiles::snapshot(uint64_t number) const {
     return folder / fmt::format("snapshot-{}-{}.json", name, number);
 }
+fs::path MonitorFiles::glimpse() const { return folder / fmt::format("monitor-{}.glimpse", name); }
 fs::path MonitorFiles::verdict() const { return folder / fmt::format("verdict-{}.txt", name); }
 fs::path MonitorFiles::log() const { return folder / fmt::format("monitor-{}.log", name); }
 

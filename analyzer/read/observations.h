@@ -2,6 +2,7 @@
 //
 //   monitor-NAME.json       its Journal, replaced whole at each change
 //   snapshot-NAME-N.json    a Snapshot; the latest few are kept
+//   monitor-NAME.glimpse    a Snapshot of only the main threads' Python frames, when all were computing
 //   verdict-NAME.txt        the report at the latest stall
 //   monitor-NAME.log        what it did
 //
@@ -96,6 +97,7 @@ struct MonitorFiles {
 
     std::filesystem::path journal() const;
     std::filesystem::path snapshot(uint64_t number) const;
+    std::filesystem::path glimpse() const;
     std::filesystem::path verdict() const;
     std::filesystem::path log() const;
 };

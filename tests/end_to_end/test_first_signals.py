@@ -1,8 +1,8 @@
 """A wait that nothing has ever ended is a hang, if something of the job's was meant to end it."""
 
 import pytest
-from harness import PYTHONS, ROOT
-from watched import check, check_silence, record_stall
+from harness import PYTHONS, ROOT, functions
+from watched import await_true, check, check_silence, end, record_stall, start, text_of
 
 pytestmark = pytest.mark.parametrize("python", PYTHONS)
 
@@ -30,3 +30,10 @@ def test_hang(bench, python, name, kind, culprit):
 )
 def test_healthy_job(bench, python, name):
     check_silence(bench, job(python, name))
+
+
+def test_an_endless_loop_that_counts_is_shown_in_a_note(bench, python):
+    trace, process = start(bench, job(python, "cycles_over_nothing"))
+    await_true(lambda: text_of(trace, "monitor-*.log").count("at work") >= 2)
+    (note,) = end(bench, trace, process).findings()
+    assert note["severity"] == "note" and "cycles_over_nothing" in functions(*note["victims"])

@@ -71,6 +71,14 @@ def follows_a_file():
                 time.sleep(0.05)
 
 
+def cycles_over_nothing():
+    epoch = 0
+    while True:
+        for _ in []:
+            return
+        epoch += 1
+
+
 def meets_the_other():
     with open("meeting") as fifo:
         fifo.read()
