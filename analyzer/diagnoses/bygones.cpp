@@ -22,10 +22,22 @@ Time end_of_work(const Evidence& evidence) {
     return since != Time::min() ? since : run.ending().time;
 }
 
+// A parent may look at its children's statuses only when all are done.
+bool is_reported_late(const Run& run, const Process& child) {
+    const Exception* fatal = exception_that_ended(run, run.last_image(*child.parent));
+    const auto has_failed_since = [&](const Process& other) {
+        return other.parent == child.parent && other.started > child.ending.time &&
+               (has_failed(other.ending) || other.ending.kind == Ending::Kind::killed);
+    };
+    return fatal != nullptr && (tells_of_a_failed_child(*fatal) || tells_of_a_loss(*fatal, child)) &&
+           std::ranges::none_of(run.processes, has_failed_since);
+}
+
 bool is_bygone(const Evidence& evidence, ProcessId id) {
     const Run& run = evidence.run;
     const Process& process = run[id];
-    return process.reaped && *process.reaped < end_of_work(evidence) - 10s &&
+    return process.parent && process.reaped && !is_reported_late(run, process) &&
+           *process.reaped < end_of_work(evidence) - 10s &&
            std::ranges::count(run.ranks.all, id, &Rank::process) == 0 &&
            (run.stall || was_tolerated(run, id));
 }

@@ -23,12 +23,8 @@ bool is_at_another_queue(const Run& run, const Exception& failure, ThreadId wait
            (was_closed || wording::python_primitive(run[stack_now(run[waiter])]).starts_with("queue."));
 }
 
-}  // namespace
-
-Findings find_dropped_item(const Evidence& evidence) {
+Finding explain(const Evidence& evidence, const Exception& failure) {
     const Run& run = evidence.run;
-    if (run.dropped_items.empty()) return {};
-    const Exception& failure = *std::ranges::max_element(run.dropped_items, {}, &Exception::time);
     Finding finding{
         "item-dropped",
         Severity::note,
@@ -42,17 +38,31 @@ Findings find_dropped_item(const Evidence& evidence) {
     if (const auto feeder = run.thread_of(failure))
         finding.blame(creating_party(run, *feeder, "first put into that queue here"));
     finding.blame(party(run, failure.tid, "dropped it here", failure.stack));
-    if (has_nothing_to_suspect(evidence) || failure.time > *run.watch.seen) return {finding};
+    if (has_nothing_to_suspect(evidence) || failure.time > *run.watch.seen) return finding;
     const MainLine& line = evidence.line;
     const auto waiter = std::ranges::find_if(line.threads(), [&](ThreadId id) {
         return awaits_an_item(run, id) && !is_at_another_queue(run, failure, id);
     });
-    if (waiter == line.threads().end()) return {finding};
+    if (waiter == line.threads().end()) return finding;
     const bool is_stuck = run[*waiter].wait && run[*waiter].sighting->is_lasting && !line.has_helper(*waiter);
     finding.severity = is_stuck ? Severity::error : Severity::warning;
     if (is_stuck) finding.summary.insert(0, wording::capitalized(tell_wait(run, *waiter)) + ". ");
     add_victims(run, line, *waiter, finding);
-    return {finding};
+    return finding;
+}
+
+}  // namespace
+
+// The first that someone waits for, or else the first.
+Findings find_dropped_item(const Evidence& evidence) {
+    std::vector<Exception> failures = evidence.run.dropped_items;
+    if (failures.empty()) return {};
+    std::ranges::stable_sort(failures, {}, &Exception::time);
+    for (const Exception& failure : failures) {
+        if (Finding finding = explain(evidence, failure); finding.severity != Severity::note)
+            return {finding};
+    }
+    return {explain(evidence, failures[0])};
 }
 
 }  // namespace gputrace

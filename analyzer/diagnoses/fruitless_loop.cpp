@@ -120,7 +120,7 @@ bool may_await_its_handler(const Run& run, const Thread& thread) {
 
 // What a loop reports on can be a remote job, or nothing but the time until Ctrl-C. It is taken to be one of
 // the process's threads only if that shows: one has ended without setting a plain flag; or one has died, and
-// the loop tests flags or another thread is left waiting; or it waits for an item.
+// the loop tests flags or another thread is left waiting; or it waits for an item beside others.
 bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
     const Run& run = evidence.run;
     const Thread& thread = run[id];
@@ -128,7 +128,9 @@ bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
     const auto is_aloud = [&](ThreadId one) { return run[one].sighting->waits_aloud; };
     if (!seen.retries.empty() || (!is_aloud(id) && std::ranges::none_of(evidence.line.behind(id), is_aloud)))
         return false;
-    if (awaits_an_item(seen.loop) && !run[thread.process].handles_a_stop_signal) return false;
+    if (awaits_an_item(seen.loop) && !run[thread.process].handles_a_stop_signal &&
+        std::ranges::count(run.threads, thread.process, &Thread::process) > 1)
+        return false;
     const auto has_ended = [&](const Thread& other) {
         return other.process == thread.process && other.ended;
     };
@@ -140,6 +142,12 @@ bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
            std::ranges::none_of(run.threads, has_ended);
 }
 
+// As `tail -f` does. Not once something of the job's has died, whose log it may be.
+bool may_follow_the_outside(const Run& run, const Thread& thread) {
+    return thread.sighting->loop_follows_a_file && run.watch.last_words.empty() &&
+           !has_lost_a_thread(run, thread.process);
+}
+
 // A loop of waits with a timeout is one long wait, and whether that is in vain is for others to say.
 bool is_fruitless(const Evidence& evidence, ThreadId id) {
     const MainLine& line = evidence.line;
@@ -148,7 +156,8 @@ bool is_fruitless(const Evidence& evidence, ThreadId id) {
     if (seen.activity == Activity::spinning) return true;
     const bool is_refused = !evidence.waits.holds_against(id).empty() || !seen.retries.empty();
     return seen.activity == Activity::polling && !seen.loop_is_bare && !polls_children(seen) &&
-           !may_await_its_handler(evidence.run, thread) && !may_report_on_the_outside(evidence, id) &&
+           !may_follow_the_outside(evidence.run, thread) && !may_await_its_handler(evidence.run, thread) &&
+           !may_report_on_the_outside(evidence, id) &&
            (seen.awaited == Awaited::time || (is_refused && line.is_standstill(id)));
 }
 

@@ -125,11 +125,18 @@ Findings find_full_pipe_of_a_sibling(const Evidence& evidence) {
                     ? run[first].sighting->awaits_a_first_contact &&
                           run[run[first].process].program() == run[run[writer].process].program()
                     : can_take_part_in_collectives(evidence, run[writer].process);
-            if (!needs_it || std::ranges::count(dependency.on, chain[0]) == 0 ||
+            const auto may_yet_come = [&](ThreadId id) {
+                return id != first && run[run[id].process].main_thread == id;
+            };
+            if (!needs_it || std::ranges::any_of(line.actors(), may_yet_come) ||
+                std::ranges::count(dependency.on, chain[0]) == 0 ||
                 std::ranges::any_of(dependency.on, may_yet_read))
                 continue;
             Finding finding = explain_full_pipe(run, {writer, chain[0], first});
-            if (collective.empty()) finding.severity = Severity::warning;
+            if (collective.empty()) {
+                finding.severity = Severity::warning;
+                finding.summary.replace(0, 1, "Possible d");
+            }
             finding.add_sentence(collective.empty() ? "It may be the writer that was to come there."
                                                     : fmt::format("That {} needs the writer.", collective));
             finding.advice = "Read all children's output at once, on a thread for each, or send it to files.";

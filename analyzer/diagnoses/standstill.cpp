@@ -105,7 +105,7 @@ void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, 
 }
 
 void blame_meant_signals(const Run& run, ThreadId waiter, Finding& finding) {
-    for (const Frame& frame : signals_meant_for(run, waiter)) {
+    for (const Frame& frame : signals_that_cannot_come(run, waiter)) {
         Party absent = party(run, waiter, "was to signal it here", {run[waiter].process});
         absent.who = "some thread";
         absent.stack = {{frame}};
@@ -173,7 +173,7 @@ bool may_be_a_service_s_wait(const Run& run, const MainLine& line, ThreadId id) 
                                waits_in_openmp(stack);
     if (is_for_others || awaits_ended_threads(run, line, id)) return false;
     return has_handler || (!awaits_a_keeper(run, line, id) && tasks_awaiting_futures(run, line, id).empty() &&
-                           signals_meant_for(run, id).empty());
+                           signals_that_cannot_come(run, id).empty());
 }
 
 constexpr const char* kCopyAdvice =
@@ -285,8 +285,8 @@ Findings find_standstill(const Evidence& evidence) {
         }
         const std::vector<const Signal*> signals = line.signals_to(id);
         if (signals.empty()) {
-            blame_meant_signals(run, id, finding);
             blame_ended_helpers(run, line, id, finding);
+            blame_meant_signals(run, id, finding);
             continue;
         }
         const ThreadId last = signals[0]->thread;

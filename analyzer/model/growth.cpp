@@ -50,6 +50,17 @@ bool churns_beside(const Site& other, const Site& site) {
            other.acquired_count > 2 * other.count_at_peak + kSeveral;
 }
 
+uint64_t steps_by_launches(const Run& run, const Site& site) {
+    std::map<format::StackId, uint64_t> launches;
+    for (const Launch& launch : launches_between(run, site.stack.process, site.first))
+        ++launches[launch.stack.id];
+    uint64_t steps = UINT64_MAX;
+    for (const auto& [stack, count] : launches) {
+        if (count >= site.rises / 2) steps = std::min(steps, count);
+    }
+    return steps;
+}
+
 // As a cache does that has an entry for each shape: the common ones came at once, and rare ones still do. A
 // leak whose steps get slower looks the same, but keeps pace with some line that frees what it takes, or
 // launches.
@@ -59,12 +70,7 @@ bool has_only_a_tail_left(const Run& run, const Site& site) {
         if (churns_beside(other, site) && other.acquired_count >= site.rises / 2)
             steps = std::min(steps, other.acquired_count);
     }
-    std::map<format::StackId, uint64_t> launches;
-    for (const Launch& launch : launches_between(run, site.stack.process, site.first))
-        ++launches[launch.stack.id];
-    for (const auto& [stack, count] : launches) {
-        if (count >= site.rises / 2) steps = std::min(steps, count);
-    }
+    if (steps == UINT64_MAX) steps = steps_by_launches(run, site);
     const auto [first, second, third, fourth] = gains_by_quarter(site);
     return steps != UINT64_MAX && steps > 3 * site.rises && site.live_count <= kLargestPool &&
            first >= site.live / 5 * 3 && third + fourth <= site.live / 6;

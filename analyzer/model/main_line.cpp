@@ -7,6 +7,7 @@
 
 #include "analyzer/model/listeners.h"
 #include "analyzer/model/loop_condition.h"
+#include "analyzer/model/meant_signals.h"
 #include "analyzer/model/notebook.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
@@ -331,7 +332,8 @@ bool MainLine::awaits_a_stop_event(ThreadId waiter) const {
 
 bool MainLine::has_turned_to_idling(ThreadId waiter, Time time) const {
     return may_await_stop_signal(waiter) && run_[waiter].sighting->since - time > std::chrono::seconds(10) &&
-           wording::python_primitive(run_[stack_now(run_[waiter])]).ends_with("Event.wait");
+           wording::python_primitive(run_[stack_now(run_[waiter])]).ends_with("Event.wait") &&
+           signals_meant_for(run_, waiter).empty();
 }
 
 // A main thread also runs the signal handlers.

@@ -56,7 +56,7 @@ public:
     // The same, and by its name in the source that is an event for stopping.
     bool awaits_a_stop_event(ThreadId waiter) const;
 
-    // Or it is any event, and what happened at `time` was long before the wait.
+    // Or it is an event that its file never sets, and what happened at `time` was long before the wait.
     bool has_turned_to_idling(ThreadId waiter, Time time) const;
 
     const Crews& crews() const { return crews_; }

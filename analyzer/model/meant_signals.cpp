@@ -1,7 +1,6 @@
 #include "analyzer/model/meant_signals.h"
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 #include <span>
 
@@ -64,12 +63,30 @@ std::optional<size_t> function_around(const std::vector<std::string>& lines, siz
     return std::nullopt;
 }
 
-// Other than those for stopping, which Process::handles_a_stop_signal covers.
-bool handles_news(const Process& process) {
-    const uint64_t caught = process.signals.caught_signals;
-    return caught >> (SIGRTMIN - 1) != 0 ||
-           std::ranges::any_of(std::array{SIGALRM, SIGCHLD, SIGIO},
-                               [&](int signal) { return SignalMasks::has(caught, signal); });
+bool is_for_stopping(const std::string& function) {
+    return function != "run" && (names_a_stop_flag(function) || function == "__del__" ||
+                                 function.find("close") != std::string::npos);
+}
+
+// Other than Python's SIGINT, the recorder's and libc's own.
+bool handles_a_signal(const Process& process) {
+    uint64_t caught = process.signals.caught_signals;
+    for (const int signal : {SIGINT, SIGSEGV, SIGBUS, SIGABRT, SIGFPE, SIGILL, 32, 33})
+        caught &= ~(uint64_t{1} << (signal - 1));
+    return process.handles_a_stop_signal || caught != 0;
+}
+
+// Also those of a store or a Manager, which are passed over elsewhere.
+bool has_clients(const Run& run) {
+    return std::ranges::any_of(run.threads, [](const Thread& thread) {
+        return thread.sighting && thread.sighting->awaited == Awaited::outside;
+    });
+}
+
+std::vector<std::string> source_of_wait(const Run& run, ThreadId waiter) {
+    const Frame* site = run[stack_now(run[waiter])].call_site();
+    return site == nullptr || site->is_in_library() ? std::vector<std::string>()
+                                                    : symbols::lines_if_source(site->file);
 }
 
 }  // namespace
@@ -78,12 +95,8 @@ std::vector<Frame> signals_meant_for(const std::vector<std::string>& lines, int 
     if (line < 1 || size_t(line) > lines.size()) return {};
     const std::string_view waiting = statement(lines[line - 1]);
     const std::string_view object = object_in(waiting, kWaits);
-    const auto expects_ctrl_c = [](const std::string& text) {
-        return symbols::has_any_word(statement(text), {"KeyboardInterrupt"});
-    };
     if (object.empty() || names_a_stop_flag(std::string(waiting)) ||
-        (line > 1 && tests_a_stop_flag(statement(lines[line - 2]))) ||
-        std::ranges::any_of(lines, expects_ctrl_c))
+        (line > 1 && tests_a_stop_flag(statement(lines[line - 2]))))
         return {};
     const std::optional<size_t> own = function_around(lines, line - 1);
     std::vector<Frame> frames;
@@ -92,21 +105,33 @@ std::vector<Frame> signals_meant_for(const std::vector<std::string>& lines, int 
         const std::optional<size_t> other = function_around(lines, at);
         if (!other || other == own) continue;
         const std::string name(function_defined_by(statement(lines[*other])));
-        if (name == "run" || !names_a_stop_flag(name)) frames.push_back({name, "", int(at + 1), ""});
+        if (!is_for_stopping(name)) frames.push_back({name, "", int(at + 1), ""});
     }
     return frames;
 }
 
 std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter) {
-    const Thread& thread = run[waiter];
-    const Frame* site = run[stack_now(thread)].call_site();
-    const Process& process = run[thread.process];
-    if (site == nullptr || site->is_in_library() || process.handles_a_stop_signal || handles_news(process) ||
-        (!site->is_python && awaits_shared_object(thread)))
-        return {};
-    std::vector<Frame> frames = signals_meant_for(symbols::lines_if_source(site->file), site->line);
+    const std::vector<std::string> lines = source_of_wait(run, waiter);
+    if (lines.empty()) return {};
+    const Frame& site = *run[stack_now(run[waiter])].call_site();
+    std::vector<Frame> frames = signals_meant_for(lines, site.line);
     for (Frame& frame : frames)
-        frame = {frame.function, site->file, frame.line, site->module, 0, false, site->is_python};
+        frame = {frame.function, site.file, frame.line, site.module, 0, false, site.is_python};
+    std::ranges::stable_sort(frames, {},
+                             [&](const Frame& frame) { return std::abs(frame.line - site.line); });
+    return frames;
+}
+
+std::vector<Frame> signals_that_cannot_come(const Run& run, ThreadId waiter) {
+    const auto expects_ctrl_c = [](const std::string& text) {
+        return symbols::has_any_word(statement(text), {"KeyboardInterrupt"});
+    };
+    std::vector<Frame> frames = signals_meant_for(run, waiter);
+    if (frames.empty() || handles_a_signal(run[run[waiter].process]) || has_clients(run) ||
+        (!frames[0].is_python && awaits_shared_object(run[waiter])) ||
+        std::ranges::any_of(source_of_wait(run, waiter), expects_ctrl_c))
+        return {};
+    frames.resize(std::min<size_t>(frames.size(), 2));
     return frames;
 }
 

@@ -6,11 +6,14 @@
 
 namespace gputrace {
 
-// The lines of other functions that signal what this line waits for, by its name. None if it is named for
-// stopping, or the file expects Ctrl-C. Lines count from 1.
+// The lines of other functions that signal what this line waits for, by its name. None if it, or they, are
+// named for stopping. Lines count from 1.
 std::vector<Frame> signals_meant_for(const std::vector<std::string>& lines, int line);
 
-// For a sighted thread. None if a signal's handler or another program could still get to one of them.
+// The same, for a sighted thread.
 std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter);
+
+// The nearest two; but none if Ctrl-C, a handler, a client or another program could still end the wait.
+std::vector<Frame> signals_that_cannot_come(const Run& run, ThreadId waiter);
 
 }  // namespace gputrace

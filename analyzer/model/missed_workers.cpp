@@ -83,6 +83,15 @@ bool is_its_pool_open(const Run& run, const Process& dead) {
     });
 }
 
+// An executor's own thread ends with the worker, whether or not the program has noticed. A shutdown joins it.
+bool was_shut_down(const Run& run, const Process& dead) {
+    return std::ranges::any_of(run.threads, [&](const Thread& thread) {
+        return thread.process == employer_of(run, dead) && thread.created < dead.ending.time &&
+               thread.joiner && thread.joined > dead.ending.time - 1s &&
+               run[run[*thread.joiner].process].main_thread == thread.joiner;
+    });
+}
+
 // The job has gone on without it, and now has a later worker that is stuck on something else.
 bool has_stuck_successor(const Run& run, const Process& dead, ThreadId waiter) {
     const auto is_one = [&](const Process& other) {
@@ -113,7 +122,7 @@ bool could_have_ended(const Run& run, const MainLine& line, const LastWords& wor
     if (line.has_turned_to_idling(waiter, dead.ending.time)) return false;
     const bool is_past = !is_recent(dead, thread) && !is_its_pool_open(run, dead);
     if (is_in_pool_task(run[words.stack])) return !is_past;
-    if (is_past && is_in_process_executor_task(run[words.stack])) return false;
+    if (is_past && is_in_process_executor_task(run[words.stack]) && was_shut_down(run, dead)) return false;
     if (!is_private(run, thread)) return !has_stuck_successor(run, dead, waiter);
     return !line.awaits_a_stop_event(waiter) &&
            (has_relay(run, dead, waiter) || (!was_noticed(run, dead) && is_recent(dead, thread)));

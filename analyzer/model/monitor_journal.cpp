@@ -133,7 +133,7 @@ bool MonitorJournal::has_new_wait(const KeptSnapshot& taken, Time after) const {
                                             &read::SeenThread::tid);
         return main != process.threads.end() && main->activity == Activity::blocked &&
                main->awaited != Awaited::time && taken.is_lasting(*main) && time(main->since) > after &&
-               !is_exiting(main->stack);
+               !is_exiting(main->stack) && !main->is_handling_ctrl_c;
     });
 }
 

@@ -85,6 +85,8 @@ struct Doing {
     bool loop_only_sleeps = false;
     bool loop_acts_in_time = false;
     bool loop_only_waits = false;
+    bool loop_follows_a_file = false;
+    bool is_handling_ctrl_c = false;        // in Python's `except` or `finally`
     bool waits_aloud = false;               // it prints or counts in a loop that does nothing but wait
     bool repeats_its_wait = false;          // after each timeout, and nothing else ends that loop
     bool awaits_a_first_contact = false;    // in `accept` or opening a FIFO, in no loop but one that counts

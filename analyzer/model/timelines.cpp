@@ -215,7 +215,7 @@ std::vector<Timeline> timelines_of(const Run& run) {
             return part.stack.id != format::StackId::none &&
                    is_growing(run, part, host_steps[site.stack.process]);
         };
-        if (const std::optional<Site> late = late_part_of(kept); late && grows(*late))
+        if (const std::optional<Site> late = late_part_of(site); late && grows(*late))
             timeline.late_start = late->first;
         timeline.is_growing = timeline.late_start || grows(kept);
         timeline.is_before_teardown = timeline.is_growing && kept.live != site.live;

@@ -136,6 +136,9 @@ void Examination::add_names() {
         if (auto pending = pending_exception(instruments_.memory, instruments_.python, instruments_.objects,
                                              subjects[i].python_state(), subjects[i].python_frames))
             thread.pending = {std::move(*pending)};
+        thread.is_handling_ctrl_c = !subjects[i].python_frames.empty() &&
+                                    instruments_.objects.type_name(instruments_.python.handled_exception(
+                                        subjects[i].python_state())) == "KeyboardInterrupt";
         add_since(thread);
     }
 }

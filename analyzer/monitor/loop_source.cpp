@@ -124,7 +124,7 @@ void judge_ending(Lines lines, size_t at, std::string_view head, Lines body, Loo
         return has_any_part(statement(line), {"readline(", "readlines(", "getline(", "fgets("});
     };
     const auto ends_it = [](const std::string& line) {
-        return has_any_word(statement(line), {"break", "return"});
+        return leaves(line) && !has_any_word(statement(line), {"yield"});
     };
     loop.follows_a_file =
         has_no_condition && std::ranges::any_of(body, reads_a_line) && std::ranges::none_of(body, ends_it);

@@ -22,9 +22,10 @@ void add_loop(SeenThread& thread) {
         if (!loop) continue;
         thread.loop = loop->head;
         thread.loop_is_bare = loop->is_bare;
-        if ((loop->accepts || loop->follows_a_file) && thread.awaited == Awaited::time) {
+        thread.loop_follows_a_file = loop->follows_a_file;
+        if (loop->accepts && thread.awaited == Awaited::time) {
             thread.awaited = Awaited::outside;
-            thread.system_call = loop->accepts ? "accept" : "read";
+            thread.system_call = "accept";
         }
         if (loop->is_timed) thread.activity = Activity::computing;
         return;

@@ -1,7 +1,5 @@
 #include "shim/locks/closed_holds.h"
 
-#include <algorithm>
-
 #include "shim/host/quiet_call.h"
 
 namespace gputrace::shim {
@@ -9,8 +7,9 @@ namespace {
 
 // Each is in the file alone, since a fork passes on no shared lock, and has one hold.
 struct Place {
-    std::atomic<bool> is_in_use;     // acquire and release: guards the block
-    std::atomic<format::LockId> id;  // of the hold, if there is one
+    std::atomic<bool> is_in_use;               // acquire and release: guards the block
+    std::atomic<format::LockId> id;            // of the hold, if there is one
+    std::atomic<format::ThreadSerial> thread;  // likewise
     format::HoldBlock* block;
 };
 
@@ -46,33 +45,38 @@ void set_hold_aside(HoldBlock& holder, const format::LockUse& lock) {
         const format::HolderState state = std::atomic_ref(holder.own.state).load(std::memory_order_acquire);
         block->ended = state == format::HolderState::exited ? holder.own.ended : 0;
         commit(block->state, state);
+        place.thread.store(block->thread);
         place.id.store(lock.id);
         return true;
     });
     if (is_copied) holder.take_away(lock);
 }
 
-bool drop_closed_hold(format::LockId id) {
-    if (!is_shared(id) || turns.load() == 0) return false;
+format::ThreadSerial drop_closed_hold(format::LockId id) {
+    format::ThreadSerial holder = format::ThreadSerial::none;
+    if (!is_shared(id) || turns.load() == 0) return holder;
     const auto drop = [&](Place& place) {
         if (place.id.load() != id) return false;
+        holder = place.thread.exchange(format::ThreadSerial::none);
         place.id.store(format::LockId::none);
         withdraw(place.block->state);
         return true;
     };
-    return std::ranges::any_of(places,
-                               [&](Place& place) { return place.id.load() == id && try_with(place, drop); });
+    for (Place& place : places) {
+        if (place.id.load() == id) try_with(place, drop);
+    }
+    return holder;
 }
 
 void end_closed_holds(format::ThreadSerial thread, format::Ticks time) {
     const auto end = [&](Place& place) {
-        if (place.id.load() == format::LockId::none || place.block->thread != thread) return false;
+        if (place.thread.load() != thread) return false;
         place.block->ended = time;
         commit(place.block->state, format::HolderState::exited);
         return true;
     };
     for (Place& place : places) {
-        if (place.id.load() != format::LockId::none) try_with(place, end);
+        if (place.thread.load() == thread) try_with(place, end);
     }
 }
 
@@ -81,6 +85,7 @@ void restart_closed_holds_after_fork() {
     turns.store(0);
     for (Place& place : places) {
         place.id.store(format::LockId::none);
+        place.thread.store(format::ThreadSerial::none);
         place.block = nullptr;
         place.is_in_use.store(false);
     }

@@ -9,8 +9,8 @@ namespace gputrace::shim {
 // Moves the entry for `lock` out of `holder`.
 void set_hold_aside(HoldBlock& holder, const format::LockUse& lock);
 
-// For a lock that is released or taken through another opening. False if it was not set aside.
-bool drop_closed_hold(format::LockId id);
+// For a lock that is released or taken through another opening. Returns who held it, or none.
+format::ThreadSerial drop_closed_hold(format::LockId id);
 
 void end_closed_holds(format::ThreadSerial thread, format::Ticks time);
 

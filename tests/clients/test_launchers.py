@@ -98,7 +98,9 @@ def test_a_launcher_that_reads_one_rank_at_a_time(bench):
         "ranks = [subprocess.Popen(sys.argv[1:], env=env, stdout=subprocess.PIPE) for env in each]\n"
         "ranks[0].communicate()\n"
     )
-    bench.start(on_loopback([TORCHRUN[0], "-c", launcher, TORCHRUN[0], PROGRAMS / "gloo_job.py", "logs"]), env)
+    bench.start(
+        on_loopback([TORCHRUN[0], "-c", launcher, TORCHRUN[0], PROGRAMS / "gloo_job.py", "logs"]), env
+    )
     finding = await_alarm(bench, "That all_reduce needs the writer", trace.path)
     assert (finding["kind"], finding["severity"]) == ("rank-absent", "error")
 

@@ -26,7 +26,14 @@ def test_hang(bench, python, name, kind, culprit):
 
 
 @pytest.mark.parametrize(
-    "name", ["is_fed_by_a_timer", "loads_slowly", "follows_a_file", "reads_a_slow_child_first"]
+    "name",
+    [
+        "is_fed_by_a_timer",
+        "serves_as_a_manager",
+        "loads_slowly",
+        "follows_a_file",
+        "reads_a_slow_child_first",
+    ],
 )
 def test_healthy_job(bench, python, name):
     check_silence(bench, job(python, name))

@@ -1,8 +1,11 @@
 """What a long job has been through neither takes the blame for a fault nor hides it."""
 
+import os
+import signal
+
 import pytest
 from harness import PYTHONS, ROOT, functions
-from watched import STALL, await_true, check, check_silence, end, record_stall, start, text_of
+from watched import STALL, await_true, await_verdict, check, check_silence, end, record_stall, start, text_of
 
 
 def job(name, before="nothing", between="nothing"):
@@ -28,7 +31,13 @@ def job(name, before="nothing", between="nothing"):
         ("fails_beside_a_consumer", "sleeps", "nothing", "exit-blocked", "consume"),
         ("worker_closes_what_it_holds", "uses_many_pools", "nothing", "lock-holder-exited", "take_and_close"),
         ("deadlocks", "spreads_its_locks", "nothing", "deadlock", "save"),
-        ("thread_closes_what_it_holds", "nothing", "runs_many_threads", "lock-holder-exited", "take_and_close"),
+        (
+            "thread_closes_what_it_holds",
+            "nothing",
+            "runs_many_threads",
+            "lock-holder-exited",
+            "take_and_close",
+        ),
         ("takes_one_answer_too_many", "gives_up_on_a_pool", "works_for_long", "standstill", "answer"),
         ("takes_one_answer_too_many", "drops_an_item", "works_for_long", "standstill", "answer"),
     ],
@@ -73,10 +82,15 @@ def test_copies_of_evicted_snapshots_are_removed(bench):
 
 
 def test_an_old_crash_comes_after_the_hang(bench):
-    trace, process = start(bench, job("takes_one_answer_too_many", "loses_a_helper_to_a_crash", "works_for_long"))
+    trace, process = start(
+        bench, job("takes_one_answer_too_many", "loses_a_helper_to_a_crash", "works_for_long")
+    )
     await_true(lambda: "nobody is left" in text_of(trace, "verdict-*.txt"))
     alarms = end(bench, trace, process).alarms()
-    assert [(alarm["kind"], alarm["severity"]) for alarm in alarms] == [("standstill", "error"), ("crash", "warning")]
+    assert [(alarm["kind"], alarm["severity"]) for alarm in alarms] == [
+        ("standstill", "error"),
+        ("crash", "warning"),
+    ]
 
 
 def test_an_idle_service_with_a_past(bench):
@@ -94,6 +108,27 @@ def test_a_worker_that_was_terminated_is_not_missed(bench):
 
 def test_a_refusal_that_was_caught_is_not_blamed_for_another_limit(bench):
     assert "descriptors" in bench.record(job("leaks_descriptors"), status=1).alarm()["summary"]
+
+
+def test_a_clean_up_after_ctrl_c_hides_no_hang(bench):
+    trace, process = start(bench, job("hangs_again_after_ctrl_c"))
+    await_verdict(trace)
+    os.killpg(process.pid, signal.SIGINT)
+    bench.await_line(process)
+    await_true(lambda: "has stalled" in text_of(trace, "monitor-*.log").partition("has ended")[2])
+    check(end(bench, trace, process), "pipe-deadlock", ["leaves_output_unread"], "")
+
+
+def test_an_old_death_is_blamed_for_the_event_that_it_was_to_set(bench):
+    trace = record_stall(bench, job("needs_its_validation_set", "handles_preemption", "works_for_long"))
+    check(trace, "signaller-gone", ["load_validation_set"], "")
+
+
+def test_a_crash_whose_status_is_checked_late_is_the_error(bench):
+    assert (
+        bench.record(job("reports_a_crash_late", between="works_for_long"), status=1).alarm()["kind"]
+        == "crash"
+    )
 
 
 def test_timers_hide_no_dead_worker(bench):

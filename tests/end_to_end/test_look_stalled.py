@@ -12,6 +12,7 @@ from watched import check_silence, healthy_job
     "scenario",
     [
         "computes",
+        "is_signalled_through_another_opening",
         "spins_for_a_computation",
         "counts_under_lock",
         "works_in_steps",

@@ -1,5 +1,7 @@
 // Healthy jobs that look like those of stalls.cpp.
 #include <cuda_runtime_api.h>
+#include <fcntl.h>
+#include <semaphore.h>
 #include <sys/socket.h>
 
 #include <cmath>
@@ -138,4 +140,16 @@ SCENARIO(looks_for_work_at_each_timeout) {
         changed.wait_for(lock, 20ms);
         is_ready = access("work", F_OK) == 0;
     }
+}
+
+SCENARIO(is_signalled_through_another_opening) {
+    const std::string name = "/gputrace-test-" + std::to_string(getpid());
+    sem_t* first = sem_open(name.c_str(), O_CREAT | O_EXCL, 0600, 1);
+    EXPECT(sem_wait(first) == 0 && sem_close(first) == 0);
+    sem_t* again = sem_open(name.c_str(), 0);
+    sem_unlink(name.c_str());
+    std::thread(sem_post, again).join();
+    std::thread(integrate).detach();
+    sem_wait(again);
+    sem_wait(again);
 }

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import multiprocessing.managers
 import os
 import queue
 import signal
@@ -45,6 +46,16 @@ def forgets_to_start():
 def is_fed_by_a_timer():
     batches = queue.SimpleQueue()
     signal.signal(signal.SIGALRM, lambda *_: prefetch(batches))
+    batches.get()
+
+
+def serves_as_a_manager():
+    class Jobs(multiprocessing.managers.BaseManager):
+        pass
+
+    batches = queue.Queue()
+    Jobs.register("submit", lambda: prefetch(batches))
+    start(Jobs("socket").get_server().serve_forever)
     batches.get()
 
 
@@ -96,7 +107,9 @@ def sleeps():
 
 def read_in_turn(*jobs):
     os.mkfifo("meeting")
-    children = [subprocess.Popen([sys.executable, "-B", __file__, job], stdout=subprocess.PIPE) for job in jobs]
+    children = [
+        subprocess.Popen([sys.executable, "-B", __file__, job], stdout=subprocess.PIPE) for job in jobs
+    ]
     for child in children:
         child.communicate()
 

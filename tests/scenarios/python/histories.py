@@ -105,7 +105,9 @@ def works_for_long(steps=110):
 
 def gives_up_on_a_trial():
     trial = subprocess.Popen([sys.executable, "-c", "import os; os.read(os.pipe()[0], 1)"])
-    while not any("has stalled" in log.read_text() for log in Path(os.environ["GPUTRACE_DIR"]).glob("*/*.log")):
+    while not any(
+        "has stalled" in log.read_text() for log in Path(os.environ["GPUTRACE_DIR"]).glob("*/*.log")
+    ):
         time.sleep(2)
     trial.send_signal(signal.SIGINT)
     trial.wait()
@@ -344,6 +346,34 @@ def leaks_descriptors():
     resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
     while True:
         open_shard()
+
+
+def hangs_again_after_ctrl_c():
+    try:
+        leaves_output_unread()
+    finally:
+        works_for_long(30)
+        print("saved", flush=True)
+        subprocess.run(["sleep", "300"], check=False)
+
+
+def load_validation_set(loaded):
+    ping()
+    loaded.set()
+
+
+def needs_its_validation_set():
+    loaded = threading.Event()
+    start(load_validation_set, loaded)
+    between()
+    loaded.wait()
+
+
+def reports_a_crash_late():
+    shard = subprocess.run(["sh", "-c", "ulimit -c 0; kill -SEGV $$"], check=False)
+    between()
+    subprocess.run(["true"], check=True)
+    shard.check_returncode()
 
 
 def gives_up():
