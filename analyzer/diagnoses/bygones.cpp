@@ -1,7 +1,7 @@
 #include "analyzer/diagnoses/bygones.h"
 
 #include <algorithm>
-#include <functional>
+#include <utility>
 
 #include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/diagnoses/hangs.h"
@@ -33,23 +33,23 @@ bool is_reported_late(const Run& run, const Process& child) {
            std::ranges::none_of(run.processes, has_failed_since);
 }
 
-bool is_bygone(const Evidence& evidence, ProcessId id) {
+bool is_bygone(const Evidence& evidence, ProcessId id, Severity severity) {
     const Run& run = evidence.run;
     const Process& process = run[id];
-    return process.parent && process.reaped && !is_reported_late(run, process) &&
-           *process.reaped < end_of_work(evidence) - 10s &&
-           std::ranges::count(run.ranks.all, id, &Rank::process) == 0 &&
-           (run.stall || was_tolerated(run, id));
+    return process.parent && process.ending.is_over() &&
+           process.reaped.value_or(process.ending.time) < end_of_work(evidence) - 10s &&
+           std::ranges::count(run.ranks.all, id, &Rank::process) == 0 && !is_reported_late(run, process) &&
+           (severity == Severity::warning || (run.stall && process.reaped) || was_tolerated(run, id));
 }
 
 // A party can stand for threads of several processes.
-bool is_bygone(const Evidence& evidence, const Party& party) {
+bool is_bygone(const Evidence& evidence, const Party& party, Severity severity) {
     const auto is_among_them = [&](const Thread& thread) {
         return std::ranges::count(party.other_tids, thread.tid) != 0;
     };
-    return party.process && is_bygone(evidence, *party.process) &&
+    return party.process && is_bygone(evidence, *party.process, severity) &&
            std::ranges::none_of(evidence.run.threads, [&](const Thread& thread) {
-               return is_among_them(thread) && !is_bygone(evidence, thread.process);
+               return is_among_them(thread) && !is_bygone(evidence, thread.process, severity);
            });
 }
 
@@ -59,24 +59,27 @@ void hold_back_bygones(const Evidence& evidence, Findings& findings) {
     for (Finding& finding : findings) {
         const bool is_of_an_end = finding.kind == "crash" || finding.kind == "out-of-memory" ||
                                   finding.kind == "cuda-error" || finding.kind == "limit-exhausted" ||
-                                  finding.kind == "oom-killed";
+                                  finding.kind == "oom-killed" || finding.kind == "cuda-after-fork";
         const std::vector<Party>& failed =
             finding.kind == "crash" || finding.victims.empty() ? finding.culprits : finding.victims;
-        finding.is_held_back =
-            is_of_an_end && finding.severity == Severity::error && !failed.empty() &&
-            std::ranges::all_of(failed, [&](const Party& party) { return is_bygone(evidence, party); });
-        if (finding.is_held_back) finding.severity = Severity::note;
+        if (is_of_an_end && finding.severity != Severity::note && !failed.empty() &&
+            std::ranges::all_of(
+                failed, [&](const Party& party) { return is_bygone(evidence, party, finding.severity); }))
+            hold_back(finding);
     }
 }
 
+void hold_back(Finding& finding) { finding.held_back = std::exchange(finding.severity, Severity::note); }
+
 void restore_bygones(const Run& run, Findings& findings) {
-    const auto bygones = std::ranges::stable_partition(findings, std::not_fn(&Finding::is_held_back));
-    const bool has_other_cause = is_alarming(findings);
-    const bool was_restarted = run.ending().is_clean() && !run.ranks.source.empty();
+    const auto bygones =
+        std::ranges::stable_partition(findings, [](const Finding& one) { return !one.held_back; });
+    const bool is_past = is_alarming(findings) || (run.ending().is_clean() && !run.ranks.source.empty());
     for (Finding& finding : bygones) {
-        finding.is_held_back = false;
-        finding.severity = has_other_cause || was_restarted ? Severity::warning : Severity::error;
-        if (finding.severity == Severity::warning) finding.add_sentence("The job went on after that.");
+        finding.severity = *std::exchange(finding.held_back, std::nullopt);
+        if (!is_past || finding.severity != Severity::error) continue;
+        finding.severity = Severity::warning;
+        finding.add_sentence("The job went on after that.");
     }
 }
 

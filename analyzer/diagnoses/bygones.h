@@ -7,6 +7,7 @@ namespace gputrace {
 
 // Makes notes of those, so that later diagnoses look further.
 void hold_back_bygones(const Evidence& evidence, Findings& findings);
+void hold_back(Finding& finding);
 
 // Gives them their severity again, or that of a warning behind another alarm or after a restart that
 // succeeded.

@@ -32,7 +32,7 @@ void blame_death(const Evidence& evidence, const LastWords& words, Finding& find
     for (size_t i = 0; i < evidence.earlier.size(); ++i) {
         const Finding& other = evidence.earlier[i];
         const auto is_dead_one = [&](const Party& party) { return party.process == words.process; };
-        if ((other.severity != Severity::error && !other.is_held_back) ||
+        if (other.held_back.value_or(other.severity) != Severity::error ||
             (std::ranges::none_of(other.culprits, is_dead_one) &&
              std::ranges::none_of(other.victims, is_dead_one)))
             continue;

@@ -37,7 +37,7 @@ struct Finding {
     std::vector<Party> victims;
     std::vector<size_t> retells = {};  // indexes in Evidence::earlier of the findings that this one replaces
     bool accounts_for_stall = false;   // though it is only a note, or of no kind of hang
-    bool is_held_back = false;         // an error that is a note for now: see bygones.h
+    std::optional<Severity> held_back = {};  // while it is a note for other diagnoses: see bygones.h
 
     // Both merge a party into one with the same stack. False if there are too many culprits already.
     bool blame(Party party);

@@ -23,17 +23,20 @@ std::string program_of(const Process& process) {
 // Not a launcher, which first has to stop the others.
 bool has_parent_worked_on(const Run& run, ProcessId id) {
     const Process& child = run[id];
-    if (!child.parent || !child.reaped) return false;
+    // No hook sees `system` wait for its command.
+    if (!child.parent || (!child.reaped && (was_started_as_worker(child) || !child.ending.is_over())))
+        return false;
+    const Time reaped = child.reaped.value_or(child.ending.time);
     const ProcessId parent = run.last_image(*child.parent);
     const Exception* own = exception_that_ended(run, parent);
     // A parent may look at a worker's exit code only when its own work is done.
     if (own == nullptr && was_started_as_worker(child)) return false;
     const auto outlived_it = [&](const Process& other) {
         return other.parent == child.parent && program_of(other) == program_of(child) &&
-               other.ending.time > *child.reaped + 5s;
+               other.ending.time > reaped + 5s;
     };
-    return (own != nullptr ? own->time : run[parent].ending.time) - *child.reaped > 10s &&
-           !is_shell(run[parent]) && (own == nullptr || !tells_of_a_failed_child(*own)) &&
+    return (own != nullptr ? own->time : run[parent].ending.time) - reaped > 10s && !is_shell(run[parent]) &&
+           (own == nullptr || !tells_of_a_failed_child(*own)) &&
            std::ranges::none_of(run.processes, outlived_it);
 }
 
@@ -106,6 +109,9 @@ bool is_shell(const Process& process) {
 
 bool was_tolerated(const Run& run, ProcessId id) {
     if (has_parent_worked_on(run, id)) return true;
+    if (const auto shell = run[id].parent;
+        shell && is_shell(run[*shell]) && has_parent_worked_on(run, *shell))
+        return true;
     std::set<ProcessId> ancestors;
     for (auto at = run[id].parent; at && ancestors.insert(run.last_image(*at)).second;) at = run[*at].parent;
     for (size_t i = 0; i < run.processes.size(); ++i) {

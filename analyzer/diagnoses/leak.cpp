@@ -209,7 +209,8 @@ void note_what_is_left(const Evidence& evidence, Findings& findings) {
     for (const Timeline& timeline : evidence.timelines) {
         const Site& site = timeline.site;
         const bool has_exited = evidence.run[site.stack.process].ending.is_clean();
-        if (timeline.is_growing || site.resource != Resource::device_memory || site.live == 0 || !has_exited)
+        if (timeline.is_growing || site.resource != Resource::device_memory || site.live == 0 ||
+            !has_exited || site.stack.id == format::StackId::none)
             continue;
         bytes += site.live;
         if (note.culprits.size() < 3)

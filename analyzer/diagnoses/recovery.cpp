@@ -57,6 +57,14 @@ bool has_asked_again(const Run& run, const Failure& failure) {
     });
 }
 
+// However many earlier ones were survived.
+bool has_ended_its_thread(const Run& run, const Failure& failure) {
+    const ProcessId process = failure.stack.process;
+    const std::optional<ThreadId> thread = run.thread_with(process, failure.tid, failure.time);
+    return thread && run[*thread].ended && !run[process].ending.is_clean() &&
+           std::ranges::count(launches_between(run, process, failure.time), failure.tid, &Launch::tid) == 0;
+}
+
 // It took what there was, or does without a workspace, and needs no allocation to show that it works.
 bool has_done_without(const Run& run, const Failure& failure, const Ledger& ledger) {
     if (have_later_calls_failed(run, failure)) return false;
@@ -68,7 +76,7 @@ bool has_done_without(const Run& run, const Failure& failure, const Ledger& ledg
         kWentOn;
     if (!is_steady(ledger)) return !has_died(ending) && went_on && failure.survived == 0;
     return has_died(ending) ? went_on && has_asked_again(run, failure)
-                            : went_on || failure.survived >= kWentOn;
+                            : went_on || (failure.survived >= kWentOn && !has_ended_its_thread(run, failure));
 }
 
 // One site asked for more until it was refused: it looked for the limit.

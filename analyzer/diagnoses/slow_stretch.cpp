@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "analyzer/diagnoses/bygones.h"
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/launches.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -39,11 +41,15 @@ Findings find_compilations(const Evidence& evidence) {
     for (auto compilation = run.watch.compilations.rbegin(); compilation != run.watch.compilations.rend();
          ++compilation) {
         if (!libraries.insert(compilation->library).second) continue;
+        const ProcessId process = run[compilation->thread].process;
+        const bool is_over = compilation->is_over || run[process].ending.kind == Ending::Kind::exited ||
+                             std::ranges::count(launches_between(run, process, compilation->seen),
+                                                run[compilation->thread].tid, &Launch::tid) != 0;
         Finding& finding = findings.emplace_back(Finding{
             "ptx-compilation",
             Severity::warning,
             fmt::format("Slow, not stuck: the driver {} compiling PTX for at least {}, in {}, because {}.",
-                        compilation->is_over ? "was" : "has been",
+                        is_over ? "was" : "has been",
                         wording::duration(compilation->seen - compilation->since),
                         wording::place(run[compilation->stack]), why(*compilation)),
             "Use a build of that library for this GPU. Until then, keep what is compiled: set "
@@ -52,6 +58,7 @@ Findings find_compilations(const Evidence& evidence) {
             {},
             {}});
         finding.blame(party(run, compilation->thread, "waits for the compiler here", compilation->stack));
+        if (is_over) hold_back(finding);
     }
     return findings;
 }

@@ -145,6 +145,27 @@ Ranks ranks_by_stack(const Run& run) {
     return ranks;
 }
 
+// Those who aborted it have since worked on a new one. Its first collective may only be a clean-up's.
+void supersede_aborted(std::deque<Communicator>& communicators) {
+    std::map<ProcessId, Time> last_start;
+    for (const Communicator& communicator : communicators) {
+        for (const auto& [number, member] : communicator.members) {
+            if (member.collectives.count() > 1)
+                last_start[member.process] = std::max(last_start[member.process], member.created);
+        }
+    }
+    for (Communicator& communicator : communicators) {
+        size_t aborted = 0;
+        size_t gone_on = 0;
+        for (const auto& [number, member] : communicator.members) {
+            if (member.state != CommunicatorState::aborted) continue;
+            ++aborted;
+            if (last_start[member.process] > member.ended) ++gone_on;
+        }
+        if (aborted != 0 && gone_on == aborted) communicator.is_superseded = true;
+    }
+}
+
 // Where a process has several ranks, the device tells them apart.
 void number_members(const Ranks& ranks, const Communicator* world, std::deque<Communicator>& communicators) {
     std::map<ProcessId, std::optional<int>> by_process;
@@ -172,6 +193,7 @@ void number_members(const Ranks& ranks, const Communicator* world, std::deque<Co
             if (by_process.contains(member.process)) communicator.is_superseded = false;
         }
     }
+    supersede_aborted(communicators);
 }
 
 // Whether one process is several ranks of `world`, so that the launcher counts something else.

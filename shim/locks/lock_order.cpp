@@ -27,7 +27,7 @@ uint32_t facts_in_use;
 uint32_t facts_kept;  // by the last sweep
 constinit std::atomic<bool> writing{};
 constinit std::atomic<bool> writer_is_stuck{};
-constinit std::atomic<bool> is_full{};
+constinit std::atomic<int64_t> losses_until_retry{};  // positive while the table is full
 
 // The writer may have been stopped in a signal handler, or have left by longjmp. So waiting has a
 // deadline, and once that has been missed nobody waits again until the writer is back.
@@ -87,10 +87,16 @@ void drop_dead_ends(OwnCycles own_cycles) {
     facts_kept = facts_in_use;
 }
 
-void lose_half() {
+bool is_of_locks_that_have_gone(const Shape& shape) {
+    return shape.hash.load(kRelaxed) != 0 &&
+           (!still_exists(shape.taken) ||
+            std::ranges::none_of(std::span(shape.held, shape.held_count), still_exists));
+}
+
+void lose_half(bool (*may_go)(const Shape&) = is_on_no_cycle) {
     uint64_t lost = 0;
     for (uint32_t index = shapes.count(); index > 0 && facts_in_use > kMostFacts / 2; --index) {
-        if (Shape* shape = shapes.ensure(index); shape != nullptr && is_on_no_cycle(*shape)) {
+        if (Shape* shape = shapes.ensure(index); shape != nullptr && may_go(*shape)) {
             evict(*shape);
             ++lost;
         }
@@ -105,11 +111,7 @@ void make_room() {
     if (facts_in_use <= kMostFacts * 3 / 4) return;
     look_for_cycles(Cycles::in_any_process);
     shapes.for_each([&](Shape& shape) {
-        if (!is_on_no_cycle(shape)) return;
-        if (!still_exists(shape.taken) ||
-            std::ranges::none_of(std::span(shape.held, shape.held_count), still_exists)) {
-            evict(shape);
-        }
+        if (is_on_no_cycle(shape) && is_of_locks_that_have_gone(shape)) evict(shape);
     });
     lose_half();
     // Nothing says when a shared lock has gone, and a job can make new ones for ever.
@@ -117,9 +119,11 @@ void make_room() {
         look_for_cycles(Cycles::in_this_process);
         lose_half();
     }
+    // A gate or a join can make a cycle harmless, which only the reader works out.
+    if (facts_in_use > kMostFacts * 3 / 4) lose_half(is_of_locks_that_have_gone);
     facts_kept = facts_in_use;
-    // What is left is all on cycles, and another attempt would find the same.
-    is_full.store(facts_in_use > kMostFacts * 7 / 8, kRelaxed);
+    // What is left is all on cycles of live locks, and another attempt now would find the same.
+    losses_until_retry.store(facts_in_use > kMostFacts * 7 / 8 ? kMostFacts : 0, kRelaxed);
 }
 
 Shape* add_shape(uint64_t hash, const OrderFact& fact) {
@@ -234,7 +238,9 @@ void note_lock_order(Thread& thread, const format::LockUse& taken, format::Ticks
     if (drop_overwritten_mutexes(thread)) return note_lock_order(thread, taken, time);
 
     bool stored = false;
-    if (!is_full.load(kRelaxed) && begin_writing()) {
+    if (losses_until_retry.load(kRelaxed) > 0) {
+        losses_until_retry.fetch_sub(1, kRelaxed);
+    } else if (begin_writing()) {
         stored = store(thread, hash, fact);
         end_writing();
     }
@@ -247,7 +253,7 @@ void restart_lock_order_after_fork() {
     shape_index.abandon();
     facts.abandon();
     facts_in_use = facts_kept = 0;
-    is_full.store(false);
+    losses_until_retry.store(0);
     end_writing();
 }
 

@@ -57,3 +57,12 @@ def test_a_script_s_next_program_does_not_excuse_a_failure(bench):
 
 def test_a_leak_whose_steps_get_slower_is_no_cache(bench):
     assert record(bench, "leaks_in_ever_longer_steps", status=0).alarm()["kind"] == "device-memory-leak"
+
+
+def test_refusals_that_were_survived_do_not_excuse_one_that_was_not(bench):
+    assert record(bench, "survives_refusals_but_for_the_last", status=-9).alarm()["kind"] == "out-of-memory"
+
+
+def test_an_early_warning_hides_no_late_failure(bench):
+    alarms = record(bench, "fails_long_after_a_helper").alarms()
+    assert [alarm["kind"] for alarm in alarms] == ["cuda-call-failed", "cuda-after-fork"]

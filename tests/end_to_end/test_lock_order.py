@@ -54,8 +54,9 @@ def test_a_harmless_order_is_no_finding(bench, scenario):
     assert bench.record(bench.scenario("lock_orders", scenario)).findings() == []
 
 
-def test_shared_locks_do_not_fill_the_table_for_good(bench):
-    trace = bench.record(bench.scenario("lock_orders", "after_many_shared_locks"))
+@pytest.mark.parametrize("scenario", ["after_many_shared_locks", "after_many_harmless_cycles"])
+def test_the_table_does_not_fill_for_good(bench, scenario):
+    trace = bench.record(bench.scenario("lock_orders", scenario))
     assert trace.alarm()["kind"] == "lock-order-inversion" and set(trace.losses()) == {"order_facts"}
 
 

@@ -41,6 +41,7 @@ def test_a_rank_that_skips_is_blamed_long_after_the_rings_have_wrapped(bench):
     [
         ("runs_out_of_data", "exited with status 0", None),
         ("dies", "SIGKILL", None),
+        ("skips_after_an_abort", "rank 2 never entered it", "wait_for_a_batch"),
         ("leaves_a_group_open", "group that it never ended", "average_gradients"),
         ("deadlocks_locally", "Deadlock", "take_both"),
         ("loses_its_worker", "SIGKILL", None),

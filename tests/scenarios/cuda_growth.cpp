@@ -1,7 +1,9 @@
 // Device memory that grows in other ways than by one line in every step.
 #include <cmath>
+#include <csignal>
 #include <random>
 #include <set>
+#include <thread>
 
 #include "tests/scenarios/cuda_parts.h"
 
@@ -120,4 +122,29 @@ SCENARIO(probes_in_a_child) {
 SCENARIO(falls_back_to_the_host) {
     EXPECT(!run_forward(2000 * kMiB));
     usleep(2'500'000);
+}
+
+SCENARIO(survives_refusals_but_for_the_last) {
+    CUfunction kernel = some_kernel();
+    load_model(8 * kMiB);
+    for (int step = 0; step < 20; ++step) {
+        EXPECT(!run_forward(900 * kMiB));
+        launch(kernel);
+    }
+    std::thread(run_forward, 900 * kMiB).join();
+    raise(SIGKILL);
+}
+
+NAMED static void copy_from_nowhere() {
+    if (cudaMemcpy(nullptr, nullptr, 64, cudaMemcpyDeviceToDevice) != cudaSuccess) _exit(1);
+}
+
+SCENARIO(fails_long_after_a_helper) {
+    CUfunction kernel = some_kernel();
+    status_of(in_child([] { try_allocating(kMiB); }));
+    for (int step = 0; step < 110; ++step) {
+        train(kernel, 1);
+        usleep(100'000);
+    }
+    copy_from_nowhere();
 }

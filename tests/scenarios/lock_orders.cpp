@@ -177,6 +177,15 @@ SCENARIO(after_many_shared_locks) {
     invert(cache_lock, pool_lock);
 }
 
+SCENARIO(after_many_harmless_cycles) {
+    for (int request = 0; request < 10'000; ++request) {
+        const auto own = std::make_unique<std::mutex>();
+        insert(gate_lock, *own);
+        std::thread([&] { reclaim(*own, gate_lock); }).join();
+    }
+    invert(cache_lock, pool_lock);
+}
+
 // ---- Harmless from here on
 
 SCENARIO(gate) {

@@ -106,6 +106,19 @@ SCENARIO(skips_after_many_steps) {
     });
 }
 
+SCENARIO(skips_after_an_abort) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        if (rank.number != 1) all_reduce(rank, rank.world);
+        usleep(1'200'000);
+        ncclCommAbort(rank.world);
+        EXPECT(cudaStreamCreate(&rank.stream) == cudaSuccess);
+        EXPECT(ncclCommInitRank(&rank.world, rank.size, id_for("again"), rank.number) == ncclSuccess);
+        train(rank);
+        rank.is_odd() ? wait_for_a_batch() : train(rank);
+    });
+}
+
 SCENARIO(skips_in_the_second_attempt) {
     odd_rank_does([](Rank&) {
         if (getenv("TORCHELASTIC_RESTART_COUNT") == std::string("0")) _exit(3);
