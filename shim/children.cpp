@@ -72,13 +72,10 @@ bool are_children_ignored() {
     return action.handler == SIG_IGN || (action.flags & SA_NOCLDWAIT) != 0;
 }
 
-enum class ChildState { reaped, running, ended };
-
-ChildState state_of(int32_t pid) {
+// A handler of SIGCHLD, or another thread, can reap a child before its creator has recorded it.
+bool is_unreaped(int32_t pid) {
     siginfo_t info{};
-    if (kernel::call(SYS_waitid, P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT, 0) != 0)
-        return ChildState::reaped;
-    return info.si_pid == 0 ? ChildState::running : ChildState::ended;
+    return kernel::call(SYS_waitid, P_PID, pid, &info, WEXITED | WNOHANG | WNOWAIT, 0) == 0;
 }
 
 }  // namespace
@@ -87,8 +84,7 @@ void record_child(Thread& creator, int32_t pid, format::StackId stack, format::T
     // With SIGCHLD ignored, an earlier child of this pid was never waited for.
     if (const auto earlier = take_unreaped(pid)) records.give_back(earlier.index);
     if (const auto stored = new_record(pid, creator.serial, stack, time)) {
-        // A handler of SIGCHLD, or another thread, can reap a child before its creator has recorded it.
-        if (!are_children_ignored() && state_of(pid) != ChildState::reaped) {
+        if (!are_children_ignored() && is_unreaped(pid)) {
             children[stored.index].site =
                 charge_site(format::Resource::child_process, format::kUnknownDevice, stack, 1, time);
         }
@@ -114,12 +110,13 @@ void record_reaping(Thread& reaper, int32_t pid, int wait_status, format::Ticks 
 void record_signal_to_child(const Thread& sender, int32_t pid, int signal, format::StackId stack) {
     const uint32_t index =
         signal == SIGTERM || signal == SIGINT || signal == SIGKILL ? find_unreaped(pid) : 0;
-    if (index == 0 || state_of(pid) != ChildState::running) return;
+    if (index == 0) return;
     ChildRecord& record = *children[index].record.load(std::memory_order_relaxed);
     // Two threads can signal it at once.
     withdraw(record.sent_signal);
     commit(record.sender_tid, sender.tid);
     commit(record.sender_stack, stack);
+    commit(record.sent, now());
     commit(record.sent_signal, signal);
 }
 

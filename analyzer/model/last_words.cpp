@@ -38,7 +38,9 @@ void add_last_words(const read::Recording& recording, Run& run) {
         if (++counts[{is_later, is_everyday}] > kMost) continue;
         LastWords& words =
             run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});
-        if (process.ending.kind == Kind::killed && process.dismissal.signal == process.ending.code) {
+        // The monitor may have seen it dead before a clean-up signalled it.
+        if (process.ending.kind == Kind::killed && process.dismissal.signal == process.ending.code &&
+            process.dismissal.time <= process.ending.time) {
             words.killer_tid = process.dismissal.tid;
             words.killer_stack = process.dismissal.stack;
         }

@@ -124,8 +124,11 @@ private:
                         created);
         }
         const std::optional<ProcessId> last = image_at(pid, reaped);
-        if (last)
-            process(*last).dismissal = {child.sent_signal, child.sender_tid, {parent, child.sender_stack}};
+        if (last && child.sent_signal != 0)
+            process(*last).dismissal = {child.sent_signal,
+                                        child.sender_tid,
+                                        {parent, child.sender_stack},
+                                        Time(image.clock.time(child.sent))};
         if (child.reaped == 0 || !last) return;
         end(*last, child.wait_status, reaped);
         if (const std::optional<ThreadId> main = process(*last).main_thread) {

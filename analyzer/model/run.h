@@ -77,6 +77,7 @@ struct Dismissal {
     int signal = 0;
     int32_t tid = 0;
     StackRef stack;
+    Time time{};
 };
 
 struct Process {

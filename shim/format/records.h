@@ -290,8 +290,9 @@ struct ChildRecord {
     int32_t sent_signal;  // commit; the last SIGTERM, SIGINT or SIGKILL from its parent
     int32_t sender_tid;
     StackId sender_stack;
+    Ticks sent;
 };
-static_assert(sizeof(ChildRecord) == 48);
+static_assert(sizeof(ChildRecord) == 56);
 
 // Table::exceptions: a Python exception that ended a thread or process; or, with `_feed` as its outermost
 // frame, the first that a multiprocessing.Queue's feeder thread caught.

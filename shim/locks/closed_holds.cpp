@@ -16,6 +16,14 @@ struct Place {
 constinit Place places[16]{};
 constinit std::atomic<uint32_t> turns{};
 
+Place& next_place() {
+    const uint32_t turn = turns++;
+    for (Place& place : places) {
+        if (place.id.load() == format::LockId::none && !place.is_in_use.load()) return place;
+    }
+    return places[turn % std::size(places)];
+}
+
 template <class Work>
 bool try_with(Place& place, Work work) {
     if (place.is_in_use.exchange(true, std::memory_order_acquire)) return false;
@@ -31,7 +39,7 @@ void set_hold_aside(HoldBlock& holder, const format::LockUse& lock) {
     unsigned slot = 0;
     while (slot < HoldBlock::kHolds && !holder.has_at(slot, lock)) ++slot;
     if (!busy || slot == HoldBlock::kHolds) return;
-    const bool is_copied = try_with(places[turns++ % std::size(places)], [&](Place& place) {
+    const bool is_copied = try_with(next_place(), [&](Place& place) {
         if (place.block == nullptr) place.block = append_hold_record();
         format::HoldBlock* block = place.block;
         if (block == nullptr) return false;

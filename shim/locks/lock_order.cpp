@@ -1,5 +1,6 @@
 #include "shim/locks/lock_order.h"
 
+#include <algorithm>
 #include <span>
 
 #include "shim/containers/free_list.h"
@@ -25,6 +26,7 @@ constinit HashIndex shape_index{};
 constinit RecyclingTable<OrderFact, format::Table::order_facts, kMostFacts> facts{};
 uint32_t facts_in_use;
 uint32_t facts_kept;  // by the last sweep
+int64_t rest;         // what losses_until_retry began at
 constinit std::atomic<bool> writing{};
 constinit std::atomic<bool> writer_is_stuck{};
 constinit std::atomic<int64_t> losses_until_retry{};  // positive while the table is full
@@ -123,7 +125,9 @@ void make_room() {
     if (facts_in_use > kMostFacts * 3 / 4) lose_half(is_of_locks_that_have_gone);
     facts_kept = facts_in_use;
     // What is left is all on cycles of live locks, and another attempt now would find the same.
-    losses_until_retry.store(facts_in_use > kMostFacts * 7 / 8 ? kMostFacts : 0, kRelaxed);
+    constexpr int64_t kLongestRest = 1 << 22;
+    rest = facts_in_use > kMostFacts * 7 / 8 ? std::clamp<int64_t>(2 * rest, kMostFacts, kLongestRest) : 0;
+    losses_until_retry.store(rest, kRelaxed);
 }
 
 Shape* add_shape(uint64_t hash, const OrderFact& fact) {
@@ -253,7 +257,7 @@ void restart_lock_order_after_fork() {
     shape_index.abandon();
     facts.abandon();
     facts_in_use = facts_kept = 0;
-    losses_until_retry.store(0);
+    losses_until_retry.store(rest = 0);
     end_writing();
 }
 

@@ -39,6 +39,13 @@ def job(name, before="nothing", between="nothing"):
             "take_and_close",
         ),
         ("takes_one_answer_too_many", "gives_up_on_a_pool", "works_for_long", "standstill", "answer"),
+        (
+            "thread_closes_what_it_holds",
+            "nothing",
+            "reopens_semaphores",
+            "lock-holder-exited",
+            "take_and_close",
+        ),
         ("takes_one_answer_too_many", "drops_an_item", "works_for_long", "standstill", "answer"),
     ],
 )

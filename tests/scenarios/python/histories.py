@@ -269,6 +269,18 @@ def take_and_close(lock):
     ctypes.CDLL(None).sem_close(ctypes.c_void_p(lock._semlock.handle))
 
 
+def reopens_semaphores():
+    libc = ctypes.CDLL(None)
+    libc.sem_open.restype = ctypes.c_void_p
+    name = b"/gputrace-test-%d" % os.getpid()
+    for _ in range(20):
+        for call in (libc.sem_wait, libc.sem_post):
+            semaphore = ctypes.c_void_p(libc.sem_open(name, os.O_CREAT, 0o600, 1))
+            call(semaphore)
+            libc.sem_close(semaphore)
+    libc.sem_unlink(name)
+
+
 def worker_closes_what_it_holds():
     lock = forking.Lock()
     write_shard(lock)
