@@ -161,6 +161,18 @@ def drops_an_item():
     items.join_thread()
 
 
+def reopens_semaphores():
+    libc = ctypes.CDLL(None)
+    libc.sem_open.restype = ctypes.c_void_p
+    name = b"/gputrace-test-%d" % os.getpid()
+    for _ in range(20):
+        for call in (libc.sem_wait, libc.sem_post):
+            semaphore = ctypes.c_void_p(libc.sem_open(name, os.O_CREAT, 0o600, 1))
+            call(semaphore)
+            libc.sem_close(semaphore)
+    libc.sem_unlink(name)
+
+
 between = globals()[sys.argv[3]]
 
 
@@ -267,18 +279,6 @@ def inverts_its_order():
 def take_and_close(lock):
     lock.acquire()
     ctypes.CDLL(None).sem_close(ctypes.c_void_p(lock._semlock.handle))
-
-
-def reopens_semaphores():
-    libc = ctypes.CDLL(None)
-    libc.sem_open.restype = ctypes.c_void_p
-    name = b"/gputrace-test-%d" % os.getpid()
-    for _ in range(20):
-        for call in (libc.sem_wait, libc.sem_post):
-            semaphore = ctypes.c_void_p(libc.sem_open(name, os.O_CREAT, 0o600, 1))
-            call(semaphore)
-            libc.sem_close(semaphore)
-    libc.sem_unlink(name)
 
 
 def worker_closes_what_it_holds():
