@@ -19,7 +19,7 @@ bool awaits_an_item(const Run& run, ThreadId id) {
 bool is_at_another_queue(const Run& run, const Exception& failure, ThreadId waiter) {
     const std::optional<ThreadId> feeder = run.thread_of(failure);
     const bool was_closed = failure.stack.process == run[waiter].process && (!feeder || run[*feeder].ended);
-    return run[waiter].sighting->since - failure.time > std::chrono::seconds(10) &&
+    return run[waiter].sighting->began_long_after(failure.time) &&
            (was_closed || wording::python_primitive(run[stack_now(run[waiter])]).starts_with("queue."));
 }
 
@@ -37,7 +37,7 @@ Finding explain(const Evidence& evidence, const Exception& failure) {
     // The first `put` starts the feeder.
     if (const auto feeder = run.thread_of(failure))
         finding.blame(creating_party(run, *feeder, "first put into that queue here"));
-    finding.blame(party(run, failure.tid, "dropped it here", failure.stack));
+    finding.blame(raising_party(run, failure, "dropped it here"));
     if (has_nothing_to_suspect(evidence) || failure.time > *run.watch.seen) return finding;
     const MainLine& line = evidence.line;
     const auto waiter = std::ranges::find_if(line.threads(), [&](ThreadId id) {

@@ -42,20 +42,20 @@ std::vector<ThreadId> cycle_through(const Evidence& evidence, ThreadId writer, T
 }
 
 // `cycle` begins with the writer.
-Finding explain_full_pipe(const Run& run, const std::vector<ThreadId>& cycle) {
+Finding explain_full_pipe(const Run& run, const std::vector<ThreadId>& cycle,
+                          Severity severity = Severity::error) {
     const ThreadId writer = cycle[0];
     Finding finding{"pipe-deadlock",
-                    Severity::error,
-                    "",
+                    severity,
+                    severity == Severity::error ? "Deadlock: " : "Possible deadlock: ",
                     "Read the pipe before waiting for its writer, or meanwhile: use communicate() rather "
                     "than wait(), and empty a multiprocessing queue before joining those who put into it.",
                     {},
                     {}};
-    finding.summary =
-        cycle.size() == 1
-            ? fmt::format("Deadlock: {}, and only its own process could read it.", tell_wait(run, writer))
-            : fmt::format("Deadlock: {}, and its reader does not read: {}.", tell_wait(run, writer),
-                          tell_cycle(run, {cycle.begin() + 1, cycle.end()}));
+    finding.summary +=
+        cycle.size() == 1 ? fmt::format("{}, and only its own process could read it.", tell_wait(run, writer))
+                          : fmt::format("{}, and its reader does not read: {}.", tell_wait(run, writer),
+                                        tell_cycle(run, {cycle.begin() + 1, cycle.end()}));
     if (run[writer].sighting->object.starts_with("socket:"))
         finding.advice =
             "A send returns only when the other side has read most of it. Have one side receive "
@@ -132,11 +132,8 @@ Findings find_full_pipe_of_a_sibling(const Evidence& evidence) {
                 std::ranges::count(dependency.on, chain[0]) == 0 ||
                 std::ranges::any_of(dependency.on, may_yet_read))
                 continue;
-            Finding finding = explain_full_pipe(run, {writer, chain[0], first});
-            if (collective.empty()) {
-                finding.severity = Severity::warning;
-                finding.summary.replace(0, 1, "Possible d");
-            }
+            Finding finding = explain_full_pipe(run, {writer, chain[0], first},
+                                                collective.empty() ? Severity::warning : Severity::error);
             finding.add_sentence(collective.empty() ? "It may be the writer that was to come there."
                                                     : fmt::format("That {} needs the writer.", collective));
             finding.advice = "Read all children's output at once, on a thread for each, or send it to files.";

@@ -73,17 +73,19 @@ bool was_raised_first(const Exhaustion& exhaustion, const Aftermath& aftermath) 
            aftermath.exception->time < exhaustion.refusals[0]->time;
 }
 
+bool is_from_printing(const Run& run, const Refusal& refusal, const Exception* exception) {
+    return exception != nullptr && refusal.tid == exception->tid && refusal.time > exception->time &&
+           !has_own_frames(run[refusal.stack]);
+}
+
 void add_victims(const Run& run, const Exhaustion& exhaustion, const Aftermath& aftermath, Finding& finding) {
     if (was_raised_first(exhaustion, aftermath)) {
         const Exception& exception = *aftermath.exception;
         return finding.add_victim(raising_party(run, exception, "raised " + exception.type));
     }
     for (const Refusal* refusal : exhaustion.refusals) {
-        // The later ones come from printing its traceback.
-        if (finding.victims.size() == kMostVictims ||
-            (aftermath.exception != nullptr && refusal->tid == aftermath.exception->tid &&
-             refusal->time > aftermath.exception->time && !has_own_frames(run[refusal->stack])))
-            continue;
+        if (finding.victims.size() == kMostVictims) break;
+        if (is_from_printing(run, *refusal, aftermath.exception)) continue;
         const std::string times = refusal->count > 1 ? fmt::format(", {} times", refusal->count) : "";
         finding.add_victim(party(
             run, refusal->tid, fmt::format("was refused {}{}", request_of(*refusal), times), refusal->stack));

@@ -89,7 +89,7 @@ bool could_have_signalled(const Case& c, ThreadId dead, const Exception& excepti
     if (c.line.awaits_a_stop_event(c.waiter) || c.line.has_turned_to_idling(c.waiter, exception.time) ||
         (!c.signals.empty() && thread.ended <= c.signals[0]->time))
         return false;
-    const bool is_recent = waiter.sighting->since - exception.time <= 10s;
+    const bool is_recent = !waiter.sighting->began_long_after(exception.time);
     // At exit, any thread that nobody stops waits like this.
     const auto exits = [&](ThreadId id) { return is_exiting(c.run[stack_now(c.run[id])]); };
     if (std::ranges::any_of(c.line.behind(c.waiter), exits))

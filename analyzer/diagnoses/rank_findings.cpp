@@ -70,11 +70,11 @@ bool is_cycle_of_collectives(const Finding& finding) {
 
 std::optional<ProcessId> killed_worker(const RankEvidence& evidence, const Peer& peer) {
     const std::vector<ProcessId> family = evidence.activity.family(peer);
+    const std::optional<Sighting>& now = evidence.run[evidence.activity.thread(peer)].sighting;
     const auto found = std::find_if(family.rbegin(), family.rend() - 1, [&](ProcessId id) {
         const Process& worker = evidence.run[id];
         const bool was_seen = worker.main_thread && evidence.run[*worker.main_thread].sighting;
-        const std::optional<Sighting>& now = evidence.run[evidence.activity.thread(peer)].sighting;
-        if (now && worker.reaped && *worker.reaped < now->since - std::chrono::seconds(10)) return false;
+        if (now && worker.reaped && now->began_long_after(*worker.reaped)) return false;
         // SIGTERM and SIGPIPE are how workers are dismissed.
         return worker.ending.kind == Ending::Kind::killed && worker.ending.code != SIGTERM &&
                worker.ending.code != SIGPIPE && !was_seen;

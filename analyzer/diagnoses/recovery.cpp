@@ -62,7 +62,7 @@ bool has_ended_its_thread(const Run& run, const Failure& failure) {
     const ProcessId process = failure.stack.process;
     const std::optional<ThreadId> thread = run.thread_with(process, failure.tid, failure.time);
     return thread && run[*thread].ended && !run[process].ending.is_clean() &&
-           std::ranges::count(launches_between(run, process, failure.time), failure.tid, &Launch::tid) == 0;
+           !has_launched_since(run, *thread, failure.time);
 }
 
 // It took what there was, or does without a workspace, and needs no allocation to show that it works.

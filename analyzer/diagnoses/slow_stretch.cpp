@@ -43,8 +43,7 @@ Findings find_compilations(const Evidence& evidence) {
         if (!libraries.insert(compilation->library).second) continue;
         const ProcessId process = run[compilation->thread].process;
         const bool is_over = compilation->is_over || run[process].ending.kind == Ending::Kind::exited ||
-                             std::ranges::count(launches_between(run, process, compilation->seen),
-                                                run[compilation->thread].tid, &Launch::tid) != 0;
+                             has_launched_since(run, compilation->thread, compilation->seen);
         Finding& finding = findings.emplace_back(Finding{
             "ptx-compilation",
             Severity::warning,

@@ -287,7 +287,8 @@ bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
            (!has_only_a_tail_left(run, site) || grew_until_memory_ran_out(run, site));
 }
 
-std::optional<Site> late_part_of(Site site) {
+std::optional<Site> late_part_of(const Site& site) {
+    if (site.rises < kVeryMany) return std::nullopt;
     const Time span = site.last_rise - site.first;
     const Time early = site.first + span / 4;
     uint64_t usual = 0;
@@ -301,12 +302,13 @@ std::optional<Site> late_part_of(Site site) {
         if (highest > site.peak / 4) return std::nullopt;
         start = sample.time;
     }
-    if (site.rises < kVeryMany || usual > site.peak / 16 || start <= early) return std::nullopt;
+    if (usual > site.peak / 16 || start <= early) return std::nullopt;
     const double share = double((site.last_rise - start).count()) / double(span.count());
     const auto steps = uint64_t(std::min(share * double(site.last_rise_step - site.first_step), 1e18));
-    site.first_step = std::max(site.first_step, site.last_rise_step - std::max(steps, site.rises));
-    site.first = start;
-    return site;
+    Site late = site;
+    late.first_step = std::max(site.first_step, site.last_rise_step - std::max(steps, site.rises));
+    late.first = start;
+    return late;
 }
 
 Site before_teardown(const Run& run, Site site) {

@@ -23,7 +23,7 @@ bool grew_until_memory_ran_out(const Run& run, const Site& site);
 uint64_t gained_after(const Run& run, const Site& site, uint64_t Site::*level);
 
 // A site that stayed level for a quarter of its time or more, as if it had begun when it left that level.
-std::optional<Site> late_part_of(Site site);
+std::optional<Site> late_part_of(const Site& site);
 
 // Python frees what a loop has kept as the script ends. That is too late to count as releasing it.
 Site before_teardown(const Run& run, Site site);

@@ -73,4 +73,9 @@ std::vector<const Launch*> one_for_each_place(const Run& run, const std::vector<
     return kept;
 }
 
+bool has_launched_since(const Run& run, ThreadId thread, Time time) {
+    return std::ranges::count(launches_between(run, run[thread].process, time), run[thread].tid,
+                              &Launch::tid) != 0;
+}
+
 }  // namespace gputrace

@@ -23,4 +23,6 @@ std::vector<const Launch*> launches_before(const Run& run, ProcessId process, st
 // Keeps the first of those that differ only in libraries' frames: one line can launch many kernels.
 std::vector<const Launch*> one_for_each_place(const Run& run, const std::vector<const Launch*>& launches);
 
+bool has_launched_since(const Run& run, ThreadId thread, Time time);
+
 }  // namespace gputrace

@@ -331,7 +331,7 @@ bool MainLine::awaits_a_stop_event(ThreadId waiter) const {
 }
 
 bool MainLine::has_turned_to_idling(ThreadId waiter, Time time) const {
-    return may_await_stop_signal(waiter) && run_[waiter].sighting->since - time > std::chrono::seconds(10) &&
+    return may_await_stop_signal(waiter) && run_[waiter].sighting->began_long_after(time) &&
            wording::python_primitive(run_[stack_now(run_[waiter])]).ends_with("Event.wait") &&
            signals_meant_for(run_, waiter).empty();
 }

@@ -72,7 +72,7 @@ bool was_noticed(const Run& run, const Process& dead) {
 }
 
 bool is_recent(const Process& dead, const Thread& waiter) {
-    return dead.ending.time > waiter.sighting->since - 10s;
+    return !waiter.sighting->began_long_after(dead.ending.time);
 }
 
 // By the threads that serve one.

@@ -116,24 +116,27 @@ std::optional<Time> MonitorJournal::first_move(const KeptSnapshot& taken) const 
     return first == UINT64_MAX ? std::nullopt : std::optional(time(first));
 }
 
-bool MonitorJournal::has_lasting_main(const KeptSnapshot& taken) const {
+template <class Test>
+bool MonitorJournal::any_lasting_main(const KeptSnapshot& taken, Test test) const {
     return std::ranges::any_of(taken.snapshot.processes, [&](const read::SeenProcess& process) {
         const auto main = std::ranges::find(process.threads, run_[*directory_.process(process.image)].pid,
                                             &read::SeenThread::tid);
-        return main != process.threads.end() && main->activity != Activity::computing &&
-               taken.is_lasting(*main) &&
-               (main->activity != Activity::blocked || main->awaited != Awaited::time);
+        return main != process.threads.end() && taken.is_lasting(*main) && test(*main);
+    });
+}
+
+bool MonitorJournal::has_lasting_main(const KeptSnapshot& taken) const {
+    return any_lasting_main(taken, [](const read::SeenThread& main) {
+        return main.activity != Activity::computing &&
+               (main.activity != Activity::blocked || main.awaited != Awaited::time);
     });
 }
 
 // Of a main thread, and not on its way out.
 bool MonitorJournal::has_new_wait(const KeptSnapshot& taken, Time after) const {
-    return std::ranges::any_of(taken.snapshot.processes, [&](const read::SeenProcess& process) {
-        const auto main = std::ranges::find(process.threads, run_[*directory_.process(process.image)].pid,
-                                            &read::SeenThread::tid);
-        return main != process.threads.end() && main->activity == Activity::blocked &&
-               main->awaited != Awaited::time && taken.is_lasting(*main) && time(main->since) > after &&
-               !is_exiting(main->stack) && !main->is_handling_ctrl_c;
+    return any_lasting_main(taken, [&](const read::SeenThread& main) {
+        return main.activity == Activity::blocked && main.awaited != Awaited::time &&
+               time(main.since) > after && !is_exiting(main.stack) && !main.is_handling_ctrl_c;
     });
 }
 

@@ -50,6 +50,8 @@ public:
 private:
     void add_end(const read::WatchedProcess& watched, Ending& ending) const;
     std::optional<KeptSnapshot> load(const read::Look& look) const;
+    template <class Test>
+    bool any_lasting_main(const KeptSnapshot& taken, Test test) const;
     bool has_lasting_main(const KeptSnapshot& taken) const;
     bool has_new_wait(const KeptSnapshot& taken, Time after) const;
     bool is_broken_off(const KeptSnapshot& taken, std::span<const KeptSnapshot> later) const;

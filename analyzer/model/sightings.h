@@ -114,6 +114,9 @@ struct Sighting : Doing {
     std::vector<ProcessId> peers;      // that have the pipe's other end, or keep the file lock
     std::vector<std::string> retries;  // the recorded calls that it keeps making in vain
     Time last_ran{};                   // as noticed by the next sample
+
+    // So long that the job had gone on from whatever happened then.
+    bool began_long_after(Time time) const { return since - time > std::chrono::seconds(10); }
 };
 
 // A stretch without progress that lasted until the job was ended, or lasts until now.

@@ -43,6 +43,12 @@ void add_signal_masks(int32_t pid, read::SeenProcess& seen) {
     seen.catches_sigterm = SignalMasks::has(seen.caught_signals, SIGTERM);
 }
 
+// They need no symbols.
+SeenThread with_python_frames(SeenThread thread, const Subject& subject) {
+    for (const PythonFrame& python : subject.python_frames) thread.stack.frames.push_back(python.frame);
+    return thread;
+}
+
 bool is_part_of_cuda(const std::string& module) {
     return std::ranges::any_of(std::array{"/libcuda.", "/libcudart", "/libnvidia-"},
                                [&](const char* name) { return module.find(name) != std::string::npos; });
@@ -147,9 +153,7 @@ bool Examination::may_wait_aloud() {
     const auto main = std::ranges::find(seen.threads, member_.header.pid, &SeenThread::tid);
     if (main == seen.threads.end() || !is_at_leisure(*main)) return false;
     const Subject& subject = subjects[main - seen.threads.begin()];
-    SeenThread thread = *main;
-    // Python's frames need no symbols.
-    for (const PythonFrame& python : subject.python_frames) thread.stack.frames.push_back(python.frame);
+    SeenThread thread = with_python_frames(*main, subject);
     if (thread.stack.frames.empty()) thread.stack = instruments_.stack_of(subject.walk, {});
     add_ending_of_loop(thread);
     add_tasks_beside_tickers(subject, thread);
@@ -159,10 +163,8 @@ bool Examination::may_wait_aloud() {
 void Examination::add_glimpse(read::Snapshot& snapshot) const {
     const auto main = std::ranges::find(seen.threads, member_.header.pid, &SeenThread::tid);
     if (main == seen.threads.end() || main->activity != Activity::computing) return;
-    SeenThread thread = *main;
+    SeenThread thread = with_python_frames(*main, subjects[main - seen.threads.begin()]);
     thread.since = member_.threads.at(thread.tid).worked;
-    for (const PythonFrame& python : subjects[main - seen.threads.begin()].python_frames)
-        thread.stack.frames.push_back(python.frame);
     if (thread.stack.frames.empty() || gives_work_ || began_ - thread.since < brief_.stall) return;
     read::SeenProcess& process = snapshot.processes.emplace_back();
     process.image = seen.image;
