@@ -79,7 +79,7 @@ Check check_python() {
     const std::string which = fmt::format("{} ({})", trial.output, python->string());
     if (trial.has_python_frames) return {ok, which + ": frames and locks are recorded"};
     return {warning, which + " gets native stacks only",
-            unless_skipped("python", "For Python frames and locks, use CPython 3.9 to 3.14 with the GIL.")};
+            unless_skipped("python", "For Python frames and locks, use CPython 3.9 to 3.15 with the GIL.")};
 }
 
 Check check_cuda() {

@@ -5,7 +5,7 @@
 namespace gputrace::monitor {
 namespace {
 
-// The same from 3.9 to 3.14.
+// The same from 3.9 to 3.15.
 constexpr size_t kHeader = 16;
 constexpr size_t kTypeName = 24;
 constexpr size_t kTypeItemSize = 40;

@@ -68,12 +68,40 @@ PythonReader::PythonReader(const Remote& memory, const format::FileHeader& heade
     : memory_(memory),
       layout_(header.python),
       code_type_(header.python_code_type),
-      version_(header.python_version) {}
+      version_(header.python_version),
+      runtime_(header.python_runtime) {}
 
-// The interpreter keeps it under a pthread key, and glibc the first 32 of those in the thread's descriptor.
-uint64_t PythonReader::find_state(uint64_t handle) const {
+// Each interpreter has a list, at offsets that the runtime's first words give.
+void PythonReader::list_states() {
+    constexpr size_t kMostStates = 1 << 16;
+    constexpr size_t kNextState = 8;
+    constexpr size_t kStatus = 32;
+    constexpr uint64_t kIsTheThreadsOwn = 1 << 3;
+    const auto follow = [&](uint64_t from, size_t word) {
+        return memory_.word(from + memory_.word(runtime_ + 8 * word));
+    };
+    states_.emplace();
+    size_t steps = 0;
+    for (uint64_t interpreter = follow(runtime_, 5); interpreter != 0 && ++steps < kMostStates;
+         interpreter = follow(interpreter, 8)) {
+        for (uint64_t state = follow(interpreter, 9); state != 0 && ++steps < kMostStates;
+             state = memory_.word(state + kNextState)) {
+            if ((memory_.word(state + kStatus) & kIsTheThreadsOwn) != 0)
+                states_->try_emplace(memory_.word(state + layout_.thread_id), state);
+        }
+    }
+}
+
+// Until 3.14 the interpreter keeps it under a pthread key, and glibc the first 32 of those in the thread's
+// descriptor.
+uint64_t PythonReader::find_state(uint64_t handle) {
     constexpr size_t kDescriptor = 2304;
     if (code_type_ == 0 || handle == 0) return 0;
+    if (version_ >= 15) {
+        if (!states_) list_states();
+        const auto found = states_->find(handle);
+        return found != states_->end() ? found->second : 0;
+    }
     for (const uint64_t word : memory_.words(handle, kDescriptor / 8)) {
         const bool is_nearby = word + kDescriptor - handle < 2 * kDescriptor;
         if (word > 4096 && word % 8 == 0 && !is_nearby && memory_.word(word + layout_.thread_id) == handle)

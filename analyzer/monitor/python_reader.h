@@ -10,7 +10,7 @@
 
 namespace gputrace::monitor {
 
-// The same from 3.9 to 3.14: in an object, and in its type.
+// The same from 3.9 to 3.15: in an object, and in its type.
 inline constexpr size_t kType = 8;
 inline constexpr size_t kTypeSize = 32;
 
@@ -33,12 +33,12 @@ public:
     PythonReader(const Remote& memory, const format::FileHeader& header);
 
     // The state of the thread with this pthread_t, or 0.
-    uint64_t find_state(uint64_t handle) const;
+    uint64_t find_state(uint64_t handle);
 
     // Innermost first.
     std::vector<PythonFrame> frames(uint64_t state);
 
-    // Of one that is suspended. Its slots are those in use, and the last holds what it awaits.
+    // Of one that is suspended. Its slots are those in use, and end with what it awaits.
     std::optional<PythonFrame> frame_of_coroutine(uint64_t coroutine);
 
     // As sys.exception() gives it to that thread; or 0, or None.
@@ -70,6 +70,7 @@ private:
         uint64_t slots = 0;
     };
 
+    void list_states();
     const Code* code_at(uint64_t address);
     std::optional<PythonFrame> frame_at(uint64_t frame);
     Frame place_in(const Code& code, int64_t offset) const;
@@ -78,6 +79,8 @@ private:
     format::PythonLayout layout_;
     uint64_t code_type_;
     uint64_t version_;
+    uint64_t runtime_;
+    std::optional<std::map<uint64_t, uint64_t>> states_;  // by pthread_t
     std::map<uint64_t, Code> codes_;
 };
 

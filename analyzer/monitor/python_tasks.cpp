@@ -13,7 +13,7 @@ constexpr size_t kLargestTask = 512;  // bytes
 constexpr size_t kHeader = 16;
 constexpr std::string_view kTask = "_asyncio.Task";
 
-// A task's first words are the same from 3.9 to 3.14. The others are found by what they hold.
+// A task's first words are the same from 3.9 to 3.15. The others are found by what they hold.
 constexpr size_t kLoopWord = 0;
 constexpr size_t kExceptionWord = 4;
 
@@ -67,12 +67,13 @@ private:
     }
 
     // From 3.14 those that wait are in a ring, by two words near their ends. Its head is in the thread's
-    // state, behind the running loop and task.
+    // state, behind the running loop and task, and from 3.15 one more word.
     void add_linked(uint64_t thread_state, uint64_t loop) {
         const std::vector<uint64_t> state = memory_.words(thread_state, 256);
         const auto running = std::ranges::find(state, loop);
         if (running == state.end()) return;
-        const uint64_t head = thread_state + 8 * (running - state.begin() + 2);
+        const uint64_t head =
+            thread_state + 8 * (running - state.begin() + (reader_.version() >= 15 ? 3 : 2));
         uint64_t node = memory_.word(head);
         for (size_t i = 0; i < kMostTasks && node != head && node != 0; ++i, node = memory_.word(node)) {
             uint64_t task = node;
@@ -117,6 +118,8 @@ private:
                 !variables.empty())
                 task.primitive_class = objects_.type_name(variables[0]);
             held.insert(held.end(), variables.begin(), variables.end());
+            // From 3.15 an empty slot follows what it awaits.
+            if (reader_.version() >= 15 && !variables.empty() && variables.back() == 0) variables.pop_back();
             coroutine = variables.empty() ? 0 : variables.back();
         }
         // A task that has failed has left the ring.

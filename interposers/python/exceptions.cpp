@@ -137,11 +137,10 @@ void look_for_last_exception() {
 }
 
 bool hook_exceptions(std::span<Method> table) {
-    constexpr int kTakesArray = 0x80;
     for (const Method& method : table) {
-        if (std::strcmp(method.name, "excepthook") == 0 && method.flags == kTakesArray)
+        if (std::strcmp(method.name, "excepthook") == 0 && method.flags == Method::kTakesArray)
             real_excepthook = replace(table, "excepthook", excepthook);
-        if (std::strcmp(method.name, "exit") == 0 && method.flags == kTakesArray)
+        if (std::strcmp(method.name, "exit") == 0 && method.flags == Method::kTakesArray)
             real_exit = replace(table, "exit", leave);
     }
     if (real_excepthook == nullptr) return false;

@@ -117,7 +117,7 @@ void forget_code(Object* code) {
 }
 
 [[gnu::always_inline]] inline const char* innermost_frame() {
-    const void* state = api.PyGILState_GetThisThreadState();
+    const void* state = api.own_state();
     if (state == nullptr || layout_is_wrong.load(kRelaxed)) return nullptr;
     // The id is 0 for a moment as a thread starts, and another's while it borrows a subinterpreter's state.
     // If it has never been right, this is a patched interpreter.
@@ -339,6 +339,15 @@ void start_reading_frames() {
     shim::commit(*slot, forget_code);
     // release: pairs with capture_stack.
     shim::add_interpreted_frames.store(add_python_frames, std::memory_order_release);
+}
+
+bool runs_code(const void* state) {
+    const Layout& layout = api.layout;
+    if (api.is_finalizing() != 0) return false;
+    const char* frame = field<const char*>(state, layout.thread_frame);
+    while (frame != nullptr && is_the_evaluator_s(layout, frame))
+        frame = field<const char*>(frame, layout.frame_previous);
+    return frame != nullptr;
 }
 
 Role role_of_caller(unsigned levels_up) {

@@ -12,6 +12,10 @@ namespace gputrace::interposers::python {
 
 void start_reading_frames();
 
+// Whether this state of the calling thread's has frames, and the interpreter is not about to free them. From
+// 3.13.
+bool runs_code(const void* state);
+
 // Of the calling thread's innermost Python function, or one of its three callers. Only with the GIL.
 Role role_of_caller(unsigned levels_up = 0);
 

@@ -1,6 +1,6 @@
 #include "interposers/python/gil.h"
 
-#include "interposers/python/interpreter.h"
+#include "interposers/python/frames.h"
 
 namespace gputrace::interposers::gil {
 
@@ -31,7 +31,12 @@ void note_waiting() {
 }
 
 // Other code takes the mutex too, and changes nothing.
-void note_outcome(bool is_locked) {
+void note_outcome(const State& gil) {
+    const bool is_locked = gil.is_locked != 0;
+    if (python::api.minor_version >= 15) {
+        if (is_locked && was_free) own_state = gil.last_holder;
+        if (!is_locked && own_state != nullptr && !python::runs_code(own_state)) own_state = nullptr;
+    }
     shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
     if (thread == nullptr) return;
     const bool had_it = std::exchange(thread->holds_gil, is_locked && (was_free || thread->holds_gil));

@@ -8,7 +8,7 @@
 
 namespace gputrace::interposers::gil {
 
-// struct _gil_runtime_state, from 3.9 to 3.14.
+// struct _gil_runtime_state, from 3.9 to 3.15.
 struct State {
     unsigned long interval;
     void* last_holder;
@@ -29,6 +29,10 @@ inline constinit std::atomic<bool> is_the_only_one{true};
 // Whether the GIL was free when this thread last got its mutex.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local bool was_free = false;
 
+// From 3.15: the thread state with which this thread last took the GIL. Once it has let go, only a state that
+// is in the middle of some code is kept, since any other may be freed.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local void* own_state = nullptr;
+
 inline bool has(const void* object) {
     return address_of(object) - address_of(state.load(std::memory_order_relaxed)) < sizeof(State);
 }
@@ -37,7 +41,7 @@ inline bool has(const void* object) {
 void notice_initialization(pthread_mutex_t* mutex, uintptr_t caller);
 
 void note_waiting();
-void note_outcome(bool is_locked);
+void note_outcome(const State& gil);
 
 template <class Function, class Object, class... Rest>
 GPUTRACE_INLINE int pass(Hook<Function>& hook, Object* object, Rest... rest) {
@@ -57,7 +61,7 @@ GPUTRACE_INLINE int lock(Hook<Function>& hook, pthread_mutex_t* mutex) {
 template <class Function>
 GPUTRACE_INLINE int unlock(Hook<Function>& hook, pthread_mutex_t* mutex) {
     const State* gil = state.load(std::memory_order_relaxed);
-    if (mutex == &gil->mutex) note_outcome(gil->is_locked != 0);
+    if (mutex == &gil->mutex) note_outcome(*gil);
     return pass(hook, mutex);
 }
 

@@ -1,12 +1,14 @@
 #include "interposers/python/interpreter.h"
 
 #include <link.h>
+#include <sys/auxv.h>
 
 #include <algorithm>
 #include <atomic>
 #include <utility>
 
 #include "interposers/python/frames.h"
+#include "interposers/python/gil.h"
 #include "shim/file/trace_file.h"
 #include "shim/monitor.h"
 #include "shim/settings.h"
@@ -80,15 +82,27 @@ unsigned minor_version_of(const LoadedFile& file) {
     return file.symbol("Py_NewRef") != nullptr ? 10 : file.symbol("PyFrame_GetBack") != nullptr ? 9 : 0;
 }
 
-// From 3.13 the runtime begins with its own offsets, in words whose order changes with the minor version.
-bool read_published_layout(const LoadedFile& file, size_t thread_words, size_t frame_words,
-                           size_t code_words) {
+// Where some fields are among the words with which the runtime begins from 3.13, and which give its own
+// offsets. Their order changes with the minor version.
+struct Published {
+    size_t current_frame;
+    size_t thread_id;
+    size_t previous_frame;
+    size_t file_name;
+};
+
+bool read_published_layout(const LoadedFile& file, Published where) {
     const auto* words = static_cast<const uint64_t*>(file.symbol("_PyRuntime"));
     const bool has_gil = words != nullptr && std::memcmp(words, "xdebugpy", 8) == 0 && words[2] == 0;
     if (!has_gil) return false;
     const auto at = [&](size_t index) { return uint16_t(words[index]); };
-    api.layout = {.thread_id = at(thread_words + 1),
-                  .thread_frame = at(thread_words),
+    const size_t frame_words = where.previous_frame;
+    const size_t code_words = where.file_name;
+    // A pre-release can have them in another order, and a wrong offset would crash the program.
+    if (at(frame_words) != 8 || at(frame_words + 1) != 0 || at(code_words + 1) != at(code_words) + 8)
+        return false;
+    api.layout = {.thread_id = at(where.thread_id),
+                  .thread_frame = at(where.current_frame),
                   .indirect_frame = -1,
                   .frame_previous = at(frame_words),
                   .frame_code = at(frame_words + 1),
@@ -124,8 +138,9 @@ bool choose_layout(const LoadedFile& file) {
         case 12:
             api.layout = {136, 56, 0, 8, 0, 56, 0, 70, 120, 112, 192, 0, 40, 56, 68, 136, 24, 72, 64, 72};
             return true;
-        case 13: return read_published_layout(file, 23, 29, 35);
-        case 14: return read_published_layout(file, 26, 32, 40);
+        case 13: return read_published_layout(file, {23, 24, 29, 35});
+        case 14: return read_published_layout(file, {26, 27, 32, 40});
+        case 15: return read_published_layout(file, {26, 30, 40, 48});
         default: return false;
     }
 }
@@ -138,7 +153,8 @@ bool resolve_api(const LoadedFile& file) {
 #undef GPUTRACE_RESOLVE
     api.is_finalizing = reinterpret_cast<int (*)()>(
         file.symbol(api.minor_version >= 13 ? "Py_IsFinalizing" : "_Py_IsFinalizing"));
-    if (!has_all || api.is_finalizing == nullptr) return false;
+    api.own_state = reinterpret_cast<void* (*)()>(file.symbol("PyGILState_GetThisThreadState"));
+    if (!has_all || api.is_finalizing == nullptr || api.own_state == nullptr) return false;
     // A build with larger object headers has something else here.
     const char* type_name = field<const char*>(api.PyCode_Type, kTypeName);
     return api.module.contains(reinterpret_cast<uintptr_t>(type_name)) && std::strcmp(type_name, "code") == 0;
@@ -184,10 +200,15 @@ bool attach(shim::Module& module) {
         shim::count_loss(format::Loss::python_layout);
         return false;
     }
+    // From 3.15 the state is in a thread-local variable. A library gets at that through the loader, which may
+    // call malloc, and a hook may be inside malloc.
+    if (api.minor_version >= 15 && !api.module.contains(getauxval(AT_PHDR)))
+        api.own_state = []() -> void* { return gil::own_state; };
     find_function(module.eh_frame_header, evaluator, module.evaluator);
     format::FileHeader& header = shim::file_header();
     header.python = api.layout;
     header.python_version = api.minor_version;
+    header.python_runtime = reinterpret_cast<uintptr_t>(file.symbol("_PyRuntime"));
     shim::commit(header.python_code_type, reinterpret_cast<uintptr_t>(api.PyCode_Type));
     start_reading_frames();
     hook_methods(file);

@@ -34,33 +34,33 @@ inline Object* type_of(const Object* object) { return field<Object*>(object, kOb
 // And those that are not.
 using Layout = format::PythonLayout;
 
-// What the hooks call, or compare with: name in the interpreter, and type. The first three need no GIL.
-#define GPUTRACE_PYTHON_API(X)                               \
-    X(PyGILState_GetThisThreadState, void*())                \
-    X(PyCode_Addr2Line, int(Object*, int))                   \
-    X(Py_IsInitialized, int())                               \
-    X(PyDict_GetItem, Object*(Object*, Object*))             \
-    X(PyDict_GetItemString, Object*(Object*, const char*))   \
-    X(PyErr_Clear, void())                                   \
-    X(PyException_GetTraceback, Object*(Object*))            \
-    X(PyFloat_AsDouble, double(Object*))                     \
-    X(PyFrame_GetCode, Object*(Object*))                     \
-    X(PyImport_GetModuleDict, Object*())                     \
-    X(PyLong_AsUnsignedLong, unsigned long(Object*))         \
-    X(PyLong_FromUnsignedLong, Object*(unsigned long))       \
-    X(PyObject_GetAttrString, Object*(Object*, const char*)) \
-    X(PyLong_AsLong, long(Object*))                          \
-    X(PyTuple_GetItem, Object*(Object*, ptrdiff_t))          \
-    X(PyTuple_Size, ptrdiff_t(Object*))                      \
-    X(Py_DecRef, void(Object*))                              \
-    X(PyBool_Type, Object)                                   \
-    X(PyCode_Type, Object)                                   \
-    X(PyDict_Type, Object)                                   \
-    X(PyExc_OSError, Object*)                                \
-    X(PyFloat_Type, Object)                                  \
-    X(PyLong_Type, Object)                                   \
-    X(PyTuple_Type, Object)                                  \
-    X(PyUnicode_Type, Object)                                \
+// What the hooks call, or compare with: name in the interpreter, and type. The first two need no GIL.
+#define GPUTRACE_PYTHON_API(X)                                     \
+    X(PyCode_Addr2Line, int(Object*, int))                         \
+    X(Py_IsInitialized, int())                                     \
+    X(PyDict_GetItem, Object*(Object*, Object*))                   \
+    X(PyDict_GetItemString, Object*(Object*, const char*))         \
+    X(PyErr_Clear, void())                                         \
+    X(PyException_GetTraceback, Object*(Object*))                  \
+    X(PyFloat_AsDouble, double(Object*))                           \
+    X(PyFrame_GetCode, Object*(Object*))                           \
+    X(PyImport_GetModuleDict, Object*())                           \
+    X(PyLong_AsUnsignedLong, unsigned long(Object*))               \
+    X(PyLong_FromUnsignedLong, Object*(unsigned long))             \
+    X(PyObject_GetAttrString, Object*(Object*, const char*))       \
+    X(PyLong_AsLong, long(Object*))                                \
+    X(PyTuple_GetItem, Object*(Object*, ptrdiff_t))                \
+    X(PyTuple_Size, ptrdiff_t(Object*))                            \
+    X(PyUnicode_CompareWithASCIIString, int(Object*, const char*)) \
+    X(Py_DecRef, void(Object*))                                    \
+    X(PyBool_Type, Object)                                         \
+    X(PyCode_Type, Object)                                         \
+    X(PyDict_Type, Object)                                         \
+    X(PyExc_OSError, Object*)                                      \
+    X(PyFloat_Type, Object)                                        \
+    X(PyLong_Type, Object)                                         \
+    X(PyTuple_Type, Object)                                        \
+    X(PyUnicode_Type, Object)                                      \
     X(_Py_TrueStruct, Object)
 
 struct Interpreter {
@@ -68,6 +68,7 @@ struct Interpreter {
     GPUTRACE_PYTHON_API(GPUTRACE_MEMBER)
 #undef GPUTRACE_MEMBER
     int (*is_finalizing)();
+    void* (*own_state)();  // the calling thread's, or null
     Layout layout;
     unsigned minor_version;
     shim::CodeRange module;
@@ -132,6 +133,8 @@ struct Method {
     using Function = Object* (*)(Object*, void*, void*, void*);  // fits every calling convention
     static constexpr int kTakesTuple = 1;
     static constexpr int kTakesKeywords = 2;
+    static constexpr int kTakesArray =
+        0x80;  // and a count; keywords as a tuple of names, with their values last
 
     const char* name;
     Function function;

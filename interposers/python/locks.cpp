@@ -48,6 +48,29 @@ struct Arguments {
     void* c;
 
     Object* pass_to(Function function) const { return function(self, a, b, c); }
+
+    // Given by position or by name, to a method with these flags; or null.
+    Object* find(int flags, ptrdiff_t index, const char* name) const {
+        if ((flags & Method::kTakesArray) != 0) return find_in_array(flags, index, name);
+        auto* tuple = static_cast<Object*>(a);
+        if (index < field<ptrdiff_t>(tuple, kObjectSize)) return api.PyTuple_GetItem(tuple, index);
+        return (flags & Method::kTakesKeywords) != 0 && b != nullptr
+                   ? api.PyDict_GetItemString(static_cast<Object*>(b), name)
+                   : nullptr;
+    }
+
+private:
+    Object* find_in_array(int flags, ptrdiff_t index, const char* name) const {
+        auto* values = static_cast<Object**>(a);
+        const auto count = ptrdiff_t(address_of(b));
+        if (index < count) return values[index];
+        auto* names = (flags & Method::kTakesKeywords) != 0 ? static_cast<Object*>(c) : nullptr;
+        for (ptrdiff_t i = 0; names != nullptr && i < field<ptrdiff_t>(names, kObjectSize); ++i) {
+            if (api.PyUnicode_CompareWithASCIIString(api.PyTuple_GetItem(names, i), name) == 0)
+                return values[count + i];
+        }
+        return nullptr;
+    }
 };
 
 // The GIL keeps two records from being made for one lock, so one that has its address and an id is its own.
@@ -88,14 +111,6 @@ void watch_for_its_end(const Object* lock) {
 
 // acquire(blocking=True, timeout=-1). Reads plain numbers only, so that no code of the program's runs.
 Patience patience_of(const LockType& type, const Arguments& arguments) {
-    auto* tuple = static_cast<Object*>(arguments.a);
-    auto* keywords =
-        (type.acquire_flags & Method::kTakesKeywords) != 0 ? static_cast<Object*>(arguments.b) : nullptr;
-    const auto argument = [&](ptrdiff_t index, const char* name) {
-        return index < field<ptrdiff_t>(tuple, kObjectSize) ? api.PyTuple_GetItem(tuple, index)
-               : keywords != nullptr                        ? api.PyDict_GetItemString(keywords, name)
-                                                            : nullptr;
-    };
     // NaN for anything else.
     const auto number = [](Object* value) {
         const Object* kind = type_of(value);
@@ -106,9 +121,9 @@ Patience patience_of(const LockType& type, const Arguments& arguments) {
         if (result == -1) api.PyErr_Clear();
         return result;
     };
-    Object* blocking = argument(0, "blocking");
+    Object* blocking = arguments.find(type.acquire_flags, 0, "blocking");
     if (blocking != nullptr && number(blocking) == 0) return Patience::none;
-    Object* timeout = argument(1, "timeout");
+    Object* timeout = arguments.find(type.acquire_flags, 1, "timeout");
     return timeout == nullptr || number(timeout) == -1 ? Patience::unlimited : Patience::timed;
 }
 
@@ -260,7 +275,7 @@ bool hook_type(std::span<Method> table) {
     }
     Type.table = table.data();
     Type.acquire_flags = entry("acquire")->flags;
-    if ((Type.acquire_flags & Method::kTakesTuple) == 0) return false;
+    if ((Type.acquire_flags & (Method::kTakesTuple | Method::kTakesArray)) == 0) return false;
     if (!Type.is_recursive && entry("locked") != table.end()) Type.locked = entry("locked")->function;
 
     const Function acquire = [](Object* self, void* a, void* b, void* c) {

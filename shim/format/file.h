@@ -230,7 +230,9 @@ struct FileHeader {
     // The main thread's last sys.exit. What follows it can wrap the ring.
     StackId python_exit;  // commit
     int32_t python_exit_status;
+
+    uint64_t python_runtime;  // the address of _PyRuntime; python_code_type commits it
 };
-static_assert(sizeof(FileHeader) == 968);
+static_assert(sizeof(FileHeader) == 976);
 
 }  // namespace gputrace::format
