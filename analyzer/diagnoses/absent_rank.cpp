@@ -22,6 +22,18 @@ std::set<Peer> all_waiters(const RankEvidence& evidence) {
     return waiters;
 }
 
+// It destroyed the communicator before it came to where it waits, so no order would have brought it here.
+bool has_left_for_another(const RankEvidence& evidence, const Holdup::Absentee& absentee) {
+    const auto is_later_wait = [&](const Holdup::Waiter& waiter) {
+        return identity(waiter.member->peer) == identity(absentee.peer) &&
+               waiter.since() > absentee.member->ended;
+    };
+    return absentee.member != nullptr && absentee.member->state == CommunicatorState::destroyed &&
+           std::ranges::any_of(evidence.holdups, [&](const LiveHoldup& holdup) {
+               return std::ranges::any_of(holdup.waiters, is_later_wait);
+           });
+}
+
 // The holdups whose absentees are held up by `root`, directly or not. It comes first.
 std::vector<const LiveHoldup*> chain_behind(const RankEvidence& evidence, const LiveHoldup& root) {
     std::multimap<Peer, const LiveHoldup*> awaiting;
@@ -183,6 +195,9 @@ void add_bystanders(const RankEvidence& evidence, const LiveHoldup& root,
     std::set<Peer> told;
     for (const Holdup::Absentee& absentee : absent) told.insert(identity(absentee.peer));
     std::vector<Peer> all;
+    for (const Holdup::Absentee& absentee : absent) {
+        if (has_left_for_another(evidence, absentee)) all.push_back(absentee.peer);
+    }
     std::vector<Peer> further;
     for (const LiveHoldup* holdup : chain_behind(evidence, root)) {
         LiveHoldup untold = *holdup;
@@ -225,7 +240,7 @@ std::optional<Finding> find_absent_ranks(const RankEvidence& evidence) {
         std::erase_if(root.absent, [&](const Holdup::Absentee& absentee) {
             const bool gave_up = absentee.member != nullptr &&
                                  has_given_up(evidence.run, {absentee.member, absentee.member->last_call()});
-            return waiters.contains(identity(absentee.peer)) &&
+            return waiters.contains(identity(absentee.peer)) && !has_left_for_another(evidence, absentee) &&
                    (gave_up || !evidence.activity.has_left(absentee.peer, waiter));
         });
         if (root.absent.empty()) continue;

@@ -178,6 +178,12 @@ bool Communicator::is_comparable() const {
     });
 }
 
+uint64_t Communicator::entered_by_all() const {
+    uint64_t count = UINT64_MAX;
+    for (const auto& entry : members) count = std::min(count, entry.second.collectives.count());
+    return count;
+}
+
 std::deque<Communicator> read_communicators(const read::Recording& recording, const Run& run) {
     std::deque<Communicator> communicators;
     if (std::ranges::all_of(recording.images,

@@ -79,6 +79,9 @@ struct Communicator {
 
     // Graph replays bypass the hooks, so positions agree only if all ranks captured alike.
     bool is_comparable() const;
+
+    // How many collectives.
+    uint64_t entered_by_all() const;
 };
 
 // One operation, or the creation of a communicator, that some ranks have entered and others have not.

@@ -31,9 +31,7 @@ std::optional<Holdup> creation_holdup(const Run& run, const Communicator& commun
 }
 
 std::optional<Holdup> collective_holdup(const Communicator& communicator) {
-    uint64_t complete = UINT64_MAX;
-    for (const auto& entry : communicator.members)
-        complete = std::min(complete, entry.second.collectives.count());
+    const uint64_t complete = communicator.entered_by_all();
     Holdup holdup{&communicator, {}, {}, {}};
     for (const auto& [rank, member] : communicator.members) {
         const CollectiveCall* call =

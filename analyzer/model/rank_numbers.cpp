@@ -145,22 +145,34 @@ Ranks ranks_by_stack(const Run& run) {
     return ranks;
 }
 
-// Those who aborted it have since worked on a new one. Its first collective may only be a clean-up's.
-void supersede_aborted(std::deque<Communicator>& communicators) {
-    std::map<ProcessId, Time> last_start;
+// For each process, a time since which it is known to have worked with others: it made a communicator and
+// used it, or went through many collectives. A few may only be a clean-up's.
+std::map<ProcessId, Time> last_work(const std::deque<Communicator>& communicators) {
+    constexpr uint64_t kMany = 16;
+    std::map<ProcessId, Time> times;
     for (const Communicator& communicator : communicators) {
+        const uint64_t complete = communicator.entered_by_all();
         for (const auto& [number, member] : communicator.members) {
-            if (member.collectives.count() > 1)
-                last_start[member.process] = std::max(last_start[member.process], member.created);
+            Time& time = times[member.process];
+            if (member.collectives.count() > 1) time = std::max(time, member.created);
+            const CollectiveCall* call =
+                complete > kMany ? member.collectives.from(complete - kMany) : nullptr;
+            if (call != nullptr && call->position < complete) time = std::max(time, call->time);
         }
     }
+    return times;
+}
+
+// Those who aborted it have since worked on another.
+void supersede_aborted(std::deque<Communicator>& communicators) {
+    std::map<ProcessId, Time> worked = last_work(communicators);
     for (Communicator& communicator : communicators) {
         size_t aborted = 0;
         size_t gone_on = 0;
         for (const auto& [number, member] : communicator.members) {
             if (member.state != CommunicatorState::aborted) continue;
             ++aborted;
-            if (last_start[member.process] > member.ended) ++gone_on;
+            if (worked[member.process] > member.ended) ++gone_on;
         }
         if (aborted != 0 && gone_on == aborted) communicator.is_superseded = true;
     }

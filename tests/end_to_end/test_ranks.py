@@ -67,6 +67,20 @@ def test_one_finding_runs_from_the_waiting_ranks_to_the_cause(bench, scenario, s
     assert culprit is None or culprit in functions(*finding["culprits"])
 
 
+@pytest.mark.parametrize(
+    ("scenario", "says", "culprit"),
+    [
+        ("skips_after_a_subgroup_timed_out", "wait in all-reduce 47", "wait_for_a_batch"),
+        ("skips_after_a_rank_was_left_out", "wait in all-reduce 41", "wait_for_a_batch"),
+        ("destroys_a_subgroup_unused", "Rank 2 destroyed the communicator", "leave_early"),
+    ],
+)
+def test_a_communicator_that_was_given_up(bench, scenario, says, culprit):
+    finding = hang(bench, scenario, says=says)
+    assert finding["kind"] == "rank-absent" and "rank 2 never entered it" in finding["summary"]
+    assert culprit in functions(*finding["culprits"])
+
+
 @pytest.mark.parametrize("scenario", ["never_initializes", "never_initializes_in_the_background"])
 def test_a_rank_that_never_initializes(bench, scenario):
     finding = hang(bench, scenario, says="Ranks 0, 1 and 3 wait in the creation of a communicator of 4 ranks")

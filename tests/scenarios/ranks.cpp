@@ -119,6 +119,50 @@ SCENARIO(skips_after_an_abort) {
     });
 }
 
+// Rank 1 misses a subgroup's operation. The others give that up, and all go on in the world.
+SCENARIO(skips_after_a_subgroup_timed_out) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        Rank side = rank;
+        EXPECT(cudaStreamCreate(&side.stream) == cudaSuccess);
+        EXPECT(ncclCommSplit(rank.world, 0, rank.number, &side.world, nullptr) == ncclSuccess);
+        if (rank.number != 1) all_reduce(side, side.world);
+        usleep(1'200'000);
+        ncclCommAbort(side.world);
+        train(rank, 40);
+        rank.is_odd() ? wait_for_a_batch() : train(rank);
+    });
+}
+
+// The shrunk communicator is made before the old one is aborted.
+SCENARIO(skips_after_a_rank_was_left_out) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        int leaver = 0;
+        if (rank.number == leaver) return;
+        const Rank old = rank;
+        all_reduce(old, old.world);
+        usleep(1'200'000);
+        EXPECT(cudaStreamCreate(&rank.stream) == cudaSuccess);
+        EXPECT(ncclCommShrink(old.world, &leaver, 1, &rank.world, nullptr, 0) == ncclSuccess);
+        ncclCommAbort(old.world);
+        train(rank, 40);
+        rank.is_odd() ? wait_for_a_batch() : train(rank);
+    });
+}
+
+NAMED static void leave_early(ncclComm_t subgroup) { ncclCommDestroy(subgroup); }
+
+SCENARIO(destroys_a_subgroup_unused) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        Rank side = rank;
+        EXPECT(ncclCommSplit(rank.world, 0, rank.number, &side.world, nullptr) == ncclSuccess);
+        rank.is_odd() ? leave_early(side.world) : average_gradients(side);
+        train(rank);
+    });
+}
+
 SCENARIO(skips_in_the_second_attempt) {
     odd_rank_does([](Rank&) {
         if (getenv("TORCHELASTIC_RESTART_COUNT") == std::string("0")) _exit(3);
