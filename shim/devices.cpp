@@ -15,6 +15,8 @@ using format::kLaunchesKept;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr uint32_t kSettlingsKept = 2 * 128;
+// So many sticky errors keep their suspects. Later ones replace each other.
+constexpr uint32_t kRecoveriesKept = 4;
 
 // Pointers are published by exchange and read with acquire.
 struct Device {
@@ -23,15 +25,21 @@ struct Device {
     std::atomic_flag is_failing;
 };
 
+// A sticky error freezes the launches on record, which are its suspects. Only a new context can work again.
+enum class Health : uint8_t { sound, failed, reset };
+
 struct State {
     Device devices[kMostDevices + 1];  // the unknown device first
-    std::atomic<bool> has_sticky_error;
+    std::atomic<Health> health;
+    std::atomic<uint32_t> recoveries;
+    std::atomic<format::FailureRecord*> latest_sticky_error;  // of those after kRecoveriesKept
     std::atomic<bool> has_failed_after_fork;
 };
 constinit State state{};
 
 struct LaunchSlot {
     std::atomic_flag is_written;
+    uint8_t recoveries;  // before `record` was made
     format::LaunchRecord* record;
 };
 
@@ -86,6 +94,15 @@ void record_out_of_memory(format::FailureRecord& failure) {
     device.is_failing.clear(std::memory_order_release);
 }
 
+void record_sticky_error(const format::FailureRecord& failure) {
+    Health sound = Health::sound;
+    if (!state.health.compare_exchange_strong(sound, Health::failed)) return;
+    write(state.recoveries.load() < kRecoveriesKept
+              ? append_record<format::FailureRecord>(format::Table::failures, 1 << 16).record
+              : ensure_record(state.latest_sticky_error, format::Table::failures),
+          failure);
+}
+
 LaunchSlot& slot_for(const format::LaunchRecord& launch) {
     if (launch.kind == format::LaunchKind::launch)
         return launches.last[launches.count.fetch_add(1, kRelaxed) % kLaunchesKept];
@@ -114,9 +131,8 @@ format::DeviceRecord* device_record(int16_t device, void (*describe)(format::Dev
 
 void record_failure(format::FailureRecord failure) {
     if (failure.kind == FailureKind::out_of_memory) return record_out_of_memory(failure);
-    std::atomic<bool>& has_one =
-        failure.kind == FailureKind::sticky_error ? state.has_sticky_error : state.has_failed_after_fork;
-    if (!has_one.exchange(true))
+    if (failure.kind == FailureKind::sticky_error) return record_sticky_error(failure);
+    if (!state.has_failed_after_fork.exchange(true))
         write(append_record<format::FailureRecord>(format::Table::failures, 1 << 16).record, failure);
 }
 
@@ -129,13 +145,31 @@ format::StackId note_success(int16_t device, format::ThreadSerial thread, uint64
     return is_next && bytes == failure->requested ? failure->stack : format::StackId::none;
 }
 
+void note_context_loss() {
+    Health failed = Health::failed;
+    state.health.compare_exchange_strong(failed, Health::reset);
+}
+
+void note_successful_launch() {
+    Health reset = Health::reset;
+    if (state.health.load(kRelaxed) != reset) return;
+    // Counted first, so that no launch overwrites a suspect. Two threads may count one recovery.
+    if (state.recoveries.load() < kRecoveriesKept) ++state.recoveries;
+    state.health.compare_exchange_strong(reset, Health::sound);
+}
+
 void record_launch(const format::LaunchRecord& launch) {
-    if (state.has_sticky_error.load(kRelaxed)) return;
+    // acquire: pairs with note_successful_launch.
+    if (state.health.load(std::memory_order_acquire) != Health::sound) return;
     if (!launches.is_used.load(kRelaxed)) launches.is_used.store(true);
     if (launch.kind == format::LaunchKind::launch) has_launched = true;
     LaunchSlot& slot = slot_for(launch);
     // Of two writers at one moment, the second gives way. acquire: pairs with the clear below.
     if (slot.is_written.test_and_set(std::memory_order_acquire)) return;
+    if (const auto recoveries = uint8_t(state.recoveries.load(kRelaxed)); slot.recoveries != recoveries) {
+        slot.record = nullptr;
+        slot.recoveries = recoveries;
+    }
     if (&slot == &launches.last[0] && slot.record != nullptr && !std::exchange(launches.has_kept_first, true))
         commit(std::exchange(slot.record, nullptr)->kind, format::LaunchKind::first_launch);
     if (slot.record == nullptr)

@@ -19,6 +19,10 @@ void record_failure(format::FailureRecord failure);
 // that try if this is its repetition: a pool retries from another line, on behalf of the same call site.
 format::StackId note_success(int16_t device, format::ThreadSerial thread, uint64_t bytes);
 
+// After a sticky error, recording goes on once these two have followed, in this order.
+void note_context_loss();
+void note_successful_launch();
+
 // A launch as of its return, or a synchronize that succeeded as of its beginning.
 void record_launch(const format::LaunchRecord& launch);
 

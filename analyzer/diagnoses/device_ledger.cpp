@@ -146,11 +146,13 @@ const Site* earlier_requests(const Run& run, const Failure& failure) {
     return found != run.sites.end() ? &*found : nullptr;
 }
 
-const Site* leaked_contexts(const Evidence& evidence, const Failure& failure) {
+const Site* leaked_handles(const Evidence& evidence, const Failure& failure) {
     const auto found = std::ranges::find_if(evidence.timelines, [&](const Timeline& timeline) {
         const Site& site = timeline.site;
-        return site.resource == Resource::context && site.stack.process == failure.stack.process &&
-               is_on_same_card(site, failure) && was_growing(evidence.run, site, failure);
+        const bool may_fill_it = site.resource == Resource::context ||
+                                 (site.resource == Resource::graph && site.count_at_failure >= kVeryMany);
+        return may_fill_it && site.stack.process == failure.stack.process && is_on_same_card(site, failure) &&
+               was_growing(evidence.run, site, failure);
     });
     return found != evidence.timelines.end() ? &found->site : nullptr;
 }

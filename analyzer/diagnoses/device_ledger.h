@@ -38,7 +38,7 @@ bool has_kept_it_full(const Run& run, const Site& site, const Failure& failure);
 // What the line that failed had asked for before, if it gave all of that back.
 const Site* earlier_requests(const Run& run, const Failure& failure);
 
-// Each takes memory that no call shows.
-const Site* leaked_contexts(const Evidence& evidence, const Failure& failure);
+// Contexts or graphs, each of which takes memory that no call shows.
+const Site* leaked_handles(const Evidence& evidence, const Failure& failure);
 
 }  // namespace gputrace

@@ -205,18 +205,24 @@ void note_what_is_left(const Evidence& evidence, Findings& findings) {
                  "That is normal for pools and caches. `gputrace leaks` shows each site over time.",
                  {},
                  {}};
-    uint64_t bytes = 0;
+    std::map<ProcessId, uint64_t> left;
     for (const Timeline& timeline : evidence.timelines) {
         const Site& site = timeline.site;
         const bool has_exited = evidence.run[site.stack.process].ending.is_clean();
         if (timeline.is_growing || site.resource != Resource::device_memory || site.live == 0 ||
             !has_exited || site.stack.id == format::StackId::none)
             continue;
-        bytes += site.live;
+        left[site.stack.process] += site.live;
         if (note.culprits.size() < 3)
             note.blame(site_party(evidence.run, site, "holds " + wording::bytes(site.live), site.live,
                                   site.live_count));
     }
+    // What one trial left was gone before the next began.
+    uint64_t bytes = 0;
+    Time last_start = Time::min();
+    for (const auto& entry : left) last_start = std::max(last_start, evidence.run[entry.first].started);
+    for (const auto& [process, amount] : left)
+        bytes += evidence.run[process].ending.time >= last_start ? amount : 0;
     note.summary = fmt::format("{} was still allocated at exit, and was not growing.",
                                wording::amount(Resource::device_memory, bytes));
     if (bytes != 0) findings.push_back(std::move(note));

@@ -35,7 +35,8 @@ std::string extent_of(const Holder& holder, const Failure& failure) {
                            ? wording::amount(Resource::tensor, holder.bytes)
                            : wording::bytes(holder.bytes);
     if (holder.count) text += " in " + wording::counted(*holder.count, "allocation");
-    const std::chrono::duration<double> span = failure.time - holder.site->first;
+    const std::optional<Site> late = late_part_of(*holder.site);
+    const std::chrono::duration<double> span = failure.time - (late ? late->first : holder.site->first);
     if (holder.was_growing && !may_be_one_pass(holder, failure) && span.count() > 0) {
         text += fmt::format(", growing by {}/s",
                             wording::bytes(uint64_t(std::min(double(holder.bytes) / span.count(), 1e18))));
@@ -112,9 +113,9 @@ Finding explain(const Evidence& evidence, const Failure& failure, const Ledger& 
     // A handle, a module or a context does not need a quarter of the device.
     const bool is_others_fault = unexplained > ledger.total + (failure.requested != 0 ? 0 : capacity / 4) &&
                                  std::ranges::none_of(ledger.holders, leaks_as_much);
-    const Site* contexts = unexplained > ledger.total / 2 ? leaked_contexts(evidence, failure) : nullptr;
+    const Site* handles = unexplained > ledger.total / 2 ? leaked_handles(evidence, failure) : nullptr;
     const bool could_never_fit = capacity != 0 && failure.requested > capacity;
-    const std::vector<Holder> culprits = is_others_fault || could_never_fit || contexts != nullptr
+    const std::vector<Holder> culprits = is_others_fault || could_never_fit || handles != nullptr
                                              ? std::vector<Holder>{}
                                              : to_blame(run, ledger, failure);
 
@@ -133,14 +134,14 @@ Finding explain(const Evidence& evidence, const Failure& failure, const Ledger& 
                             int64_t(failure.requested));
         finding.blame(
             party(run, failure.tid, "asked for " + wording::bytes(failure.requested), failure.stack));
-    } else if (contexts != nullptr) {
-        const std::string extent = wording::amount(Resource::context, contexts->count_at_failure);
+    } else if (handles != nullptr) {
+        const std::string extent = wording::amount(handles->resource, handles->count_at_failure);
         finding.summary +=
-            fmt::format("{} held {}, when {}.", wording::place_past_helpers(run, contexts->stack), extent,
+            fmt::format("{} held {}, when {}.", wording::place_past_helpers(run, handles->stack), extent,
                         request_of(run, failure));
-        finding.advice = leak_advice(Resource::context);
-        finding.blame(site_party(run, *contexts, "held " + extent, contexts->live_at_failure,
-                                 contexts->count_at_failure));
+        finding.advice = leak_advice(handles->resource);
+        finding.blame(
+            site_party(run, *handles, "held " + extent, handles->live_at_failure, handles->count_at_failure));
     } else if (culprits.empty() && failure.is_capped) {
         finding.summary += request_of(run, failure) + ".";
         finding.blame(
@@ -218,7 +219,9 @@ Findings find_memory_exhaustion(const Evidence& evidence) {
         if (was_caught_for_good(evidence.run, *failure, ledger)) finding.severity = Severity::note;
         if (was_one_attempt(evidence.run, *failure, ledger)) {
             finding.severity = Severity::note;
-            finding.add_sentence("The job went on in another process, and succeeded.");
+            finding.add_sentence(evidence.run.ending().is_clean()
+                                     ? "The job went on in another process, and succeeded."
+                                     : "The job went on in another process.");
         }
         add_or_merge(findings, std::move(finding));
     }

@@ -37,13 +37,19 @@ bool has_recovered(const Run& run, const Failure& failure) {
 
 bool is_steady(const Ledger& ledger) { return std::ranges::none_of(ledger.holders, &Holder::was_growing); }
 
+// Whichever threads did the work: a server has one for each request. It is more than the rest of a step.
+bool has_long_gone_on(const Run& run, const Failure& failure, Time until = Time::max()) {
+    return launches_done_since(run, failure, until) >= format::kLaunchesKept / 2;
+}
+
 // As those do that use the memory which it did not get.
 bool have_later_calls_failed(const Run& run, const Failure& failure) {
     const ProcessId process = failure.stack.process;
     return std::ranges::any_of(run.failures,
                                [&](const Failure& other) {
                                    return other.kind == FailureKind::sticky_error &&
-                                          other.stack.process == process;
+                                          other.stack.process == process && other.time > failure.time &&
+                                          !has_long_gone_on(run, failure, other.time);
                                }) ||
            std::ranges::any_of(run.failed_calls, [&](const FailedCall& failed) {
                return failed.stack.process == process && failed.time > failure.time &&
@@ -65,6 +71,13 @@ bool has_ended_its_thread(const Run& run, const Failure& failure) {
            !has_launched_since(run, *thread, failure.time);
 }
 
+bool has_raised_out_of_its_thread(const Run& run, const Failure& failure) {
+    return std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
+        return exception.stack.process == failure.stack.process && exception.tid == failure.tid &&
+               exception.time >= failure.time;
+    });
+}
+
 // It took what there was, or does without a workspace, and needs no allocation to show that it works.
 bool has_done_without(const Run& run, const Failure& failure, const Ledger& ledger) {
     if (have_later_calls_failed(run, failure)) return false;
@@ -74,7 +87,13 @@ bool has_done_without(const Run& run, const Failure& failure, const Ledger& ledg
         uint64_t(std::ranges::count_if(launches_between(run, failure.stack.process, failure.time), counts)) +
             (ending.is_clean() ? failure.later_memsets : 0) >=
         kWentOn;
-    if (!is_steady(ledger)) return !has_died(ending) && went_on && failure.survived == 0;
+    if (!is_steady(ledger))
+        return (!has_died(ending) || has_long_gone_on(run, failure)) && went_on && failure.survived == 0;
+    const bool was_stopped_at_work = !ending.is_clean() && !has_died(ending) && !has_failed(ending) &&
+                                     !run.stall && launches_done_since(run, failure) >= kWentOn;
+    if ((has_long_gone_on(run, failure) || was_stopped_at_work) &&
+        !has_raised_out_of_its_thread(run, failure))
+        return true;
     return has_died(ending) ? went_on && has_asked_again(run, failure)
                             : went_on || (failure.survived >= kWentOn && !has_ended_its_thread(run, failure));
 }
@@ -98,17 +117,13 @@ bool has_got_over(const Run& run, const Failure& failure, const Ledger& ledger) 
 }
 
 bool was_caught_for_good(const Run& run, const Failure& failure, const Ledger& ledger) {
-    const auto ended_its_thread = [&](const Exception& exception) {
-        return exception.stack.process == failure.stack.process && exception.tid == failure.tid &&
-               exception.time >= failure.time;
-    };
     // Not a script that only prints it and leaves. One exception takes up to three failures, and Python a
     // while to exit.
     const Time rest = run[failure.stack.process].ending.time - failure.time;
     const bool goes_on = has_raised(failure) ? failure.count > 3 || rest > std::chrono::seconds(3)
                                              : ledger.total == 0 && rest > std::chrono::seconds(2) &&
                                                    !have_later_calls_failed(run, failure);
-    return goes_on && std::ranges::none_of(run.exceptions, ended_its_thread) && run.ending().is_clean() &&
+    return goes_on && !has_raised_out_of_its_thread(run, failure) && run.ending().is_clean() &&
            run[failure.stack.process].ending.is_clean() && is_steady(ledger);
 }
 
@@ -119,14 +134,17 @@ bool was_one_attempt(const Run& run, const Failure& failure, const Ledger& ledge
     };
     const auto takes_over = [&](const Site& site) {
         const Process& other = run[site.stack.process];
-        return site.resource == Resource::device_memory && site.first > ending.time &&
-               other.ending.is_clean();
+        const bool has_worked =
+            (other.ending.is_clean() && run.ending().is_clean()) ||
+            launches_between(run, site.stack.process, ending.time + std::chrono::seconds(10)).size() >=
+                kWentOn;
+        return site.resource == Resource::device_memory && site.first > ending.time && has_worked;
     };
     // A script goes on whatever its programs did.
     const std::optional<ProcessId> parent = run[failure.stack.process].parent;
     if (!ending.is_clean() && (!parent || is_shell(run[*parent]))) return false;
-    return ending.is_over() && run.ending().is_clean() && run.ranks.source.empty() &&
-           std::ranges::none_of(ledger.holders, leaks) && std::ranges::any_of(run.sites, takes_over);
+    return ending.is_over() && run.ranks.source.empty() && std::ranges::none_of(ledger.holders, leaks) &&
+           std::ranges::any_of(run.sites, takes_over);
 }
 
 }  // namespace gputrace

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/diagnoses/bygones.h"
 #include "analyzer/model/cuda_errors.h"
+#include "analyzer/model/growth.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/wording.h"
 
@@ -122,6 +123,11 @@ Findings find_sticky_errors(const Evidence& evidence) {
         }
         finding.summary += ".";
         finding.add_victim(party(run, failure->tid, "got the error from " + failure->call, failure->stack));
+        if (launches_done_since(run, *failure) >= kSeveral) {
+            finding.severity = Severity::warning;
+            finding.add_sentence("The program reset the device, and went on.");
+            hold_back(finding);
+        }
         add_or_merge(findings, std::move(finding));
     }
     return findings;

@@ -100,7 +100,7 @@ private:
     }
 
     void add_site(const format::SiteRecord& record) {
-        if (record.resource < Resource::device_memory || record.resource > Resource::child_process ||
+        if (record.resource < Resource::device_memory || record.resource > Resource::graph ||
             record.acquired_count == 0)
             return;
         const std::optional<format::StackId> stack = stack_worth_naming(record);

@@ -221,6 +221,13 @@ bool went_with_its_context(const Run& run, const Site& site) {
     return frees < freed_on_the_way + site.count_at_peak / 2;
 }
 
+// A server captures thousands of graphs before it replays any, and a cache has a few dozen.
+bool are_graphs_made_amid_replays(const Run& run, const Site& site) {
+    const auto launches = launches_between(run, site.stack.process, site.first, site.last_rise);
+    const auto replays = uint64_t(std::ranges::count(launches, "cuGraphLaunch", &Launch::call));
+    return site.live_count >= kVeryMany && replays >= kSeveral;
+}
+
 // A pool's pipes and processes are closed at the end too, and are no leak.
 bool may_be_freed_by_teardown(const Run& run, const Site& site) {
     if (site.resource == Resource::tensor) return !was_freed_as_planned(run, site);
@@ -272,6 +279,7 @@ bool is_importing(const Stack& stack) {
 
 bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
     if (site.rises >= kSeveral && is_start_of_one_pool(run, site)) return false;
+    if (site.resource == Resource::graph && !are_graphs_made_amid_replays(run, site)) return false;
     if (is_of_the_host(site.resource))
         return is_growing_on_host(run, site, host_steps) && !only_replaces(run, site);
     if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(run, site) ||

@@ -25,18 +25,28 @@ auto scope_of(const LaunchRecord& record, LaunchKind kind) {
 
 std::vector<std::pair<LaunchRecord, bool>> last_launches(const read::ImageFile& file) {
     std::vector<std::pair<LaunchRecord, bool>> launches;
-    std::map<decltype(scope_of({}, {})), format::Ticks> settled;
+    // What a new context has finished says nothing of the launches before a sticky error.
+    std::vector<format::Ticks> errors;
+    file.failures.for_each([&](const format::FailureRecord& failure) {
+        if (failure.kind == format::FailureKind::sticky_error) errors.push_back(failure.time);
+    });
+    std::ranges::sort(errors);
+    const auto key_of = [&](const LaunchRecord& record, LaunchKind kind) {
+        return std::pair(std::ranges::lower_bound(errors, record.time) - errors.begin(),
+                         scope_of(record, kind));
+    };
+    std::map<decltype(key_of({}, {})), format::Ticks> settled;
     file.launches.for_each([&](const LaunchRecord& record) {
         if (record.time == 0) return;
         if (record.kind == LaunchKind::launch || record.kind == LaunchKind::first_launch)
             return launches.push_back({record, false});
-        format::Ticks& time = settled[scope_of(record, record.kind)];
+        format::Ticks& time = settled[key_of(record, record.kind)];
         time = std::max(time, record.time);
     });
     for (auto& [launch, is_over] : launches) {
         is_over = launch.kind == LaunchKind::first_launch ||
-                  launch.time < std::max(settled[scope_of(launch, LaunchKind::stream_settled)],
-                                         settled[scope_of(launch, LaunchKind::device_settled)]);
+                  launch.time < std::max(settled[key_of(launch, LaunchKind::stream_settled)],
+                                         settled[key_of(launch, LaunchKind::device_settled)]);
     }
     std::ranges::stable_sort(launches, {}, [](const auto& launch) { return launch.first.time; });
     return launches;
@@ -53,8 +63,14 @@ std::span<const Launch> launches_between(const Run& run, ProcessId process, Time
 
 std::vector<const Launch*> launches_before(const Run& run, ProcessId process, std::optional<int> ordinal,
                                            Time time) {
+    Time last_error = Time::min();
+    for (const Failure& failure : run.failures) {
+        if (failure.kind == FailureKind::sticky_error && failure.stack.process == process &&
+            failure.time < time && !launches_between(run, process, failure.time, time).empty())
+            last_error = std::max(last_error, failure.time);
+    }
     std::vector<const Launch*> launches;
-    for (const Launch& launch : launches_between(run, process, Time::min(), time)) {
+    for (const Launch& launch : launches_between(run, process, last_error, time)) {
         const bool is_elsewhere = launch.device && ordinal && launch.device->ordinal != ordinal;
         if (!launch.is_over && !is_elsewhere) launches.push_back(&launch);
     }
@@ -71,6 +87,13 @@ std::vector<const Launch*> one_for_each_place(const Run& run, const std::vector<
         if (places.insert(own.signature()).second) kept.push_back(launch);
     }
     return kept;
+}
+
+size_t launches_done_since(const Run& run, const Failure& failure, Time to) {
+    return size_t(std::ranges::count_if(
+        launches_between(run, failure.stack.process, failure.time, to), [&](const Launch& launch) {
+            return launch.is_over && (!failure.device || launch.device == failure.device);
+        }));
 }
 
 bool has_launched_since(const Run& run, ThreadId thread, Time time) {

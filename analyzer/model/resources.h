@@ -48,6 +48,7 @@ inline ResourceTerms terms_for(Resource resource) {
         case Resource::context: return {"context", "CUDA context"};
         case Resource::stream: return {"stream", "CUDA stream"};
         case Resource::event: return {"event", "CUDA event"};
+        case Resource::graph: return {"graph", "CUDA graph"};
         case Resource::cublas_handle: return {"cublas_handle", "cuBLAS handle"};
         case Resource::cublaslt_handle: return {"cublaslt_handle", "cuBLASLt handle"};
         case Resource::cudnn_handle: return {"cudnn_handle", "cuDNN handle"};

@@ -48,7 +48,10 @@ GPUTRACE_INLINE CUresult lose_context(auto real, uint64_t context, auto is_gone,
     if (!call) return real(argument);
     const format::Ticks began = call.stamp();
     const CUresult result = call.run(context, [&] { return real(argument); });
-    if (result == CUDA_SUCCESS && is_gone() && context != 0) shim::release_owned(context, began);
+    if (result == CUDA_SUCCESS && is_gone() && context != 0) {
+        shim::release_owned(context, began);
+        shim::note_context_loss();
+    }
     call.conclude(result, context, Purpose::releasing);
     return result;
 }

@@ -30,7 +30,8 @@ enum Space : uint8_t {
     kStream,
     kEvent,
     kModule,
-    kLibraryHandle
+    kLibraryHandle,
+    kGraph
 };
 
 template <class Value>

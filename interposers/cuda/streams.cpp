@@ -28,6 +28,7 @@ CUresult launch(auto real, auto... arguments) {
     if (!call) return real(arguments...);
     const uint64_t stream = address_of(stream_of(real.hook, arguments...));
     const CUresult result = call.run(stream, [&] { return real(arguments...); });
+    if (result == CUDA_SUCCESS) shim::note_successful_launch();
     // With CUDA_LAUNCH_BLOCKING, the launch that returns the error is the one that caused it.
     record(call, LaunchKind::launch, call.time(), stream);
     call.conclude(result, stream, Purpose::work);

@@ -24,6 +24,7 @@ enum class Resource : uint16_t {
     mapping,        // any other: of a file, or a reservation of addresses
     descriptor,
     child_process,  // until it is waited for
+    graph,          // an executable one
 };
 constexpr bool is_measured_in_bytes(Resource resource) {
     return resource == Resource::device_memory || resource == Resource::tensor ||
@@ -32,7 +33,9 @@ constexpr bool is_measured_in_bytes(Resource resource) {
 }
 
 // These have a clock of steps to themselves: every program acquires them all the time.
-constexpr bool is_of_the_host(Resource resource) { return resource >= Resource::host_memory; }
+constexpr bool is_of_the_host(Resource resource) {
+    return resource >= Resource::host_memory && resource <= Resource::child_process;
+}
 
 // A device is the process's own ordinal for it.
 inline constexpr int16_t kUnknownDevice = -1;

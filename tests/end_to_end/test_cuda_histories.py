@@ -1,0 +1,89 @@
+"""Failures that a job got over, and graphs that pile up. On the simulated device."""
+
+import signal
+
+import pytest
+from harness import functions
+
+STATUS = {"exit": 0, "stop": -signal.SIGTERM}
+
+
+def record(bench, scenario, ending="", *arguments):
+    command = bench.scenario("cuda_histories", scenario, ending, *arguments)
+    return bench.record(command, {"SIMULATED_CUDA_FAIL": "cuEventSynchronize:1+:700"}, STATUS.get(ending, 1))
+
+
+def kernels(finding):
+    return functions(*finding["culprits"]) & {"early_kernel", "late_kernel", "train"}
+
+
+def test_a_sticky_error_that_a_reset_got_over_is_a_warning_with_its_suspects(bench):
+    finding = record(bench, "resets_after_faults", "exit", 1).alarm()
+    assert (finding["severity"], kernels(finding)) == ("warning", {"early_kernel"})
+    assert "reset the device, and went on" in finding["summary"]
+
+
+def test_a_reset_on_the_way_out_changes_nothing(bench):
+    finding = record(bench, "resets_and_gives_up").alarm()
+    assert (finding["severity"], kernels(finding)) == ("error", {"early_kernel"})
+
+
+@pytest.mark.parametrize("resets", [1, 20])
+def test_a_later_sticky_error_comes_first(bench, resets):
+    last, earlier = record(bench, "resets_after_faults", "fault", resets).alarms()
+    assert (last["severity"], kernels(last)) == ("error", {"late_kernel"})
+    assert (earlier["severity"], kernels(earlier)) == ("warning", {"early_kernel"})
+
+
+def test_so_does_a_failed_call(bench):
+    finding = record(bench, "resets_after_faults", "double_free", 1).alarms()[0]
+    assert finding["kind"] == "cuda-call-failed" and "free_twice" in functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize("later_requests", [20, 500])
+def test_a_server_that_rejected_a_request_and_was_stopped(bench, later_requests):
+    trace = record(bench, "rejects_a_request", "stop", later_requests)
+    assert trace.alarms() == [] and "the program recovered" in trace.findings()[0]["summary"]
+
+
+@pytest.mark.parametrize("scenario", ["rejects_a_request", "goes_without_a_workspace"])
+@pytest.mark.parametrize(("ending", "kind"), [("fault", "cuda-error"), ("double_free", "cuda-call-failed")])
+def test_an_old_lack_of_memory_does_not_take_the_blame(bench, scenario, ending, kind):
+    assert record(bench, scenario, ending, 500).alarm()["kind"] == kind
+
+
+def test_a_recent_one_may_be_behind_a_fault(bench):
+    kinds = {finding["kind"] for finding in record(bench, "goes_without_a_workspace", "fault", 5).alarms()}
+    assert kinds == {"cuda-error", "out-of-memory"}
+
+
+def test_a_sweep_and_then_training_that_is_stopped(bench):
+    assert record(bench, "sweeps_in_children", "stop", 11).alarms() == []
+
+
+def test_what_trials_left_in_turn_is_not_added_up(bench):
+    notes = {one["kind"]: one["summary"] for one in record(bench, "sweeps_in_children", "exit", 0).findings()}
+    assert notes["memory-left-at-exit"].startswith("1000 MiB")
+
+
+def graphs(bench, fate, env=None, status=0):
+    return bench.record(bench.scenario("cuda_histories", "makes_graphs", fate), env, status)
+
+
+def test_graphs_that_are_launched_once_and_lost(bench):
+    finding = graphs(bench, "lost").alarm()
+    (culprit,) = finding["culprits"]
+    assert (finding["kind"], culprit["count"]) == ("handle-leak", 400)
+    assert "400 CUDA graphs" in finding["summary"] and "capture_step" in functions(culprit)
+
+
+def test_they_are_blamed_for_memory_that_no_call_explains(bench):
+    finding = graphs(bench, "lost", {"SIMULATED_CUDA_FAIL": "cuGraphInstantiateWithFlags:301:2"}, 1).alarm()
+    assert (finding["kind"], finding["culprits"][0]["count"]) == ("out-of-memory", 300)
+
+
+@pytest.mark.parametrize(("fate", "live"), [("destroyed", 0), ("kept", 400)])
+def test_graphs_that_are_no_leak(bench, fate, live):
+    trace = graphs(bench, fate)
+    assert trace.alarms() == []
+    assert sum(site["count"] for site in trace.json("leaks")["sites"] if site["resource"] == "graph") == live

@@ -1,0 +1,111 @@
+// Jobs on the simulated device that get over a failure, or make many graphs. The first argument says how
+// they end.
+#include <csignal>
+#include <string_view>
+#include <thread>
+
+#include "tests/scenarios/cuda_parts.h"
+
+NAMED static void train(int steps) {
+    CUfunction kernel = some_kernel();
+    for (int step = 0; step < steps; ++step) {
+        work(kernel, 4);
+        EXPECT(cudaStreamSynchronize(nullptr) == cudaSuccess);
+    }
+}
+
+// The test makes every cudaEventSynchronize fail with a sticky error.
+static void meet_the_fault() {
+    cudaEvent_t event = nullptr;
+    EXPECT(cudaEventCreate(&event) == cudaSuccess && cudaEventSynchronize(event) != cudaSuccess);
+}
+
+NAMED static void early_kernel() { launch(some_kernel()); }
+NAMED static void late_kernel() { launch(some_kernel()); }
+
+NAMED static void free_twice() {
+    void* memory = try_allocating(kMiB);
+    EXPECT(cudaFree(memory) == cudaSuccess && cudaFree(memory) != cudaSuccess);
+}
+
+static void end_as(std::string_view how) {
+    if (how == "exit") return;
+    if (how == "stop") raise(SIGTERM);
+    if (how == "fault") late_kernel(), meet_the_fault();
+    if (how == "double_free") free_twice();
+    _exit(1);
+}
+
+SCENARIO(resets_after_faults) {
+    for (long round = 0; round < number_argument(1); ++round) {
+        early_kernel();
+        meet_the_fault();
+        EXPECT(cudaDeviceReset() == cudaSuccess);
+        train(500);
+    }
+    end_as(arguments[0]);
+}
+
+SCENARIO(resets_and_gives_up) {
+    early_kernel();
+    meet_the_fault();
+    EXPECT(cudaDeviceReset() == cudaSuccess && cudaDeviceSynchronize() == cudaSuccess);
+    _exit(1);
+}
+
+NAMED static void serve(size_t bytes) {
+    if (run_forward(bytes)) train(1);
+}
+
+SCENARIO(rejects_a_request) {
+    load_model(2 * kMiB);
+    for (long request = -10; request < number_argument(1); ++request)
+        std::thread(serve, request == 0 ? 950 * kMiB : kMiB).join();
+    end_as(arguments[0]);
+}
+
+SCENARIO(goes_without_a_workspace) {
+    load_model(2 * kMiB);
+    EXPECT(!run_forward(950 * kMiB));
+    train(int(number_argument(1)));
+    end_as(arguments[0]);
+}
+
+NAMED static void try_batch(size_t bytes) { _exit(try_allocating(bytes) != nullptr ? 0 : 1); }
+
+SCENARIO(sweeps_in_children) {
+    for (size_t bytes = 300 * kMiB; bytes <= 1200 * kMiB; bytes += 300 * kMiB) {
+        in_child([&] { try_batch(bytes); });
+        wait(nullptr);
+    }
+    load_model(2 * kMiB);
+    for (long second = 0; second < number_argument(1); ++second) sleep(1), train(10);
+    end_as(arguments[0]);
+}
+
+NAMED static cudaGraphExec_t capture_step(cudaStream_t stream, CUfunction kernel) {
+    cudaGraph_t graph = nullptr;
+    cudaGraphExec_t executable = nullptr;
+    EXPECT(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess);
+    launch(kernel, stream);
+    EXPECT(cudaStreamEndCapture(stream, &graph) == cudaSuccess);
+    if (cudaGraphInstantiateWithFlags(&executable, graph, 0) != cudaSuccess) _exit(1);
+    EXPECT(cudaGraphDestroy(graph) == cudaSuccess);
+    return executable;
+}
+
+SCENARIO(makes_graphs) {
+    const std::string_view fate = arguments[0];
+    CUfunction kernel = some_kernel();
+    cudaStream_t stream = nullptr;
+    EXPECT(cudaStreamCreate(&stream) == cudaSuccess);
+    std::vector<cudaGraphExec_t> kept;
+    for (int step = 0; step < 400; ++step) {
+        usleep(1000);
+        kept.push_back(capture_step(stream, kernel));
+        if (fate != "kept") EXPECT(cudaGraphLaunch(kept.back(), stream) == cudaSuccess);
+        if (fate == "destroyed") EXPECT(cudaGraphExecDestroy(kept.back()) == cudaSuccess);
+    }
+    if (fate != "kept") return;
+    for (cudaGraphExec_t graph : kept) EXPECT(cudaGraphLaunch(graph, stream) == cudaSuccess);
+}
