@@ -23,6 +23,7 @@ struct Channel {
 
 struct Communicator {
     format::CommunicatorRecord* record;
+    uint32_t record_index;  // 0 if that has to stay
     uint32_t index;
     uint64_t handle;
     // Where its handle is going to appear. relaxed: other threads only compare what it points to.
@@ -49,6 +50,11 @@ struct State {
     HandleMap<Communicator*, kMostLive> by_handle;
     HandleMap<Channel, 1 << 20> peer_channels;
     RecyclingTable<CollectiveRecord, format::Table::collectives, 1 << 22> operations;
+    RecyclingTable<format::CommunicatorRecord, format::Table::communicators, 1 << 16,
+                   format::kEndedCommunicatorsKept>
+        records;
+    std::atomic<uint32_t> last_id;
+    std::atomic<uint64_t> first_name;
     std::atomic<uint32_t> batches;
     std::atomic<bool> is_used;
 };
@@ -100,6 +106,18 @@ void forget_peers(const Communicator& communicator) {
     });
 }
 
+// The reader pairs each rank's n-th of one name, so none of those may go. NCCL_COMM_ID gives all one name.
+bool may_share_its_name(const format::CommunicatorRecord& record) {
+    uint64_t first = 0;
+    return state.first_name.compare_exchange_strong(first, record.name, kRelaxed) || first == record.name ||
+           record.origin == format::CommunicatorOrigin::shrink;
+}
+
+void clear_for_reuse(const Communicator& communicator) {
+    forget_peers(communicator);
+    if (communicator.record_index != 0) state.records.give_back(communicator.record_index);
+}
+
 void write(CollectiveRecord* target, const CollectiveRecord& operation) {
     if (target == nullptr) return count_loss(format::Loss::collectives);
     withdraw(target->time);
@@ -113,23 +131,26 @@ void write(CollectiveRecord* target, const CollectiveRecord& operation) {
 
 Communicator* begin_communicator(const format::CommunicatorRecord& description, const void* out) {
     state.is_used.store(true, kRelaxed);
-    const auto stored = append_record<format::CommunicatorRecord>(format::Table::communicators, 1 << 16);
+    const auto stored = state.records.take();
     uint32_t index = stored ? state.ended.pop() : 0;
-    if (index != 0) forget_peers(state.communicators[index]);
+    if (index != 0) clear_for_reuse(state.communicators[index]);
     if (stored && index == 0) index = state.communicators.add();
     if (index == 0) {
+        if (stored) state.records.give_back(stored.index);
         count_loss(format::Loss::collectives);
         return nullptr;
     }
     format::CommunicatorRecord record = description;
     record.time = 0;
-    record.id = format::CommunicatorId(stored.index);
+    record.id = format::CommunicatorId(state.last_id.fetch_add(1, kRelaxed) + 1);
     record.state = CommunicatorState::creating;
+    withdraw(stored->time);
     *stored.record = record;
     commit(stored->time, description.time);
 
     Communicator& communicator = state.communicators[index];
     communicator.record = stored.record;
+    communicator.record_index = may_share_its_name(record) ? 0 : stored.index;
     communicator.index = index;
     communicator.handle = communicator.operations = communicator.collectives.count = 0;
     communicator.last_channel = nullptr;
@@ -173,6 +194,11 @@ Communicator* find_communicator(uint64_t handle) {
 }
 
 format::CommunicatorRecord& record_of(Communicator& communicator) { return *communicator.record; }
+
+format::CommunicatorId make_parent(Communicator& communicator) {
+    communicator.record_index = 0;
+    return communicator.record->id;
+}
 
 void note_status(Communicator& communicator, int result) {
     if (result == 0) mark_ready(communicator);

@@ -23,6 +23,9 @@ Communicator* find_communicator(uint64_t handle);
 
 format::CommunicatorRecord& record_of(Communicator& communicator);
 
+// Its record then stays for good, since its children are known only through it.
+format::CommunicatorId make_parent(Communicator& communicator);
+
 // What ncclCommGetAsyncError said.
 void note_status(Communicator& communicator, int result);
 

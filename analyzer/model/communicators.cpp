@@ -78,13 +78,24 @@ void put_in_order(Member& member) {
     if (member.refused && member.refused->time < last->time) member.refused.reset();
 }
 
-void read_parts(const read::Image& image, ProcessId process, const ThreadFinder& thread_of,
+// Returns a time by which all whose records have been used again had been created.
+Time read_parts(const read::Image& image, ProcessId process, const ThreadFinder& thread_of,
                 std::deque<Part>& parts) {
-    std::map<CommunicatorId, Part*> own;
+    std::map<CommunicatorId, const CommunicatorRecord*> records;
     image.file.communicators.for_each([&](const CommunicatorRecord& record) {
-        const std::optional<ThreadId> thread =
-            is_valid(record) ? thread_of(process, record.tid) : std::nullopt;
-        if (!thread) return;
+        if (is_valid(record)) records.emplace(record.id, &record);
+    });
+    std::map<CommunicatorId, Part*> own;
+    Time lost_until = Time::min();
+    for (const auto& entry : records) {
+        const CommunicatorRecord& record = *entry.second;
+        const auto id = uint32_t(record.id);
+        if (id > 1 && records.size() > format::kEndedCommunicatorsKept &&
+            !records.contains(CommunicatorId(id - 1)) &&
+            uint32_t(records.rbegin()->first) - id >= format::kEndedCommunicatorsKept)
+            lost_until = Time(image.clock.time(record.time));
+        const std::optional<ThreadId> thread = thread_of(process, record.tid);
+        if (!thread) continue;
         Part& part = parts.emplace_back(Part{&record, {}, {}});
         Member& member = part.member;
         member.peer.thread = *thread;
@@ -100,7 +111,7 @@ void read_parts(const read::Image& image, ProcessId process, const ThreadFinder&
         if (record.origin != CommunicatorOrigin::unique_id && own.contains(record.parent))
             own[record.parent]->children.push_back(&part);
         own.emplace(record.id, &part);
-    });
+    }
     image.file.collectives.for_each([&](const format::CollectiveRecord& record) {
         const auto owner = own.find(record.communicator);
         if (record.time == 0 || owner == own.end() || record.operation < Operation::all_reduce ||
@@ -113,6 +124,7 @@ void read_parts(const read::Image& image, ProcessId process, const ThreadFinder&
                                   Time(image.clock.duration(record.blocked))});
     });
     for (const auto& entry : own) put_in_order(entry.second->member);
+    return lost_until;
 }
 
 struct Joined {
@@ -153,6 +165,15 @@ void add_derived(const Joined& parent, std::deque<Joined>& joined) {
     }
 }
 
+// Ranks do not forget an old one at the same moment.
+bool may_have_lost_parts(const Joined& whole, Time lost_until) {
+    const auto is_old = [&](const auto& entry) { return entry.second->member.created <= lost_until; };
+    const auto has_ended = [](const auto& entry) {
+        return entry.second->member.state > CommunicatorState::ready;
+    };
+    return std::ranges::any_of(whole.parts, is_old) && std::ranges::all_of(whole.parts, has_ended);
+}
+
 }  // namespace
 
 const CollectiveCall* Channel::from(uint64_t position) const {
@@ -191,11 +212,13 @@ std::deque<Communicator> read_communicators(const read::Recording& recording, co
         return communicators;
     const ThreadFinder thread_of(run);
     std::deque<Part> parts;
+    Time lost_until = Time::min();
     for (size_t i = 0; i < recording.images.size(); ++i)
-        read_parts(recording.images[i], ProcessId(i), thread_of, parts);
+        lost_until = std::max(lost_until, read_parts(recording.images[i], ProcessId(i), thread_of, parts));
     std::deque<Joined> joined = join_by_unique_id(parts);
     for (size_t i = 0; i < joined.size(); ++i) add_derived(joined[i], joined);
     for (const Joined& whole : joined) {
+        if (may_have_lost_parts(whole, lost_until)) continue;
         Communicator& communicator = communicators.emplace_back();
         communicator.size = whole.size;
         communicator.is_derived = whole.is_derived;

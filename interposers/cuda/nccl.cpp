@@ -143,7 +143,7 @@ int split(auto real, Comm comm, int colour, int key, Comm* out, void* config) {
     const uint64_t position = record_operation(*parent, call.describe(Operation::split));
     format::CommunicatorRecord record =
         call.describe(CommunicatorOrigin::split, shim::hash_of(position, uint32_t(colour)), key, 0);
-    record.parent = record_of(*parent).id;
+    record.parent = make_parent(*parent);
     const int result = colour == kNoColour ? call.complete(0, forward) : call.create(record, out, forward);
     if (has_failed(result) && !call.has_forked()) take_back_operation(*parent, result);
     return result;
@@ -159,7 +159,7 @@ int shrink(auto real, Comm comm, int* excluded, int count, Comm* out, void* conf
     uint64_t name = 0;
     for (int i = 0; i < count; ++i) name += shim::hash_of(uint32_t(excluded[i]));
     format::CommunicatorRecord record = call.describe(CommunicatorOrigin::shrink, name, 0, 0);
-    record.parent = record_of(*parent).id;
+    record.parent = make_parent(*parent);
     return call.create(record, out, forward);
 }
 

@@ -7,7 +7,10 @@
 
 namespace gputrace::format {
 
-enum class CommunicatorId : uint32_t { none = 0 };  // index in Table::communicators
+enum class CommunicatorId : uint32_t { none = 0 };  // counts an image's, from 1
+
+// The record of one that has ended can be used again after so many more have. That leaves a gap in the ids.
+inline constexpr uint32_t kEndedCommunicatorsKept = 8192;
 
 enum class CommunicatorOrigin : uint8_t { unique_id = 1, split, shrink };
 enum class CommunicatorState : uint8_t { creating = 1, ready, failed, destroyed, aborted };

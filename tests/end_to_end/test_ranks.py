@@ -81,6 +81,11 @@ def test_a_communicator_that_was_given_up(bench, scenario, says, culprit):
     assert culprit in functions(*finding["culprits"])
 
 
+def test_old_communicators_make_way_at_other_moments_in_each_rank(bench):
+    finding = hang(bench, "skips_after_many_communicators", 8150, says="wait in all-reduce 6 of")
+    assert finding["kind"] == "rank-absent" and "wait_for_a_batch" in functions(*finding["culprits"])
+
+
 @pytest.mark.parametrize("scenario", ["never_initializes", "never_initializes_in_the_background"])
 def test_a_rank_that_never_initializes(bench, scenario):
     finding = hang(bench, scenario, says="Ranks 0, 1 and 3 wait in the creation of a communicator of 4 ranks")

@@ -151,6 +151,25 @@ SCENARIO(skips_after_a_rank_was_left_out) {
     });
 }
 
+SCENARIO(skips_after_many_communicators) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        for (long i = 0; i < number_argument(1) + 50 * rank.number; ++i) {
+            ncclComm_t alone = nullptr;
+            const std::string name = std::to_string(rank.number) + "-" + std::to_string(i);
+            EXPECT(ncclCommInitRank(&alone, 1, id_for(name.c_str()), 0) == ncclSuccess);
+            ncclCommDestroy(alone);
+            if (i >= 200) continue;
+            ncclComm_t side = nullptr;
+            EXPECT(ncclCommSplit(rank.world, 0, rank.number, &side, nullptr) == ncclSuccess);
+            ncclCommDestroy(side);
+        }
+        EXPECT(ncclCommSplit(rank.world, 0, rank.number, &rank.world, nullptr) == ncclSuccess);
+        train(rank);
+        rank.is_odd() ? wait_for_a_batch() : train(rank);
+    });
+}
+
 NAMED static void leave_early(ncclComm_t subgroup) { ncclCommDestroy(subgroup); }
 
 SCENARIO(destroys_a_subgroup_unused) {
