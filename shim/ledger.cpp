@@ -14,14 +14,7 @@ using format::Sample;
 using format::SiteRecord;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
-constexpr uint32_t kMostSites = 16384;
-constexpr uint32_t kMostHostSites = 6144;
 constexpr uint32_t kMostAllocations = 1 << 22;
-
-struct Site {
-    SiteRecord* record;
-    std::atomic_flag is_sampling;
-};
 
 struct Allocation {
     std::atomic<uint64_t> handle;
@@ -34,33 +27,17 @@ struct Allocation {
     format::AllocationRecord* record;
 };
 
-// Both by their index in the file.
-constinit Pool<Site, kMostSites> sites{};
+// By their index in the file.
 constinit Pool<Allocation, kMostAllocations> allocations{};
-constinit HashIndex site_index{};
 constinit HashIndex allocation_index{};
 constinit RecyclingTable<format::AllocationRecord, format::Table::allocations, kMostAllocations>
     allocation_records{};
 constinit std::atomic<uint64_t> steps{};
 constinit std::atomic<uint64_t> host_steps{};
-constinit std::atomic<uint32_t> host_sites{};
 
 uint64_t add_to(uint64_t& field, uint64_t amount) {
     return std::atomic_ref(field).fetch_add(amount, kRelaxed) + amount;
 }
-
-struct SiteKey {
-    format::Resource resource;
-    int16_t device;
-    format::StackId stack;
-
-    uint64_t hash() const { return hash_of(uint64_t(stack), uint64_t(resource) << 16 | uint16_t(device)); }
-
-    bool operator()(uint32_t index) const {
-        const SiteRecord& site = *sites[index].record;
-        return site.stack == stack && site.resource == resource && site.device == device;
-    }
-};
 
 bool is_limited_by_system(format::Resource resource) {
     return is_of_the_host(resource) || resource == format::Resource::thread;
@@ -74,26 +51,6 @@ void mark_sites(Condition is_concerned) {
         commit(site->live_at_failure, std::atomic_ref(site->live).load(kRelaxed));
         commit(site->count_at_failure, std::atomic_ref(site->live_count).load(kRelaxed));
     }
-}
-
-uint32_t find_site(format::Resource resource, int16_t device, format::StackId stack, format::Ticks time,
-                   uint64_t step) {
-    const SiteKey key{resource, device, stack};
-    if (const uint32_t known = site_index.find(key.hash(), key)) return known;
-    if (is_of_the_host(resource) && stack != format::StackId::none &&
-        next_below(host_sites, kMostHostSites) == 0)
-        return 0;
-    const auto stored = append_record<SiteRecord>(
-        format::Table::sites, stack == format::StackId::none ? kMostSites : kMostSites - 256);
-    Site* site = stored ? sites.ensure(stored.index) : nullptr;
-    if (site == nullptr) return 0;
-    site->record = stored.record;
-    stored->device = device;
-    stored->stack = stack;
-    stored->first = time;
-    stored->first_step = step;
-    commit(stored->resource, resource);
-    return site_index.insert(key.hash(), stored.index, key);
 }
 
 bool in_one_stretch(const SiteRecord& site, format::Ticks a, format::Ticks b) {
@@ -164,14 +121,14 @@ void make_findable(uint32_t index) {
 SiteId charge_site(format::Resource resource, int16_t device, format::StackId stack, uint64_t amount,
                    format::Ticks time) {
     const uint64_t step = (is_of_the_host(resource) ? host_steps : steps).fetch_add(1, kRelaxed) + 1;
-    uint32_t index = find_site(resource, device, stack, time, step);
-    if (index == 0) {
+    SiteId site = claim_site({resource, device, stack}, time, step);
+    if (site == SiteId::none) {
         // Without its stack, it still counts towards the device's total.
         count_loss(format::Loss::allocations);
-        index = find_site(resource, device, format::StackId::none, time, step);
+        site = claim_site({resource, device, format::StackId::none}, time, step);
     }
-    if (index == 0) return SiteId::none;
-    SiteRecord& record = *sites[index].record;
+    if (site == SiteId::none) return site;
+    SiteRecord& record = *site_at(site).record;
     add_to(record.acquired, amount);
     add_to(record.acquired_count, 1);
     const uint64_t count = add_to(record.live_count, 1);
@@ -184,15 +141,16 @@ SiteId charge_site(format::Resource resource, int16_t device, format::StackId st
         // A site that may be leaking: the reader will want to know how much room is left.
         if (rises >= 16 && std::has_single_bit(rises) && is_limited_by_system(resource)) note_limits();
     }
-    sample(sites[index], time);
-    return SiteId(index);
+    sample(site_at(site), time);
+    return site;
 }
 
 void credit_site(SiteId site, uint64_t amount, format::Ticks time) {
     if (site == SiteId::none) return;
-    add_to(sites[uint32_t(site)].record->live, -amount);
-    add_to(sites[uint32_t(site)].record->live_count, -uint64_t{1});
-    sample(sites[uint32_t(site)], time);
+    add_to(site_at(site).record->live, -amount);
+    add_to(site_at(site).record->live_count, -uint64_t{1});
+    sample(site_at(site), time);
+    drop_claim(site);
 }
 
 void record_allocation(const Acquisition& acquisition, format::StackId stack, format::Ticks time) {
@@ -244,19 +202,16 @@ void mark_host_failure() {
 }
 
 uint64_t live_count_at(format::Resource resource, format::StackId stack) {
-    const SiteKey key{resource, format::kUnknownDevice, stack};
-    const uint32_t index = site_index.find(key.hash(), key);
-    return index == 0 ? 0 : std::atomic_ref(sites[index].record->live_count).load(kRelaxed);
+    SiteRecord* site = peek_at_site({resource, format::kUnknownDevice, stack});
+    return site == nullptr ? 0 : std::atomic_ref(site->live_count).load(kRelaxed);
 }
 
 void count_host_step() { host_steps.fetch_add(1, kRelaxed); }
 
-bool are_host_sites_scarce() { return host_sites.load(kRelaxed) > kMostHostSites / 2; }
-
 Holding holding_of(AllocationId allocation) {
     const Allocation& held = allocations[uint32_t(allocation)];
     if (held.site == SiteId::none) return {format::Resource::mapping, format::StackId::none, held.amount};
-    const SiteRecord& site = *sites[uint32_t(held.site)].record;
+    const SiteRecord& site = *site_at(held.site).record;
     return {site.resource, site.stack, held.amount};
 }
 
@@ -276,14 +231,12 @@ void end_release(AllocationId allocation, bool succeeded, format::Ticks time) {
 }
 
 void restart_ledger_after_fork() {
-    sites.abandon();
+    restart_sites_after_fork();
     allocations.abandon();
-    site_index.abandon();
     allocation_index.abandon();
     allocation_records.abandon();
     steps.store(0);
     host_steps.store(0);
-    host_sites.store(0);
 }
 
 }  // namespace gputrace::shim

@@ -4,10 +4,9 @@
 #include <cstdint>
 
 #include "shim/format/records.h"
+#include "shim/site_table.h"
 
 namespace gputrace::shim {
-
-enum class SiteId : uint32_t { none = 0 };
 
 // Adds to what `stack` holds. Returns none, and counts that, if there is no room.
 SiteId charge_site(format::Resource resource, int16_t device, format::StackId stack, uint64_t amount,
@@ -47,9 +46,6 @@ uint64_t live_count_at(format::Resource resource, format::StackId stack);
 
 // For an acquisition that was over too soon to be worth a site.
 void count_host_step();
-
-// Those resources have a share of the sites, so that they cannot crowd out the devices'.
-bool are_host_sites_scarce();
 
 // A release has two halves, around the real call: another thread can be given the same handle before
 // that call returns, and the call can fail. Of nested releases of one handle, the outermost counts.

@@ -66,6 +66,17 @@ def test_what_trials_left_in_turn_is_not_added_up(bench):
     assert notes["memory-left-at-exit"].startswith("1000 MiB")
 
 
+def test_idle_sites_make_way_for_a_late_leak(bench):
+    trace = record(bench, "uses_many_stacks", "exit", "leak")
+    finding = trace.alarm()
+    assert finding["kind"] == "device-memory-leak" and "keep_loss" in functions(*finding["culprits"])
+    assert finding["culprits"][0]["count"] == 120 and trace.losses()["allocations"] > 0
+
+
+def test_a_site_that_fills_and_empties_keeps_its_past(bench):
+    assert record(bench, "uses_many_stacks", "exit", "refill").alarms() == []
+
+
 def graphs(bench, fate, env=None, status=0):
     return bench.record(bench.scenario("cuda_histories", "makes_graphs", fate), env, status)
 

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <string_view>
 #include <thread>
+#include <utility>
 
 #include "tests/scenarios/cuda_parts.h"
 
@@ -81,6 +82,30 @@ SCENARIO(sweeps_in_children) {
     load_model(2 * kMiB);
     for (long second = 0; second < number_argument(1); ++second) sleep(1), train(10);
     end_as(arguments[0]);
+}
+
+// Each number is a stack of its own.
+NAMED static void descend(unsigned path) {
+    if (path == 1) {
+        EXPECT(run_forward(kMiB));
+    } else if (path % 2 == 0) {
+        descend(path / 2);
+        EXPECT(path != 0);
+    } else {
+        descend(path / 2);
+        asm volatile("nop");
+    }
+}
+
+SCENARIO(uses_many_stacks) {
+    const bool leaks = std::string_view(arguments[1]) == "leak";
+    std::vector<void*> history;
+    for (int round = 0; round < 3; ++round) {
+        // A buffer that fills in each round. The last one ends with it full.
+        for (void* item : std::exchange(history, {})) cudaFree(item);
+        for (unsigned path = 1 << 15; path < 1 << 16; ++path) descend(path);
+        for (int step = 0; step < 120 && (!leaks || round == 2); ++step) keep_loss(history), usleep(3000);
+    }
 }
 
 NAMED static cudaGraphExec_t capture_step(cudaStream_t stream, CUfunction kernel) {

@@ -8,6 +8,7 @@
 #include "shim/file/mapped_table.h"
 #include "shim/ring.h"
 #include "shim/settings.h"
+#include "shim/site_table.h"
 #include "tests/scenarios/scenario.h"
 
 using namespace gputrace;
@@ -77,6 +78,23 @@ SCENARIO(table_recycles) {
         --stored->flags;
         table.give_back(stored.index);
     });
+}
+
+// Three times as many stacks as there are sites, and all threads use each at about one time.
+SCENARIO(sites_change_hands) {
+    static std::atomic<uint64_t> steps;
+    static std::atomic<uint32_t> refusals;
+    in_threads([](uint32_t, uint32_t stack) {
+        const uint64_t step = steps.fetch_add(1, std::memory_order_relaxed) + 1;
+        const SiteId id = claim_site({format::Resource::event, 0, format::StackId(stack)}, step, step);
+        if (id == SiteId::none) return void(refusals.fetch_add(1, std::memory_order_relaxed));
+        EXPECT(site_at(id).record->stack == format::StackId(stack));
+        std::atomic_ref(site_at(id).record->acquired_count).fetch_add(1, std::memory_order_relaxed);
+        drop_claim(id);
+    });
+    uint64_t uses = refusals + file_header().losses[size_t(format::Loss::allocations)];
+    for (uint32_t id = 1; id < 16384 - 256; ++id) uses += site_at(SiteId(id)).record->acquired_count;
+    EXPECT(uses == kThreads * kSteps && refusals < kSteps / 10);
 }
 
 // As lanes pass from an ended thread to a new one. A reader meanwhile believes the newest event that `head`

@@ -74,6 +74,7 @@ def test_250_kills_leave_no_torn_event(bench, seed):
         "table_grows",
         "table_recycles",
         "rings_change_hands",
+        "sites_change_hands",
     ],
 )
 def test_rings_and_tables_under_thread_sanitizer(bench, scenario):
