@@ -54,10 +54,10 @@ std::set<ProcessId> workers_of(const Run& run, ProcessId owner) {
                 ? is_in_pool(run[run[*process.main_thread].creation_stack], PoolPart::worker_start)
                 : parent.parent == owner && is_fork_server(parent);
         const ProcessId last = run.last_image(ProcessId(i));
-        // The first start also starts multiprocessing's helpers.
-        const bool is_helper =
-            process.parent == owner &&
-            (is_fork_server(run[last]) || run[last].command.find(".resource_tracker") != std::string::npos);
+        // The first start also starts multiprocessing's helpers, and so may a fork server's own import of the
+        // main module.
+        const bool is_helper = (process.parent == owner && is_fork_server(run[last])) ||
+                               run[last].command.find(".resource_tracker") != std::string::npos;
         if (is_worker && !is_helper) workers.insert(last);
     }
     return workers;

@@ -148,11 +148,18 @@ bool may_follow_the_outside(const Run& run, const Thread& thread) {
            !has_lost_a_thread(run, thread.process);
 }
 
+// As in a free-threaded build. The variables that would show its progress are not seen.
+bool is_in_unread_python(const Stack& stack) {
+    return has_function(stack, {"_PyEval_EvalFrameDefault"}) &&
+           std::ranges::none_of(stack.frames, &Frame::is_python);
+}
+
 // A loop of waits with a timeout is one long wait, and whether that is in vain is for others to say.
 bool is_fruitless(const Evidence& evidence, ThreadId id) {
     const MainLine& line = evidence.line;
     const Thread& thread = evidence.run[id];
     const Sighting& seen = *thread.sighting;
+    if (is_in_unread_python(evidence.run[seen.stack])) return false;
     if (seen.activity == Activity::spinning) return true;
     const bool is_refused = !evidence.waits.holds_against(id).empty() || !seen.retries.empty();
     return seen.activity == Activity::polling && !seen.loop_is_bare && !polls_children(seen) &&

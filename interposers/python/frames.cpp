@@ -278,7 +278,8 @@ Role role_of_stack() {
         case Role::sets_event: return role_of_caller(2) == Role::sets_result ? Role::has_set_result : role;
         case Role::waits_for_signal:
             return role_of_caller(3) == Role::asks_outcome ? Role::has_asked_outcome : role;
-        default: return role;
+        // Through add_done_callback.
+        default: return role_of_caller(2) == Role::relays_future ? Role::has_relayed_future : role;
     }
 }
 

@@ -21,7 +21,8 @@ Object* stored_exception(Role role) {
 }  // namespace
 
 void note_use_of_future(format::LockId future, Role role) {
-    if (role == Role::has_asked_outcome) return shim::forget_kept_exception(future);
+    if (role == Role::has_asked_outcome || role == Role::has_relayed_future)
+        return shim::forget_kept_exception(future);
     keep_exception(future, stored_exception(role));
 }
 

@@ -9,7 +9,8 @@
 namespace gputrace::interposers::python {
 
 inline bool is_about_a_future(Role role) {
-    return role == Role::has_failed_future || role == Role::has_set_result || role == Role::has_asked_outcome;
+    return role == Role::has_failed_future || role == Role::has_set_result ||
+           role == Role::has_asked_outcome || role == Role::has_relayed_future;
 }
 
 // Both with the GIL, and outside a Call. Anything but an exception is ignored.

@@ -24,6 +24,7 @@ struct LockType {
     const Method* table = nullptr;
     int acquire_flags = 0;
     Function acquire = nullptr;
+    Function old_acquire = nullptr;
     Function enter = nullptr;
     Function release = nullptr;
     Function exit = nullptr;
@@ -251,6 +252,9 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
             }
             holds.clear_in_flight();
             released = key_of(*known).id;
+            if (role == Role::has_relayed_future) known->is_relayed.store(true, std::memory_order_relaxed);
+            if (role == Role::has_failed_future && known->is_relayed.load(std::memory_order_relaxed))
+                role = Role::none;
             shim::note_signal(call, format::SignalKind::released, uint64_t(released), call.time());
             if (role == Role::takes_place || role == Role::gives_place)
                 note_use_of_semaphore(call, *known, role);
@@ -286,8 +290,10 @@ bool hook_type(std::span<Method> table) {
     };
     Type.acquire = replace(table, "acquire", acquire);
     Type.release = replace(table, "release", release);
-    // Old names for the same functions.
-    replace(table, "acquire_lock", acquire);
+    // Old names for the same functions. From 3.15 the first says its own name in its errors.
+    Type.old_acquire = replace(table, "acquire_lock", [](Object* self, void* a, void* b, void* c) {
+        return take<Type>({self, a, b, c}, {Type.old_acquire, patience_of(Type, {self, a, b, c})});
+    });
     replace(table, "release_lock", release);
     Type.enter = replace(table, "__enter__", [](Object* self, void* a, void* b, void* c) {
         return take<Type>({self, a, b, c}, {Type.enter, Patience::unlimited, true});

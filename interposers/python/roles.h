@@ -27,13 +27,15 @@ enum class Role : uint8_t {
     fails_future,
     sets_result,  // of a multiprocessing pool's, well or ill
     asks_outcome,
+    relays_future,  // to asyncio, which from 3.15 reads the outcome without the lock
     // Those of whole stacks: the end of the `with` block in Semaphore.acquire, in Semaphore.release, and in
-    // the last three above.
+    // the last four above.
     takes_place,
     gives_place,
     has_failed_future,
     has_set_result,
     has_asked_outcome,
+    has_relayed_future,
 };
 
 // From its name, a newline and its file.
@@ -63,6 +65,7 @@ inline Role role_of(std::string_view text) {
         {"_set\n", "/multiprocessing/pool.py", Role::sets_result},
         {"result\n", "/concurrent/futures/_base.py", Role::asks_outcome},
         {"exception\n", "/concurrent/futures/_base.py", Role::asks_outcome},
+        {"_chain_future\n", "/asyncio/futures.py", Role::relays_future},
         {"get\n", "/multiprocessing/pool.py", Role::asks_outcome},
     };
     const auto* known = std::ranges::find_if(kKnown, [&](const Known& k) {

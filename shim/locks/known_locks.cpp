@@ -80,6 +80,7 @@ KnownLock* add_lock(uint64_t address, LockId shared, Lifetime lifetime) {
         lock.flags.store(0, kRelaxed);
         lock.is_ordered.store(false, kRelaxed);
         lock.usage.store(Usage::unknown, kRelaxed);
+        lock.is_relayed.store(false, kRelaxed);
         lock.note.store(0, kRelaxed);
         lock.address.store(address, kRelaxed);
         // A lock whose end could not be noticed is better left unknown.

@@ -31,6 +31,7 @@ struct KnownLock {
     std::atomic<uint8_t> flags;  // format::LockFlag
     std::atomic<bool> is_ordered;
     std::atomic<Usage> usage;
+    std::atomic<bool> is_relayed;  // of a Python future: asyncio takes its outcome
     uint32_t generation;
     std::atomic<uint64_t> note;  // fork generation, then index in Table::lock_notes
 

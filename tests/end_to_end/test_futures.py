@@ -71,5 +71,6 @@ def test_it_is_a_note_in_a_job_that_ends_well(bench):
 
 
 @pytest.mark.parametrize("python", PYTHONS)
-def test_one_that_was_asked_for_is_forgotten(bench, python):
-    assert bench.record(job("all_are_asked_for", python)).findings() == []
+@pytest.mark.parametrize("name", ["all_are_asked_for", "asyncio_takes_the_outcome"])
+def test_one_that_was_asked_for_is_forgotten(bench, python, name):
+    assert bench.record(job(name, python)).findings() == []

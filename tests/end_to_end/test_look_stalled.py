@@ -36,6 +36,11 @@ def test_healthy_native_job(bench, scenario):
     check_silence(bench, bench.scenario("look_stalled", scenario))
 
 
+def test_a_loop_in_a_python_that_cannot_be_read(bench):
+    command = [PYTHONS[0], "-c", "import time\nfor step in range(1000): time.sleep(0.05)"]
+    check_silence(bench, ["env", "GPUTRACE_SKIP=python", *command])
+
+
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize(
     "job",

@@ -63,6 +63,15 @@ def test_workers_die_as_they_start(bench, python, name, method, culprit, says, a
     assert advises in finding["advice"] and name in functions(*finding["victims"])
 
 
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_fork_server_that_outlives_a_main_module_with_no_guard(bench, python):
+    if bench.untraced([python, "-c", "import sys; sys.exit(sys.version_info < (3, 15))"]).returncode:
+        pytest.skip("from Python 3.15")
+    trace, process = start(bench, job("lacks_main_guard", "forkserver", python))
+    watched.await_true(lambda: has_files(trace, 6) and trace.alarms())
+    check(watched.end(bench, trace, process), "worker-died", ["lacks_main_guard"], "start a new process")
+
+
 def has_files(trace, count):
     return len(list(trace.path.glob("*/*.gpt"))) >= count
 

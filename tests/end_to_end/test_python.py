@@ -113,7 +113,9 @@ def test_a_forked_worker_holds_none_of_the_interpreter_s_locks(bench, python):
 def test_frames_move_on_in_a_subinterpreter_with_its_own_gil(bench, python):
     if bench.untraced([python, "-c", "import sys; sys.exit(sys.version_info < (3, 12))"]).returncode:
         pytest.skip("from Python 3.12")
-    ask = "import sys; sys.exit(sys.version_info >= (3, 15) and 'libpython' in open('/proc/self/maps').read())"
+    ask = (
+        "import sys; sys.exit(sys.version_info >= (3, 15) and 'libpython' in open('/proc/self/maps').read())"
+    )
     if bench.untraced([python, "-c", ask]).returncode:
         pytest.skip("a shared library of 3.15 has frames only under the main GIL")
     events = bench.record(job(python, "subinterpreter")).events("--call", "pthread_mutex_lock")

@@ -1,5 +1,6 @@
 """Tasks whose futures keep their exceptions: `futures.py JOB`."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import multiprocessing.pool
@@ -178,6 +179,18 @@ def all_are_asked_for():
             result = pool.apply_async(parse, (3,))
             result.wait()
             result.get()
+
+
+def asyncio_takes_the_outcome():
+    async def handle():
+        with contextlib.suppress(ValueError):
+            await asyncio.to_thread(parse, 1)
+        with concurrent.futures.ThreadPoolExecutor() as executor:
+            finished = executor.submit(parse, 2)
+        with contextlib.suppress(ValueError):
+            await asyncio.wrap_future(finished)
+
+    asyncio.run(handle())
 
 
 if __name__ == "__main__":
