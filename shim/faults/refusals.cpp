@@ -23,6 +23,32 @@ using format::Request;
 // A program that retries in a loop does not pay for a reading every time.
 constexpr format::Ticks kReadingLasts = 50'000'000;
 
+// Refusals with no longer pause between them are one burst. Python, for one, asks for an arena again for each
+// object that it makes, so of a long burst only a few are recorded in each kReadingLasts.
+constexpr format::Ticks kPause = 2'000'000'000;
+constexpr uint32_t kLongBurst = 256;
+constexpr uint32_t kFewOfALongBurst = 4;
+
+// Relaxed: a race only changes which refusals are left out.
+struct Burst {
+    std::atomic<format::Ticks> period;
+    std::atomic<uint32_t> count;
+    std::atomic<uint32_t> count_in_period;
+
+    bool admits(format::Ticks time) {
+        constexpr auto kRelaxed = std::memory_order_relaxed;
+        if (const format::Ticks since = time - period.load(kRelaxed); since > kReadingLasts) {
+            period.store(time, kRelaxed);
+            count_in_period.store(0, kRelaxed);
+            if (since > kPause) count.store(0, kRelaxed);
+        }
+        if (count.load(kRelaxed) >= kLongBurst)
+            return count_in_period.fetch_add(1, kRelaxed) < kFewOfALongBurst;
+        count.fetch_add(1, kRelaxed);
+        return true;
+    }
+};
+
 struct Slot {
     RefusalRecord* record;
     format::Ticks read;
@@ -30,6 +56,10 @@ struct Slot {
 
 constinit std::atomic<bool> is_taken{};
 constinit Slot slots[10]{};  // as many as fit in a page
+constinit format::Ticks last_stored = 0;
+constinit const Slot* first_of_burst = nullptr;
+constinit Burst memory_burst{};
+constinit Burst other_burst{};
 constinit std::atomic<uint64_t> stack_bytes{};
 constinit std::atomic<uint64_t> stack_count{};
 
@@ -48,7 +78,7 @@ bool is_exhaustion(const Refused& refused) {
            system.f_type == TMPFS_MAGIC;
 }
 
-// The stack's own, or else a new one, or else the oldest.
+// The stack's own, or else a new one, or else the oldest. What began a burst is its cause, and stays.
 Slot* slot_for(format::StackId stack) {
     Slot* oldest = nullptr;
     for (Slot& slot : slots) {
@@ -57,7 +87,8 @@ Slot* slot_for(format::StackId stack) {
             return slot.record != nullptr ? &slot : oldest;
         }
         if (slot.record->stack == stack) return &slot;
-        if (oldest == nullptr || slot.record->time < oldest->record->time) oldest = &slot;
+        if (&slot != first_of_burst && (oldest == nullptr || slot.record->time < oldest->record->time))
+            oldest = &slot;
     }
     return oldest;
 }
@@ -74,8 +105,10 @@ void describe_file_system(int file, RefusalRecord& record) {
 }
 
 void store(Thread& thread, format::StackId stack, const Refused& refused) {
+    if (now() - last_stored > kPause) first_of_burst = nullptr;
     Slot* slot = slot_for(stack);
     if (slot == nullptr) return count_loss(format::Loss::faults);
+    if (first_of_burst == nullptr) first_of_burst = slot;
     RefusalRecord& record = *slot->record;
     const bool is_repeat = record.stack == stack && record.request == refused.request;
     if (!is_repeat || now() - slot->read > kReadingLasts) {
@@ -97,7 +130,7 @@ void store(Thread& thread, format::StackId stack, const Refused& refused) {
     record.request = refused.request;
     copy_text(record.call, refused.call);
     commit(record.time, now());
-    keep_clock_anchored(record.time);
+    keep_clock_anchored(last_stored = record.time);
 }
 
 }  // namespace
@@ -117,6 +150,8 @@ void record_refusal(Thread& thread, const arch::Frame* frame, const Refused& ref
 
 void note_refusal(const arch::Frame* frame, const Refused& refused) {
     if (!is_recording() || is_vfork_child || !is_exhaustion(refused)) return;
+    if (!(refused.request == Request::memory ? memory_burst : other_burst).admits(now()))
+        return count_loss(format::Loss::faults);
     // A thread that is new to the recorder needs memory even to enter it.
     const Headroom headroom;
     if (const QuietCall call(frame); call) record_refusal(call.thread(), frame, refused);
@@ -130,6 +165,7 @@ void count_thread_stack(uint64_t bytes) {
 void restart_refusals_after_fork() {
     is_taken.store(false);
     std::ranges::fill(slots, Slot{});
+    first_of_burst = nullptr;
 }
 
 }  // namespace gputrace::shim

@@ -286,3 +286,11 @@ def test_growth_towards_a_bound_is_no_leak(bench, job):
 def test_results_that_pile_up_are_blamed_on_their_pool(bench):
     finding = bench.record(python_job("falls_behind_its_pool")).alarm()
     assert "falls_behind_its_pool" in functions(*finding["culprits"]) and "imap" in finding["advice"]
+
+
+def test_a_storm_of_refusals_is_thinned_out_and_keeps_its_first(bench):
+    trace = record(bench, bench.scenario("limits", "refused_again_and_again"), 1)
+    finding = trace.alarm()
+    assert finding["kind"] == "limit-exhausted"
+    assert "ask_first" in functions(*finding["culprits"], *finding["victims"])
+    assert trace.losses()["faults"] > 0

@@ -111,6 +111,22 @@ SCENARIO(address_space_by_threads) {
     for (;;) start_prefetcher(), save_checkpoint();
 }
 
+// Each depth is another stack.
+NAMED static void ask_in_vain(int depth) {
+    if (depth > 0) ask_in_vain(depth - 1);
+    EXPECT(mmap(nullptr, 4096 * kMiB, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == MAP_FAILED);
+}
+
+NAMED static void ask_first() { ask_in_vain(0); }
+
+// As Python does while it prints the error.
+SCENARIO(refused_again_and_again) {
+    limit_memory(RLIMIT_AS, 200 * kMiB);
+    ask_first();
+    for (int round = 0; round < 1000; ++round) ask_in_vain(20);
+    _exit(1);
+}
+
 SCENARIO(address_space_by_memory) {
     limit_memory(RLIMIT_AS, 120 * kMiB);
     load_model();
