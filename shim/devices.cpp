@@ -31,6 +31,7 @@ enum class Health : uint8_t { sound, failed, reset };
 struct State {
     Device devices[kMostDevices + 1];  // the unknown device first
     std::atomic<Health> health;
+    std::atomic<uint64_t> failed_context;
     std::atomic<uint32_t> recoveries;
     std::atomic<format::FailureRecord*> latest_sticky_error;  // of those after kRecoveriesKept
     std::atomic<bool> has_failed_after_fork;
@@ -94,13 +95,14 @@ void record_out_of_memory(format::FailureRecord& failure) {
     device.is_failing.clear(std::memory_order_release);
 }
 
-void record_sticky_error(const format::FailureRecord& failure) {
-    Health sound = Health::sound;
-    if (!state.health.compare_exchange_strong(sound, Health::failed)) return;
-    write(state.recoveries.load() < kRecoveriesKept
-              ? append_record<format::FailureRecord>(format::Table::failures, 1 << 16).record
-              : ensure_record(state.latest_sticky_error, format::Table::failures),
-          failure);
+// The latest error is about to be replaced, and its suspects must not pass for those of the next.
+void forget_latest_suspects() {
+    for (LaunchSlot& slot : launches.last) {
+        // acquire: as in record_launch.
+        if (slot.is_written.test_and_set(std::memory_order_acquire)) continue;
+        if (slot.record != nullptr && slot.recoveries >= kRecoveriesKept) withdraw(slot.record->time);
+        slot.is_written.clear(std::memory_order_release);
+    }
 }
 
 LaunchSlot& slot_for(const format::LaunchRecord& launch) {
@@ -131,7 +133,6 @@ format::DeviceRecord* device_record(int16_t device, void (*describe)(format::Dev
 
 void record_failure(format::FailureRecord failure) {
     if (failure.kind == FailureKind::out_of_memory) return record_out_of_memory(failure);
-    if (failure.kind == FailureKind::sticky_error) return record_sticky_error(failure);
     if (!state.has_failed_after_fork.exchange(true))
         write(append_record<format::FailureRecord>(format::Table::failures, 1 << 16).record, failure);
 }
@@ -145,16 +146,30 @@ format::StackId note_success(int16_t device, format::ThreadSerial thread, uint64
     return is_next && bytes == failure->requested ? failure->stack : format::StackId::none;
 }
 
-void note_context_loss() {
+void record_sticky_error(const format::FailureRecord& failure, uint64_t context) {
+    Health sound = Health::sound;
+    if (!state.health.compare_exchange_strong(sound, Health::failed)) return;
+    state.failed_context.store(context);
+    write(state.recoveries.load() < kRecoveriesKept
+              ? append_record<format::FailureRecord>(format::Table::failures, 1 << 16).record
+              : ensure_record(state.latest_sticky_error, format::Table::failures),
+          failure);
+}
+
+void note_context_loss(uint64_t context) {
     Health failed = Health::failed;
-    state.health.compare_exchange_strong(failed, Health::reset);
+    if (context == state.failed_context.load()) state.health.compare_exchange_strong(failed, Health::reset);
 }
 
 void note_successful_launch() {
     Health reset = Health::reset;
     if (state.health.load(kRelaxed) != reset) return;
     // Counted first, so that no launch overwrites a suspect. Two threads may count one recovery.
-    if (state.recoveries.load() < kRecoveriesKept) ++state.recoveries;
+    if (state.recoveries.load() < kRecoveriesKept) {
+        ++state.recoveries;
+    } else {
+        forget_latest_suspects();
+    }
     state.health.compare_exchange_strong(reset, Health::sound);
 }
 

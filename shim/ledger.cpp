@@ -35,6 +35,10 @@ constinit RecyclingTable<format::AllocationRecord, format::Table::allocations, k
 constinit std::atomic<uint64_t> steps{};
 constinit std::atomic<uint64_t> host_steps{};
 
+std::atomic<uint64_t>& steps_of(format::Resource resource) {
+    return is_of_the_host(resource) ? host_steps : steps;
+}
+
 uint64_t add_to(uint64_t& field, uint64_t amount) {
     return std::atomic_ref(field).fetch_add(amount, kRelaxed) + amount;
 }
@@ -120,7 +124,7 @@ void make_findable(uint32_t index) {
 
 SiteId charge_site(format::Resource resource, int16_t device, format::StackId stack, uint64_t amount,
                    format::Ticks time) {
-    const uint64_t step = (is_of_the_host(resource) ? host_steps : steps).fetch_add(1, kRelaxed) + 1;
+    const uint64_t step = steps_of(resource).fetch_add(1, kRelaxed) + 1;
     SiteId site = claim_site({resource, device, stack}, time, step);
     if (site == SiteId::none) {
         // Without its stack, it still counts towards the device's total.
@@ -147,9 +151,14 @@ SiteId charge_site(format::Resource resource, int16_t device, format::StackId st
 
 void credit_site(SiteId site, uint64_t amount, format::Ticks time) {
     if (site == SiteId::none) return;
-    add_to(site_at(site).record->live, -amount);
-    add_to(site_at(site).record->live_count, -uint64_t{1});
-    sample(site_at(site), time);
+    Site& credited = site_at(site);
+    SiteRecord& record = *credited.record;
+    add_to(record.live, -amount);
+    add_to(record.live_count, -uint64_t{1});
+    if (steps_of(record.resource).load(kRelaxed) >
+        std::atomic_ref(record.last_step).load(kRelaxed) + kQuietSteps)
+        credited.has_lasted.store(true, kRelaxed);
+    sample(credited, time);
     drop_claim(site);
 }
 

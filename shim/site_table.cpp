@@ -28,14 +28,15 @@ auto has_key(uint64_t key) {
     return [key](uint32_t index) { return sites[index].key.load(kRelaxed) == key; };
 }
 
-// Without its past, a site that fills and empties by turns would look like a leak. So those stay.
+// Without its past, a site that fills and empties by turns would look like a leak, and so would one that
+// replaces what others held. So those stay.
 bool is_idle(Site& site, bool is_host_s, uint64_t step) {
     constexpr uint64_t kFewRises = 8;
-    constexpr uint64_t kQuietSteps = 1024;
     // acquire: pairs with begin_site, and publishes `record`.
     const auto key = std::bit_cast<SiteKey>(site.key.load(std::memory_order_acquire));
     return key.stack != format::StackId::none && is_of_the_host(key.resource) == is_host_s &&
-           site.claims.load(kRelaxed) == 0 && load_field(site.record->rises) < kFewRises &&
+           site.claims.load(kRelaxed) == 0 && !site.has_lasted.load(kRelaxed) &&
+           load_field(site.record->rises) < kFewRises &&
            load_field(site.record->last_step) + kQuietSteps < step &&
            load_field(site.record->count_at_failure) == 0;
 }

@@ -1,5 +1,5 @@
 // The ledger's sites, by resource, device and stack. When there is no room, one that holds nothing, has never
-// held much, and has not been used for a while makes way.
+// held much or for long, and has not been used for a while makes way.
 #pragma once
 
 #include <atomic>
@@ -11,6 +11,8 @@ namespace gputrace::shim {
 
 enum class SiteId : uint32_t { none = 0 };
 
+inline constexpr uint64_t kQuietSteps = 1024;
+
 struct SiteKey {
     format::Resource resource;
     int16_t device;
@@ -21,6 +23,7 @@ struct Site {
     format::SiteRecord* record;
     std::atomic<uint64_t> key;
     std::atomic<uint32_t> claims;
+    std::atomic<bool> has_lasted;  // it has held something for more than kQuietSteps
     std::atomic_flag is_sampling;
 };
 

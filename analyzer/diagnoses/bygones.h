@@ -1,4 +1,4 @@
-// A child's failure that the job went on from long ago must not pass for the cause of how it ends.
+// A failure that the job went on from long ago must not pass for the cause of how it ends.
 #pragma once
 
 #include "analyzer/diagnoses/diagnoses.h"

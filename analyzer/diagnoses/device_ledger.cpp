@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/cuda_graphs.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/model_phase.h"
 #include "analyzer/model/planned_growth.h"
@@ -150,7 +151,7 @@ const Site* leaked_handles(const Evidence& evidence, const Failure& failure) {
     const auto found = std::ranges::find_if(evidence.timelines, [&](const Timeline& timeline) {
         const Site& site = timeline.site;
         const bool may_fill_it = site.resource == Resource::context ||
-                                 (site.resource == Resource::graph && site.count_at_failure >= kVeryMany);
+                                 (site.resource == Resource::graph && are_graphs_lost(evidence.run, site));
         return may_fill_it && site.stack.process == failure.stack.process && is_on_same_card(site, failure) &&
                was_growing(evidence.run, site, failure);
     });

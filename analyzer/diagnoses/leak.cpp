@@ -198,6 +198,19 @@ bool was_cut_short(const Evidence& evidence, const Site& site) {
            !has_grown_amid_work(evidence.run, site) && std::ranges::any_of(evidence.earlier, is_others_fault);
 }
 
+// What one trial left was gone before the next began.
+uint64_t most_at_one_time(const Run& run, const std::map<ProcessId, uint64_t>& amounts) {
+    std::map<Time, uint64_t> changes;
+    for (const auto& [process, amount] : amounts) {
+        changes[run[process].started] += amount;
+        changes[std::max(run[process].ending.time, run[process].started + Time(1))] -= amount;
+    }
+    uint64_t level = 0;
+    uint64_t most = 0;
+    for (const auto& change : changes) most = std::max(most, level += change.second);
+    return most;
+}
+
 void note_what_is_left(const Evidence& evidence, Findings& findings) {
     Finding note{"memory-left-at-exit",
                  Severity::note,
@@ -217,12 +230,7 @@ void note_what_is_left(const Evidence& evidence, Findings& findings) {
             note.blame(site_party(evidence.run, site, "holds " + wording::bytes(site.live), site.live,
                                   site.live_count));
     }
-    // What one trial left was gone before the next began.
-    uint64_t bytes = 0;
-    Time last_start = Time::min();
-    for (const auto& entry : left) last_start = std::max(last_start, evidence.run[entry.first].started);
-    for (const auto& [process, amount] : left)
-        bytes += evidence.run[process].ending.time >= last_start ? amount : 0;
+    const uint64_t bytes = most_at_one_time(evidence.run, left);
     note.summary = fmt::format("{} was still allocated at exit, and was not growing.",
                                wording::amount(Resource::device_memory, bytes));
     if (bytes != 0) findings.push_back(std::move(note));

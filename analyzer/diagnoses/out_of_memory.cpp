@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analyzer/diagnoses/bygones.h"
 #include "analyzer/diagnoses/device_ledger.h"
 #include "analyzer/diagnoses/recovery.h"
 #include "analyzer/model/growth.h"
@@ -63,6 +64,13 @@ Finding describe_recovery(const Run& run, const Failure& failure) {
                     "holds the memory.",
                     {},
                     {}};
+    const auto is_later_fault = [&](const Failure& other) {
+        return other.kind == FailureKind::sticky_error && other.stack.process == failure.stack.process &&
+               other.time > failure.time;
+    };
+    if (failure.later_successes == 0 && std::ranges::any_of(run.failures, is_later_fault))
+        finding.add_sentence(
+            "If that result was not checked, the later fault may be a use of the missing memory.");
     finding.add_victim(party(run, failure.tid, "failed in " + failure.call, failure.stack));
     return finding;
 }
@@ -223,6 +231,8 @@ Findings find_memory_exhaustion(const Evidence& evidence) {
                                      ? "The job went on in another process, and succeeded."
                                      : "The job went on in another process.");
         }
+        if (finding.severity == Severity::error && is_long_past(evidence.run, *failure, ledger))
+            hold_back(finding);
         add_or_merge(findings, std::move(finding));
     }
     return findings;

@@ -27,6 +27,18 @@ bool has_failed_otherwise(const Run& run, const Failure& failure) {
            !tells_of_a_cuda_error(*fatal) && fatal->message.find("memory") == std::string::npos;
 }
 
+bool fails_after(const Run& run, ProcessId process, Time time) {
+    const auto is_one = [&](const auto& failure) {
+        return failure.stack.process == process && failure.time > time;
+    };
+    return std::ranges::any_of(run.failures, is_one) || std::ranges::any_of(run.failed_calls, is_one);
+}
+
+// Something else can explain why its process failed.
+bool is_ended_by_another(const Run& run, const Failure& failure) {
+    return fails_after(run, failure.stack.process, failure.time) || has_failed_otherwise(run, failure);
+}
+
 // The allocator emptied its cache and got what it wanted, or the program made do with less and went on.
 bool has_recovered(const Run& run, const Failure& failure) {
     return failure.later_successes != 0 &&
@@ -78,6 +90,17 @@ bool has_raised_out_of_its_thread(const Run& run, const Failure& failure) {
     });
 }
 
+// The work may also be a last checkpoint, the rest of a queue, or a health check's.
+bool have_others_gone_on(const Run& run, const Failure& failure) {
+    const Ending& ending = run[failure.stack.process].ending;
+    if (has_raised_out_of_its_thread(run, failure)) return false;
+    if (has_died(ending)) return has_long_gone_on(run, failure) && is_ended_by_another(run, failure);
+    if (run.stall) return has_long_gone_on(run, failure) && has_asked_again(run, failure);
+    return has_long_gone_on(run, failure) ||
+           (!ending.is_clean() && launches_done_since(run, failure) >= kWentOn &&
+            has_asked_again(run, failure));
+}
+
 // It took what there was, or does without a workspace, and needs no allocation to show that it works.
 bool has_done_without(const Run& run, const Failure& failure, const Ledger& ledger) {
     if (have_later_calls_failed(run, failure)) return false;
@@ -88,12 +111,9 @@ bool has_done_without(const Run& run, const Failure& failure, const Ledger& ledg
             (ending.is_clean() ? failure.later_memsets : 0) >=
         kWentOn;
     if (!is_steady(ledger))
-        return (!has_died(ending) || has_long_gone_on(run, failure)) && went_on && failure.survived == 0;
-    const bool was_stopped_at_work = !ending.is_clean() && !has_died(ending) && !has_failed(ending) &&
-                                     !run.stall && launches_done_since(run, failure) >= kWentOn;
-    if ((has_long_gone_on(run, failure) || was_stopped_at_work) &&
-        !has_raised_out_of_its_thread(run, failure))
-        return true;
+        return (!has_died(ending) || (has_long_gone_on(run, failure) && is_ended_by_another(run, failure))) &&
+               went_on && failure.survived == 0;
+    if (have_others_gone_on(run, failure)) return true;
     return has_died(ending) ? went_on && has_asked_again(run, failure)
                             : went_on || (failure.survived >= kWentOn && !has_ended_its_thread(run, failure));
 }
@@ -127,6 +147,18 @@ bool was_caught_for_good(const Run& run, const Failure& failure, const Ledger& l
            run[failure.stack.process].ending.is_clean() && is_steady(ledger);
 }
 
+bool is_long_past(const Run& run, const Failure& failure, const Ledger& ledger) {
+    const Time later = failure.time + std::chrono::seconds(10);
+    return is_steady(ledger) && has_long_gone_on(run, failure) &&
+           !has_raised_out_of_its_thread(run, failure) && !have_later_calls_failed(run, failure) &&
+           launches_between(run, failure.stack.process, later).size() >= kWentOn;
+}
+
+bool was_reset_for_good(const Run& run, const Failure& failure) {
+    return launches_done_since(run, failure) >= kWentOn &&
+           (!has_died(run[failure.stack.process].ending) || is_ended_by_another(run, failure));
+}
+
 bool was_one_attempt(const Run& run, const Failure& failure, const Ledger& ledger) {
     const Ending& ending = run[failure.stack.process].ending;
     const auto leaks = [&](const Holder& holder) {
@@ -134,10 +166,13 @@ bool was_one_attempt(const Run& run, const Failure& failure, const Ledger& ledge
     };
     const auto takes_over = [&](const Site& site) {
         const Process& other = run[site.stack.process];
+        const Time later = ending.time + std::chrono::seconds(10);
+        // A driver may run all its stages, and then fail because one did.
+        const bool is_excused = !has_died(run.ending()) || was_told_to_stop(run.ending()) ||
+                                fails_after(run, site.stack.process, later);
         const bool has_worked =
             (other.ending.is_clean() && run.ending().is_clean()) ||
-            launches_between(run, site.stack.process, ending.time + std::chrono::seconds(10)).size() >=
-                kWentOn;
+            (is_excused && launches_between(run, site.stack.process, later).size() >= kWentOn);
         return site.resource == Resource::device_memory && site.first > ending.time && has_worked;
     };
     // A script goes on whatever its programs did.

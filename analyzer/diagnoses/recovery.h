@@ -15,4 +15,10 @@ bool was_caught_for_good(const Run& run, const Failure& failure, const Ledger& l
 // success.
 bool was_one_attempt(const Run& run, const Failure& failure, const Ledger& ledger);
 
+// The process has worked for so long since, that any other cause of its end comes first.
+bool is_long_past(const Run& run, const Failure& failure, const Ledger& ledger);
+
+// Of a sticky error: the program went on in a new context, for more than a self-test on its way out.
+bool was_reset_for_good(const Run& run, const Failure& failure);
+
 }  // namespace gputrace

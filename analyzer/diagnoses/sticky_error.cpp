@@ -6,8 +6,8 @@
 #include <ranges>
 
 #include "analyzer/diagnoses/bygones.h"
+#include "analyzer/diagnoses/recovery.h"
 #include "analyzer/model/cuda_errors.h"
-#include "analyzer/model/growth.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/wording.h"
 
@@ -123,7 +123,7 @@ Findings find_sticky_errors(const Evidence& evidence) {
         }
         finding.summary += ".";
         finding.add_victim(party(run, failure->tid, "got the error from " + failure->call, failure->stack));
-        if (launches_done_since(run, *failure) >= kSeveral) {
+        if (was_reset_for_good(run, *failure)) {
             finding.severity = Severity::warning;
             finding.add_sentence("The program reset the device, and went on.");
             hold_back(finding);

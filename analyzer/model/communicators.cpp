@@ -149,7 +149,7 @@ std::deque<Joined> join_by_unique_id(std::deque<Part>& parts) {
     return joined;
 }
 
-void add_derived(const Joined& parent, std::deque<Joined>& joined) {
+void add_derived(const Joined& parent, Time lost_until, std::deque<Joined>& joined) {
     std::map<std::pair<uint64_t, size_t>, std::vector<Part*>> families;
     for (const auto& entry : parent.parts) {
         std::map<uint64_t, size_t> uses;
@@ -161,6 +161,8 @@ void add_derived(const Joined& parent, std::deque<Joined>& joined) {
         std::ranges::stable_sort(family, {}, [](const Part* part) { return part->record->rank; });
         Joined& child = joined.emplace_back(Joined{
             int(family.size()), {}, true, parent.are_ranks_known && int(parent.parts.size()) == parent.size});
+        if (std::ranges::any_of(family, [&](const Part* part) { return part->member.created <= lost_until; }))
+            child.are_ranks_known = false;
         for (size_t rank = 0; rank < family.size(); ++rank) child.parts.emplace(int(rank), family[rank]);
     }
 }
@@ -216,7 +218,7 @@ std::deque<Communicator> read_communicators(const read::Recording& recording, co
     for (size_t i = 0; i < recording.images.size(); ++i)
         lost_until = std::max(lost_until, read_parts(recording.images[i], ProcessId(i), thread_of, parts));
     std::deque<Joined> joined = join_by_unique_id(parts);
-    for (size_t i = 0; i < joined.size(); ++i) add_derived(joined[i], joined);
+    for (size_t i = 0; i < joined.size(); ++i) add_derived(joined[i], lost_until, joined);
     for (const Joined& whole : joined) {
         if (may_have_lost_parts(whole, lost_until)) continue;
         Communicator& communicator = communicators.emplace_back();

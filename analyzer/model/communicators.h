@@ -73,7 +73,7 @@ struct Communicator {
     int size = 0;
     std::map<int, Member> members;  // by their rank in it. Those that the trace lacks are left out.
     bool is_derived = false;        // by a split or a shrink
-    bool are_ranks_known = true;    // false if it was derived from one with members missing
+    bool are_ranks_known = true;    // false if it is derived, and members may be missing
     bool is_superseded = false;  // it belongs to an earlier attempt of the job, or was given up for another
     std::string name;            // empty for the first one of all ranks
 

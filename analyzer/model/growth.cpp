@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "analyzer/model/cuda_graphs.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/planned_growth.h"
 #include "analyzer/model/pool_growth.h"
@@ -179,13 +180,16 @@ bool only_replaces(const Run& run, const Site& site) {
     const Time middle = site.first + (site.last_rise - site.first) / 2;
     int64_t lost[2] = {};  // by the others, in each half of its growth
     for (const Site& other : run.sites) {
+        // The filling has no stack if the table of sites was full then.
+        const bool has_stack = other.stack.id != format::StackId::none;
         if (other.stack.process != site.stack.process || other.device != site.device ||
-            other.first >= site.first || other.last_step > site.first_step ||
+            other.first >= site.first || (has_stack && other.last_step > site.first_step) ||
             (other.resource != site.resource &&
              !(is_host_memory(other.resource) && is_host_memory(site.resource))))
             continue;
         const Frame* theirs = run[other.stack].call_site();
-        if (theirs == nullptr || theirs->name() != line->name() || theirs->line != line->line) continue;
+        if (has_stack && (theirs == nullptr || theirs->name() != line->name() || theirs->line != line->line))
+            continue;
         // One sample can have both the filling and the first replacements.
         const auto then = std::ranges::lower_bound(other.samples, site.first, {}, &Sample::time);
         const uint64_t at_first =
@@ -219,13 +223,6 @@ bool went_with_its_context(const Run& run, const Site& site) {
                                     calls({"cuMemFree", "cuMemFreeAsync", "cuArrayDestroy", "cuMemRelease"}));
     // Whichever sites the other frees were for, they are too few for this one.
     return frees < freed_on_the_way + site.count_at_peak / 2;
-}
-
-// A server captures thousands of graphs before it replays any, and a cache has a few dozen.
-bool are_graphs_made_amid_replays(const Run& run, const Site& site) {
-    const auto launches = launches_between(run, site.stack.process, site.first, site.last_rise);
-    const auto replays = uint64_t(std::ranges::count(launches, "cuGraphLaunch", &Launch::call));
-    return site.live_count >= kVeryMany && replays >= kSeveral;
 }
 
 // A pool's pipes and processes are closed at the end too, and are no leak.
@@ -279,7 +276,8 @@ bool is_importing(const Stack& stack) {
 
 bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
     if (site.rises >= kSeveral && is_start_of_one_pool(run, site)) return false;
-    if (site.resource == Resource::graph && !are_graphs_made_amid_replays(run, site)) return false;
+    if (site.resource == Resource::graph ? !are_graphs_lost(run, site) : is_for_its_graphs(run, site))
+        return false;
     if (is_of_the_host(site.resource))
         return is_growing_on_host(run, site, host_steps) && !only_replaces(run, site);
     if (site.rises < kSeveral || site.live < site.peak / 2 || !grew_until_the_end(run, site) ||

@@ -145,34 +145,66 @@ Ranks ranks_by_stack(const Run& run) {
     return ranks;
 }
 
-// For each process, a time since which it is known to have worked with others: it made a communicator and
-// used it, or went through many collectives. A few may only be a clean-up's.
-std::map<ProcessId, Time> last_work(const std::deque<Communicator>& communicators) {
+bool has_processes_of(const Communicator& whole, const Communicator& part) {
+    std::set<ProcessId> processes;
+    for (const auto& entry : whole.members) processes.insert(entry.second.process);
+    return std::ranges::all_of(part.members,
+                               [&](const auto& entry) { return processes.contains(entry.second.process); });
+}
+
+// One process's part in the last few collectives that all members of a communicator have entered.
+struct Work {
+    const Communicator* communicator;
+    Time created;
+    Time since;
+};
+
+std::multimap<ProcessId, Work> recent_work(const std::deque<Communicator>& communicators) {
     constexpr uint64_t kMany = 16;
-    std::map<ProcessId, Time> times;
+    std::multimap<ProcessId, Work> work;
     for (const Communicator& communicator : communicators) {
         const uint64_t complete = communicator.entered_by_all();
         for (const auto& [number, member] : communicator.members) {
-            Time& time = times[member.process];
-            if (member.collectives.count() > 1) time = std::max(time, member.created);
             const CollectiveCall* call =
                 complete > kMany ? member.collectives.from(complete - kMany) : nullptr;
-            if (call != nullptr && call->position < complete) time = std::max(time, call->time);
+            if (call != nullptr && call->position < complete)
+                work.emplace(member.process, Work{&communicator, member.created, call->time});
         }
     }
-    return times;
+    return work;
 }
 
-// Those who aborted it have since worked on another.
+// With everyone, or in a communicator that was made because of the wait, as a shrunk one is. In an older
+// group of a few, it may only be saving a last checkpoint.
+bool has_worked_on(const std::multimap<ProcessId, Work>& work, const Communicator& aborted,
+                   const Member& member) {
+    const CollectiveCall* last = member.last_call();
+    const auto [begin, end] = work.equal_range(member.process);
+    return std::any_of(begin, end, [&](const auto& entry) {
+        const Work& later = entry.second;
+        return later.since > member.ended && ((last != nullptr && later.created > last->time) ||
+                                              has_processes_of(*later.communicator, aborted));
+    });
+}
+
+// Those who aborted it have since worked on another. A new one's first collective may only be a clean-up's.
 void supersede_aborted(std::deque<Communicator>& communicators) {
-    std::map<ProcessId, Time> worked = last_work(communicators);
+    const std::multimap<ProcessId, Work> work = recent_work(communicators);
+    std::map<ProcessId, Time> last_start;
+    for (const Communicator& communicator : communicators) {
+        for (const auto& [number, member] : communicator.members) {
+            if (member.collectives.count() > 1)
+                last_start[member.process] = std::max(last_start[member.process], member.created);
+        }
+    }
     for (Communicator& communicator : communicators) {
         size_t aborted = 0;
         size_t gone_on = 0;
         for (const auto& [number, member] : communicator.members) {
             if (member.state != CommunicatorState::aborted) continue;
             ++aborted;
-            if (worked[member.process] > member.ended) ++gone_on;
+            if (last_start[member.process] > member.ended || has_worked_on(work, communicator, member))
+                ++gone_on;
         }
         if (aborted != 0 && gone_on == aborted) communicator.is_superseded = true;
     }

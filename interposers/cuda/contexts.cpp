@@ -50,7 +50,7 @@ GPUTRACE_INLINE CUresult lose_context(auto real, uint64_t context, auto is_gone,
     const CUresult result = call.run(context, [&] { return real(argument); });
     if (result == CUDA_SUCCESS && is_gone() && context != 0) {
         shim::release_owned(context, began);
-        shim::note_context_loss();
+        shim::note_context_loss(context);
     }
     call.conclude(result, context, Purpose::releasing);
     return result;

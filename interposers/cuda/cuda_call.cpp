@@ -88,7 +88,7 @@ bool CudaCall::note_failure(int result, Purpose purpose, Resource resource, uint
         shim::record_failure(record);
     } else if (!is_library && std::ranges::count(kStickyErrors, result) != 0) {
         describe_device(place.device);
-        shim::record_failure(failure(format::FailureKind::sticky_error, result));
+        shim::record_sticky_error(failure(format::FailureKind::sticky_error, result), place.context);
     } else if (!is_library && result == CUDA_ERROR_NOT_INITIALIZED && is_inherited &&
                purpose != Purpose::releasing) {
         // Releases do not count: a child's exit handlers try to free what the parent made.

@@ -5,7 +5,7 @@ import signal
 import pytest
 from harness import functions
 
-STATUS = {"exit": 0, "stop": -signal.SIGTERM}
+STATUS = {"exit": 0, "stop": -signal.SIGTERM, "abort": -signal.SIGABRT}
 
 
 def record(bench, scenario, ending="", *arguments):
@@ -25,6 +25,12 @@ def test_a_sticky_error_that_a_reset_got_over_is_a_warning_with_its_suspects(ben
 
 def test_a_reset_on_the_way_out_changes_nothing(bench):
     finding = record(bench, "resets_and_gives_up").alarm()
+    assert (finding["severity"], kernels(finding)) == ("error", {"early_kernel"})
+
+
+@pytest.mark.parametrize("scenario", ["loses_another_context", "resets_after_faults"])
+def test_nor_does_other_work_before_it_fails(bench, scenario):
+    finding = record(bench, scenario, "give_up", 1).alarm()
     assert (finding["severity"], kernels(finding)) == ("error", {"early_kernel"})
 
 
@@ -52,6 +58,19 @@ def test_an_old_lack_of_memory_does_not_take_the_blame(bench, scenario, ending, 
     assert record(bench, scenario, ending, 500).alarm()["kind"] == kind
 
 
+@pytest.mark.parametrize("scenario", ["rejects_a_request", "goes_without_a_workspace"])
+def test_it_does_if_nothing_else_explains_the_failure(bench, scenario):
+    assert record(bench, scenario, "give_up", 500).alarm()["kind"] == "out-of-memory"
+
+
+def test_one_that_is_long_past_comes_behind_another_cause(bench):
+    alarms = record(bench, "trains_long_after_a_tuner_failed", "abort").alarms()
+    assert [(one["kind"], one["severity"]) for one in alarms] == [
+        ("crash", "error"),
+        ("out-of-memory", "warning"),
+    ]
+
+
 def test_a_recent_one_may_be_behind_a_fault(bench):
     kinds = {finding["kind"] for finding in record(bench, "goes_without_a_workspace", "fault", 5).alarms()}
     assert kinds == {"cuda-error", "out-of-memory"}
@@ -77,6 +96,10 @@ def test_a_site_that_fills_and_empties_keeps_its_past(bench):
     assert record(bench, "uses_many_stacks", "exit", "refill").alarms() == []
 
 
+def test_so_do_those_whose_items_another_replaces(bench):
+    assert record(bench, "replaces_amid_many_stacks", "exit").alarms() == []
+
+
 def graphs(bench, fate, env=None, status=0):
     return bench.record(bench.scenario("cuda_histories", "makes_graphs", fate), env, status)
 
@@ -93,7 +116,7 @@ def test_they_are_blamed_for_memory_that_no_call_explains(bench):
     assert (finding["kind"], finding["culprits"][0]["count"]) == ("out-of-memory", 300)
 
 
-@pytest.mark.parametrize(("fate", "live"), [("destroyed", 0), ("kept", 400)])
+@pytest.mark.parametrize(("fate", "live"), [("destroyed", 0), ("kept", 400), ("cached", 400)])
 def test_graphs_that_are_no_leak(bench, fate, live):
     trace = graphs(bench, fate)
     assert trace.alarms() == []

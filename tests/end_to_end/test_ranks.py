@@ -81,6 +81,11 @@ def test_a_communicator_that_was_given_up(bench, scenario, says, culprit):
     assert culprit in functions(*finding["culprits"])
 
 
+def test_a_last_checkpoint_in_a_subgroup_is_no_recovery(bench):
+    finding = hang(bench, "skips_and_a_pair_saves", says="ranks 2 and 3 never entered it")
+    assert finding["kind"] == "rank-absent" and "wait_for_a_batch" in functions(*finding["culprits"])
+
+
 def test_old_communicators_make_way_at_other_moments_in_each_rank(bench):
     finding = hang(bench, "skips_after_many_communicators", 8150, says="wait in all-reduce 6 of")
     assert finding["kind"] == "rank-absent" and "wait_for_a_batch" in functions(*finding["culprits"])

@@ -1,6 +1,7 @@
 // Jobs on the simulated device that get over a failure, or make many graphs. The first argument says how
 // they end.
 #include <csignal>
+#include <deque>
 #include <string_view>
 #include <thread>
 #include <utility>
@@ -31,6 +32,7 @@ NAMED static void free_twice() {
 
 static void end_as(std::string_view how) {
     if (how == "exit") return;
+    if (how == "abort") abort();
     if (how == "stop") raise(SIGTERM);
     if (how == "fault") late_kernel(), meet_the_fault();
     if (how == "double_free") free_twice();
@@ -54,6 +56,16 @@ SCENARIO(resets_and_gives_up) {
     _exit(1);
 }
 
+// Another context comes and goes, and works. The broken one stays.
+SCENARIO(loses_another_context) {
+    early_kernel();
+    meet_the_fault();
+    EXPECT(cudaSetDevice(1) == cudaSuccess && run_forward(kMiB) && cudaDeviceReset() == cudaSuccess);
+    train(20);
+    EXPECT(cudaSetDevice(0) == cudaSuccess && cudaDeviceSynchronize() != cudaSuccess);
+    _exit(1);
+}
+
 NAMED static void serve(size_t bytes) {
     if (run_forward(bytes)) train(1);
 }
@@ -69,6 +81,13 @@ SCENARIO(goes_without_a_workspace) {
     load_model(2 * kMiB);
     EXPECT(!run_forward(950 * kMiB));
     train(int(number_argument(1)));
+    end_as(arguments[0]);
+}
+
+SCENARIO(trains_long_after_a_tuner_failed) {
+    EXPECT(try_allocating(100 * kMiB) != nullptr);
+    std::thread(serve, 950 * kMiB).join();
+    for (int second = 0; second < 11; ++second) sleep(1), train(20);
     end_as(arguments[0]);
 }
 
@@ -108,6 +127,29 @@ SCENARIO(uses_many_stacks) {
     }
 }
 
+NAMED static void push(std::deque<void*>& ring) {
+    if (ring.size() == 400) cudaFree(ring.front()), ring.pop_front();
+    ring.push_back(try_allocating(kMiB));
+}
+
+NAMED static void push_from(int depth, std::deque<void*>& ring) {
+    depth == 0 ? push(ring) : push_from(depth - 1, ring);
+    asm volatile("nop");
+}
+
+// A bounded buffer is filled under many stacks, and replaced under one while others crowd the table.
+SCENARIO(replaces_amid_many_stacks) {
+    std::deque<void*> ring;
+    for (int item = 0; item < 400; ++item) push_from(item % 100, ring);
+    unsigned path = 1 << 15;
+    while (path < (1 << 15) + 16'000) descend(path++);
+    for (int item = 0; item < 400; ++item) {
+        push(ring);
+        for (int other = 0; other < 40; ++other) descend(path++);
+        usleep(1000);
+    }
+}
+
 NAMED static cudaGraphExec_t capture_step(cudaStream_t stream, CUfunction kernel) {
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t executable = nullptr;
@@ -128,7 +170,10 @@ SCENARIO(makes_graphs) {
     for (int step = 0; step < 400; ++step) {
         usleep(1000);
         kept.push_back(capture_step(stream, kernel));
+        if (fate == "kept") EXPECT(try_allocating(kMiB) != nullptr);
         if (fate != "kept") EXPECT(cudaGraphLaunch(kept.back(), stream) == cudaSuccess);
+        for (int replay = 0; fate == "cached" && replay < 3; ++replay)
+            EXPECT(cudaGraphLaunch(kept[size_t(step / 2)], stream) == cudaSuccess);
         if (fate == "destroyed") EXPECT(cudaGraphExecDestroy(kept.back()) == cudaSuccess);
     }
     if (fate != "kept") return;

@@ -151,6 +151,22 @@ SCENARIO(skips_after_a_rank_was_left_out) {
     });
 }
 
+// Ranks 0 and 1 give up, and save what they have within their own pair.
+SCENARIO(skips_and_a_pair_saves) {
+    on_each_rank([](Rank& rank) {
+        train(rank);
+        Rank pair = rank;
+        EXPECT(cudaStreamCreate(&pair.stream) == cudaSuccess);
+        EXPECT(ncclCommSplit(rank.world, rank.number / 2, 0, &pair.world, nullptr) == ncclSuccess);
+        if (rank.number >= 2) wait_for_a_batch();
+        all_reduce(rank, rank.world);
+        usleep(1'200'000);
+        ncclCommAbort(rank.world);
+        train(pair, 40);
+        abort();
+    });
+}
+
 SCENARIO(skips_after_many_communicators) {
     on_each_rank([](Rank& rank) {
         train(rank);
