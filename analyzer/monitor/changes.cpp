@@ -198,7 +198,9 @@ bool Surroundings::has_advanced(const std::set<uint64_t>& futexes) const {
         for (size_t i = 0; i < range.count; ++i) {
             const auto futex = futexes.lower_bound(address + 8 * i - 7);
             const auto is_fraction = [&](const auto& sample) { return fractions.contains(sample[i]); };
+            const auto ignored = ignored_.upper_bound(address + 8 * i);
             if ((futex != futexes.end() && *futex <= address + 8 * i + kReach) ||
+                (ignored != ignored_.end() && ignored->second <= address + 8 * i) ||
                 std::ranges::all_of(samples, is_fraction)) {
                 for (std::vector<uint64_t>& sample : samples) sample[i] = 0;
             }

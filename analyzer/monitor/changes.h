@@ -47,6 +47,9 @@ public:
     // change.
     void add_variables(uint64_t address, size_t count, int depth);
 
+    // Changes from `begin` to before `end` are no progress.
+    void ignore(uint64_t begin, uint64_t end) { ignored_[end] = begin; }
+
     void sample();
     size_t samples() const { return samples_; }
 
@@ -66,6 +69,7 @@ private:
     const Remote* memory_;
     PythonObjects* objects_;
     std::map<uint64_t, Range> ranges_;
+    std::map<uint64_t, uint64_t> ignored_;  // beginnings, by their ends
     size_t samples_ = 0;
 };
 

@@ -160,6 +160,12 @@ std::vector<PythonObjects::Words> PythonObjects::state_of(uint64_t address) {
     if (type->name == "list") return state_of_list(address);
     const Words body = body_of(address, *type);
     std::vector<Words> state{body};
+    // Before 3.11 its variables are at the end of a frame of their own.
+    if (type->name == "generator" && reader_.version() < 11) {
+        const uint64_t frame = memory_.word(address + kHeader);
+        if (const Type* inner = type_of(frame))
+            state.push_back({frame + inner->size - 8, std::min(memory_.word(frame + kHeader), kMostWords)});
+    }
     if ((type->flags & kHasManagedDict) != 0) state.push_back({address - 32, 2});
     if ((type->flags & kIsType) == 0 && type->name != "module" && type->name != "function") return state;
     // The variables of a module or a class count, but they lead to the whole program.

@@ -135,11 +135,13 @@ const PythonReader::Code* PythonReader::code_at(uint64_t address) {
     const uint64_t lines = memory_.word(address + layout_.code_lines);
     entry->second = {
         text_at(memory_.word(address + layout_.code_name)),
-        text_at(memory_.word(address + layout_.code_file)), number(layout_.code_first_line),
+        text_at(memory_.word(address + layout_.code_file)),
+        number(layout_.code_first_line),
         memory_.bytes(lines + kBytesData, std::min<uint64_t>(memory_.word(lines + kLength), 1 << 20)),
         std::min<uint64_t>(
             uint64_t(uint32_t(number(layout_.code_locals))) + uint32_t(number(layout_.code_stack_size)),
-            kMostSlots)};
+            kMostSlots),
+        layout_.code_instructions == 0 ? 0 : layout_.code_instructions + 2 * memory_.word(address + kLength)};
     return &entry->second;
 }
 
@@ -165,7 +167,8 @@ std::optional<PythonFrame> PythonReader::frame_at(uint64_t frame) {
                        code->slots,
                        memory_.word(frame + layout_.frame_globals),
                        offset,
-                       address};
+                       address,
+                       address + code->bytes};
 }
 
 std::vector<PythonFrame> PythonReader::frames(uint64_t state) {

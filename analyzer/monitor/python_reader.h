@@ -25,6 +25,7 @@ struct PythonFrame {
     uint64_t globals = 0;
     int64_t offset = 0;  // of its instruction
     uint64_t code = 0;
+    uint64_t code_end = 0;  // from 3.11, with its instructions
 };
 
 class PythonReader {
@@ -68,6 +69,7 @@ private:
         int first_line = 0;
         std::string lines;
         uint64_t slots = 0;
+        uint64_t bytes = 0;
     };
 
     void list_states();

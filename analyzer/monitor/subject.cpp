@@ -101,6 +101,8 @@ void Subject::observe_running() {
     const Walk stack = moment ? instruments_->unwinder.walk(*moment) : Walk{};
     note_place(stack);
     if (awake_.samples() == 0) watch_python(false, 3);
+    // The interpreter counts jumps in the bytecode itself, which can lie beside a variable's object.
+    for (const PythonFrame& frame : python_frames) awake_.ignore(frame.code, frame.code_end);
     if (moment) {
         const Region* region = instruments_->memory.region_of(moment->program_counter);
         reads_clock_ = reads_clock_ || (region != nullptr && region->path == "[vdso]");
