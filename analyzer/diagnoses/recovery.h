@@ -1,4 +1,4 @@
-// Whether a program got over a lack of device memory.
+// Whether a program got over a lack of device memory, or a sticky error.
 #pragma once
 
 #include "analyzer/diagnoses/device_ledger.h"

@@ -166,6 +166,8 @@ void restart_refusals_after_fork() {
     is_taken.store(false);
     std::ranges::fill(slots, Slot{});
     first_of_burst = nullptr;
+    memory_burst.count.store(0);
+    other_burst.count.store(0);
 }
 
 }  // namespace gputrace::shim
