@@ -27,7 +27,8 @@ NAMED static void late_kernel() { launch(some_kernel()); }
 
 NAMED static void free_twice() {
     void* memory = try_allocating(kMiB);
-    EXPECT(cudaFree(memory) == cudaSuccess && cudaFree(memory) != cudaSuccess);
+    EXPECT(cudaFree(memory) == cudaSuccess);
+    EXPECT(cudaFree(memory) != cudaSuccess);
 }
 
 static void end_as(std::string_view how) {
