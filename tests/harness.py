@@ -92,6 +92,10 @@ class Bench:
         stdout, stderr = process.communicate(timeout=timeout)
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
+    def is_older(self, python, minor):
+        ask = f"import sys; sys.exit(sys.version_info < (3, {minor}))"
+        return self.untraced([python, "-c", ask]).returncode != 0
+
     def gputrace(self, *arguments, env=None, **options):
         return self.untraced([self.build / "bin/gputrace", *map(str, arguments)], env, **options)
 

@@ -64,11 +64,7 @@ Finding describe_recovery(const Run& run, const Failure& failure) {
                     "holds the memory.",
                     {},
                     {}};
-    const auto is_later_fault = [&](const Failure& other) {
-        return other.kind == FailureKind::sticky_error && other.stack.process == failure.stack.process &&
-               other.time > failure.time;
-    };
-    if (failure.later_successes == 0 && std::ranges::any_of(run.failures, is_later_fault))
+    if (failure.later_successes == 0 && next_sticky_error(run, failure) != nullptr)
         finding.add_sentence(
             "If that result was not checked, the later fault may be a use of the missing memory.");
     finding.add_victim(party(run, failure.tid, "failed in " + failure.call, failure.stack));

@@ -57,12 +57,8 @@ bool has_long_gone_on(const Run& run, const Failure& failure, Time until = Time:
 // As those do that use the memory which it did not get.
 bool have_later_calls_failed(const Run& run, const Failure& failure) {
     const ProcessId process = failure.stack.process;
-    return std::ranges::any_of(run.failures,
-                               [&](const Failure& other) {
-                                   return other.kind == FailureKind::sticky_error &&
-                                          other.stack.process == process && other.time > failure.time &&
-                                          !has_long_gone_on(run, failure, other.time);
-                               }) ||
+    const Failure* fault = next_sticky_error(run, failure);
+    return (fault != nullptr && !has_long_gone_on(run, failure, fault->time)) ||
            std::ranges::any_of(run.failed_calls, [&](const FailedCall& failed) {
                return failed.stack.process == process && failed.time > failure.time &&
                       failed.result == cuda_errors::kInvalidArgument && !failed.has(format::kReleasing);
@@ -125,6 +121,13 @@ bool was_probing(const Run& run, const Failure& failure, const Ledger& ledger) {
 }
 
 }  // namespace
+
+const Failure* next_sticky_error(const Run& run, const Failure& failure) {
+    for (const Failure* fault : failures_of_kind(run, FailureKind::sticky_error)) {
+        if (fault->stack.process == failure.stack.process && fault->time > failure.time) return fault;
+    }
+    return nullptr;
+}
 
 bool has_got_over(const Run& run, const Failure& failure, const Ledger& ledger) {
     const auto keeps_it_full = [&](const Holder& holder) {

@@ -5,6 +5,9 @@
 
 namespace gputrace {
 
+// In its process; or null.
+const Failure* next_sticky_error(const Run& run, const Failure& failure);
+
 // It went on using the device.
 bool has_got_over(const Run& run, const Failure& failure, const Ledger& ledger);
 

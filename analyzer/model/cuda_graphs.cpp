@@ -32,7 +32,7 @@ bool are_graphs_lost(const Run& run, const Site& site) {
 }
 
 bool is_for_its_graphs(const Run& run, const Site& site) {
-    if (is_of_the_host(site.resource) || site.rises < kSeveral) return false;
+    if (is_of_the_host(site.resource) || site.rises < kSeveral || !run.calls.contains(kReplay)) return false;
     const auto was_captured_meanwhile = [&](const Site& other) {
         return other.resource == Resource::graph && other.stack.process == site.stack.process &&
                other.live_count >= kSeveral && other.first <= site.last_rise && other.last_rise >= site.first;

@@ -65,7 +65,7 @@ def test_workers_die_as_they_start(bench, python, name, method, culprit, says, a
 
 @pytest.mark.parametrize("python", PYTHONS)
 def test_a_fork_server_that_outlives_a_main_module_with_no_guard(bench, python):
-    if bench.untraced([python, "-c", "import sys; sys.exit(sys.version_info < (3, 15))"]).returncode:
+    if bench.is_older(python, 15):
         pytest.skip("from Python 3.15")
     trace, process = start(bench, job("lacks_main_guard", "forkserver", python))
     watched.await_true(lambda: has_files(trace, 6) and trace.alarms())

@@ -111,7 +111,7 @@ def test_a_forked_worker_holds_none_of_the_interpreter_s_locks(bench, python):
 
 
 def test_frames_move_on_in_a_subinterpreter_with_its_own_gil(bench, python):
-    if bench.untraced([python, "-c", "import sys; sys.exit(sys.version_info < (3, 12))"]).returncode:
+    if bench.is_older(python, 12):
         pytest.skip("from Python 3.12")
     ask = (
         "import sys; sys.exit(sys.version_info >= (3, 15) and 'libpython' in open('/proc/self/maps').read())"
