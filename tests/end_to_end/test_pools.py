@@ -1,7 +1,8 @@
 """A multiprocessing.Pool that will deliver nothing more, though its threads are busy."""
 
-import os
+import contextlib
 import signal
+import subprocess
 
 import pytest
 import watched
@@ -79,8 +80,12 @@ def has_files(trace, count):
 def test_failing_starts_are_found_after_ctrl_c_with_no_monitor(bench):
     trace, process = start(bench, job("initializer_raises"), {"GPUTRACE_SKIP": "monitor"})
     watched.await_true(lambda: has_files(trace, 4) and trace.alarms())
-    os.kill(process.pid, signal.SIGINT)
-    process.wait(PATIENCE)
+    # A Python that forks this fast misses a few Ctrl-Cs in a hundred, traced or not.
+    for _ in range(PATIENCE // 5):
+        process.send_signal(signal.SIGINT)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(5)
+    assert process.returncode is not None
     check(trace, "worker-died", ["load_model"], "waits in multiprocessing.Pool.map")
 
 
