@@ -169,4 +169,24 @@ Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion) {
     return {};
 }
 
+void begin_at_fatal_refusal(const Run& run, const Aftermath& aftermath, Exhaustion& exhaustion) {
+    const auto begin_at = [&](const auto& failure) {
+        std::vector<const Refusal*>& refusals = exhaustion.refusals;
+        const Frame* place = run[failure.stack].call_site();
+        const auto found = std::ranges::find_if(refusals, [&](const Refusal* refusal) {
+            const Frame* refused = run[refusal->stack].call_site();
+            return refusal->tid == failure.tid && refusal->time <= failure.time && place != nullptr &&
+                   refused != nullptr && refused->name() == place->name();
+        });
+        if (found == refusals.end()) return;
+        const Refusal* fatal = *found;
+        std::rotate(refusals.begin(), found, found + 1);
+        std::erase_if(refusals, [&](const Refusal* other) {
+            return other->tid == fatal->tid && other->time < fatal->time;
+        });
+    };
+    if (aftermath.exception != nullptr) begin_at(*aftermath.exception);
+    if (aftermath.crash != nullptr) begin_at(*aftermath.crash);
+}
+
 }  // namespace gputrace

@@ -15,4 +15,7 @@ struct Aftermath {
 
 Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion);
 
+// Puts first the refusal at the place where the process failed, and drops those that its thread had got past.
+void begin_at_fatal_refusal(const Run& run, const Aftermath& aftermath, Exhaustion& exhaustion);
+
 }  // namespace gputrace

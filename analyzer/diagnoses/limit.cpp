@@ -175,10 +175,11 @@ bool add_to_earlier(Findings& findings, const Finding& finding) {
 
 Findings find_exhausted_limits(const Evidence& evidence) {
     Findings findings;
-    for (const Exhaustion& exhaustion : exhaustions_of(evidence.run)) {
+    for (Exhaustion& exhaustion : exhaustions_of(evidence.run)) {
         const Aftermath aftermath = aftermath_of(evidence.run, exhaustion);
         // Runtimes probe for addresses, and expect to be refused.
         if (!exhaustion.limit && aftermath.consequence.empty()) continue;
+        begin_at_fatal_refusal(evidence.run, aftermath, exhaustion);
         Finding finding = explain(evidence, exhaustion, aftermath);
         if (!add_to_earlier(findings, finding)) findings.push_back(std::move(finding));
     }

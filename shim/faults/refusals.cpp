@@ -4,7 +4,10 @@
 #include <sys/statfs.h>
 
 #include <algorithm>
+#include <bit>
+#include <optional>
 
+#include "shim/containers/hash_index.h"
 #include "shim/faults.h"
 #include "shim/faults/headroom.h"
 #include "shim/faults/limits.h"
@@ -24,27 +27,34 @@ using format::Request;
 constexpr format::Ticks kReadingLasts = 50'000'000;
 
 // Refusals with no longer pause between them are one burst. Python, for one, asks for an arena again for each
-// object that it makes, so of a long burst only a few are recorded in each kReadingLasts.
+// object that it makes, and makes do with malloc until that fails too. So of a long burst, each thread has
+// only a few of each kind recorded in a kReadingLasts: the one that is fatal is seldom of the same kind.
 constexpr format::Ticks kPause = 2'000'000'000;
 constexpr uint32_t kLongBurst = 256;
-constexpr uint32_t kFewOfALongBurst = 4;
+constexpr ptrdiff_t kFewOfAKind = 4;
+
+uint64_t kind_of(const Refused& refused) { return hash_of_text(refused.call, std::bit_width(refused.bytes)); }
 
 // Relaxed: a race only changes which refusals are left out.
 struct Burst {
     std::atomic<format::Ticks> period;
     std::atomic<uint32_t> count;
     std::atomic<uint32_t> count_in_period;
+    std::atomic<uint64_t> admitted[64];
 
-    bool admits(format::Ticks time) {
+    bool admits(uint64_t kind, format::Ticks time) {
         constexpr auto kRelaxed = std::memory_order_relaxed;
         if (const format::Ticks since = time - period.load(kRelaxed); since > kReadingLasts) {
             period.store(time, kRelaxed);
             count_in_period.store(0, kRelaxed);
             if (since > kPause) count.store(0, kRelaxed);
         }
-        if (count.load(kRelaxed) >= kLongBurst)
-            return count_in_period.fetch_add(1, kRelaxed) < kFewOfALongBurst;
-        count.fetch_add(1, kRelaxed);
+        if (count.load(kRelaxed) < kLongBurst) return count.fetch_add(1, kRelaxed), true;
+        const uint32_t used = count_in_period.load(kRelaxed);
+        if (used == std::size(admitted) || std::count(admitted, admitted + used, kind) >= kFewOfAKind)
+            return false;
+        admitted[used].store(kind, kRelaxed);
+        count_in_period.store(used + 1, kRelaxed);
         return true;
     }
 };
@@ -52,12 +62,17 @@ struct Burst {
 struct Slot {
     RefusalRecord* record;
     format::Ticks read;
+    std::optional<uint64_t> first_of_kind;  // in this burst
+
+    bool goes_before(const Slot& other) const {
+        if (first_of_kind.has_value() != other.first_of_kind.has_value()) return !first_of_kind;
+        return (record->time < other.record->time) != first_of_kind.has_value();
+    }
 };
 
 constinit std::atomic<bool> is_taken{};
 constinit Slot slots[10]{};  // as many as fit in a page
 constinit format::Ticks last_stored = 0;
-constinit const Slot* first_of_burst = nullptr;
 constinit Burst memory_burst{};
 constinit Burst other_burst{};
 constinit std::atomic<uint64_t> stack_bytes{};
@@ -78,7 +93,8 @@ bool is_exhaustion(const Refused& refused) {
            system.f_type == TMPFS_MAGIC;
 }
 
-// The stack's own, or else a new one, or else the oldest. What began a burst is its cause, and stays.
+// The stack's own, or else a new one, or else the oldest. The first of each kind may be the cause of the
+// rest, and stays; among those alone, the latest goes.
 Slot* slot_for(format::StackId stack) {
     Slot* oldest = nullptr;
     for (Slot& slot : slots) {
@@ -87,8 +103,7 @@ Slot* slot_for(format::StackId stack) {
             return slot.record != nullptr ? &slot : oldest;
         }
         if (slot.record->stack == stack) return &slot;
-        if (&slot != first_of_burst && (oldest == nullptr || slot.record->time < oldest->record->time))
-            oldest = &slot;
+        if (oldest == nullptr || slot.goes_before(*oldest)) oldest = &slot;
     }
     return oldest;
 }
@@ -105,12 +120,16 @@ void describe_file_system(int file, RefusalRecord& record) {
 }
 
 void store(Thread& thread, format::StackId stack, const Refused& refused) {
-    if (now() - last_stored > kPause) first_of_burst = nullptr;
+    if (now() - last_stored > kPause) {
+        for (Slot& slot : slots) slot.first_of_kind.reset();
+    }
     Slot* slot = slot_for(stack);
     if (slot == nullptr) return count_loss(format::Loss::faults);
-    if (first_of_burst == nullptr) first_of_burst = slot;
     RefusalRecord& record = *slot->record;
     const bool is_repeat = record.stack == stack && record.request == refused.request;
+    if (!is_repeat) slot->first_of_kind.reset();
+    if (const uint64_t kind = kind_of(refused); std::ranges::count(slots, kind, &Slot::first_of_kind) == 0)
+        slot->first_of_kind = kind;
     if (!is_repeat || now() - slot->read > kReadingLasts) {
         settle_descriptors();
         mark_host_failure();
@@ -150,7 +169,8 @@ void record_refusal(Thread& thread, const arch::Frame* frame, const Refused& ref
 
 void note_refusal(const arch::Frame* frame, const Refused& refused) {
     if (!is_recording() || is_vfork_child || !is_exhaustion(refused)) return;
-    if (!(refused.request == Request::memory ? memory_burst : other_burst).admits(now()))
+    Burst& burst = refused.request == Request::memory ? memory_burst : other_burst;
+    if (!burst.admits(hash_of(kind_of(refused), arch::own_thread_handle()), now()))
         return count_loss(format::Loss::faults);
     // A thread that is new to the recorder needs memory even to enter it.
     const Headroom headroom;
@@ -165,7 +185,6 @@ void count_thread_stack(uint64_t bytes) {
 void restart_refusals_after_fork() {
     is_taken.store(false);
     std::ranges::fill(slots, Slot{});
-    first_of_burst = nullptr;
     memory_burst.count.store(0);
     other_burst.count.store(0);
 }

@@ -143,7 +143,8 @@ def test_a_failure_that_was_got_over_is_a_note(bench, ending, status, alarms):
     ],
 )
 def test_python_s_exception_is_traced_to_the_line_that_piled_up(bench, job, says, culprit, victim):
-    check(record(bench, python_job(job), 1), says, culprit, victim)
+    finding = check(record(bench, python_job(job), 1), says, culprit, victim)
+    assert f" in {victim} " in finding["summary"]
 
 
 def test_a_refusal_that_no_hook_sees_is_known_by_its_exception(bench):
@@ -294,3 +295,15 @@ def test_a_storm_of_refusals_is_thinned_out_and_keeps_its_first(bench):
     assert finding["kind"] == "limit-exhausted"
     assert "ask_first" in functions(*finding["culprits"], *finding["victims"])
     assert trace.losses()["faults"] > 0
+
+
+def test_the_fatal_refusal_is_told_from_a_storm_that_was_got_over(bench):
+    scenario = bench.scenario("limits", "makes_do_until_another_call_is_refused")
+    finding = record(bench, scenario, -signal.SIGSEGV).alarm()
+    assert finding["kind"] == "limit-exhausted" and "use_unchecked" in finding["summary"]
+    assert "ask_in_vain" not in functions(*finding["culprits"], *finding["victims"])
+
+
+def test_the_fatal_refusal_outlasts_the_storms_before_and_after_it(bench):
+    finding = record(bench, python_job("is_refused_between_two_storms"), 1).alarm()
+    assert "load_batch" in finding["summary"] and "ask_in_vain" not in finding["summary"]

@@ -127,6 +127,18 @@ SCENARIO(refused_again_and_again) {
     _exit(1);
 }
 
+NAMED static void use_unchecked() {
+    sink = std::malloc(300 * kMiB);
+    *static_cast<volatile char*>(sink) = 1;
+}
+
+// As Python does with arenas that it is refused.
+SCENARIO(makes_do_until_another_call_is_refused) {
+    limit_memory(RLIMIT_AS, 200 * kMiB);
+    for (int round = 0; round < 300; ++round) ask_in_vain(3);
+    use_unchecked();
+}
+
 SCENARIO(address_space_by_memory) {
     limit_memory(RLIMIT_AS, 120 * kMiB);
     load_model();

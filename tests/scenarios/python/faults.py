@@ -1,10 +1,12 @@
 """Python jobs that crash, run out of something, or only seem to."""
 
 import concurrent.futures
+import contextlib
 import ctypes
 import faulthandler
 import glob
 import math
+import mmap
 import multiprocessing
 import multiprocessing.pool
 import multiprocessing.shared_memory
@@ -81,6 +83,26 @@ def small_objects_fill_memory():
     while True:
         keep_metrics()
         load_batch()
+
+
+def ask_in_vain(depth):
+    """Each depth is another stack."""
+    if depth > 0:
+        ask_in_vain(depth - 1)
+    with contextlib.suppress(OSError):
+        mmap.mmap(-1, 1 << 30)
+
+
+def is_refused_between_two_storms():
+    limit_address_space(4 << 20)
+    for _ in range(20):
+        ask_in_vain(20)
+    try:
+        load_batch()
+    finally:
+        for _ in range(20):
+            time.sleep(0.01)
+            ask_in_vain(20)
 
 
 def open_log():
