@@ -1,4 +1,3 @@
-import shutil
 import signal
 from pathlib import Path
 
@@ -26,8 +25,6 @@ def bench(build, tmp_path):
     bench = Bench(build, tmp_path)
     yield bench
     bench.close()
-    for trace in tmp_path.glob("trace*"):
-        shutil.rmtree(trace, ignore_errors=True)
 
 
 @pytest.fixture

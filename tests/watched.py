@@ -55,10 +55,10 @@ def start(bench, command, env=None, **options):
     return trace, bench.start(command, env, **options)
 
 
-def await_verdict(trace):
+def await_verdict(trace, begins=("error", "warning")):
     """Until the monitor, unasked, has written an error or a warning."""
     await_true(
-        lambda: text_of(trace, "verdict-*.txt").startswith(("error", "warning")),
+        lambda: text_of(trace, "verdict-*.txt").startswith(begins),
         lambda: trace.text("report") + text_of(trace, "monitor-*.log"),
     )
 
@@ -79,9 +79,10 @@ def end(bench, trace, process):
     return trace
 
 
-def record_stall(bench, command, env=None):
+def record_stall(bench, command, env=None, severity=("error", "warning")):
+    """A warning can come first, and give way to an error when a later snapshot shows more."""
     trace, process = start(bench, command, env)
-    await_verdict(trace)
+    await_verdict(trace, severity)
     return end(bench, trace, process)
 
 

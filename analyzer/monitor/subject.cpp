@@ -89,6 +89,8 @@ void Subject::observe_sleeping(const SystemCall& sleeping) {
         watch_native(moment, walk);
     }
     asleep_.sample();
+    // It may have gone round since the last reading. Sampling that state twice would look like no change.
+    last_runtime_ = counters_of(task_).value_or(first_).runtime;
 }
 
 void Subject::observe_running() {

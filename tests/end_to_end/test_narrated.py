@@ -20,7 +20,7 @@ def job(python, name):
         ("polls_a_pool_whose_worker_died", "worker-died", "error", "decode"),
         ("joins_a_starved_thread", "signaller-gone", "error", "prefetch"),
         ("awaits_a_dead_loader", "signaller-gone", "error", "prefetch"),
-        ("times_out_at_a_dead_producer_s_queue", "signaller-gone", "warning", "prefetch"),
+        ("times_out_at_a_dead_producer_s_queue", "signaller-gone", "error", "prefetch"),
         ("retries_a_lock_of_a_dead_thread", "lock-holder-exited", "error", "begin"),
         ("task_dies_beside_a_ticking_one", "signaller-gone", "error", "fetch"),
         ("task_starves_beside_a_ticking_one", "standstill", "error", "train"),
@@ -30,7 +30,8 @@ def job(python, name):
     ],
 )
 def test_hang(bench, python, name, kind, severity, culprit):
-    assert check(record_stall(bench, job(python, name)), kind, [culprit], "")["severity"] == severity
+    trace = record_stall(bench, job(python, name), severity=severity)
+    assert check(trace, kind, [culprit], "")["severity"] == severity
 
 
 @pytest.mark.parametrize("python", PYTHONS)

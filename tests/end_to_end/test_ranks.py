@@ -18,8 +18,8 @@ def hang(bench, scenario, *arguments, says):
     """Kills the job once its one alarm says so, and returns that alarm as the dead job's trace gives it."""
 
     def is_there(trace):
-        # Twice, since the first report's snapshot may have begun before all ranks had.
-        return all(any(says in finding["summary"] for finding in trace.alarms()) for _ in range(2))
+        # A live report can go by the clock. The dead job's has only what the monitor has kept.
+        return says in watched.text_of(trace, "verdict-*.txt")
 
     command = bench.scenario("ranks", scenario, 4, *arguments)
     finding = bench.record_until(command, is_there, settings(bench)).alarm()

@@ -199,11 +199,14 @@ def compute_loss():
 
 
 def children_fail_in_turn():
-    reader, writer = multiprocessing.Pipe(False)
-    first = multiprocessing.get_context("fork").Process(target=compute_loss)
+    context = multiprocessing.get_context("fork")
+    reader, writer = context.Pipe(False)
+    # A parent that starts a child after one has failed has got over that.
+    both_run = context.Barrier(2)
+    first = context.Process(target=lambda: (both_run.wait(), compute_loss()))
     first.start()
     writer.close()
-    second = multiprocessing.get_context("fork").Process(target=reader.recv)
+    second = context.Process(target=lambda: (both_run.wait(), reader.recv()))
     second.start()
     second.join()
     sys.exit(second.exitcode)
