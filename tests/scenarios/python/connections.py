@@ -114,10 +114,11 @@ def read_config():
 
 def worker_dies_before_it_connects():
     with socket.create_server(("127.0.0.1", 0)) as server:
-        forking.Process(target=read_config).start()
         forking.Process(
             target=lambda: receive_weights(socket.create_connection(server.getsockname()))
         ).start()
+        # Last, since each start reaps the children that have ended.
+        forking.Process(target=read_config).start()
         return [server.accept() for _ in range(2)]
 
 
