@@ -144,6 +144,7 @@ Communicator* begin_communicator(const format::CommunicatorRecord& description, 
     record.time = 0;
     record.id = format::CommunicatorId(state.last_id.fetch_add(1, kRelaxed) + 1);
     record.state = CommunicatorState::creating;
+    if (stored->time != 0) count_loss(format::Loss::old_communicators);
     withdraw(stored->time);
     *stored.record = record;
     commit(stored->time, description.time);

@@ -150,6 +150,7 @@ void record_sticky_error(const format::FailureRecord& failure, uint64_t context)
     Health sound = Health::sound;
     if (!state.health.compare_exchange_strong(sound, Health::failed)) return;
     state.failed_context.store(context);
+    if (state.latest_sticky_error.load(kRelaxed) != nullptr) count_loss(format::Loss::old_sticky_errors);
     write(state.recoveries.load() < kRecoveriesKept
               ? append_record<format::FailureRecord>(format::Table::failures, 1 << 16).record
               : ensure_record(state.latest_sticky_error, format::Table::failures),

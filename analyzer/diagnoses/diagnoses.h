@@ -36,6 +36,7 @@ Findings find_cuda_after_fork(const Evidence& evidence);
 Findings find_failed_calls(const Evidence& evidence);
 Findings find_stray_contexts(const Evidence& evidence);
 Findings find_failing_workers(const Evidence& evidence);
+Findings find_fatal_signal(const Evidence& evidence);
 Findings find_killed_worker(const Evidence& evidence);
 Findings find_uncaught_exceptions(const Evidence& evidence);
 Findings find_first_failure(const Evidence& evidence);

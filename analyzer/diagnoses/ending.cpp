@@ -1,8 +1,10 @@
-// How the job ended, when it did not exit. Being killed is no finding, so that is a note.
+// How the job ended, when it or the program of its script did not exit. Being killed is no finding, so that
+// is a note.
 #include <fmt/format.h>
 
 #include <algorithm>
 
+#include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/notebook.h"
@@ -159,9 +161,9 @@ std::string advice_for(const Run& run) {
 Findings describe_unfinished_job(const Evidence& evidence) {
     const Run& run = evidence.run;
     const Ending& ending = run.ending();
-    if (((ending.kind == Ending::Kind::exited || ending.kind == Ending::Kind::replaced) && !run.stall) ||
-        is_alarming(evidence.earlier))
-        return {};
+    const std::vector<const LastWords*> kills = fatal_kills(run);
+    const bool has_finished = ending.kind == Ending::Kind::exited || ending.kind == Ending::Kind::replaced;
+    if ((has_finished && !run.stall && kills.empty()) || is_alarming(evidence.earlier)) return {};
     Finding finding{
         ending.kind == Ending::Kind::running ? "still-running" : "killed",
         Severity::note,
@@ -173,12 +175,16 @@ Findings describe_unfinished_job(const Evidence& evidence) {
         finding.summary =
             fmt::format("The job {} after {} without progress, for which no cause can be proved.",
                         wording::ending(ending), wording::duration(run.stall->seen - run.stall->since));
+    } else if (!kills.empty()) {
+        finding.summary = tell_fatal_kill(run, *kills[0]) + ", with no deadlock among its locks and joins.";
+        finding.advice = advice_on_kill(run, *kills[0]);
     }
     show_interruption(run, finding);
     if (run.stall || ending.kind == Ending::Kind::running || has_main_thread_stood_still(run))
         show_main_line(evidence, finding);
     if (finding.victims.empty()) show_device_waits(run, finding);
     if (finding.victims.empty()) show_glimpses(run, finding);
+    if (finding.victims.empty() && !kills.empty()) finding.add_victim(dying_party(run, *kills[0]));
     show_oldest_lock_wait(evidence, finding);
     return {finding};
 }

@@ -15,11 +15,6 @@ using namespace std::chrono_literals;
 
 constexpr Time kTeardown = 60s;
 
-std::string program_of(const Process& process) {
-    const std::string path(process.program());
-    return path.substr(path.rfind('/') + 1);
-}
-
 // Not a launcher, which first has to stop the others.
 bool has_parent_worked_on(const Run& run, ProcessId id) {
     const Process& child = run[id];
@@ -102,6 +97,11 @@ std::optional<Finding> explain(const Evidence& evidence, const std::vector<const
 }
 
 }  // namespace
+
+std::string program_of(const Process& process) {
+    const std::string path(process.program());
+    return path.substr(path.rfind('/') + 1);
+}
 
 bool is_shell(const Process& process) {
     return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"}, program_of(process)) != 0;

@@ -5,6 +5,8 @@
 
 namespace gputrace {
 
+// Without its folder.
+std::string program_of(const Process& process);
 bool is_shell(const Process& process);
 
 // Whoever started it has gone on to something else. A script's `rm` or `grep` only tidies up.
@@ -15,6 +17,11 @@ bool has_failed_the_job(const Run& run, ProcessId process);
 
 // The worker whose death this exception tells of.
 std::optional<Finding> explain_killed_worker(const Run& run, const Exception& exception);
+
+// The processes whose death by a signal made the job exit with a failure and no exception, earliest first.
+std::vector<const LastWords*> fatal_kills(const Run& run);
+std::string tell_fatal_kill(const Run& run, const LastWords& words);
+const char* advice_on_kill(const Run& run, const LastWords& words);
 
 // The job's ranks; or if nothing numbers them, the processes that have joined a process group.
 std::vector<ProcessId> peers_in(const Run& run);

@@ -144,7 +144,10 @@ bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
 
 // As `tail -f` does. Not once something of the job's has died, whose log it may be.
 bool may_follow_the_outside(const Run& run, const Thread& thread) {
-    return thread.sighting->loop_follows_a_file && run.watch.last_words.empty() &&
+    const auto came_first = [&](const LastWords& words) {
+        return run[words.process].ending.time <= run.watch.seen;
+    };
+    return thread.sighting->loop_follows_a_file && std::ranges::none_of(run.watch.last_words, came_first) &&
            !has_lost_a_thread(run, thread.process);
 }
 

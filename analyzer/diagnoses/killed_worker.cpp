@@ -48,11 +48,9 @@ std::optional<Finding> explain_killed_worker(const Run& run, const Exception& ex
         Severity::error,
         fmt::format("Process {} {}, and the job then ended with an uncaught {} in {}.",
                     run[first->process].pid, fate, exception.type, wording::place(run[exception.stack])),
-        "Find out who sent the signal. SIGKILL from outside the job is usually a memory limit's, or the "
-        "scheduler's.",
+        advice_on_kill(run, *first),
         {},
         {}};
-    if (first->killer_tid != 0) finding.advice = "The job itself sent the signal: find out why.";
     finding.blame(dying_party(run, *first));
     finding.add_victim(raising_party(run, exception, "raised " + exception.type + " here"));
     return finding;

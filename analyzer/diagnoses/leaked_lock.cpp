@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/hand_over.h"
@@ -16,16 +17,29 @@ bool has_long_waited_for_a_lock(const Thread& thread) {
            thread.wait && thread.wait->kind == WaitKind::lock && thread.wait->lock.kind != LockKind::gil;
 }
 
+// The stack of a thread at work is read while it changes, and can lack its outer frames. And a compiler mixes
+// the instructions of an inlined function with its caller's.
+bool can_be_compared(const Stack& taking, const Stack& at_work) {
+    const auto outermost_python = [](const Stack& stack) {
+        const auto frame =
+            std::find_if(stack.frames.rbegin(), stack.frames.rend(), std::mem_fn(&Frame::is_python));
+        return frame != stack.frames.rend() ? frame->function : "";
+    };
+    return !taking.call_site()->is_inlined && outermost_python(taking) == outermost_python(at_work);
+}
+
 // A helper may take a lock for its caller, so returning with one is not enough.
 bool is_leaked(const Run& run, const MainLine& line, ThreadId waiter, const Hold& hold) {
     const Thread& holder = run[*hold.holder];
-    if (is_busy(holder) || hold.since > std::max(run[waiter].wait->since, run[waiter].sighting->since) ||
+    if (!holder.sighting || hold.since > std::max(run[waiter].wait->since, run[waiter].sighting->since) ||
         !has_returned(run[hold.lock.stack], run[stack_now(holder)]))
         return false;
     const bool is_handed_over = std::ranges::any_of(run.threads, [&](const Thread& thread) {
         return &thread != &run[waiter] && !thread.ended && was_started_under(run, thread, hold);
     });
-    if (hold.is_meant_to_be_released && !is_handed_over) return true;
+    const bool is_proved = hold.is_meant_to_be_released && !is_handed_over;
+    if (is_busy(holder)) return is_proved && can_be_compared(run[hold.lock.stack], run[stack_now(holder)]);
+    if (is_proved) return true;
     const bool is_back_in_its_pool =
         !has_own_frames(run[stack_now(holder)]) && line.waits_without_holder(*hold.holder);
     return (is_back_in_its_pool || is_heartbeat(run, *hold.holder, run[waiter].wait->since)) &&

@@ -48,6 +48,7 @@ constexpr Diagnosis kCausesOfTheEnd[] = {
     find_first_failure,
     find_fruitless_loop,
     find_standstill,
+    find_fatal_signal,
     describe_unfinished_job,
 };
 constexpr Diagnosis kOthers[] = {

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <set>
 
+#include "analyzer/model/endings.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/monitor_journal.h"
 #include "analyzer/model/stop_signals.h"
@@ -218,7 +219,7 @@ void add_sightings(const read::Recording& recording, const Directory& directory,
         noting_damage([&] { journal.add_glimpses(); });
     }
     run.damage.insert(run.damage.end(), run.watch.gaps.begin(), run.watch.gaps.end());
-    if (run.watch.seen || !run.exceptions.empty()) add_last_words(recording, run);
+    if (run.watch.seen || !run.exceptions.empty() || has_failed(run.ending())) add_last_words(recording, run);
     if (run.watch.seen) add_survived_signals(recording, run);
 }
 

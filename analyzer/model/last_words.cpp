@@ -4,6 +4,7 @@
 #include <map>
 
 #include "analyzer/model/build_run.h"
+#include "analyzer/model/endings.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/pool_stacks.h"
 
@@ -28,11 +29,11 @@ void add_last_words(const read::Recording& recording, Run& run) {
     std::map<std::pair<bool, bool>, size_t> counts;
     for (size_t i = run.processes.size(); i-- > 0;) {
         const Process& process = run.processes[i];
-        const bool has_failed = process.ending.kind == Kind::killed ||
-                                (process.ending.kind == Kind::exited && process.ending.code != 0);
+        const bool has_died = process.ending.kind == Kind::killed || has_failed(process.ending);
         const bool is_later = process.ending.time > run.watch.seen.value_or(Time::max());
-        // A later death explains no hang, but it may explain an exception.
-        if (!process.parent || !has_failed || (is_later && run.exceptions.empty())) continue;
+        // A later death explains no hang, but it may explain an exception or a status.
+        if (!process.parent || !has_died || (is_later && run.exceptions.empty() && !has_failed(run.ending())))
+            continue;
         const bool is_everyday = !may_be_worker(process, run[run.last_image(*process.parent)]) ||
                                  (process.ending.code == SIGTERM && went_with_its_pool(run, process));
         if (++counts[{is_later, is_everyday}] > kMost) continue;

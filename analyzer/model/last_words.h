@@ -7,7 +7,7 @@
 namespace gputrace {
 
 // The last event of a process's main thread, or the call by which it exited or killed itself; and any other
-// killer. For a run that has a snapshot or an exception.
+// killer. For a run that has a snapshot or an exception, or has failed.
 void add_last_words(const read::Recording& recording, Run& run);
 
 // By a fork, or by multiprocessing.

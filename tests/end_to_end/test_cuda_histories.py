@@ -34,9 +34,11 @@ def test_nor_does_other_work_before_it_fails(bench, scenario):
     assert (finding["severity"], kernels(finding)) == ("error", {"early_kernel"})
 
 
-@pytest.mark.parametrize("resets", [1, 20])
-def test_a_later_sticky_error_comes_first(bench, resets):
-    last, earlier = record(bench, "resets_after_faults", "fault", resets).alarms()
+@pytest.mark.parametrize(("resets", "lost"), [(1, 0), (4, 0), (20, 16)])
+def test_a_later_sticky_error_comes_first(bench, resets, lost):
+    trace = record(bench, "resets_after_faults", "fault", resets)
+    assert trace.losses().get("old_sticky_errors", 0) == lost
+    last, earlier = trace.alarms()
     assert (last["severity"], kernels(last)) == ("error", {"late_kernel"})
     assert (earlier["severity"], kernels(earlier)) == ("warning", {"early_kernel"})
 

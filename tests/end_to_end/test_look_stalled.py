@@ -74,6 +74,7 @@ def test_a_loop_in_a_python_that_cannot_be_read(bench):
         "awaits_a_callback_with_a_lock",
         "hands_over_on_an_early_return",
         "helper_takes_the_lock_for_a_slow_caller",
+        "holder_works_under_its_lock",
         "generator_holds_the_lock",
         "joins_thread_in_sigwait",
         "joins_thread_that_awaits_the_handler",

@@ -117,6 +117,7 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
         ("start_patient_logger", "exit-blocked", ["consume_very_patiently"], "queue.Queue.get"),
         ("start_watcher_and_train", "exit-blocked", ["watch_load"], "endless loop"),
         ("holder_returns", "lock-leaked", ["update_metrics"], "has gone on to leak_then_poll"),
+        ("holder_returns_and_works_on", "lock-leaked", ["update_metrics"], "That function has returned"),
         ("holder_is_back_in_its_pool", "lock-leaked", ["begin"], "is idle"),
         ("holder_exits_beside_heartbeat", "lock-holder-exited", ["begin"], "exited"),
         ("holder_exits_beside_work", "lock-holder-exited", ["update_metrics"], "exited"),

@@ -302,6 +302,25 @@ def helper_takes_the_lock_for_a_slow_caller():
     upload()
 
 
+def descend(depth):
+    return descend(depth - 1) + sum(range(20)) if depth else 0
+
+
+def compute_under(lock, has_it):
+    lock.acquire()
+    has_it.set()
+    for step in itertools.count():
+        descend(step % 50)
+    lock.release()
+
+
+def holder_works_under_its_lock():
+    lock, has_it = threading.Lock(), threading.Event()
+    start(lambda: compute_under(lock, has_it))
+    has_it.wait()
+    write_shard(lock)
+
+
 def read_records(lock):
     lock.acquire()
     yield 1

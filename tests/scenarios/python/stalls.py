@@ -408,6 +408,20 @@ def holder_returns():
     write_shard(lock)
 
 
+def leak_then_work(lock, has_leaked):
+    update_metrics(lock, None)
+    has_leaked.set()
+    for step in range(10**9):
+        sum(number * step for number in range(1000))
+
+
+def holder_returns_and_works_on():
+    lock, has_leaked = threading.Lock(), threading.Event()
+    start(leak_then_work, lock, has_leaked)
+    has_leaked.wait()
+    write_shard(lock)
+
+
 def holder_is_back_in_its_pool():
     lock, pool = threading.Lock(), concurrent.futures.ThreadPoolExecutor(1)
     start(beat)
