@@ -97,7 +97,7 @@ public:
     uint64_t step() {
         notice_files();
         ending_.if_due([&] { notice_ends(); });
-        if (!roster_.members().empty()) occupied_ = monotonic_now();
+        if (!roster_.is_empty()) occupied_ = monotonic_now();
         collect_snapshot();
         if (is_requested_ && !inspector_.is_busy()) sampling_.hasten();
         checking_calls_.if_due([&] { roster_.check_device_calls(); });
@@ -113,7 +113,7 @@ public:
 
     // A step can itself take longer than the lingering, on a busy machine.
     bool is_over() const {
-        return has_lost_its_folder() || (roster_.members().empty() && monotonic_now() - occupied_ > kLinger);
+        return has_lost_its_folder() || (roster_.is_empty() && monotonic_now() - occupied_ > kLinger);
     }
 
     bool has_lost_its_folder() const { return folder_.is_deleted(); }
@@ -167,6 +167,8 @@ private:
 
     // Just after a sample.
     void consider_snapshot() {
+        // Of the dying there is nothing to see.
+        if (is_requested_ && roster_.members().empty() && !roster_.is_empty()) answer();
         if (roster_.members().empty() || (!is_requested_ && !looks_.is_due(roster_))) return;
         // A process that it does not know of yet would pass for one outside the job.
         const bool has_newcomers = roster_.discover();
@@ -190,10 +192,12 @@ private:
         sample();
         save();
         if (result->taken == Taken::snapshot) mirror_.copy_now();
-        if (std::exchange(is_answering_, false)) {
-            unlink(request_in(files_.folder).c_str());
-            is_requested_ = false;
-        }
+        if (std::exchange(is_answering_, false)) answer();
+    }
+
+    void answer() {
+        unlink(request_in(files_.folder).c_str());
+        is_requested_ = false;
     }
 
     void save() {

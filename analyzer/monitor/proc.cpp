@@ -11,6 +11,8 @@
 #include <ctime>
 #include <sstream>
 
+#include "analyzer/read/image_file.h"
+
 namespace gputrace::monitor {
 namespace {
 
@@ -36,7 +38,8 @@ std::optional<Status> parse_status(const std::string& text) {
                   field(20),
                   field(22),
                   field(24) * sysconf(_SC_PAGESIZE),
-                  int(field(52))};
+                  int(field(52)),
+                  read::is_dying(field(9), int(field(52)))};
 }
 
 }  // namespace
@@ -54,7 +57,7 @@ std::string read_text(const std::string& path) {
     const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (file < 0) return text;
     char buffer[4096];
-    for (ssize_t count = 0; (count = read(file, buffer, sizeof buffer)) > 0;) text.append(buffer, count);
+    for (ssize_t count = 0; (count = ::read(file, buffer, sizeof buffer)) > 0;) text.append(buffer, count);
     close(file);
     return text;
 }

@@ -37,6 +37,7 @@ struct Status {
     uint64_t start = 0;
     uint64_t resident = 0;
     int wait_status = 0;
+    bool is_dying = false;  // of a signal
 
     // A process whose main thread has left is a zombie with other threads.
     bool has_ended() const { return (state == 'Z' || state == 'X') && threads <= 1; }

@@ -129,7 +129,7 @@ Roster::Departures Roster::notice_ends() {
         Member& member = members_.at(entry.first);
         const std::optional<Status> status = status_of(entry.first);
         const bool exists = status && status->start == member.header.kernel_start;
-        if (exists && !status->has_ended()) {
+        if (exists && !status->has_ended() && !status->is_dying) {
             member.resident = std::max(status->resident, member.resident / 2);
             return false;
         }
@@ -140,8 +140,14 @@ Roster::Departures Roster::notice_ends() {
         if (parent && members_.contains(status->parent) && parent->resident != 0 &&
             !is_being_killed(status->parent))
             watched.wait_status = status->wait_status;
-        ended_files_.push_back(member.file);
+        departed_.push_back(member);
         if (header_of(member.file).state != format::ImageState::exited) dead.push_back(member);
+        return true;
+    });
+    std::erase_if(departed_, [&](const Member& member) {
+        const std::optional<Status> status = status_of(member.header.pid);
+        if (status && status->start == member.header.kernel_start && !status->has_ended()) return false;
+        ended_files_.push_back(member.file);
         return true;
     });
     blame_oom_killer(dead);

@@ -71,6 +71,7 @@ public:
     Monotonic last_progress() const;
 
     const std::map<int32_t, Member>& members() const { return members_; }  // by pid
+    bool is_empty() const { return members_.empty() && departed_.empty(); }
     const Pulse* pulse_of(int32_t tid) const;
 
 private:
@@ -87,6 +88,7 @@ private:
     std::set<std::string> known_files_;
     std::vector<std::filesystem::path> ended_files_;
     std::map<int32_t, Member> members_;
+    std::vector<Member> departed_;  // their files stay as they are until the last thread has gone
     std::map<std::string, uint64_t> oom_kills_;
     Monotonic last_change_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "analyzer/read/image_file.h"
 
 #include <fmt/format.h>
+#include <sys/wait.h>
 
 #include <cstring>
 #include <fstream>
@@ -119,6 +120,19 @@ std::string first_line(const std::string& path) {
     return line;
 }
 
+// Of /proc/PID/stat, by their numbers. None unless that process is still this image's.
+std::vector<std::string> status_fields(const format::FileHeader& header) {
+    static const std::string boot_id = first_line("/proc/sys/kernel/random/boot_id");
+    if (header.state != format::ImageState::running || text_of(header.boot_id) != boot_id) return {};
+    const std::string stat = first_line(fmt::format("/proc/{}/stat", header.pid));
+    std::istringstream after_name(stat.substr(stat.rfind(')') + 1));
+    std::vector<std::string> fields(3);
+    fields.insert(fields.end(), std::istream_iterator<std::string>(after_name), {});
+    fields.resize(53);
+    if (fields[22] != std::to_string(header.kernel_start)) fields.clear();
+    return fields;
+}
+
 }  // namespace
 
 std::optional<ImageFile> ImageFile::load(const std::filesystem::path& path) {
@@ -176,15 +190,21 @@ std::optional<uint64_t> ImageFile::start_time(const std::filesystem::path& path)
 bool ImageFile::is_running() const { return copy.is_running != 0 || read::is_running(header); }
 
 bool is_running(const format::FileHeader& header) {
-    static const std::string boot_id = first_line("/proc/sys/kernel/random/boot_id");
-    if (header.state != format::ImageState::running || text_of(header.boot_id) != boot_id) return false;
-    const std::string stat = first_line(fmt::format("/proc/{}/stat", header.pid));
-    std::istringstream after_name(stat.substr(stat.rfind(')') + 1));
-    const std::vector<std::string> fields(std::istream_iterator<std::string>(after_name), {});
-    // Fields 3, 20 and 22. A process whose main thread has left is a zombie with other threads.
-    if (fields.size() <= 19 || fields[19] != std::to_string(header.kernel_start)) return false;
-    // One that is being reaped has none.
-    return (fields[0] != "Z" && fields[0] != "X") || (fields[17] != "1" && fields[17] != "0");
+    const std::vector<std::string> fields = status_fields(header);
+    // A process whose main thread has left is a zombie with other threads. One that is being reaped has none.
+    return !fields.empty() &&
+           ((fields[3] != "Z" && fields[3] != "X") || (fields[20] != "1" && fields[20] != "0"));
+}
+
+bool is_dying(const format::FileHeader& header) {
+    const std::vector<std::string> fields = status_fields(header);
+    return !fields.empty() &&
+           is_dying(std::strtoull(fields[9].c_str(), nullptr, 10), std::atoi(fields[52].c_str()));
+}
+
+bool is_dying(uint64_t flags, int wait_status) {
+    constexpr uint64_t kExiting = 4;  // PF_EXITING; a stopped process has a status too
+    return (flags & kExiting) != 0 && WIFSIGNALED(wait_status);
 }
 
 void forget_changed_wait(format::ThreadRecord& thread, const format::ThreadRecord* other) {

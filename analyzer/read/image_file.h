@@ -106,6 +106,10 @@ struct ImageFile {
 
 bool is_running(const format::FileHeader& header);
 
+// A signal has killed it, and the kernel is taking it apart. That takes seconds with much memory or a GPU.
+bool is_dying(const format::FileHeader& header);
+bool is_dying(uint64_t flags, int wait_status);  // from /proc/PID/stat
+
 // Of two readings of a running thread, a wait counts only if it is in both. `other` may be null.
 void forget_changed_wait(format::ThreadRecord& thread, const format::ThreadRecord* other);
 

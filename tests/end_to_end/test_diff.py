@@ -45,12 +45,13 @@ def test_two_runs_of_a_healthy_job_do_not_differ(bench):
 def test_two_runs_of_a_python_job_with_threads_and_workers_do_not_differ(bench):
     script = bench.folder / "job.py"
     script.write_text(
-        "import multiprocessing, queue, threading\n"
+        "import multiprocessing, queue, threading, time\n"
         "def drain(items):\n"
         "    while items.get() is not None: pass\n"
         "items = queue.Queue(4)\n"
         "threads = [threading.Thread(target=drain, args=(items,)) for _ in range(3)]\n"
         "for thread in threads: thread.start()\n"
+        "time.sleep(1)  # or a busy machine's delays would be most of their waiting\n"
         "for item in [*range(2000), None, None, None]: items.put(item)\n"
         "for thread in threads: thread.join()\n"
         "with multiprocessing.get_context('fork').Pool(2) as pool: pool.map(abs, range(500), 1)\n"

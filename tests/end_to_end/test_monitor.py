@@ -1,5 +1,6 @@
 """The monitor as a process: hidden from the job, harmless, and there when it is needed."""
 
+import ctypes
 import json
 import os
 import shutil
@@ -170,6 +171,22 @@ def test_many_snapshots_leave_few_files(bench):
     for _ in range(4):
         assert trace.alarms() == []
     assert len(list(trace.path.glob("*/snapshot-*.json"))) <= 2
+
+
+def test_a_verdict_outlasts_a_slow_death(bench):
+    """Freeing a large job's memory takes seconds. Here a thread lingers until its tracer has waited for it."""
+    ptrace_seize, any_thread = 0x4206, 0x40000000
+    trace, process = watched.start(bench, python_job("holder_is_back_in_its_pool"))
+    watched.await_verdict(trace)
+    thread = max({int(tid) for tid in os.listdir(f"/proc/{process.pid}/task")} - {process.pid})
+    await_true(lambda: ctypes.CDLL(None).ptrace(ptrace_seize, thread, None, None) == 0)
+    process.kill()
+    try:
+        time.sleep(4)
+        assert trace.alarm()["kind"] == "lock-leaked"
+    finally:
+        os.waitpid(thread, any_thread)
+    assert watched.end(bench, trace, process).alarm()["kind"] == "lock-leaked"
 
 
 def test_a_process_that_cannot_be_read_is_said_to_be(bench):

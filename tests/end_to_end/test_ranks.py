@@ -14,15 +14,17 @@ def settings(bench):
     return {"GPUTRACE_STALL": 0.5, "TMPDIR": bench.folder, "SIMULATED_CUDA_DEVICES": 4}
 
 
-def hang(bench, scenario, *arguments, says):
-    """Kills the job once its one alarm says so, and returns that alarm as the dead job's trace gives it."""
-
-    def is_there(trace):
-        # A live report can go by the clock. The dead job's has only what the monitor has kept.
-        return says in watched.text_of(trace, "verdict-*.txt")
-
+def record_hang(bench, scenario, *arguments, says):
+    """Kills the job once the monitor's verdict says so."""
     command = bench.scenario("ranks", scenario, 4, *arguments)
-    finding = bench.record_until(command, is_there, settings(bench)).alarm()
+    return bench.record_until(
+        command, lambda trace: says in watched.text_of(trace, "verdict-*.txt"), settings(bench)
+    )
+
+
+def hang(bench, scenario, *arguments, says):
+    """The one alarm, as the dead job's trace gives it."""
+    finding = record_hang(bench, scenario, *arguments, says=says).alarm()
     assert says in finding["summary"]
     assert finding["severity"] == "error"
     return finding
@@ -87,7 +89,10 @@ def test_a_last_checkpoint_in_a_subgroup_is_no_recovery(bench):
 
 
 def test_old_communicators_make_way_at_other_moments_in_each_rank(bench):
-    finding = hang(bench, "skips_after_many_communicators", 8150, says="wait in all-reduce 6 of")
+    trace = record_hang(bench, "skips_after_many_communicators", 8150, says="wait in all-reduce 6 of")
+    assert 0 < trace.losses()["old_communicators"] < 4 * 500
+    finding = trace.alarm()
+    assert finding["severity"] == "error" and "wait in all-reduce 6 of" in finding["summary"]
     assert finding["kind"] == "rank-absent" and "wait_for_a_batch" in functions(*finding["culprits"])
 
 

@@ -10,16 +10,18 @@ namespace simulated {
 bool Meeting::open(const std::string& file, int ranks) {
     path = file;
     size = ranks;
-    const size_t bytes = sizeof(uint32_t) * (kFixed + 2 * size_t(size) * (size + 1));
+    bytes_ = sizeof(uint32_t) * (kFixed + 2 * size_t(size) * (size + 1));
     const int descriptor = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
     if (descriptor < 0) return false;
-    void* memory = ftruncate(descriptor, off_t(bytes)) == 0
-                       ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)
+    void* memory = ftruncate(descriptor, off_t(bytes_)) == 0
+                       ? mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0)
                        : MAP_FAILED;
     close(descriptor);
     words_ = static_cast<uint32_t*>(memory);
     return memory != MAP_FAILED;
 }
+
+void Meeting::leave() { munmap(words_, bytes_); }
 
 void Meeting::join() {
     count_up(words_[kJoined], size);

@@ -10,6 +10,7 @@ class Meeting {
 public:
     // False if the file cannot be mapped.
     bool open(const std::string& file, int ranks);
+    void leave();
 
     // Each returns when the rank has done its part; `await_` ones return when the others have too.
     void join();
@@ -32,6 +33,7 @@ private:
     static constexpr int kJoined = 4, kArrivals = 5, kFixed = 6;
 
     uint32_t* words_ = nullptr;
+    size_t bytes_ = 0;
 };
 
 }  // namespace simulated

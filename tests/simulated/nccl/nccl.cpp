@@ -166,7 +166,11 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
     return ncclSuccess;
 }
 
-ncclResult_t ncclCommDestroy(ncclComm_t) { return ncclSuccess; }
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+    if (comm && comm->position == 0 && comm->sends.empty() && comm->receives.empty()) comm->meeting.leave();
+    return ncclSuccess;
+}
+
 ncclResult_t ncclCommAbort(ncclComm_t) { return ncclSuccess; }
 
 ncclResult_t ncclAllReduce(const void*, void*, size_t count, ncclDataType_t type, ncclRedOp_t how,
