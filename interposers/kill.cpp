@@ -1,4 +1,5 @@
 // Sending signals. A process that kills itself leaves its last stack here, and any other killer its own.
+#include <algorithm>
 #include <csignal>
 
 #include "interposers/hook.h"
@@ -37,6 +38,7 @@ GPUTRACE_INLINE int send_to_self(Hook<Function>& hook, int signal) {
 
 // clang-format off
 GPUTRACE_HOOK(processes, kill, (pid_t pid, int signal), send(hook, pid, signal, [&] { return hook(pid, signal); }))
+GPUTRACE_HOOK(processes, killpg, (pid_t group, int signal), send(hook, -std::max(group, 0), signal, [&] { return hook(group, signal); }))
 GPUTRACE_HOOK(processes, raise, (int signal), send_to_self(hook, signal))
 // clang-format on
 

@@ -173,11 +173,15 @@ void begin_at_fatal_refusal(const Run& run, const Aftermath& aftermath, Exhausti
     const auto begin_at = [&](const auto& failure) {
         std::vector<const Refusal*>& refusals = exhaustion.refusals;
         const Frame* place = run[failure.stack].call_site();
-        const auto found = std::ranges::find_if(refusals, [&](const Refusal* refusal) {
-            const Frame* refused = run[refusal->stack].call_site();
-            return refusal->tid == failure.tid && refusal->time <= failure.time && place != nullptr &&
-                   refused != nullptr && refused->name() == place->name();
-        });
+        const auto first_there = [&](bool by_line) {
+            return std::ranges::find_if(refusals, [&](const Refusal* refusal) {
+                const Frame* refused = run[refusal->stack].call_site();
+                return refusal->tid == failure.tid && refusal->time <= failure.time && place != nullptr &&
+                       refused != nullptr && refused->name() == place->name() &&
+                       (!by_line || refused->line == place->line);
+            });
+        };
+        const auto found = first_there(true) != refusals.end() ? first_there(true) : first_there(false);
         if (found == refusals.end()) return;
         const Refusal* fatal = *found;
         std::rotate(refusals.begin(), found, found + 1);

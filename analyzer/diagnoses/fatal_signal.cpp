@@ -16,11 +16,13 @@ bool is_a_program_s_worker(const Run& run, const Process& process) {
     return was_started_as_worker(process) && !is_shell(run[run.last_image(*process.parent)]);
 }
 
-// Each of its ancestors waited for the one below, and then failed.
+// Each of its ancestors waited for the one below, and then failed. Only a script has much left to do.
 bool was_passed_on(const Run& run, ProcessId id) {
     for (size_t depth = 0; run[id].parent && depth < run.processes.size(); ++depth) {
         const ProcessId parent = run.last_image(*run[id].parent);
         if (!run[id].reaped || run[parent].ending.is_clean() || exception_that_ended(run, parent) != nullptr)
+            return false;
+        if (!is_shell(run[parent]) && run[parent].ending.time - *run[id].reaped > std::chrono::seconds(5))
             return false;
         id = parent;
     }
@@ -31,7 +33,8 @@ bool is_fatal_kill(const Run& run, const LastWords& words) {
     const Process& process = run[words.process];
     const auto is_its = [&](const Crash& crash) { return crash.stack.process == words.process; };
     if (process.ending.kind != Ending::Kind::killed || was_told_to_stop(process.ending) ||
-        was_killed_by_parent(words) || std::ranges::any_of(run.faults.crashes, is_its))
+        was_killed_by_parent(words) || words.follows_a_kill ||
+        std::ranges::any_of(run.faults.crashes, is_its))
         return false;
     // That is how `head` stops what feeds it.
     if (process.ending.code == SIGPIPE && !is_a_program_s_worker(run, process) &&
@@ -97,9 +100,9 @@ Findings find_fatal_signal(const Evidence& evidence) {
     const Process& dead = run[words.process];
     const std::optional<Finding> limit = explain_limit(dead, dying_party(run, words));
     if (limit && words.killer_tid == 0) return {*limit};
-    // Several went in their parent's clean-up. And a script's program is the job, whose being killed is no
-    // fault.
-    if (kills.size() > 1 || !is_a_program_s_worker(run, dead)) return {};
+    // Several may have gone in a clean-up, and a reader may have left because it was failing. And a script's
+    // program is the job, whose being killed is no fault.
+    if (kills.size() > 1 || dead.ending.code == SIGPIPE || !is_a_program_s_worker(run, dead)) return {};
     Finding finding{"worker-died",
                     Severity::error,
                     tell_fatal_kill(run, words) + ".",

@@ -3,7 +3,6 @@
 #include "analyzer/diagnoses/first_failure.h"
 
 #include <algorithm>
-#include <array>
 #include <set>
 
 #include "analyzer/model/last_words.h"
@@ -39,6 +38,18 @@ bool was_most_of_the_job(const Run& run, const Process& process) {
     return process.ending.time - process.started > run.ending().time / 2;
 }
 
+// It only tells that the worker's parent had gone.
+bool is_orphan_s(const Run& run, const Exception& exception) {
+    const Process& worker = run[exception.stack.process];
+    if (!worker.parent || !was_started_as_worker(worker) || is_shell(run[*worker.parent])) return false;
+    const Ending& parent = run[run.last_image(*worker.parent)].ending;
+    constexpr std::string_view kBrokenLinks[] = {"BrokenPipeError", "ConnectionResetError", "EOFError"};
+    // Only an exit has an exact time.
+    const Time leeway = parent.kind == Ending::Kind::exited ? 0s : 1s;
+    return std::ranges::count(kBrokenLinks, exception.type) != 0 && !worker.reaped &&
+           parent.kind != Ending::Kind::running && parent.time < exception.time + leeway;
+}
+
 // Of the exceptions that ended a process as the job failed, earliest first.
 std::vector<const Exception*> fatal_exceptions(const Run& run) {
     const Ending& ending = run.ending();
@@ -53,9 +64,9 @@ std::vector<const Exception*> fatal_exceptions(const Run& run) {
         const bool counts =
             has_failed(ending) || (is_vital && !ending.is_clean()) ||
             (may_be_hidden && !may_be_dismissal && (is_vital || was_most_of_the_job(run, run[process])));
-        if (counts && !was_told_to_stop(ending) && exception.time > ending.time - kTeardown &&
-            ended_its_process(run, exception) && !is_request_to_stop(run, exception) &&
-            !was_tolerated(run, process))
+        if (counts && !is_orphan_s(run, exception) && !was_told_to_stop(ending) &&
+            exception.time > ending.time - kTeardown && ended_its_process(run, exception) &&
+            !is_request_to_stop(run, exception) && !was_tolerated(run, process))
             fatal.push_back(&exception);
     }
     std::ranges::stable_sort(fatal, {}, &Exception::time);
@@ -97,15 +108,6 @@ std::optional<Finding> explain(const Evidence& evidence, const std::vector<const
 }
 
 }  // namespace
-
-std::string program_of(const Process& process) {
-    const std::string path(process.program());
-    return path.substr(path.rfind('/') + 1);
-}
-
-bool is_shell(const Process& process) {
-    return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"}, program_of(process)) != 0;
-}
 
 bool was_tolerated(const Run& run, ProcessId id) {
     if (has_parent_worked_on(run, id)) return true;

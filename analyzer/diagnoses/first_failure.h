@@ -2,12 +2,9 @@
 #pragma once
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/endings.h"
 
 namespace gputrace {
-
-// Without its folder.
-std::string program_of(const Process& process);
-bool is_shell(const Process& process);
 
 // Whoever started it has gone on to something else. A script's `rm` or `grep` only tidies up.
 bool was_tolerated(const Run& run, ProcessId id);

@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/hand_over.h"
+#include "analyzer/model/lock_source.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -38,7 +39,8 @@ bool is_leaked(const Run& run, const MainLine& line, ThreadId waiter, const Hold
         return &thread != &run[waiter] && !thread.ended && was_started_under(run, thread, hold);
     });
     const bool is_proved = hold.is_meant_to_be_released && !is_handed_over;
-    if (is_busy(holder)) return is_proved && can_be_compared(run[hold.lock.stack], run[stack_now(holder)]);
+    if (const Stack& now = run[stack_now(holder)]; is_busy(holder))
+        return is_proved && can_be_compared(run[hold.lock.stack], now) && !may_yet_release(now);
     if (is_proved) return true;
     const bool is_back_in_its_pool =
         !has_own_frames(run[stack_now(holder)]) && line.waits_without_holder(*hold.holder);
@@ -50,7 +52,7 @@ Finding explain(const Run& run, const MainLine& line, ThreadId waiter, const Hol
     const Stack& now = run[stack_now(run[*hold.holder])];
     Finding finding{
         "lock-leaked",
-        Severity::error,
+        is_busy(run[*hold.holder]) ? Severity::warning : Severity::error,
         fmt::format(
             "{}, which {} took in {} and did not release. That function has returned, and the thread {}.",
             wording::capitalized(tell_wait(run, waiter)), wording::holder(run, hold),

@@ -29,7 +29,7 @@ public:
         const std::vector<KeptSnapshot> all = journal_.snapshots();
         if (all.empty()) return;
         const auto chosen = std::min(std::ranges::find_if(all, &KeptSnapshot::is_broken_off), all.end() - 1);
-        const bool is_to_the_end = !run_.ending().is_clean();
+        const bool is_to_the_end = !run_.ending().is_clean() || chosen->is_broken_off;
         for (auto taken = all.begin(); taken <= chosen; ++taken) {
             add_compilations(*taken, taken != chosen || !is_to_the_end);
             if (taken->is_stall() && !taken->is_superseded &&

@@ -21,6 +21,31 @@ bool went_with_its_pool(const Run& run, const Process& process) {
            !is_in_pool(run[run[*worker.joiner].creation_stack], PoolPart::making);
 }
 
+// As by killpg, or by a clean-up that runs `kill`.
+void note_other_kills(const read::Recording& recording, Run& run) {
+    constexpr Time kToDie = std::chrono::seconds(5);
+    std::vector<LastWords*> unexplained;
+    for (LastWords& words : run.watch.last_words) {
+        if (run[words.process].ending.kind == Kind::killed && words.killer_tid == 0)
+            unexplained.push_back(&words);
+    }
+    for (size_t i = 0; i < run.processes.size() && !unexplained.empty(); ++i) {
+        const read::Image& image = recording.images[i];
+        std::map<format::CallId, std::string> names = call_names(image);
+        for (const read::ThreadEvent& entry : image.file.read_events()) {
+            if (!names[entry.event.call()].starts_with("kill")) continue;
+            const auto target = int32_t(entry.event.object >> 32);
+            const Time sent(image.clock.time(entry.event.time));
+            for (LastWords* words : unexplained) {
+                const Process& dead = run[words->process];
+                if (int32_t(entry.event.object) == dead.ending.code && (target <= 0 || target == dead.pid) &&
+                    std::chrono::abs(dead.ending.time - sent) < kToDie)
+                    words->follows_a_kill = true;
+            }
+        }
+    }
+}
+
 }  // namespace
 
 void add_last_words(const read::Recording& recording, Run& run) {
@@ -63,6 +88,7 @@ void add_last_words(const read::Recording& recording, Run& run) {
             header.python_exit_status == process.ending.code)
             words.stack = {words.process, header.python_exit};
     }
+    if (has_failed(run.ending())) note_other_kills(recording, run);
 }
 
 bool was_started_as_worker(const Process& child) {

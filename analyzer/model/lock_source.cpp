@@ -1,5 +1,6 @@
 #include "analyzer/model/lock_source.h"
 
+#include <algorithm>
 #include <set>
 
 #include "analyzer/symbols/source_code.h"
@@ -48,6 +49,21 @@ bool is_released_further_on(const std::vector<std::string>& lines, int line) {
         opens_try = own_depth == main_path && (text == "try" || text == "try:" || text == "finally:");
     }
     return false;
+}
+
+bool may_yet_release(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+        if (frame.is_in_library()) return false;
+        const std::vector<std::string> lines = symbols::lines_if_source(frame.file);
+        if (frame.line < 1 || size_t(frame.line) > lines.size()) return true;
+        for (auto line = lines.begin() + frame.line - 1; line != lines.end(); ++line) {
+            if (!statement(*line).empty() && indentation(*line) == 0 && !line->starts_with('#')) break;
+            for (const char* word : {"release", "unlock", "sem_post"}) {
+                if (line->find(word) != std::string::npos) return true;
+            }
+        }
+        return false;
+    });
 }
 
 void add_meant_releases(Run& run) {

@@ -10,6 +10,9 @@ namespace gputrace {
 // from 1.
 bool is_released_further_on(const std::vector<std::string>& lines, int line);
 
+// Whether a function of the program's that is on this stack may yet release some lock.
+bool may_yet_release(const Stack& stack);
+
 // Sets is_meant_to_be_released, in holds and places, and Places::is_taken_by_with.
 void add_meant_releases(Run& run);
 

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <set>
 
+#include "analyzer/model/endings.h"
 #include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
@@ -15,6 +16,26 @@ using namespace std::chrono_literals;
 using Kind = Ending::Kind;
 
 constexpr size_t kMostSnapshots = 16;
+constexpr Time kTeardown = 90s;
+
+// A handler or a shell turns the signal into a status.
+bool was_signalled(const Ending& ending) {
+    return ending.kind == Kind::killed || ending.kind == Kind::unknown ||
+           (ending.kind == Kind::exited && ending.code > 128 && ending.code < 128 + SIGSYS);
+}
+
+// Only shells and the likes of `timeout` are above it. They wait for their children, and hide how those end.
+bool is_program_of_script(const Run& run, ProcessId id) {
+    const auto passes_on = [&](ProcessId one) {
+        return is_shell(run[one]) || program_of(run[one]) == "timeout" || program_of(run[one]) == "time";
+    };
+    if (passes_on(id) || !run[id].parent || !run[id].reaped) return false;
+    for (size_t depth = 0; run[id].parent && depth < run.processes.size(); ++depth) {
+        id = *run[id].parent;
+        if (!passes_on(run.last_image(id))) return false;
+    }
+    return true;
+}
 
 }  // namespace
 
@@ -133,27 +154,62 @@ bool MonitorJournal::has_lasting_main(const KeptSnapshot& taken) const {
 }
 
 // Of a main thread, and not on its way out.
-bool MonitorJournal::has_new_wait(const KeptSnapshot& taken, Time after) const {
+bool MonitorJournal::has_new_wait(const KeptSnapshot& taken, Time after, bool may_be_for_a_child) const {
     return any_lasting_main(taken, [&](const read::SeenThread& main) {
         return main.activity == Activity::blocked && main.awaited != Awaited::time &&
-               time(main.since) > after && !is_exiting(main.stack) && !main.is_handling_ctrl_c;
+               (may_be_for_a_child || main.awaited != Awaited::child) && time(main.since) > after &&
+               !is_exiting(main.stack) && !main.is_handling_ctrl_c;
     });
 }
 
+// A scheduler's warning, a stack dump or a debugger wakes a stuck thread, and a handler or a script can take
+// long over the end. Neither is a way out of a hang that was proved, or of a wait for the GPU that is still
+// on record.
+bool MonitorJournal::was_stopped_in_the_end(const KeptSnapshot& taken, Time moved) const {
+    const auto went_on = [&](const Process& process) { return process.ending.time - moved > kTeardown; };
+    const auto came_later = [&](const Crash& crash) { return crash.time > time(taken.snapshot.time); };
+    if (std::ranges::any_of(run_.processes, went_on) || std::ranges::any_of(run_.faults.crashes, came_later))
+        return false;
+    // Any job stops its workers as it ends.
+    const bool was_job_stopped =
+        was_signalled(run_.ending()) || std::ranges::any_of(run_.exceptions, [&](const Exception& exception) {
+            return exception.time > moved - lag() && is_request_to_stop(run_, exception);
+        });
+    bool is_known = taken.look.is_proved;
+    bool was_stopped = false;
+    for (const read::SeenProcess& seen : taken.snapshot.processes) {
+        const ProcessId id = *directory_.process(seen.image);
+        const Process& process = run_[id];
+        const auto main = std::ranges::find(seen.threads, process.pid, &read::SeenThread::tid);
+        if (main == seen.threads.end() || !taken.is_lasting(*main) || !was_signalled(process.ending))
+            continue;
+        was_stopped = was_stopped || was_job_stopped || is_program_of_script(run_, id);
+        const Wait* wait = process.main_thread && run_[*process.main_thread].wait
+                               ? &*run_[*process.main_thread].wait
+                               : nullptr;
+        is_known = is_known || (wait != nullptr && wait->kind == WaitKind::device &&
+                                wait->since < time(taken.snapshot.time));
+    }
+    return is_known && was_stopped;
+}
+
 bool MonitorJournal::is_broken_off(const KeptSnapshot& taken, std::span<const KeptSnapshot> later) const {
-    constexpr Time kTeardown = 90s;
     const bool is_last = later.empty();
     const std::optional<Time> moved = first_move(taken);
-    if (!moved || run_.ending().is_clean() || (!is_last && !has_lasting_main(taken))) return false;
+    if (!moved || (!is_last && !has_lasting_main(taken))) return false;
+    const bool is_running = run_.ending().kind == Kind::running;
+    const bool was_stopped = !is_running && was_stopped_in_the_end(taken, *moved);
+    if (run_.ending().is_clean() && !was_stopped) return false;
     // A sweep gives up on one trial, and goes on to the next.
     const Time settled =
         *moved + lag() + Time(std::min<uint64_t>(taken.snapshot.patience, Time(24h).count()));
-    if (std::ranges::any_of(later, [&](const KeptSnapshot& next) { return has_new_wait(next, settled); }))
+    if (std::ranges::any_of(
+            later, [&](const KeptSnapshot& next) { return has_new_wait(next, settled, !was_stopped); }))
         return false;
+    if (was_stopped) return true;
     const auto is_then = [&](Time when) {
         return when > std::max(*moved - lag(), time(taken.snapshot.time)) && when < *moved + 2s;
     };
-    const bool is_running = run_.ending().kind == Kind::running;
     const Time end = std::max(end_, run_.ending().time);
     const bool ended_soon = !is_running && end - *moved < kTeardown;
     for (const Exception& exception : run_.exceptions) {

@@ -53,7 +53,8 @@ private:
     template <class Test>
     bool any_lasting_main(const KeptSnapshot& taken, Test test) const;
     bool has_lasting_main(const KeptSnapshot& taken) const;
-    bool has_new_wait(const KeptSnapshot& taken, Time after) const;
+    bool has_new_wait(const KeptSnapshot& taken, Time after, bool may_be_for_a_child) const;
+    bool was_stopped_in_the_end(const KeptSnapshot& taken, Time moved) const;
     bool is_broken_off(const KeptSnapshot& taken, std::span<const KeptSnapshot> later) const;
 
     const read::Recording& recording_;

@@ -203,6 +203,7 @@ struct LastWords {
     StackRef stack;
     int32_t killer_tid = 0;  // if the job itself sent the signal
     StackRef killer_stack;
+    bool follows_a_kill = false;  // by another of the job's processes, of it or of some group
 };
 
 // A signal to end, that a process sent to a child which was still there at the snapshot.

@@ -14,8 +14,9 @@ class Inspector {
 public:
     struct Result {
         Taken taken = Taken::failed;
-        uint64_t cost = 0;   // CPU time
-        uint64_t alarm = 0;  // tells one hang from another; 0 if the verdict has none
+        uint64_t cost = 0;       // CPU time
+        uint64_t alarm = 0;      // tells one hang from another; 0 if the verdict has none
+        bool is_proved = false;  // that hang is an error
     };
 
     Inspector(const HeldFolder& folder, read::MonitorFiles files, int claim, bool prints);

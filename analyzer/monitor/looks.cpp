@@ -143,7 +143,7 @@ Brief Looks::begin(const Roster& roster, bool is_requested) {
             !is_requested && !is_any_idle(roster, began_)};
 }
 
-void Looks::end(Taken taken, uint64_t cost, Roster& roster) {
+void Looks::end(Taken taken, bool is_proved, uint64_t cost, Roster& roster) {
     const Monotonic now = monotonic_now();
     is_open_ = false;
     not_before_ = stall_ < kShortStall ? 0 : now + cost * kCostFactor;
@@ -164,6 +164,7 @@ void Looks::end(Taken taken, uint64_t cost, Roster& roster) {
     } catch (const read::DamagedFile&) {
         taken = Taken::failed;
     }
+    if (is_proved && !kept_.empty() && kept_.back().look.number == count_) kept_.back().look.is_proved = true;
     const auto is_unconfirmed = [&](const read::SeenProcess& process) {
         return std::ranges::any_of(process.threads, [&](const read::SeenThread& thread) {
             return (thread.activity == Activity::spinning || thread.activity == Activity::polling) &&
@@ -216,7 +217,8 @@ void Looks::keep(read::Snapshot snapshot, Roster& roster) {
     evict();
 }
 
-// A snapshot that a later one only repeats goes at once. Of the rest, stalls and compilations stay longest.
+// A snapshot that a later one only repeats goes at once. Of the rest, hangs, compilations and stalls stay
+// longest.
 void Looks::evict() {
     const auto drop = [&](const auto& kept) {
         std::error_code ignored;
@@ -226,10 +228,15 @@ void Looks::evict() {
     if (kept_.size() >= 2 && kept_.back().look.number == count_) {
         const auto before = kept_.end() - 2;
         const bool has_ended = before->is_stall ? before->look.progress != 0 : before->has_main_moved;
-        if (!has_ended && (!before->has_compilation || kept_.back().has_compilation)) drop(before);
+        if (!has_ended && (!before->has_compilation || kept_.back().has_compilation)) {
+            kept_.back().look.is_proved = before->look.is_proved;
+            drop(before);
+        }
     }
     if (kept_.size() <= kMostKept) return;
-    const auto worth = [](const Kept& kept) { return kept.has_compilation ? 2 : kept.is_stall ? 1 : 0; };
+    const auto worth = [](const Kept& kept) {
+        return kept.has_compilation || kept.look.is_proved ? 2 : kept.is_stall ? 1 : 0;
+    };
     drop(std::min_element(kept_.begin(), kept_.end() - 2,
                           [&](const Kept& a, const Kept& b) { return worth(a) < worth(b); }));
 }

@@ -19,7 +19,7 @@ public:
     // Enters the look in the journal, so that the verdict which comes with it can find it.
     Brief begin(const Roster& roster, bool is_requested);
     uint64_t number() const { return count_; }
-    void end(Taken taken, uint64_t cost, Roster& roster);
+    void end(Taken taken, bool is_proved, uint64_t cost, Roster& roster);
 
     // Whether a stall is going on, as far as the last snapshot and the samples since can tell.
     bool is_stalled() const;

@@ -203,8 +203,10 @@ bool is_dying(const format::FileHeader& header) {
 }
 
 bool is_dying(uint64_t flags, int wait_status) {
-    constexpr uint64_t kExiting = 4;  // PF_EXITING; a stopped process has a status too
-    return (flags & kExiting) != 0 && WIFSIGNALED(wait_status);
+    constexpr uint64_t kExiting = 4;  // PF_EXITING
+    // A stopped process has its signal there too, and its main thread may have left.
+    const bool is_stop = wait_status >= SIGSTOP && wait_status <= SIGTTOU;
+    return (flags & kExiting) != 0 && WIFSIGNALED(wait_status) && !is_stop;
 }
 
 void forget_changed_wait(format::ThreadRecord& thread, const format::ThreadRecord* other) {

@@ -84,7 +84,7 @@ GPUTRACE_JSON(SeenThread, activity, awaited, system_call, is_timed, is_for_local
               runtime, owner_tid, peers, retries, is_compiling, library, machine_code, record, holds)
 GPUTRACE_JSON(SeenProcess, image, threads, catches_sigterm, caught_signals, ignored_signals, pending_signals)
 GPUTRACE_JSON(Snapshot, time, patience, quiet_since, processes, gaps)
-GPUTRACE_JSON(Look, number, progress, moved)
+GPUTRACE_JSON(Look, number, progress, moved, is_proved)
 GPUTRACE_JSON(UsageSample, time, cpu, resident, threads, descriptors)
 GPUTRACE_JSON(WatchedProcess, image, usage, ended, wait_status, by_oom_killer)
 GPUTRACE_JSON(Journal, interval, due, processes, looks, gpus)

@@ -63,6 +63,7 @@ struct Look {
     uint64_t number = 0;
     Monotonic progress = 0;  // or 0
     std::vector<std::pair<int32_t, Monotonic>> moved;
+    bool is_proved = false;  // its verdict was of a hang that cannot end by itself
 };
 
 struct UsageSample {

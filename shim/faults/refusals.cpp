@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <optional>
 
 #include "shim/containers/hash_index.h"
 #include "shim/faults.h"
@@ -44,7 +43,8 @@ struct Burst {
 
     bool admits(uint64_t kind, format::Ticks time) {
         constexpr auto kRelaxed = std::memory_order_relaxed;
-        if (const format::Ticks since = time - period.load(kRelaxed); since > kReadingLasts) {
+        // Another thread's time can be later than this one's.
+        if (const format::Ticks since = time - std::min(time, period.load(kRelaxed)); since > kReadingLasts) {
             period.store(time, kRelaxed);
             count_in_period.store(0, kRelaxed);
             if (since > kPause) count.store(0, kRelaxed);
@@ -61,18 +61,20 @@ struct Burst {
 
 struct Slot {
     RefusalRecord* record;
-    format::Ticks read;
-    std::optional<uint64_t> first_of_kind;  // in this burst
+    uint64_t first_of_kind;  // in this burst, or 0
+};
 
-    bool goes_before(const Slot& other) const {
-        if (first_of_kind.has_value() != other.first_of_kind.has_value()) return !first_of_kind;
-        return (record->time < other.record->time) != first_of_kind.has_value();
-    }
+// Guarded by is_taken.
+struct Store {
+    Slot slots[10];  // as many as fit in a page
+    format::Ticks last_stored;
+    uint64_t stored_in_burst;
+    format::Readings readings;
+    format::Ticks read;
 };
 
 constinit std::atomic<bool> is_taken{};
-constinit Slot slots[10]{};  // as many as fit in a page
-constinit format::Ticks last_stored = 0;
+constinit Store state{};
 constinit Burst memory_burst{};
 constinit Burst other_burst{};
 constinit std::atomic<uint64_t> stack_bytes{};
@@ -93,17 +95,18 @@ bool is_exhaustion(const Refused& refused) {
            system.f_type == TMPFS_MAGIC;
 }
 
-// The stack's own, or else a new one, or else the oldest. The first of each kind may be the cause of the
-// rest, and stays; among those alone, the latest goes.
+// The stack's own, or else a new one, or else the oldest. The first of a kind may be the cause of the
+// rest, and stays.
 Slot* slot_for(format::StackId stack) {
     Slot* oldest = nullptr;
-    for (Slot& slot : slots) {
+    for (Slot& slot : state.slots) {
         if (slot.record == nullptr) {
             slot.record = append_record<RefusalRecord>(format::Table::refusals, 64).record;
             return slot.record != nullptr ? &slot : oldest;
         }
         if (slot.record->stack == stack) return &slot;
-        if (oldest == nullptr || slot.goes_before(*oldest)) oldest = &slot;
+        if (slot.first_of_kind == 0 && (oldest == nullptr || slot.record->time < oldest->record->time))
+            oldest = &slot;
     }
     return oldest;
 }
@@ -119,26 +122,36 @@ void describe_file_system(int file, RefusalRecord& record) {
     kernel::call(SYS_readlinkat, AT_FDCWD, link.c_str(), record.path, sizeof record.path - 1);
 }
 
+void keep_if_first(Slot& slot, uint64_t kind) {
+    const auto count = [](uint64_t of) {
+        return size_t(std::ranges::count(state.slots, of, &Slot::first_of_kind));
+    };
+    if (count(kind) == 0 && count(0) > std::size(state.slots) / 2) slot.first_of_kind = kind;
+}
+
 void store(Thread& thread, format::StackId stack, const Refused& refused) {
-    if (now() - last_stored > kPause) {
-        for (Slot& slot : slots) slot.first_of_kind.reset();
+    if (now() - state.last_stored > kPause) {
+        for (Slot& slot : state.slots) slot.first_of_kind = 0;
+        state.stored_in_burst = 0;
     }
     Slot* slot = slot_for(stack);
     if (slot == nullptr) return count_loss(format::Loss::faults);
+    keep_if_first(*slot, kind_of(refused));
     RefusalRecord& record = *slot->record;
     const bool is_repeat = record.stack == stack && record.request == refused.request;
-    if (!is_repeat) slot->first_of_kind.reset();
-    if (const uint64_t kind = kind_of(refused); std::ranges::count(slots, kind, &Slot::first_of_kind) == 0)
-        slot->first_of_kind = kind;
-    if (!is_repeat || now() - slot->read > kReadingLasts) {
+    const bool is_long = ++state.stored_in_burst > kLongBurst;
+    const bool reads = now() - state.read > kReadingLasts || (!is_repeat && !is_long);
+    if (reads) {
         settle_descriptors();
         mark_host_failure();
-        if (!is_repeat) withdraw(record.time);
-        format::Readings readings;
-        read_limits(readings, true);
-        record.readings = readings;
+        state.readings = {};
+        read_limits(state.readings, true);
+        state.read = now();
+    }
+    if (!is_repeat) withdraw(record.time);
+    if (reads || !is_repeat) {
+        record.readings = state.readings;
         if (refused.file >= 0) describe_file_system(refused.file, record);
-        slot->read = now();
     }
     record.count = is_repeat ? record.count + 1 : 1;
     record.bytes = refused.bytes;
@@ -149,7 +162,7 @@ void store(Thread& thread, format::StackId stack, const Refused& refused) {
     record.request = refused.request;
     copy_text(record.call, refused.call);
     commit(record.time, now());
-    keep_clock_anchored(last_stored = record.time);
+    keep_clock_anchored(state.last_stored = record.time);
 }
 
 }  // namespace
@@ -184,7 +197,7 @@ void count_thread_stack(uint64_t bytes) {
 
 void restart_refusals_after_fork() {
     is_taken.store(false);
-    std::ranges::fill(slots, Slot{});
+    state = {};
     memory_burst.count.store(0);
     other_burst.count.store(0);
 }

@@ -11,15 +11,16 @@ def record(bench, scenario, way, status, script='"$@"; exit $?'):
     return bench.record(["bash", "-c", "ulimit -c 0; " + script, "bash", *command], status=status)
 
 
-@pytest.mark.parametrize(
-    ("way", "culprit", "says", "advises"),
-    [("kill", "decode", "SIGKILL", "memory limit"), ("pipe", "send_batch", "SIGPIPE", "other end")],
-)
-def test_a_killed_worker_is_why_its_parent_failed(bench, way, culprit, says, advises):
-    finding = record(bench, "loses_a_worker", way, 1).alarm()
+def test_a_killed_worker_is_why_its_parent_failed(bench):
+    finding = record(bench, "loses_a_worker", "kill", 1).alarm()
     assert (finding["kind"], finding["severity"]) == ("worker-died", "error")
-    assert f"(kills) was killed by {says}, and the job then exited with status 1" in finding["summary"]
-    assert culprit in functions(*finding["culprits"]) and advises in finding["advice"]
+    assert "(kills) was killed by SIGKILL, and the job then exited with status 1" in finding["summary"]
+    assert "decode" in functions(*finding["culprits"]) and "memory limit" in finding["advice"]
+
+
+def test_a_worker_s_sigpipe_may_be_its_parent_s_doing(bench):
+    (note,) = record(bench, "loses_a_worker", "pipe", 1).findings()
+    assert note["severity"] == "note" and "SIGPIPE" in note["summary"] and "other end" in note["advice"]
 
 
 @pytest.mark.parametrize(
@@ -53,7 +54,14 @@ def test_it_is_named_for_the_first_process_too(bench):
 
 @pytest.mark.parametrize(
     ("scenario", "status"),
-    [("does_without_a_worker", 0), ("replaces_a_worker_and_fails", 1), ("fails_and_kills_its_worker", 1)],
+    [
+        ("does_without_a_worker", 0),
+        ("replaces_a_worker_and_fails", 1),
+        ("works_on_and_fails", 1),
+        ("fails_and_kills_its_worker", 1),
+        ("fails_and_kills_a_group", 1),
+        ("fails_and_has_its_worker_killed", 1),
+    ],
 )
 def test_a_kill_that_is_not_why_the_job_ended(bench, scenario, status):
     assert record(bench, scenario, "kill", status).findings() == []

@@ -307,3 +307,8 @@ def test_the_fatal_refusal_is_told_from_a_storm_that_was_got_over(bench):
 def test_the_fatal_refusal_outlasts_the_storms_before_and_after_it(bench):
     finding = record(bench, python_job("is_refused_between_two_storms"), 1).alarm()
     assert "load_batch" in finding["summary"] and "ask_in_vain" not in finding["summary"]
+
+
+def test_the_fatal_refusal_is_told_by_its_line(bench):
+    summary = record(bench, python_job("does_without_a_cache"), 1).alarm()["summary"]
+    assert "of 4 MiB in does_without_a_cache" in summary and "8 GiB" not in summary

@@ -75,6 +75,7 @@ def test_a_loop_in_a_python_that_cannot_be_read(bench):
         "hands_over_on_an_early_return",
         "helper_takes_the_lock_for_a_slow_caller",
         "holder_works_under_its_lock",
+        "caller_works_under_the_lock_that_it_was_given",
         "generator_holds_the_lock",
         "joins_thread_in_sigwait",
         "joins_thread_that_awaits_the_handler",

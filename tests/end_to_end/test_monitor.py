@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 import watched
@@ -187,6 +188,21 @@ def test_a_verdict_outlasts_a_slow_death(bench):
     finally:
         os.waitpid(thread, any_thread)
     assert watched.end(bench, trace, process).alarm()["kind"] == "lock-leaked"
+
+
+def test_a_stopped_process_whose_main_thread_has_left_is_not_dying(bench):
+    program = (
+        "import ctypes, threading, time\n"
+        "threading.Thread(target=time.sleep, args=(300,)).start()\n"
+        "ctypes.CDLL(None).pthread_exit(None)"
+    )
+    trace, process = watched.start(bench, [sys.executable, "-c", program])
+    await_true(lambda: Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z")
+    watched.await_snapshots(trace, 1)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(0.5)
+    assert "is still running" in trace.text("report")
+    assert "a process ended" not in text_of(trace, "monitor-*.log")
 
 
 def test_a_process_that_cannot_be_read_is_said_to_be(bench):

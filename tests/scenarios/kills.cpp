@@ -71,3 +71,21 @@ SCENARIO(fails_and_kills_its_worker) {
     EXPECT(kill(worker, SIGKILL) == 0 && status_of(worker) != 0);
     _exit(1);
 }
+
+SCENARIO(works_on_and_fails) {
+    EXPECT(status_of(in_child(die)) != 0);
+    sleep(6);
+    _exit(1);
+}
+
+SCENARIO(fails_and_kills_a_group) {
+    const pid_t worker = in_child(sleep_for_ever);
+    EXPECT(setpgid(worker, worker) == 0 && killpg(worker, SIGKILL) == 0 && status_of(worker) != 0);
+    _exit(1);
+}
+
+SCENARIO(fails_and_has_its_worker_killed) {
+    const pid_t worker = in_child(sleep_for_ever);
+    EXPECT(status_of(in_child([&] { kill(worker, SIGKILL); })) == 0 && status_of(worker) != 0);
+    _exit(1);
+}

@@ -105,6 +105,13 @@ def is_refused_between_two_storms():
             ask_in_vain(20)
 
 
+def does_without_a_cache():
+    limit_address_space(40 << 20)
+    with contextlib.suppress(MemoryError):
+        bytearray(8 << 30)
+    history.extend(map(bytearray, [4 << 20] * 100))
+
+
 def open_log():
     history.append(os.open(os.devnull, os.O_RDONLY))
 

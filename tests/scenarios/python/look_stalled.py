@@ -321,6 +321,30 @@ def holder_works_under_its_lock():
     write_shard(lock)
 
 
+def find_locked(locks):
+    for lock in locks:
+        lock.acquire()
+        if lock is locks[-1]:
+            return lock
+        lock.release()
+    return None
+
+
+def rebuild(locks, has_it):
+    lock = find_locked(locks)
+    has_it.set()
+    for step in itertools.count():
+        descend(step % 50)
+    lock.release()
+
+
+def caller_works_under_the_lock_that_it_was_given():
+    locks, has_it = [threading.Lock(), threading.Lock()], threading.Event()
+    start(rebuild, locks, has_it)
+    has_it.wait()
+    write_shard(locks[-1])
+
+
 def read_records(lock):
     lock.acquire()
     yield 1

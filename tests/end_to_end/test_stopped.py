@@ -1,0 +1,70 @@
+"""A hang stays the verdict through the ways in which schedulers and scripts stop a job."""
+
+import os
+import signal
+import sys
+import time
+
+import pytest
+import watched
+from harness import PATIENCE, ROOT
+from watched import await_true, check, text_of
+
+
+def job(name, script='exec "$@"'):
+    return ["bash", "-c", script, "bash", sys.executable, "-B", ROOT / "tests/scenarios/python/stopped.py", name]
+
+
+def start_stuck(bench, command, env=None):
+    trace, process = watched.start(bench, command, env)
+    watched.await_verdict(trace, "error")
+    await_true(lambda: '"is_proved":true' in text_of(trace, "monitor-*.json"))
+    return trace, process, int((bench.folder / "pid").read_text())
+
+
+def check_verdict(bench, trace, process):
+    check(watched.end(bench, trace, process), "signaller-gone", ["produce"], "bad record")
+    assert "went on" not in trace.text("report")
+
+
+def test_a_handler_saves_a_checkpoint_and_exits(bench):
+    trace, process, pid = start_stuck(bench, job("saves_and_exits"))
+    os.kill(pid, signal.SIGTERM)
+    assert process.wait(PATIENCE) == 128 + signal.SIGTERM
+    check_verdict(bench, trace, process)
+
+
+def test_a_signal_wakes_it_too_soon_before_the_kill_for_another_snapshot(bench):
+    trace, process, pid = start_stuck(bench, job("dumps_its_stacks"), {"GPUTRACE_STALL": 5})
+    os.kill(pid, signal.SIGUSR1)
+    time.sleep(3.5)
+    check_verdict(bench, trace, process)
+
+
+def test_it_is_suspended_and_then_killed(bench):
+    trace, process, pid = start_stuck(bench, job("starves"))
+    os.kill(pid, signal.SIGSTOP)
+    time.sleep(3)
+    check_verdict(bench, trace, process)
+
+
+@pytest.mark.parametrize("script", ['"$@" | cat', 'timeout --foreground 300 "$@"; sleep 2; true'])
+def test_its_script_succeeds_all_the_same(bench, script):
+    trace, process, pid = start_stuck(bench, job("starves", script))
+    os.kill(pid, signal.SIGTERM)
+    assert process.wait(PATIENCE) == 0
+    check_verdict(bench, trace, process)
+
+
+def test_a_hang_that_the_job_got_over_is_not_why_it_failed(bench):
+    trace, process = watched.start(bench, job("recovers_and_fails_otherwise"))
+    watched.await_verdict(trace, "error")
+    process.send_signal(signal.SIGUSR1)
+    assert process.wait(PATIENCE) == 1
+    kinds = [finding["kind"] for finding in watched.end(bench, trace, process).findings()]
+    assert "stall-ended" in kinds and "signaller-gone" not in kinds
+
+
+def test_a_worker_is_not_blamed_for_having_lost_its_parent(bench):
+    trace = bench.record(job("dies_before_its_worker", '"$@"; exit $?'), status=128 + signal.SIGKILL)
+    assert trace.alarms() == [] and "was killed by SIGKILL" in trace.text("report")

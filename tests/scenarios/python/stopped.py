@@ -1,0 +1,68 @@
+"""A job that hangs for good, and has the handlers that a scheduler's jobs have."""
+
+import faulthandler
+import multiprocessing
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+
+def save_checkpoint():
+    for part in range(35):
+        Path("checkpoint").write_text(str(part) * 10000)
+        time.sleep(0.1)
+
+
+def produce(items):
+    items.put(1)
+    raise ValueError("bad record")
+
+
+def starves():
+    Path("pid").write_text(str(os.getpid()))
+    items = queue.Queue()
+    threading.Thread(target=produce, args=(items,)).start()
+    while True:
+        items.get()
+
+
+def saves_and_exits():
+    signal.signal(signal.SIGTERM, lambda number, _: save_checkpoint() or sys.exit(128 + number))
+    starves()
+
+
+def dumps_its_stacks():
+    faulthandler.register(signal.SIGUSR1)
+    starves()
+
+
+def give_up(*_):
+    raise TimeoutError
+
+
+def recovers_and_fails_otherwise():
+    signal.signal(signal.SIGUSR1, give_up)
+    multiprocessing.get_context("fork").Process(target=threading.Event().wait, daemon=True).start()
+    try:
+        starves()
+    except TimeoutError:
+        save_checkpoint()
+    raise KeyError("loss")
+
+
+def outlive(parent):
+    while os.getppid() == parent:
+        time.sleep(0.05)
+    raise BrokenPipeError
+
+
+def dies_before_its_worker():
+    multiprocessing.get_context("fork").Process(target=outlive, args=(os.getpid(),)).start()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+globals()[sys.argv[1]]()
