@@ -93,8 +93,8 @@ private:
         for (const read::SeenProcess& process : taken.snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
             const auto main = std::ranges::find(process.threads, run_[id].pid, &read::SeenThread::tid);
-            if (main == process.threads.end() ||
-                (main->awaited == Awaited::child && &process != &taken.snapshot.processes.back()))
+            if (main == process.threads.end() || ((main->awaited == Awaited::child || is_wrapper(run_[id])) &&
+                                                  &process != &taken.snapshot.processes.back()))
                 continue;
             // Sleeping, or waiting for input, is no stall.
             if (main->activity == Activity::blocked &&
@@ -165,6 +165,9 @@ private:
                           {},
                           seen.retries,
                           time(seen.last_ran)};
+        // That signal is SIGCHLD. Any other program may be waiting for orders.
+        if (seen.awaited == Awaited::signal && !seen.is_timed && is_wrapper(run_[process]))
+            sighting.awaited = Awaited::child;
         if (threads.contains(seen.owner_tid)) sighting.owner = threads.at(seen.owner_tid);
         for (const format::ImageId image : seen.peers) {
             if (const std::optional<ProcessId> peer = directory_.process(image))

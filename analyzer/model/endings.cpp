@@ -57,6 +57,11 @@ bool is_shell(const Process& process) {
     return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"}, program_of(process)) != 0;
 }
 
+bool is_wrapper(const Process& process) {
+    constexpr std::string_view kWrappers[] = {"timeout", "time", "dumb-init"};
+    return is_shell(process) || std::ranges::count(kWrappers, program_of(process)) != 0;
+}
+
 bool was_told_to_stop(const Ending& ending) {
     const int number = signal_behind(ending);
     return number == SIGTERM || number == SIGINT || number == SIGHUP;

@@ -17,6 +17,8 @@ inline int signal_behind(const Ending& ending) {
 // Without its folder.
 std::string program_of(const Process& process);
 bool is_shell(const Process& process);
+// That, or another program that only runs a command and waits for it, as `timeout` does.
+bool is_wrapper(const Process& process);
 
 // By a scheduler or a terminal. A handler or a shell turns the signal into a status.
 bool was_told_to_stop(const Ending& ending);

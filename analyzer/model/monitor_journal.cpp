@@ -24,15 +24,12 @@ bool was_signalled(const Ending& ending) {
            (ending.kind == Kind::exited && ending.code > 128 && ending.code < 128 + SIGSYS);
 }
 
-// Only shells and the likes of `timeout` are above it. They wait for their children, and hide how those end.
+// Only wrappers are above it, and they can hide how it ended.
 bool is_program_of_script(const Run& run, ProcessId id) {
-    const auto passes_on = [&](ProcessId one) {
-        return is_shell(run[one]) || program_of(run[one]) == "timeout" || program_of(run[one]) == "time";
-    };
-    if (passes_on(id) || !run[id].parent || !run[id].reaped) return false;
+    if (is_wrapper(run[id]) || !run[id].parent || !run[id].reaped) return false;
     for (size_t depth = 0; run[id].parent && depth < run.processes.size(); ++depth) {
         id = *run[id].parent;
-        if (!passes_on(run.last_image(id))) return false;
+        if (!is_wrapper(run[run.last_image(id)])) return false;
     }
     return true;
 }

@@ -56,6 +56,12 @@ def test_its_script_succeeds_all_the_same(bench, script):
     check_verdict(bench, trace, process)
 
 
+@pytest.mark.parametrize("wrapper", [["timeout", "--foreground", "300"], ["sh", "-c", '"$@" & wait', "sh"]])
+def test_a_wrapper_that_waits_for_sigchld_waits_for_its_program(bench, wrapper):
+    trace, process, _ = start_stuck(bench, [*wrapper, *job("starves")])
+    check_verdict(bench, trace, process)
+
+
 def test_a_hang_that_the_job_got_over_is_not_why_it_failed(bench):
     trace, process = watched.start(bench, job("recovers_and_fails_otherwise"))
     watched.await_verdict(trace, "error")
