@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analyzer/diagnoses/diagnoses.h"
-#include "analyzer/model/endings.h"
+#include "analyzer/model/scripts.h"
 
 namespace gputrace {
 

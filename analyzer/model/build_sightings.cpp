@@ -9,6 +9,7 @@
 #include "analyzer/model/endings.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/monitor_journal.h"
+#include "analyzer/model/scripts.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/read/settings.h"
 

@@ -1,7 +1,6 @@
 #include "analyzer/model/endings.h"
 
 #include <algorithm>
-#include <array>
 #include <csignal>
 
 #include "analyzer/model/fork_server.h"
@@ -47,20 +46,6 @@ bool is_library_s_answer_to_ctrl_c(const Run& run, const Exception& exception) {
 }
 
 }  // namespace
-
-std::string program_of(const Process& process) {
-    const std::string path(process.program());
-    return path.substr(path.rfind('/') + 1);
-}
-
-bool is_shell(const Process& process) {
-    return std::ranges::count(std::array{"sh", "bash", "dash", "zsh"}, program_of(process)) != 0;
-}
-
-bool is_wrapper(const Process& process) {
-    constexpr std::string_view kWrappers[] = {"timeout", "time", "dumb-init"};
-    return is_shell(process) || std::ranges::count(kWrappers, program_of(process)) != 0;
-}
 
 bool was_told_to_stop(const Ending& ending) {
     const int number = signal_behind(ending);

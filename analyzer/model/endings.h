@@ -14,12 +14,6 @@ inline int signal_behind(const Ending& ending) {
     return ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
 }
 
-// Without its folder.
-std::string program_of(const Process& process);
-bool is_shell(const Process& process);
-// That, or another program that only runs a command and waits for it, as `timeout` does.
-bool is_wrapper(const Process& process);
-
 // By a scheduler or a terminal. A handler or a shell turns the signal into a status.
 bool was_told_to_stop(const Ending& ending);
 

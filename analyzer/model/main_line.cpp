@@ -10,6 +10,7 @@
 #include "analyzer/model/meant_signals.h"
 #include "analyzer/model/notebook.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/scripts.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
@@ -92,11 +93,12 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
         const std::vector<ThreadId> crew = job_s_crew(ProcessId(i));
         // In a stall, the snapshot has all who were left. Otherwise one that it lacks is at work.
         if (crew.empty() || (run.stall && !is_sighted(ProcessId(i)))) continue;
-        for (const ThreadId id : crew) {
-            if (run.stall && !run[id].sighting) continue;
-            if (may_act(run, id)) actors_.push_back(id);
+        if (!runs_a_command(ProcessId(i))) {
+            for (const ThreadId id : crew) {
+                if ((!run.stall || run[id].sighting) && may_act(run, id)) actors_.push_back(id);
+            }
+            has_listener_ = has_listener_ || may_get_input(crew);
         }
-        has_listener_ = has_listener_ || may_get_input(crew);
         if (kernel_ ? ProcessId(i) != kernel_ : process.parent && ProcessId(i) != run.root()) continue;
         for (const ThreadId id : crew) {
             const bool has_main = process.main_thread && !run[*process.main_thread].ended;
@@ -113,6 +115,26 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             threads_.push_back(next);
         }
     }
+}
+
+bool MainLine::runs_a_command(ProcessId process) const {
+    return is_runner(run_[process]) && !crews_.children_of(process).empty();
+}
+
+// Nothing that the script does could end that wait: its process reads no pipe of the script's, and handles no
+// signal.
+bool MainLine::is_script_beside(ThreadId thread, ThreadId waiter) const {
+    const Thread& waiting = run_[waiter];
+    const auto reads_from_script = [&](ThreadId id) {
+        const std::optional<Sighting>& seen = run_[id].sighting;
+        return !seen || std::ranges::any_of(seen->peers, [&](ProcessId peer) {
+            return peer != waiting.process && is_run_by_script(run_, peer);
+        });
+    };
+    return is_part_of_script(run_, run_[thread].process) && waiting.sighting &&
+           waiting.sighting->awaited == Awaited::futex && !waiting.sighting->is_timed &&
+           !awaits_shared_object(waiting) && !may_be_woken_by_a_handler(run_[waiting.process]) &&
+           std::ranges::none_of(crews_.of(waiting.process), reads_from_script);
 }
 
 std::vector<ThreadId> MainLine::job_s_crew(ProcessId process) const {
@@ -143,6 +165,7 @@ bool MainLine::awaits_a_timer(ThreadId waiter) const {
 // Unlike the wait graph, this follows waits that have a timeout, and those that anyone could end.
 std::vector<ThreadId> MainLine::next_of(ThreadId id) const {
     const Thread& thread = run_[id];
+    if (runs_a_command(thread.process)) return crews_.children_of(thread.process);
     std::vector<ThreadId> next;
     for (const WaitGraph::Edge& edge : waits_.edges(id)) next.push_back(edge.to);
     if (!thread.wait || thread.sighting->activity == Activity::computing) return next;
@@ -192,7 +215,7 @@ std::vector<ThreadId> MainLine::behind(ThreadId thread) const {
 
 bool MainLine::waits_without_holder(ThreadId waiter) const {
     const Thread& thread = run_[waiter];
-    if (!thread.wait || !thread.sighting || !thread.sighting->is_lasting ||
+    if (!thread.wait || !thread.sighting || !thread.sighting->is_lasting || runs_a_command(thread.process) ||
         (thread.sighting->activity != Activity::blocked && thread.sighting->activity != Activity::polling))
         return false;
     switch (thread.wait->kind) {
@@ -277,7 +300,8 @@ bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin
     const std::vector<ThreadId> chain = behind(waiter);
     return std::ranges::any_of(actors_, [&](ThreadId id) {
         const Thread& actor = run_[id];
-        if (id == waiter || std::ranges::count(chain, id) != 0 || is_heartbeat_beside(id, waiter))
+        if (id == waiter || std::ranges::count(chain, id) != 0 || is_heartbeat_beside(id, waiter) ||
+            is_script_beside(id, waiter))
             return false;
         if (is_busy(actor) || run_[actor.process].main_thread == id || !actor.sighting->is_timed ||
             actor.sighting->awaited == Awaited::outside)

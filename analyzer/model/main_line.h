@@ -65,6 +65,8 @@ public:
     std::vector<ThreadId> job_s_crew(ProcessId process) const;
 
 private:
+    bool runs_a_command(ProcessId process) const;
+    bool is_script_beside(ThreadId thread, ThreadId waiter) const;
     std::vector<ThreadId> next_of(ThreadId thread) const;
     std::vector<ThreadId> workers_at_tasks(ThreadId waiter) const;
     bool may_get_input(const std::vector<ThreadId>& crew) const;

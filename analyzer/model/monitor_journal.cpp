@@ -7,6 +7,7 @@
 #include <set>
 
 #include "analyzer/model/endings.h"
+#include "analyzer/model/scripts.h"
 #include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
@@ -22,16 +23,6 @@ constexpr Time kTeardown = 90s;
 bool was_signalled(const Ending& ending) {
     return ending.kind == Kind::killed || ending.kind == Kind::unknown ||
            (ending.kind == Kind::exited && ending.code > 128 && ending.code < 128 + SIGSYS);
-}
-
-// Only wrappers are above it, and they can hide how it ended.
-bool is_program_of_script(const Run& run, ProcessId id) {
-    if (is_wrapper(run[id]) || !run[id].parent || !run[id].reaped) return false;
-    for (size_t depth = 0; run[id].parent && depth < run.processes.size(); ++depth) {
-        id = *run[id].parent;
-        if (!is_wrapper(run[run.last_image(id)])) return false;
-    }
-    return true;
 }
 
 }  // namespace
@@ -180,7 +171,9 @@ bool MonitorJournal::was_stopped_in_the_end(const KeptSnapshot& taken, Time move
         const auto main = std::ranges::find(seen.threads, process.pid, &read::SeenThread::tid);
         if (main == seen.threads.end() || !taken.is_lasting(*main) || !was_signalled(process.ending))
             continue;
-        was_stopped = was_stopped || was_job_stopped || is_program_of_script(run_, id);
+        // A script can hide how its program ended.
+        was_stopped = was_stopped || was_job_stopped ||
+                      (process.reaped && !is_part_of_script(run_, id) && is_run_by_script(run_, id));
         const Wait* wait = process.main_thread && run_[*process.main_thread].wait
                                ? &*run_[*process.main_thread].wait
                                : nullptr;

@@ -2,7 +2,7 @@
 
 import pytest
 import watched
-from harness import PATIENCE, PYTHONS, ROOT
+from harness import PYTHONS, ROOT
 from watched import check, record_stall
 
 
@@ -11,9 +11,8 @@ def job(name, python=PYTHONS[0]):
 
 
 def record(bench, name):
-    trace, process = watched.start(bench, job(name))
-    process.communicate(timeout=PATIENCE)
-    return trace
+    """With the usual GPUTRACE_STALL: a feeder that has a thousand tracebacks to print takes its time."""
+    return bench.record(job(name), status=None)
 
 
 @pytest.mark.parametrize("python", PYTHONS)

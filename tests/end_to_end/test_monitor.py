@@ -175,7 +175,7 @@ def test_many_snapshots_leave_few_files(bench):
 
 
 def test_a_verdict_outlasts_a_slow_death(bench):
-    """Freeing a large job's memory takes seconds. Here a thread lingers until its tracer has waited for it."""
+    """Freeing much memory takes seconds. Here a thread lingers until its tracer has waited for it."""
     ptrace_seize, any_thread = 0x4206, 0x40000000
     trace, process = watched.start(bench, python_job("holder_is_back_in_its_pool"))
     watched.await_verdict(trace)

@@ -12,7 +12,16 @@ from watched import await_true, check, text_of
 
 
 def job(name, script='exec "$@"'):
-    return ["bash", "-c", script, "bash", sys.executable, "-B", ROOT / "tests/scenarios/python/stopped.py", name]
+    return [
+        "bash",
+        "-c",
+        script,
+        "bash",
+        sys.executable,
+        "-B",
+        ROOT / "tests/scenarios/python/stopped.py",
+        name,
+    ]
 
 
 def start_stuck(bench, command, env=None):
@@ -60,6 +69,21 @@ def test_its_script_succeeds_all_the_same(bench, script):
 def test_a_wrapper_that_waits_for_sigchld_waits_for_its_program(bench, wrapper):
     trace, process, _ = start_stuck(bench, [*wrapper, *job("starves")])
     check_verdict(bench, trace, process)
+
+
+def test_so_does_a_runner_with_an_event_loop(bench):
+    runner = job("runs_a_command", 'exec -a uv "$@"')
+    trace, process, _ = start_stuck(bench, [*runner, *job("starves")], {"PYTHONHOME": sys.base_prefix})
+    check_verdict(bench, trace, process)
+
+
+def test_a_script_s_logging_loop_does_not_hide_the_hang(bench):
+    trace, process, _ = start_stuck(bench, job("starves", 'while sleep 1; do date >>log; done & "$@"; true'))
+    check_verdict(bench, trace, process)
+
+
+def test_a_script_that_is_yet_to_feed_its_program_is_waited_for(bench):
+    watched.check_silence(bench, job("relays_its_input", '(sleep 300; echo go) | cat | "$@"'))
 
 
 def test_a_hang_that_the_job_got_over_is_not_why_it_failed(bench):

@@ -261,7 +261,9 @@ def keeps_an_executor_for_each_step():
 
 
 def keeps_a_pool_for_each_step():
-    for _ in paced(60):
+    # For much longer than the exit takes to end them, also on a busy machine.
+    for _ in range(60):
+        time.sleep(0.05)
         history.append(multiprocessing.pool.ThreadPool(1))
 
 

@@ -5,6 +5,8 @@ import multiprocessing
 import os
 import queue
 import signal
+import socket
+import subprocess
 import sys
 import threading
 import time
@@ -28,6 +30,20 @@ def starves():
     threading.Thread(target=produce, args=(items,)).start()
     while True:
         items.get()
+
+
+def relays_its_input():
+    lines = queue.Queue()
+    threading.Thread(target=lambda: lines.put(sys.stdin.readline())).start()
+    lines.get()
+
+
+def runs_a_command():
+    """As `uv run` does: one thread has an event loop, and the main one joins it."""
+    subprocess.Popen(sys.argv[2:])
+    loop = threading.Thread(target=lambda: socket.create_server(("127.0.0.1", 0)).accept())
+    loop.start()
+    loop.join()
 
 
 def saves_and_exits():
