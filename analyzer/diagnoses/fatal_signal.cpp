@@ -80,11 +80,10 @@ std::string tell_fatal_kill(const Run& run, const LastWords& words) {
 
 const char* advice_on_kill(const Run& run, const LastWords& words) {
     if (words.killer_tid != 0) return "The job itself sent the signal: find out why.";
-    return run[words.process].ending.code == SIGPIPE
-               ? "It wrote to a pipe or socket whose other end had been closed: find out why the reader left."
-               : "Find out who sent the signal. SIGKILL from outside the job is usually a memory limit's, or "
-                 "the "
-                 "scheduler's.";
+    if (run[words.process].ending.code == SIGPIPE)
+        return "It wrote to a pipe or socket whose other end had been closed: find out why the reader left.";
+    return "Find out who sent the signal. SIGKILL from outside the job is usually a memory limit's, or the "
+           "scheduler's.";
 }
 
 Findings find_fatal_signal(const Evidence& evidence) {

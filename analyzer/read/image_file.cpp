@@ -198,8 +198,8 @@ bool is_running(const format::FileHeader& header) {
 
 bool is_dying(const format::FileHeader& header) {
     const std::vector<std::string> fields = status_fields(header);
-    return !fields.empty() &&
-           is_dying(std::strtoull(fields[9].c_str(), nullptr, 10), std::atoi(fields[52].c_str()));
+    return !fields.empty() && is_dying(std::strtoull(fields[9].c_str(), nullptr, 10),
+                                       int(std::strtol(fields[52].c_str(), nullptr, 10)));
 }
 
 bool is_dying(uint64_t flags, int wait_status) {
