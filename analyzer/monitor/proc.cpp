@@ -1,7 +1,6 @@
 #include "analyzer/monitor/proc.h"
 
 #include <dirent.h>
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <unistd.h>
 
@@ -11,38 +10,9 @@
 #include <ctime>
 #include <sstream>
 
-#include "analyzer/read/image_file.h"
-
 namespace gputrace::monitor {
-namespace {
 
-// In any base that C knows. A word that is no number counts as 0.
-std::vector<uint64_t> numbers_of(const char* text) {
-    std::vector<uint64_t> numbers;
-    for (; *text != '\0' && *text != '\n'; text += std::strspn(text, " ")) {
-        numbers.push_back(std::strtoull(text, nullptr, 0));
-        text += std::strcspn(text, " \n");
-    }
-    return numbers;
-}
-
-std::optional<Status> parse_status(const std::string& text) {
-    const size_t end_of_name = text.rfind(") ");
-    if (end_of_name == std::string::npos) return std::nullopt;
-    std::vector<uint64_t> fields = numbers_of(&text[end_of_name + 2]);
-    fields.resize(50);
-    const auto field = [&](size_t number) { return fields[number - 3]; };
-    return Status{text[end_of_name + 2],
-                  int32_t(field(4)),
-                  (field(14) + field(15)) * (kSecond / sysconf(_SC_CLK_TCK)),
-                  field(20),
-                  field(22),
-                  field(24) * sysconf(_SC_PAGESIZE),
-                  int(field(52)),
-                  read::is_dying(field(9), int(field(52)))};
-}
-
-}  // namespace
+using read::numbers_of;
 
 std::string Task::path(const char* file) const { return fmt::format("/proc/{}/task/{}/{}", pid, tid, file); }
 
@@ -50,16 +20,6 @@ uint64_t monotonic_now() {
     timespec now{};
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * kSecond + now.tv_nsec;
-}
-
-std::string read_text(const std::string& path) {
-    std::string text;
-    const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) return text;
-    char buffer[4096];
-    for (ssize_t count = 0; (count = ::read(file, buffer, sizeof buffer)) > 0;) text.append(buffer, count);
-    close(file);
-    return text;
 }
 
 std::string read_link(const std::string& path) {
@@ -87,10 +47,7 @@ std::optional<uint64_t> number_after(const std::string& text, const char* label,
     return std::nullopt;
 }
 
-std::optional<Status> status_of(int32_t pid) {
-    return parse_status(read_text(fmt::format("/proc/{}/stat", pid)));
-}
-std::optional<Status> status_of(Task task) { return parse_status(read_text(task.path("stat"))); }
+std::optional<Status> status_of(Task task) { return read::parse_status(read_text(task.path("stat"))); }
 
 bool is_being_killed(int32_t pid) {
     const uint64_t pending =

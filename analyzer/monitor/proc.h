@@ -7,7 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "analyzer/read/process_status.h"
+
 namespace gputrace::monitor {
+
+using read::read_text;
+using read::Status;
+using read::status_of;
 
 struct Task {
     int32_t pid = 0;
@@ -19,8 +25,7 @@ struct Task {
 uint64_t monotonic_now();
 inline constexpr uint64_t kSecond = 1'000'000'000;
 
-// Both are empty if they cannot be read.
-std::string read_text(const std::string& path);
+// Empty if it cannot be read.
 std::string read_link(const std::string& path);
 
 // The entries of a folder that are numbers: pids, tids or descriptors.
@@ -29,20 +34,6 @@ std::vector<int32_t> numbers_in(const std::string& folder);
 // The number after `label` in a file of labelled lines.
 std::optional<uint64_t> number_after(const std::string& text, const char* label, int base = 10);
 
-struct Status {
-    char state = 0;
-    int32_t parent = 0;
-    uint64_t cpu = 0;  // nanoseconds
-    uint64_t threads = 0;
-    uint64_t start = 0;
-    uint64_t resident = 0;
-    int wait_status = 0;
-    bool is_dying = false;  // of a signal
-
-    // A process whose main thread has left is a zombie with other threads.
-    bool has_ended() const { return (state == 'Z' || state == 'X') && threads <= 1; }
-};
-std::optional<Status> status_of(int32_t pid);
 std::optional<Status> status_of(Task task);
 
 // It has been sent SIGKILL, and may not have had a processor since.

@@ -1,13 +1,11 @@
 #include "analyzer/read/image_file.h"
 
 #include <fmt/format.h>
-#include <sys/wait.h>
 
 #include <cstring>
-#include <fstream>
-#include <sstream>
 
 #include "analyzer/read/input_error.h"
+#include "analyzer/read/process_status.h"
 #include "shim/format/size.h"
 
 namespace gputrace::read {
@@ -113,24 +111,14 @@ void read_ring(const ImageBytes& file, const ImageFile::Ring& ring, std::vector<
     std::reverse(events.begin() + ptrdiff_t(start), events.end());
 }
 
-std::string first_line(const std::string& path) {
-    std::ifstream file(path);
-    std::string line;
-    std::getline(file, line);
-    return line;
-}
-
-// Of /proc/PID/stat, by their numbers. None unless that process is still this image's.
-std::vector<std::string> status_fields(const format::FileHeader& header) {
-    static const std::string boot_id = first_line("/proc/sys/kernel/random/boot_id");
-    if (header.state != format::ImageState::running || text_of(header.boot_id) != boot_id) return {};
-    const std::string stat = first_line(fmt::format("/proc/{}/stat", header.pid));
-    std::istringstream after_name(stat.substr(stat.rfind(')') + 1));
-    std::vector<std::string> fields(3);
-    fields.insert(fields.end(), std::istream_iterator<std::string>(after_name), {});
-    fields.resize(53);
-    if (fields[22] != std::to_string(header.kernel_start)) fields.clear();
-    return fields;
+// Null unless this image's process is still there.
+std::optional<Status> live_status(const format::FileHeader& header) {
+    static const std::string boot_id = read_text("/proc/sys/kernel/random/boot_id");
+    if (header.state != format::ImageState::running ||
+        text_of(header.boot_id) != boot_id.substr(0, boot_id.find('\n')))
+        return std::nullopt;
+    const std::optional<Status> status = status_of(header.pid);
+    return status && status->start == header.kernel_start && !status->has_ended() ? status : std::nullopt;
 }
 
 }  // namespace
@@ -189,25 +177,12 @@ std::optional<uint64_t> ImageFile::start_time(const std::filesystem::path& path)
 
 bool ImageFile::is_running() const { return copy.is_running != 0 || read::is_running(header); }
 
-bool is_running(const format::FileHeader& header) {
-    const std::vector<std::string> fields = status_fields(header);
-    // A process whose main thread has left is a zombie with other threads. One that is being reaped has none.
-    return !fields.empty() &&
-           ((fields[3] != "Z" && fields[3] != "X") || (fields[20] != "1" && fields[20] != "0"));
+bool ImageFile::is_running_on() const {
+    const std::optional<Status> status = live_status(header);
+    return status ? !status->is_dying : copy.is_running != 0;
 }
 
-bool is_dying(const format::FileHeader& header) {
-    const std::vector<std::string> fields = status_fields(header);
-    return !fields.empty() && is_dying(std::strtoull(fields[9].c_str(), nullptr, 10),
-                                       int(std::strtol(fields[52].c_str(), nullptr, 10)));
-}
-
-bool is_dying(uint64_t flags, int wait_status) {
-    constexpr uint64_t kExiting = 4;  // PF_EXITING
-    // A stopped process has its signal there too, and its main thread may have left.
-    const bool is_stop = wait_status >= SIGSTOP && wait_status <= SIGTTOU;
-    return (flags & kExiting) != 0 && WIFSIGNALED(wait_status) && !is_stop;
-}
+bool is_running(const format::FileHeader& header) { return live_status(header).has_value(); }
 
 void forget_changed_wait(format::ThreadRecord& thread, const format::ThreadRecord* other) {
     const bool has_lasted = other != nullptr && other->wait_count == thread.wait_count &&

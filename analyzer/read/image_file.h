@@ -53,6 +53,8 @@ struct ImageFile {
 
     // Whether the process runs on this machine now.
     bool is_running() const;
+    // The same, but not if it is dying.
+    bool is_running_on() const;
 
     // For a running process, once all files of the run are loaded: forgets each wait that has changed
     // since. Those that remain were all in progress together, so a cycle among them is real.
@@ -105,10 +107,6 @@ struct ImageFile {
 };
 
 bool is_running(const format::FileHeader& header);
-
-// A signal has killed it, and the kernel is taking it apart. That takes seconds with much memory or a GPU.
-bool is_dying(const format::FileHeader& header);
-bool is_dying(uint64_t flags, int wait_status);  // from /proc/PID/stat
 
 // Of two readings of a running thread, a wait counts only if it is in both. `other` may be null.
 void forget_changed_wait(format::ThreadRecord& thread, const format::ThreadRecord* other);

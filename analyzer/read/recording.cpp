@@ -27,7 +27,7 @@ void load_folder(const RunFolder& folder, const std::function<void()>& on_each_f
             if (!file) continue;
             if (file->is_cut_off) recording.damage.push_back(fmt::format("{} is cut off", path.string()));
             const auto outcome = is_root(folder, file->header) ? folder.outcome : std::nullopt;
-            const bool is_running = file->is_running() && !is_dying(file->header);
+            const bool is_running = file->is_running_on();
             recording.images.push_back({std::move(*file), nullptr, {}, is_running, outcome});
         } catch (const VanishedFile&) {  // NOLINT(bugprone-empty-catch): the monitor has kept only its counts
         } catch (const DamagedFile& error) {
