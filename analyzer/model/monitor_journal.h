@@ -4,7 +4,6 @@
 
 #include <map>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "analyzer/model/lineage.h"
@@ -45,17 +44,12 @@ public:
     // How late it can have noticed a change.
     Time lag() const;
     Time time(read::Monotonic monotonic) const { return Time(clock_->from_monotonic(monotonic)); }
+    Time last_end() const { return end_; }
     const std::vector<GpuUsage>& gpus() const { return journal_.gpus; }
 
 private:
     void add_end(const read::WatchedProcess& watched, Ending& ending) const;
     std::optional<KeptSnapshot> load(const read::Look& look) const;
-    template <class Test>
-    bool any_lasting_main(const KeptSnapshot& taken, Test test) const;
-    bool has_lasting_main(const KeptSnapshot& taken) const;
-    bool has_new_wait(const KeptSnapshot& taken, Time after, bool may_be_for_a_child) const;
-    bool was_stopped_in_the_end(const KeptSnapshot& taken, Time moved) const;
-    bool is_broken_off(const KeptSnapshot& taken, std::span<const KeptSnapshot> later) const;
 
     const read::Recording& recording_;
     const Directory& directory_;

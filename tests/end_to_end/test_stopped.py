@@ -57,6 +57,15 @@ def test_it_is_suspended_and_then_killed(bench):
     check_verdict(bench, trace, process)
 
 
+def test_so_is_one_that_waits_for_the_gpu(bench):
+    env = {"SIMULATED_CUDA_STALL": "cuCtxSynchronize:1:forever", "GPUTRACE_STALL": 5}
+    trace, process = watched.start(bench, bench.scenario("stalls", "synchronize_beside_idle_workers"), env)
+    watched.await_verdict(trace)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(3.5)
+    check(watched.end(bench, trace, process), "device-wait", ["read_loss"], "cuCtxSynchronize")
+
+
 @pytest.mark.parametrize("script", ['"$@" | cat', 'timeout --foreground 300 "$@"; sleep 2; true'])
 def test_its_script_succeeds_all_the_same(bench, script):
     trace, process, pid = start_stuck(bench, job("starves", script))

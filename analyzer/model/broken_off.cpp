@@ -1,0 +1,137 @@
+#include "analyzer/model/broken_off.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "analyzer/model/endings.h"
+#include "analyzer/model/scripts.h"
+#include "analyzer/model/stack_kinds.h"
+
+namespace gputrace {
+namespace {
+
+using namespace std::chrono_literals;
+using Kind = Ending::Kind;
+
+constexpr Time kTeardown = 90s;
+
+// A handler or a shell turns the signal into a status.
+bool was_signalled(const Ending& ending) {
+    return ending.kind == Kind::killed || ending.kind == Kind::unknown ||
+           (ending.kind == Kind::exited && ending.code > 128 && ending.code < 128 + SIGSYS);
+}
+
+bool is_held_up(const read::SeenThread& seen) {
+    return seen.activity != Activity::computing &&
+           (seen.activity != Activity::blocked || seen.awaited != Awaited::time);
+}
+
+// The first move after a snapshot.
+struct Move {
+    const Run& run;
+    const Directory& directory;
+    const MonitorJournal& journal;
+    const KeptSnapshot& taken;
+    std::span<const KeptSnapshot> later;
+    Time moved;
+
+    bool is_the_end() const {
+        const auto is_stuck = [](ProcessId, const read::SeenThread& main) { return is_held_up(main); };
+        if (!later.empty() && !any_lasting_main(taken, is_stuck)) return false;
+        if (was_stopped_later()) return !has_new_wait(false);
+        return !run.ending().is_clean() && !has_new_wait(true) && was_cut_short_then();
+    }
+
+    template <class Test>
+    bool any_lasting_main(const KeptSnapshot& kept, Test test) const {
+        return std::ranges::any_of(kept.snapshot.processes, [&](const read::SeenProcess& process) {
+            const ProcessId id = *directory.process(process.image);
+            const auto main = std::ranges::find(process.threads, run[id].pid, &read::SeenThread::tid);
+            return main != process.threads.end() && kept.is_lasting(*main) && test(id, *main);
+        });
+    }
+
+    Time seen_at() const { return journal.time(taken.snapshot.time); }
+    bool is_running() const { return run.ending().kind == Kind::running; }
+    Time settled() const {
+        return moved + journal.lag() + Time(std::min<uint64_t>(taken.snapshot.patience, Time(24h).count()));
+    }
+
+    // Of a main thread that is not on its way out: a sweep gives up on one trial, and goes on to the next.
+    bool has_new_wait(bool may_be_for_a_child) const {
+        const auto is_new = [&](ProcessId, const read::SeenThread& main) {
+            return main.activity == Activity::blocked && main.awaited != Awaited::time &&
+                   (may_be_for_a_child || main.awaited != Awaited::child) &&
+                   journal.time(main.since) > settled() && !is_exiting(main.stack) &&
+                   !main.is_handling_ctrl_c;
+        };
+        return std::ranges::any_of(later,
+                                   [&](const KeptSnapshot& next) { return any_lasting_main(next, is_new); });
+    }
+
+    // A scheduler's warning, a stack dump or a debugger wakes a stuck thread, and a handler or a script can
+    // take long over the end. Neither is a way out of a hang that was proved, or of a wait for the GPU that
+    // is still on record.
+    bool was_stopped_later() const {
+        const auto went_on = [&](const Process& process) { return process.ending.time - moved > kTeardown; };
+        const auto came_later = [&](const Crash& crash) { return crash.time > seen_at(); };
+        if (is_running() || std::ranges::any_of(run.processes, went_on) ||
+            std::ranges::any_of(run.faults.crashes, came_later))
+            return false;
+        // Any job stops its workers as it ends.
+        const bool was_job_stopped =
+            was_signalled(run.ending()) ||
+            std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
+                return exception.time > moved - journal.lag() && is_request_to_stop(run, exception);
+            });
+        const auto was_stopped = [&](ProcessId id, const read::SeenThread&) {
+            // A script can hide how its program ended.
+            return was_signalled(run[id].ending) &&
+                   (was_job_stopped ||
+                    (run[id].reaped && !is_part_of_script(run, id) && is_run_by_script(run, id)));
+        };
+        const auto still_waits_for_gpu = [&](ProcessId id, const read::SeenThread&) {
+            if (!was_signalled(run[id].ending) || !run[id].main_thread) return false;
+            const std::optional<Wait>& wait = run[*run[id].main_thread].wait;
+            return wait && wait->kind == WaitKind::device && wait->since < seen_at();
+        };
+        return any_lasting_main(taken, was_stopped) &&
+               (taken.look.is_proved || any_lasting_main(taken, still_waits_for_gpu));
+    }
+
+    // Any other stall can end by itself, so an exception, a kill or the end has to coincide with the move.
+    bool was_cut_short_then() const {
+        const auto is_then = [&](Time when) {
+            return when > std::max(moved - journal.lag(), seen_at()) && when < moved + 2s;
+        };
+        const Time end = std::max(journal.last_end(), run.ending().time);
+        const bool ended_soon = !is_running() && end - moved < kTeardown;
+        const auto was_raised_then = [&](const Exception& exception) {
+            const Process& process = run[exception.stack.process];
+            if (!is_then(exception.time)) return false;
+            if (exception.type != "KeyboardInterrupt") return ended_soon && exception.tid == process.pid;
+            return ended_soon || end < settled() + (settled() - moved) || !process.ending.is_over() ||
+                   std::ranges::any_of(later, &KeptSnapshot::is_stall);
+        };
+        const auto was_killed_then = [&](const read::SeenProcess& process) {
+            const Ending& ending = run[*directory.process(process.image)].ending;
+            // A thousand processes take a while to go, and nobody learns how.
+            const bool has_vanished =
+                ending.kind == Kind::unknown && later.empty() && ending.time < moved + 2s;
+            return has_vanished || (ending.kind == Kind::killed && is_then(ending.time));
+        };
+        return std::ranges::any_of(run.exceptions, was_raised_then) ||
+               (ended_soon && ((later.empty() && end - moved < 2500ms) ||
+                               std::ranges::any_of(taken.snapshot.processes, was_killed_then)));
+    }
+};
+
+}  // namespace
+
+bool is_broken_off(const Run& run, const Directory& directory, const MonitorJournal& journal,
+                   const KeptSnapshot& taken, std::span<const KeptSnapshot> later) {
+    const std::optional<Time> moved = journal.first_move(taken);
+    return moved && Move{run, directory, journal, taken, later, *moved}.is_the_end();
+}
+
+}  // namespace gputrace
