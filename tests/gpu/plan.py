@@ -1,5 +1,6 @@
 """Which checks there are, and on what."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Optional
@@ -25,6 +26,11 @@ class Step:
         return self.check in (exhaust, overhead)
 
 
+def missing_program(subject):
+    program = subject.command[:1]
+    return f"there is no {program[0]}" if program and not shutil.which(program[0]) else None
+
+
 def plan(bundle, python, simulated):
     def program(name, file):
         return Subject(name, [bundle / "programs" / file])
@@ -32,6 +38,9 @@ def plan(bundle, python, simulated):
     def job(name, file, **env):
         runtime = str(bundle / "simulated/libcudart.so.12") if simulated else ""
         return Subject(name, [python, JOBS / file], env, runtime)
+
+    def under(tool, *options):
+        return Subject(tool, [tool, *options, python, JOBS / "on_pytorch.py"])
 
     usual = [healthy, capture, exhaust]
     expandable = {"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
@@ -85,10 +94,12 @@ def plan(bundle, python, simulated):
         ]),
         (job("CuPy", "on_cupy.py", **only_ptx), [hangs("only_ptx", "ptx-compilation")]),
         (job("JAX", "on_jax.py"), [healthy, exhaust, works("training")]),
+        (under("compute-sanitizer"), [capture]),
+        (under("ncu", "--clock-control=none", "--launch-count=2"), [capture]),
     ]  # fmt: skip
     obstacle = "it needs a real GPU" if simulated else None
     return [
-        Step(subject, check, reason)
+        Step(subject, check, reason or missing_program(subject))
         for rows, reason in ((anywhere, None), (on_a_gpu, obstacle))
         for subject, checks in rows
         for check in checks
