@@ -1,4 +1,4 @@
-// Shows the program its own handlers for the signals of a crash, and its own signal stack.
+// Shows the program its own signal handlers and signal stack, where the kernel has the recorder's.
 #include "shim/faults/signals.h"
 
 #include <csignal>
@@ -7,6 +7,7 @@
 
 #include "interposers/hook.h"
 #include "interposers/python/frames.h"
+#include "interposers/python/stop_signals.h"
 #include "shim/faults/last_words.h"
 #include "shim/faults/signal_stacks.h"
 #include "shim/file/identity.h"
@@ -17,7 +18,7 @@ namespace {
 
 // The kernel shows which signals a process catches, but not whether the program or its interpreter asked.
 // Only signal.signal counts: siginterrupt and faulthandler leave the program's handler in effect.
-GPUTRACE_INLINE void note_python_handler(int signal, sighandler_t handler) {
+GPUTRACE_INLINE void note_python_handler(int signal, const struct sigaction& action) {
     // relaxed: it is only compared.
     if (size_t(signal) >= std::extent_v<decltype(format::FileHeader::python_handlers)> ||
         shim::add_interpreted_frames.load(std::memory_order_relaxed) == nullptr)
@@ -26,8 +27,10 @@ GPUTRACE_INLINE void note_python_handler(int signal, sighandler_t handler) {
     const shim::QuietCall call(frame);
     if (!call || !call.thread().holds_gil) return;
     const format::StackId stack = shim::capture_stack(call.thread(), frame);
-    if (python::role_at(stack) != python::Role::sets_handler) return;
-    const bool is_handled = handler != SIG_DFL && handler != SIG_IGN;
+    const bool is_from_python = python::role_at(stack) == python::Role::sets_handler;
+    python::learn_native_handler(signal, action, is_from_python);
+    if (!is_from_python) return;
+    const bool is_handled = action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
     shim::set_python_handler(shim::file_header(), signal, is_handled ? stack : format::StackId::none);
 }
 
@@ -35,15 +38,24 @@ template <class Function>
 GPUTRACE_INLINE int set_action(Hook<Function>& hook, int signal, const struct sigaction* action,
                                struct sigaction* previous) {
     if (shim::is_crash_signal(signal)) return shim::exchange_action(signal, action, previous);
-    if (action != nullptr) note_python_handler(signal, action->sa_handler);
-    return hook(signal, action, previous);
+    struct sigaction installed {};
+    if (action != nullptr) {
+        note_python_handler(signal, *action);
+        installed = *action;
+        installed.sa_handler = python::handler_to_install(signal, action->sa_handler);
+    }
+    const int result = hook(signal, action != nullptr ? &installed : nullptr, previous);
+    if (result == 0 && previous != nullptr)
+        previous->sa_handler = python::handler_to_show(previous->sa_handler);
+    return result;
 }
 
 // libc's older calls reach the kernel past the sigaction hook, each with flags of its own choosing. So the
 // real one runs, and what it has set is then set again.
 template <class Function>
 sighandler_t set_handler(Hook<Function>& hook, int signal, sighandler_t handler) {
-    if (!shim::is_crash_signal(signal)) return hook(signal, handler);
+    if (!shim::is_crash_signal(signal))
+        return python::handler_to_show(hook(signal, python::handler_to_install(signal, handler)));
     struct sigaction action {};
     shim::exchange_action(signal, nullptr, &action);
     const sighandler_t previous = action.sa_handler;

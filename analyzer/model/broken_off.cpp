@@ -69,6 +69,35 @@ struct Move {
                                    [&](const KeptSnapshot& next) { return any_lasting_main(next, is_new); });
     }
 
+    // Neither a worker nor a part of its script.
+    bool is_program(ProcessId id) const { return !is_part_of_script(run, id) && is_run_by_script(run, id); }
+
+    // The main thread's, from before the snapshot.
+    const Wait* unended_wait(ProcessId id) const {
+        if (!run[id].main_thread) return nullptr;
+        const std::optional<Wait>& wait = run[*run[id].main_thread].wait;
+        return wait && wait->since < seen_at() ? &*wait : nullptr;
+    }
+
+    // One that then fails has a failure to explain.
+    bool has_left_on_request(ProcessId id) const {
+        if (run[id].asked_to_stop <= seen_at() || run[id].ending.kind != Kind::exited) return false;
+        const Exception* last = exception_that_ended(run, id);
+        return last == nullptr || is_request_to_stop(run, *last);
+    }
+
+    bool was_job_stopped() const {
+        const auto is_request = [&](const Exception& exception) {
+            return exception.time > moved - journal.lag() && is_request_to_stop(run, exception);
+        };
+        const auto has_left = [&](const read::SeenProcess& process) {
+            const ProcessId id = *directory.process(process.image);
+            return is_program(id) && has_left_on_request(id);
+        };
+        return was_signalled(run.ending()) || std::ranges::any_of(run.exceptions, is_request) ||
+               std::ranges::any_of(taken.snapshot.processes, has_left);
+    }
+
     // A scheduler's warning, a stack dump or a debugger wakes a stuck thread, and a handler or a script can
     // take long over the end. Neither is a way out of a hang that was proved, or of a wait for the GPU that
     // is still on record.
@@ -79,21 +108,16 @@ struct Move {
             std::ranges::any_of(run.faults.crashes, came_later))
             return false;
         // Any job stops its workers as it ends.
-        const bool was_job_stopped =
-            was_signalled(run.ending()) ||
-            std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
-                return exception.time > moved - journal.lag() && is_request_to_stop(run, exception);
-            });
+        const bool is_job_s_end = was_job_stopped();
         const auto was_stopped = [&](ProcessId id, const read::SeenThread&) {
-            // A script can hide how its program ended.
-            return was_signalled(run[id].ending) &&
-                   (was_job_stopped ||
-                    (run[id].reaped && !is_part_of_script(run, id) && is_run_by_script(run, id)));
+            if (is_job_s_end && (was_signalled(run[id].ending) || has_left_on_request(id))) return true;
+            // A script can hide how its program ended, and a watchdog can exit with any status.
+            return is_program(id) &&
+                   ((run[id].reaped && was_signalled(run[id].ending)) || unended_wait(id) != nullptr);
         };
         const auto still_waits_for_gpu = [&](ProcessId id, const read::SeenThread&) {
-            if (!was_signalled(run[id].ending) || !run[id].main_thread) return false;
-            const std::optional<Wait>& wait = run[*run[id].main_thread].wait;
-            return wait && wait->kind == WaitKind::device && wait->since < seen_at();
+            const Wait* wait = unended_wait(id);
+            return was_signalled(run[id].ending) && wait != nullptr && wait->kind == WaitKind::device;
         };
         return any_lasting_main(taken, was_stopped) &&
                (taken.look.is_proved || any_lasting_main(taken, still_waits_for_gpu));

@@ -96,6 +96,7 @@ struct Process {
     Ending ending;
     std::optional<Time> reaped;
     Dismissal dismissal;
+    std::optional<Time> asked_to_stop;       // last, by a signal that Python handled
     uint64_t acquisitions = 0;               // the last step of its sites' clock
     Time knows_threads_since = Time::min();  // every later create and join is on record
     bool knows_all_lock_ends = true;         // every freed lock was noticed

@@ -236,7 +236,9 @@ struct FileHeader {
     int32_t python_exit_status;
 
     uint64_t python_runtime;  // the address of _PyRuntime; python_code_type commits it
+
+    Ticks python_signals[16];  // by signal to stop: when the interpreter's handler last got it, or 0
 };
-static_assert(sizeof(FileHeader) == 976);
+static_assert(sizeof(FileHeader) == 1104);
 
 }  // namespace gputrace::format

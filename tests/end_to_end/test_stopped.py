@@ -43,6 +43,28 @@ def test_a_handler_saves_a_checkpoint_and_exits(bench):
     check_verdict(bench, trace, process)
 
 
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [("saves_and_succeeds", signal.SIGTERM), ("catches_ctrl_c", signal.SIGINT)],
+)
+def test_it_exits_with_0_when_it_is_told_to_stop(bench, name, number):
+    trace, process, pid = start_stuck(bench, job(name))
+    os.kill(pid, number)
+    assert process.wait(PATIENCE) == 0
+    check_verdict(bench, trace, process)
+
+
+def test_a_watchdog_exits_with_0(bench):
+    trace, process, pid = start_stuck(bench, job("has_a_watchdog"))
+    os.kill(pid, signal.SIGTERM)
+    assert process.wait(PATIENCE) == 0
+    check(watched.end(bench, trace, process), "pipe-deadlock", ["has_a_watchdog"], "pipe")
+
+
+def test_the_program_sees_its_own_handlers(bench):
+    assert bench.record(job("shows_its_handlers")).process.stdout.split() == ["15", "15"]
+
+
 def test_a_signal_wakes_it_too_soon_before_the_kill_for_another_snapshot(bench):
     trace, process, pid = start_stuck(bench, job("dumps_its_stacks"), {"GPUTRACE_STALL": 5})
     os.kill(pid, signal.SIGUSR1)

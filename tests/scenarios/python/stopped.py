@@ -1,5 +1,7 @@
 """A job that hangs for good, and has the handlers that a scheduler's jobs have."""
 
+import contextlib
+import ctypes
 import faulthandler
 import multiprocessing
 import os
@@ -49,6 +51,50 @@ def runs_a_command():
 def saves_and_exits():
     signal.signal(signal.SIGTERM, lambda number, _: save_checkpoint() or sys.exit(128 + number))
     starves()
+
+
+def saves_and_succeeds():
+    signal.signal(signal.SIGTERM, lambda *_: save_checkpoint() or sys.exit(0))
+    starves()
+
+
+def catches_ctrl_c():
+    with contextlib.suppress(KeyboardInterrupt):
+        starves()
+
+
+def has_a_watchdog():
+    def watch():
+        signal.sigwait([signal.SIGTERM])
+        os._exit(0)
+
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    threading.Thread(target=watch).start()
+    Path("pid").write_text(str(os.getpid()))
+    writer = subprocess.Popen(["yes"], stdout=subprocess.PIPE)
+    writer.wait()
+
+
+def shows_its_handlers():
+    """Native code sees the interpreter's one handler on every signal, can chain to it, and can put it back."""
+    libc = ctypes.CDLL(None)
+    libc.signal.restype = ctypes.c_void_p
+
+    def handler_of(number):
+        action = (ctypes.c_void_p * 32)()
+        libc.sigaction(number, None, action)
+        return action[0]
+
+    for number in (signal.SIGTERM, signal.SIGWINCH):
+        signal.signal(number, lambda number, _: print(number))
+    assert handler_of(signal.SIGTERM) == handler_of(signal.SIGINT) == handler_of(signal.SIGWINCH)
+    saved = libc.signal(signal.SIGTERM, ctypes.c_void_p(signal.SIG_IGN))
+    assert saved == handler_of(signal.SIGWINCH)
+    libc.signal(signal.SIGTERM, ctypes.c_void_p(saved))
+    assert handler_of(signal.SIGTERM) == saved
+    signal.raise_signal(signal.SIGTERM)
+    faulthandler.register(signal.SIGTERM, chain=True)
+    signal.raise_signal(signal.SIGTERM)
 
 
 def dumps_its_stacks():
