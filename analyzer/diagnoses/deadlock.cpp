@@ -123,17 +123,19 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
 }
 
 // A semaphore that has never been posted may be a signal, which a daemon thread can be left waiting for.
-bool may_be_idle(const Run& run, ThreadId member) {
-    const Thread& thread = run[member];
-    return run[thread.process].ending.is_clean() && thread.wait->kind == WaitKind::lock &&
-           may_be_signal(thread.wait->lock.kind) && !thread.wait->lock.has(format::kUsedAsLock);
+bool may_await_a_signal(const Thread& thread) {
+    return thread.wait->kind == WaitKind::lock && may_be_signal(thread.wait->lock.kind) &&
+           !thread.wait->lock.has(format::kUsedAsLock);
 }
 
 Finding explain(const Run& run, const WaitGraph& waits, const std::vector<ThreadId>& members) {
     Finding finding;
-    finding.severity = std::ranges::any_of(members, [&](ThreadId id) { return may_be_idle(run, id); })
-                           ? Severity::note
-                           : Severity::error;
+    finding.severity = Severity::error;
+    for (const ThreadId member : members) {
+        if (!may_await_a_signal(run[member])) continue;
+        finding.may_be_idleness = true;
+        if (run[run[member].process].ending.is_clean()) finding.severity = Severity::note;
+    }
     const std::vector<ThreadId> cycle = waits.cycle_of(members);
     if (cycle.size() == 1) describe_self_deadlock(run, waits, cycle[0], finding);
     if (cycle.size() > 1) describe_cycle(run, waits, cycle, finding);

@@ -27,6 +27,7 @@ Finding explain_open_pipe(const Run& run, ThreadId reader, const std::vector<Thr
                     "process other streams than its parent's.",
                     {},
                     {}};
+    finding.may_be_idleness = true;
     for (const ThreadId keeper : keepers) {
         finding.blame(party(run, keeper, "has the other end, and " + wording::wait(run, run[keeper]),
                             stack_now(run[keeper])));
@@ -52,6 +53,7 @@ Finding explain_deserted_queue(const Run& run, ThreadId reader) {
         "dropped, with only a traceback on stderr.",
         {},
         {}};
+    finding.may_be_idleness = true;
     std::map<ThreadId, const Signal*> last_puts;
     for (const Signal& signal : run.watch.signals) {
         if (run[signal.thread].sighting ||
@@ -170,7 +172,8 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
         "for, such as one sentinel for each worker, and close the ends that a process does not use.",
         {},
         {}};
-    if (run[cycle.back()].wait->lock.kind == LockKind::gil)
+    finding.may_be_idleness = run[cycle.back()].wait->lock.kind != LockKind::gil;
+    if (!finding.may_be_idleness)
         finding.advice =
             "Release the GIL before blocking in native code (py::gil_scoped_release, "
             "Py_BEGIN_ALLOW_THREADS).";

@@ -38,6 +38,7 @@ struct Finding {
     std::vector<size_t> retells = {};  // indexes in Evidence::earlier of the findings that this one replaces
     bool accounts_for_stall = false;   // though it is only a note, or of no kind of hang
     std::optional<Severity> held_back = {};  // while it is a note for other diagnoses: see bygones.h
+    bool may_be_idleness = false;  // nothing has failed, and a service that waits to be stopped can look so
 
     // Both merge a party into one with the same stack. False if there are too many culprits already.
     bool blame(Party party);

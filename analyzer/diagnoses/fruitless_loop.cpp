@@ -93,6 +93,7 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
                     "earlier run that left a lock file behind. Give the loop a timeout.",
                     {},
                     {}};
+    finding.may_be_idleness = !polls_the_device(seen);
     finding.blame(party(run, id, spins ? "spins here" : "polls here", seen.stack));
     if (polls_the_device(seen)) {
         finding.add_sentence("The GPU has not finished its work.");

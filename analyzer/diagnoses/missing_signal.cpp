@@ -72,6 +72,7 @@ std::optional<Finding> explain_lost_wakeup(const Case& c) {
         "state.",
         {},
         {}};
+    finding.may_be_idleness = !is_race;
     finding.blame(c.signalling_party(last, "signalled here, when nobody was waiting yet"));
     if (!is_race) finding.blame(waiting_party(c.run, c.waiter));
     return finding;
@@ -181,6 +182,7 @@ std::optional<Finding> explain_departure(const Case& c) {
             : "Have that thread say that it is done, with a sentinel or a flag, on every path out of it.",
         {},
         {}};
+    finding.may_be_idleness = !is_barrier;
     for (const Signal* signal : c.signals)
         finding.blame(c.signalling_party(*signal, is_barrier ? "last came to the barrier here, and then ended"
                                                              : "last signalled here, and then ended"));

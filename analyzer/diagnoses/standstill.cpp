@@ -243,6 +243,7 @@ Findings find_standstill(const Evidence& evidence) {
     if (std::ranges::any_of(waiters, runs_the_program)) std::erase_if(waiters, std::not_fn(runs_the_program));
     std::vector<std::string> waits;
     Finding finding{"standstill", Severity::error, "", kMissingSignalAdvice, {}, {}};
+    finding.may_be_idleness = !await_only_each_other(run, line, waiters);
     if (const auto tasks = tasks_awaiting_futures(run, line, waiters[0]); !tasks.empty()) {
         const Stack& stack = run[stack_now(run[tasks[0]])];
         if (awaits_a_task(stack) || !is_in_native_task(stack)) finding.advice = kStarvedPoolAdvice;

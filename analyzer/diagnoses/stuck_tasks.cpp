@@ -72,6 +72,7 @@ Finding explain_standstill(const Run& run, ThreadId loop, const std::vector<cons
         "taken in opposite orders.",
         {},
         {}};
+    finding.may_be_idleness = true;
     std::vector<std::string> waits;
     for (const AsyncTask* task : waiters) {
         const size_t before = finding.culprits.size();

@@ -38,7 +38,7 @@ struct Move {
     bool is_the_end() const {
         const auto is_stuck = [](ProcessId, const read::SeenThread& main) { return is_held_up(main); };
         if (!later.empty() && !any_lasting_main(taken, is_stuck)) return false;
-        if (was_stopped_later()) return !has_new_wait(false);
+        if (was_stopped_later() || has_left_then()) return !has_new_wait(false);
         return !run.ending().is_clean() && !has_new_wait(true) && was_cut_short_then();
     }
 
@@ -79,23 +79,13 @@ struct Move {
         return wait && wait->since < seen_at() ? &*wait : nullptr;
     }
 
-    // One that then fails has a failure to explain.
-    bool has_left_on_request(ProcessId id) const {
-        if (run[id].asked_to_stop <= seen_at() || run[id].ending.kind != Kind::exited) return false;
-        const Exception* last = exception_that_ended(run, id);
-        return last == nullptr || is_request_to_stop(run, *last);
-    }
-
-    bool was_job_stopped() const {
-        const auto is_request = [&](const Exception& exception) {
-            return exception.time > moved - journal.lag() && is_request_to_stop(run, exception);
+    // How it ended. But a script also stops its server once the client has finished.
+    bool is_hidden_by_script(ProcessId id) const {
+        const auto had_finished = [&](ProcessId other, const read::SeenThread&) {
+            return is_program(other) && run[other].ending.is_clean() &&
+                   run[other].ending.time < run[id].dismissal.time;
         };
-        const auto has_left = [&](const read::SeenProcess& process) {
-            const ProcessId id = *directory.process(process.image);
-            return is_program(id) && has_left_on_request(id);
-        };
-        return was_signalled(run.ending()) || std::ranges::any_of(run.exceptions, is_request) ||
-               std::ranges::any_of(taken.snapshot.processes, has_left);
+        return run[id].reaped && is_program(id) && !any_lasting_main(taken, had_finished);
     }
 
     // A scheduler's warning, a stack dump or a debugger wakes a stuck thread, and a handler or a script can
@@ -108,12 +98,13 @@ struct Move {
             std::ranges::any_of(run.faults.crashes, came_later))
             return false;
         // Any job stops its workers as it ends.
-        const bool is_job_s_end = was_job_stopped();
+        const bool was_job_stopped =
+            was_signalled(run.ending()) ||
+            std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
+                return exception.time > moved - journal.lag() && is_request_to_stop(run, exception);
+            });
         const auto was_stopped = [&](ProcessId id, const read::SeenThread&) {
-            if (is_job_s_end && (was_signalled(run[id].ending) || has_left_on_request(id))) return true;
-            // A script can hide how its program ended, and a watchdog can exit with any status.
-            return is_program(id) &&
-                   ((run[id].reaped && was_signalled(run[id].ending)) || unended_wait(id) != nullptr);
+            return was_signalled(run[id].ending) && (was_job_stopped || is_hidden_by_script(id));
         };
         const auto still_waits_for_gpu = [&](ProcessId id, const read::SeenThread&) {
             const Wait* wait = unended_wait(id);
@@ -123,11 +114,38 @@ struct Move {
                (taken.look.is_proved || any_lasting_main(taken, still_waits_for_gpu));
     }
 
+    bool is_then(Time when) const {
+        return when > std::max(moved - journal.lag(), seen_at()) && when < moved + 2s;
+    }
+
+    // One that then fails has a failure to explain.
+    bool has_left_on_request(ProcessId id) const {
+        // A script's trap moves first, and passes the signal on.
+        const auto made_it_move = [&](Time when) { return is_then(when) && when < moved + 500ms; };
+        const Exception* last = exception_that_ended(run, id);
+        return std::ranges::any_of(run[id].asked_to_stop, made_it_move) &&
+               run[id].ending.time - moved < kTeardown && (last == nullptr || is_request_to_stop(run, *last));
+    }
+
+    // As by a watchdog, or a native handler.
+    bool has_left_from_its_wait(ProcessId id) const {
+        return taken.look.is_proved && unended_wait(id) != nullptr && is_then(run[id].ending.time);
+    }
+
+    // A job can exit with any status when it is told to stop, and with 0 that is also how a service ends. Or
+    // it had got over its stall before, so the request has to coincide with the move.
+    bool has_left_then() const {
+        const auto has_left = [&](const read::SeenProcess& process) {
+            const ProcessId id = *directory.process(process.image);
+            return is_program(id) && run[id].ending.kind == Kind::exited &&
+                   !(taken.look.may_be_idleness && run[id].ending.is_clean()) &&
+                   (has_left_on_request(id) || has_left_from_its_wait(id));
+        };
+        return taken.look.has_alarm && std::ranges::any_of(taken.snapshot.processes, has_left);
+    }
+
     // Any other stall can end by itself, so an exception, a kill or the end has to coincide with the move.
     bool was_cut_short_then() const {
-        const auto is_then = [&](Time when) {
-            return when > std::max(moved - journal.lag(), seen_at()) && when < moved + 2s;
-        };
         const Time end = std::max(journal.last_end(), run.ending().time);
         const bool ended_soon = !is_running() && end - moved < kTeardown;
         const auto was_raised_then = [&](const Exception& exception) {

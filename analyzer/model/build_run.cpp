@@ -73,6 +73,16 @@ public:
         }
     }
 
+    void restore(const read::FrozenTables& tables) {
+        if (has_lost(format::Loss::sandboxed)) return;
+        for (const format::HoldBlock& block : tables.ownerless_holds) add_holds(block);
+        for (const format::SignalRecord& signal : tables.signals) add_signal(signal);
+        for (const format::PlaceRecord& places : tables.places) add_places(places);
+        for (const format::KeptExceptionRecord& kept : tables.kept_exceptions) {
+            if (kept.future != format::kHandledAtExit) add_kept_exception(kept);
+        }
+    }
+
 private:
     Time time(format::Ticks ticks) const { return Time(image_.clock.time(ticks)); }
     Time duration(format::Ticks ticks) const { return Time(image_.clock.duration(ticks)); }
@@ -395,13 +405,16 @@ Run build_run(const read::Recording& recording) {
         ImageTranslator(recording.images[i], ProcessId(i), directory, run).translate();
     }
     trace_lineage(recording, directory, run);
-    std::optional<ImageTranslator> restorer;
-    add_sightings(recording, directory, run, [&](ThreadId thread, const read::SeenThread& seen) {
-        const ProcessId process = run[thread].process;
-        if (!restorer || restorer->id() != process)
-            restorer.emplace(recording.images[size_t(process)], process, directory, run);
-        restorer->restore(thread, seen);
-    });
+    std::optional<ImageTranslator> latest;
+    const auto translator = [&](ProcessId process) -> ImageTranslator& {
+        if (!latest || latest->id() != process)
+            latest.emplace(recording.images[size_t(process)], process, directory, run);
+        return *latest;
+    };
+    add_sightings(
+        recording, directory, run,
+        {[&](ThreadId id, const read::SeenThread& seen) { translator(run[id].process).restore(id, seen); },
+         [&](ProcessId id, const read::FrozenTables& tables) { translator(id).restore(tables); }});
     add_dependencies(run);
     add_meant_releases(run);
     add_faults(recording, run);

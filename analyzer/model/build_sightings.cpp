@@ -18,6 +18,14 @@ namespace {
 
 using Kind = Ending::Kind;
 
+read::SeenThread without_wait(read::SeenThread seen) {
+    for (format::ThreadRecord& record : seen.record) {
+        record.wait_count = 0;
+        record.gil = {};
+    }
+    return seen;
+}
+
 // Adds one monitor's snapshots to the run.
 class SnapshotTranslator {
 public:
@@ -26,7 +34,7 @@ public:
         : recording_(recording), directory_(directory), run_(run), journal_(journal) {}
 
     // The snapshot that counts is the first that the user or a timeout broke off, or else the last.
-    void translate(const RestoreThread& restore) {
+    void translate(const Restorer& restore) {
         const std::vector<KeptSnapshot> all = journal_.snapshots();
         if (all.empty()) return;
         const auto chosen = std::min(std::ranges::find_if(all, &KeptSnapshot::is_broken_off), all.end() - 1);
@@ -111,16 +119,35 @@ private:
         }
     }
 
-    void apply(const KeptSnapshot& taken, const RestoreThread& restore) {
+    void rewind_processes(const KeptSnapshot& taken, const Restorer& restore) {
+        std::map<ProcessId, const read::FrozenTables*> tables;
+        for (const read::SeenProcess& process : taken.snapshot.processes) {
+            const ProcessId id = *directory_.process(process.image);
+            run_.processes[size_t(id)].ending.breaks_off_a_hang = taken.look.has_alarm;
+            if (!process.tables.empty()) tables.emplace(id, &process.tables[0]);
+        }
+        const auto is_theirs = [&](const auto& record) { return tables.contains(record.stack.process); };
+        std::erase_if(run_.watch.signals, is_theirs);
+        std::erase_if(run_.watch.places, is_theirs);
+        std::erase_if(run_.kept_exceptions, is_theirs);
+        std::erase_if(run_.holds, [&](const Hold& hold) {
+            return hold.state != HolderState::running && tables.contains(hold.process);
+        });
+        for (const auto& [id, frozen] : tables) restore.tables(id, *frozen);
+    }
+
+    void apply(const KeptSnapshot& taken, const Restorer& restore) {
         const read::Snapshot& snapshot = taken.snapshot;
         std::set<int32_t> moved;
         const Time cutoff = taken.is_broken_off ? *journal_.first_move(taken) - journal_.lag() : Time::max();
         for (const auto& [tid, when] : taken.look.moved) {
             if (time(when) < cutoff) moved.insert(tid);
         }
-        std::vector<std::pair<ThreadId, const read::SeenThread*>> frozen;
         const bool is_stalled = taken.is_stall() && !taken.has_ended();
-        std::set<ThreadId> frozen_ids;
+        // What the trace has since is the job's teardown.
+        const bool is_rewound = taken.is_broken_off && (is_stalled || taken.look.has_alarm);
+        if (is_rewound) rewind_processes(taken, restore);
+        std::map<ThreadId, read::SeenThread> frozen;
         for (const read::SeenProcess& process : snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
             run_.processes[size_t(id)].handles_a_stop_signal =
@@ -131,19 +158,22 @@ private:
                 threads.emplace(seen.tid, thread_of(id, seen));
             for (const read::SeenThread& seen : process.threads) {
                 const ThreadId thread = threads[seen.tid];
-                if (moved.contains(seen.tid) || has_waited_anew(run_[thread], seen, taken)) continue;
+                if (moved.contains(seen.tid) || has_waited_anew(run_[thread], seen, taken)) {
+                    if (is_rewound) frozen.emplace(thread, without_wait(seen));
+                    continue;
+                }
                 run_.threads[size_t(thread)].sighting = sighting_of(id, seen, taken, threads);
                 // Of any other, what the trace itself says is newer.
-                const bool was_stuck =
-                    is_stalled || (seen.activity == Activity::blocked && taken.is_lasting(seen));
-                if (was_stuck && frozen_ids.insert(thread).second) frozen.emplace_back(thread, &seen);
+                if (is_stalled || is_rewound ||
+                    (seen.activity == Activity::blocked && taken.is_lasting(seen)))
+                    frozen.emplace(thread, seen);
             }
         }
         std::erase_if(run_.holds, [&](const Hold& hold) {
-            return hold.holder && frozen_ids.contains(*hold.holder) &&
+            return hold.holder && frozen.contains(*hold.holder) &&
                    hold.state != HolderState::left_behind_by_fork;
         });
-        for (const auto& [thread, seen] : frozen) restore(thread, *seen);
+        for (const auto& [thread, seen] : frozen) restore.thread(thread, seen);
         run_.watch.seen = std::max(run_.watch.seen.value_or(Time::min()), time(snapshot.time));
         run_.watch.gaps.insert(run_.watch.gaps.end(), snapshot.gaps.begin(), snapshot.gaps.end());
         if (!is_stalled) return;
@@ -197,7 +227,7 @@ bool has_outlived_its_monitor(const Run& run, const std::vector<MonitorJournal>&
 }  // namespace
 
 void add_sightings(const read::Recording& recording, const Directory& directory, Run& run,
-                   const RestoreThread& restore) {
+                   const Restorer& restore) {
     std::vector<MonitorJournal> journals;
     const auto noting_damage = [&](auto work) {
         try {

@@ -8,11 +8,14 @@
 
 namespace gputrace {
 
-// Is called, a process at a time, for each thread that has a sighting, once its holds have been removed.
-using RestoreThread = std::function<void(ThreadId, const read::SeenThread&)>;
+// Adds a snapshot's copies of records to the run, once the later ones have been removed.
+struct Restorer {
+    std::function<void(ThreadId, const read::SeenThread&)> thread;
+    std::function<void(ProcessId, const read::FrozenTables&)> tables;
+};
 
 void add_sightings(const read::Recording& recording, const Directory& directory, Run& run,
-                   const RestoreThread& restore);
+                   const Restorer& restore);
 
 // GPUTRACE_STALL, as the process had it.
 Time stall_threshold(const Process& process);

@@ -88,8 +88,9 @@ private:
         const format::FileHeader& header = image.file.header;
         Process& placed = process(id);
         placed.ending = own_ending(image);
-        if (const format::Ticks asked = std::ranges::max(header.python_signals); asked != 0)
-            placed.asked_to_stop = Time(image.clock.time(asked));
+        for (const format::Ticks asked : header.python_signals) {
+            if (asked != 0) placed.asked_to_stop.emplace_back(image.clock.time(asked));
+        }
         const std::optional<ProcessId> previous = image_at(pid_beside(header, header.pid), placed.started);
         if (image.forked_from != nullptr) {
             placed.parent = ProcessId(image.forked_from - recording_.images.data());

@@ -61,9 +61,10 @@ struct Ending {
     int code = 0;  // exit status or signal
     Time time{};   // now, if it is running; its last sign of life, if unknown
     bool by_oom_killer = false;
+    bool breaks_off_a_hang = false;  // then a status of 0 does not mean that it had finished
 
     bool is_over() const { return kind != Kind::running && kind != Kind::unknown; }
-    bool is_clean() const { return kind == Kind::exited && code == 0; }
+    bool is_clean() const { return kind == Kind::exited && code == 0 && !breaks_off_a_hang; }
 };
 
 // Where a process began to use CUDA.
@@ -96,7 +97,7 @@ struct Process {
     Ending ending;
     std::optional<Time> reaped;
     Dismissal dismissal;
-    std::optional<Time> asked_to_stop;       // last, by a signal that Python handled
+    std::vector<Time> asked_to_stop;         // last by each signal that Python handled
     uint64_t acquisitions = 0;               // the last step of its sites' clock
     Time knows_threads_since = Time::min();  // every later create and join is on record
     bool knows_all_lock_ends = true;         // every freed lock was noticed

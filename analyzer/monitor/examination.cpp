@@ -68,6 +68,21 @@ void add_compilation(SeenThread& thread) {
     }
 }
 
+read::FrozenTables frozen_tables(const read::ImageFile& file) {
+    const auto in_use = []<class Record>(const read::Table<Record>& table) {
+        std::vector<Record> records;
+        table.for_each([&](const Record& record) {
+            if (record.time != 0) records.push_back(record);
+        });
+        return records;
+    };
+    read::FrozenTables tables{{}, in_use(file.signals), in_use(file.places), in_use(file.kept_exceptions)};
+    file.holds.for_each([&](const format::HoldBlock& block) {
+        if (block.state > format::HolderState::running) tables.ownerless_holds.push_back(block);
+    });
+    return tables;
+}
+
 }  // namespace
 
 Examination::Examination(const Member& member, read::Image& image, const Brief& brief, SymbolCache& symbols)
@@ -102,6 +117,7 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, read:
     gives_work_ = calls && calls->gives_work();
     seen.image = member_.header.image;
     add_signal_masks(member_.header.pid, seen);
+    seen.tables = {frozen_tables(image_.file)};
     for (const Subject& subject : subjects) {
         SeenThread& thread = seen.threads.emplace_back();
         thread.tid = subject.task().tid;

@@ -88,6 +88,7 @@ void Inspector::give_verdict() const {
     read::save(files_.verdict(), text.str());
     if (hang == findings.end()) return;
     result_->is_proved = hang->severity == Severity::error;
+    result_->may_be_idleness = hang->may_be_idleness;
     std::string identity = hang->kind;
     for (const Party& culprit : hang->culprits)
         identity += culprit.stack.call_site() != nullptr ? culprit.stack.call_site()->function : "";
@@ -109,7 +110,7 @@ std::optional<Inspector::Result> Inspector::poll() {
     is_busy_ = false;
     printed_.insert(result_->alarm);
     return Result{result_->taken, nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime), result_->alarm,
-                  result_->is_proved};
+                  result_->is_proved, result_->may_be_idleness};
 }
 
 // Without waiting: it can be stuck on a process that is.

@@ -17,6 +17,7 @@ public:
         uint64_t cost = 0;       // CPU time
         uint64_t alarm = 0;      // tells one hang from another; 0 if the verdict has none
         bool is_proved = false;  // that hang is an error
+        bool may_be_idleness = false;
     };
 
     Inspector(const HeldFolder& folder, read::MonitorFiles files, int claim, bool prints);

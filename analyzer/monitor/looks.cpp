@@ -143,10 +143,11 @@ Brief Looks::begin(const Roster& roster, bool is_requested) {
             !is_requested && !is_any_idle(roster, began_)};
 }
 
-void Looks::end(Taken taken, bool is_proved, uint64_t cost, Roster& roster) {
+void Looks::end(const Inspector::Result& result, Roster& roster) {
+    Taken taken = result.taken;
     const Monotonic now = monotonic_now();
     is_open_ = false;
-    not_before_ = stall_ < kShortStall ? 0 : now + cost * kCostFactor;
+    not_before_ = stall_ < kShortStall ? 0 : now + result.cost * kCostFactor;
     again_at_ = now + stall_ * backoff_;
     backoff_ = std::min(2 * backoff_, kMostBackoff);
     const unsigned follow_ups = std::exchange(follow_ups_, 0);
@@ -164,7 +165,12 @@ void Looks::end(Taken taken, bool is_proved, uint64_t cost, Roster& roster) {
     } catch (const read::DamagedFile&) {
         taken = Taken::failed;
     }
-    if (is_proved && !kept_.empty() && kept_.back().look.number == count_) kept_.back().look.is_proved = true;
+    if (result.alarm != 0 && !kept_.empty() && kept_.back().look.number == count_) {
+        read::Look& look = kept_.back().look;
+        look.has_alarm = true;
+        look.is_proved = look.is_proved || result.is_proved;
+        look.may_be_idleness = result.may_be_idleness;
+    }
     const auto is_unconfirmed = [&](const read::SeenProcess& process) {
         return std::ranges::any_of(process.threads, [&](const read::SeenThread& thread) {
             return (thread.activity == Activity::spinning || thread.activity == Activity::polling) &&
@@ -229,7 +235,10 @@ void Looks::evict() {
         const auto before = kept_.end() - 2;
         const bool has_ended = before->is_stall ? before->look.progress != 0 : before->has_main_moved;
         if (!has_ended && (!before->has_compilation || kept_.back().has_compilation)) {
-            kept_.back().look.is_proved = before->look.is_proved;
+            read::Look& look = kept_.back().look;
+            look.has_alarm = before->look.has_alarm;
+            look.is_proved = before->look.is_proved;
+            look.may_be_idleness = before->look.may_be_idleness;
             drop(before);
         }
     }

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "analyzer/monitor/snapshot.h"
+#include "analyzer/monitor/inspector.h"
 
 namespace gputrace::monitor {
 
@@ -19,7 +19,7 @@ public:
     // Enters the look in the journal, so that the verdict which comes with it can find it.
     Brief begin(const Roster& roster, bool is_requested);
     uint64_t number() const { return count_; }
-    void end(Taken taken, bool is_proved, uint64_t cost, Roster& roster);
+    void end(const Inspector::Result& result, Roster& roster);
 
     // Whether a stall is going on, as far as the last snapshot and the samples since can tell.
     bool is_stalled() const;

@@ -183,7 +183,7 @@ private:
     void collect_snapshot() {
         const std::optional<Inspector::Result> result = inspector_.poll();
         if (!result) return;
-        looks_.end(result->taken, result->is_proved, result->cost, roster_);
+        looks_.end(*result, roster_);
         constexpr const char* kOutcomes[] = {"failed", "taken", "not needed: the job is at work",
                                              "dropped: a process ended meanwhile",
                                              "dropped: a thread did not stop in time"};

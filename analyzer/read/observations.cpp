@@ -26,7 +26,9 @@
 namespace gputrace::format {
 
 template <class Record>
-concept Frozen = std::same_as<Record, ThreadRecord> || std::same_as<Record, HoldBlock>;
+concept Frozen = std::same_as<Record, ThreadRecord> || std::same_as<Record, HoldBlock> ||
+    std::same_as<Record, SignalRecord> || std::same_as<Record, PlaceRecord> ||
+    std::same_as<Record, KeptExceptionRecord>;
 
 // In hexadecimal, less the zeros at its end.
 template <Frozen Record>
@@ -82,9 +84,11 @@ GPUTRACE_JSON(SeenThread, activity, awaited, system_call, is_timed, is_for_local
               loop_only_waits, loop_follows_a_file, is_handling_ctrl_c, waits_aloud, repeats_its_wait,
               awaits_a_first_contact, acts_on_timeout, tasks, pending, faults, tid, stack, since, last_ran,
               runtime, owner_tid, peers, retries, is_compiling, library, machine_code, record, holds)
-GPUTRACE_JSON(SeenProcess, image, threads, catches_sigterm, caught_signals, ignored_signals, pending_signals)
+GPUTRACE_JSON(FrozenTables, ownerless_holds, signals, places, kept_exceptions)
+GPUTRACE_JSON(SeenProcess, image, threads, tables, catches_sigterm, caught_signals, ignored_signals,
+              pending_signals)
 GPUTRACE_JSON(Snapshot, time, patience, quiet_since, processes, gaps)
-GPUTRACE_JSON(Look, number, progress, moved, is_proved)
+GPUTRACE_JSON(Look, number, progress, moved, has_alarm, is_proved, may_be_idleness)
 GPUTRACE_JSON(UsageSample, time, cpu, resident, threads, descriptors)
 GPUTRACE_JSON(WatchedProcess, image, usage, ended, wait_status, by_oom_killer)
 GPUTRACE_JSON(Journal, interval, due, processes, looks, gpus)

@@ -16,6 +16,8 @@
 
 #include "analyzer/model/sightings.h"
 #include "analyzer/symbols/frame.h"
+#include "shim/format/kept_exceptions.h"
+#include "shim/format/places.h"
 #include "shim/format/records.h"
 
 namespace gputrace::read {
@@ -42,10 +44,19 @@ struct SeenThread : Doing {
     std::vector<format::HoldBlock> holds;
 };
 
+// Likewise, of what belongs to no running thread. An interpreter that shuts down frees its locks and futures.
+struct FrozenTables {
+    std::vector<format::HoldBlock> ownerless_holds;
+    std::vector<format::SignalRecord> signals;
+    std::vector<format::PlaceRecord> places;
+    std::vector<format::KeptExceptionRecord> kept_exceptions;
+};
+
 struct SeenProcess : SignalMasks {
     format::ImageId image{};
     std::vector<SeenThread> threads;
-    bool catches_sigterm = false;  // the oldest snapshots have this, and no masks
+    std::vector<FrozenTables> tables;  // one, except in the oldest snapshots
+    bool catches_sigterm = false;      // the oldest snapshots have this, and no masks
 };
 
 struct Snapshot {
@@ -63,7 +74,9 @@ struct Look {
     uint64_t number = 0;
     Monotonic progress = 0;  // or 0
     std::vector<std::pair<int32_t, Monotonic>> moved;
-    bool is_proved = false;  // its verdict was of a hang that cannot end by itself
+    bool has_alarm = false;        // its verdict was of a hang
+    bool is_proved = false;        // that cannot end by itself
+    bool may_be_idleness = false;  // see Finding
 };
 
 struct UsageSample {

@@ -7,27 +7,24 @@ import time
 
 import pytest
 import watched
-from harness import PATIENCE, ROOT
+from harness import PATIENCE, ROOT, functions
 from watched import await_true, check, text_of
+
+SCRIPTS = ROOT / "tests/scenarios/python"
 
 
 def job(name, script='exec "$@"'):
-    return [
-        "bash",
-        "-c",
-        script,
-        "bash",
-        sys.executable,
-        "-B",
-        ROOT / "tests/scenarios/python/stopped.py",
-        name,
-    ]
+    return ["bash", "-c", script, "bash", sys.executable, "-B", SCRIPTS / "stopped.py", name]
+
+
+def await_proof(trace):
+    watched.await_verdict(trace, "error")
+    await_true(lambda: '"is_proved":true' in text_of(trace, "monitor-*.json"))
 
 
 def start_stuck(bench, command, env=None):
     trace, process = watched.start(bench, command, env)
-    watched.await_verdict(trace, "error")
-    await_true(lambda: '"is_proved":true' in text_of(trace, "monitor-*.json"))
+    await_proof(trace)
     return trace, process, int((bench.folder / "pid").read_text())
 
 
@@ -59,6 +56,45 @@ def test_a_watchdog_exits_with_0(bench):
     os.kill(pid, signal.SIGTERM)
     assert process.wait(PATIENCE) == 0
     check(watched.end(bench, trace, process), "pipe-deadlock", ["has_a_watchdog"], "pipe")
+
+
+@pytest.mark.parametrize(
+    ("name", "number"), [("serves_until_ctrl_c", signal.SIGINT), ("recovers_and_is_warned", signal.SIGALRM)]
+)
+def test_a_service_or_a_job_that_had_gone_on_exits_with_0(bench, name, number):
+    trace, process, pid = start_stuck(bench, job(name))
+    os.kill(pid, number)
+    assert process.wait(PATIENCE) == 0
+    assert watched.end(bench, trace, process).alarms() == []
+
+
+def test_a_script_stops_its_server_once_the_client_has_gone_on(bench):
+    script = '"${@:1:3}" awaits_a_stop & "$@"; kill $!; wait; true'
+    trace, process, pid = start_stuck(bench, job("recovers_and_is_warned", script))
+    os.kill(pid, signal.SIGALRM)
+    assert process.wait(PATIENCE) == 0
+    assert watched.end(bench, trace, process).alarms() == []
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments"),
+    [
+        ("stalls.py", ["producer_returns"]),
+        ("stalls.py", ["holder_returns"]),
+        ("stalls.py", ["holder_exits_beside_heartbeat"]),
+        ("stalls.py", ["task_never_done_beside_monitor"]),
+        ("futures.py", ["producer_raises"]),
+        ("places.py", ["after_failed_attempts", "threads"]),
+    ],
+)
+def test_the_shutdown_after_ctrl_c_changes_no_verdict(bench, script, arguments):
+    trace, process = watched.start(bench, [sys.executable, "-B", SCRIPTS / script, *arguments])
+    await_proof(trace)
+    before = trace.alarm()
+    process.send_signal(signal.SIGINT)
+    process.wait(PATIENCE)
+    after = watched.end(bench, trace, process).alarm()
+    assert (after["kind"], functions(*after["culprits"])) == (before["kind"], functions(*before["culprits"]))
 
 
 def test_the_program_sees_its_own_handlers(bench):

@@ -75,6 +75,29 @@ def has_a_watchdog():
     writer.wait()
 
 
+def awaits_a_stop():
+    threading.Event().wait()
+
+
+def serves_until_ctrl_c():
+    Path("pid").write_text(str(os.getpid()))
+    requests = queue.Queue()
+    worker = threading.Thread(target=requests.get)
+    worker.start()
+    with contextlib.suppress(KeyboardInterrupt):
+        worker.join()
+    requests.put(None)
+
+
+def recovers_and_is_warned():
+    signal.signal(signal.SIGUSR1, lambda *_: None)
+    signal.signal(signal.SIGALRM, give_up)
+    with contextlib.suppress(TimeoutError):
+        starves()
+    save_checkpoint()
+    signal.raise_signal(signal.SIGUSR1)
+
+
 def shows_its_handlers():
     """Native code sees the interpreter's one handler on every signal, can chain to it, and can put it back."""
     libc = ctypes.CDLL(None)
