@@ -108,8 +108,9 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
 }
 
 bool has_lost_a_thread(const Run& run, ProcessId process) {
-    return std::ranges::any_of(
-        run.exceptions, [&](const Exception& exception) { return exception.stack.process == process; });
+    return std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
+        return exception.stack.process == process && exception.time <= run.watch.seen;
+    });
 }
 
 // `while (running) sleep(1)` is how a service waits for its handler. Not once a thread has died beside it.

@@ -47,7 +47,17 @@ bool is_alone(const Run& run, const MainLine& line, ThreadId consumer, Time sinc
            line.crews().children_of(run[consumer].process).empty();
 }
 
-std::optional<Finding> explain(const Run& run, const MainLine& line, const Exception& exception) {
+// Where it waits with a timeout, or where Ctrl-C found it.
+std::optional<Party> at_its_queue(const Run& run, ThreadId consumer, const Exception* interrupt) {
+    if (interrupt != nullptr && interrupt->is_of(run[consumer]) && is_in_queue_get(run[interrupt->stack]))
+        return raising_party(run, *interrupt, "waited here until Ctrl-C");
+    const std::optional<Wait>& wait = run[consumer].wait;
+    if (wait && wait->is_timed && is_in_queue_get(run[wait->lock.stack])) return waiting_party(run, consumer);
+    return std::nullopt;
+}
+
+std::optional<Finding> explain(const Run& run, const MainLine& line, const Exception& exception,
+                               const Exception* interrupt) {
     const Process& process = run[exception.stack.process];
     const std::optional<ThreadId> producer = run.thread_of(exception);
     if (!producer || !run[*producer].ended || !process.main_thread ||
@@ -56,23 +66,23 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, const Excep
     const ThreadId consumer = *process.main_thread;
     const Signal* put = last_release_of(run, *producer, "queue.Queue.put");
     const Signal* get = last_release_of(run, consumer, "queue.Queue.get");
-    const std::optional<Wait>& wait = run[consumer].wait;
-    if (put == nullptr || get == nullptr || put->object != get->object || !wait || !wait->is_timed ||
-        !is_in_queue_get(run[wait->lock.stack]) || !has_only_tried(run, *get, exception.time) ||
-        !has_idled_since(process, exception.time) || !is_alone(run, line, consumer, exception.time))
+    const std::optional<Party> waiter = at_its_queue(run, consumer, interrupt);
+    if (put == nullptr || get == nullptr || put->object != get->object || !waiter ||
+        !has_only_tried(run, *get, exception.time) || !has_idled_since(process, exception.time) ||
+        !is_alone(run, line, consumer, exception.time))
         return std::nullopt;
     Finding finding{
         "signaller-gone",
         Severity::warning,
         fmt::format(
             "{} in {} keeps timing out in queue.Queue.get, but {}, which used to fill that queue, died of {}",
-            wording::capitalized(wording::thread(run, consumer)), wording::place(run[wait->lock.stack]),
+            wording::capitalized(wording::thread(run, consumer)), wording::place(waiter->stack),
             wording::thread(run, *producer), wording::exception(run, exception)),
         "Fix the cause of the exception. At each timeout, check that the producer is alive.",
         {},
         {}};
     finding.blame(party(run, *producer, "raised it here", exception.stack));
-    finding.add_victim(waiting_party(run, consumer));
+    finding.add_victim(*waiter);
     return finding;
 }
 
@@ -81,7 +91,11 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, const Excep
 Findings find_starved_consumer(const Evidence& evidence) {
     const Run& run = evidence.run;
     if (run.exceptions.empty() || std::ranges::any_of(evidence.earlier, is_about_a_hang)) return {};
-    const std::optional<Finding> finding = explain(run, evidence.line, run.exceptions.back());
+    const Exception& last = run.exceptions.back();
+    const bool is_interrupted = last.type == "KeyboardInterrupt" && run.exceptions.size() > 1;
+    const std::optional<Finding> finding = is_interrupted
+                                               ? explain(run, evidence.line, run.exceptions.end()[-2], &last)
+                                               : explain(run, evidence.line, last, nullptr);
     return finding ? Findings{*finding} : Findings{};
 }
 

@@ -119,6 +119,21 @@ private:
         }
     }
 
+    // A waiter is put back, so those that it waits for must not seem to have left it there.
+    void revive_threads(const KeptSnapshot& taken, Time teardown) {
+        std::set<ProcessId> seen;
+        for (const read::SeenProcess& process : taken.snapshot.processes)
+            seen.insert(*directory_.process(process.image));
+        for (Thread& thread : run_.threads) {
+            if (seen.contains(thread.process) && thread.ended > teardown) thread.ended.reset();
+        }
+        for (Hold& hold : run_.holds) {
+            if (seen.contains(hold.process) && hold.state == HolderState::exited &&
+                hold.holder_ended > teardown)
+                hold.state = HolderState::running;
+        }
+    }
+
     void rewind_processes(const KeptSnapshot& taken, const Restorer& restore) {
         std::map<ProcessId, const read::FrozenTables*> tables;
         for (const read::SeenProcess& process : taken.snapshot.processes) {
@@ -146,6 +161,7 @@ private:
         const bool is_stalled = taken.is_stall() && !taken.has_ended();
         // What the trace has since is the job's teardown.
         const bool is_rewound = taken.is_broken_off && (is_stalled || taken.look.has_alarm);
+        if (taken.is_broken_off) revive_threads(taken, std::max(cutoff, time(snapshot.time)));
         if (is_rewound) rewind_processes(taken, restore);
         std::map<ThreadId, read::SeenThread> frozen;
         for (const read::SeenProcess& process : snapshot.processes) {

@@ -97,6 +97,31 @@ def test_the_shutdown_after_ctrl_c_changes_no_verdict(bench, script, arguments):
     assert (after["kind"], functions(*after["culprits"])) == (before["kind"], functions(*before["culprits"]))
 
 
+@pytest.mark.parametrize(
+    ("script", "name"),
+    [
+        ("look_stalled.py", "holder_works_under_its_lock"),
+        ("look_stalled.py", "hands_over_a_lock_that_it_has_used"),
+        ("first_signals.py", "follows_a_file"),
+    ],
+)
+def test_nor_does_it_make_a_hang_of_a_healthy_wait(bench, script, name):
+    trace, process = watched.start(bench, [sys.executable, "-B", SCRIPTS / script, name])
+    watched.await_snapshots(trace, 3)
+    process.send_signal(signal.SIGINT)
+    process.wait(PATIENCE)
+    assert watched.end(bench, trace, process).alarms() == []
+
+
+def test_ctrl_c_finds_a_consumer_timing_out_at_a_dead_producer_s_queue(bench):
+    command = [sys.executable, "-B", SCRIPTS / "stalls.py", "producer_raises_while_polled"]
+    trace, process = watched.start(bench, command)
+    bench.await_trace(trace, process, lambda trace: trace.alarms())
+    process.send_signal(signal.SIGINT)
+    process.wait(PATIENCE)
+    check(watched.end(bench, trace, process), "signaller-gone", ["produce_until_error"], "keeps timing out")
+
+
 def test_the_program_sees_its_own_handlers(bench):
     assert bench.record(job("shows_its_handlers")).process.stdout.split() == ["15", "15"]
 
