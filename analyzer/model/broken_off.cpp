@@ -38,6 +38,7 @@ struct Move {
     bool is_the_end() const {
         const auto is_stuck = [](ProcessId, const read::SeenThread& main) { return is_held_up(main); };
         if (!later.empty() && !any_lasting_main(taken, is_stuck)) return false;
+        if (was_killed_at_the_move()) return true;
         if (was_stopped_later() || has_left_then()) return !has_new_wait(false);
         return !run.ending().is_clean() && !has_new_wait(true) && was_cut_short_then();
     }
@@ -53,6 +54,10 @@ struct Move {
 
     Time seen_at() const { return journal.time(taken.snapshot.time); }
     bool is_running() const { return run.ending().kind == Kind::running; }
+    bool has_crashed_since() const {
+        return std::ranges::any_of(run.faults.crashes,
+                                   [&](const Crash& crash) { return crash.time > seen_at(); });
+    }
     Time settled() const {
         return moved + journal.lag() + Time(std::min<uint64_t>(taken.snapshot.patience, Time(24h).count()));
     }
@@ -88,15 +93,22 @@ struct Move {
         return run[id].reaped && is_program(id) && !any_lasting_main(taken, had_finished);
     }
 
+    // Whatever its orphans do afterwards, and however long they stay.
+    bool was_killed_at_the_move() const {
+        const auto was_killed = [&](ProcessId id, const read::SeenThread&) {
+            return is_program(id) && was_signalled(run[id].ending) && run[id].ending.time < moved + 2s &&
+                   (was_signalled(run.ending()) || is_hidden_by_script(id));
+        };
+        return taken.look.has_alarm && !is_running() && run.ending().time - moved < kTeardown &&
+               !has_crashed_since() && any_lasting_main(taken, was_killed);
+    }
+
     // A scheduler's warning, a stack dump or a debugger wakes a stuck thread, and a handler or a script can
     // take long over the end. Neither is a way out of a hang that was proved, or of a wait for the GPU that
     // is still on record.
     bool was_stopped_later() const {
         const auto went_on = [&](const Process& process) { return process.ending.time - moved > kTeardown; };
-        const auto came_later = [&](const Crash& crash) { return crash.time > seen_at(); };
-        if (is_running() || std::ranges::any_of(run.processes, went_on) ||
-            std::ranges::any_of(run.faults.crashes, came_later))
-            return false;
+        if (is_running() || std::ranges::any_of(run.processes, went_on) || has_crashed_since()) return false;
         // Any job stops its workers as it ends.
         const bool was_job_stopped =
             was_signalled(run.ending()) ||

@@ -16,6 +16,13 @@ using Kind = Ending::Kind;
 
 constexpr size_t kMostSnapshots = 16;
 
+// The job ended while the verdict on `next` was being worked out, so the monitor only followed the one
+// before.
+void take_over(const read::Look& before, KeptSnapshot& next) {
+    next.look = before;
+    std::erase_if(next.look.moved, [&](const auto& move) { return move.second < next.snapshot.time; });
+}
+
 }  // namespace
 
 MonitorJournal::MonitorJournal(const read::Recording& recording, const Directory& directory, Run& run,
@@ -64,6 +71,7 @@ std::vector<KeptSnapshot> MonitorJournal::snapshots() const {
         const bool is_last = i + 1 == all.size();
         // A later one that was taken before anything moved shows the same standstill, and more of it.
         all[i].is_superseded = !is_last && first_move(all[i]) > time(all[i + 1].snapshot.time);
+        if (all[i].is_superseded && !first_move(all[i + 1])) take_over(all[i].look, all[i + 1]);
         all[i].is_broken_off = !all[i].is_superseded &&
                                is_broken_off(run_, directory_, *this, all[i], std::span(all).subspan(i + 1));
     }

@@ -122,6 +122,18 @@ def test_ctrl_c_finds_a_consumer_timing_out_at_a_dead_producer_s_queue(bench):
     check(watched.end(bench, trace, process), "signaller-gone", ["produce_until_error"], "keeps timing out")
 
 
+def test_only_the_parent_is_killed_and_its_workers_stay(bench):
+    trace, process = watched.start(
+        bench, [sys.executable, "-B", SCRIPTS / "stalls.py", "spin_beside_idle_workers"]
+    )
+    await_true(lambda: '"has_alarm":true' in text_of(trace, "monitor-*.json"))
+    process.kill()
+    process.wait(PATIENCE)
+    await_true(lambda: "has stalled" in text_of(trace, "monitor-*.log").partition("are left")[2])
+    check(trace, "spin", ["spin_on_event"], "spinning")
+    check(watched.end(bench, trace, process), "spin", ["spin_on_event"], "spinning")
+
+
 def test_the_program_sees_its_own_handlers(bench):
     assert bench.record(job("shows_its_handlers")).process.stdout.split() == ["15", "15"]
 
