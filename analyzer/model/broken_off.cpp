@@ -26,6 +26,9 @@ bool is_held_up(const read::SeenThread& seen) {
            (seen.activity != Activity::blocked || seen.awaited != Awaited::time);
 }
 
+// Each leaves out more.
+enum class Waiters { all, but_parents, but_orphans };
+
 // The first move after a snapshot.
 struct Move {
     const Run& run;
@@ -38,9 +41,11 @@ struct Move {
     bool is_the_end() const {
         const auto is_stuck = [](ProcessId, const read::SeenThread& main) { return is_held_up(main); };
         if (!later.empty() && !any_lasting_main(taken, is_stuck)) return false;
-        if (was_killed_at_the_move()) return true;
-        if (was_stopped_later() || has_left_then()) return !has_new_wait(false);
-        return !run.ending().is_clean() && !has_new_wait(true) && was_cut_short_then();
+        if (!has_crashed_since()) {
+            if (was_killed_at_the_move()) return !has_new_wait(Waiters::but_orphans);
+            if (was_stopped_later() || has_left_then()) return !has_new_wait(Waiters::but_parents);
+        }
+        return !run.ending().is_clean() && !has_new_wait(Waiters::all) && was_cut_short_then();
     }
 
     template <class Test>
@@ -54,19 +59,21 @@ struct Move {
 
     Time seen_at() const { return journal.time(taken.snapshot.time); }
     bool is_running() const { return run.ending().kind == Kind::running; }
+    // It had gone on, then. An abort can be a watchdog's.
     bool has_crashed_since() const {
-        return std::ranges::any_of(run.faults.crashes,
-                                   [&](const Crash& crash) { return crash.time > seen_at(); });
+        return std::ranges::any_of(run.processes,
+                                   [&](const Process& process) { return process.last_fault > moved + 2s; });
     }
     Time settled() const {
         return moved + journal.lag() + Time(std::min<uint64_t>(taken.snapshot.patience, Time(24h).count()));
     }
 
     // Of a main thread that is not on its way out: a sweep gives up on one trial, and goes on to the next.
-    bool has_new_wait(bool may_be_for_a_child) const {
-        const auto is_new = [&](ProcessId, const read::SeenThread& main) {
+    bool has_new_wait(Waiters which) const {
+        const auto is_new = [&](ProcessId id, const read::SeenThread& main) {
+            if (which == Waiters::but_orphans && !is_program(id) && run[id].started < moved) return false;
             return main.activity == Activity::blocked && main.awaited != Awaited::time &&
-                   (may_be_for_a_child || main.awaited != Awaited::child) &&
+                   (which == Waiters::all || main.awaited != Awaited::child) &&
                    journal.time(main.since) > settled() && !is_exiting(main.stack) &&
                    !main.is_handling_ctrl_c;
         };
@@ -100,7 +107,8 @@ struct Move {
                    (was_signalled(run.ending()) || is_hidden_by_script(id));
         };
         return taken.look.has_alarm && !is_running() && run.ending().time - moved < kTeardown &&
-               !has_crashed_since() && any_lasting_main(taken, was_killed);
+               !(taken.look.may_be_idleness && run.ending().is_clean()) &&
+               any_lasting_main(taken, was_killed);
     }
 
     // A scheduler's warning, a stack dump or a debugger wakes a stuck thread, and a handler or a script can
@@ -108,7 +116,7 @@ struct Move {
     // is still on record.
     bool was_stopped_later() const {
         const auto went_on = [&](const Process& process) { return process.ending.time - moved > kTeardown; };
-        if (is_running() || std::ranges::any_of(run.processes, went_on) || has_crashed_since()) return false;
+        if (is_running() || std::ranges::any_of(run.processes, went_on)) return false;
         // Any job stops its workers as it ends.
         const bool was_job_stopped =
             was_signalled(run.ending()) ||
@@ -136,7 +144,7 @@ struct Move {
         const auto made_it_move = [&](Time when) { return is_then(when) && when < moved + 500ms; };
         const Exception* last = exception_that_ended(run, id);
         return std::ranges::any_of(run[id].asked_to_stop, made_it_move) &&
-               run[id].ending.time - moved < kTeardown && (last == nullptr || is_request_to_stop(run, *last));
+               (last == nullptr || is_request_to_stop(run, *last));
     }
 
     // As by a watchdog, or a native handler.
@@ -149,8 +157,9 @@ struct Move {
     bool has_left_then() const {
         const auto has_left = [&](const read::SeenProcess& process) {
             const ProcessId id = *directory.process(process.image);
-            return is_program(id) && run[id].ending.kind == Kind::exited &&
-                   !(taken.look.may_be_idleness && run[id].ending.is_clean()) &&
+            const Ending& ending = run[run.last_image(id)].ending;
+            return is_program(id) && ending.kind == Kind::exited && ending.time - moved < kTeardown &&
+                   !(taken.look.may_be_idleness && ending.is_clean()) &&
                    (has_left_on_request(id) || has_left_from_its_wait(id));
         };
         return taken.look.has_alarm && std::ranges::any_of(taken.snapshot.processes, has_left);

@@ -119,11 +119,20 @@ private:
         }
     }
 
+    // One that was simply killed has left the trace as it was, which is newer than the snapshot.
+    std::set<ProcessId> those_torn_down(const KeptSnapshot& taken) const {
+        std::set<ProcessId> ids;
+        const auto is_later = [&](Time asked) { return asked > time(taken.snapshot.time); };
+        for (const read::SeenProcess& process : taken.snapshot.processes) {
+            const ProcessId id = *directory_.process(process.image);
+            if (run_[id].ending.kind == Kind::exited || std::ranges::any_of(run_[id].asked_to_stop, is_later))
+                ids.insert(id);
+        }
+        return ids;
+    }
+
     // A waiter is put back, so those that it waits for must not seem to have left it there.
-    void revive_threads(const KeptSnapshot& taken, Time teardown) {
-        std::set<ProcessId> seen;
-        for (const read::SeenProcess& process : taken.snapshot.processes)
-            seen.insert(*directory_.process(process.image));
+    void revive_threads(const std::set<ProcessId>& seen, Time teardown) {
         for (Thread& thread : run_.threads) {
             if (seen.contains(thread.process) && thread.ended > teardown) thread.ended.reset();
         }
@@ -134,10 +143,12 @@ private:
         }
     }
 
-    void rewind_processes(const KeptSnapshot& taken, const Restorer& restore) {
+    void rewind_processes(const std::set<ProcessId>& ids, const KeptSnapshot& taken,
+                          const Restorer& restore) {
         std::map<ProcessId, const read::FrozenTables*> tables;
         for (const read::SeenProcess& process : taken.snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
+            if (!ids.contains(id)) continue;
             run_.processes[size_t(id)].ending.breaks_off_a_hang = taken.look.has_alarm;
             if (!process.tables.empty()) tables.emplace(id, &process.tables[0]);
         }
@@ -159,16 +170,19 @@ private:
             if (time(when) < cutoff) moved.insert(tid);
         }
         const bool is_stalled = taken.is_stall() && !taken.has_ended();
-        // What the trace has since is the job's teardown.
-        const bool is_rewound = taken.is_broken_off && (is_stalled || taken.look.has_alarm);
-        if (taken.is_broken_off) revive_threads(taken, std::max(cutoff, time(snapshot.time)));
-        if (is_rewound) rewind_processes(taken, restore);
+        std::set<ProcessId> torn_down;
+        if (taken.is_broken_off) torn_down = those_torn_down(taken);
+        revive_threads(torn_down, std::max(cutoff, time(snapshot.time)));
+        // The snapshot of a job that was at work can be much older than its end.
+        if (!is_stalled && !taken.look.has_alarm) torn_down.clear();
+        rewind_processes(torn_down, taken, restore);
         std::map<ThreadId, read::SeenThread> frozen;
         for (const read::SeenProcess& process : snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
             run_.processes[size_t(id)].handles_a_stop_signal =
                 handles_a_stop_signal(run_, id, recording_.images[size_t(id)], process);
             run_.processes[size_t(id)].signals = SignalMasks(process);
+            const bool is_rewound = torn_down.contains(id);
             std::map<int32_t, ThreadId> threads;
             for (const read::SeenThread& seen : process.threads)
                 threads.emplace(seen.tid, thread_of(id, seen));

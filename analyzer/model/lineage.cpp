@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <csignal>
 #include <ctime>
 #include <tuple>
 
@@ -88,9 +89,15 @@ private:
         const format::FileHeader& header = image.file.header;
         Process& placed = process(id);
         placed.ending = own_ending(image);
-        for (const format::Ticks asked : header.python_signals) {
-            if (asked != 0) placed.asked_to_stop.emplace_back(image.clock.time(asked));
+        for (const format::SignalBurst& burst : header.python_signals) {
+            for (const uint64_t asked : {burst.first_ns, burst.last_ns}) {
+                if (asked != 0) placed.asked_to_stop.emplace_back(image.clock.from_monotonic(asked));
+            }
         }
+        image.file.crashes.for_each([&](const format::CrashRecord& crash) {
+            if (crash.time != 0 && crash.signal != SIGABRT)
+                placed.last_fault = std::max(placed.last_fault, Time(image.clock.time(crash.time)));
+        });
         const std::optional<ProcessId> previous = image_at(pid_beside(header, header.pid), placed.started);
         if (image.forked_from != nullptr) {
             placed.parent = ProcessId(image.forked_from - recording_.images.data());

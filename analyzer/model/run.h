@@ -97,7 +97,8 @@ struct Process {
     Ending ending;
     std::optional<Time> reaped;
     Dismissal dismissal;
-    std::vector<Time> asked_to_stop;         // last by each signal that Python handled
+    std::vector<Time> asked_to_stop;         // by signals that Python handled: the ends of their bursts
+    Time last_fault = Time::min();           // a crash that was no abort
     uint64_t acquisitions = 0;               // the last step of its sites' clock
     Time knows_threads_since = Time::min();  // every later create and join is on record
     bool knows_all_lock_ends = true;         // every freed lock was noticed

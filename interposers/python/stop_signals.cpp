@@ -19,10 +19,17 @@ constexpr bool is_stop_signal(int signal) {
            signal == SIGUSR2 || signal == SIGTERM;
 }
 
+void extend(format::SignalBurst& burst) {
+    const uint64_t now = shim::monotonic_ns();
+    // relaxed: of two threads that come at once, either's time will do.
+    const uint64_t last = std::atomic_ref(burst.last_ns).exchange(now, std::memory_order_relaxed);
+    if (last == 0 || now > last + burst.kLongestGapNs) shim::commit(burst.first_ns, now);
+}
+
 void stand_in(int signal) {
     // Not in the child of a vfork, which shares its parent's file.
     if (is_stop_signal(signal) && shim::is_recording() && shim::kernel::pid() == shim::file_header().pid)
-        shim::commit(shim::file_header().python_signals[signal], shim::now());
+        extend(shim::file_header().python_signals[signal]);
     native_handler.load()(signal);
 }
 

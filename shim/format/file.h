@@ -179,6 +179,13 @@ struct PythonLayout {
     uint16_t code_locals;  // how many
 };
 
+// People press Ctrl-C again, and schedulers repeat themselves. Both times are of CLOCK_MONOTONIC, or 0.
+struct SignalBurst {
+    static constexpr uint64_t kLongestGapNs = 30'000'000'000;
+    uint64_t first_ns;
+    uint64_t last_ns;
+};
+
 struct FileHeader {
     uint64_t magic;  // commit
     uint32_t version;
@@ -237,8 +244,8 @@ struct FileHeader {
 
     uint64_t python_runtime;  // the address of _PyRuntime; python_code_type commits it
 
-    Ticks python_signals[16];  // by signal to stop: when the interpreter's handler last got it, or 0
+    SignalBurst python_signals[16];  // by signal to stop: the latest that the interpreter's handler got
 };
-static_assert(sizeof(FileHeader) == 1104);
+static_assert(sizeof(FileHeader) == 1232);
 
 }  // namespace gputrace::format

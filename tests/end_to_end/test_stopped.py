@@ -114,12 +114,12 @@ def test_nor_does_it_make_a_hang_of_a_healthy_wait(bench, script, name):
 
 
 def test_ctrl_c_finds_a_consumer_timing_out_at_a_dead_producer_s_queue(bench):
-    command = [sys.executable, "-B", SCRIPTS / "stalls.py", "producer_raises_while_polled"]
+    command = [sys.executable, "-B", SCRIPTS / "restless.py", "reports_that_it_waits"]
     trace, process = watched.start(bench, command)
     bench.await_trace(trace, process, lambda trace: trace.alarms())
     process.send_signal(signal.SIGINT)
     process.wait(PATIENCE)
-    check(watched.end(bench, trace, process), "signaller-gone", ["produce_until_error"], "keeps timing out")
+    check(watched.end(bench, trace, process), "signaller-gone", ["read_shards"], "died of")
 
 
 def test_only_the_parent_is_killed_and_its_workers_stay(bench):
@@ -132,6 +132,29 @@ def test_only_the_parent_is_killed_and_its_workers_stay(bench):
     await_true(lambda: "has stalled" in text_of(trace, "monitor-*.log").partition("are left")[2])
     check(trace, "spin", ["spin_on_event"], "spinning")
     check(watched.end(bench, trace, process), "spin", ["spin_on_event"], "spinning")
+
+
+def test_the_signal_is_repeated_while_it_saves(bench):
+    trace, process, pid = start_stuck(bench, job("saves_and_succeeds"))
+    os.kill(pid, signal.SIGTERM)
+    time.sleep(2)
+    os.kill(pid, signal.SIGTERM)
+    assert process.wait(PATIENCE) == 0
+    check_verdict(bench, trace, process)
+
+
+def test_a_step_that_was_killed_hides_no_later_hang(bench):
+    trace, process, pid = start_stuck(bench, job("has_a_watchdog", '"$@"; sleep 3; "${@:1:3}" starves'))
+    os.kill(pid, signal.SIGKILL)
+    await_true(lambda: "bad record" in text_of(trace, "verdict-*.txt"))
+    check(watched.end(bench, trace, process), "signaller-gone", ["produce"], "bad record")
+
+
+def test_a_crash_after_it_had_gone_on_is_the_verdict(bench):
+    trace, process, pid = start_stuck(bench, job("recovers_and_crashes"))
+    os.kill(pid, signal.SIGUSR1)
+    assert process.wait(PATIENCE) == -signal.SIGSEGV
+    check(watched.end(bench, trace, process), "crash", ["recovers_and_crashes"], "SIGSEGV")
 
 
 def test_the_program_sees_its_own_handlers(bench):

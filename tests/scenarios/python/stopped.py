@@ -139,6 +139,15 @@ def recovers_and_fails_otherwise():
     raise KeyError("loss")
 
 
+def recovers_and_crashes():
+    signal.signal(signal.SIGUSR1, give_up)
+    with contextlib.suppress(TimeoutError):
+        starves()
+    save_checkpoint()
+    save_checkpoint()
+    ctypes.string_at(0)
+
+
 def outlive(parent):
     while os.getppid() == parent:
         time.sleep(0.05)
