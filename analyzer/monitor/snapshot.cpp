@@ -115,7 +115,14 @@ Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, c
         snapshot.processes.clear();
         return Taken::nothing_is_stuck;
     }
-    snapshot.quiet_since = has_lost_thread ? 0 : quiet_since(snapshot, roster, brief);
+    // One that began after the last sample has not been looked at, and may be the one that all wait for.
+    const auto has_new_thread = [](const Member* member) {
+        const std::optional<Status> status = status_of(member->header.pid);
+        return status && status->threads > member->threads.size();
+    };
+    snapshot.quiet_since = has_lost_thread || std::ranges::any_of(members, has_new_thread)
+                               ? 0
+                               : quiet_since(snapshot, roster, brief);
     return Taken::snapshot;
 }
 
