@@ -11,6 +11,7 @@
 #include "analyzer/model/monitor_journal.h"
 #include "analyzer/model/scripts.h"
 #include "analyzer/model/stop_signals.h"
+#include "analyzer/model/teardown.h"
 #include "analyzer/read/settings.h"
 
 namespace gputrace {
@@ -119,49 +120,6 @@ private:
         }
     }
 
-    // One that was simply killed has left the trace as it was, which is newer than the snapshot.
-    std::set<ProcessId> those_torn_down(const KeptSnapshot& taken) const {
-        std::set<ProcessId> ids;
-        const auto is_later = [&](Time asked) { return asked > time(taken.snapshot.time); };
-        for (const read::SeenProcess& process : taken.snapshot.processes) {
-            const ProcessId id = *directory_.process(process.image);
-            if (run_[id].ending.kind == Kind::exited || std::ranges::any_of(run_[id].asked_to_stop, is_later))
-                ids.insert(id);
-        }
-        return ids;
-    }
-
-    // A waiter is put back, so those that it waits for must not seem to have left it there.
-    void revive_threads(const std::set<ProcessId>& seen, Time teardown) {
-        for (Thread& thread : run_.threads) {
-            if (seen.contains(thread.process) && thread.ended > teardown) thread.ended.reset();
-        }
-        for (Hold& hold : run_.holds) {
-            if (seen.contains(hold.process) && hold.state == HolderState::exited &&
-                hold.holder_ended > teardown)
-                hold.state = HolderState::running;
-        }
-    }
-
-    void rewind_processes(const std::set<ProcessId>& ids, const KeptSnapshot& taken,
-                          const Restorer& restore) {
-        std::map<ProcessId, const read::FrozenTables*> tables;
-        for (const read::SeenProcess& process : taken.snapshot.processes) {
-            const ProcessId id = *directory_.process(process.image);
-            if (!ids.contains(id)) continue;
-            run_.processes[size_t(id)].ending.breaks_off_a_hang = taken.look.has_alarm;
-            if (!process.tables.empty()) tables.emplace(id, &process.tables[0]);
-        }
-        const auto is_theirs = [&](const auto& record) { return tables.contains(record.stack.process); };
-        std::erase_if(run_.watch.signals, is_theirs);
-        std::erase_if(run_.watch.places, is_theirs);
-        std::erase_if(run_.kept_exceptions, is_theirs);
-        std::erase_if(run_.holds, [&](const Hold& hold) {
-            return hold.state != HolderState::running && tables.contains(hold.process);
-        });
-        for (const auto& [id, frozen] : tables) restore.tables(id, *frozen);
-    }
-
     void apply(const KeptSnapshot& taken, const Restorer& restore) {
         const read::Snapshot& snapshot = taken.snapshot;
         std::set<int32_t> moved;
@@ -170,19 +128,14 @@ private:
             if (time(when) < cutoff) moved.insert(tid);
         }
         const bool is_stalled = taken.is_stall() && !taken.has_ended();
-        std::set<ProcessId> torn_down;
-        if (taken.is_broken_off) torn_down = those_torn_down(taken);
-        revive_threads(torn_down, std::max(cutoff, time(snapshot.time)));
-        // The snapshot of a job that was at work can be much older than its end.
-        if (!is_stalled && !taken.look.has_alarm) torn_down.clear();
-        rewind_processes(torn_down, taken, restore);
+        const std::set<ProcessId> rewound = undo_teardown(run_, directory_, journal_, taken, cutoff, restore);
         std::map<ThreadId, read::SeenThread> frozen;
         for (const read::SeenProcess& process : snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
             run_.processes[size_t(id)].handles_a_stop_signal =
                 handles_a_stop_signal(run_, id, recording_.images[size_t(id)], process);
             run_.processes[size_t(id)].signals = SignalMasks(process);
-            const bool is_rewound = torn_down.contains(id);
+            const bool is_rewound = rewound.contains(id);
             std::map<int32_t, ThreadId> threads;
             for (const read::SeenThread& seen : process.threads)
                 threads.emplace(seen.tid, thread_of(id, seen));
