@@ -99,7 +99,7 @@ def recovers_and_is_warned():
 
 
 def shows_its_handlers():
-    """Native code sees the interpreter's one handler on every signal, can chain to it, and can put it back."""
+    """Native code sees the interpreter's one handler on every signal, and can chain to it or put it back."""
     libc = ctypes.CDLL(None)
     libc.signal.restype = ctypes.c_void_p
 
