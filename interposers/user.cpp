@@ -21,8 +21,7 @@ void make_room(Table table, uint32_t count) {
 }
 
 void before_becoming(uid_t user) {
-    if (user == 0 || user == uid_t(-1) || !shim::is_recording() || shim::kernel::call(SYS_geteuid) != 0 ||
-        shim::kernel::pid() != shim::file_header().pid)
+    if (user == 0 || user == uid_t(-1) || !shim::owns_trace_file() || shim::kernel::call(SYS_geteuid) != 0)
         return;
     const shim::QuietCall call(GPUTRACE_THIS_FRAME);
     if (!call) return;

@@ -37,7 +37,7 @@ void restart_faults_after_fork() {
 }
 
 void before_exit(const arch::Frame* frame, int status, bool runs_handlers) {
-    if (!is_recording() || kernel::pid() != file_header().pid) return;
+    if (!owns_trace_file()) return;
     if (status != 0) note_exit_from_handler(frame);
     yield_to_crash();
     settle_descriptors();

@@ -257,6 +257,8 @@ Thread* enter_recorder_slowly(const arch::Frame* frame, Part part) {
     return nullptr;
 }
 
+bool owns_trace_file() { return is_recording() && kernel::pid() == file_header().pid; }
+
 void notice_fork() {
     if (phase.load() == Phase::recording && (!gate.is_open() || kernel::pid() != file_header().pid)) {
         restart_in_child();
@@ -283,14 +285,14 @@ bool start_recording() {
 bool is_forked_child() { return first_pid != 0 && kernel::pid() != first_pid; }
 
 void stop_recording(format::Loss reason) {
-    if (!is_recording() || kernel::pid() != file_header().pid) return;
+    if (!owns_trace_file()) return;
     count_loss(reason);
     phase.store(Phase::off);
     gate.parts.store(0);
 }
 
 void set_image_state(format::ImageState state, int exit_code) {
-    if (!is_recording() || kernel::pid() != file_header().pid) return;
+    if (!owns_trace_file()) return;
     renew_anchor();
     file_header().ended = now();
     file_header().exit_code = exit_code & 0xff;

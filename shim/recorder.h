@@ -57,6 +57,9 @@ inline bool is_recording() {
     return gate.is_open(std::memory_order_acquire);
 }
 
+// It records, and is not the child of a vfork, which shares its parent's file.
+bool owns_trace_file();
+
 // In the child of a fork that may have run no handlers.
 void notice_fork();
 

@@ -6,7 +6,6 @@
 #include "shim/file/clock.h"
 #include "shim/file/trace_file.h"
 #include "shim/recorder.h"
-#include "shim/system/kernel.h"
 
 namespace gputrace::interposers::python {
 namespace {
@@ -27,9 +26,7 @@ void extend(format::SignalBurst& burst) {
 }
 
 void stand_in(int signal) {
-    // Not in the child of a vfork, which shares its parent's file.
-    if (is_stop_signal(signal) && shim::is_recording() && shim::kernel::pid() == shim::file_header().pid)
-        extend(shim::file_header().python_signals[signal]);
+    if (is_stop_signal(signal) && shim::owns_trace_file()) extend(shim::file_header().python_signals[signal]);
     native_handler.load()(signal);
 }
 

@@ -40,7 +40,7 @@ void wait_some_seconds_for(Condition is_met) {
 class Session {
 public:
     Session() {
-        if (!is_recording() || kernel::pid() != file_header().pid) return;
+        if (!owns_trace_file()) return;
         wait_some_seconds_for([&] {
             int32_t holder = 0;
             has_turn_ = has_turn_ || writer.compare_exchange_strong(holder, kernel::tid());

@@ -59,7 +59,7 @@ int real_sigaction(int signal, const struct sigaction* action, struct sigaction*
 void on_signal(int signal, siginfo_t* info, void* context);
 
 // Not in the child of a vfork, which shares `actions` with its parent.
-bool may_wrap() { return is_watching.load() && is_recording() && kernel::pid() == file_header().pid; }
+bool may_wrap() { return is_watching.load() && owns_trace_file(); }
 
 void show(const Action& action, struct sigaction& shown) {
     shown.sa_handler = action.handler;
