@@ -172,8 +172,9 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
         "for, such as one sentinel for each worker, and close the ends that a process does not use.",
         {},
         {}};
-    finding.may_be_idleness = run[cycle.back()].wait->lock.kind != LockKind::gil;
-    if (!finding.may_be_idleness)
+    const bool is_for_gil = run[cycle.back()].wait->lock.kind == LockKind::gil;
+    finding.may_be_idleness = !is_for_gil;
+    if (is_for_gil)
         finding.advice =
             "Release the GIL before blocking in native code (py::gil_scoped_release, "
             "Py_BEGIN_ALLOW_THREADS).";

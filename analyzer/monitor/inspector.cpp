@@ -109,8 +109,8 @@ std::optional<Inspector::Result> Inspector::poll() {
     }
     is_busy_ = false;
     printed_.insert(result_->alarm);
-    return Result{result_->taken, nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime), result_->alarm,
-                  result_->is_proved, result_->may_be_idleness};
+    result_->cost = nanoseconds(usage.ru_utime) + nanoseconds(usage.ru_stime);
+    return *result_;
 }
 
 // Without waiting: it can be stuck on a process that is.

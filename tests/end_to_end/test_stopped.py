@@ -17,6 +17,16 @@ def job(name, script='exec "$@"'):
     return ["bash", "-c", script, "bash", sys.executable, "-B", SCRIPTS / "stopped.py", name]
 
 
+def start_script(bench, script, *arguments):
+    return watched.start(bench, [sys.executable, "-B", SCRIPTS / script, *arguments])
+
+
+def interrupt(bench, trace, process):
+    process.send_signal(signal.SIGINT)
+    process.wait(PATIENCE)
+    return watched.end(bench, trace, process)
+
+
 def await_proof(trace):
     watched.await_verdict(trace, "error")
     await_true(lambda: '"is_proved":true' in text_of(trace, "monitor-*.json"))
@@ -88,12 +98,10 @@ def test_a_script_stops_its_server_once_the_client_has_gone_on(bench):
     ],
 )
 def test_the_shutdown_after_ctrl_c_changes_no_verdict(bench, script, arguments):
-    trace, process = watched.start(bench, [sys.executable, "-B", SCRIPTS / script, *arguments])
+    trace, process = start_script(bench, script, *arguments)
     await_proof(trace)
     before = trace.alarm()
-    process.send_signal(signal.SIGINT)
-    process.wait(PATIENCE)
-    after = watched.end(bench, trace, process).alarm()
+    after = interrupt(bench, trace, process).alarm()
     assert (after["kind"], functions(*after["culprits"])) == (before["kind"], functions(*before["culprits"]))
 
 
@@ -106,26 +114,19 @@ def test_the_shutdown_after_ctrl_c_changes_no_verdict(bench, script, arguments):
     ],
 )
 def test_nor_does_it_make_a_hang_of_a_healthy_wait(bench, script, name):
-    trace, process = watched.start(bench, [sys.executable, "-B", SCRIPTS / script, name])
+    trace, process = start_script(bench, script, name)
     watched.await_snapshots(trace, 3)
-    process.send_signal(signal.SIGINT)
-    process.wait(PATIENCE)
-    assert watched.end(bench, trace, process).alarms() == []
+    assert interrupt(bench, trace, process).alarms() == []
 
 
 def test_ctrl_c_finds_a_consumer_timing_out_at_a_dead_producer_s_queue(bench):
-    command = [sys.executable, "-B", SCRIPTS / "restless.py", "reports_that_it_waits"]
-    trace, process = watched.start(bench, command)
+    trace, process = start_script(bench, "restless.py", "reports_that_it_waits")
     bench.await_trace(trace, process, lambda trace: trace.alarms())
-    process.send_signal(signal.SIGINT)
-    process.wait(PATIENCE)
-    check(watched.end(bench, trace, process), "signaller-gone", ["read_shards"], "died of")
+    check(interrupt(bench, trace, process), "signaller-gone", ["read_shards"], "died of")
 
 
 def test_only_the_parent_is_killed_and_its_workers_stay(bench):
-    trace, process = watched.start(
-        bench, [sys.executable, "-B", SCRIPTS / "stalls.py", "spin_beside_idle_workers"]
-    )
+    trace, process = start_script(bench, "stalls.py", "spin_beside_idle_workers")
     await_true(lambda: '"has_alarm":true' in text_of(trace, "monitor-*.json"))
     process.kill()
     process.wait(PATIENCE)
