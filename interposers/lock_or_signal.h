@@ -30,14 +30,15 @@ inline void rule_out_as_lock(KnownLock& known) {
     if (shim::HoldBlock* holder = known.holder.exchange(nullptr)) holder->take_away(key_of(known));
 }
 
-GPUTRACE_INLINE void record_taking(Call& call, KnownLock& known, const LockUse& use, Patience patience) {
+// `is_alone` if the GIL keeps other takers and releasers out meanwhile.
+GPUTRACE_INLINE void record_taking(Call& call, KnownLock& known, const LockUse& use, Patience patience,
+                                   bool is_alone = false) {
     // A holder that is still on record was relieved by a release that this process did not see.
     shim::HoldBlock* previous = known.holder.load(std::memory_order_relaxed);
     if (previous != nullptr && previous->take_away(use)) return rule_out_as_lock(known);
     if (is_shared(use.id)) shim::drop_closed_hold(use.id);
     shim::HoldBlock* block = record_hold(call, use, patience);
-    // The GIL orders those of Python.
-    if (use.kind == LockKind::python_lock) return known.holder.store(block, std::memory_order_relaxed);
+    if (is_alone) return known.holder.store(block, std::memory_order_relaxed);
     known.holder.store(block);
     // Sequentially consistent, with rule_out_as_lock: one of the two sees what the other did.
     if ((known.flags.load() & format::kNotALock) != 0) rule_out_as_lock(known);

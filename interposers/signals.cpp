@@ -25,7 +25,7 @@ GPUTRACE_INLINE void note_python_handler(int signal, const struct sigaction& act
         return;
     const auto* frame = GPUTRACE_THIS_FRAME;
     const shim::QuietCall call(frame);
-    if (!call || !call.thread().holds_gil) return;
+    if (!call || !python::may_run_handlers(call.thread())) return;
     const format::StackId stack = shim::capture_stack(call.thread(), frame);
     const bool is_from_python = python::role_at(stack) == python::Role::sets_handler;
     python::learn_native_handler(signal, action, is_from_python);

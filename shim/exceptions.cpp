@@ -5,6 +5,7 @@
 #include "shim/containers/hash_index.h"
 #include "shim/file/clock.h"
 #include "shim/file/mapped_table.h"
+#include "shim/file/writer_lock.h"
 #include "shim/thread_life.h"
 
 namespace gputrace::shim {
@@ -25,6 +26,7 @@ constexpr uint32_t kMostReplacedMessages = 4096;
 // By index in the file. A forked child's table begins again, and overwrites these as it grows.
 constinit uint64_t kinds[kMost]{};
 constinit uint32_t replaced_messages = 0;
+constinit WriterLock writing{};
 
 ExceptionRecord* last_of_kind(uint64_t kind) {
     for (uint32_t index = std::min(last_record(Table::exceptions), kMost - 1); index > kAlwaysKept; --index) {
@@ -44,9 +46,7 @@ void write(ExceptionRecord& record, const ExceptionRecord& contents) {
     commit(record.type, contents.type);
 }
 
-}  // namespace
-
-void note_exception(Thread& thread, format::StackId stack, std::string_view type, std::string_view message) {
+void store(Thread& thread, format::StackId stack, std::string_view type, std::string_view message) {
     const uint64_t kind = hash_of_text(type, hash_of(uint64_t(stack)));
     const int32_t tid = thread.tid;
     const bool is_main = tid == file_header().pid;
@@ -64,5 +64,13 @@ void note_exception(Thread& thread, format::StackId stack, std::string_view type
     kinds[stored.index] = is_main ? 0 : kind;
     write(*stored.record, {store_text(type), store_text(message), stack, tid, now()});
 }
+
+}  // namespace
+
+void note_exception(Thread& thread, format::StackId stack, std::string_view type, std::string_view message) {
+    if (!writing.run([&] { store(thread, stack, type, message); })) count_loss(format::Loss::exceptions);
+}
+
+void restart_exceptions_after_fork() { writing.restart_after_fork(); }
 
 }  // namespace gputrace::shim

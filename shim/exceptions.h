@@ -1,4 +1,4 @@
-// Uncaught Python exceptions. Only for the thread that has the GIL.
+// Uncaught Python exceptions.
 #pragma once
 
 #include <string_view>
@@ -8,5 +8,7 @@
 namespace gputrace::shim {
 
 void note_exception(Thread& thread, format::StackId stack, std::string_view type, std::string_view message);
+
+void restart_exceptions_after_fork();
 
 }  // namespace gputrace::shim

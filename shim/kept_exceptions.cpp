@@ -4,6 +4,7 @@
 
 #include "shim/file/clock.h"
 #include "shim/file/set_table.h"
+#include "shim/file/writer_lock.h"
 #include "shim/system/fixed_string.h"
 
 namespace gputrace::shim {
@@ -12,6 +13,7 @@ namespace {
 using format::KeptExceptionRecord;
 
 constinit SetTable<KeptExceptionRecord, format::Table::kept_exceptions, 4, 8> table{};
+constinit WriterLock writing{};
 
 // A long message ends with another process's traceback.
 template <size_t Size>
@@ -42,24 +44,33 @@ KeptExceptionRecord& least_needed(std::span<KeptExceptionRecord> records) {
 
 void note_kept_exception(format::LockId future, int32_t tid, format::StackId stack, std::string_view type,
                          std::string_view message) {
-    const std::span<KeptExceptionRecord> records = table.set(0);
-    if (records.empty()) return;
-    KeptExceptionRecord& record = least_needed(records);
-    withdraw(record.time);
-    record.future = future;
-    record.stack = stack;
-    record.tid = tid;
-    copy_text(record.type, type);
-    copy_both_ends(record.message, message);
-    commit(record.time, now());
+    const bool has_run = writing.run([&] {
+        const std::span<KeptExceptionRecord> records = table.set(0);
+        if (records.empty()) return;
+        KeptExceptionRecord& record = least_needed(records);
+        withdraw(record.time);
+        store_field(record.future, future);
+        record.stack = stack;
+        record.tid = tid;
+        copy_text(record.type, type);
+        copy_both_ends(record.message, message);
+        commit(record.time, now());
+    });
+    if (!has_run) count_loss(format::Loss::exceptions);
 }
 
 void forget_kept_exception(format::LockId future) {
     for (KeptExceptionRecord& record : table.all()) {
-        if (record.future == future) withdraw(record.time);
+        if (load_field(record.future) != future) continue;
+        writing.run([&] {
+            if (record.future == future) withdraw(record.time);
+        });
     }
 }
 
-void restart_kept_exceptions_after_fork() { table.restart_after_fork(); }
+void restart_kept_exceptions_after_fork() {
+    table.restart_after_fork();
+    writing.restart_after_fork();
+}
 
 }  // namespace gputrace::shim

@@ -10,6 +10,7 @@
 #include "shim/children.h"
 #include "shim/collectives.h"
 #include "shim/devices.h"
+#include "shim/exceptions.h"
 #include "shim/failed_calls.h"
 #include "shim/faults.h"
 #include "shim/file/clock.h"
@@ -144,6 +145,7 @@ void restart_in_child() {
     restart_collectives_after_fork();
     restart_wakers_after_fork();
     restart_places_after_fork();
+    restart_exceptions_after_fork();
     restart_kept_exceptions_after_fork();
     restart_monitor_after_fork();
     current_thread = restart_threads_after_fork(thread);

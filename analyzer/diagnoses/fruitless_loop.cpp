@@ -153,7 +153,7 @@ bool may_follow_the_outside(const Run& run, const Thread& thread) {
            !has_lost_a_thread(run, thread.process);
 }
 
-// As in a free-threaded build. The variables that would show its progress are not seen.
+// As in a version that is too new. The variables that would show its progress are not seen.
 bool is_in_unread_python(const Stack& stack) {
     return has_function(stack, {"_PyEval_EvalFrameDefault"}) &&
            std::ranges::none_of(stack.frames, &Frame::is_python);

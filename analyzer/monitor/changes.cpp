@@ -166,8 +166,8 @@ void Surroundings::sample() {
         for (const size_t i : range.values) {
             // A float's value, a text's length, or an int's size and first digit. The rest of that word is
             // not initialized.
-            const auto value =
-                memory_->read<std::array<uint64_t, 2>>(words[i] + 16).value_or(std::array<uint64_t, 2>{});
+            const auto value = memory_->read<std::array<uint64_t, 2>>(words[i] + object_header_)
+                                   .value_or(std::array<uint64_t, 2>{});
             words.insert(words.end(), {value[0], value[0] <= 16 ? uint32_t(value[1]) : 0});
         }
     }

@@ -36,8 +36,9 @@ bool any_is_ever_new(std::vector<std::vector<uint64_t>> samples);
 class Surroundings {
 public:
     // With `objects`, it keeps to what Python's variables really lead to.
-    explicit Surroundings(const Remote& memory, PythonObjects* objects = nullptr)
-        : memory_(&memory), objects_(objects) {}
+    explicit Surroundings(const Remote& memory, size_t object_header = kObjectHeader,
+                          PythonObjects* objects = nullptr)
+        : memory_(&memory), object_header_(object_header), objects_(objects) {}
 
     // Watches these words, and what they point to through `depth` pointers.
     void add_range(uint64_t address, size_t count, int depth);
@@ -67,6 +68,7 @@ private:
     std::set<uint64_t> fractions_of_seconds() const;
 
     const Remote* memory_;
+    size_t object_header_;
     PythonObjects* objects_;
     std::map<uint64_t, Range> ranges_;
     std::map<uint64_t, uint64_t> ignored_;  // beginnings, by their ends

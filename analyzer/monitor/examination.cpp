@@ -155,7 +155,7 @@ void Examination::add_names() {
         add_tasks(subjects[i], thread);
         add_tasks_beside_tickers(subjects[i], thread);
         add_patience(thread);
-        if (auto pending = pending_exception(instruments_.memory, instruments_.python, instruments_.objects,
+        if (auto pending = pending_exception(instruments_.python, instruments_.objects,
                                              subjects[i].python_state(), subjects[i].python_frames))
             thread.pending = {std::move(*pending)};
         thread.is_handling_ctrl_c = !subjects[i].python_frames.empty() &&

@@ -11,7 +11,8 @@ int32_t worker_of(uint64_t popen, int32_t own, Instruments& instruments, const R
     constexpr int kDepth = 3;  // its dict, that one's values, and they
     for (const uint64_t address : ObjectSearch(instruments.objects, "int").within(kDepth, {popen})) {
         if (instruments.objects.type_name(address) != "int") continue;
-        const int32_t pid = instruments.memory.read<int32_t>(address + kFirstDigit).value_or(0);
+        const int32_t pid =
+            instruments.memory.read<int32_t>(instruments.python.place_of(address, kFirstDigit)).value_or(0);
         const std::optional<Status> status = roster.members().contains(pid) ? status_of(pid) : std::nullopt;
         const std::optional<Status> server = status ? status_of(status->parent) : std::nullopt;
         if (server && server->parent == own) return pid;

@@ -26,19 +26,18 @@ bool raises_again(std::span<const std::string> rest, size_t clause_indent) {
 
 }  // namespace
 
-std::string message_of(uint64_t exception, const Remote& memory, PythonReader& reader,
-                       PythonObjects& objects) {
+std::string message_of(uint64_t exception, PythonReader& reader, PythonObjects& objects) {
     constexpr size_t kArguments = 24;
     std::string message;
-    for (const uint64_t argument : objects.referents_of(memory.word(exception + kArguments))) {
+    for (const uint64_t argument : objects.referents_of(reader.member(exception, kArguments))) {
         if (objects.type_name(argument) == "str")
             message += (message.empty() ? "" : ", ") + reader.text_at(argument);
     }
     return message;
 }
 
-std::optional<PendingException> pending_exception(const Remote& memory, PythonReader& reader,
-                                                  PythonObjects& objects, uint64_t thread_state,
+std::optional<PendingException> pending_exception(PythonReader& reader, PythonObjects& objects,
+                                                  uint64_t thread_state,
                                                   const std::vector<PythonFrame>& frames) {
     const uint64_t exception = frames.empty() ? 0 : reader.handled_exception(thread_state);
     const std::string_view type = objects.type_name(exception);
@@ -56,8 +55,7 @@ std::optional<PendingException> pending_exception(const Remote& memory, PythonRe
     if (!is_in_clean_up(symbols::lines_of(catcher->frame.file), catcher->frame.line,
                         is_leaving_block ? std::optional(stack.frames.back().line) : std::nullopt))
         return std::nullopt;
-    return PendingException{std::string(type), message_of(exception, memory, reader, objects),
-                            std::move(stack)};
+    return PendingException{std::string(type), message_of(exception, reader, objects), std::move(stack)};
 }
 
 bool is_in_clean_up(std::span<const std::string> lines, int line, std::optional<int> leaves_block_from) {

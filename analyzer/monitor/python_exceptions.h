@@ -9,12 +9,11 @@
 namespace gputrace::monitor {
 
 // Its arguments that are strings.
-std::string message_of(uint64_t exception, const Remote& memory, PythonReader& reader,
-                       PythonObjects& objects);
+std::string message_of(uint64_t exception, PythonReader& reader, PythonObjects& objects);
 
 // The one that this thread is cleaning up after, and will then raise again.
-std::optional<PendingException> pending_exception(const Remote& memory, PythonReader& reader,
-                                                  PythonObjects& objects, uint64_t thread_state,
+std::optional<PendingException> pending_exception(PythonReader& reader, PythonObjects& objects,
+                                                  uint64_t thread_state,
                                                   const std::vector<PythonFrame>& frames);
 
 // Whether this line is in a `finally`, or in an `except` that goes on to a `raise`. The end of a `with`

@@ -46,6 +46,7 @@ private:
     };
 
     const Type* type_of(uint64_t address);
+    bool has_been_freed(uint64_t address) const;
     Words buffer_at(uint64_t address);
     Words body_of(uint64_t address, const Type& type) const;
     std::vector<Words> state_of_dict(uint64_t address, bool is_followed) const;

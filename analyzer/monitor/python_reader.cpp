@@ -3,53 +3,18 @@
 #include <algorithm>
 #include <cstring>
 
+#include "shim/format/python_lines.h"
+
 namespace gputrace::monitor {
 namespace {
 
-// The same in every version with a GIL.
-constexpr size_t kObjectType = 8;
+// The same in every version.
 constexpr size_t kLength = 16;
 constexpr size_t kBytesData = 32;
 constexpr size_t kStringState = 32;
 
 constexpr size_t kMostFrames = 512;
 constexpr uint64_t kMostSlots = 256;
-
-// Before 3.11: pairs of steps in the code and in the line. 3.9 moves the line after the step, 3.10 before.
-int line_from_pairs(bool line_comes_first, std::string_view table, int64_t line, int64_t offset) {
-    constexpr int8_t kNoLine = -128;
-    int64_t end = 0;
-    for (size_t i = 0; i + 1 < table.size(); i += 2) {
-        const auto step = int8_t(table[i + 1]);
-        end += uint8_t(table[i]);
-        if (!line_comes_first && end > offset) break;
-        if (!line_comes_first || step != kNoLine) line += step;
-        if (end > offset) break;
-    }
-    return int(line);
-}
-
-// From 3.11: entries whose first byte, alone, has its top bit set; then four bits of kind and three of
-// length.
-int line_from_locations(std::string_view table, int64_t line, int64_t offset) {
-    int64_t end = 0;
-    for (size_t i = 0; i < table.size() && end <= offset; ++i) {
-        const auto first = uint8_t(table[i]);
-        if ((first & 0x80) == 0) continue;
-        const int kind = first >> 3 & 15;
-        if (kind == 11 || kind == 12) line += kind - 10;
-        if (kind == 13 || kind == 14) {
-            int64_t step = 0;
-            for (size_t k = 0; k < 5 && i + 1 + k < table.size(); ++k) {
-                step |= int64_t(table[i + 1 + k] & 63) << 6 * k;
-                if ((table[i + 1 + k] & 64) == 0) break;
-            }
-            line += (step & 1) != 0 ? -(step >> 1) : step >> 1;
-        }
-        end += 2 * int64_t((first & 7) + 1);
-    }
-    return int(line);
-}
 
 void append_utf8(std::string& text, uint32_t point) {
     const unsigned more = point < 0x80 ? 0 : point < 0x800 ? 1 : point < 0x10000 ? 2 : 3;
@@ -59,14 +24,10 @@ void append_utf8(std::string& text, uint32_t point) {
 
 }  // namespace
 
-int python_line(uint64_t minor_version, std::string_view table, int first_line, int64_t offset) {
-    return minor_version >= 11 ? line_from_locations(table, first_line, offset)
-                               : line_from_pairs(minor_version == 10, table, first_line, offset);
-}
-
 PythonReader::PythonReader(const Remote& memory, const format::FileHeader& header)
     : memory_(memory),
       layout_(header.python),
+      variant_(header.python_variant),
       code_type_(header.python_code_type),
       version_(header.python_version),
       runtime_(header.python_runtime) {}
@@ -112,12 +73,12 @@ uint64_t PythonReader::find_state(uint64_t handle) {
 
 std::string PythonReader::text_at(uint64_t address) const {
     // Two bits of interning, three of bytes per character, and one each for compact and ASCII.
-    const auto state = uint8_t(memory_.word(address + kStringState));
+    const auto state = uint8_t(member(address, kStringState) >> (variant_.string_shift & 63));
     const size_t width = state >> 2 & 7;
     if ((state & 0x20) == 0 || width == 0 || width > 4) return "";
     const std::string data =
         memory_.bytes(address + ((state & 0x40) != 0 ? layout_.ascii_text : layout_.wide_text),
-                      std::min<uint64_t>(memory_.word(address + kLength), 1024) * width);
+                      std::min<uint64_t>(member(address, kLength), 1024) * width);
     std::string text;
     for (size_t at = 0; at + width <= data.size(); at += width) {
         uint32_t point = 0;
@@ -128,7 +89,7 @@ std::string PythonReader::text_at(uint64_t address) const {
 }
 
 const PythonReader::Code* PythonReader::code_at(uint64_t address) {
-    if (memory_.word(address + kObjectType) != code_type_) return nullptr;
+    if (member(address, kType) != code_type_) return nullptr;
     const auto [entry, is_new] = codes_.try_emplace(address);
     if (!is_new) return &entry->second;
     const auto number = [&](size_t offset) { return memory_.read<int32_t>(address + offset).value_or(0); };
@@ -137,17 +98,24 @@ const PythonReader::Code* PythonReader::code_at(uint64_t address) {
         text_at(memory_.word(address + layout_.code_name)),
         text_at(memory_.word(address + layout_.code_file)),
         number(layout_.code_first_line),
-        memory_.bytes(lines + kBytesData, std::min<uint64_t>(memory_.word(lines + kLength), 1 << 20)),
+        memory_.bytes(place_of(lines, kBytesData), std::min<uint64_t>(member(lines, kLength), 1 << 20)),
         std::min<uint64_t>(
             uint64_t(uint32_t(number(layout_.code_locals))) + uint32_t(number(layout_.code_stack_size)),
             kMostSlots),
-        layout_.code_instructions == 0 ? 0 : layout_.code_instructions + 2 * memory_.word(address + kLength)};
+        layout_.code_instructions == 0 ? 0 : layout_.code_instructions + 2 * member(address, kLength)};
     return &entry->second;
 }
 
 Frame PythonReader::place_in(const Code& code, int64_t offset) const {
-    return {code.name, code.file, python_line(version_, code.lines, code.first_line, offset), "", 0,
+    return {code.name, code.file, format::python_line(version_, code.lines, code.first_line, offset), "", 0,
             false,     true};
+}
+
+uint64_t PythonReader::instructions_of(uint64_t frame, uint64_t code) const {
+    const uint64_t copy =
+        variant_.code_copies != 0 ? memory_.read<uint32_t>(frame + variant_.frame_copy).value_or(0) : 0;
+    return copy != 0 ? memory_.word(memory_.word(code + variant_.code_copies) + 8 * (1 + copy))
+                     : code + layout_.code_instructions;
 }
 
 std::optional<PythonFrame> PythonReader::frame_at(uint64_t frame) {
@@ -157,7 +125,7 @@ std::optional<PythonFrame> PythonReader::frame_at(uint64_t frame) {
     const uint64_t position = memory_.word(frame + layout_.frame_position);
     const bool has_index = layout_.code_instructions == 0;
     const int64_t offset = has_index ? int64_t(int32_t(position)) * layout_.index_scale
-                                     : int64_t(position - address - layout_.code_instructions);
+                                     : int64_t(position - instructions_of(frame, address));
     const bool is_entry =
         has_index || (layout_.frame_is_entry != 0 &&
                       memory_.read<uint8_t>(frame + layout_.frame_is_entry).value_or(0) != 0);
@@ -193,7 +161,7 @@ std::vector<PythonFrame> PythonReader::frames(uint64_t state) {
 // Before 3.11 a frame is an object of its own.
 std::optional<PythonFrame> PythonReader::frame_of_coroutine(uint64_t coroutine) {
     const uint64_t address =
-        version_ < 11 ? memory_.word(coroutine + 16) : coroutine + (version_ == 11 ? 80 : 72);
+        version_ < 11 ? member(coroutine, 16) : place_of(coroutine, version_ == 11 ? 80 : 72);
     std::optional<PythonFrame> frame = frame_at(address);
     if (!frame) return std::nullopt;
     const auto count = [&](size_t offset) {
@@ -218,13 +186,13 @@ Stack PythonReader::traceback_of(uint64_t exception) {
     constexpr size_t kPosition = 32;
     constexpr size_t kInnerFrame = 24;
     Stack stack;
-    uint64_t entry = memory_.word(exception + (version_ >= 11 ? 40 : 32));
-    for (; entry != 0 && stack.frames.size() < kMostFrames; entry = memory_.word(entry + kNext)) {
-        uint64_t frame = memory_.word(entry + kFrame);
-        if (version_ >= 11) frame = memory_.word(frame + kInnerFrame);
+    uint64_t entry = member(exception, version_ >= 11 ? 40 : 32);
+    for (; entry != 0 && stack.frames.size() < kMostFrames; entry = member(entry, kNext)) {
+        uint64_t frame = member(entry, kFrame);
+        if (version_ >= 11) frame = member(frame, kInnerFrame);
         const Code* code = code_at(memory_.word(frame + layout_.frame_code) & ~kReferenceTags);
         if (code == nullptr) break;
-        stack.frames.push_back(place_in(*code, memory_.read<int32_t>(entry + kPosition).value_or(0)));
+        stack.frames.push_back(place_in(*code, int32_t(member(entry, kPosition))));
     }
     std::ranges::reverse(stack.frames);
     return stack;
@@ -232,7 +200,7 @@ Stack PythonReader::traceback_of(uint64_t exception) {
 
 uint64_t PythonReader::variable(const PythonFrame& frame, std::string_view name) const {
     const uint64_t names = memory_.word(frame.code + (version_ >= 11 ? layout_.code_file - 16 : 72));
-    const std::vector<uint64_t> items = items_of_tuple(memory_, names, kMostSlots);
+    const std::vector<uint64_t> items = items_of_tuple(names, kMostSlots);
     const auto found = std::ranges::find_if(items, [&](uint64_t item) { return text_at(item) == name; });
     return found != items.end() ? memory_.word(frame.locals + 8 * (found - items.begin())) & ~kReferenceTags
                                 : 0;
@@ -251,7 +219,7 @@ uint64_t PythonReader::look_up(uint64_t dictionary, std::string_view name) const
 std::pair<uint64_t, size_t> PythonReader::entries_of(uint64_t dictionary) const {
     constexpr size_t kKeys = 32;
     constexpr uint64_t kMostEntries = 512;
-    const uint64_t keys = memory_.word(dictionary + kKeys);
+    const uint64_t keys = member(dictionary, kKeys);
     const uint64_t size = memory_.word(keys + 8);
     // They follow an index of varying width, and have a hash each unless all keys are strings.
     if (version_ >= 11)
@@ -260,9 +228,9 @@ std::pair<uint64_t, size_t> PythonReader::entries_of(uint64_t dictionary) const 
     return {keys + 40 + size * (size <= 128 ? 1 : 2), 3 * std::min(memory_.word(keys + 32), kMostEntries)};
 }
 
-std::vector<uint64_t> items_of_tuple(const Remote& memory, uint64_t tuple, uint64_t most) {
-    return memory.words(tuple + memory.word(memory.word(tuple + kType) + kTypeSize),
-                        std::min(memory.word(tuple + kLength), most));
+std::vector<uint64_t> PythonReader::items_of_tuple(uint64_t tuple, uint64_t most) const {
+    return memory_.words(tuple + member(member(tuple, kType), kTypeSize),
+                         std::min(member(tuple, kLength), most));
 }
 
 symbols::Path path_of(const std::vector<PythonFrame>& frames) {

@@ -10,8 +10,9 @@
 
 namespace gputrace::monitor {
 
-// The same from 3.9 to 3.15: in an object, and in its type.
+// For PythonReader::member(), and the same from 3.9 to 3.15: in an object, and in its type.
 inline constexpr size_t kType = 8;
+inline constexpr size_t kObjectHeader = 16;
 inline constexpr size_t kTypeSize = 32;
 
 // From 3.14, the low bits of a frame's references.
@@ -59,6 +60,16 @@ public:
     // Where a dict keeps its keys and values: an address, and a number of words.
     std::pair<uint64_t, size_t> entries_of(uint64_t dictionary) const;
 
+    std::vector<uint64_t> items_of_tuple(uint64_t tuple, uint64_t most) const;
+
+    // The address, and the word, of what lies at this offset in a build with a GIL.
+    uint64_t place_of(uint64_t object, size_t offset) const {
+        return object + variant_.header_growth + offset;
+    }
+    uint64_t member(uint64_t object, size_t offset) const { return memory_.word(place_of(object, offset)); }
+
+    size_t header_size() const { return place_of(0, kObjectHeader); }
+    bool is_free_threaded() const { return variant_.is_free_threaded(); }
     uint64_t address_in_interpreter() const { return code_type_; }
     uint64_t version() const { return version_; }
 
@@ -75,10 +86,12 @@ private:
     void list_states();
     const Code* code_at(uint64_t address);
     std::optional<PythonFrame> frame_at(uint64_t frame);
+    uint64_t instructions_of(uint64_t frame, uint64_t code) const;
     Frame place_in(const Code& code, int64_t offset) const;
 
     const Remote& memory_;
     format::PythonLayout layout_;
+    format::PythonVariant variant_;
     uint64_t code_type_;
     uint64_t version_;
     uint64_t runtime_;
@@ -86,11 +99,6 @@ private:
     std::map<uint64_t, Code> codes_;
 };
 
-std::vector<uint64_t> items_of_tuple(const Remote& memory, uint64_t tuple, uint64_t most);
-
 symbols::Path path_of(const std::vector<PythonFrame>& frames);
-
-// The line of the instruction at this byte, from a code object's table.
-int python_line(uint64_t minor_version, std::string_view table, int first_line, int64_t offset);
 
 }  // namespace gputrace::monitor

@@ -10,7 +10,6 @@ namespace {
 constexpr size_t kMostTasks = 256;
 constexpr size_t kMostFrames = 64;
 constexpr size_t kLargestTask = 512;  // bytes
-constexpr size_t kHeader = 16;
 constexpr std::string_view kTask = "_asyncio.Task";
 
 // A task's first words are the same from 3.9 to 3.15. The others are found by what they hold.
@@ -35,7 +34,8 @@ public:
         // Describing one can add others.
         for (size_t next = 0; next < found_.size();) {
             const uint64_t address = found_[next++];
-            const std::vector<uint64_t> body = memory_.words(address + kHeader, words_of(address));
+            const std::vector<uint64_t> body =
+                memory_.words(reader_.place_of(address, kObjectHeader), words_of(address));
             if (body.size() <= kExceptionWord || body[kLoopWord] != loop) continue;
             if (std::optional<AsyncTask> task = describe(body)) {
                 task->is_first = address == first;
@@ -47,7 +47,8 @@ public:
 
 private:
     size_t words_of(uint64_t task) {
-        return (std::clamp<uint64_t>(objects_.size_of(task), kHeader, kLargestTask) - kHeader) / 8;
+        const uint64_t header = reader_.header_size();
+        return (std::clamp<uint64_t>(objects_.size_of(task), header, header + kLargestTask) - header) / 8;
     }
 
     void add(uint64_t address) {
@@ -62,7 +63,7 @@ private:
 
     // Until 3.13 all are in a WeakSet.
     void add_registered(uint64_t globals) {
-        const uint64_t module = memory_.word(reader_.look_up(globals, "tasks") + kHeader);
+        const uint64_t module = reader_.member(reader_.look_up(globals, "tasks"), kObjectHeader);
         add_within({reader_.look_up(module, reader_.version() >= 12 ? "_scheduled_tasks" : "_all_tasks")}, 5);
     }
 
@@ -105,7 +106,7 @@ private:
         while (task.stack.frames.size() < kMostFrames) {
             // An `async for` awaits its generator through an object whose first word that is.
             if (objects_.type_name(coroutine) == "async_generator_asend") {
-                coroutine = memory_.word(coroutine + kHeader);
+                coroutine = reader_.member(coroutine, kObjectHeader);
             } else if (objects_.type_name(coroutine) != "coroutine") {
                 break;
             }
@@ -130,7 +131,7 @@ private:
     AsyncTask describe_failed(uint64_t exception) {
         AsyncTask task;
         task.exception = objects_.type_name(exception);
-        task.message = message_of(exception, memory_, reader_, objects_);
+        task.message = message_of(exception, reader_, objects_);
         task.stack = reader_.traceback_of(exception);
         return task;
     }

@@ -41,8 +41,9 @@ Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_a
       began_(monotonic_now()),
       first_(counters_of(task).value_or(Counters{})),
       last_runtime_(first_.runtime),
-      asleep_(instruments.memory, python_state_ != 0 ? &instruments.objects : nullptr),
-      awake_(instruments.memory),
+      asleep_(instruments.memory, instruments.python.header_size(),
+              python_state_ != 0 ? &instruments.objects : nullptr),
+      awake_(instruments.memory, instruments.python.header_size()),
       inside_call_(instruments.memory) {
     const SystemCall first = system_call_of(task);
     if (first.is_blocked() && has_timeout(first) && !is_at_work) observe_sleeping(first);

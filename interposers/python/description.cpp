@@ -17,13 +17,21 @@ constexpr int kLongestChain = 8;
 
 bool has_type_flag(const Object* object, unsigned bit) {
     constexpr size_t kTypeFlags = 168;
-    return (field<unsigned long>(type_of(object), kTypeFlags) & 1UL << bit) != 0;
+    return (member<unsigned long>(type_of(object), kTypeFlags) & 1UL << bit) != 0;
 }
 
-// Of an exception's __context__, which its __cause__ follows.
-size_t context_offset() { return api.minor_version >= 11 ? 48 : 40; }
+// Another thread may raise the same exception meanwhile, so each part of it gets a reference.
+Reference if_exception(Object* object) {
+    Reference reference(object);
+    return object != nullptr && is_exception(object) ? std::move(reference) : Reference(nullptr);
+}
 
-Object* cause_field_of(Object* exception) { return field<Object*>(exception, context_offset() + 8); }
+Reference cause_of(Object* exception) { return if_exception(api.PyException_GetCause(exception)); }
+
+Reference arguments_of(Object* exception) {
+    return api.arguments_of != nullptr ? Reference(api.arguments_of(exception))
+                                       : Reference::to(member<Object*>(exception, kArguments));
+}
 
 bool is_string(const Object* object) { return has_type_flag(object, 28); }
 
@@ -32,17 +40,13 @@ bool is_remote_traceback(const Object* exception) {
 }
 
 // A group's arguments are a message and a list. Or null.
-Object* first_member_of(Object* exception) {
-    auto* arguments = field<Object*>(exception, kArguments);
-    if (!type_name_of(exception).ends_with("ExceptionGroup") || arguments == nullptr ||
-        type_of(arguments) != api.PyTuple_Type || api.PyTuple_Size(arguments) != 2)
-        return nullptr;
-    constexpr size_t kLength = 16;
-    constexpr size_t kItems = 24;
-    const Object* members = api.PyTuple_GetItem(arguments, 1);
-    return has_type_flag(members, 25) && field<ptrdiff_t>(members, kLength) > 0
-               ? *field<Object**>(members, kItems)
-               : nullptr;
+Reference first_member_of(Object* exception) {
+    const Reference arguments = arguments_of(exception);
+    if (!type_name_of(exception).ends_with("ExceptionGroup") || !arguments.is_a(api.PyTuple_Type) ||
+        api.PyTuple_Size(arguments.get()) != 2)
+        return Reference(nullptr);
+    const Reference first(api.PyList_GetSlice(api.PyTuple_GetItem(arguments.get(), 1), 0, 1));
+    return Reference::to(first.get() != nullptr ? api.PyList_GetItem(first.get(), 0) : nullptr);
 }
 
 }  // namespace
@@ -61,10 +65,10 @@ void Description::append_both_ends(const Characters& characters) {
 // Its strings and integers, and those of an exception that it wraps. str(), or even asking for `args`, could
 // run the program's own code.
 void Description::read_message(Object* exception, bool may_wrap) {
-    auto* arguments = field<Object*>(exception, kArguments);
-    if (arguments == nullptr || type_of(arguments) != api.PyTuple_Type) return;
-    for (ptrdiff_t i = 0; i < api.PyTuple_Size(arguments); ++i) {
-        Object* argument = api.PyTuple_GetItem(arguments, i);
+    const Reference arguments = arguments_of(exception);
+    if (!arguments.is_a(api.PyTuple_Type)) return;
+    for (ptrdiff_t i = 0; i < api.PyTuple_Size(arguments.get()); ++i) {
+        Object* argument = api.PyTuple_GetItem(arguments.get(), i);
         const char* separator = message().empty() ? "" : ", ";
         if (is_string(argument)) {
             message_ << separator;
@@ -82,10 +86,10 @@ void Description::read_message(Object* exception, bool may_wrap) {
 void Description::read_file_name(Object* exception) {
     constexpr size_t kTypeSize = 32;
     const Object* type = type_of(exception);
-    while (type != nullptr && type != *api.PyExc_OSError) type = field<const Object*>(type, kTypeBase);
+    while (type != nullptr && type != *api.PyExc_OSError) type = member<const Object*>(type, kTypeBase);
     if (type == nullptr) return;
-    const auto* name =
-        field<const Object*>(exception, field<size_t>(field<const Object*>(type, kTypeBase), kTypeSize) + 16);
+    const auto* name = field<const Object*>(
+        exception, member<size_t>(member<const Object*>(type, kTypeBase), kTypeSize) + 16);
     if (name == nullptr || !is_string(name)) return;
     message_ << ": ";
     append_both_ends(Characters(name));
@@ -94,39 +98,39 @@ void Description::read_file_name(Object* exception) {
 // multiprocessing's pools, executors and joblib raise a worker's exception again, with its traceback as the
 // cause.
 void Description::read_remote_traceback(Object* exception) {
-    Object* cause = cause_field_of(exception);
-    if (cause == nullptr || !is_exception(cause) || !is_remote_traceback(cause)) return;
+    const Reference cause = cause_of(exception);
+    if (cause.get() == nullptr || !is_remote_traceback(cause.get())) return;
     message_ << "\n";
-    read_message(cause, false);
+    read_message(cause.get(), false);
 }
 
-Object* first_cause_of(Object* exception) {
+Reference first_cause_of(Object* exception) {
+    Reference first = Reference::to(exception);
     for (int i = 0; i < kLongestChain; ++i) {
-        Object* cause = first_member_of(exception);
-        if (cause == nullptr) cause = cause_field_of(exception);
-        if (cause == nullptr || !is_exception(cause) || is_remote_traceback(cause)) break;
-        exception = cause;
+        Reference cause = first_member_of(first.get());
+        if (cause.get() == nullptr) cause = cause_of(first.get());
+        if (cause.get() == nullptr || !is_exception(cause.get()) || is_remote_traceback(cause.get())) break;
+        first = std::move(cause);
     }
-    return exception;
+    return first;
 }
 
-Object* context_of(Object* exception) {
-    auto* context = field<Object*>(exception, context_offset());
-    return context != nullptr && is_exception(context) ? context : nullptr;
-}
+Reference context_of(Object* exception) { return if_exception(api.PyException_GetContext(exception)); }
 
-Object* interrupt_behind(Object* exception) {
-    for (int i = 0; i < kLongestChain && type_name_of(exception) != "KeyboardInterrupt"; ++i) {
-        if ((exception = context_of(exception)) == nullptr) break;
-        if (type_name_of(exception) == "KeyboardInterrupt") return exception;
+Reference interrupt_behind(Object* exception) {
+    if (type_name_of(exception) == "KeyboardInterrupt") return Reference(nullptr);
+    Reference context = context_of(exception);
+    for (int i = 0; i < kLongestChain && context.get() != nullptr; ++i) {
+        if (type_name_of(context.get()) == "KeyboardInterrupt") return context;
+        context = context_of(context.get());
     }
-    return nullptr;
+    return Reference(nullptr);
 }
 
 bool has_left_all_frames(Object* exception) {
     const Reference traceback(api.PyException_GetTraceback(exception));
     if (traceback.get() == nullptr) return false;
-    auto* frame = field<Object*>(traceback.get(), kFrame);
+    auto* frame = member<Object*>(traceback.get(), kFrame);
     // A generator or a coroutine, such as the one that runs IPython's cells, forgets its caller as it ends.
     constexpr long kCanSuspend = 0x20 | 0x80 | 0x200;
     const Reference flags = attribute(Reference(api.PyFrame_GetCode(frame)).get(), "co_flags");
@@ -135,27 +139,28 @@ bool has_left_all_frames(Object* exception) {
     return caller.get() != nullptr && type_name_of(caller.get()) == "NoneType";
 }
 
-// The exception keeps its traceback, and that the code objects, alive.
-void Description::read_traceback(Object* exception, size_t most_entries) {
-    const Reference traceback(api.PyException_GetTraceback(exception));
+// It keeps the code objects alive.
+void Description::read_traceback(Object* traceback, size_t most_entries) {
     size_t length = 0;
-    for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) {
+    for (Object* entry = traceback; entry != nullptr; entry = member<Object*>(entry, kNext)) {
         if (++length > most_entries) return;
     }
-    for (Object* entry = traceback.get(); entry != nullptr; entry = field<Object*>(entry, kNext)) {
+    for (Object* entry = traceback; entry != nullptr; entry = member<Object*>(entry, kNext)) {
         if (length-- > std::size(frames_)) continue;
-        const Reference code(api.PyFrame_GetCode(field<Object*>(entry, kFrame)));
-        frames_[depth_++] = {code.get(), field<int>(entry, kPosition)};
+        const Reference code(api.PyFrame_GetCode(member<Object*>(entry, kFrame)));
+        frames_[depth_++] = {code.get(), member<int>(entry, kPosition)};
     }
 }
 
-void Description::read(Object* exception, size_t most_entries) {
+Reference Description::read(Object* exception, size_t most_entries) {
     message_.clear();
     depth_ = 0;
     read_message(exception, true);
     read_file_name(exception);
     read_remote_traceback(exception);
-    read_traceback(exception, most_entries);
+    Reference traceback(api.PyException_GetTraceback(exception));
+    read_traceback(traceback.get(), most_entries);
+    return traceback;
 }
 
 format::StackId Description::store_stack() const {

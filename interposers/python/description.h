@@ -14,24 +14,24 @@ bool is_integer(const Object* object);
 bool has_left_all_frames(Object* exception);
 
 // Where the chain of its causes, and of the first members of groups, ends. It may be `exception` itself.
-Object* first_cause_of(Object* exception);
+Reference first_cause_of(Object* exception);
 
 // The one that was being handled when it was raised, or null.
-Object* context_of(Object* exception);
+Reference context_of(Object* exception);
 
 // The KeyboardInterrupt that was being handled when this was raised, or null.
-Object* interrupt_behind(Object* exception);
+Reference interrupt_behind(Object* exception);
 
 inline std::string_view type_name_of(const Object* object) {
-    return field<const char*>(type_of(object), kTypeName);
+    return member<const char*>(type_of(object), kTypeName);
 }
 
 // Too large for a stack. All zeros is its initial state.
 class Description {
 public:
-    // With the GIL, and outside a Call. The exception must outlive the calls below. A traceback with more
-    // than `most_entries` is left out.
-    void read(Object* exception, size_t most_entries = SIZE_MAX);
+    // With the GIL, and outside a Call. Returns the traceback, which must outlive the calls below. One with
+    // more than `most_entries` is left out.
+    [[nodiscard]] Reference read(Object* exception, size_t most_entries = SIZE_MAX);
 
     std::string_view message() const { return message_.view(); }
 
@@ -46,7 +46,7 @@ private:
     void read_message(Object* exception, bool may_wrap);
     void read_file_name(Object* exception);
     void read_remote_traceback(Object* exception);
-    void read_traceback(Object* exception, size_t most_entries);
+    void read_traceback(Object* traceback, size_t most_entries);
 
     shim::FixedString<4 * (kHead + kTail) + 16> message_;
     struct {

@@ -21,7 +21,7 @@ Method::Function real_excepthook;
 Method::Function real_exc_info;
 Method::Function real_exception;
 Method::Function real_exit;
-bool has_seen_last_exception;  // guarded by the GIL
+bool has_seen_last_exception;  // the main thread's
 // A queue's feeder records only its first, or it could fill the table.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool has_dropped_item = false;
 
@@ -30,7 +30,7 @@ void record_one(Object* exception, char mark = 0) {
     const shim::Headroom headroom;
     const shim::kernel::Scratch<Description> description;
     if (!description) return;
-    description->read(exception);
+    const Reference traceback = description->read(exception);
     shim::FixedString<128> marked;
     marked << std::string_view(&mark, 1) << type_name_of(exception);
     const std::string_view type = mark != 0 ? marked.view() : type_name_of(exception);
@@ -43,12 +43,12 @@ void record_one(Object* exception, char mark = 0) {
 
 void record_exception(Object* exception) {
     if (!is_exception(exception) || type_name_of(exception) == "SystemExit") return;
-    if (Object* interrupt = interrupt_behind(exception)) {
-        record_one(interrupt);
-    } else if (Object* cause = first_cause_of(exception); cause != exception) {
-        record_one(cause, format::kCauseMark);
-    } else if (Object* context = context_of(exception)) {
-        record_one(first_cause_of(context), format::kContextMark);
+    if (const Reference interrupt = interrupt_behind(exception); interrupt.get() != nullptr) {
+        record_one(interrupt.get());
+    } else if (const Reference cause = first_cause_of(exception); cause.get() != exception) {
+        record_one(cause.get(), format::kCauseMark);
+    } else if (const Reference context = context_of(exception); context.get() != nullptr) {
+        record_one(first_cause_of(context.get()).get(), format::kContextMark);
     }
     record_one(exception);
 }
@@ -118,7 +118,7 @@ Object* leave(Object* self, void* arguments, void* count, void* c) {
 
 // Its arguments come as an array and a count.
 Object* excepthook(Object* self, void* arguments, void* count, void* c) {
-    has_seen_last_exception = has_seen_last_exception || is_main_thread();
+    if (is_main_thread()) has_seen_last_exception = true;
     if (address_of(count) == 3) record_exception(static_cast<Object**>(arguments)[1]);
     return real_excepthook(self, arguments, count, c);
 }
@@ -126,14 +126,11 @@ Object* excepthook(Object* self, void* arguments, void* count, void* c) {
 }  // namespace
 
 void look_for_last_exception() {
-    if (has_seen_last_exception || !is_main_thread() || api.is_finalizing() != 0) return;
-    Object* sys = api.PyDict_GetItemString(api.PyImport_GetModuleDict(), "sys");
-    const Reference variables = attribute(sys, "__dict__");
-    Object* last =
-        variables.is_a(api.PyDict_Type) ? api.PyDict_GetItemString(variables.get(), "last_value") : nullptr;
-    if (last == nullptr || !is_exception(last) || !has_left_all_frames(last)) return;
+    if (!is_main_thread() || has_seen_last_exception || api.is_finalizing() != 0) return;
+    const Reference last = item(attribute(module_named("sys").get(), "__dict__").get(), "last_value");
+    if (last.get() == nullptr || !is_exception(last.get()) || !has_left_all_frames(last.get())) return;
     has_seen_last_exception = true;
-    record_exception(last);
+    record_exception(last.get());
 }
 
 bool hook_exceptions(std::span<Method> table) {

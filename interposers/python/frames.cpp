@@ -9,6 +9,7 @@
 #include "shim/call.h"
 #include "shim/containers/handle_map.h"
 #include "shim/file/mapped_table.h"
+#include "shim/format/python_lines.h"
 #include "shim/stacks/stack_tree.h"
 
 namespace gputrace::interposers::python {
@@ -21,6 +22,7 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr unsigned kMostFrames = 512;
 constexpr uint8_t kOwnedByEvaluator = 3;
 constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
+constexpr uint64_t kCodeSpread = 0xbf58476d1ce4e5b9;
 
 struct Function {
     format::TextId text;
@@ -72,14 +74,15 @@ constinit shim::HandleMap<Function, 1 << 20> functions{};  // by code object, un
 constinit shim::Pool<Name, 1 << 20> names{};
 constinit shim::HashIndex name_index{};
 constinit shim::Pool<Cache, 1 << 17> caches{};  // by Thread::index
-// Counts known code objects that were freed, and whose addresses others may get. Relaxed: the GIL orders
-// a freeing before any frame that runs the successor.
+// Counts known code objects that were freed, and whose addresses others may get. Relaxed: the GIL, or else
+// the allocator, orders a freeing before any frame that runs the successor.
 constinit std::atomic<uint32_t> code_epoch{1};
-constinit std::atomic<int> readers_without_gil{};
+// By Thread::index, so that threads which run at once seldom share a cache line.
+constinit struct alignas(64) { std::atomic<int> count; } readers_without_gil[64]{};
 constinit std::atomic<bool> is_suspended{};
 constinit std::atomic<bool> layout_has_fitted{};
 constinit std::atomic<bool> layout_is_wrong{};
-void (*deallocate_code)(Object*);
+Deallocator deallocate_code;
 // Of this thread's latest Python stack.
 [[gnu::tls_model("initial-exec")]] constinit thread_local Cache::Joined latest{};
 
@@ -143,6 +146,22 @@ Object* untagged(const char* frame, size_t offset) {
     return reinterpret_cast<Object*>(field<uintptr_t>(frame, offset) & ~uintptr_t{3});
 }
 
+// Where the instructions that the frame runs begin. Another thread can replace the list of copies, and hand
+// the old one back to the interpreter's allocator.
+uintptr_t instructions_of(const char* frame, const Object* code) {
+    const format::PythonVariant variant = api.variant;
+    const uint32_t copy = variant.code_copies != 0 ? field<uint32_t>(frame, variant.frame_copy) : 0;
+    if (copy == 0) return reinterpret_cast<uintptr_t>(code) + api.layout.code_instructions;
+    const auto* list =
+        reinterpret_cast<const uintptr_t* const*>(reinterpret_cast<const char*>(code) + variant.code_copies);
+    for (;;) {
+        // acquire: pairs with the interpreter's store, and keeps the three loads in order.
+        const uintptr_t* copies = __atomic_load_n(list, __ATOMIC_ACQUIRE);
+        const uintptr_t address = __atomic_load_n(&copies[1 + copy], __ATOMIC_ACQUIRE);
+        if (copies == __atomic_load_n(list, __ATOMIC_RELAXED)) return address;
+    }
+}
+
 // Fills `frames`, innermost first. Returns how many there are, or one more than fit.
 unsigned read_frames(Position* frames, unsigned most) {
     const Layout layout = api.layout;
@@ -158,8 +177,8 @@ unsigned read_frames(Position* frames, unsigned most) {
         if (layout.code_instructions == 0) {
             frames[count++] = {code, field<int32_t>(frame, layout.frame_position) * layout.index_scale, 1};
         } else {
-            const auto offset = int32_t(field<uintptr_t>(frame, layout.frame_position) -
-                                        reinterpret_cast<uintptr_t>(code) - layout.code_instructions);
+            const auto offset =
+                int32_t(field<uintptr_t>(frame, layout.frame_position) - instructions_of(frame, code));
             frames[count++] = {code, offset,
                                layout.frame_is_entry != 0 ? field<uint8_t>(frame, layout.frame_is_entry) : 0};
         }
@@ -240,6 +259,12 @@ template <class WordOf>
     if (innermost == nullptr) return 0;
     const Layout& layout = api.layout;
     const size_t position = layout.frame_position;
+    // A copy of the instructions can be freed while its code lives on.
+    if (api.variant.code_copies != 0) {
+        return digest_from(innermost, [=, code = layout.frame_code](const char* frame) {
+            return field<uint64_t>(frame, code) * kCodeSpread + field<uint64_t>(frame, position);
+        });
+    }
     // From 3.11 a position is an address, which stands for its code too. The evaluator's frames have their
     // own.
     if (layout.frame_owner != 0)
@@ -250,7 +275,7 @@ template <class WordOf>
         });
     }
     return digest_from(innermost, [=, code = layout.frame_code](const char* frame) {
-        return field<uint64_t>(frame, code) * 0xbf58476d1ce4e5b9 + field<uint32_t>(frame, position);
+        return field<uint64_t>(frame, code) * kCodeSpread + field<uint32_t>(frame, position);
     });
 }
 
@@ -313,14 +338,15 @@ Role role_of_stack() {
             return known->stack;
     }
     StackId stack = native;
+    std::atomic<int>& readers = readers_without_gil[thread.index % std::size(readers_without_gil)].count;
     // Sequentially consistent, with before_unmapping.
-    ++readers_without_gil;
+    ++readers;
     if (!is_suspended.load() && api.is_finalizing() == 0) {
         const uint64_t frames = digest_frames();
         if (thread.paused_frames != 0) thread.paused_frames = frames;
         stack = join_frames(cache, native, frames);
     }
-    --readers_without_gil;
+    --readers;
     return stack;
 }
 
@@ -331,13 +357,20 @@ StackId add_python_frames(shim::Thread& thread, StackId native) {
                                                             : join_without_gil(thread, *cache, native);
 }
 
+bool has_no_readers() {
+    return std::ranges::all_of(readers_without_gil, [](const auto& some) { return some.count.load() == 0; });
+}
+
+// acquire: pairs with start_reading_frames.
+bool is_reading_frames() {
+    return shim::add_interpreted_frames.load(std::memory_order_acquire) != nullptr && !is_suspended.load();
+}
+
 }  // namespace
 
 void start_reading_frames() {
-    auto* slot =
-        reinterpret_cast<void (**)(Object*)>(reinterpret_cast<char*>(api.PyCode_Type) + kTypeDeallocator);
-    deallocate_code = *slot;
-    shim::commit(*slot, forget_code);
+    deallocate_code = deallocator_of(api.PyCode_Type);
+    shim::commit(deallocator_of(api.PyCode_Type), forget_code);
     // release: pairs with capture_stack.
     shim::add_interpreted_frames.store(add_python_frames, std::memory_order_release);
 }
@@ -349,6 +382,12 @@ bool runs_code(const void* state) {
     while (frame != nullptr && is_the_evaluator_s(layout, frame))
         frame = field<const char*>(frame, layout.frame_previous);
     return frame != nullptr;
+}
+
+bool may_run_handlers(const shim::Thread& thread) {
+    // It is also the thread that ends the interpreter, so its frames cannot go meanwhile.
+    return thread.holds_gil || (api.variant.is_free_threaded() && thread.tid == shim::file_header().pid &&
+                                is_reading_frames() && api.is_finalizing() == 0);
 }
 
 Role role_of_caller(unsigned levels_up) {
@@ -378,28 +417,31 @@ Object* local_of_caller(unsigned index, unsigned levels_up) {
 uint64_t describe_frame(Object* code, int position) {
     const Function function = function_of(code);
     if (function.is_artificial || function.text == format::TextId::none) return 0;
-    return uint64_t(std::max(api.PyCode_Addr2Line(code, position), 0)) << 32 | uint32_t(function.text);
+    constexpr size_t kBytesData = 32;
+    const auto* lines = field<const Object*>(code, api.layout.code_lines);
+    const std::string_view table(
+        reinterpret_cast<const char*>(lines) + api.variant.header_growth + kBytesData,
+        member<size_t>(lines, kObjectSize));
+    const int line =
+        format::python_line(api.minor_version, table, field<int>(code, api.layout.code_first_line), position);
+    return uint64_t(std::max(line, 0)) << 32 | uint32_t(function.text);
 }
 
 void before_unmapping() {
-    if (readers_without_gil.load() == 0 || is_suspended.load() || api.is_finalizing() == 0) return;
+    if (!is_reading_frames() || has_no_readers() || api.is_finalizing() == 0) return;
     // The count can be stale, from a thread that a fork left behind. So this happens only once.
     static constinit std::atomic<bool> has_waited{};
-    if (!has_waited.exchange(true))
-        shim::kernel::wait_briefly_for([] { return readers_without_gil.load() == 0; });
+    if (!has_waited.exchange(true)) shim::kernel::wait_briefly_for(has_no_readers);
 }
 
 bool before_unloading() {
-    // acquire: pairs with start_reading_frames.
-    if (shim::add_interpreted_frames.load(std::memory_order_acquire) == nullptr || is_suspended.load())
-        return false;
-    if (api.Py_IsInitialized() != 0 || is_suspended.exchange(true)) return false;
-    shim::kernel::wait_briefly_for([] { return readers_without_gil.load() == 0; });
+    if (!is_reading_frames() || api.Py_IsInitialized() != 0 || is_suspended.exchange(true)) return false;
+    shim::kernel::wait_briefly_for(has_no_readers);
     return true;
 }
 
 void after_unloading() {
-    if (shim::kernel::word_equals(reinterpret_cast<uintptr_t>(api.PyCode_Type) + kTypeDeallocator,
+    if (shim::kernel::word_equals(reinterpret_cast<uintptr_t>(&deallocator_of(api.PyCode_Type)),
                                   uint32_t(reinterpret_cast<uintptr_t>(forget_code)))) {
         return is_suspended.store(false);
     }

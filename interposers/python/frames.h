@@ -6,7 +6,7 @@
 
 #include "interposers/python/interpreter.h"
 #include "interposers/python/roles.h"
-#include "shim/format/file.h"
+#include "shim/thread.h"
 
 namespace gputrace::interposers::python {
 
@@ -15,6 +15,9 @@ void start_reading_frames();
 // Whether this state of the calling thread's has frames, and the interpreter is not about to free them. From
 // 3.13.
 bool runs_code(const void* state);
+
+// Whether the calling thread could be setting a handler for a signal, and its frames can be asked.
+bool may_run_handlers(const shim::Thread& thread);
 
 // Of the calling thread's innermost Python function, or one of its three callers. Only with the GIL.
 Role role_of_caller(unsigned levels_up = 0);

@@ -4,6 +4,7 @@
 #include "interposers/python/frames.h"
 #include "shim/call.h"
 #include "shim/kept_exceptions.h"
+#include "shim/system/kernel.h"
 
 namespace gputrace::interposers::python {
 namespace {
@@ -18,6 +19,17 @@ Object* stored_exception(Role role) {
     return has_failed ? api.PyTuple_GetItem(outcome, 1) : nullptr;
 }
 
+void keep_through(Description& description, format::LockId future, Object* exception) {
+    // A traceback grows each time that its exception is raised again. This is just over the recursion limit.
+    constexpr size_t kMostEntries = 1024;
+    const Reference traceback = description.read(exception, kMostEntries);
+    if (shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME)) {
+        shim::note_kept_exception(future, thread->tid, description.store_stack(), type_name_of(exception),
+                                  description.message());
+        leave_recorder(*thread);
+    }
+}
+
 }  // namespace
 
 void note_use_of_future(format::LockId future, Role role) {
@@ -28,19 +40,15 @@ void note_use_of_future(format::LockId future, Role role) {
 
 void keep_exception(format::LockId future, Object* exception) {
     if (exception == nullptr || !is_exception(exception)) return;
-    // Tasks can fail at any rate, so this maps nothing. The flag is for interpreters with a GIL of their own.
-    static constinit Description description{};
+    // Tasks can fail at any rate, so this maps nothing unless two fail at once.
+    static constinit Description usual{};
     static constinit std::atomic<bool> is_in_use{};
-    if (is_in_use.exchange(true)) return;
-    // A traceback grows each time that its exception is raised again. This is just over the recursion limit.
-    constexpr size_t kMostEntries = 1024;
-    description.read(exception, kMostEntries);
-    if (shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME)) {
-        shim::note_kept_exception(future, thread->tid, description.store_stack(), type_name_of(exception),
-                                  description.message());
-        leave_recorder(*thread);
+    if (!is_in_use.exchange(true)) {
+        keep_through(usual, future, exception);
+        is_in_use.store(false);
+    } else if (const shim::kernel::Scratch<Description> spare; spare) {
+        keep_through(*spare, future, exception);
     }
-    is_in_use.store(false);
 }
 
 }  // namespace gputrace::interposers::python

@@ -13,7 +13,7 @@ inline bool is_about_a_future(Role role) {
            role == Role::has_asked_outcome || role == Role::has_relayed_future;
 }
 
-// Both with the GIL, and outside a Call. Anything but an exception is ignored.
+// Both with the GIL, and outside the recorder. Anything but an exception is ignored.
 [[gnu::cold]] void note_use_of_future(format::LockId future, Role role);
 void keep_exception(format::LockId future, Object* exception);
 

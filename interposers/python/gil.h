@@ -23,7 +23,8 @@ struct State {
 // The main interpreter's. Relaxed: it is set before the interpreter has a second thread.
 inline constinit std::atomic<State*> state{};
 
-// False once a subinterpreter has a GIL of its own. Relaxed: whoever runs it has been handed it since.
+// False once a subinterpreter has a GIL of its own, and in a free-threaded build, whose GIL comes and goes.
+// Relaxed: whoever runs that interpreter has been handed it since.
 inline constinit std::atomic<bool> is_the_only_one{true};
 
 // Whether the GIL was free when this thread last got its mutex.

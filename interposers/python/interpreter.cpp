@@ -91,10 +91,21 @@ struct Published {
     size_t file_name;
 };
 
+// Only those that have been tested: a wrong offset would crash the program.
+bool choose_free_threaded_variant(const uint64_t* words, Published where) {
+    constexpr uint16_t kGrowth = 16;
+    if (api.minor_version == 13) api.variant = {kGrowth, 0, 0, 0};
+    if (api.minor_version == 14)
+        api.variant = {kGrowth, 6, uint16_t(words[where.file_name + 9]),
+                       uint16_t(words[where.previous_frame + 6])};
+    return api.variant.is_free_threaded();
+}
+
 bool read_published_layout(const LoadedFile& file, Published where) {
     const auto* words = static_cast<const uint64_t*>(file.symbol("_PyRuntime"));
-    const bool has_gil = words != nullptr && std::memcmp(words, "xdebugpy", 8) == 0 && words[2] == 0;
-    if (!has_gil) return false;
+    if (words == nullptr || std::memcmp(words, "xdebugpy", 8) != 0) return false;
+    if (words[2] != 0 && !choose_free_threaded_variant(words, where)) return false;
+    const auto in_object = [](size_t offset) { return uint16_t(offset + api.variant.header_growth); };
     const auto at = [&](size_t index) { return uint16_t(words[index]); };
     const size_t frame_words = where.previous_frame;
     const size_t code_words = where.file_name;
@@ -113,14 +124,14 @@ bool read_published_layout(const LoadedFile& file, Published where) {
                   .code_file = at(code_words),
                   .code_instructions = at(code_words + 8),
                   .index_scale = 0,
-                  .ascii_text = 40,
-                  .wide_text = 56,
+                  .ascii_text = in_object(40),
+                  .wide_text = in_object(56),
                   .code_first_line = at(code_words + 4),
                   .code_lines = at(code_words + 3),
                   .frame_globals = 24,
                   .frame_locals = at(frame_words + 3),
-                  .code_stack_size = 64,
-                  .code_locals = 72};
+                  .code_stack_size = in_object(64),
+                  .code_locals = in_object(72)};
     return true;
 }
 
@@ -154,9 +165,10 @@ bool resolve_api(const LoadedFile& file) {
     api.is_finalizing = reinterpret_cast<int (*)()>(
         file.symbol(api.minor_version >= 13 ? "Py_IsFinalizing" : "_Py_IsFinalizing"));
     api.own_state = reinterpret_cast<void* (*)()>(file.symbol("PyGILState_GetThisThreadState"));
+    api.arguments_of = reinterpret_cast<Object* (*)(Object*)>(file.symbol("PyException_GetArgs"));
     if (!has_all || api.is_finalizing == nullptr || api.own_state == nullptr) return false;
-    // A build with larger object headers has something else here.
-    const char* type_name = field<const char*>(api.PyCode_Type, kTypeName);
+    // A debugging build can have larger object headers, and so something else here.
+    const char* type_name = member<const char*>(api.PyCode_Type, kTypeName);
     return api.module.contains(reinterpret_cast<uintptr_t>(type_name)) && std::strcmp(type_name, "code") == 0;
 }
 
@@ -204,9 +216,11 @@ bool attach(shim::Module& module) {
     // call malloc, and a hook may be inside malloc.
     if (api.minor_version >= 15 && !api.module.contains(getauxval(AT_PHDR)))
         api.own_state = []() -> void* { return gil::own_state; };
+    if (api.variant.is_free_threaded()) gil::is_the_only_one.store(false);
     find_function(module.eh_frame_header, evaluator, module.evaluator);
     format::FileHeader& header = shim::file_header();
     header.python = api.layout;
+    header.python_variant = api.variant;
     header.python_version = api.minor_version;
     header.python_runtime = reinterpret_cast<uintptr_t>(file.symbol("_PyRuntime"));
     shim::commit(header.python_code_type, reinterpret_cast<uintptr_t>(api.PyCode_Type));
@@ -228,14 +242,14 @@ Characters::Characters(const Object* string) {
     constexpr size_t kLength = 16;
     constexpr size_t kState = 32;
     // Two bits of interning, three of bytes per character, and one each for compact and ASCII.
-    const auto state = field<uint8_t>(string, kState);
+    const auto state = member<uint16_t>(string, kState) >> api.variant.string_shift;
     width_ = state >> 2 & 7;
     if (width_ == 0 || width_ > 4) return;
     // An instance of a subclass is not compact: it has a pointer where wide text would begin.
     data_ = (state & 0x20) == 0 ? field<const char*>(string, api.layout.wide_text)
                                 : reinterpret_cast<const char*>(string) +
                                       ((state & 0x40) != 0 ? api.layout.ascii_text : api.layout.wide_text);
-    if (data_ != nullptr) count = field<ptrdiff_t>(string, kLength);
+    if (data_ != nullptr) count = member<ptrdiff_t>(string, kLength);
 }
 
 size_t Characters::encode(ptrdiff_t index, char (&bytes)[4]) const {

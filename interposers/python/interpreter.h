@@ -1,10 +1,14 @@
 // The CPython in this process, found by its exported symbols. The shim has none of its headers.
+//
+// "With the GIL" here also stands for a thread that runs code in a free-threaded build. It may then call the
+// interpreter, but nothing keeps other threads out.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <span>
+#include <utility>
 
 #include "shim/format/file.h"
 #include "shim/stacks/frame_rule.h"
@@ -21,37 +25,31 @@ T field(const void* object, size_t offset) {
     return value;
 }
 
-// Offsets that are the same in every version with a GIL.
-inline constexpr size_t kObjectType = 8;
-inline constexpr size_t kObjectSize = 16;
-inline constexpr size_t kTypeName = 24;
-inline constexpr size_t kTypeDeallocator = 48;
-inline constexpr size_t kTypeMethods = 232;
-inline constexpr size_t kTypeBase = 256;
-
-inline Object* type_of(const Object* object) { return field<Object*>(object, kObjectType); }
-
-// And those that are not.
 using Layout = format::PythonLayout;
 
-// What the hooks call, or compare with: name in the interpreter, and type. The first two need no GIL.
+// What the hooks call, or compare with: name in the interpreter, and type. The first needs no GIL.
 #define GPUTRACE_PYTHON_API(X)                                     \
-    X(PyCode_Addr2Line, int(Object*, int))                         \
     X(Py_IsInitialized, int())                                     \
-    X(PyDict_GetItem, Object*(Object*, Object*))                   \
     X(PyDict_GetItemString, Object*(Object*, const char*))         \
     X(PyErr_Clear, void())                                         \
+    X(PyException_GetCause, Object*(Object*))                      \
+    X(PyException_GetContext, Object*(Object*))                    \
     X(PyException_GetTraceback, Object*(Object*))                  \
     X(PyFloat_AsDouble, double(Object*))                           \
     X(PyFrame_GetCode, Object*(Object*))                           \
     X(PyImport_GetModuleDict, Object*())                           \
+    X(PyList_GetItem, Object*(Object*, ptrdiff_t))                 \
+    X(PyList_GetSlice, Object*(Object*, ptrdiff_t, ptrdiff_t))     \
     X(PyLong_AsUnsignedLong, unsigned long(Object*))               \
     X(PyLong_FromUnsignedLong, Object*(unsigned long))             \
+    X(PyMapping_GetItemString, Object*(Object*, const char*))      \
+    X(PyObject_GetItem, Object*(Object*, Object*))                 \
     X(PyObject_GetAttrString, Object*(Object*, const char*))       \
     X(PyLong_AsLong, long(Object*))                                \
     X(PyTuple_GetItem, Object*(Object*, ptrdiff_t))                \
     X(PyTuple_Size, ptrdiff_t(Object*))                            \
     X(PyUnicode_CompareWithASCIIString, int(Object*, const char*)) \
+    X(Py_IncRef, void(Object*))                                    \
     X(Py_DecRef, void(Object*))                                    \
     X(PyBool_Type, Object)                                         \
     X(PyCode_Type, Object)                                         \
@@ -68,14 +66,39 @@ struct Interpreter {
     GPUTRACE_PYTHON_API(GPUTRACE_MEMBER)
 #undef GPUTRACE_MEMBER
     int (*is_finalizing)();
-    void* (*own_state)();  // the calling thread's, or null
+    void* (*own_state)();              // the calling thread's, or null
+    Object* (*arguments_of)(Object*);  // an exception's; from 3.12
     Layout layout;
+    format::PythonVariant variant;
     unsigned minor_version;
     shim::CodeRange module;
 };
 
 // Complete before any of the Python hooks can run.
 inline constinit Interpreter api{};
+
+// Offsets for member(), which are the same in every version.
+inline constexpr size_t kObjectType = 8;
+inline constexpr size_t kObjectSize = 16;
+inline constexpr size_t kTypeName = 24;
+inline constexpr size_t kTypeDeallocator = 48;
+inline constexpr size_t kTypeMethods = 232;
+inline constexpr size_t kTypeBase = 256;
+
+// `offset` is where it lies in a build with a GIL.
+template <class T>
+T member(const Object* object, size_t offset) {
+    return field<T>(object, api.variant.header_growth + offset);
+}
+
+inline Object* type_of(const Object* object) { return member<Object*>(object, kObjectType); }
+
+using Deallocator = void (*)(Object*);
+
+inline Deallocator& deallocator_of(Object* type) {
+    return *reinterpret_cast<Deallocator*>(reinterpret_cast<char*>(type) + api.variant.header_growth +
+                                           kTypeDeallocator);
+}
 
 // A new reference, which may be null. Only with the GIL, and never inside a Call: releasing an object
 // can run any Python code.
@@ -84,9 +107,20 @@ public:
     explicit Reference(Object* object) : object_(object) {
         if (object == nullptr) api.PyErr_Clear();
     }
+    Reference(Reference&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
+    Reference& operator=(Reference&& other) noexcept {
+        std::swap(object_, other.object_);
+        return *this;
+    }
     Reference(const Reference&) = delete;
     Reference& operator=(const Reference&) = delete;
     ~Reference() { api.Py_DecRef(object_); }
+
+    // One more, to an object that cannot go meanwhile.
+    static Reference to(Object* object) {
+        api.Py_IncRef(object);
+        return Reference(object);
+    }
 
     Object* get() const { return object_; }
     bool is_a(const Object* type) const { return object_ != nullptr && type_of(object_) == type; }
@@ -98,6 +132,14 @@ private:
 inline Reference attribute(Object* object, const char* name) {
     return Reference(object != nullptr ? api.PyObject_GetAttrString(object, name) : nullptr);
 }
+
+inline Reference item(Object* dictionary, const char* key) {
+    const bool is_plain = dictionary != nullptr && type_of(dictionary) == api.PyDict_Type;
+    return Reference(is_plain ? api.PyMapping_GetItemString(dictionary, key) : nullptr);
+}
+
+// If it has been imported.
+inline Reference module_named(const char* name) { return item(api.PyImport_GetModuleDict(), name); }
 
 using Text = shim::FixedString<512>;
 

@@ -1,5 +1,5 @@
-// threading.Lock and RLock, which on current Pythons make no libc call unless they are contended. These
-// hooks run with the GIL, which orders them among themselves.
+// threading.Lock and RLock, which on current Pythons make no libc call unless they are contended. In a
+// free-threaded build only the lock itself orders these hooks, so its records change while it is held.
 #include <pthread.h>
 
 #include <algorithm>
@@ -30,7 +30,7 @@ struct LockType {
     Function exit = nullptr;
     Function reinitialize = nullptr;
     Function locked = nullptr;
-    void (*deallocate)(Object*) = nullptr;
+    std::atomic<Deallocator> deallocate = nullptr;
 };
 
 constinit LockType plain{
@@ -54,7 +54,7 @@ struct Arguments {
     Object* find(int flags, ptrdiff_t index, const char* name) const {
         if ((flags & Method::kTakesArray) != 0) return find_in_array(flags, index, name);
         auto* tuple = static_cast<Object*>(a);
-        if (index < field<ptrdiff_t>(tuple, kObjectSize)) return api.PyTuple_GetItem(tuple, index);
+        if (index < member<ptrdiff_t>(tuple, kObjectSize)) return api.PyTuple_GetItem(tuple, index);
         return (flags & Method::kTakesKeywords) != 0 && b != nullptr
                    ? api.PyDict_GetItemString(static_cast<Object*>(b), name)
                    : nullptr;
@@ -66,7 +66,7 @@ private:
         const auto count = ptrdiff_t(address_of(b));
         if (index < count) return values[index];
         auto* names = (flags & Method::kTakesKeywords) != 0 ? static_cast<Object*>(c) : nullptr;
-        for (ptrdiff_t i = 0; names != nullptr && i < field<ptrdiff_t>(names, kObjectSize); ++i) {
+        for (ptrdiff_t i = 0; names != nullptr && i < member<ptrdiff_t>(names, kObjectSize); ++i) {
             if (api.PyUnicode_CompareWithASCIIString(api.PyTuple_GetItem(names, i), name) == 0)
                 return values[count + i];
         }
@@ -74,9 +74,10 @@ private:
     }
 };
 
-// The GIL keeps two records from being made for one lock, so one that has its address and an id is its own.
+// A GIL keeps two records from being made for one lock, so one that has its address and an id is its own.
 GPUTRACE_INLINE KnownLock* find(const Object* lock) {
     constexpr auto kRelaxed = std::memory_order_relaxed;
+    if (api.variant.is_free_threaded()) return shim::find_lock(address_of(lock));
     static constinit std::atomic<KnownLock*> recent[64]{};
     std::atomic<KnownLock*>& slot = recent[address_of(lock) / 16 % std::size(recent)];
     KnownLock* known = slot.load(kRelaxed);
@@ -96,18 +97,22 @@ void forget(Object* lock) {
 template <LockType& Type>
 void deallocate(Object* lock) {
     forget(lock);
-    Type.deallocate(lock);
+    Type.deallocate.load()(lock);
 }
 
 // Its memory goes back to Python's own allocator, which no other hook sees.
 template <LockType& Type>
 void watch_for_its_end(const Object* lock) {
     Object* type = type_of(lock);
-    while (type != nullptr && field<const Method*>(type, kTypeMethods) != Type.table)
-        type = field<Object*>(type, kTypeBase);
+    while (type != nullptr && member<const Method*>(type, kTypeMethods) != Type.table)
+        type = member<Object*>(type, kTypeBase);
     if (type == nullptr) return;
-    auto* slot = reinterpret_cast<void (**)(Object*)>(reinterpret_cast<char*>(type) + kTypeDeallocator);
-    if (*slot != deallocate<Type>) Type.deallocate = std::exchange(*slot, deallocate<Type>);
+    // Threads that come at once store the same.
+    const std::atomic_ref slot(deallocator_of(type));
+    if (const Deallocator real = slot.load(); real != deallocate<Type>) {
+        Type.deallocate.store(real);
+        slot.store(deallocate<Type>);
+    }
 }
 
 // acquire(blocking=True, timeout=-1). Reads plain numbers only, so that no code of the program's runs.
@@ -143,7 +148,7 @@ GPUTRACE_INLINE KnownLock* know(Object* lock, KnownLock* known, Role role, forma
     known = shim::know_lock(address_of(lock), false, shim::Lifetime::hooked);
     if (known == nullptr) return nullptr;
     note_origin(*known, stack);
-    if (Type.is_recursive) known->flags.store(format::kRecursive | format::kUsedAsLock);
+    if (Type.is_recursive) known->flags.fetch_or(format::kRecursive | format::kUsedAsLock);
     return known;
 }
 
@@ -197,7 +202,7 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
     const bool is_taken =
         result == api._Py_TrueStruct || (result != nullptr && type_of(result) != api.PyBool_Type);
     if (is_taken && is_lock && !known->has(format::kNotALock)) {
-        if (!is_reentry) record_taking(call, *known, use, how.patience);
+        if (!is_reentry) record_taking(call, *known, use, how.patience, !api.variant.is_free_threaded());
         for (unsigned i = is_reentry ? 0 : 1; i < how.depth; ++i) thread.holds.add({use, call.time()});
         // A lock that has been handed to a thread which has no GIL yet does not look busy.
         const format::Ticks waited = call.elapsed() != 0 || thread.gave_way == 0
@@ -227,45 +232,57 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
     }
 }
 
-// The bookkeeping can follow the real call, since whoever gets the lock next needs the GIL to say so.
+// Takes the lock off the thread's holds. False if the release is going to fail.
+template <LockType& Type>
+GPUTRACE_INLINE bool drop_hold(Call& call, Object* lock, KnownLock& known, bool is_wholly) {
+    if (!Type.is_recursive) {
+        if (known.holder.load(std::memory_order_relaxed) == nullptr && !is_locked(Type, lock, &known))
+            return false;
+        record_release(call, known);
+        return true;
+    }
+    shim::Holds& holds = call.thread().holds;
+    format::Hold hold{};
+    unsigned depth = 0;
+    while ((is_wholly || depth == 0) && holds.remove(key_of(known), hold)) ++depth;
+    if (is_wholly) saved_depth = depth;
+    if (depth != 0 && !holds.has(key_of(known))) known.holder.store(nullptr, std::memory_order_relaxed);
+    return depth != 0;
+}
+
+// Returns the role of the release, as far as a future is concerned.
+GPUTRACE_INLINE Role note_release(const Call& call, KnownLock& known, Role role) {
+    if (role == Role::has_relayed_future) known.is_relayed.store(true, std::memory_order_relaxed);
+    if (role == Role::has_failed_future && known.is_relayed.load(std::memory_order_relaxed))
+        role = Role::none;
+    shim::note_signal(call, format::SignalKind::released, uint64_t(key_of(known).id), call.time());
+    if (role == Role::takes_place || role == Role::gives_place) note_use_of_semaphore(call, known, role);
+    return role;
+}
+
 template <LockType& Type>
 GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool is_wholly = false) {
     Role role = Role::none;
-    format::LockId released = format::LockId::none;
     Object* result = nullptr;
     if (Call call(Type.release_name); call) {
         role = role_at(call.stack());
         call.stamp();
-        call.thread().is_entering_python_lock = true;
-        result = call.forward([&] { return arguments.pass_to(real); });
+        KnownLock* known = find(arguments.self);
+        const bool is_held = known != nullptr && drop_hold<Type>(call, arguments.self, *known, is_wholly);
+        const bool is_future_s = is_held && is_about_a_future(note_release(call, *known, role));
+        result = call.forward([&] {
+            if (is_future_s) note_use_of_future(key_of(*known).id, role);
+            call.thread().is_entering_python_lock = true;
+            return arguments.pass_to(real);
+        });
         call.thread().is_entering_python_lock = false;
-        if (KnownLock* known = result != nullptr ? find(arguments.self) : nullptr) {
-            shim::Holds& holds = call.thread().holds;
-            if (Type.is_recursive) {
-                format::Hold hold{};
-                unsigned depth = 0;
-                while ((is_wholly || depth == 0) && holds.remove(key_of(*known), hold)) ++depth;
-                if (is_wholly) saved_depth = depth;
-                if (!holds.has(key_of(*known))) known->holder.store(nullptr, std::memory_order_relaxed);
-            } else {
-                record_release(call, *known);
-            }
-            holds.clear_in_flight();
-            released = key_of(*known).id;
-            if (role == Role::has_relayed_future) known->is_relayed.store(true, std::memory_order_relaxed);
-            if (role == Role::has_failed_future && known->is_relayed.load(std::memory_order_relaxed))
-                role = Role::none;
-            shim::note_signal(call, format::SignalKind::released, uint64_t(released), call.time());
-            if (role == Role::takes_place || role == Role::gives_place)
-                note_use_of_semaphore(call, *known, role);
-        }
+        call.thread().holds.clear_in_flight();
         call.finish(address_of(arguments.self), {result == nullptr ? -1 : 0, result == nullptr});
     } else {
         result = arguments.pass_to(real);
     }
     if (role == Role::starts_thread && result != nullptr) learn_thread_name();
     if (role == Role::joins_thread && result != nullptr) look_for_last_exception();
-    if (is_about_a_future(role) && released != format::LockId::none) note_use_of_future(released, role);
     return result;
 }
 

@@ -123,7 +123,7 @@ static_assert(sizeof(ChunkHeader) == 64);
     X(null_outputs, "CUDA calls that succeeded without giving a handle")                         \
     X(graph_allocations, "allocations captured into graphs, which are not counted")              \
     X(python_layout,                                                                             \
-      "Python interpreters of a kind that is not known (free-threaded, or too new), "            \
+      "Python interpreters of a kind that is not known (PyPy, or too new), "                     \
       "whose frames and locks are not seen")                                                     \
     X(python_hooks, "Python lock types or exception hooks that could not be found")              \
     X(exceptions, "uncaught Python exceptions that could not be stored")                         \
@@ -177,6 +177,18 @@ struct PythonLayout {
     uint16_t frame_locals;
     uint16_t code_stack_size;
     uint16_t code_locals;  // how many
+};
+
+// How a free-threaded build's objects differ. All zeros for one with a GIL.
+struct PythonVariant {
+    uint16_t header_growth;  // the bytes by which an object's type, and all that follows, lie further on
+    uint16_t string_shift;   // the same for the flags of a str, in bits
+    // From 3.14 each thread runs a copy of the instructions. A code object points to their number and
+    // addresses, and a frame has the index of its own; 0 is the original.
+    uint16_t code_copies;
+    uint16_t frame_copy;
+
+    bool is_free_threaded() const { return header_growth != 0; }
 };
 
 // People press Ctrl-C again, and schedulers repeat themselves. Both times are of CLOCK_MONOTONIC, or 0.
@@ -245,7 +257,9 @@ struct FileHeader {
     uint64_t python_runtime;  // the address of _PyRuntime; python_code_type commits it
 
     SignalBurst python_signals[16];  // by signal to stop: the latest that the interpreter's handler got
+
+    PythonVariant python_variant;  // python_code_type commits it
 };
-static_assert(sizeof(FileHeader) == 1232);
+static_assert(sizeof(FileHeader) == 1240);
 
 }  // namespace gputrace::format

@@ -92,17 +92,20 @@ KnownLock* add_lock(uint64_t address, LockId shared, Lifetime lifetime) {
     return winner == 0 ? nullptr : &locks[winner];
 }
 
-uint32_t note_index(const KnownLock& lock) {
-    // acquire: pairs with note_for.
-    const uint64_t note = lock.note.load(std::memory_order_acquire);
-    return note >> 32 == fork_generation ? uint32_t(note) : 0;
+uint32_t index_in(uint64_t note) { return note >> 32 == fork_generation ? uint32_t(note) : 0; }
+
+// acquire: pairs with note_for.
+uint32_t note_index(const KnownLock& lock) { return index_in(lock.note.load(std::memory_order_acquire)); }
+
+format::LockNote* note_at(uint32_t index) {
+    return static_cast<format::LockNote*>(
+        locate_record(format::Table::lock_notes, index, sizeof(format::LockNote)));
 }
 
 format::LockNote* note_for(KnownLock& lock, std::string_view name = {}) {
-    if (const uint32_t index = note_index(lock)) {
-        return static_cast<format::LockNote*>(
-            locate_record(format::Table::lock_notes, index, sizeof(format::LockNote)));
-    }
+    // acquire, and the exchange's release: whoever finds the index finds the note filled in.
+    uint64_t known = lock.note.load(std::memory_order_acquire);
+    if (const uint32_t index = index_in(known)) return note_at(index);
     const auto note = notes.take();
     if (!note) {
         count_loss(format::Loss::lock_notes);
@@ -113,8 +116,11 @@ format::LockNote* note_for(KnownLock& lock, std::string_view name = {}) {
     note->origin = format::StackId::none;
     copy_text(note->name, name);
     commit(note->id, lock.id.load(kRelaxed));
-    lock.note.store(uint64_t{fork_generation} << 32 | note.index, std::memory_order_release);
-    return note.record;
+    if (lock.note.compare_exchange_strong(known, uint64_t{fork_generation} << 32 | note.index))
+        return note.record;
+    withdraw(note->id);
+    notes.give_back(note.index);
+    return index_in(known) != 0 ? note_at(index_in(known)) : nullptr;
 }
 
 }  // namespace

@@ -5,8 +5,8 @@
 
 #include "shim/containers/free_list.h"
 #include "shim/containers/hash_index.h"
-#include "shim/file/clock.h"
 #include "shim/file/mapped_table.h"
+#include "shim/file/writer_lock.h"
 #include "shim/locks/known_locks.h"
 #include "shim/locks/order_pruning.h"
 #include "shim/thread.h"
@@ -27,28 +27,8 @@ constinit RecyclingTable<OrderFact, format::Table::order_facts, kMostFacts> fact
 uint32_t facts_in_use;
 uint32_t facts_kept;  // by the last sweep
 int64_t rest;         // what losses_until_retry began at
-constinit std::atomic<bool> writing{};
-constinit std::atomic<bool> writer_is_stuck{};
+constinit WriterLock writing{};
 constinit std::atomic<int64_t> losses_until_retry{};  // positive while the table is full
-
-// The writer may have been stopped in a signal handler, or have left by longjmp. So waiting has a
-// deadline, and once that has been missed nobody waits again until the writer is back.
-bool begin_writing() {
-    // acquire: pairs with end_writing.
-    if (!writing.exchange(true, std::memory_order_acquire)) return true;
-    const uint64_t deadline = monotonic_ns() + 50'000'000;
-    for (unsigned attempt = 0; !writer_is_stuck.load(kRelaxed); ++attempt) {
-        if (attempt > 2000) kernel::pause_briefly();
-        if (!writing.load(kRelaxed) && !writing.exchange(true, std::memory_order_acquire)) return true;
-        if (attempt > 2000 && monotonic_ns() > deadline) writer_is_stuck.store(true, kRelaxed);
-    }
-    return false;
-}
-
-void end_writing() {
-    writer_is_stuck.store(false, kRelaxed);
-    writing.store(false, std::memory_order_release);
-}
 
 Shape* find_shape(uint64_t hash) {
     const uint32_t index =
@@ -244,9 +224,8 @@ void note_lock_order(Thread& thread, const format::LockUse& taken, format::Ticks
     bool stored = false;
     if (losses_until_retry.load(kRelaxed) > 0) {
         losses_until_retry.fetch_sub(1, kRelaxed);
-    } else if (begin_writing()) {
-        stored = store(thread, hash, fact);
-        end_writing();
+    } else {
+        writing.run([&] { stored = store(thread, hash, fact); });
     }
     if (!stored) count_loss(format::Loss::order_facts);
 }
@@ -258,7 +237,7 @@ void restart_lock_order_after_fork() {
     facts.abandon();
     facts_in_use = facts_kept = 0;
     losses_until_retry.store(rest = 0);
-    end_writing();
+    writing.restart_after_fork();
 }
 
 }  // namespace gputrace::shim
