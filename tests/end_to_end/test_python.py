@@ -8,6 +8,7 @@ import pytest
 from harness import PYTHONS, ROOT, functions
 
 SCRIPTS = ROOT / "tests/scenarios/python"
+WITH_GIL = {"PYTHON_GIL": 1}  # in a free-threaded build too
 
 
 @pytest.fixture(params=PYTHONS)
@@ -52,7 +53,7 @@ def test_frames_equal_python_s_own_and_are_in_order_among_the_native_ones(bench,
     ],
 )
 def test_a_hang_is_blamed_on_python_lines(bench, python, scenario, kind, culprits, says):
-    finding = bench.record_hang(job(python, *scenario.split())).alarm()
+    finding = bench.record_hang(job(python, *scenario.split()), WITH_GIL if "gil" in scenario else {}).alarm()
     assert finding["kind"] == kind and says in finding["summary"]
     assert culprits <= functions(*finding["culprits"])
 
@@ -75,7 +76,7 @@ def test_an_inversion_of_python_locks_is_a_warning(bench, python):
     "scenario", ["ordered_by_join", "addresses_reused", "native_inversion_under_gil", "results_are_unchanged"]
 )
 def test_a_healthy_job_has_no_finding(bench, python, scenario):
-    assert bench.record(job(python, scenario)).findings() == []
+    assert bench.record(job(python, scenario), WITH_GIL if "gil" in scenario else {}).findings() == []
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_frames_move_on_in_a_subinterpreter_with_its_own_gil(bench, python):
     )
     if bench.untraced([python, "-c", ask]).returncode:
         pytest.skip("a shared library of 3.15 has frames only under the main GIL")
-    events = bench.record(job(python, "subinterpreter")).events("--call", "pthread_mutex_lock")
+    events = bench.record(job(python, "subinterpreter"), WITH_GIL).events("--call", "pthread_mutex_lock")
     assert {"first", "second"} <= functions(*events)
 
 
@@ -150,7 +151,7 @@ def test_idle_workers_are_not_even_mentioned(bench, python):
 
 
 def test_blocking_with_the_gil_is_a_note(bench, python):
-    (note,) = bench.record(job(python, "blocks_with_gil")).findings()
+    (note,) = bench.record(job(python, "blocks_with_gil"), WITH_GIL).findings()
     assert note["kind"] == "blocked-holding-gil" and "blocks_with_gil" in functions(*note["culprits"])
 
 

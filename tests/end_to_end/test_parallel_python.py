@@ -1,0 +1,31 @@
+"""What a GIL would have ordered. These pass with one too, but need a free-threaded build to race."""
+
+import pytest
+from harness import PYTHONS, ROOT, functions
+
+SCRIPT = ROOT / "tests/scenarios/python/parallel.py"
+pytestmark = pytest.mark.parametrize("python", PYTHONS)
+
+
+@pytest.mark.parametrize("name", ["fresh_locks", "failures_are_asked_for"])
+def test_a_healthy_job_has_no_finding_and_loses_nothing(bench, python, name):
+    trace = bench.record([python, "-B", SCRIPT, name])
+    assert (trace.findings(), trace.losses()) == ([], {})
+
+
+def test_a_lock_keeps_its_holder_through_contention(bench, python):
+    finding = bench.record_hang([python, "-B", SCRIPT, "deadlock_after_contention"]).alarm()
+    assert finding["kind"] == "deadlock" and {"forwards", "backwards"} <= functions(*finding["culprits"])
+
+
+def test_every_death_is_recorded(bench, python):
+    trace = bench.record([python, "-B", SCRIPT, "threads_die_together"])
+    (finding,) = trace.findings()
+    assert "80 " in finding["summary"] and "fail_together" in functions(*finding["culprits"])
+    assert trace.losses() == {}
+
+
+def test_each_thread_has_the_right_line(bench, python):
+    events = bench.record([python, "-B", SCRIPT, "crowd_grows"]).events("--call", "pthread_spin_init")
+    (line,) = {next(frame["line"] for frame in event["stack"] if "python" in frame) for event in events}
+    assert len(events) == 2000 and "pthread_spin_init" in SCRIPT.read_text().splitlines()[line - 1]

@@ -1,0 +1,106 @@
+"""Threads that reach the recorder's Python hooks at one moment, as they do with no GIL."""
+
+import concurrent.futures
+import contextlib
+import ctypes
+import queue
+import signal
+import sys
+import threading
+
+THREADS = 4
+together = threading.Barrier(THREADS)
+
+
+def in_threads(target, count=THREADS):
+    threads = [threading.Thread(target=target) for _ in range(count)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+
+
+def fresh_locks():
+    """Each is first taken by all the threads at once."""
+
+    def take_all():
+        together.wait()
+        for lock in locks:
+            with lock:
+                pass
+
+    for _ in range(10):
+        locks = [kind() for _ in range(1000) for kind in (threading.Lock, threading.RLock)]
+        in_threads(take_all)
+
+
+def deadlock_after_contention():
+    first, second = threading.Lock(), threading.RLock()
+    both_hold_one = threading.Barrier(2)
+    items = queue.Queue(2)
+
+    def contend():
+        together.wait()
+        for item in range(3000):
+            with first, second:
+                items.put(item)
+            items.get()
+
+    def forwards():
+        with first:
+            both_hold_one.wait()
+            second.acquire()
+
+    def backwards():
+        with second:
+            both_hold_one.wait()
+            first.acquire()
+
+    in_threads(contend)
+    threading.Thread(target=forwards).start()
+    backwards()
+
+
+def fail_together():
+    together.wait()
+    raise ValueError("bad shard")
+
+
+def failures_are_asked_for():
+    """One exception is raised again in several threads, each time with another context."""
+
+    def ask(future):
+        try:
+            raise KeyError
+        except KeyError:
+            with contextlib.suppress(ValueError):
+                future.result()
+
+    with concurrent.futures.ThreadPoolExecutor(3 * THREADS) as pool:
+        for _ in range(200):
+            futures = [pool.submit(fail_together) for _ in range(THREADS)]
+            list(pool.map(ask, futures * 2))
+
+
+def threads_die_together():
+    threading.excepthook = lambda _: None
+    for _ in range(20):
+        in_threads(fail_together)
+
+
+def crowd_grows():
+    """The interpreter replaces a function's list of copies while earlier threads are in a native call."""
+    libc = ctypes.CDLL(None)
+    count = 40
+    all_there = threading.Barrier(count)
+
+    def work():
+        for _ in range(50):
+            libc.pthread_spin_init(ctypes.byref(ctypes.c_int()), 0)
+        all_there.wait()
+
+    in_threads(work, count)
+
+
+signal.alarm(300)
+globals()[sys.argv[1]]()
