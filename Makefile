@@ -3,6 +3,7 @@
 # make demo     set up, build, and explain a hang and a leak
 # make test     set up, build, and run the unit and end-to-end tests
 # make test-clients, make test-gpu    the other CUDA tiers; see docs/cuda.md
+# make test-pythons    the tests of Python on every other version that is supported
 # make test-viewers    the report page in Chromium, and the export in Perfetto
 # make test-soak, make test-fuzz, make fuzz    the long tests; see docs/no-harm.md
 # make bench    what the recorder costs, as ratios
@@ -46,7 +47,7 @@ ANALYZER_LIBS     = $(shell pkg-config --libs libdw libelf spdlog fmt libzstd sq
 # PRECOMPILE=1 takes a quarter off a whole build, but defeats a compiler cache.
 PRECOMPILED      := $(if $(PRECOMPILE),$(BUILD)/obj/precompiled.h)
 
-.PHONY: all check-deps deps demo test test-viewers viewer-deps bench lint format install uninstall bundle packages dist clean
+.PHONY: all check-deps deps demo test test-pythons test-pythons-light test-viewers viewer-deps bench lint format install uninstall bundle packages dist clean
 .DELETE_ON_ERROR:
 
 all: $(SHIM) $(ANALYZER)
@@ -95,6 +96,18 @@ test: deps
 	@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 WERROR=-Werror all test-programs
 	$(UNIT_TESTS)
 	$(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q tests/end_to_end
+
+# $(1) is which interpreters, and $(2) the tests.
+define run_on_pythons
+	+@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 WERROR=-Werror all test-programs
+	pythons=$$(scripts/fetch-pythons.sh $(1)) && \
+	    PYTHONS=$$pythons $(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q -k python-3 $(2)
+endef
+
+test-pythons: deps
+	$(call run_on_pythons,,tests/end_to_end)
+test-pythons-light: deps
+	$(call run_on_pythons,3.12 3.14t,tests/end_to_end/test_python.py tests/end_to_end/test_parallel_python.py)
 
 test-viewers: deps viewer-deps
 	@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 WERROR=-Werror all $(EXAMPLES) \

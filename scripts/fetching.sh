@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# How NVIDIA's real libraries and programs get into .deps/clients. Sourced by fetch-clients.sh and
-# fetch-profilers.sh, which define a function fetch_PART FOLDER for each part that they provide.
+# How others' libraries and programs get into .deps/clients. Sourced by the fetch-*.sh, which define a function
+# fetch_PART FOLDER for each part that they provide. One serves all parts named PART-VERSION.
 
 root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/..")
 clients=$root/.deps/clients
@@ -62,7 +62,7 @@ provide() {
     rm -rf "$scratch"
     trap 'rm -rf "$scratch"' EXIT
     mkdir -p "$scratch/new"
-    "fetch_$1" "$scratch/new"
+    "fetch_${1%%-*}" "$scratch/new"
     echo "$2" >"$scratch/new/pins"
     if [[ -e $clients/$1 ]]; then mv "$clients/$1" "$scratch/old"; fi
     mv "$scratch/new" "$clients/$1"

@@ -19,6 +19,11 @@ constexpr uint64_t kIsType = 1U << 31;
 
 constexpr uint64_t kMostWords = 32;
 
+// A free-threaded build's allocator keeps its accounts at the start of each segment, and words that were
+// never initialized can point there.
+constexpr uint64_t kSegment = 32 << 20;
+constexpr uint64_t kSegmentHeader = 64 << 10;
+
 // Code counts its runs, a frame points into that, and the others change with every wait.
 constexpr std::string_view kRestless[] = {"code",         "frame",         "Condition",
                                           "_thread.lock", "_thread.RLock", "_multiprocessing.SemLock"};
@@ -164,6 +169,7 @@ PythonObjects::Words PythonObjects::body_of(uint64_t address, const Type& type) 
 
 std::vector<PythonObjects::Words> PythonObjects::state_of(uint64_t address) {
     const Type* type = type_of(address);
+    if (type == nullptr && reader_.is_free_threaded() && address % kSegment < kSegmentHeader) return {};
     if (type == nullptr) return {buffer_at(address)};
     if (has_been_freed(address) || is_value(address) || std::ranges::count(kRestless, type->name) != 0)
         return {};

@@ -21,7 +21,8 @@ def test_a_lock_keeps_its_holder_through_contention(bench, python):
 def test_every_death_is_recorded(bench, python):
     trace = bench.record([python, "-B", SCRIPT, "threads_die_together"])
     (finding,) = trace.findings()
-    assert "80 " in finding["summary"] and "fail_together" in functions(*finding["culprits"])
+    (raiser,) = finding["culprits"]
+    assert len(raiser["other_tids"]) == 79 and "fail_together" in functions(raiser)
     assert trace.losses() == {}
 
 

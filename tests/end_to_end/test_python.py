@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import PYTHONS, ROOT, functions
+from harness import PYTHONS, ROOT, WITH_GIL, functions
 
 SCRIPTS = ROOT / "tests/scenarios/python"
-WITH_GIL = {"PYTHON_GIL": 1}  # in a free-threaded build too
 
 
 @pytest.fixture(params=PYTHONS)

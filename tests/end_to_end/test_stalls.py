@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import watched
-from harness import PYTHONS, functions
+from harness import PYTHONS, WITH_GIL, functions
 from watched import check, python_job, record_stall
 
 
@@ -162,7 +162,8 @@ def test_without_libc_s_debug_information(bench, scenario, culprit, says):
     ],
 )
 def test_python_hang(bench, python, job, kind, culprits, says):
-    check(record_stall(bench, python_job(job, python)), kind, culprits, says)
+    trace = record_stall(bench, python_job(job, python), WITH_GIL if "gil" in job else {})
+    check(trace, kind, culprits, says)
 
 
 def test_a_watcher_that_outlives_the_training_is_only_a_warning(bench):
