@@ -28,11 +28,6 @@ Reference if_exception(Object* object) {
 
 Reference cause_of(Object* exception) { return if_exception(api.PyException_GetCause(exception)); }
 
-Reference arguments_of(Object* exception) {
-    return api.arguments_of != nullptr ? Reference(api.arguments_of(exception))
-                                       : Reference::to(member<Object*>(exception, kArguments));
-}
-
 bool is_string(const Object* object) { return has_type_flag(object, 28); }
 
 bool is_remote_traceback(const Object* exception) {
@@ -50,6 +45,11 @@ Reference first_member_of(Object* exception) {
 }
 
 }  // namespace
+
+Reference arguments_of(Object* exception) {
+    return api.arguments_of != nullptr ? Reference(api.arguments_of(exception))
+                                       : Reference::to(member<Object*>(exception, kArguments));
+}
 
 bool is_integer(const Object* object) { return has_type_flag(object, 24); }
 bool is_exception(const Object* object) { return has_type_flag(object, 30); }

@@ -13,6 +13,9 @@ bool is_integer(const Object* object);
 // Not so for one that pytest or a notebook has caught. With the GIL, and outside a Call.
 bool has_left_all_frames(Object* exception);
 
+// Its `args`, or null.
+Reference arguments_of(Object* exception);
+
 // Where the chain of its causes, and of the first members of groups, ends. It may be `exception` itself.
 Reference first_cause_of(Object* exception);
 

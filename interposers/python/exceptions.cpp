@@ -25,6 +25,10 @@ bool has_seen_last_exception;  // the main thread's
 // A queue's feeder records only its first, or it could fill the table.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool has_dropped_item = false;
 
+bool is_main_thread() {
+    return shim::current_thread != nullptr && shim::current_thread->tid == shim::file_header().pid;
+}
+
 void record_one(Object* exception, char mark = 0) {
     // It may be a MemoryError.
     const shim::Headroom headroom;
@@ -41,8 +45,28 @@ void record_one(Object* exception, char mark = 0) {
     leave_recorder(*thread);
 }
 
+// As sys.exit takes it: none, a number, or a message.
+int32_t status_of(Object* const* arguments, size_t count) {
+    if (count == 0 || type_name_of(arguments[0]) == "NoneType") return 0;
+    if (!is_integer(arguments[0])) return 1;
+    const long status = api.PyLong_AsLong(arguments[0]);
+    if (status == -1) api.PyErr_Clear();
+    return int32_t(status & 0xff);
+}
+
+// It ends only the thread that calls it, and prints nothing. With a status of 0, that is what was meant.
+bool is_failing_exit_of_thread(Object* exit) {
+    const Reference arguments = arguments_of(exit);
+    if (is_main_thread() || !arguments.is_a(api.PyTuple_Type) || api.PyTuple_Size(arguments.get()) == 0)
+        return false;
+    Object* status = api.PyTuple_GetItem(arguments.get(), 0);
+    return status_of(&status, 1) != 0;
+}
+
 void record_exception(Object* exception) {
-    if (!is_exception(exception) || type_name_of(exception) == "SystemExit") return;
+    if (!is_exception(exception) ||
+        (type_name_of(exception) == "SystemExit" && !is_failing_exit_of_thread(exception)))
+        return;
     if (const Reference interrupt = interrupt_behind(exception); interrupt.get() != nullptr) {
         record_one(interrupt.get());
     } else if (const Reference cause = first_cause_of(exception); cause.get() != exception) {
@@ -51,10 +75,6 @@ void record_exception(Object* exception) {
         record_one(first_cause_of(context.get()).get(), format::kContextMark);
     }
     record_one(exception);
-}
-
-bool is_main_thread() {
-    return shim::current_thread != nullptr && shim::current_thread->tid == shim::file_header().pid;
 }
 
 bool is_being_reported() {
@@ -78,15 +98,6 @@ Object* exception(Object* self, void* a, void* b, void* c) {
     Object* value = real_exception(self, a, b, c);
     if (value != nullptr && is_being_reported()) record_exception(value);
     return value;
-}
-
-// As sys.exit takes it: none, a number, or a message.
-int32_t status_of(Object* const* arguments, size_t count) {
-    if (count == 0 || type_name_of(arguments[0]) == "NoneType") return 0;
-    if (!is_integer(arguments[0])) return 1;
-    const long status = api.PyLong_AsLong(arguments[0]);
-    if (status == -1) api.PyErr_Clear();
-    return int32_t(status & 0xff);
 }
 
 // By the time that a process ends of this, its frames have gone, and nothing prints them. Hydra, for one,

@@ -9,14 +9,13 @@
 namespace gputrace::interposers::python {
 namespace {
 
-// From set_exception(self, exception), or a pool's _set(self, i, (success, value)).
-Object* stored_exception(Role role) {
-    if (role == Role::has_failed_future) return local_of_caller(1);
-    Object* outcome = local_of_caller(2, 2);
-    const bool has_failed = outcome != nullptr && type_of(outcome) == api.PyTuple_Type &&
-                            api.PyTuple_Size(outcome) == 2 &&
-                            api.PyTuple_GetItem(outcome, 0) != api._Py_TrueStruct;
-    return has_failed ? api.PyTuple_GetItem(outcome, 1) : nullptr;
+// From set_exception(self, exception), or a pool's _set(self, ...). A map's result keeps its first failure,
+// and is set by whichever chunk comes last.
+Reference stored_exception(Role role) {
+    if (role == Role::has_failed_future) return Reference::to(local_of_caller(1));
+    Object* result = local_of_caller(0, 2);
+    return attribute(result, "_success").get() != api._Py_TrueStruct ? attribute(result, "_value")
+                                                                     : Reference(nullptr);
 }
 
 void keep_through(Description& description, format::LockId future, Object* exception) {
@@ -35,7 +34,7 @@ void keep_through(Description& description, format::LockId future, Object* excep
 void note_use_of_future(format::LockId future, Role role) {
     if (role == Role::has_asked_outcome || role == Role::has_relayed_future)
         return shim::forget_kept_exception(future);
-    keep_exception(future, stored_exception(role));
+    keep_exception(future, stored_exception(role).get());
 }
 
 void keep_exception(format::LockId future, Object* exception) {
