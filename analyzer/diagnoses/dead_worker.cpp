@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/lineage.h"
 #include "analyzer/model/missed_workers.h"
@@ -94,6 +95,50 @@ bool only_arrivals_act(const Run& run, const MainLine& line, ThreadId waiter) {
            });
 }
 
+Finding explain(const Evidence& evidence, ThreadId waiter, const std::string& wait, const LastWords& words,
+                Severity severity) {
+    const Process& dead = evidence.run[words.process];
+    Finding finding{
+        "worker-died",
+        severity,
+        fmt::format("{}, but process {} {}, and whatever it was working on will never arrive.",
+                    wording::capitalized(wait), dead.pid, wording::ending(dead.ending)),
+        "Find out why that worker ended. Wait with a timeout and check that the workers live, as "
+        "concurrent.futures.ProcessPoolExecutor does: multiprocessing.Pool replaces a dead worker but "
+        "not its task.",
+        {},
+        {}};
+    blame_death(evidence, words, finding);
+    add_victims(evidence.run, evidence.line, waiter, finding);
+    return finding;
+}
+
+// Asking a Manager again and again passes for work. But its pool has lost a task, and has had none since.
+bool polls_for_lost_task(const Run& run, const MainLine& line, ThreadId waiter, const LastWords& words) {
+    const Process& dead = run[words.process];
+    if (is_busy(run[waiter]) || !calls_a_manager(run[run[waiter].sighting->stack]) ||
+        employer_of(run, dead) != run[waiter].process || !is_in_pool_task(run[words.stack]) ||
+        was_killed_by_parent(words) || dead.ending.time > *run.watch.seen)
+        return false;
+    std::vector<ThreadId> workers = line.crews().children_of(run[waiter].process);
+    std::erase_if(workers, [&](ThreadId id) {
+        return run[id].sighting && !is_in_pool(run[run[id].sighting->stack], PoolPart::worker);
+    });
+    const auto is_idle = [&](ThreadId id) {
+        return is_seen_stuck(run[id]) && !is_in_pool_task(run[run[id].sighting->stack]);
+    };
+    const auto replaces_it = [&](ThreadId id) {
+        return run[run[id].process].started > dead.ending.time - 1s;
+    };
+    const auto is_older = [&](const Thread& thread) {
+        return thread.process == run[waiter].process && thread.sighting &&
+               thread.created < dead.ending.time &&
+               is_in_pool(run[thread.sighting->stack], PoolPart::supervisor);
+    };
+    return std::ranges::all_of(workers, is_idle) && std::ranges::any_of(workers, replaces_it) &&
+           std::ranges::any_of(run.threads, is_older);
+}
+
 }  // namespace
 
 Findings find_dead_worker(const Evidence& evidence) {
@@ -117,19 +162,17 @@ Findings find_dead_worker(const Evidence& evidence) {
         if (line.has_helper(waiter, {dead.main_thread.value_or(waiter)}) &&
             !only_outsiders_act(run, line, waiter, words) && !only_arrivals_act(run, line, waiter))
             continue;
-        Finding finding{
-            "worker-died",
-            waits_as_a_service_might(run, waiter) ? Severity::warning : Severity::error,
-            fmt::format("{}, but process {} {}, and whatever it was working on will never arrive.",
-                        wording::capitalized(tell_wait(run, waiter)), dead.pid, wording::ending(dead.ending)),
-            "Find out why that worker ended. Wait with a timeout and check that the workers live, as "
-            "concurrent.futures.ProcessPoolExecutor does: multiprocessing.Pool replaces a dead worker but "
-            "not its task.",
-            {},
-            {}};
-        blame_death(evidence, words, finding);
-        add_victims(run, line, waiter, finding);
-        return {finding};
+        return {explain(evidence, waiter, tell_wait(run, waiter), words,
+                        waits_as_a_service_might(run, waiter) ? Severity::warning : Severity::error)};
+    }
+    for (const ThreadId waiter : line.threads()) {
+        for (const LastWords& words : run.watch.last_words) {
+            if (!polls_for_lost_task(run, line, waiter, words)) continue;
+            const std::string wait =
+                fmt::format("{} in {} keeps asking a Manager while its pool is idle",
+                            wording::thread(run, waiter), wording::place(run[run[waiter].sighting->stack]));
+            return {explain(evidence, waiter, wait, words, Severity::warning)};
+        }
     }
     return {};
 }

@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/fork_server.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
@@ -163,6 +164,14 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
     // A handler writes to its own process's pipe, also while the main thread joins the reader.
     const auto joins = [&](ThreadId member) { return run[member].wait->kind == WaitKind::thread; };
     if (line.may_await_stop_signal(id) && std::all_of(cycle.begin() + 1, cycle.end(), joins))
+        return std::nullopt;
+    const auto feeds_a_pool = [&](ThreadId other) {
+        return is_in_pool(run[stack_now(run[other])], PoolPart::input);
+    };
+    const auto ends_a_pool = [&](ThreadId member) {
+        return is_in_pool(run[stack_now(run[member])], PoolPart::termination);
+    };
+    if (std::ranges::any_of(cycle, ends_a_pool) && std::ranges::any_of(line.threads(), feeds_a_pool))
         return std::nullopt;
     Finding finding{
         "pipe-deadlock",

@@ -78,6 +78,15 @@ std::optional<Finding> explain_lost_wakeup(const Case& c) {
     return finding;
 }
 
+// Each of a batch of threads does one item, signals and ends.
+bool is_of_one_batch(const Case& c, ThreadId dead, const Exception& exception, const Signal& signal) {
+    const Thread& other = c.run[signal.thread];
+    const std::string task = task_in(c.run[exception.stack]);
+    return other.ended && other.creator == c.run[dead].creator &&
+           other.created < exception.time + std::chrono::seconds(10) && !task.empty() &&
+           task == task_in(c.run[signal.stack]);
+}
+
 // A producer that died before its first item has never signalled. Nor has a thread that had another job.
 bool could_have_signalled(const Case& c, ThreadId dead, const Exception& exception) {
     using namespace std::chrono_literals;
@@ -88,7 +97,8 @@ bool could_have_signalled(const Case& c, ThreadId dead, const Exception& excepti
         return std::ranges::count(leaked, dead, &Places::thread) != 0;
     // Queue.join waits for consumers, whose last use of the queue was to take from it.
     if (c.line.awaits_a_stop_event(c.waiter) || c.line.has_turned_to_idling(c.waiter, exception.time) ||
-        (!c.signals.empty() && thread.ended <= c.signals[0]->time))
+        (!c.signals.empty() && thread.ended <= c.signals[0]->time &&
+         !is_of_one_batch(c, dead, exception, *c.signals[0])))
         return false;
     const bool is_recent = !waiter.sighting->began_long_after(exception.time);
     // At exit, any thread that nobody stops waits like this.
@@ -136,7 +146,8 @@ std::optional<Finding> explain_death(const Case& c) {
         if (places->thread == deaths[0].thread) finding.blame(keeping_party(c.run, *places));
     }
     if (has_signalled) return finding;
-    if (!c.signals.empty() && c.run[c.signals[0]->thread].ended)
+    if (!c.signals.empty() && c.run[c.signals[0]->thread].ended &&
+        !is_of_one_batch(c, deaths[0].thread, *deaths[0].exception, *c.signals[0]))
         finding.blame(c.signalling_party(*c.signals[0], "last signalled here, and then ended"));
     if (deaths.size() == 1) return finding;
     finding.add_sentence("Other threads had died before, and nothing says which of them was to signal it.");

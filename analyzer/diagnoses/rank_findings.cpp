@@ -6,6 +6,7 @@
 #include <csignal>
 #include <set>
 
+#include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
@@ -276,6 +277,10 @@ Excuse explain_absence(const RankEvidence& evidence, const std::vector<Peer>& ab
     const std::optional<ProcessId> worker =
         activity.is_stalled(shown) ? killed_worker(evidence, shown) : std::nullopt;
     if (worker) clause += blame_worker(run, *worker, finding);
+    if (const std::optional<ThreadId> fetcher = is_final ? std::nullopt : activity.fetcher_of(shown)) {
+        clause += ", while " + tell_wait(run, *fetcher);
+        finding.blame(waiting_party(run, *fetcher));
+    }
     return {clause, is_final};
 }
 

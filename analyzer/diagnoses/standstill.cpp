@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/last_words.h"
 #include "analyzer/model/meant_signals.h"
 #include "analyzer/model/places.h"
 #include "analyzer/model/pool_stacks.h"
@@ -18,7 +19,7 @@ namespace {
 bool waits_for_the_job(const Run& run, const MainLine& line, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
     return seen.activity == Activity::blocked && seen.is_lasting && !seen.is_timed &&
-           (line.is_link(id) || line.waits_without_holder(id));
+           (line.is_link(id) || line.waits_without_holder(id) || line.is_held_up_by_a_manager(id));
 }
 
 // Nothing records who counts these down, or who was to give a first signal. Python has Ctrl-C to end such a
@@ -163,8 +164,13 @@ bool await_only_each_other(const Run& run, const MainLine& line, const std::vect
 // is any other thread, if there is a handler to end its wait.
 bool may_be_a_service_s_wait(const Run& run, const MainLine& line, ThreadId id) {
     const bool has_handler = line.may_await_stop_signal(id);
-    if ((run[run[id].process].main_thread != id && !has_handler) || !line.signals_to(id).empty())
-        return false;
+    const std::vector<ThreadId> chain = line.behind(id);
+    const ThreadId owner = !chain.empty() && awaits(run, chain[0], Awaited::tasks) ? chain[0] : id;
+    // Its parent's wait for it is no service's, as with a multiprocessing.Queue.
+    const bool is_worker_at_manager =
+        calls_a_manager(run[stack_now(run[id])]) && was_started_as_worker(run[run[id].process]);
+    const bool is_main = run[run[id].process].main_thread == owner && !is_worker_at_manager;
+    if ((!is_main && !has_handler) || !line.signals_to(id).empty()) return false;
     const Stack& stack = run[stack_now(run[id])];
     const std::string primitive = wording::python_primitive(stack);
     const bool is_for_others = run[id].wait->kind == WaitKind::barrier ||
@@ -252,7 +258,8 @@ Findings find_standstill(const Evidence& evidence) {
     }
     std::ranges::stable_partition(waiters, [&](ThreadId id) {
         const Stack& stack = run[stack_now(run[id])];
-        return is_in_pool_task(stack) || is_in_process_executor_task(stack);
+        return is_in_pool_task(stack) || is_in_process_executor_task(stack) ||
+               is_in_pool(stack, PoolPart::input);
     });
     const Stack& first = run[stack_now(run[waiters[0]])];
     if (awaits_a_copy(run, line, waiters[0])) finding.advice = kCopyAdvice;

@@ -87,6 +87,12 @@ Finding explain_standstill(const Run& run, ThreadId loop, const std::vector<cons
     return finding;
 }
 
+std::optional<Finding> explain_bare_future(const Run& run, ThreadId loop, const AsyncTask& task) {
+    std::optional<Finding> death = explain_by_dead_thread(run, loop, tell_task(task), may_have_fed_a_loop);
+    if (death) death->add_victim(task_party(run, loop, task));
+    return death;
+}
+
 std::optional<Finding> explain(const Run& run, ThreadId loop, bool is_awaited) {
     const std::vector<AsyncTask>& tasks = run[loop].sighting->tasks;
     std::vector<const AsyncTask*> waiters;
@@ -98,9 +104,8 @@ std::optional<Finding> explain(const Run& run, ThreadId loop, bool is_awaited) {
         } else if (const std::string primitive = primitive_of(task); !primitive.empty()) {
             waiters.push_back(&task);
             may_be_service = may_be_service || primitive == "asyncio.Event.wait";
-        } else if (!awaits_other_tasks(task)) {
-            // Anything could complete a bare future.
-            return std::nullopt;
+        } else if (awaits_a_bare_future(task)) {
+            return explain_bare_future(run, loop, task);
         }
     }
     // A task that dies releases its locks, so it is no reason for a wait at one.

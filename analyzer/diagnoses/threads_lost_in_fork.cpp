@@ -43,8 +43,10 @@ std::vector<ThreadId> left_behind(const Run& run, ProcessId child) {
             heir->main_thread ? std::min(heir->started, run[*heir->main_thread].created) : heir->started;
         for (size_t i = 0; i < run.threads.size(); ++i) {
             const Thread& thread = run.threads[i];
+            const bool is_forker_s = thread.creator && run[*thread.creator].tid == heir->forking_tid;
             if (thread.process == heir->parent && thread.tid != heir->forking_tid &&
-                thread.created < heir->started && thread.ended.value_or(Time::max()) > forking)
+                thread.created < (is_forker_s ? forking : heir->started) &&
+                thread.ended.value_or(Time::max()) > forking)
                 threads.push_back(ThreadId(i));
         }
     }
@@ -214,6 +216,8 @@ Findings find_threads_lost_in_fork(const Evidence& evidence) {
         const Thread& thread = run.threads[i];
         const Process& process = run[thread.process];
         if (!process.is_forked || process.main_thread != ThreadId(i) || !is_seen_stuck(thread)) continue;
+        // Python's exit joins only the child's own threads.
+        if (is_in_python_function(run[stack_now(thread)], "_shutdown", "/threading.py")) continue;
         std::optional<Finding> finding;
         if (thread.wait->kind == WaitKind::thread)
             finding = explain_join(run, evidence.waits, line, ThreadId(i));

@@ -13,6 +13,7 @@
 #include "analyzer/model/scripts.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
+#include "analyzer/model/tasks.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/symbols/source_code.h"
 
@@ -28,10 +29,7 @@ std::string task_of(const Run& run, ThreadId id) {
     for (const Exception& exception : run.exceptions) {
         if (exception.is_of(thread)) known = exception.stack;
     }
-    const Stack& stack = run[known];
-    const auto outermost = std::find_if(stack.frames.rbegin(), stack.frames.rend(),
-                                        [](const Frame& frame) { return !frame.is_in_library(); });
-    return stack.is_cut_short || outermost == stack.frames.rend() ? "" : outermost->function;
+    return task_in(run[known]);
 }
 
 // One line can start threads with different tasks, in a loop.
@@ -166,14 +164,17 @@ bool MainLine::awaits_a_timer(ThreadId waiter) const {
 std::vector<ThreadId> MainLine::next_of(ThreadId id) const {
     const Thread& thread = run_[id];
     if (runs_a_command(thread.process)) return crews_.children_of(thread.process);
-    std::vector<ThreadId> next;
-    for (const WaitGraph::Edge& edge : waits_.edges(id)) next.push_back(edge.to);
+    std::vector<ThreadId> next = inputs_of_pool(id);
+    for (const WaitGraph::Edge& edge : waits_.edges(id)) {
+        if (!is_held_up_by_a_manager(id)) next.push_back(edge.to);
+    }
     if (!thread.wait || thread.sighting->activity == Activity::computing) return next;
     for (const Signal* signal : signals_to(id)) {
         if (!run_[signal->thread].ended) next.push_back(signal->thread);
     }
     std::ranges::copy(workers_at_tasks(id), std::back_inserter(next));
-    if (!next.empty()) return next;
+    std::ranges::copy(workers_of_loop(id), std::back_inserter(next));
+    if (!next.empty() || is_held_up_by_a_manager(id)) return next;
     if (thread.wait->kind == WaitKind::child || polls_children(*thread.sighting))
         return crews_.children_of(thread.process);
     for (const Hold* hold : waits_.holds_against(id)) {
@@ -205,6 +206,46 @@ std::vector<ThreadId> MainLine::workers_at_tasks(ThreadId waiter) const {
     std::erase_if(workers,
                   [&](ThreadId id) { return id == waiter || !has_a_task(run_[stack_now(run_[id])]); });
     return workers;
+}
+
+// A pool gives no result, and does not end, while its own thread is held up in the program's iterable.
+std::vector<ThreadId> MainLine::inputs_of_pool(ThreadId waiter) const {
+    const Stack& stack = run_[stack_now(run_[waiter])];
+    if (!awaits_pool(stack) && !is_in_pool(stack, PoolPart::termination)) return {};
+    std::vector<ThreadId> inputs = crews_.of(run_[waiter].process);
+    std::erase_if(inputs, [&](ThreadId id) {
+        return !is_seen_stuck(run_[id]) || !is_in_pool(run_[stack_now(run_[id])], PoolPart::input);
+    });
+    return inputs;
+}
+
+// As with `asyncio.to_thread`. The loop has nothing else to wake it.
+std::vector<ThreadId> MainLine::workers_of_loop(ThreadId loop) const {
+    const Sighting& seen = *run_[loop].sighting;
+    if (seen.awaited != Awaited::tasks || !seen.is_lasting ||
+        may_be_woken_by_a_handler(run_[run_[loop].process]) ||
+        std::ranges::none_of(seen.tasks, awaits_a_bare_future))
+        return {};
+    std::vector<ThreadId> workers = crews_.of(run_[loop].process);
+    std::erase_if(workers,
+                  [&](ThreadId id) { return id == loop || !is_in_executor_task(run_[stack_now(run_[id])]); });
+    return workers;
+}
+
+bool MainLine::is_held_up_by_a_manager(ThreadId client) const {
+    const std::optional<Sighting>& seen = run_[client].sighting;
+    if (!is_seen_stuck(run_[client]) || seen->awaited != Awaited::pipe_data || seen->peers.size() != 1 ||
+        !calls_a_manager(run_[seen->stack]))
+        return false;
+    const std::vector<ThreadId>& server = crews_.of(seen->peers[0]);
+    const auto runs_the_program = [&](ThreadId id) {
+        return run_[seen->peers[0]].main_thread != id && has_own_frames(run_[stack_now(run_[id])]);
+    };
+    return std::ranges::none_of(server, runs_the_program) && std::ranges::any_of(server, [&](ThreadId id) {
+               return is_seen_stuck(run_[id]) && run_[id].sighting->awaited == Awaited::futex &&
+                      !run_[id].sighting->is_timed &&
+                      is_in_manager(run_[stack_now(run_[id])], "serve_client");
+           });
 }
 
 std::vector<ThreadId> MainLine::behind(ThreadId thread) const {

@@ -35,6 +35,9 @@ public:
     // For a condition, a queue, an event, a barrier or a bare futex, and for long enough.
     bool waits_without_holder(ThreadId waiter) const;
 
+    // Likewise, through a proxy: the thread that serves it waits at one of the Manager's standard objects.
+    bool is_held_up_by_a_manager(ThreadId client) const;
+
     // Whether any thread could yet end this one's wait by itself. Given the `kin` who used to, a
     // thread does not count that sleeps and wakes, and is like none of them. A heartbeat never does.
     // One that has slept since it began counts, unless the kin are known to have failed.
@@ -69,6 +72,8 @@ private:
     bool is_script_beside(ThreadId thread, ThreadId waiter) const;
     std::vector<ThreadId> next_of(ThreadId thread) const;
     std::vector<ThreadId> workers_at_tasks(ThreadId waiter) const;
+    std::vector<ThreadId> inputs_of_pool(ThreadId waiter) const;
+    std::vector<ThreadId> workers_of_loop(ThreadId loop) const;
     bool may_get_input(const std::vector<ThreadId>& crew) const;
     bool awaits_a_timer(ThreadId waiter) const;
     void keep_absent_members(const Thread& waiter, std::vector<const Signal*>& arrivals) const;

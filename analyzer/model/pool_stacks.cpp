@@ -19,6 +19,7 @@ std::string_view function_of(PoolPart part) {
         case PoolPart::worker: return "worker";
         case PoolPart::worker_start: return "_repopulate_pool_static";
         case PoolPart::termination: return "_terminate_pool";
+        case PoolPart::input: return "_guarded_task_generation";
     }
     return "";
 }
@@ -49,6 +50,8 @@ bool is_in_pool(const Stack& stack, PoolPart part) {
 bool is_in_manager(const Stack& stack, std::string_view function) {
     return stack.has(function, "/multiprocessing/managers.py");
 }
+
+bool calls_a_manager(const Stack& stack) { return is_in_manager(stack, "_callmethod"); }
 
 bool is_in_executor_task(const Stack& stack) { return stack.has("run", "/concurrent/futures/thread.py"); }
 

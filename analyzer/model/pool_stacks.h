@@ -13,12 +13,16 @@ enum class PoolPart {
     worker,
     worker_start,
     termination,
+    input,  // the thread that hands out tasks, as it takes the next from the program's iterable
 };
 
 bool is_in_pool(const Stack& stack, PoolPart part);
 
 // In the server of a multiprocessing.Manager: `serve_forever`, `accepter` or `serve_client`.
 bool is_in_manager(const Stack& stack, std::string_view function);
+
+// In a method of one of its proxies.
+bool calls_a_manager(const Stack& stack);
 
 // Of a ThreadPoolExecutor's.
 bool is_in_executor_task(const Stack& stack);

@@ -7,6 +7,8 @@
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/endings.h"
+#include "analyzer/model/listeners.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
@@ -33,6 +35,10 @@ bool could_be_teardown(const Ending& ending) {
     const int number = signal_behind(ending);
     return !ending.by_oom_killer && (number == SIGKILL || number == SIGTERM || number == SIGINT ||
                                      number == SIGHUP || number == SIGQUIT);
+}
+
+bool is_for_outside_input(const Sighting& seen) {
+    return seen.awaited == Awaited::outside || seen.awaited == Awaited::disk;
 }
 
 bool is_killed_by(const Ending& ending, int number) {
@@ -156,7 +162,40 @@ bool RankActivity::has_waited_long(const Peer& peer) const {
 
 bool RankActivity::awaits_outside_input(const Peer& peer) const {
     const std::optional<Sighting>& sighting = run_[thread(peer)].sighting;
-    return sighting && (sighting->awaited == Awaited::outside || sighting->awaited == Awaited::disk);
+    return sighting && (is_for_outside_input(*sighting) || fetcher_of(peer));
+}
+
+std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer) const {
+    const ThreadId own = thread(peer);
+    if (!run_[own].sighting) return std::nullopt;
+    const Sighting& seen = *run_[own].sighting;
+    const Stack& stack = run_[seen.stack];
+    const bool is_for_process = seen.awaited == Awaited::child || seen.awaited == Awaited::pipe_data;
+    const bool is_for_thread = seen.awaited == Awaited::futex || seen.awaited == Awaited::tasks;
+    const std::optional<Wait>& wait = run_[own].wait;
+    const bool is_for_lock = wait && wait->kind == WaitKind::lock && !may_be_signal(wait->lock.kind);
+    if ((!is_for_process && !is_for_thread && !polls_children(seen)) || is_for_lock ||
+        !collective_call(stack).empty() || has_nvidia_frames(stack))
+        return std::nullopt;
+    // Not a logger's service, say, which has had its socket all along.
+    const auto fetches = [&](ThreadId id) {
+        const Thread& other = run_[id];
+        if (!other.sighting || !is_for_outside_input(*other.sighting) ||
+            other.sighting->system_call == "accept" || is_idle_server(run_, id))
+            return false;
+        const Stack& its = run_[other.sighting->stack];
+        if (is_in_executor_task(its) || is_in_pool_task(its) || is_in_process_executor_task(its) ||
+            its.has("_worker_loop", "/torch/utils/data/_utils/worker.py"))
+            return true;
+        if (other.process == run_[own].process) return is_for_thread && has_own_frames(its);
+        return !is_for_thread && !seen.began_long_after(run_[other.process].started);
+    };
+    for (const ProcessId member : family(peer)) {
+        for (auto [entry, end] = threads_.equal_range(member); entry != end; ++entry) {
+            if (entry->second != own && fetches(entry->second)) return entry->second;
+        }
+    }
+    return std::nullopt;
 }
 
 bool RankActivity::has_left(const Peer& peer, const Peer& waiter) const {

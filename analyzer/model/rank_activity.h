@@ -43,6 +43,9 @@ public:
     // Such as a request, a key or a disk, which may yet come.
     bool awaits_outside_input(const Peer& peer) const;
 
+    // The thread, worker or child that waits for such input on its behalf.
+    std::optional<ThreadId> fetcher_of(const Peer& peer) const;
+
     // Whether it ended by itself while `waiter` went on, and not together with the whole job.
     bool has_left(const Peer& peer, const Peer& waiter) const;
 

@@ -30,6 +30,12 @@ bool is_in_python_function(const Stack& stack, std::string_view function, std::s
 
 bool has_own_frames(const Stack& stack) { return !std::ranges::all_of(stack.frames, &Frame::is_in_library); }
 
+std::string task_in(const Stack& stack) {
+    const auto outermost = std::find_if(stack.frames.rbegin(), stack.frames.rend(),
+                                        [](const Frame& frame) { return !frame.is_in_library(); });
+    return stack.is_cut_short || outermost == stack.frames.rend() ? "" : outermost->function;
+}
+
 bool has_nvidia_frames(const Stack& stack) {
     return std::ranges::any_of(stack.frames, &Frame::is_in_nvidia_library);
 }

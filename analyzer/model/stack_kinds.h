@@ -20,6 +20,9 @@ bool is_in_once(const Stack& stack);
 bool is_in_python_function(const Stack& stack, std::string_view function, std::string_view file = "");
 
 bool has_own_frames(const Stack& stack);
+
+// The outermost of the program's functions; or nothing, if that is not known.
+std::string task_in(const Stack& stack);
 bool has_nvidia_frames(const Stack& stack);
 bool has_function(const Stack& stack, std::initializer_list<std::string_view> parts);
 

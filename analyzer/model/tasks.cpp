@@ -36,6 +36,10 @@ bool awaits_other_tasks(const AsyncTask& task) {
            (is_in(task, "/asyncio/tasks.py") && task.stack.frames[0].function == "_wait");
 }
 
+bool awaits_a_bare_future(const AsyncTask& task) {
+    return !task.has_failed() && primitive_of(task).empty() && !awaits_other_tasks(task);
+}
+
 std::string state_of(const AsyncTask& task) {
     if (task.has_failed()) return "died of " + task.exception;
     if (const std::string primitive = primitive_of(task); !primitive.empty()) return "waits in " + primitive;

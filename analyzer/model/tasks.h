@@ -8,6 +8,9 @@ namespace gputrace {
 // "asyncio.Queue.get", or empty if it is in none of asyncio's queues and locks.
 std::string primitive_of(const AsyncTask& task);
 
+// Anything could complete it.
+bool awaits_a_bare_future(const AsyncTask& task);
+
 bool awaits_a_subprocess(const AsyncTask& task);
 bool awaits_other_tasks(const AsyncTask& task);
 

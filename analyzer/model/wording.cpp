@@ -292,8 +292,12 @@ std::string place_past_helpers(const Run& run, StackRef stack) {
 
 std::string python_primitive(const Stack& stack) {
     std::string primitive;
+    bool is_proxy_s = false;
     for (const Frame& frame : stack.frames) {
         if (!frame.is_python) continue;
+        if (is_proxy_s)
+            return "a multiprocessing.Manager's " +
+                   (frame.function == "__enter__" ? "acquire" : frame.function);
         const std::filesystem::path file = frame.file;
         const std::string module = module_of(file);
         if (frame.is_in_library() && module == "selectors") continue;  // how a timed wait for a pipe is made
@@ -305,7 +309,10 @@ std::string python_primitive(const Stack& stack) {
         if (module == "threading" && frame.function == "_wait")
             return primitive.starts_with("multiprocessing") ? "multiprocessing.Barrier.wait"
                                                             : "threading.Barrier.wait";
-        if (frame.function.starts_with('_') || frame.function == "result_iterator") continue;
+        is_proxy_s = module == "multiprocessing" && frame.function == "_callmethod";
+        if (frame.function.starts_with('_') || frame.function == "result_iterator" ||
+            frame.function == "<genexpr>")
+            continue;
         primitive = fmt::format("{}.{}{}", module, class_of(file.stem(), frame.function, primitive.empty()),
                                 frame.function);
     }

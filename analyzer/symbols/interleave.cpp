@@ -4,6 +4,21 @@
 #include <filesystem>
 
 namespace gputrace::symbols {
+namespace {
+
+// A multiprocessing.Manager makes them from text, so they have no file, and would pass for the program's.
+void place_methods_of_proxies(Stack& stack) {
+    for (size_t i = 1; i < stack.frames.size(); ++i) {
+        const Frame& callee = stack.frames[i - 1];
+        if (stack.frames[i].file != "<string>" || callee.function != "_callmethod" ||
+            !callee.is_in("/multiprocessing/managers.py"))
+            continue;
+        stack.frames[i].file = callee.file;
+        stack.frames[i].line = 0;
+    }
+}
+
+}  // namespace
 
 Stack flatten(const Path& path) {
     Stack stack{{}, path.is_cut_short};
@@ -38,6 +53,7 @@ Stack interleave(const Path& native, const Path& python) {
         if (python.is_cut_short && next == python.steps.end()) break;
     }
     while (next != python.steps.end()) append_group();
+    place_methods_of_proxies(stack);
     return stack;
 }
 

@@ -91,6 +91,41 @@ TEST_CASE("a rank that may yet come is only a note") {
     CHECK(job.finding().kind == "rank-awaited");
 }
 
+TEST_CASE("a rank may wait for outside input through a helper") {
+    Job job;
+    job.stalls();
+    bool is_fetching = true;
+    const auto helper = [&](int pid, Awaited awaited) -> Sighting& {
+        job.thread(2).sighting->awaited = awaited;
+        job.trace.thread(pid, 200).waits_for("unused", at("fetch"));
+        Thread& thread = job.trace.run.threads.back();
+        thread.wait->kind = WaitKind::call;
+        Sighting& seen = thread.sighting.emplace();
+        seen.stack = thread.wait->lock.stack;
+        seen.awaited = Awaited::outside;
+        seen.is_lasting = true;
+        return seen;
+    };
+    SECTION("its thread") { helper(102, Awaited::futex); }
+    SECTION("but not one that serves clients") {
+        helper(102, Awaited::futex).system_call = "accept";
+        is_fetching = false;
+    }
+    SECTION("its child") {
+        job.trace.thread(102, 102).forks(200);
+        helper(200, Awaited::child);
+    }
+    SECTION("but not one that was there long before") {
+        job.trace.thread(102, 102).forks(200);
+        helper(200, Awaited::child);
+        job.thread(2).sighting->since = 60s;
+        is_fetching = false;
+    }
+    const Finding finding = job.finding();
+    CHECK(finding.kind == (is_fetching ? "rank-awaited" : "rank-absent"));
+    CHECK((finding.culprits.back().tid == 200) == is_fetching);
+}
+
 TEST_CASE("the first rank to go in a teardown is not blamed") {
     Job job;
     job.trace.ends(102, Kind::killed, SIGTERM);

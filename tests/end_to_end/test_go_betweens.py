@@ -1,0 +1,60 @@
+"""The cause is on the far side of an event loop, a Manager or a pool, and their own threads get no blame."""
+
+import pytest
+from harness import PYTHONS, ROOT, functions
+from watched import check, check_silence, record_stall
+
+pytestmark = pytest.mark.parametrize("python", PYTHONS)
+
+
+def job(name, python):
+    return [python, "-B", ROOT / "tests/scenarios/python/go_betweens.py", name]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "culprit", "says"),
+    [
+        ("loop_s_producer_dies", "signaller-gone", "parse", "shard 1 is corrupt"),
+        ("loop_s_engine_dies", "signaller-gone", "parse", "waits for a future"),
+        ("loop_gets_no_sentinel", "standstill", "next_token", "queue.Queue.get"),
+        ("loop_cannot_close", "standstill", "next_token", "queue.Queue.get"),
+        ("manager_gets_no_sentinel", "standstill", "consume", "Manager's get"),
+        ("manager_s_queue_is_full", "standstill", "report", "in report (go_betweens.py:"),
+        ("manager_s_lock_is_taken_twice", "standstill", "log_result", "Manager's acquire"),
+        ("pool_s_input_never_ends", "standstill", "read_requests", "queue.Queue.get"),
+        ("pool_s_input_keeps_it_from_ending", "standstill", "read_requests", "queue.Queue.get"),
+        ("map_fails_before_its_last_chunk", "signaller-gone", "parse", "shard 1 is corrupt"),
+        ("pool_s_thread_exits", "signaller-gone", "verify", "SystemExit in verify"),
+        ("one_of_a_batch_of_threads_dies", "signaller-gone", "parse", "shard 1 is corrupt"),
+    ],
+)
+def test_hang(bench, python, name, kind, culprit, says):
+    finding = check(record_stall(bench, job(name, python)), kind, [culprit], says)
+    assert culprit in functions(finding["culprits"][0])
+
+
+def test_a_poll_of_a_manager_for_a_lost_task_is_a_warning(bench, python):
+    trace = record_stall(bench, job("manager_is_polled_for_a_lost_task", python))
+    assert check(trace, "worker-died", ["is_killed"], "SIGKILL")["severity"] == "warning"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "loop_awaits_ctrl_c",
+        "loop_awaits_its_handler",
+        "loop_s_producer_awaits_a_client",
+        "loop_s_producer_is_slow",
+        "manager_s_producer_is_slow",
+        "manager_s_producer_awaits_a_client",
+        "manager_s_event_awaits_ctrl_c",
+        "manager_is_polled_for_a_slow_task",
+        "pool_s_input_is_slow",
+    ],
+)
+def test_healthy_job(bench, python, name):
+    check_silence(bench, job(name, python))
+
+
+def test_a_thread_that_exits_with_0_is_not_mentioned(bench, python):
+    assert bench.record(job("threads_exit_as_meant", python)).findings() == []
