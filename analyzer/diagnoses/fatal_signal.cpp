@@ -45,12 +45,12 @@ bool is_fatal_kill(const Run& run, const LastWords& words) {
 
 std::optional<Finding> explain_limit(const Process& process, const Party& dying) {
     const int signal = process.ending.kind == Ending::Kind::killed ? process.ending.code : 0;
-    if (signal != SIGXCPU && signal != SIGXFSZ) return std::nullopt;
-    const bool is_time = signal == SIGXCPU;
+    const bool is_time = signal == SIGXCPU || process.ending.by_processor_limit;
+    if (!is_time && signal != SIGXFSZ) return std::nullopt;
     Finding finding{
         "limit-exhausted",
         Severity::error,
-        fmt::format("Process {} {}: it {}.", process.pid, wording::ending(process.ending),
+        fmt::format("Process {} {}: it {}.", process.pid, "was killed by " + wording::signal(signal),
                     is_time ? "has reached a limit on processor time (RLIMIT_CPU, or a scheduler's)"
                             : "wrote past the largest size of a file (RLIMIT_FSIZE)"),
         is_time ? "Raise the limit with `ulimit -t`, or ask the scheduler for more."

@@ -96,12 +96,15 @@ void MonitorJournal::add_end(const read::WatchedProcess& watched, Ending& ending
         ending = {Kind::killed, SIGKILL, time(watched.ended)};
     if (ending.kind == Kind::unknown && watched.wait_status > 0 && WIFSIGNALED(watched.wait_status))
         ending = {Kind::killed, WTERMSIG(watched.wait_status), time(watched.ended)};
+    if (ending.kind == Kind::unknown && watched.at_processor_limit)
+        ending = {Kind::killed, SIGKILL, time(watched.ended)};
     if (ending.kind == Kind::unknown && watched.ended != 0)
         ending.time = std::max(ending.time, time(watched.ended) - 1s);
     if (ending.kind != Kind::killed || watched.ended == 0) return;
     // Its parent may have been in no hurry to ask.
     ending.time = std::min(ending.time, time(watched.ended));
     ending.by_oom_killer = watched.by_oom_killer && ending.code == SIGKILL;
+    ending.by_processor_limit = watched.at_processor_limit && ending.code == SIGKILL && !ending.by_oom_killer;
 }
 
 std::optional<KeptSnapshot> MonitorJournal::load(const read::Look& look) const {

@@ -33,8 +33,9 @@ bool is_communicating(const Frame& frame) {
 // As a scheduler, a launcher or a terminal ends a job. A handler or shell turns the signal into a status.
 bool could_be_teardown(const Ending& ending) {
     const int number = signal_behind(ending);
-    return !ending.by_oom_killer && (number == SIGKILL || number == SIGTERM || number == SIGINT ||
-                                     number == SIGHUP || number == SIGQUIT);
+    return !ending.by_oom_killer && !ending.by_processor_limit &&
+           (number == SIGKILL || number == SIGTERM || number == SIGINT || number == SIGHUP ||
+            number == SIGQUIT);
 }
 
 bool is_for_outside_input(const Sighting& seen) {

@@ -61,7 +61,8 @@ struct Ending {
     int code = 0;  // exit status or signal
     Time time{};   // now, if it is running; its last sign of life, if unknown
     bool by_oom_killer = false;
-    bool breaks_off_a_hang = false;  // then a status of 0 does not mean that it had finished
+    bool breaks_off_a_hang = false;   // then a status of 0 does not mean that it had finished
+    bool by_processor_limit = false;  // a hard one, with SIGKILL
 
     bool is_over() const { return kind != Kind::running && kind != Kind::unknown; }
     bool is_clean() const { return kind == Kind::exited && code == 0 && !breaks_off_a_hang; }

@@ -204,6 +204,7 @@ std::string ending(const Ending& ending) {
         case Ending::Kind::running: return "is still running";
         case Ending::Kind::exited: return fmt::format("exited with status {}", ending.code);
         case Ending::Kind::killed:
+            if (ending.by_processor_limit) return "was killed by SIGKILL at its hard RLIMIT_CPU";
             return ending.by_oom_killer ? "was killed by the OOM killer (SIGKILL)"
                                         : "was killed by " + signal(ending.code);
         case Ending::Kind::replaced: return "replaced itself with another program";

@@ -141,7 +141,10 @@ Roster::Departures Roster::notice_ends() {
             !is_being_killed(status->parent))
             watched.wait_status = status->wait_status;
         departed_.push_back(member);
-        if (header_of(member.file).state != format::ImageState::exited) dead.push_back(member);
+        if (header_of(member.file).state == format::ImageState::exited) return true;
+        watched.at_processor_limit = member.processor_limit.was_reached(
+            exists ? std::optional(status->cpu) : std::nullopt, watched.ended);
+        dead.push_back(member);
         return true;
     });
     std::erase_if(departed_, [&](const Member& member) {
@@ -174,7 +177,8 @@ void Roster::forget_old_entries() {
     size_t surplus = journal_.processes.size() - members_.size() - kMostEndedEntries;
     for (const bool spares_deaths : {true, false}) {
         std::erase_if(journal_.processes, [&](const read::WatchedProcess& process) {
-            const bool is_death = process.by_oom_killer || process.wait_status > 0;
+            const bool is_death =
+                process.by_oom_killer || process.at_processor_limit || process.wait_status > 0;
             return process.ended != 0 && !(spares_deaths && is_death) && surplus != 0 && surplus-- != 0;
         });
     }
@@ -191,6 +195,7 @@ void Roster::sample() {
         if (member.header.uses_cuda == 0) member.header.uses_cuda = header_of(member.file).uses_cuda;
         sample_threads(member, now);
         sample_usage(member, now);
+        member.processor_limit.sample(pid, now);
     }
     // Kills that no death of ours explains were of other jobs' processes. A victim takes a while to go.
     for (auto& [counter, explained] : oom_kills_) {

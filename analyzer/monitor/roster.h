@@ -6,6 +6,7 @@
 #include <set>
 
 #include "analyzer/monitor/proc.h"
+#include "analyzer/monitor/processor_limit.h"
 #include "analyzer/read/observations.h"
 
 namespace gputrace::monitor {
@@ -45,6 +46,7 @@ struct Member {
     Monotonic admitted = 0;
     uint64_t samples = 0;
     uint64_t stride = 1;  // samples for each one that the journal keeps
+    ProcessorLimit processor_limit{};
 };
 
 class Roster {

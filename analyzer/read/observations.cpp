@@ -90,7 +90,7 @@ GPUTRACE_JSON(SeenProcess, image, threads, tables, catches_sigterm, caught_signa
 GPUTRACE_JSON(Snapshot, time, patience, quiet_since, processes, gaps)
 GPUTRACE_JSON(Look, number, progress, moved, has_alarm, is_proved, may_be_idleness)
 GPUTRACE_JSON(UsageSample, time, cpu, resident, threads, descriptors)
-GPUTRACE_JSON(WatchedProcess, image, usage, ended, wait_status, by_oom_killer)
+GPUTRACE_JSON(WatchedProcess, image, usage, ended, wait_status, by_oom_killer, at_processor_limit)
 GPUTRACE_JSON(Journal, interval, due, processes, looks, gpus)
 
 namespace {

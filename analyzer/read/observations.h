@@ -93,6 +93,7 @@ struct WatchedProcess {
     Monotonic ended = 0;   // or 0
     int wait_status = -1;  // if it was seen as a zombie while its parent lived
     bool by_oom_killer = false;
+    bool at_processor_limit = false;  // when it ended without exiting
 };
 
 struct Journal {

@@ -1,9 +1,11 @@
 """A signal that is no crash ends a process, and the job exits with a failure and no exception."""
 
 import signal
+import sys
 
 import pytest
-from harness import functions
+import watched
+from harness import PATIENCE, functions
 
 
 def record(bench, scenario, way, status, script='"$@"; exit $?'):
@@ -43,6 +45,19 @@ def test_a_limit_that_kills_is_named(bench, way, number, culprit, limit):
     finding = record(bench, "dies", way, 128 + number).alarm()
     assert (finding["kind"], finding["severity"]) == ("limit-exhausted", "error")
     assert limit in finding["summary"] and culprit in functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize("script", ['exec "$@"', '"$@"; exit $?'])
+@pytest.mark.parametrize("is_its_own_doing", [False, True])
+def test_a_hard_limit_on_processor_time_is_told_from_another_sigkill(bench, script, is_its_own_doing):
+    seconds = 1 if is_its_own_doing else 100
+    job = f"import os, time\nwhile time.process_time() < {seconds}: pass\nos.kill(os.getpid(), 9)"
+    limit = f"ulimit -t {100 if is_its_own_doing else 2}; "
+    trace, process = watched.start(bench, ["bash", "-c", limit + script, "bash", sys.executable, "-c", job])
+    process.wait(PATIENCE)
+    watched.end(bench, trace, process)
+    alarms = [(alarm["kind"], "RLIMIT_CPU" in alarm["summary"]) for alarm in trace.alarms()]
+    assert alarms == ([] if is_its_own_doing else [("limit-exhausted", True)])
 
 
 def test_it_is_named_for_the_first_process_too(bench):
