@@ -86,6 +86,11 @@ Cause cause_of_abort(const Run& run, const Crash& crash) {
                 "Fix the cause, or catch the exception. None may leave a thread, a destructor or a noexcept "
                 "function."};
     }
+    if (is_for_lock_of_a_stream(run, crash)) {
+        return {"it could not get the lock of a stream, which a daemon thread was reading or writing",
+                "Stop and join that thread before the program ends, or have it use os.read and os.write, "
+                "which take no lock."};
+    }
     if (passes_through(run[crash.stack], {"__cxa_pure_virtual"})) {
         return {
             "a pure virtual method was called",
@@ -112,6 +117,14 @@ bool passes_through(const Stack& stack, std::initializer_list<std::string_view> 
             return frame.function == function || frame.function.starts_with(std::string(function) + "(");
         });
     });
+}
+
+// CPython waits a second for it, and then gives up.
+bool is_for_lock_of_a_stream(const Run& run, const Crash& crash) {
+    const bool has_timed_out = !crash.last_calls.empty() && (crash.last_calls.back() == "sem_clockwait" ||
+                                                             crash.last_calls.back() == "sem_timedwait");
+    return crash.signal == SIGABRT && crash.has(format::kFinalizingPython) && has_timed_out &&
+           passes_through(run[crash.stack], {"_enter_buffered_busy", "_Py_FatalErrorFormat"});
 }
 
 Cause cause_of(const Run& run, const Crash& crash) {

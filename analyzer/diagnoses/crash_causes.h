@@ -12,6 +12,9 @@ struct Cause {
 
 Cause cause_of(const Run& run, const Crash& crash);
 
+// Python, as it shuts down, has stopped a daemon thread in the middle of a read or a write.
+bool is_for_lock_of_a_stream(const Run& run, const Crash& crash);
+
 // Not in `raise`, where every abort ends.
 std::string place_of_crash(Stack stack);
 

@@ -100,6 +100,7 @@ std::string first_sentences(std::string_view message) {
 // Of a method in one of the standard library's files, which a frame does not say.
 const char* class_of(const std::string& file, const std::string& method, bool is_innermost) {
     if (file == "threading" && method == "wait") return is_innermost ? "Condition." : "Event.";
+    if (file == "threading" && method == "wait_for") return "Condition.";
     if (file == "threading" && method == "acquire") return "Semaphore.";
     if (file == "_base") return method == "result" || method == "exception" ? "Future." : "";
     if (file == "synchronize" && method == "set") return "Event.";

@@ -183,6 +183,7 @@ def test_a_core_dump_shows_the_fault_itself(bench):
         ("segfault_with_faulthandler", SEGV, "read_bad_pointer", "address 0x10"),
         ("segfault_in_worker", 1, "read_bad_pointer", "address 0x10"),
         ("segfault_at_shutdown", SEGV, "__del__", "while Python was shutting down"),
+        ("ends_while_a_daemon_reads", ABRT, "read_command", "could not get the lock of a stream"),
     ],
 )
 def test_a_crash_has_its_python_frames(bench, job, status, culprit, says):

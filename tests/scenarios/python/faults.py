@@ -12,6 +12,7 @@ import multiprocessing.pool
 import multiprocessing.shared_memory
 import os
 import resource
+import select
 import signal
 import sys
 import threading
@@ -46,6 +47,19 @@ def segfault_at_shutdown():
             read(16)
 
     history.append(Session())
+
+
+def read_command():
+    sys.stdin.buffer.readline()
+
+
+def ends_while_a_daemon_reads():
+    commands, sender = os.pipe()
+    os.dup2(commands, 0)
+    os.write(sender, b"half a line")
+    threading.Thread(target=read_command, daemon=True).start()
+    while select.select([commands], [], [], 0)[0]:
+        time.sleep(0.01)
 
 
 def attach_batch():
