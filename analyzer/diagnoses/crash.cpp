@@ -62,12 +62,10 @@ void blame_start_of_recursion(const Run& run, const Crash& crash, Finding& findi
     if (!is_python && has_own_frames(starter.stack)) finding.blame(std::move(starter));
 }
 
-void blame_users_of_streams(const Run& run, const Crash& crash, Finding& finding) {
+void blame_user_of_stream(const Run& run, const Crash& crash, Finding& finding) {
     for (const Hold& hold : run.holds) {
-        if (hold.process == crash.stack.process && hold.tid != crash.tid &&
-            hold.lock.kind == LockKind::semaphore && !hold.lock.id.is_shared() &&
-            std::ranges::any_of(run[hold.lock.stack].frames, &Frame::is_python))
-            finding.blame_first(party(run, hold.tid, "was using a stream here", hold.lock.stack));
+        if (hold.process == crash.stack.process && hold.lock.address == crash.last_object)
+            finding.blame_first(party(run, hold.tid, "was using that stream here", hold.lock.stack));
     }
 }
 
@@ -104,7 +102,7 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
     finding.blame(std::move(crasher));
     if (crash.unmapping) blame_unmapping(run, *crash.unmapping, finding);
     blame_start_of_recursion(run, crash, finding);
-    if (is_for_lock_of_a_stream(run, crash)) blame_users_of_streams(run, crash, finding);
+    if (is_for_lock_of_a_stream(run, crash)) blame_user_of_stream(run, crash, finding);
     if (is_another_exiting && crash.exit_stack.id != format::StackId::none)
         finding.blame(party(run, crash.exiting_tid, "called exit here", crash.exit_stack));
     show_main_thread(run, crash, finding);

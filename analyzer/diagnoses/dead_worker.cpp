@@ -29,6 +29,7 @@ bool waits_for_result(const Run& run, const MainLine& line, ThreadId id) {
 
 void blame_death(const Evidence& evidence, const LastWords& words, Finding& finding) {
     const Run& run = evidence.run;
+    const Process& dead = run[words.process];
     std::string cause;
     for (size_t i = 0; i < evidence.earlier.size(); ++i) {
         const Finding& other = evidence.earlier[i];
@@ -44,7 +45,9 @@ void blame_death(const Evidence& evidence, const LastWords& words, Finding& find
         for (const Party& victim : other.victims) finding.add_victim(victim);
     }
     for (const Exception& exception : run.exceptions) {
-        if (exception.stack.process != words.process || !cause.empty()) continue;
+        // A process outlives the exception of another thread.
+        const bool is_beside_a_kill = dead.ending.kind == Ending::Kind::killed && exception.tid != dead.pid;
+        if (exception.stack.process != words.process || is_beside_a_kill || !cause.empty()) continue;
         cause = " It raised " + wording::exception(run, exception);
         finding.blame(raising_party(run, exception, "raised it here"));
     }
@@ -113,7 +116,8 @@ Finding explain(const Evidence& evidence, ThreadId waiter, const std::string& wa
     return finding;
 }
 
-// Asking a Manager again and again passes for work. But its pool has lost a task, and has had none since.
+// Asking a Manager again and again passes for work. But its pool has lost a task and is idle, and nobody else
+// is at work.
 bool polls_for_lost_task(const Run& run, const MainLine& line, ThreadId waiter, const LastWords& words) {
     const Process& dead = run[words.process];
     if (is_busy(run[waiter]) || !calls_a_manager(run[run[waiter].sighting->stack]) ||
@@ -135,8 +139,13 @@ bool polls_for_lost_task(const Run& run, const MainLine& line, ThreadId waiter, 
                thread.created < dead.ending.time &&
                is_in_pool(run[thread.sighting->stack], PoolPart::supervisor);
     };
-    return std::ranges::all_of(workers, is_idle) && std::ranges::any_of(workers, replaces_it) &&
-           std::ranges::any_of(run.threads, is_older);
+    const auto may_answer = [&](ThreadId id) {
+        const Stack& stack = run[stack_now(run[id])];
+        return id != waiter && std::ranges::count(line.behind(waiter), id) == 0 &&
+               !is_in_manager(stack, "serve_client") && (!run[id].sighting || has_own_frames(stack));
+    };
+    return std::ranges::none_of(line.actors(), may_answer) && std::ranges::all_of(workers, is_idle) &&
+           std::ranges::any_of(workers, replaces_it) && std::ranges::any_of(run.threads, is_older);
 }
 
 }  // namespace

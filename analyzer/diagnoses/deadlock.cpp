@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/diagnoses/proxy_lock.h"
 #include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
@@ -171,7 +172,11 @@ Findings find_deadlocks(const Evidence& evidence) {
     Findings findings;
     for (const std::vector<ThreadId>& members : evidence.waits.deadlocks()) {
         if (goes_through_descriptor(evidence.run, members)) continue;
-        add_or_merge(findings, explain(evidence.run, evidence.waits, members));
+        if (members.size() != 1 || !waits_for_proxy_lock(evidence.run, members[0])) {
+            add_or_merge(findings, explain(evidence.run, evidence.waits, members));
+        } else if (const auto finding = explain_proxy_lock(evidence.run, evidence.line, members[0])) {
+            add_or_merge(findings, *finding);
+        }
     }
     std::ranges::stable_sort(findings, std::greater(),
                              [](const Finding& finding) { return finding.victims.size(); });

@@ -4,12 +4,16 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/rank_activity.h"
 #include "analyzer/model/stack_kinds.h"
+#include "analyzer/model/wording.h"
 
 namespace gputrace {
 namespace {
+
+using namespace std::chrono_literals;
 
 // A forked writer has a copy of the reading end too, but it is its parent who was meant to read.
 std::vector<ThreadId> cycle_through_reader(const Evidence& evidence, ThreadId writer) {
@@ -41,6 +45,25 @@ std::vector<ThreadId> cycle_through(const Evidence& evidence, ThreadId writer, T
     return cycle;
 }
 
+// Nothing records which thread read the pipe. A pump dies first, and the pipe may take hours to fill.
+void blame_dead_reader(const Run& run, const std::vector<ThreadId>& cycle, Finding& finding) {
+    const ThreadId writer = cycle[0];
+    const ProcessId reader = run[cycle[1 % cycle.size()]].process;
+    const Time opened = run[run[writer].process].started;
+    for (const ThreadDeath& death : thread_deaths(run, *run.watch.seen)) {
+        const Thread& dead = run[death.thread];
+        const bool came_with_the_writer = cycle.size() > 1 && std::chrono::abs(dead.created - opened) < 1s;
+        if (dead.process != reader ||
+            (!came_with_the_writer && run[writer].sighting->began_long_after(death.exception->time)))
+            continue;
+        finding.add_sentence(fmt::format("{}, which may have been reading it, had died of {}",
+                                         wording::capitalized(wording::thread(run, death.thread)),
+                                         wording::exception(run, *death.exception)));
+        finding.blame_first(party(run, death.thread, "raised it here", death.exception->stack));
+        return;
+    }
+}
+
 // `cycle` begins with the writer.
 Finding explain_full_pipe(const Run& run, const std::vector<ThreadId>& cycle,
                           Severity severity = Severity::error) {
@@ -65,6 +88,7 @@ Finding explain_full_pipe(const Run& run, const std::vector<ThreadId>& cycle,
     // A queue's feeder is started by the first put.
     if (!has_own_frames(run[stack_now(run[writer])]) && has_own_frames(run[run[writer].creation_stack]))
         finding.blame(creating_party(run, writer, "started the writer here"));
+    blame_dead_reader(run, cycle, finding);
     return finding;
 }
 

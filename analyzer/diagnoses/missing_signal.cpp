@@ -84,7 +84,7 @@ bool is_of_one_batch(const Case& c, ThreadId dead, const Exception& exception, c
     const std::string task = task_in(c.run[exception.stack]);
     return other.ended && other.creator == c.run[dead].creator &&
            other.created < exception.time + std::chrono::seconds(10) && !task.empty() &&
-           task == task_in(c.run[signal.stack]);
+           task == task_in(c.run[signal.stack]) && !c.line.may_get_a_successor(dead, c.waiter);
 }
 
 // A producer that died before its first item has never signalled. Nor has a thread that had another job.

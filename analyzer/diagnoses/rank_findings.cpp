@@ -248,7 +248,7 @@ Excuse explain_absence(const RankEvidence& evidence, const std::vector<Peer>& ab
     const auto will_not_come = [&](const Peer& peer) {
         if (activity.has_left(peer, waiter)) return true;
         return activity.is_stalled(peer) &&
-               (!activity.awaits_outside_input(peer) || killed_worker(evidence, peer));
+               (!activity.awaits_outside_input(peer, evidence.line) || killed_worker(evidence, peer));
     };
     // While one of them works, the others may only be waiting for it in a way that is not recorded.
     const auto first =
@@ -277,7 +277,8 @@ Excuse explain_absence(const RankEvidence& evidence, const std::vector<Peer>& ab
     const std::optional<ProcessId> worker =
         activity.is_stalled(shown) ? killed_worker(evidence, shown) : std::nullopt;
     if (worker) clause += blame_worker(run, *worker, finding);
-    if (const std::optional<ThreadId> fetcher = is_final ? std::nullopt : activity.fetcher_of(shown)) {
+    if (const std::optional<ThreadId> fetcher =
+            is_final ? std::nullopt : activity.fetcher_of(shown, evidence.line)) {
         clause += ", while " + tell_wait(run, *fetcher);
         finding.blame(waiting_party(run, *fetcher));
     }

@@ -20,6 +20,7 @@ struct LiveHoldup {
 
 struct RankEvidence {
     const Run& run;
+    const MainLine& line;
     const Findings& earlier;
     RankActivity activity;
     std::vector<LiveHoldup> holdups;

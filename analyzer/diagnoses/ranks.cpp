@@ -23,7 +23,7 @@ std::optional<Finding> find_hang(const RankEvidence& evidence) {
 Findings find_rank_faults(const Evidence& general) {
     const Run& run = general.run;
     if (run.ranks.all.empty()) return {};
-    RankEvidence evidence{run, general.earlier, RankActivity(run), {}, general.scope};
+    RankEvidence evidence{run, general.line, general.earlier, RankActivity(run), {}, general.scope};
     Findings findings;
     if (run.ranks.collectives != nullptr) {
         for (const Holdup& holdup : run.ranks.collectives->holdups) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -25,11 +26,24 @@ bool is_final(const Run& run, const MainLine& line, const LockOut& out) {
     return has_signalled ? !line.has_helper(out.waiter, {out.signaller}) : line.is_standstill(out.waiter);
 }
 
-Finding explain(const Run& run, const MainLine& line, const LockOut& out) {
+// The waiter is inside a native library, and one of that library's threads has called back into the program.
+// Such a library may keep a thread at a socket, which is not known to have no part in it.
+bool may_await_its_callback(const Run& run, const MainLine& line, const LockOut& out) {
+    const std::vector<Frame>& waiting = run[stack_now(run[out.waiter])].frames;
+    const std::vector<Frame>& calling = run[stack_now(run[out.signaller])].frames;
+    const auto library = std::ranges::find_if_not(waiting, is_in_language_runtime);
+    const auto routine = std::find_if_not(calling.rbegin(), calling.rend(), is_in_language_runtime);
+    return run.stall && line.waits_for_good(out.waiter) && !run[out.signaller].wait->is_timed &&
+           library != waiting.end() && routine != calling.rend() && library->is_in_library() &&
+           !native_library_of(*library).empty() &&
+           native_library_of(*library) == native_library_of(*routine) && !line.has_helper(out.waiter);
+}
+
+Finding explain(const Run& run, const MainLine& line, const LockOut& out, Severity severity) {
     const std::string lock = wording::lock_in_mode(run, out.hold->lock);
     Finding finding{
         "deadlock",
-        run[out.waiter].wait->is_timed ? Severity::warning : Severity::error,
+        severity,
         fmt::format(
             "Deadlock: {}, holding {} since {}. Nobody is left to signal it but {} in {}, which waits for "
             "that lock.",
@@ -62,12 +76,14 @@ Findings find_signaller_locked_out(const Evidence& evidence) {
             continue;
         for (const WaitGraph::Edge& edge : evidence.waits.edges(ThreadId(i))) {
             const LockOut out{edge.to, ThreadId(i), edge.hold};
-            if (edge.hold != nullptr && std::ranges::count(line.threads(), out.waiter) != 0 &&
-                line.waits_without_holder(out.waiter) &&
-                (!run[out.waiter].wait->is_timed ||
-                 waits_again_in_vain(run, out.waiter, thread.wait->since)) &&
+            if (edge.hold == nullptr || std::ranges::count(line.threads(), out.waiter) == 0 ||
+                !line.waits_without_holder(out.waiter))
+                continue;
+            const bool is_timed = run[out.waiter].wait->is_timed;
+            if ((!is_timed || waits_again_in_vain(run, out.waiter, thread.wait->since)) &&
                 is_final(run, line, out))
-                return {explain(run, line, out)};
+                return {explain(run, line, out, is_timed ? Severity::warning : Severity::error)};
+            if (may_await_its_callback(run, line, out)) return {explain(run, line, out, Severity::warning)};
         }
     }
     return {};

@@ -166,9 +166,14 @@ bool may_be_a_service_s_wait(const Run& run, const MainLine& line, ThreadId id) 
     const bool has_handler = line.may_await_stop_signal(id);
     const std::vector<ThreadId> chain = line.behind(id);
     const ThreadId owner = !chain.empty() && awaits(run, chain[0], Awaited::tasks) ? chain[0] : id;
-    // Its parent's wait for it is no service's, as with a multiprocessing.Queue.
-    const bool is_worker_at_manager =
-        calls_a_manager(run[stack_now(run[id])]) && was_started_as_worker(run[run[id].process]);
+    // Its parent's wait for it is no service's, as with a multiprocessing.Queue, unless a handler there can
+    // end it.
+    const auto has_a_handler = [&](ThreadId other) {
+        return may_be_woken_by_a_handler(run[run[other].process]);
+    };
+    const bool is_worker_at_manager = calls_a_manager(run[stack_now(run[id])]) &&
+                                      was_started_as_worker(run[run[id].process]) &&
+                                      std::ranges::none_of(chain, has_a_handler);
     const bool is_main = run[run[id].process].main_thread == owner && !is_worker_at_manager;
     if ((!is_main && !has_handler) || !line.signals_to(id).empty()) return false;
     const Stack& stack = run[stack_now(run[id])];

@@ -18,9 +18,9 @@ namespace {
 
 // What a task has handed to an executor may be a library's function, which has none of the program's frames.
 // And a thread that polls may find something.
-bool may_call_back(const Run& run, ThreadId id, Time since) {
+bool may_call_back(const Run& run, const MainLine& line, ThreadId id, Time since) {
     const std::optional<Sighting>& seen = run[id].sighting;
-    if (!seen) return false;
+    if (!seen || line.waits_for_good(id)) return false;
     const Stack& stack = run[seen->stack];
     return is_in_executor_task(stack) || is_in_python_function(stack, "_do_waitpid") ||
            (seen->is_timed && has_own_frames(stack) && !seen->loop_only_sleeps &&
@@ -29,22 +29,50 @@ bool may_call_back(const Run& run, ThreadId id, Time since) {
 
 bool may_be_woken(const Run& run, const MainLine& line, ThreadId waiter, ThreadId loop) {
     const auto is_timed = [&](ThreadId id) { return run[id].wait->is_timed; };
-    const auto calls_back = [&](ThreadId id) { return may_call_back(run, id, run[loop].sighting->since); };
+    const auto calls_back = [&](ThreadId id) {
+        return may_call_back(run, line, id, run[loop].sighting->since);
+    };
     return !line.is_standstill(waiter) || may_be_woken_by_a_handler(run[run[loop].process]) ||
            std::ranges::any_of(line.behind(waiter), is_timed) ||
            std::ranges::any_of(line.crews().of(run[loop].process), calls_back);
 }
 
-// Nothing records that, but its source shows the only way to.
-bool may_have_fed_a_loop(const Run& run, const ThreadDeath& death) {
-    const auto hands_over = [](const std::string& line) {
-        return symbols::has_any_word(symbols::statement(line),
-                                     {"call_soon_threadsafe", "run_coroutine_threadsafe"});
-    };
-    const auto shows_it = [&](const Frame& frame) {
-        return !frame.is_standard() && std::ranges::any_of(symbols::lines_if_source(frame.file), hands_over);
-    };
-    return std::ranges::any_of(run[death.exception->stack].frames, shows_it);
+bool hands_over(std::string_view source) {
+    return symbols::has_any_word(source, {"call_soon_threadsafe", "run_coroutine_threadsafe"});
+}
+
+bool has_file_that_hands_over(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+        return !frame.is_standard() &&
+               std::ranges::any_of(symbols::lines_if_source(frame.file), [](const std::string& line) {
+                   return hands_over(symbols::statement(line));
+               });
+    });
+}
+
+bool has_function_that_hands_over(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+        if (frame.is_in_library()) return false;
+        const std::vector<std::string> lines = symbols::lines_if_source(frame.file);
+        for (std::span<const std::string> rest = lines; !rest.empty(); rest = rest.subspan(1)) {
+            if (hands_over(symbols::definition_of(frame.function, rest))) return true;
+        }
+        return false;
+    });
+}
+
+// Nothing records which thread feeds a loop, but the source shows the only way to. That may be in a callback
+// that the thread was given, or in the package whose queue the task waits at.
+std::optional<Finding> explain_by_dead_feeder(const Run& run, const MainLine& line, ThreadId loop,
+                                              const AsyncTask& task) {
+    const bool has_living_feeder = std::ranges::any_of(line.crews().of(run[loop].process), [&](ThreadId id) {
+        return id != loop && has_function_that_hands_over(run[stack_now(run[id])]);
+    });
+    return explain_by_dead_thread(run, loop, tell_task(task), [&](const Run&, const ThreadDeath& death) {
+        const Stack& stack = run[death.exception->stack];
+        return has_living_feeder ? has_function_that_hands_over(stack)
+                                 : has_file_that_hands_over(stack) || has_file_that_hands_over(task.stack);
+    });
 }
 
 Finding explain_failure(const Run& run, ThreadId loop, const AsyncTask& waiter, const AsyncTask& failed) {
@@ -87,16 +115,16 @@ Finding explain_standstill(const Run& run, ThreadId loop, const std::vector<cons
     return finding;
 }
 
-std::optional<Finding> explain_bare_future(const Run& run, ThreadId loop, const AsyncTask& task) {
-    std::optional<Finding> death = explain_by_dead_thread(run, loop, tell_task(task), may_have_fed_a_loop);
-    if (death) death->add_victim(task_party(run, loop, task));
-    return death;
+bool awaits_items(const AsyncTask& task) {
+    const std::string primitive = primitive_of(task);
+    return primitive.ends_with("Queue.get") || primitive.ends_with("Condition.wait");
 }
 
-std::optional<Finding> explain(const Run& run, ThreadId loop, bool is_awaited) {
+std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId loop, bool is_awaited) {
     const std::vector<AsyncTask>& tasks = run[loop].sighting->tasks;
     std::vector<const AsyncTask*> waiters;
     const AsyncTask* failed = nullptr;
+    const AsyncTask* at_future = nullptr;
     bool may_be_service = !is_awaited && std::ranges::none_of(tasks, &AsyncTask::is_first);
     for (const AsyncTask& task : tasks) {
         if (task.has_failed()) {
@@ -104,8 +132,8 @@ std::optional<Finding> explain(const Run& run, ThreadId loop, bool is_awaited) {
         } else if (const std::string primitive = primitive_of(task); !primitive.empty()) {
             waiters.push_back(&task);
             may_be_service = may_be_service || primitive == "asyncio.Event.wait";
-        } else if (awaits_a_bare_future(task)) {
-            return explain_bare_future(run, loop, task);
+        } else if (awaits_a_bare_future(task) && at_future == nullptr) {
+            at_future = &task;
         }
     }
     // A task that dies releases its locks, so it is no reason for a wait at one.
@@ -113,12 +141,18 @@ std::optional<Finding> explain(const Run& run, ThreadId loop, bool is_awaited) {
         waiters, [](const AsyncTask* task) { return !primitive_of(*task).ends_with("acquire"); });
     std::optional<Finding> death;
     if (starved != waiters.end() && failed != nullptr) death = explain_failure(run, loop, **starved, *failed);
+    const auto has_a_task = [&](ThreadId id) { return is_in_executor_task(run[stack_now(run[id])]); };
+    // Then the waits of those threads get the verdict.
+    if (!death && std::ranges::any_of(line.crews().of(run[loop].process), has_a_task)) return std::nullopt;
+    if (!death && at_future != nullptr) {
+        death = explain_by_dead_feeder(run, line, loop, *at_future);
+        if (death) death->add_victim(task_party(run, loop, *at_future));
+        return death;
+    }
     if (waiters.empty() || (!death && may_be_service)) return std::nullopt;
     // If all wait for items, those may have come from a thread.
-    if (!death && starved != waiters.end() && primitive_of(**starved).ends_with("Queue.get") &&
-        std::ranges::all_of(
-            waiters, [&](const AsyncTask* task) { return primitive_of(*task) == primitive_of(**starved); }))
-        death = explain_by_dead_thread(run, loop, tell_task(**starved), may_have_fed_a_loop);
+    if (!death && std::ranges::all_of(waiters, [](const AsyncTask* task) { return awaits_items(*task); }))
+        death = explain_by_dead_feeder(run, line, loop, *waiters[0]);
     const bool is_for_the_dead = death.has_value();
     Finding finding = death ? std::move(*death) : explain_standstill(run, loop, waiters);
     for (const AsyncTask& task : tasks) {
@@ -136,15 +170,14 @@ Findings find_stuck_tasks(const Evidence& evidence) {
     const MainLine& line = evidence.line;
     for (const ThreadId id : line.threads()) {
         // It may have handed a coroutine to another thread's loop.
-        const bool awaits_a_loop = line.waits_without_holder(id) && !run[id].wait->is_timed &&
-                                   awaits_future(run[stack_now(run[id])]);
+        const bool awaits_a_loop = line.waits_for_good(id) && awaits_future(run[stack_now(run[id])]);
         const std::vector<ThreadId>& crew = line.crews().of(run[id].process);
         for (const ThreadId loop : awaits_a_loop ? crew : std::vector{id}) {
             const std::optional<Sighting>& seen = run[loop].sighting;
             if (!seen || seen->awaited != Awaited::tasks || !seen->is_lasting ||
                 may_be_woken(run, line, id, loop))
                 continue;
-            std::optional<Finding> finding = explain(run, loop, awaits_a_loop);
+            std::optional<Finding> finding = explain(run, line, loop, awaits_a_loop);
             if (!finding) continue;
             if (awaits_a_loop) finding->add_victim(waiting_party(run, id));
             for (const ThreadId waiter : line.behind(id)) finding->add_victim(waiting_party(run, waiter));

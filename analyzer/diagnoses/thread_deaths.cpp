@@ -40,8 +40,9 @@ Finding explain_thread_death(const Run& run, const ThreadDeath& death, const std
     return finding;
 }
 
-std::optional<Finding> explain_by_dead_thread(const Run& run, ThreadId waiter, const std::string& wait,
-                                              bool (*could_have_fed_it)(const Run&, const ThreadDeath&)) {
+std::optional<Finding> explain_by_dead_thread(
+    const Run& run, ThreadId waiter, const std::string& wait,
+    const std::function<bool(const Run&, const ThreadDeath&)>& could_have_fed_it) {
     using namespace std::chrono_literals;
     for (const ThreadDeath& death : thread_deaths(run, *run.watch.seen)) {
         if (run[death.thread].process == run[waiter].process &&

@@ -16,15 +16,9 @@ namespace {
 
 // The library that a frame belongs to, or nothing for those that everything uses.
 std::string home_of(const Frame& frame) {
-    const std::string& path = frame.is_python ? frame.file : frame.module;
-    const std::string name = path.substr(path.rfind('/') + 1);
-    for (const char* common : {"libc.so", "libc-2", "libpthread", "libstdc++", "libpython", "python",
-                               "threading.py", "queue.py"}) {
-        if (name.starts_with(common)) return "";
-    }
-    // The loader and the kernel know one library by different paths.
-    if (!frame.is_python) return name.substr(0, name.find(".so"));
-    return frame.is_in_library() ? path.substr(0, path.rfind('/')) : path;
+    if (!frame.is_python) return native_library_of(frame);
+    if (frame.is_in("/threading.py") || frame.is_in("/queue.py")) return "";
+    return frame.is_in_library() ? frame.file.substr(0, frame.file.rfind('/')) : frame.file;
 }
 
 std::string innermost_home(const Stack& stack) {

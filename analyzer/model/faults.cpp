@@ -23,16 +23,17 @@ Stack without_signal_frame(Stack stack) {
     return stack;
 }
 
-std::vector<std::string> last_calls(const read::Image& image, const format::CrashRecord& crash) {
+void add_last_calls(const read::Image& image, const format::CrashRecord& record, Crash& crash) {
     std::map<format::CallId, std::string> names = call_names(image);
-    std::vector<std::string> calls;
+    std::vector<std::string>& calls = crash.last_calls;
     for (const auto& [tid, event] : image.file.read_events()) {
-        if (tid == crash.tid && event.phase() == format::Phase::returned && event.time <= crash.time &&
-            !names[event.call()].empty())
-            calls.push_back(names[event.call()]);
+        if (tid != record.tid || event.phase() != format::Phase::returned || event.time > record.time ||
+            names[event.call()].empty())
+            continue;
+        calls.push_back(names[event.call()]);
+        crash.last_object = event.object;
     }
     calls.erase(calls.begin(), calls.end() - ptrdiff_t(std::min(calls.size(), kLastCalls)));
-    return calls;
 }
 
 // Not the model's wait, which may be that of an earlier snapshot.
@@ -100,11 +101,11 @@ void add_crash(const read::Image& image, ProcessId process, const format::CrashR
         .call = read::text_of(record.call),
         .exception = read::text_of(record.exception),
         .message = read::text_of(record.message),
-        .last_calls = last_calls(image, record),
         .main_wait = {process, main_wait(image, record)},
         .unmapping = unmapping_of(image, process, record.unmapping),
         .outer_stack = {process, record.outer_stack},
     };
+    add_last_calls(image, record, crash);
     if (is_held_by_its_handler(run, crash)) return run.faults.held_aborts.push_back(std::move(crash));
     if (!has_ended_by(run, crash)) return;
     // Nobody sees the exit status of a root process that was started with LD_PRELOAD alone.

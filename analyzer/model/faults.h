@@ -41,8 +41,9 @@ struct Crash {
     std::string call;
     std::string exception;
     std::string message;
-    std::vector<std::string> last_calls;  // of its thread, oldest first
-    StackRef main_wait = {};              // where the main thread waited meanwhile, if it is another
+    std::vector<std::string> last_calls = {};  // of its thread, oldest first
+    uint64_t last_object = 0;                  // of the last of those
+    StackRef main_wait = {};                   // where the main thread waited meanwhile, if it is another
     std::optional<Unmapping> unmapping = {};
     StackRef outer_stack = {};
 

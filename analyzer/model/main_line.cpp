@@ -208,10 +208,13 @@ std::vector<ThreadId> MainLine::workers_at_tasks(ThreadId waiter) const {
     return workers;
 }
 
-// A pool gives no result, and does not end, while its own thread is held up in the program's iterable.
+// A pool gives no result, and does not end, while its own thread is held up in the program's iterable. While
+// it has tasks, the iterable may only be waiting for room.
 std::vector<ThreadId> MainLine::inputs_of_pool(ThreadId waiter) const {
     const Stack& stack = run_[stack_now(run_[waiter])];
-    if (!awaits_pool(stack) && !is_in_pool(stack, PoolPart::termination)) return {};
+    if ((!awaits_pool(stack) && !is_in_pool(stack, PoolPart::termination)) ||
+        !workers_at_tasks(waiter).empty())
+        return {};
     std::vector<ThreadId> inputs = crews_.of(run_[waiter].process);
     std::erase_if(inputs, [&](ThreadId id) {
         return !is_seen_stuck(run_[id]) || !is_in_pool(run_[stack_now(run_[id])], PoolPart::input);
@@ -219,7 +222,8 @@ std::vector<ThreadId> MainLine::inputs_of_pool(ThreadId waiter) const {
     return inputs;
 }
 
-// As with `asyncio.to_thread`. The loop has nothing else to wake it.
+// As with `asyncio.to_thread`. The loop has nothing else to wake it. Beside one that will go on by itself,
+// the others may be idle.
 std::vector<ThreadId> MainLine::workers_of_loop(ThreadId loop) const {
     const Sighting& seen = *run_[loop].sighting;
     if (seen.awaited != Awaited::tasks || !seen.is_lasting ||
@@ -229,6 +233,8 @@ std::vector<ThreadId> MainLine::workers_of_loop(ThreadId loop) const {
     std::vector<ThreadId> workers = crews_.of(run_[loop].process);
     std::erase_if(workers,
                   [&](ThreadId id) { return id == loop || !is_in_executor_task(run_[stack_now(run_[id])]); });
+    const auto is_held_up = [&](ThreadId id) { return waits_for_good(id); };
+    if (!std::ranges::all_of(workers, is_held_up)) std::erase_if(workers, is_held_up);
     return workers;
 }
 
@@ -268,6 +274,10 @@ bool MainLine::waits_without_holder(ThreadId waiter) const {
             return thread.sighting->awaited == Awaited::futex && waits_.edges(waiter).empty();
         default: return false;
     }
+}
+
+bool MainLine::waits_for_good(ThreadId waiter) const {
+    return waits_without_holder(waiter) && !run_[waiter].wait->is_timed;
 }
 
 uint64_t MainLine::object_of(ThreadId waiter) const {
@@ -339,13 +349,19 @@ void MainLine::keep_absent_members(const Thread& waiter, std::vector<const Signa
 bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin state) const {
     const std::vector<const Signal*> signals = signals_to(waiter);
     const std::vector<ThreadId> chain = behind(waiter);
+    const std::vector<ThreadId> workers =
+        run_[waiter].sighting ? workers_at_tasks(waiter) : std::vector<ThreadId>();
+    const auto may_come_again = [&](const Signal* signal) {
+        return may_get_a_successor(signal->thread, waiter);
+    };
+    if (kin.empty() && std::ranges::any_of(signals, may_come_again)) return true;
     return std::ranges::any_of(actors_, [&](ThreadId id) {
         const Thread& actor = run_[id];
         if (id == waiter || std::ranges::count(chain, id) != 0 || is_heartbeat_beside(id, waiter) ||
             is_script_beside(id, waiter))
             return false;
         if (is_busy(actor) || run_[actor.process].main_thread == id || !actor.sighting->is_timed ||
-            actor.sighting->awaited == Awaited::outside)
+            actor.sighting->awaited == Awaited::outside || std::ranges::count(workers, id) != 0)
             return true;
         const auto is_alike = [&](ThreadId other) { return are_alike(run_, id, other); };
         const bool is_in_one_long_sleep = actor.sighting->activity == Activity::blocked &&
@@ -360,6 +376,16 @@ bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin
                std::ranges::count(signals, id, &Signal::thread) != 0 || std::ranges::any_of(kin, is_alike) ||
                kin.empty() || (is_in_one_long_sleep && state == Kin::may_be_fine);
     });
+}
+
+bool MainLine::may_get_a_successor(ThreadId ended, ThreadId waiter) const {
+    const std::optional<ThreadId> creator = run_[ended].creator;
+    if (!run_[ended].ended || !creator || creator == waiter ||
+        std::ranges::count(behind(waiter), *creator) != 0)
+        return false;
+    const std::optional<Sighting>& seen = run_[*creator].sighting;
+    return seen && seen->awaited == Awaited::time && !seen->loop_only_ticks && !seen->loop_only_sleeps &&
+           !seen->loop_only_waits && !tests_only_flags(seen->loop);
 }
 
 bool MainLine::is_standstill(ThreadId waiter) const {

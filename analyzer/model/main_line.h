@@ -35,6 +35,9 @@ public:
     // For a condition, a queue, an event, a barrier or a bare futex, and for long enough.
     bool waits_without_holder(ThreadId waiter) const;
 
+    // The same, with no timeout.
+    bool waits_for_good(ThreadId waiter) const;
+
     // Likewise, through a proxy: the thread that serves it waits at one of the Manager's standard objects.
     bool is_held_up_by_a_manager(ThreadId client) const;
 
@@ -44,6 +47,9 @@ public:
     enum class Kin { may_be_fine, have_failed };
     bool has_helper(ThreadId waiter, const std::vector<ThreadId>& kin = {},
                     Kin state = Kin::may_be_fine) const;
+
+    // The thread that started it polls, as one does that watches a folder and starts a thread for each file.
+    bool may_get_a_successor(ThreadId ended, ThreadId waiter) const;
 
     // Nothing but heartbeats has made progress for long enough, it has no helper, and no thread listens for
     // anything from outside that could wake it.

@@ -161,12 +161,12 @@ bool RankActivity::has_waited_long(const Peer& peer) const {
            process(peer).ending.time - shown.wait->since >= stall_threshold(process(peer));
 }
 
-bool RankActivity::awaits_outside_input(const Peer& peer) const {
+bool RankActivity::awaits_outside_input(const Peer& peer, const MainLine& line) const {
     const std::optional<Sighting>& sighting = run_[thread(peer)].sighting;
-    return sighting && (is_for_outside_input(*sighting) || fetcher_of(peer));
+    return sighting && (is_for_outside_input(*sighting) || fetcher_of(peer, line));
 }
 
-std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer) const {
+std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer, const MainLine& line) const {
     const ThreadId own = thread(peer);
     if (!run_[own].sighting) return std::nullopt;
     const Sighting& seen = *run_[own].sighting;
@@ -178,7 +178,13 @@ std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer) const {
     if ((!is_for_process && !is_for_thread && !polls_children(seen)) || is_for_lock ||
         !collective_call(stack).empty() || has_nvidia_frames(stack))
         return std::nullopt;
-    // Not a logger's service, say, which has had its socket all along.
+    const std::vector<const Signal*> signals = line.signals_to(own);
+    // Not a logger's service or a control channel, say, which has had its socket all along.
+    const auto is_awaited = [&](ThreadId id) {
+        if (wait && wait->kind == WaitKind::thread) return run_[id].handle == wait->object;
+        return signals.empty() ? !seen.began_long_after(run_[id].created)
+                               : std::ranges::count(signals, id, &Signal::thread) != 0;
+    };
     const auto fetches = [&](ThreadId id) {
         const Thread& other = run_[id];
         if (!other.sighting || !is_for_outside_input(*other.sighting) ||
@@ -188,7 +194,7 @@ std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer) const {
         if (is_in_executor_task(its) || is_in_pool_task(its) || is_in_process_executor_task(its) ||
             its.has("_worker_loop", "/torch/utils/data/_utils/worker.py"))
             return true;
-        if (other.process == run_[own].process) return is_for_thread && has_own_frames(its);
+        if (other.process == run_[own].process) return is_for_thread && has_own_frames(its) && is_awaited(id);
         return !is_for_thread && !seen.began_long_after(run_[other.process].started);
     };
     for (const ProcessId member : family(peer)) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "analyzer/model/communicators.h"
+#include "analyzer/model/main_line.h"
 
 namespace gputrace {
 
@@ -41,10 +42,10 @@ public:
     bool has_waited_long(const Peer& peer) const;
 
     // Such as a request, a key or a disk, which may yet come.
-    bool awaits_outside_input(const Peer& peer) const;
+    bool awaits_outside_input(const Peer& peer, const MainLine& line) const;
 
     // The thread, worker or child that waits for such input on its behalf.
-    std::optional<ThreadId> fetcher_of(const Peer& peer) const;
+    std::optional<ThreadId> fetcher_of(const Peer& peer, const MainLine& line) const;
 
     // Whether it ended by itself while `waiter` went on, and not together with the whole job.
     bool has_left(const Peer& peer, const Peer& waiter) const;

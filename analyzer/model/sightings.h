@@ -69,7 +69,7 @@ struct Doing {
     Awaited awaited = Awaited::unknown;
     std::string system_call;  // empty outside one
     bool is_timed = false;
-    bool is_for_local_client = false;  // it accepts on a Unix socket
+    bool is_for_local_client = false;  // it accepts at an address that only the job knows
     bool is_unaccepted = false;        // its connection, by its own process's server
     bool is_private_futex = false;     // though it is in shared memory
     uint64_t retried_lock = 0;         // the address of one that it keeps trying in vain

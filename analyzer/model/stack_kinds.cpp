@@ -46,6 +46,14 @@ const Frame* routine_of(const Stack& stack) {
     return routine == stack.frames.rend() || has_own_frames(stack) ? nullptr : &*routine;
 }
 
+// The loader and the kernel know one library by different paths.
+std::string native_library_of(const Frame& frame) {
+    const std::string name = frame.module.substr(frame.module.rfind('/') + 1);
+    const bool is_common =
+        is_in_language_runtime(frame) || name.starts_with("libpython") || name.starts_with("python");
+    return frame.is_python || is_common ? "" : name.substr(0, name.find(".so"));
+}
+
 const Frame* python_routine_of(const Stack& stack) {
     const auto routine = std::find_if(stack.frames.rbegin(), stack.frames.rend(), [](const Frame& frame) {
         return frame.is_python && !frame.file.ends_with("/threading.py");

@@ -13,6 +13,9 @@ bool is_in_libc(const Frame& frame);
 
 bool is_in_language_runtime(const Frame& frame);  // libc or libstdc++
 
+// The name of its file; or nothing for Python's code, the interpreter, libc and libstdc++.
+std::string native_library_of(const Frame& frame);
+
 // For the stack of a thread that waits on a futex: whether that is a pthread_once_t.
 bool is_in_once(const Stack& stack);
 

@@ -26,9 +26,9 @@ bool has_protocol(int32_t pid, int descriptor, std::string_view family) {
 }
 
 // Or 0, for anything else.
-uint32_t tcp_inode_of(int32_t pid, int descriptor) {
+uint32_t inode_of(int32_t pid, int descriptor, std::string_view family) {
     struct stat status {};
-    return has_protocol(pid, descriptor, "TCP") && stat(link_of(pid, descriptor).c_str(), &status) == 0
+    return has_protocol(pid, descriptor, family) && stat(link_of(pid, descriptor).c_str(), &status) == 0
                ? uint32_t(status.st_ino)
                : 0;
 }
@@ -49,7 +49,16 @@ void add_once(std::vector<int32_t>& pids, int32_t pid) {
 
 std::string target_of(int32_t pid, int descriptor) { return read_link(link_of(pid, descriptor)); }
 
-bool is_unix_socket(int32_t pid, int descriptor) { return has_protocol(pid, descriptor, "UNIX"); }
+// "0000000000000000: 00000002 00000000 00010000 0001 01 81234 /tmp/pymp-k3x1/listener-9fq2"
+bool has_made_up_address(int32_t pid, int descriptor) {
+    const std::string inode = fmt::format(" {} ", inode_of(pid, descriptor, "UNIX"));
+    std::istringstream lines(read_text(fmt::format("/proc/{}/net/unix", pid)));
+    for (std::string line; std::getline(lines, line);) {
+        if (line.find(inode) != line.npos)
+            return line.find("/pymp-") != line.npos || line.find(" @listener-") != line.npos;
+    }
+    return false;
+}
 
 const std::vector<Descriptors::Open>& Descriptors::opened_as(const std::string& target) {
     if (!by_target_) {
@@ -96,7 +105,7 @@ const TcpConnections& Descriptors::connections_of(int32_t pid) {
 }
 
 bool Descriptors::awaits_own_accept(int32_t pid, int descriptor) {
-    const uint32_t inode = tcp_inode_of(pid, descriptor);
+    const uint32_t inode = inode_of(pid, descriptor, "TCP");
     if (inode == 0) return false;
     std::vector<int32_t> servers;
     for (const uint32_t listener : connections_of(pid).listeners_for(inode)) {
@@ -106,7 +115,7 @@ bool Descriptors::awaits_own_accept(int32_t pid, int descriptor) {
 }
 
 std::vector<int32_t> Descriptors::across_tcp(int32_t pid, int descriptor, bool is_writing) {
-    const uint32_t inode = tcp_inode_of(pid, descriptor);
+    const uint32_t inode = inode_of(pid, descriptor, "TCP");
     const uint32_t peer = inode != 0 ? connections_of(pid).peer_of(inode) : 0;
     if (peer == 0) return {};
     std::vector<int32_t> pids;

@@ -47,7 +47,8 @@ private:
     std::map<std::string, TcpConnections> connections_;  // by network namespace
 };
 
-bool is_unix_socket(int32_t pid, int descriptor);
+// A Unix socket that multiprocessing has named at random, so that nobody outside the job knows of it.
+bool has_made_up_address(int32_t pid, int descriptor);
 
 // "pipe:[1234]", or a path.
 std::string target_of(int32_t pid, int descriptor);

@@ -11,16 +11,17 @@ using read::Monotonic;
 
 class ProcessorLimit {
 public:
+    // As often as deaths are looked for, so that little is left to estimate.
     void sample(int32_t pid, Monotonic now);
 
-    // For a process that has just been killed. `used` is its processor time, if that could still be read.
-    bool was_reached(std::optional<uint64_t> used, Monotonic now) const;
+    // For a process that has just been killed, and may be a zombie.
+    bool was_reached(int32_t pid, bool exists, Monotonic now) const;
 
 private:
     uint64_t limit_ = 0;  // nanoseconds, or 0 for none
     uint64_t used_ = 0;
     Monotonic sampled_ = 0;
-    double processors_ = 0;  // that it kept busy before that sample
+    double processors_ = 1;  // that it kept busy before that sample
 };
 
 }  // namespace gputrace::monitor

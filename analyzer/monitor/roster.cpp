@@ -131,6 +131,7 @@ Roster::Departures Roster::notice_ends() {
         const bool exists = status && status->start == member.header.kernel_start;
         if (exists && !status->has_ended() && !status->is_dying) {
             member.resident = std::max(status->resident, member.resident / 2);
+            member.processor_limit.sample(entry.first, monotonic_now());
             return false;
         }
         read::WatchedProcess& watched = journal_.processes[member.entry];
@@ -142,8 +143,7 @@ Roster::Departures Roster::notice_ends() {
             watched.wait_status = status->wait_status;
         departed_.push_back(member);
         if (header_of(member.file).state == format::ImageState::exited) return true;
-        watched.at_processor_limit = member.processor_limit.was_reached(
-            exists ? std::optional(status->cpu) : std::nullopt, watched.ended);
+        watched.at_processor_limit = member.processor_limit.was_reached(entry.first, exists, watched.ended);
         dead.push_back(member);
         return true;
     });
@@ -195,7 +195,6 @@ void Roster::sample() {
         if (member.header.uses_cuda == 0) member.header.uses_cuda = header_of(member.file).uses_cuda;
         sample_threads(member, now);
         sample_usage(member, now);
-        member.processor_limit.sample(pid, now);
     }
     // Kills that no death of ours explains were of other jobs' processes. A victim takes a while to go.
     for (auto& [counter, explained] : oom_kills_) {

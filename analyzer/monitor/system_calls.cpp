@@ -200,7 +200,7 @@ std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote
         case Form::signal: doing.awaited = Awaited::signal; break;
         case Form::outside:
             doing.awaited = Awaited::outside;
-            doing.is_for_local_client = doing.system_call == "accept" && is_unix_socket(pid, first);
+            doing.is_for_local_client = doing.system_call == "accept" && has_made_up_address(pid, first);
             break;
     }
     return {};

@@ -191,6 +191,7 @@ def test_a_crash_has_its_python_frames(bench, job, status, culprit, says):
     finding = trace.alarm()
     assert says in finding["summary"]
     assert any(name.endswith(culprit) for name in functions(*finding["culprits"]) if name)
+    assert len(finding["culprits"]) == (2 if "daemon" in job else 1)
     assert ("Fatal Python error: Segmentation fault" in trace.process.stderr) == ("faulthandler" in job)
 
 

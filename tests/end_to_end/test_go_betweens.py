@@ -26,6 +26,11 @@ def job(name, python):
         ("map_fails_before_its_last_chunk", "signaller-gone", "parse", "shard 1 is corrupt"),
         ("pool_s_thread_exits", "signaller-gone", "verify", "SystemExit in verify"),
         ("one_of_a_batch_of_threads_dies", "signaller-gone", "parse", "shard 1 is corrupt"),
+        ("loop_s_task_dies_beside_an_idle_thread", "signaller-gone", "parse", "shard 1 is corrupt"),
+        ("loop_s_notifier_dies", "signaller-gone", "parse", "asyncio.Condition.wait"),
+        ("pool_s_input_waits_for_a_stuck_task", "standstill", "await_reply", "queue.Queue.get"),
+        ("worker_is_killed_after_its_thread_died", "worker-died", "is_killed", "SIGKILL"),
+        ("pipe_s_pump_dies", "pipe-deadlock", "parse", "shard 1 is corrupt"),
     ],
 )
 def test_hang(bench, python, name, kind, culprit, says):
@@ -45,11 +50,19 @@ def test_a_poll_of_a_manager_for_a_lost_task_is_a_warning(bench, python):
         "loop_awaits_its_handler",
         "loop_s_producer_awaits_a_client",
         "loop_s_producer_is_slow",
+        "loop_has_an_idle_thread_beside_a_slow_one",
+        "loop_s_engine_lives",
         "manager_s_producer_is_slow",
         "manager_s_producer_awaits_a_client",
         "manager_s_event_awaits_ctrl_c",
         "manager_is_polled_for_a_slow_task",
+        "manager_s_worker_awaits_its_parent_s_handler",
+        "manager_has_an_address_for_outsiders",
+        "manager_is_asked_about_a_trainer_after_a_lost_task",
         "pool_s_input_is_slow",
+        "pool_s_input_waits_for_a_slow_task",
+        "watcher_may_start_more_threads",
+        "watcher_may_start_more_threads_after_a_death",
     ],
 )
 def test_healthy_job(bench, python, name):

@@ -111,6 +111,11 @@ TEST_CASE("a rank may wait for outside input through a helper") {
         helper(102, Awaited::futex).system_call = "accept";
         is_fetching = false;
     }
+    SECTION("nor one that was there long before") {
+        helper(102, Awaited::futex);
+        job.thread(2).sighting->since = 60s;
+        is_fetching = false;
+    }
     SECTION("its child") {
         job.trace.thread(102, 102).forks(200);
         helper(200, Awaited::child);

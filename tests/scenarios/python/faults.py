@@ -54,6 +54,7 @@ def read_command():
 
 
 def ends_while_a_daemon_reads():
+    threading.Thread(target=os.fdopen(os.pipe()[0], "rb").read, daemon=True).start()
     commands, sender = os.pipe()
     os.dup2(commands, 0)
     os.write(sender, b"half a line")

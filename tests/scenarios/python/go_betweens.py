@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import multiprocessing.managers
 import multiprocessing.pool
 import os
 import queue
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -228,6 +230,158 @@ def one_of_a_batch_of_threads_dies():
         start(download, shard)
     for _ in range(3):
         items.get()
+
+
+def report_metrics():
+    raise ConnectionError("no endpoint for metrics")
+
+
+def poll_for_long():
+    left = 2000
+    while left:
+        left -= 1
+        time.sleep(0.1)
+
+
+def loop_s_task_dies_beside_an_idle_thread():
+    async def produce():
+        parse(1)
+
+    async def ask():
+        tasks = [asyncio.to_thread(consume, queue.Queue()), produce()]
+        tasks = [asyncio.create_task(task) for task in tasks]
+        await asyncio.Queue().get()
+
+    asyncio.run(ask())
+
+
+def loop_has_an_idle_thread_beside_a_slow_one():
+    async def work():
+        await asyncio.gather(asyncio.to_thread(consume, queue.Queue()), asyncio.to_thread(poll_for_long))
+
+    start(report_metrics)
+    asyncio.run(work())
+
+
+def loop_s_engine_lives():
+    def engine(loop, requests):
+        while True:
+            loop.call_soon_threadsafe(requests.get().set_result, 0)
+
+    async def ask():
+        start(engine, asyncio.get_running_loop(), queue.Queue())
+        await asyncio.get_running_loop().create_future()
+
+    start(report_metrics)
+    asyncio.run(ask())
+
+
+def loop_s_notifier_dies():
+    def produce(loop, has_items):
+        loop.call_soon_threadsafe(has_items.notify, parse(1))
+
+    async def ask():
+        has_items = asyncio.Condition()
+        start(produce, asyncio.get_running_loop(), has_items)
+        async with has_items:
+            await has_items.wait()
+
+    asyncio.run(ask())
+
+
+def manager_s_worker_awaits_its_parent_s_handler():
+    items = forking.Manager().Queue()
+    consumer = forking.Process(target=consume, args=(items,))
+    consumer.start()
+    signal.signal(signal.SIGTERM, lambda *_: items.put(None))
+    consumer.join()
+
+
+def manager_has_an_address_for_outsiders():
+    manager = multiprocessing.managers.SyncManager("jobs.sock", ctx=forking)
+    manager.start()
+    items = manager.Queue()
+    consumer = forking.Process(target=consume, args=(items,))
+    consumer.start()
+    consumer.join()
+
+
+def manager_is_asked_about_a_trainer_after_a_lost_task():
+    items = forking.Manager().Queue()
+    pool = forking.Pool(2)
+    pool.apply_async(is_killed, (0,)).wait(0.2)
+    forking.Process(target=produce_slowly, args=(items,)).start()
+    while True:
+        with contextlib.suppress(queue.Empty):
+            items.get(timeout=0.1)
+
+
+def map_with_back_pressure(pool, task):
+    def read_shards():
+        for shard in range(20):
+            room.acquire()
+            yield shard
+
+    room = threading.Semaphore(2)
+    for _ in pool.imap(task, read_shards()):
+        room.release()
+
+
+def await_reply(_):
+    queue.Queue().get()
+
+
+def pool_s_input_waits_for_a_stuck_task():
+    map_with_back_pressure(forking.Pool(2), await_reply)
+
+
+def pool_s_input_waits_for_a_slow_task():
+    start(report_metrics)
+    map_with_back_pressure(multiprocessing.pool.ThreadPool(2), lambda _: poll_for_long())
+
+
+def watch_folder(shards):
+    def download(shard):
+        items.put(parse(shard))
+
+    def watch():
+        while True:
+            while shards:
+                start(download, shards.pop())
+            time.sleep(0.1)
+            shards.extend(name for name in os.listdir() if name.endswith(".shard"))
+
+    items = queue.Queue()
+    start(watch)
+    consume(items)
+
+
+def watcher_may_start_more_threads():
+    watch_folder([0])
+
+
+def watcher_may_start_more_threads_after_a_death():
+    watch_folder([0, 1])
+
+
+def worker_is_killed_after_its_thread_died():
+    def work():
+        start(report_metrics).join()
+        is_killed(0)
+
+    results = forking.Queue()
+    forking.Process(target=work).start()
+    results.get()
+
+
+def pipe_s_pump_dies():
+    def pump():
+        for line in child.stdout:
+            parse(int(line))
+
+    child = subprocess.Popen(["yes", "1"], stdout=subprocess.PIPE)
+    start(pump)
+    child.wait()
 
 
 def threads_exit_as_meant():
