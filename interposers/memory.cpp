@@ -111,7 +111,7 @@ GPUTRACE_INLINE int unmap(Hook<Function>& hook, void* address, size_t length) {
         shim::note_unmapping(GPUTRACE_THIS_FRAME,
                              {hook.name, address_of(address), address_of(address) + length, gone.stack});
     }
-    python::before_unmapping();
+    python::before_freeing();
     return hook(address, length);
 }
 

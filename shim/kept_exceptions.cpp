@@ -33,10 +33,11 @@ void copy_both_ends(char (&target)[Size], std::string_view text) {
 // A free one; or the oldest repeat, so that tasks which fail all the time leave the others; or the oldest.
 KeptExceptionRecord& least_needed(std::span<KeptExceptionRecord> records) {
     return *std::ranges::min_element(records, {}, [&](const KeptExceptionRecord& record) {
+        const format::Ticks time = load_field(record.time);
         const auto repeats_it = [&](const KeptExceptionRecord& other) {
-            return other.stack == record.stack && other.time > record.time;
+            return other.stack == record.stack && load_field(other.time) > time;
         };
-        return std::pair(record.time != 0 && std::ranges::none_of(records, repeats_it), record.time);
+        return std::pair(time != 0 && std::ranges::none_of(records, repeats_it), time);
     });
 }
 
@@ -61,10 +62,10 @@ void note_kept_exception(format::LockId future, int32_t tid, format::StackId sta
 
 void forget_kept_exception(format::LockId future) {
     for (KeptExceptionRecord& record : table.all()) {
-        if (load_field(record.future) != future) continue;
-        writing.run([&] {
-            if (record.future == future) withdraw(record.time);
-        });
+        // acquire: pairs with commit. The exchange fails if the record has been used again meanwhile.
+        const std::atomic_ref time(record.time);
+        format::Ticks stored = time.load(std::memory_order_acquire);
+        if (stored != 0 && load_field(record.future) == future) time.compare_exchange_strong(stored, 0);
     }
 }
 

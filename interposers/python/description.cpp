@@ -1,5 +1,8 @@
 #include "interposers/python/description.h"
 
+#include <algorithm>
+
+#include "interposers/hook.h"
 #include "interposers/python/frames.h"
 #include "shim/format/records.h"
 #include "shim/stacks/stack_tree.h"
@@ -13,11 +16,41 @@ constexpr size_t kFrame = 24;
 constexpr size_t kPosition = 32;
 
 constexpr size_t kArguments = 24;  // of an exception
+constexpr size_t kTypeSize = 32;
 constexpr int kLongestChain = 8;
 
 bool has_type_flag(const Object* object, unsigned bit) {
     constexpr size_t kTypeFlags = 168;
     return (member<unsigned long>(type_of(object), kTypeFlags) & 1UL << bit) != 0;
+}
+
+// Or null. This runs no code of a subclass's, and copes with another thread that replaces the part.
+Reference part_at(Object* object, size_t offset) {
+    constexpr int kObjectOrError = 16;
+    const struct {
+        const char* name;
+        int type;
+        size_t offset;
+        int flags;
+        const char* description;
+    } definition{"", kObjectOrError, offset, 0, nullptr};
+    return Reference(field<Object*>(object, offset) != nullptr ? api.PyMember_GetOne(object, &definition)
+                                                               : nullptr);
+}
+
+Reference next_of(Object* entry) {
+    if (!api.variant.is_free_threaded()) return Reference::to(member<Object*>(entry, kNext));
+    Reference next = attribute(entry, "tb_next");
+    return next.is_a(type_of(entry)) ? std::move(next) : Reference(nullptr);
+}
+
+// A frame's data lies on its thread's stack, or in a generator, until it ends and moves into the object.
+bool may_move_meanwhile(const Object* frame) {
+    if (!api.variant.is_free_threaded()) return false;
+    constexpr size_t kData = 24;
+    const auto* data = member<const char*>(frame, kData);
+    return address_of(data) - address_of(frame) >= member<size_t>(type_of(frame), kTypeSize) &&
+           !is_own_frame(data);
 }
 
 // Another thread may raise the same exception meanwhile, so each part of it gets a reference.
@@ -46,9 +79,20 @@ Reference first_member_of(Object* exception) {
 
 }  // namespace
 
+// One that this thread is handling is read no more than the interpreter has just read it. One from another
+// process has just been unpickled. Until this thread next runs Python, even a freed cause keeps a valid type.
+bool is_safe_to_read(Object* exception) {
+    if (!api.variant.is_free_threaded() || api.minor_version > 13) return true;
+    constexpr size_t kOwner = 0;
+    constexpr size_t kCause = 56;
+    if (Reference(api.handled_exception()).get() == exception) return true;
+    const auto* cause = member<const Object*>(exception, kCause);
+    return field<pthread_t>(exception, kOwner) == shim::arch::own_thread_handle() && cause != nullptr &&
+           is_remote_traceback(cause);
+}
+
 Reference arguments_of(Object* exception) {
-    return api.arguments_of != nullptr ? Reference(api.arguments_of(exception))
-                                       : Reference::to(member<Object*>(exception, kArguments));
+    return part_at(exception, api.variant.header_growth + kArguments);
 }
 
 bool is_integer(const Object* object) { return has_type_flag(object, 24); }
@@ -84,15 +128,14 @@ void Description::read_message(Object* exception, bool may_wrap) {
 
 // An OSError has it apart from its arguments, after an Exception's fields, the number and its meaning.
 void Description::read_file_name(Object* exception) {
-    constexpr size_t kTypeSize = 32;
     const Object* type = type_of(exception);
     while (type != nullptr && type != *api.PyExc_OSError) type = member<const Object*>(type, kTypeBase);
     if (type == nullptr) return;
-    const auto* name = field<const Object*>(
-        exception, member<size_t>(member<const Object*>(type, kTypeBase), kTypeSize) + 16);
-    if (name == nullptr || !is_string(name)) return;
+    const Reference name =
+        part_at(exception, member<size_t>(member<const Object*>(type, kTypeBase), kTypeSize) + 16);
+    if (name.get() == nullptr || !is_string(name.get())) return;
     message_ << ": ";
-    append_both_ends(Characters(name));
+    append_both_ends(Characters(name.get()));
 }
 
 // multiprocessing's pools, executors and joblib raise a worker's exception again, with its traceback as the
@@ -139,33 +182,39 @@ bool has_left_all_frames(Object* exception) {
     return caller.get() != nullptr && type_name_of(caller.get()) == "NoneType";
 }
 
-// It keeps the code objects alive.
-void Description::read_traceback(Object* traceback, size_t most_entries) {
-    size_t length = 0;
-    for (Object* entry = traceback; entry != nullptr; entry = member<Object*>(entry, kNext)) {
-        if (++length > most_entries) return;
-    }
-    for (Object* entry = traceback; entry != nullptr; entry = member<Object*>(entry, kNext)) {
-        if (length-- > std::size(frames_)) continue;
-        const Reference code(api.PyFrame_GetCode(member<Object*>(entry, kFrame)));
-        frames_[depth_++] = {code.get(), member<int>(entry, kPosition)};
+void Description::read_traceback(Object* exception, size_t most_entries) {
+    Reference entry(api.PyException_GetTraceback(exception));
+    for (size_t length = 1; entry.get() != nullptr; entry = next_of(entry.get()), ++length) {
+        if (length > most_entries) return drop_frames();
+        auto* frame = member<Object*>(entry.get(), kFrame);
+        if (may_move_meanwhile(frame)) continue;
+        auto& slot = frames_[depth_++ % kMostFrames];
+        api.Py_DecRef(std::exchange(slot.code, api.PyFrame_GetCode(frame)));
+        slot.position = member<int>(entry.get(), kPosition);
     }
 }
 
-Reference Description::read(Object* exception, size_t most_entries) {
-    message_.clear();
-    depth_ = 0;
+void Description::read(Object* exception, size_t most_entries) {
     read_message(exception, true);
     read_file_name(exception);
     read_remote_traceback(exception);
-    Reference traceback(api.PyException_GetTraceback(exception));
-    read_traceback(traceback.get(), most_entries);
-    return traceback;
+    read_traceback(exception, most_entries);
+}
+
+void Description::drop_frames() {
+    for (auto& frame : std::span(frames_, std::min(std::exchange(depth_, 0), kMostFrames)))
+        api.Py_DecRef(std::exchange(frame.code, nullptr));
+}
+
+void Description::clear() {
+    message_.clear();
+    drop_frames();
 }
 
 format::StackId Description::store_stack() const {
     format::StackId stack = format::StackId::none;
-    for (const auto& frame : std::span(frames_, depth_)) {
+    for (size_t i = depth_ - std::min(depth_, kMostFrames); i < depth_; ++i) {
+        const auto& frame = frames_[i % kMostFrames];
         if (const uint64_t node = describe_frame(frame.code, frame.position))
             stack = shim::extend_stack(stack, format::kPythonFrame, node);
     }

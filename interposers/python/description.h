@@ -13,6 +13,9 @@ bool is_integer(const Object* object);
 // Not so for one that pytest or a notebook has caught. With the GIL, and outside a Call.
 bool has_left_all_frames(Object* exception);
 
+// False if another thread could free its parts while they are read. Free-threaded 3.13 has no lock for them.
+bool is_safe_to_read(Object* exception);
+
 // Its `args`, or null.
 Reference arguments_of(Object* exception);
 
@@ -32,9 +35,10 @@ inline std::string_view type_name_of(const Object* object) {
 // Too large for a stack. All zeros is its initial state.
 class Description {
 public:
-    // With the GIL, and outside a Call. Returns the traceback, which must outlive the calls below. One with
-    // more than `most_entries` is left out.
-    [[nodiscard]] Reference read(Object* exception, size_t most_entries = SIZE_MAX);
+    // With the GIL, and outside a Call. A traceback with more than `most_entries` is left out.
+    void read(Object* exception, size_t most_entries = SIZE_MAX);
+    // Likewise. It must follow, after the calls below.
+    void clear();
 
     std::string_view message() const { return message_.view(); }
 
@@ -44,19 +48,22 @@ public:
 private:
     static constexpr ptrdiff_t kHead = 500;  // characters
     static constexpr ptrdiff_t kTail = 3500;
+    static constexpr size_t kMostFrames = 256;
 
     void append_both_ends(const Characters& characters);
     void read_message(Object* exception, bool may_wrap);
     void read_file_name(Object* exception);
     void read_remote_traceback(Object* exception);
-    void read_traceback(Object* traceback, size_t most_entries);
+    void read_traceback(Object* exception, size_t most_entries);
+    void drop_frames();
 
     shim::FixedString<4 * (kHead + kTail) + 16> message_;
+    // A ring of the innermost, from the outside in. Each has a reference to its code.
     struct {
         Object* code;
         int position;
-    } frames_[256]{};  // outermost first
-    unsigned depth_ = 0;
+    } frames_[kMostFrames]{};
+    size_t depth_ = 0;
 };
 
 }  // namespace gputrace::interposers::python

@@ -34,15 +34,16 @@ void record_one(Object* exception, char mark = 0) {
     const shim::Headroom headroom;
     const shim::kernel::Scratch<Description> description;
     if (!description) return;
-    const Reference traceback = description->read(exception);
+    description->read(exception);
     shim::FixedString<128> marked;
     marked << std::string_view(&mark, 1) << type_name_of(exception);
     const std::string_view type = mark != 0 ? marked.view() : type_name_of(exception);
 
-    shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME);
-    if (thread == nullptr) return;
-    shim::note_exception(*thread, description->store_stack(), type, description->message());
-    leave_recorder(*thread);
+    if (shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME)) {
+        shim::note_exception(*thread, description->store_stack(), type, description->message());
+        leave_recorder(*thread);
+    }
+    description->clear();
 }
 
 // As sys.exit takes it: none, a number, or a message.

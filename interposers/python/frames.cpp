@@ -115,6 +115,7 @@ Function function_of(Object* code) {
 }
 
 void forget_code(Object* code) {
+    before_freeing();
     if (functions.erase(reinterpret_cast<uintptr_t>(code))) code_epoch.fetch_add(1, kRelaxed);
     deallocate_code(code);
 }
@@ -339,7 +340,7 @@ Role role_of_stack() {
     }
     StackId stack = native;
     std::atomic<int>& readers = readers_without_gil[thread.index % std::size(readers_without_gil)].count;
-    // Sequentially consistent, with before_unmapping.
+    // Sequentially consistent, with before_freeing.
     ++readers;
     if (!is_suspended.load() && api.is_finalizing() == 0) {
         const uint64_t frames = digest_frames();
@@ -414,6 +415,12 @@ Object* local_of_caller(unsigned index, unsigned levels_up) {
     return nullptr;
 }
 
+bool is_own_frame(const char* frame) {
+    const char* own = innermost_frame();
+    while (own != nullptr && own != frame) own = field<const char*>(own, api.layout.frame_previous);
+    return own != nullptr;
+}
+
 uint64_t describe_frame(Object* code, int position) {
     const Function function = function_of(code);
     if (function.is_artificial || function.text == format::TextId::none) return 0;
@@ -427,8 +434,8 @@ uint64_t describe_frame(Object* code, int position) {
     return uint64_t(std::max(line, 0)) << 32 | uint32_t(function.text);
 }
 
-void before_unmapping() {
-    if (!is_reading_frames() || has_no_readers() || api.is_finalizing() == 0) return;
+void before_freeing() {
+    if (!is_reading_frames() || api.is_finalizing() == 0 || has_no_readers()) return;
     // The count can be stale, from a thread that a fork left behind. So this happens only once.
     static constinit std::atomic<bool> has_waited{};
     if (!has_waited.exchange(true)) shim::kernel::wait_briefly_for(has_no_readers);

@@ -29,11 +29,14 @@ Role role_at(format::StackId stack);
 // the GIL.
 Object* local_of_caller(unsigned index, unsigned levels_up = 1);
 
+// Whether it is on the calling thread's stack.
+bool is_own_frame(const char* frame);
+
 // The offset of a format::kPythonFrame node, for the instruction at this byte of a live code object.
 uint64_t describe_frame(Object* code, int position);
 
 // At exit, the interpreter frees the frames of daemon threads that may be reading them.
-void before_unmapping();
+void before_freeing();
 
 // A program that embeds Python can unload it once it is finalized. Stops reading frames if so, and then
 // returns true, and after_unloading() must follow. Reading resumes if the interpreter is still there.

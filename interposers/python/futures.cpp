@@ -21,12 +21,13 @@ Reference stored_exception(Role role) {
 void keep_through(Description& description, format::LockId future, Object* exception) {
     // A traceback grows each time that its exception is raised again. This is just over the recursion limit.
     constexpr size_t kMostEntries = 1024;
-    const Reference traceback = description.read(exception, kMostEntries);
+    description.read(exception, kMostEntries);
     if (shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME)) {
         shim::note_kept_exception(future, thread->tid, description.store_stack(), type_name_of(exception),
                                   description.message());
         leave_recorder(*thread);
     }
+    description.clear();
 }
 
 }  // namespace
@@ -38,7 +39,7 @@ void note_use_of_future(format::LockId future, Role role) {
 }
 
 void keep_exception(format::LockId future, Object* exception) {
-    if (exception == nullptr || !is_exception(exception)) return;
+    if (exception == nullptr || !is_exception(exception) || !is_safe_to_read(exception)) return;
     // Tasks can fail at any rate, so this maps nothing unless two fail at once.
     static constinit Description usual{};
     static constinit std::atomic<bool> is_in_use{};

@@ -43,6 +43,7 @@ using Layout = format::PythonLayout;
     X(PyLong_AsUnsignedLong, unsigned long(Object*))               \
     X(PyLong_FromUnsignedLong, Object*(unsigned long))             \
     X(PyMapping_GetItemString, Object*(Object*, const char*))      \
+    X(PyMember_GetOne, Object*(Object*, const void*))              \
     X(PyObject_GetItem, Object*(Object*, Object*))                 \
     X(PyObject_GetAttrString, Object*(Object*, const char*))       \
     X(PyLong_AsLong, long(Object*))                                \
@@ -66,8 +67,8 @@ struct Interpreter {
     GPUTRACE_PYTHON_API(GPUTRACE_MEMBER)
 #undef GPUTRACE_MEMBER
     int (*is_finalizing)();
-    void* (*own_state)();              // the calling thread's, or null
-    Object* (*arguments_of)(Object*);  // an exception's; from 3.12
+    void* (*own_state)();            // the calling thread's, or null
+    Object* (*handled_exception)();  // from 3.11
     Layout layout;
     format::PythonVariant variant;
     unsigned minor_version;

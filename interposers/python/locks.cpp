@@ -33,6 +33,8 @@ struct LockType {
     std::atomic<Deallocator> deallocate = nullptr;
 };
 
+constexpr uint8_t kOfRecursiveLock = format::kRecursive | format::kUsedAsLock;
+
 constinit LockType plain{
     {"threading.Lock.acquire", shim::Part::locks}, {"threading.Lock.release", shim::Part::locks}, false};
 constinit LockType recursive{
@@ -148,7 +150,7 @@ GPUTRACE_INLINE KnownLock* know(Object* lock, KnownLock* known, Role role, forma
     known = shim::know_lock(address_of(lock), false, shim::Lifetime::hooked);
     if (known == nullptr) return nullptr;
     note_origin(*known, stack);
-    if (Type.is_recursive) known->flags.fetch_or(format::kRecursive | format::kUsedAsLock);
+    if (Type.is_recursive) known->flags.fetch_or(kOfRecursiveLock);
     return known;
 }
 
@@ -172,6 +174,8 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
     if (known != nullptr && how.is_with_block && !known->has(format::kUsedAsLock))
         learn_about(*known, format::kUsedAsLock);
     LockUse use = use_of_known(address_of(lock), LockKind::python_lock, known, call.stack());
+    // Another thread may have made the record, and not yet said so.
+    if (Type.is_recursive && known != nullptr) use.flags |= kOfRecursiveLock;
     if (how.patience == Patience::none) use.flags |= format::kByTrying;
     const bool is_lock = (use.flags & format::kNotALock) == 0;
     const bool is_reentry = Type.is_recursive && thread.holds.has(use);

@@ -126,7 +126,7 @@ static_assert(sizeof(ChunkHeader) == 64);
       "Python interpreters of a kind that is not known (PyPy, or too new), "                     \
       "whose frames and locks are not seen")                                                     \
     X(python_hooks, "Python lock types or exception hooks that could not be found")              \
-    X(exceptions, "uncaught Python exceptions that could not be stored")                         \
+    X(exceptions, "Python exceptions that could not be stored")                                  \
     X(sandboxed, "processes that were no longer recorded once they put themselves in a sandbox") \
     X(faults, "crashes or refused calls that could not be stored")                               \
     X(collectives, "communicators or NCCL operations that could not be stored")                  \

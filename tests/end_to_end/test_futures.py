@@ -24,6 +24,8 @@ def job(name, python=PYTHONS[0]):
     ],
 )
 def test_hang(bench, python, name):
+    if "thread_pool" in name and "3.13t" in python:
+        pytest.skip("that build has no lock for another thread's exception")
     trace = record_stall(bench, job(name, python))
     check(trace, "signaller-gone", ["parse"], "shard 7 is corrupt")
     assert "task-failed" not in [finding["kind"] for finding in trace.findings()]

@@ -7,7 +7,14 @@ SCRIPT = ROOT / "tests/scenarios/python/parallel.py"
 pytestmark = pytest.mark.parametrize("python", PYTHONS)
 
 
-@pytest.mark.parametrize("name", ["fresh_locks", "failures_are_asked_for"])
+@pytest.mark.parametrize("name", [
+        "fresh_locks",
+        "failures_are_asked_for",
+        "catcher_returns_meanwhile",
+        "traceback_is_trimmed_meanwhile",
+        "exception_has_no_arguments",
+    ],
+)
 def test_a_healthy_job_has_no_finding_and_loses_nothing(bench, python, name):
     trace = bench.record([python, "-B", SCRIPT, name])
     assert (trace.findings(), trace.losses()) == ([], {})

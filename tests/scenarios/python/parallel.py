@@ -82,6 +82,66 @@ def failures_are_asked_for():
             list(pool.map(ask, futures * 2))
 
 
+def fail_futures_beside(change, exception_now):
+    def keep_changing():
+        while not is_done.is_set():
+            change()
+
+    is_done = threading.Event()
+    changer = threading.Thread(target=keep_changing)
+    changer.start()
+    for _ in range(30_000):
+        future = concurrent.futures.Future()
+        future.set_exception(exception_now())
+        future.exception()
+    is_done.set()
+    changer.join()
+
+
+def catcher_returns_meanwhile():
+    """Its frame is in the traceback, and another function's takes that place."""
+
+    def catch():
+        try:
+            raise ValueError
+        except ValueError as error:
+            caught[0] = error
+        for _ in range(60):
+            pass
+
+    def overwrite(a=1.5, b=2.5, c=0, d=0, e=0, f=0, g=0, h=0, i=0, j=0, k=0, m=0, n=0, o=0, p=0, q=0):
+        pass
+
+    caught = [ValueError()]
+    fail_futures_beside(lambda: (catch(), overwrite()), lambda: caught[0])
+
+
+def traceback_is_trimmed_meanwhile():
+    def descend(levels):
+        if levels > 0:
+            descend(levels - 1)
+        raise error.with_traceback(None)
+
+    def raise_again():
+        try:
+            descend(5)
+        except OSError:
+            error.__traceback__.tb_next = None
+            error.args = (2, error.filename)
+            error.filename = str(id(error)) * 2
+
+    error = OSError(2, "gone", "shard")
+    fail_futures_beside(raise_again, lambda: error)
+
+
+def exception_has_no_arguments():
+    """As that of a native type which does not call its base's tp_new."""
+    make = ctypes.pythonapi.PyType_GenericNew
+    make.restype, make.argtypes = ctypes.py_object, [ctypes.py_object, ctypes.c_void_p, ctypes.c_void_p]
+    future = concurrent.futures.Future()
+    future.set_exception(make(ValueError, None, None))
+
+
 def threads_die_together():
     threading.excepthook = lambda _: None
     for _ in range(20):
