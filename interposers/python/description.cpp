@@ -38,10 +38,18 @@ Reference part_at(Object* object, size_t offset) {
                                                                : nullptr);
 }
 
+// An exception can have None there, as well as nothing.
+Reference if_traceback(Reference entry) {
+    return entry.is_a(api.PyTraceBack_Type) ? std::move(entry) : Reference(nullptr);
+}
+
+Reference traceback_of(Object* exception) {
+    return if_traceback(Reference(api.PyException_GetTraceback(exception)));
+}
+
 Reference next_of(Object* entry) {
-    if (!api.variant.is_free_threaded()) return Reference::to(member<Object*>(entry, kNext));
-    Reference next = attribute(entry, "tb_next");
-    return next.is_a(type_of(entry)) ? std::move(next) : Reference(nullptr);
+    return if_traceback(api.variant.is_free_threaded() ? attribute(entry, "tb_next")
+                                                       : Reference::to(member<Object*>(entry, kNext)));
 }
 
 // A frame's data lies on its thread's stack, or in a generator, until it ends and moves into the object.
@@ -171,7 +179,7 @@ Reference interrupt_behind(Object* exception) {
 }
 
 bool has_left_all_frames(Object* exception) {
-    const Reference traceback(api.PyException_GetTraceback(exception));
+    const Reference traceback = traceback_of(exception);
     if (traceback.get() == nullptr) return false;
     auto* frame = member<Object*>(traceback.get(), kFrame);
     // A generator or a coroutine, such as the one that runs IPython's cells, forgets its caller as it ends.
@@ -183,7 +191,7 @@ bool has_left_all_frames(Object* exception) {
 }
 
 void Description::read_traceback(Object* exception, size_t most_entries) {
-    Reference entry(api.PyException_GetTraceback(exception));
+    Reference entry = traceback_of(exception);
     for (size_t length = 1; entry.get() != nullptr; entry = next_of(entry.get()), ++length) {
         if (length > most_entries) return drop_frames();
         auto* frame = member<Object*>(entry.get(), kFrame);

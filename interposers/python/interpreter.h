@@ -53,6 +53,7 @@ using Layout = format::PythonLayout;
     X(Py_IncRef, void(Object*))                                    \
     X(Py_DecRef, void(Object*))                                    \
     X(PyBool_Type, Object)                                         \
+    X(PyTraceBack_Type, Object)                                    \
     X(PyCode_Type, Object)                                         \
     X(PyDict_Type, Object)                                         \
     X(PyExc_OSError, Object*)                                      \

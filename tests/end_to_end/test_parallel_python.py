@@ -20,6 +20,10 @@ def test_a_healthy_job_has_no_finding_and_loses_nothing(bench, python, name):
     assert (trace.findings(), trace.losses()) == ([], {})
 
 
+def test_odd_parts_of_an_exception_do_no_harm(bench, python):
+    assert "gone" in bench.record([python, "-B", SCRIPT, "exception_has_odd_parts"]).text("report")
+
+
 def test_a_lock_keeps_its_holder_through_contention(bench, python):
     finding = bench.record_hang([python, "-B", SCRIPT, "deadlock_after_contention"]).alarm()
     assert finding["kind"] == "deadlock" and {"forwards", "backwards"} <= functions(*finding["culprits"])

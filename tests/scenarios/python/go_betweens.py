@@ -56,6 +56,8 @@ def loop_cannot_close():
 
     tokens = queue.Queue()
     tokens.put(0)
+    # From Python 3.12 it waits five minutes here, and for ever at exit.
+    asyncio.constants.THREAD_JOIN_TIMEOUT = None
     asyncio.run(give_up())
 
 

@@ -119,7 +119,9 @@ def advances_a_generator():
 
 
 def computes_in_native_code():
-    hashlib.pbkdf2_hmac("sha256", b"password", b"salt", 2**31 - 1)
+    if hasattr(hashlib, "pbkdf2_hmac"):  # it needs OpenSSL
+        hashlib.pbkdf2_hmac("sha256", b"password", b"salt", 2**31 - 1)
+    pow(3, 1 << 2**24, (1 << 20000) + 1)
 
 
 def waits_out_the_time():

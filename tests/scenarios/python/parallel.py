@@ -142,6 +142,18 @@ def exception_has_no_arguments():
     future.set_exception(make(ValueError, None, None))
 
 
+def exception_has_odd_parts():
+    """Each is None, or of a type that the interpreter would not have put there."""
+    error = OSError(2, "gone", "shard").with_traceback(None)
+    error.filename = error.__cause__ = error.__context__ = None
+    group = type("ExceptionGroup", (Exception,), {})
+    for exception in (error, group("no list", None), group("empty", []), group("no exception", [None])):
+        future = concurrent.futures.Future()
+        future.set_exception(exception)
+        with contextlib.redirect_stderr(None):
+            sys.excepthook(type(exception), exception, None)
+
+
 def threads_die_together():
     threading.excepthook = lambda _: None
     for _ in range(20):
