@@ -9,6 +9,7 @@
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/notebook.h"
 #include "analyzer/model/remote_tasks.h"
+#include "analyzer/model/scripts.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -71,12 +72,14 @@ void show_device_waits(const Run& run, Finding& finding) {
     }
 }
 
-// Those at the far ends of the main line first.
+// Those at the far ends of the main line first, and those of its script last.
 void show_main_line(const Evidence& evidence, Finding& finding) {
     const Run& run = evidence.run;
     const MainLine& line = evidence.line;
     std::vector<ThreadId> threads = line.threads();
     std::stable_partition(threads.begin(), threads.end(), [&](ThreadId id) { return !line.is_link(id); });
+    std::ranges::stable_partition(threads,
+                                  [&](ThreadId id) { return !is_part_of_script(run, run[id].process); });
     if (threads.empty()) return;
     // Snapshots of a job that is at work are far apart.
     const Time age = run.ending().time - *run.watch.seen;

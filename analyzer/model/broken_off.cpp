@@ -71,7 +71,8 @@ struct Move {
     // Of a main thread that is not on its way out: a sweep gives up on one trial, and goes on to the next.
     bool has_new_wait(Waiters which) const {
         const auto is_new = [&](ProcessId id, const read::SeenThread& main) {
-            if (which == Waiters::but_orphans && !is_program(id) && run[id].started < moved) return false;
+            if (which == Waiters::but_orphans && !is_program(run, id) && run[id].started < moved)
+                return false;
             return main.activity == Activity::blocked && main.awaited != Awaited::time &&
                    (which == Waiters::all || main.awaited != Awaited::child) &&
                    journal.time(main.since) > settled() && !is_exiting(main.stack) &&
@@ -80,9 +81,6 @@ struct Move {
         return std::ranges::any_of(later,
                                    [&](const KeptSnapshot& next) { return any_lasting_main(next, is_new); });
     }
-
-    // Neither a worker nor a part of its script.
-    bool is_program(ProcessId id) const { return !is_part_of_script(run, id) && is_run_by_script(run, id); }
 
     // The main thread's, from before the snapshot.
     const Wait* unended_wait(ProcessId id) const {
@@ -94,16 +92,16 @@ struct Move {
     // How it ended. But a script also stops its server once the client has finished.
     bool is_hidden_by_script(ProcessId id) const {
         const auto had_finished = [&](ProcessId other, const read::SeenThread&) {
-            return is_program(other) && run[other].ending.is_clean() &&
+            return is_program(run, other) && run[other].ending.is_clean() &&
                    run[other].ending.time < run[id].dismissal.time;
         };
-        return run[id].reaped && is_program(id) && !any_lasting_main(taken, had_finished);
+        return run[id].reaped && is_program(run, id) && !any_lasting_main(taken, had_finished);
     }
 
     // Whatever its orphans do afterwards, and however long they stay.
     bool was_killed_at_the_move() const {
         const auto was_killed = [&](ProcessId id, const read::SeenThread&) {
-            return is_program(id) && was_signalled(run[id].ending) && run[id].ending.time < moved + 2s &&
+            return is_program(run, id) && was_signalled(run[id].ending) && run[id].ending.time < moved + 2s &&
                    (was_signalled(run.ending()) || is_hidden_by_script(id));
         };
         return taken.look.has_alarm && !is_running() && run.ending().time - moved < kTeardown &&
@@ -158,7 +156,7 @@ struct Move {
         const auto has_left = [&](const read::SeenProcess& process) {
             const ProcessId id = *directory.process(process.image);
             const Ending& ending = run[run.last_image(id)].ending;
-            return is_program(id) && ending.kind == Kind::exited && ending.time - moved < kTeardown &&
+            return is_program(run, id) && ending.kind == Kind::exited && ending.time - moved < kTeardown &&
                    !(taken.look.may_be_idleness && ending.is_clean()) &&
                    (has_left_on_request(id) || has_left_from_its_wait(id));
         };

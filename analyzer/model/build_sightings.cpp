@@ -226,6 +226,7 @@ void add_sightings(const read::Recording& recording, const Directory& directory,
         for (const read::MonitorFiles& files : read::monitors_in(folder.path))
             noting_damage([&] { journals.emplace_back(recording, directory, run, files).add_processes(); });
     }
+    run.left_running = program_left_running(run);
     if (!journals.empty()) run.watch.monitor = Watch::Monitor::present;
     if (has_outlived_its_monitor(run, journals)) {
         run.watch.monitor = Watch::Monitor::died;

@@ -103,6 +103,7 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             if (run[id].sighting && (!has_main || process.main_thread == id)) threads_.push_back(id);
         }
     }
+    if (threads_.empty() && !kernel_) threads_ = programs_of_script();
     std::set<ThreadId> seen(threads_.begin(), threads_.end());
     for (size_t i = 0; i < threads_.size(); ++i) {
         const ThreadId thread = threads_[i];
@@ -113,6 +114,16 @@ MainLine::MainLine(const Run& run, const WaitGraph& waits) : run_(run), waits_(w
             threads_.push_back(next);
         }
     }
+}
+
+// Their main threads, for when the script itself keeps moving, or has left them running.
+std::vector<ThreadId> MainLine::programs_of_script() const {
+    std::vector<ThreadId> threads;
+    for (size_t i = 0; i < run_.processes.size(); ++i) {
+        const std::optional<ThreadId> main = run_.processes[i].main_thread;
+        if (main && run_[*main].sighting && is_program(run_, ProcessId(i))) threads.push_back(*main);
+    }
+    return threads;
 }
 
 bool MainLine::runs_a_command(ProcessId process) const {
@@ -170,7 +181,9 @@ std::vector<ThreadId> MainLine::next_of(ThreadId id) const {
     }
     if (!thread.wait || thread.sighting->activity == Activity::computing) return next;
     for (const Signal* signal : signals_to(id)) {
-        if (!run_[signal->thread].ended) next.push_back(signal->thread);
+        const Thread& signaller = run_[signal->thread];
+        if (!signaller.ended && !is_in_pool(run_[stack_now(signaller)], PoolPart::input))
+            next.push_back(signal->thread);
     }
     std::ranges::copy(workers_at_tasks(id), std::back_inserter(next));
     std::ranges::copy(workers_of_loop(id), std::back_inserter(next));

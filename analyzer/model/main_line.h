@@ -74,6 +74,7 @@ public:
     std::vector<ThreadId> job_s_crew(ProcessId process) const;
 
 private:
+    std::vector<ThreadId> programs_of_script() const;
     bool runs_a_command(ProcessId process) const;
     bool is_script_beside(ThreadId thread, ThreadId waiter) const;
     std::vector<ThreadId> next_of(ThreadId thread) const;

@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <csignal>
-#include <set>
+#include <map>
 
 #include "analyzer/model/broken_off.h"
+#include "analyzer/model/scripts.h"
 
 namespace gputrace {
 namespace {
@@ -116,15 +117,22 @@ std::optional<KeptSnapshot> MonitorJournal::load(const read::Look& look) const {
     return taken;
 }
 
+// A script that polls for its program's end goes on moving beside the hang.
 std::optional<Time> MonitorJournal::first_move(const KeptSnapshot& taken) const {
-    std::set<int32_t> pids;
-    for (const read::SeenProcess& process : taken.snapshot.processes)
-        pids.insert(run_[*directory_.process(process.image)].pid);
-    read::Monotonic first =
-        taken.snapshot.quiet_since != 0 && taken.look.progress != 0 ? taken.look.progress : UINT64_MAX;
-    for (const auto& [tid, moved] : taken.look.moved) {
-        if (pids.contains(tid)) first = std::min(first, moved);
+    std::map<int32_t, bool> counts;  // by pid
+    for (const read::SeenProcess& process : taken.snapshot.processes) {
+        const ProcessId id = *directory_.process(process.image);
+        counts[run_[id].pid] = !taken.look.has_alarm || !is_part_of_script(run_, id);
     }
+    read::Monotonic first = UINT64_MAX;
+    bool is_progress_the_job_s = taken.snapshot.quiet_since != 0 && taken.look.progress != 0;
+    for (const auto& [tid, moved] : taken.look.moved) {
+        const auto process = counts.find(tid);
+        if (process == counts.end()) continue;
+        if (process->second) first = std::min(first, moved);
+        if (!process->second && moved == taken.look.progress) is_progress_the_job_s = false;
+    }
+    if (is_progress_the_job_s) first = std::min(first, taken.look.progress);
     return first == UINT64_MAX ? std::nullopt : std::optional(time(first));
 }
 

@@ -256,6 +256,7 @@ struct Run {
     Faults faults;
     Ranks ranks;
     Profiling profiling;
+    std::optional<ProcessId> left_running;  // by the script that was the first process
 
     std::vector<Loss> losses;  // of every kind, also those that are zero
     uint64_t overwritten_events = 0;
@@ -293,8 +294,9 @@ struct Run {
         return std::nullopt;
     }
 
-    // The job's first process, as it ended. Under a profiler it is not the run's first.
-    ProcessId root() const { return last_image(profiling.first_of_job); }
+    // The job's first process, as it ended. Under a profiler, or after a script that only started it, it is
+    // not the run's first.
+    ProcessId root() const { return last_image(left_running.value_or(profiling.first_of_job)); }
     const Ending& ending() const {
         return ranks.failure ? (*this)[*ranks.failure].ending : (*this)[root()].ending;
     }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analyzer/model/endings.h"
+
 namespace gputrace {
 namespace {
 
@@ -38,6 +40,29 @@ bool is_part_of_script(const Run& run, ProcessId id) {
     return (is_wrapper(run[id]) ||
             is_one_of(run[id], {"sleep", "date", "tail", "nvidia-smi", "vmstat", "top"})) &&
            is_run_by_script(run, id);
+}
+
+bool is_program(const Run& run, ProcessId id) {
+    return !is_part_of_script(run, id) && is_run_by_script(run, id);
+}
+
+std::optional<ProcessId> program_left_running(const Run& run) {
+    using namespace std::chrono_literals;
+    const Process& script = run[run.root()];
+    if (!is_shell(script) || !script.ending.is_clean()) return std::nullopt;
+    std::optional<ProcessId> first;
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const Process& process = run.processes[i];
+        if (process.replaced_by || !is_program(run, ProcessId(i))) continue;
+        const bool has_outlived_it =
+            process.ending.kind == Ending::Kind::running || process.ending.time > script.ending.time + 1s;
+        // Then this was the job, and the other a server that the script forgot.
+        if (first && !has_outlived_it &&
+            (process.ending.time - process.started > 1s || has_failed(process.ending)))
+            return std::nullopt;
+        if (has_outlived_it && !first) first = ProcessId(i);
+    }
+    return first && run[*first].started > script.ending.time - 1min ? first : std::nullopt;
 }
 
 }  // namespace gputrace

@@ -22,4 +22,10 @@ bool is_run_by_script(const Run& run, ProcessId id);
 // A wrapper, or a tool with which a script paces itself or watches the machine.
 bool is_part_of_script(const Run& run, ProcessId id);
 
+// Neither a worker nor a part of its script.
+bool is_program(const Run& run, ProcessId id);
+
+// The one that a script started in the background as its last act, as with `nohup python train.py &`.
+std::optional<ProcessId> program_left_running(const Run& run);
+
 }  // namespace gputrace

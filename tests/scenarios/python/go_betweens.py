@@ -339,7 +339,7 @@ def pool_s_input_waits_for_a_stuck_task():
 
 def pool_s_input_waits_for_a_slow_task():
     start(report_metrics)
-    map_with_back_pressure(multiprocessing.pool.ThreadPool(2), lambda _: poll_for_long())
+    map_with_back_pressure(multiprocessing.pool.ThreadPool(2), lambda shard: shard or poll_for_long())
 
 
 def watch_folder(shards):
