@@ -7,7 +7,9 @@ SCRIPT = ROOT / "tests/scenarios/python/parallel.py"
 pytestmark = pytest.mark.parametrize("python", PYTHONS)
 
 
-@pytest.mark.parametrize("name", [
+@pytest.mark.parametrize(
+    "name",
+    [
         "fresh_locks",
         "failures_are_asked_for",
         "catcher_returns_meanwhile",

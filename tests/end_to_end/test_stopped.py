@@ -211,7 +211,8 @@ def test_a_script_s_logging_loop_does_not_hide_the_hang(bench):
 
 
 @pytest.mark.parametrize(
-    "script", ['"$@" & while kill -0 $!; do date >>log; sleep 1; done', '"$@" & tail --pid $! -f /dev/null', '"$@" &']
+    "script",
+    ['"$@" & while kill -0 $!; do date >>log; sleep 1; done', '"$@" & tail --pid $! -f /dev/null', '"$@" &'],
 )
 def test_nor_does_a_script_that_polls_for_its_program_or_leaves_it(bench, script):
     trace, process, _ = start_stuck(bench, job("starves", script))
@@ -227,7 +228,9 @@ def test_a_note_is_about_the_program_rather_than_its_script_s_sleep(bench):
 
 
 def test_a_server_that_a_script_forgets_is_not_its_job(bench):
-    trace, process = watched.start(bench, job("awaits_a_stop", '"$@" & "$1" -c "import time; time.sleep(2)"; true'))
+    trace, process = watched.start(
+        bench, job("awaits_a_stop", '"$@" & "$1" -c "import time; time.sleep(2)"; true')
+    )
     assert process.wait(PATIENCE) == 0
     time.sleep(1.5)
     assert "exited with status 0" in watched.end(bench, trace, process).text("report")

@@ -23,7 +23,7 @@ void listen_on_loopback() {
 struct FastRLock {
     FastRLock() { sem_init(&real, 0, 1); }
 
-    [[gnu::noipa]] void acquire() {
+    [[gnu::noinline]] void acquire() {
         if (users++ == 0) return;
         sem_wait(&real);
         sem_wait(&real);
