@@ -87,18 +87,6 @@ Reference first_member_of(Object* exception) {
 
 }  // namespace
 
-// One that this thread is handling is read no more than the interpreter has just read it. One from another
-// process has just been unpickled. Until this thread next runs Python, even a freed cause keeps a valid type.
-bool is_safe_to_read(Object* exception) {
-    if (!api.variant.is_free_threaded() || api.minor_version > 13) return true;
-    constexpr size_t kOwner = 0;
-    constexpr size_t kCause = 56;
-    if (Reference(api.handled_exception()).get() == exception) return true;
-    const auto* cause = member<const Object*>(exception, kCause);
-    return field<pthread_t>(exception, kOwner) == shim::arch::own_thread_handle() && cause != nullptr &&
-           is_remote_traceback(cause);
-}
-
 Reference arguments_of(Object* exception) {
     return part_at(exception, api.variant.header_growth + kArguments);
 }
@@ -182,6 +170,7 @@ bool has_left_all_frames(Object* exception) {
     const Reference traceback = traceback_of(exception);
     if (traceback.get() == nullptr) return false;
     auto* frame = member<Object*>(traceback.get(), kFrame);
+    if (may_move_meanwhile(frame)) return false;
     // A generator or a coroutine, such as the one that runs IPython's cells, forgets its caller as it ends.
     constexpr long kCanSuspend = 0x20 | 0x80 | 0x200;
     const Reference flags = attribute(Reference(api.PyFrame_GetCode(frame)).get(), "co_flags");

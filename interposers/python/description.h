@@ -13,9 +13,6 @@ bool is_integer(const Object* object);
 // Not so for one that pytest or a notebook has caught. With the GIL, and outside a Call.
 bool has_left_all_frames(Object* exception);
 
-// False if another thread could free its parts while they are read. Free-threaded 3.13 has no lock for them.
-bool is_safe_to_read(Object* exception);
-
 // Its `args`, or null.
 Reference arguments_of(Object* exception);
 

@@ -139,7 +139,7 @@ Object* excepthook(Object* self, void* arguments, void* count, void* c) {
 
 void look_for_last_exception() {
     if (!is_main_thread() || has_seen_last_exception || api.is_finalizing() != 0) return;
-    const Reference last = item(attribute(module_named("sys").get(), "__dict__").get(), "last_value");
+    const Reference last = variable_of(module_named("sys").get(), "last_value");
     if (last.get() == nullptr || !is_exception(last.get()) || !has_left_all_frames(last.get())) return;
     has_seen_last_exception = true;
     record_exception(last.get());

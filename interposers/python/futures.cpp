@@ -14,8 +14,8 @@ namespace {
 Reference stored_exception(Role role) {
     if (role == Role::has_failed_future) return Reference::to(local_of_caller(1));
     Object* result = local_of_caller(0, 2);
-    return attribute(result, "_success").get() != api._Py_TrueStruct ? attribute(result, "_value")
-                                                                     : Reference(nullptr);
+    return variable_of(result, "_success").get() != api._Py_TrueStruct ? variable_of(result, "_value")
+                                                                       : Reference(nullptr);
 }
 
 void keep_through(Description& description, format::LockId future, Object* exception) {
@@ -35,11 +35,13 @@ void keep_through(Description& description, format::LockId future, Object* excep
 void note_use_of_future(format::LockId future, Role role) {
     if (role == Role::has_asked_outcome || role == Role::has_relayed_future)
         return shim::forget_kept_exception(future);
+    // That build has no lock for an exception's parts, which another future's waiter may be replacing.
+    if (api.variant.is_free_threaded() && api.minor_version == 13) return;
     keep_exception(future, stored_exception(role).get());
 }
 
 void keep_exception(format::LockId future, Object* exception) {
-    if (exception == nullptr || !is_exception(exception) || !is_safe_to_read(exception)) return;
+    if (exception == nullptr || !is_exception(exception)) return;
     // Tasks can fail at any rate, so this maps nothing unless two fail at once.
     static constinit Description usual{};
     static constinit std::atomic<bool> is_in_use{};

@@ -165,7 +165,6 @@ bool resolve_api(const LoadedFile& file) {
     api.is_finalizing = reinterpret_cast<int (*)()>(
         file.symbol(api.minor_version >= 13 ? "Py_IsFinalizing" : "_Py_IsFinalizing"));
     api.own_state = reinterpret_cast<void* (*)()>(file.symbol("PyGILState_GetThisThreadState"));
-    api.handled_exception = reinterpret_cast<Object* (*)()>(file.symbol("PyErr_GetHandledException"));
     if (!has_all || api.is_finalizing == nullptr || api.own_state == nullptr) return false;
     // A debugging build can have larger object headers, and so something else here.
     const char* type_name = member<const char*>(api.PyCode_Type, kTypeName);

@@ -37,13 +37,14 @@ using Layout = format::PythonLayout;
     X(PyException_GetTraceback, Object*(Object*))                  \
     X(PyFloat_AsDouble, double(Object*))                           \
     X(PyFrame_GetCode, Object*(Object*))                           \
-    X(PyImport_GetModuleDict, Object*())                           \
     X(PyList_GetItem, Object*(Object*, ptrdiff_t))                 \
     X(PyList_GetSlice, Object*(Object*, ptrdiff_t, ptrdiff_t))     \
     X(PyLong_AsUnsignedLong, unsigned long(Object*))               \
     X(PyLong_FromUnsignedLong, Object*(unsigned long))             \
     X(PyMapping_GetItemString, Object*(Object*, const char*))      \
     X(PyMember_GetOne, Object*(Object*, const void*))              \
+    X(PyObject_GenericGetDict, Object*(Object*, void*))            \
+    X(PySys_GetObject, Object*(const char*))                       \
     X(PyObject_GetItem, Object*(Object*, Object*))                 \
     X(PyObject_GetAttrString, Object*(Object*, const char*))       \
     X(PyLong_AsLong, long(Object*))                                \
@@ -68,8 +69,7 @@ struct Interpreter {
     GPUTRACE_PYTHON_API(GPUTRACE_MEMBER)
 #undef GPUTRACE_MEMBER
     int (*is_finalizing)();
-    void* (*own_state)();            // the calling thread's, or null
-    Object* (*handled_exception)();  // from 3.11
+    void* (*own_state)();  // the calling thread's, or null
     Layout layout;
     format::PythonVariant variant;
     unsigned minor_version;
@@ -140,8 +140,14 @@ inline Reference item(Object* dictionary, const char* key) {
     return Reference(is_plain ? api.PyMapping_GetItemString(dictionary, key) : nullptr);
 }
 
-// If it has been imported.
-inline Reference module_named(const char* name) { return item(api.PyImport_GetModuleDict(), name); }
+// For an object that may be of the program's own class, whose properties and __getattribute__ must not run.
+inline Reference variable_of(Object* object, const char* name) {
+    return item(Reference(object != nullptr ? api.PyObject_GenericGetDict(object, nullptr) : nullptr).get(),
+                name);
+}
+
+// If it has been imported. PyImport_GetModuleDict aborts late in an interpreter's end.
+inline Reference module_named(const char* name) { return item(api.PySys_GetObject("modules"), name); }
 
 using Text = shim::FixedString<512>;
 

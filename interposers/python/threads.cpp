@@ -58,11 +58,11 @@ Object* set_done(Object* self, void* a, void* b, void* c) {
 }  // namespace
 
 void learn_thread_name() {
-    const Reference active = attribute(module_named("threading").get(), "_active");
+    const Reference active = variable_of(module_named("threading").get(), "_active");
     const Reference ident(api.PyLong_FromUnsignedLong(pthread_self()));
     if (!active.is_a(api.PyDict_Type) || ident.get() == nullptr) return;
     const Reference name =
-        attribute(Reference(api.PyObject_GetItem(active.get(), ident.get())).get(), "_name");
+        variable_of(Reference(api.PyObject_GetItem(active.get(), ident.get())).get(), "_name");
     if (!name.is_a(api.PyUnicode_Type) || shim::current_thread == nullptr) return;
     Text text;
     append_text(text, name.get());

@@ -1,7 +1,7 @@
 """The exception that a future keeps, or that a clean-up holds back, is blamed for the wait that it leaves."""
 
 import pytest
-from harness import PYTHONS, ROOT, functions
+from harness import PYTHONS, PYTHONS_WITH_FUTURES, ROOT, functions
 from watched import check, check_silence, record_stall
 
 
@@ -9,7 +9,7 @@ def job(name, python=PYTHONS[0]):
     return [python, "-B", ROOT / "tests/scenarios/python/futures.py", name]
 
 
-@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("python", PYTHONS_WITH_FUTURES)
 @pytest.mark.parametrize(
     "name",
     [
@@ -24,8 +24,6 @@ def job(name, python=PYTHONS[0]):
     ],
 )
 def test_hang(bench, python, name):
-    if "thread_pool" in name and "3.13t" in python:
-        pytest.skip("that build has no lock for another thread's exception")
     trace = record_stall(bench, job(name, python))
     check(trace, "signaller-gone", ["parse"], "shard 7 is corrupt")
     assert "task-failed" not in [finding["kind"] for finding in trace.findings()]

@@ -1,7 +1,7 @@
 """The cause is on the far side of an event loop, a Manager or a pool, and their own threads get no blame."""
 
 import pytest
-from harness import PYTHONS, ROOT, functions
+from harness import PYTHONS, PYTHONS_WITH_FUTURES, ROOT, functions
 from watched import check, check_silence, record_stall
 
 pytestmark = pytest.mark.parametrize("python", PYTHONS)
@@ -34,6 +34,8 @@ def job(name, python):
     ],
 )
 def test_hang(bench, python, name, kind, culprit, says):
+    if name.startswith("map_fails") and python not in PYTHONS_WITH_FUTURES:
+        pytest.skip("a result's exception is not recorded there")
     finding = check(record_stall(bench, job(name, python)), kind, [culprit], says)
     assert culprit in functions(finding["culprits"][0])
 

@@ -26,6 +26,12 @@ def test_odd_parts_of_an_exception_do_no_harm(bench, python):
     assert "gone" in bench.record([python, "-B", SCRIPT, "exception_has_odd_parts"]).text("report")
 
 
+@pytest.mark.parametrize("name", ["classes_see_no_look_up", "exits_late_in_a_subinterpreter"])
+def test_it_runs_as_it_does_untraced(bench, python, name):
+    command = [python, "-B", SCRIPT, name]
+    assert bench.record(command).process.stdout == bench.untraced(command).stdout
+
+
 def test_a_lock_keeps_its_holder_through_contention(bench, python):
     finding = bench.record_hang([python, "-B", SCRIPT, "deadlock_after_contention"]).alarm()
     assert finding["kind"] == "deadlock" and {"forwards", "backwards"} <= functions(*finding["culprits"])

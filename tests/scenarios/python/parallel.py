@@ -3,6 +3,8 @@
 import concurrent.futures
 import contextlib
 import ctypes
+import importlib
+import multiprocessing.pool
 import queue
 import signal
 import sys
@@ -152,6 +154,44 @@ def exception_has_odd_parts():
         future.set_exception(exception)
         with contextlib.redirect_stderr(None):
             sys.excepthook(type(exception), exception, None)
+
+
+def classes_see_no_look_up():
+    def watched(base):
+        def look_up(self, name):
+            names.append(name)
+            return base.__getattribute__(self, name)
+
+        return type("Watched", (base,), {"__getattribute__": look_up})
+
+    names = []
+    thread = watched(threading.Thread)()
+    thread.start()
+    thread.join()
+    multiprocessing.pool.ApplyResult = watched(multiprocessing.pool.ApplyResult)
+    pool = multiprocessing.pool.ThreadPool(1)
+    pool.apply_async(int, ("no number",))
+    pool.close()
+    pool.join()
+    print(*map(names.count, ("_name", "_success", "_value")))
+
+
+def exits_late_in_a_subinterpreter():
+    script = """
+import codecs, sys
+class Codec:
+    def __call__(self, name): pass
+    def __del__(self, leave=sys.exit, anything=BaseException):
+        try: leave(0)
+        except anything: pass
+codecs.register(Codec())
+"""
+    interpreters = importlib.import_module(
+        "_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters"
+    )
+    interpreter = interpreters.create()
+    interpreters.run_string(interpreter, script)
+    interpreters.destroy(interpreter)
 
 
 def threads_die_together():
