@@ -39,7 +39,7 @@ std::optional<Finding> explain_proxy_lock(const Run& run, const MainLine& line, 
     const Process& process = run[run[waiter].process];
     const std::vector<ThreadId> owners =
         possible_owners(run, run[waiter].process, native_library_of(*taking));
-    if (!owners.empty() && !line.is_standstill(waiter)) return std::nullopt;
+    if (line.crews().of(run[waiter].process).size() > 1 && !line.is_standstill(waiter)) return std::nullopt;
     Finding finding{"deadlock",
                     Severity::error,
                     fmt::format("{} in {} waits for a library's FastRLock",

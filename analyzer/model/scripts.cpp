@@ -49,20 +49,23 @@ bool is_program(const Run& run, ProcessId id) {
 std::optional<ProcessId> program_left_running(const Run& run) {
     using namespace std::chrono_literals;
     const Process& script = run[run.root()];
-    if (!is_shell(script) || !script.ending.is_clean()) return std::nullopt;
+    if (!is_shell(script) || !script.ending.is_clean() || script.ending.time - script.started > 1min)
+        return std::nullopt;
     std::optional<ProcessId> first;
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
         if (process.replaced_by || !is_program(run, ProcessId(i))) continue;
-        const bool has_outlived_it =
-            process.ending.kind == Ending::Kind::running || process.ending.time > script.ending.time + 1s;
-        // Then this was the job, and the other a server that the script forgot.
-        if (first && !has_outlived_it &&
-            (process.ending.time - process.started > 1s || has_failed(process.ending)))
+        if (process.ending.kind == Ending::Kind::running || process.ending.time > script.ending.time + 1s) {
+            first = first.value_or(ProcessId(i));
+            continue;
+        }
+        // Then this was the job, and the other is a server that the script forgot, or an upload.
+        const bool has_died =
+            process.ending.kind == Ending::Kind::killed || exception_that_ended(run, ProcessId(i)) != nullptr;
+        if (has_died || (first && (process.ending.time - process.started > 1s || has_failed(process.ending))))
             return std::nullopt;
-        if (has_outlived_it && !first) first = ProcessId(i);
     }
-    return first && run[*first].started > script.ending.time - 1min ? first : std::nullopt;
+    return first;
 }
 
 }  // namespace gputrace

@@ -25,7 +25,7 @@ bool is_part_of_script(const Run& run, ProcessId id);
 // Neither a worker nor a part of its script.
 bool is_program(const Run& run, ProcessId id);
 
-// The one that a script started in the background as its last act, as with `nohup python train.py &`.
+// The one that a short script started in the background, as with `nohup python train.py &`.
 std::optional<ProcessId> program_left_running(const Run& run);
 
 }  // namespace gputrace

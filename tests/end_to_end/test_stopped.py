@@ -236,6 +236,13 @@ def test_a_server_that_a_script_forgets_is_not_its_job(bench):
     assert "exited with status 0" in watched.end(bench, trace, process).text("report")
 
 
+def test_nor_does_what_it_starts_last_hide_an_earlier_failure(bench):
+    trace, process = watched.start(bench, job("awaits_a_stop", '"$1" -c 1/0; "$@" &'))
+    assert process.wait(PATIENCE) == 0
+    time.sleep(1.5)
+    assert "exited with status 0" in watched.end(bench, trace, process).text("report")
+
+
 def test_a_script_that_is_yet_to_feed_its_program_is_waited_for(bench):
     watched.check_silence(bench, job("relays_its_input", '(sleep 300; echo go) | cat | "$@"'))
 
