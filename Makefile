@@ -17,6 +17,8 @@ DIST    ?= $(BUILD)/dist
 PREFIX  ?= /usr/local
 VENV    := .deps/venv/bin
 JOBS    ?= $(shell nproc)
+# End-to-end tests spend most of their time waiting for their jobs to stall.
+WORKERS ?= $(shell echo $$(($(JOBS) * 3 / 2)))
 
 CFLAGS   ?= -O2 -g
 # Line tables only: full debug information adds two thirds to the time of a build.
@@ -95,13 +97,13 @@ demo:
 test: deps
 	@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 WERROR=-Werror all test-programs
 	$(UNIT_TESTS)
-	$(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q tests/end_to_end
+	$(VENV)/pytest --build=$(BUILD) -n $(WORKERS) -q tests/end_to_end
 
 # $(1) is which interpreters, and $(2) the tests.
 define run_on_pythons
 	+@$(MAKE) -s -j$(JOBS) PRECOMPILE=1 WERROR=-Werror all test-programs
 	pythons=$$(scripts/fetch-pythons.sh $(1)) && \
-	    PYTHONS=$$pythons $(VENV)/pytest --build=$(BUILD) -n $(JOBS) -q -k python-3 $(2)
+	    PYTHONS=$$pythons $(VENV)/pytest --build=$(BUILD) -n $(WORKERS) -q -k python-3 $(2)
 endef
 
 test-pythons: deps
