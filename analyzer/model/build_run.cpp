@@ -107,6 +107,7 @@ private:
         added.host = read::text_of(file_.header.host);
         added.command = image_.text(file_.header.command);
         added.environment = read::parse_variables(image_.text(file_.header.environment));
+        added.python_version = image_.interpreter().python_version;
         added.started = time(file_.header.start.ticks);
         added.knows_all_lock_ends = file_.header.frees_unseen == 0;
         added.knows_all_semaphores = !has_lost(format::Loss::lock_notes) && !file_.is_cut_off;

@@ -43,7 +43,8 @@ public:
 
     // Whether any thread could yet end this one's wait by itself. Given the `kin` who used to, a
     // thread does not count that sleeps and wakes, and is like none of them. A heartbeat never does.
-    // One that has slept since it began counts, unless the kin are known to have failed.
+    // Unless the kin are known to have failed, these count too: one that has slept since it began; one at a
+    // task, if the waiter is a pool's idle thread; and any in its process, if signals to it cannot be seen.
     enum class Kin { may_be_fine, have_failed };
     bool has_helper(ThreadId waiter, const std::vector<ThreadId>& kin = {},
                     Kin state = Kin::may_be_fine) const;

@@ -69,6 +69,12 @@ bool serves_a_pool(const Stack& stack) {
                                   routine->file.find("/concurrent/futures/") != std::string::npos);
 }
 
+bool is_idle_in_a_pool(const Stack& stack) {
+    const auto is_program_s = [](const Frame& frame) { return frame.is_python && !frame.is_standard(); };
+    return serves_a_pool(stack) && !is_in_executor_task(stack) &&
+           std::ranges::none_of(stack.frames, is_program_s);
+}
+
 bool awaits_several_futures(const Stack& stack) {
     const auto caller = waiting_frame(stack);
     return caller != stack.frames.end() && caller->file.ends_with("/concurrent/futures/_base.py") &&

@@ -34,6 +34,9 @@ bool is_in_process_executor_task(const Stack& stack);
 // Whether the thread is one of a pool's, an executor's or a multiprocessing queue's.
 bool serves_a_pool(const Stack& stack);
 
+// The same, for the stack of a waiting thread that runs no task or callback.
+bool is_idle_in_a_pool(const Stack& stack);
+
 // For the stack of a waiting thread: whether it waits for a pool's result, or for the pool to finish.
 bool awaits_pool(const Stack& stack);
 

@@ -87,6 +87,7 @@ struct Process {
     std::string host;
     std::string command;
     std::map<std::string, std::string> environment;
+    uint64_t python_version = 0;  // 12 for 3.12
     std::optional<ProcessId> parent;
     std::optional<ProcessId> replaced_by;
     std::optional<ThreadId> main_thread;

@@ -1,6 +1,7 @@
 """Jobs that wait through an event loop's threads, a Manager or a pool: `go_betweens.py JOB`."""
 
 import asyncio
+import concurrent.futures
 import contextlib
 import multiprocessing.managers
 import multiprocessing.pool
@@ -340,6 +341,63 @@ def pool_s_input_waits_for_a_stuck_task():
 def pool_s_input_waits_for_a_slow_task():
     start(report_metrics)
     map_with_back_pressure(multiprocessing.pool.ThreadPool(2), lambda shard: shard or poll_for_long())
+
+
+def load_first_slowly(shard):
+    time.sleep(0.05)
+    return shard or poll_for_long()
+
+
+def pool_s_callback_waits_for_a_slow_task():
+    start(report_metrics)
+    items = queue.Queue()
+    pool = multiprocessing.pool.ThreadPool(2)
+    for shard in range(5):
+        pool.apply_async(load_first_slowly, (shard,), callback=items.put)
+    consume(items)
+
+
+def executor_has_an_idle_worker_beside_a_slow_one():
+    start(report_metrics)
+    executor = concurrent.futures.ThreadPoolExecutor(2)
+    list(concurrent.futures.as_completed([executor.submit(load_first_slowly, shard) for shard in range(5)]))
+
+
+def executor_s_tasks_fill_a_queue_slowly():
+    start(report_metrics)
+    items = queue.Queue()
+    executor = concurrent.futures.ThreadPoolExecutor(2)
+    for shard in range(5):
+        executor.submit(lambda shard: items.put(load_first_slowly(shard)), shard)
+    consume(items)
+
+
+def executor_s_feeder_dies():
+    def feed():
+        for shard in range(2):
+            executor.submit(items.put, parse(shard))
+
+    items = queue.Queue()
+    executor = concurrent.futures.ThreadPoolExecutor(2)
+    start(feed)
+    consume(items)
+
+
+def simple_queue_s_producer_is_slow():
+    def produce():
+        for shard in (1, 0):
+            items.put(load_first_slowly(shard))
+
+    start(report_metrics)
+    items = queue.SimpleQueue()
+    start(produce)
+    consume(items)
+
+
+def simple_queue_s_producer_dies():
+    items = queue.SimpleQueue()
+    start(generate, items)
+    consume(items)
 
 
 def watch_folder(shards):
