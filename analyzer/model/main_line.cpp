@@ -76,14 +76,9 @@ bool loops_on_a_flag(const Run& run, const Thread& thread) {
 // From Python 3.13 each wait in a queue.SimpleQueue has a semaphore of its own, so nothing says who has put
 // items there before. Pools and executors are built on that queue.
 bool hides_its_signallers(const Run& run, const Thread& waiter) {
-    if (run[waiter.process].python_version < 13 || !waiter.wait || waiter.wait->kind != WaitKind::lock ||
-        waiter.wait->lock.kind != format::LockKind::semaphore || waiter.wait->lock.id.is_shared())
-        return false;
-    const std::vector<Frame>& frames = run[stack_now(waiter)].frames;
-    const auto caller = std::ranges::find_if_not(frames, is_in_libc);
-    if (caller == frames.end()) return false;
-    const std::string library = native_library_of(*caller);
-    return library.empty() || library.starts_with("_queue.");
+    return run[waiter.process].python_version >= 13 && waiter.wait && waiter.wait->kind == WaitKind::lock &&
+           waiter.wait->lock.kind == format::LockKind::semaphore && !waiter.wait->lock.id.is_shared() &&
+           may_wait_in_simple_queue(run[stack_now(waiter)]);
 }
 
 }  // namespace
@@ -400,11 +395,9 @@ bool MainLine::has_helper(ThreadId waiter, const std::vector<ThreadId>& kin, Kin
                    actor.sighting->activity == Activity::blocked &&
                    actor.sighting->since > *run_[other].ended - std::chrono::milliseconds(100);
         };
-        const Stack& stack = run_[stack_now(actor)];
-        const bool may_be_the_awaited =
-            is_in_one_long_sleep || (is_hidden && actor.process == run_[waiter].process) ||
-            (is_idle &&
-             (is_in_pool_task(stack) || is_in_executor_task(stack) || is_in_process_executor_task(stack)));
+        const bool may_be_the_awaited = is_in_one_long_sleep ||
+                                        (is_hidden && actor.process == run_[waiter].process) ||
+                                        (is_idle && is_in_any_pool_s_task(run_[stack_now(actor)]));
         return std::ranges::any_of(kin, pauses_after) ||
                std::ranges::count(signals, id, &Signal::thread) != 0 || std::ranges::any_of(kin, is_alike) ||
                kin.empty() || (may_be_the_awaited && state == Kin::may_be_fine);

@@ -63,6 +63,10 @@ bool is_in_process_executor_task(const Stack& stack) {
     return has_task_inside(stack, "_process_worker", "/concurrent/futures/process.py");
 }
 
+bool is_in_any_pool_s_task(const Stack& stack) {
+    return is_in_executor_task(stack) || is_in_pool_task(stack) || is_in_process_executor_task(stack);
+}
+
 bool serves_a_pool(const Stack& stack) {
     const Frame* routine = python_routine_of(stack);
     return routine != nullptr && (is_pool_s(*routine) || routine->is_in("/multiprocessing/queues.py") ||

@@ -31,6 +31,9 @@ bool is_in_executor_task(const Stack& stack);
 bool is_in_pool_task(const Stack& stack);
 bool is_in_process_executor_task(const Stack& stack);
 
+// Any of those three.
+bool is_in_any_pool_s_task(const Stack& stack);
+
 // Whether the thread is one of a pool's, an executor's or a multiprocessing queue's.
 bool serves_a_pool(const Stack& stack);
 

@@ -191,8 +191,7 @@ std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer, const MainLin
             other.sighting->system_call == "accept" || is_idle_server(run_, id))
             return false;
         const Stack& its = run_[other.sighting->stack];
-        if (is_in_executor_task(its) || is_in_pool_task(its) || is_in_process_executor_task(its) ||
-            its.has("_worker_loop", "/torch/utils/data/_utils/worker.py"))
+        if (is_in_any_pool_s_task(its) || its.has("_worker_loop", "/torch/utils/data/_utils/worker.py"))
             return true;
         if (other.process == run_[own].process) return is_for_thread && has_own_frames(its) && is_awaited(id);
         return !is_for_thread && !seen.began_long_after(run_[other.process].started);

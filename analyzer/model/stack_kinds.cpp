@@ -89,6 +89,13 @@ bool is_in_queue_get(const Stack& stack) {
     return wording::python_primitive(stack).find("Queue.get") != std::string::npos;
 }
 
+bool may_wait_in_simple_queue(const Stack& stack) {
+    const auto caller = std::ranges::find_if_not(stack.frames, is_in_libc);
+    if (caller == stack.frames.end()) return false;
+    const std::string library = native_library_of(*caller);
+    return library.empty() || library.starts_with("_queue.");
+}
+
 bool is_running_of_cell(const Frame& frame) {
     return frame.function == "run_code" && frame.is_in("/IPython/core/interactiveshell.py");
 }

@@ -47,6 +47,9 @@ bool is_in_native_task(const Stack& stack);
 
 bool is_in_queue_get(const Stack& stack);
 
+// For the stack of a thread that waits on a semaphore. Python's `_queue` can be built into the interpreter.
+bool may_wait_in_simple_queue(const Stack& stack);
+
 bool is_running_of_cell(const Frame& frame);  // IPython's
 
 // Whether the stack is that of a coroutine or a callback of asyncio's.
