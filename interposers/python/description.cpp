@@ -5,7 +5,7 @@
 #include "interposers/hook.h"
 #include "interposers/python/frames.h"
 #include "shim/format/records.h"
-#include "shim/stacks/stack_tree.h"
+#include "shim/stacks/crowding.h"
 
 namespace gputrace::interposers::python {
 namespace {
@@ -209,11 +209,17 @@ void Description::clear() {
 }
 
 format::StackId Description::store_stack() const {
+    const shim::Unrationed unrationed;
     format::StackId stack = format::StackId::none;
     for (size_t i = depth_ - std::min(depth_, kMostFrames); i < depth_; ++i) {
         const auto& frame = frames_[i % kMostFrames];
-        if (const uint64_t node = describe_frame(frame.code, frame.position))
-            stack = shim::extend_stack(stack, format::kPythonFrame, node);
+        const uint64_t node = describe_frame(frame.code, frame.position);
+        if (node == 0) continue;
+        stack = shim::extend_stack(stack, format::kPythonFrame, node);
+        if (stack == format::StackId::none) {
+            shim::count_loss(format::Loss::stacks);
+            break;
+        }
     }
     return stack;
 }

@@ -6,11 +6,11 @@
 #include <optional>
 
 #include "interposers/python/gil.h"
+#include "interposers/python/names.h"
 #include "shim/call.h"
 #include "shim/containers/handle_map.h"
-#include "shim/file/mapped_table.h"
 #include "shim/format/python_lines.h"
-#include "shim/stacks/stack_tree.h"
+#include "shim/stacks/crowding.h"
 
 namespace gputrace::interposers::python {
 namespace {
@@ -25,14 +25,9 @@ constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
 constexpr uint64_t kCodeSpread = 0xbf58476d1ce4e5b9;
 
 struct Function {
-    format::TextId text;
+    StoredName name;
     Role role;
     bool is_artificial;
-};
-
-struct Name {
-    uint64_t hash;
-    format::TextId text;
 };
 
 // One Python frame, as far as its stack node depends on it.
@@ -71,9 +66,7 @@ struct Cache {
 };
 
 constinit shim::HandleMap<Function, 1 << 20> functions{};  // by code object, until that is freed
-constinit shim::Pool<Name, 1 << 20> names{};
-constinit shim::HashIndex name_index{};
-constinit shim::Pool<Cache, 1 << 17> caches{};  // by Thread::index
+constinit shim::Pool<Cache, 1 << 17> caches{};             // by Thread::index
 // Counts known code objects that were freed, and whose addresses others may get. Relaxed: the GIL, or else
 // the allocator, orders a freeing before any frame that runs the successor.
 constinit std::atomic<uint32_t> code_epoch{1};
@@ -86,30 +79,18 @@ Deallocator deallocate_code;
 // Of this thread's latest Python stack.
 [[gnu::tls_model("initial-exec")]] constinit thread_local Cache::Joined latest{};
 
-// Code that is compiled again and again has its name stored once.
-format::TextId intern(std::string_view text) {
-    const uint64_t hash = shim::hash_of_text(text);
-    const auto matches = [&](uint32_t index) { return names[index].hash == hash; };
-    if (const uint32_t known = name_index.find(hash, matches)) return names[known].text;
-    const format::TextId id = shim::store_text(text);
-    if (id == format::TextId::none) shim::count_loss(format::Loss::stacks);
-    if (const uint32_t index = id != format::TextId::none ? names.add() : 0) {
-        names[index] = {hash, id};
-        name_index.insert(hash, index, matches);
-    }
-    return id;
-}
-
 Function function_of(Object* code) {
-    if (const Function* known = functions.find(reinterpret_cast<uintptr_t>(code))) return *known;
+    const Function* known = functions.find(reinterpret_cast<uintptr_t>(code));
+    if (known != nullptr && !(known->name.is_stand_in && shim::Unrationed::is_in_force())) return *known;
     const auto* name = field<const Object*>(code, api.layout.code_name);
     const auto* file = field<const Object*>(code, api.layout.code_file);
     Text text;
     append_text(text, name);
     append_text(text << "\n", file);
     // 3.13 runs such a frame after each __init__.
-    const Function function{intern(text.view()), role_of(text.view()), text.view() == "__init__\n__init__"};
-    if (function.text != format::TextId::none)
+    const Function function{store_name(text.view()), role_of(text.view()),
+                            text.view() == "__init__\n__init__"};
+    if (function.name.text != format::TextId::none)
         functions.find_or_insert(reinterpret_cast<uintptr_t>(code), function);
     return function;
 }
@@ -204,9 +185,9 @@ std::optional<StackId> extend(Cache& cache, StackId caller, const Position& posi
     return stack != StackId::none ? std::optional(stack) : std::nullopt;
 }
 
-// Of the innermost `count` of the `found` current frames; or none. Only those that have changed since this
-// thread's last stack need looking up.
-StackId intern(Cache& cache, unsigned count, unsigned found, Growth growth) {
+// Of the innermost `count` of the `found` current frames. Only those that have changed since this thread's
+// last stack need looking up.
+std::optional<StackId> intern(Cache& cache, unsigned count, unsigned found, Growth growth) {
     if (found > count) cache.depth = 0;
     unsigned level = 0;
     while (level < std::min(count, cache.depth) &&
@@ -217,10 +198,7 @@ StackId intern(Cache& cache, unsigned count, unsigned found, Growth growth) {
                                     : StackId::none;
     for (; level < count; ++level) {
         const std::optional<StackId> longer = extend(cache, stack, cache.current[count - 1 - level], growth);
-        if (!longer) {
-            if (growth == Growth::allowed) shim::count_loss(format::Loss::stacks);
-            return StackId::none;
-        }
+        if (!longer) return std::nullopt;
         stack = *longer;
         cache.previous[level] = {cache.current[count - 1 - level], stack};
         cache.depth = found > count ? 0 : level + 1;
@@ -230,15 +208,11 @@ StackId intern(Cache& cache, unsigned count, unsigned found, Growth growth) {
 
 StackId read_stack(Cache& cache) {
     const unsigned found = read_frames(cache.current, kMostFrames);
-    const unsigned count = std::min(found, kMostFrames);
     const uint32_t epoch = code_epoch.load(kRelaxed);
     if (std::exchange(cache.epoch, epoch) != epoch) cache.depth = 0;
-    const bool is_too_long =
-        count > shim::kFramesWhenCrowded && is_crowded(shim::Crowding::interpreted_frames);
-    const StackId whole = intern(cache, count, found, is_too_long ? Growth::forbidden : Growth::allowed);
-    if (whole != StackId::none || !is_too_long) return whole;
-    shim::count_loss(format::Loss::outer_frames);
-    return intern(cache, shim::kFramesWhenCrowded, found, Growth::allowed);
+    return shim::intern_what_fits(
+        shim::kInterpretedRations, std::min(found, kMostFrames),
+        [&](unsigned count, Growth growth) { return intern(cache, count, found, growth); });
 }
 
 template <class WordOf>
@@ -311,9 +285,13 @@ Role role_of_stack() {
 
 [[gnu::noinline]] StackId join_afresh(Cache& cache, StackId native, uint64_t key) {
     const StackId python = read_stack(cache);
-    const StackId joined =
-        python == StackId::none ? python : shim::extend_stack(native, format::kWithPython, uint64_t(python));
-    if (joined == StackId::none) return native;
+    if (python == StackId::none) return native;
+    const StackId joined = shim::extend_stack(native, format::kWithPython, uint64_t(python),
+                                              shim::growth_until(shim::kMostRoutineNodes));
+    if (joined == StackId::none) {
+        shim::count_loss(format::Loss::stacks);
+        return native;
+    }
     auto& set = set_for(cache, key);
     const auto vacant = size_t(std::ranges::find(set, 0, &Cache::Joined::digest) - set);
     Cache::Joined& slot = set[vacant < std::size(set) ? vacant : ++cache.joins % std::size(set)];
@@ -423,7 +401,7 @@ bool is_own_frame(const char* frame) {
 
 uint64_t describe_frame(Object* code, int position) {
     const Function function = function_of(code);
-    if (function.is_artificial || function.text == format::TextId::none) return 0;
+    if (function.is_artificial || function.name.text == format::TextId::none) return 0;
     constexpr size_t kBytesData = 32;
     const auto* lines = field<const Object*>(code, api.layout.code_lines);
     const std::string_view table(
@@ -431,7 +409,7 @@ uint64_t describe_frame(Object* code, int position) {
         member<size_t>(lines, kObjectSize));
     const int line =
         format::python_line(api.minor_version, table, field<int>(code, api.layout.code_first_line), position);
-    return uint64_t(std::max(line, 0)) << 32 | uint32_t(function.text);
+    return uint64_t(std::max(line, 0)) << 32 | uint32_t(function.name.text);
 }
 
 void before_freeing() {

@@ -14,6 +14,7 @@
 #include "shim/host/quiet_call.h"
 #include "shim/ledger.h"
 #include "shim/libraries.h"
+#include "shim/stacks/crowding.h"
 #include "shim/system/address_map.h"
 #include "shim/system/blocked_signals.h"
 
@@ -177,6 +178,7 @@ void write(const Session& session, const Fault& fault, uint32_t flags) {
     if (stored == nullptr) return;
     {
         const ReturnToCaller pretence(*fault.context, (stored->flags & format::kBadJump) != 0);
+        const Unrationed unrationed;
         session.with_thread(fault.frame, [&](Thread& thread) { describe_stack(thread, fault, *stored); });
         if ((stored->flags & format::kStackOverflow) != 0) {
             session.with_thread(fault.frame, [&](Thread& thread) {

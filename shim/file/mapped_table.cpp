@@ -116,7 +116,8 @@ void restart_tables(format::FileHeader& header) {
 
 format::TextId store_text(std::string_view text) {
     constexpr size_t kUnit = sizeof(format::TextUnit);
-    const uint32_t first = reserve_records(Table::text, uint32_t(text.size() / kUnit + 1), 1 << 22, kUnit);
+    const uint32_t first =
+        reserve_records(Table::text, uint32_t(text.size() / kUnit + 1), kMostTextUnits, kUnit);
     if (first == 0) return format::TextId::none;
     for (size_t done = 0; done <= text.size(); done += kUnit) {
         auto* unit = static_cast<char*>(locate_record(Table::text, uint32_t(first + done / kUnit), kUnit));

@@ -24,6 +24,8 @@ void* locate_record(format::Table table, uint32_t index, uint32_t record_size);
 // For a forked child: empties every table. Text, modules and stacks go on from the parent's numbers.
 void restart_tables(format::FileHeader& header);
 
+inline constexpr uint32_t kMostTextUnits = 1 << 22;
+
 format::TextId store_text(std::string_view text);
 
 template <class Record>

@@ -133,7 +133,8 @@ static_assert(sizeof(ChunkHeader) == 64);
     X(size_cap, "records or processes left out to keep the run within GPUTRACE_MAX_SIZE")        \
     X(outer_frames, "stacks cut short in a process that has had very many different ones")       \
     X(old_communicators, "communicators that had ended long before, and made way for new ones")  \
-    X(old_sticky_errors, "sticky CUDA errors that were got over, and made way for later ones")
+    X(old_sticky_errors, "sticky CUDA errors that were got over, and made way for later ones")   \
+    X(python_names, "Python functions left unnamed in a process that has had very many different ones")
 
 enum class Loss : uint32_t {
 #define GPUTRACE_ENUMERATOR(name, meaning) name,

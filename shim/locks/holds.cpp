@@ -7,6 +7,7 @@
 #include "shim/containers/pool.h"
 #include "shim/file/clock.h"
 #include "shim/file/mapped_table.h"
+#include "shim/locks/least_useful_hold.h"
 
 namespace gputrace::shim {
 namespace {
@@ -91,6 +92,20 @@ bool clear_entry(HoldBlock& block, unsigned slot, uint64_t address) {
     return true;
 }
 
+void drop_least_useful_orphan() {
+    const PlaceOfHold victim = least_useful_hold([](auto visit) {
+        blocks.for_each([&](HoldBlock& block) {
+            if (is_orphaned(state_of(block))) visit(block);
+        });
+    });
+    for (unsigned slot = 0; victim.block != nullptr && slot < HoldBlock::kHolds; ++slot) {
+        // In this order: another thread may have emptied the block meanwhile, and a third be using it.
+        const uint64_t address = victim.block->address_at(slot);
+        if (address != 0 && is_orphaned(state_of(*victim.block)) && clear_entry(*victim.block, slot, address))
+            count_loss(format::Loss::holds);
+    }
+}
+
 void keep_in_flight_lock(HoldBlock& block) {
     format::Hold hold{block.in_flight, now()};
     hold.lock.flags |= format::kUnconfirmed;
@@ -158,12 +173,14 @@ void Holds::end_thread(format::Ticks time) {
     while (HoldBlock* block = first_) {
         first_ = block->next;
         block->own.ended = time;
-        if (!is_empty(*block) && orphaned_blocks.load() < kMostOrphanedBlocks) {
-            orphan(*block, HolderState::exited);
+        if (is_empty(*block)) {
+            recycle(*block);
             continue;
         }
-        if (!is_empty(*block)) count_loss(format::Loss::holds);
-        recycle(*block);
+        // Twice, to make up for threads that chose the same one.
+        for (int round = 0; round < 2 && orphaned_blocks.load() >= kMostOrphanedBlocks; ++round)
+            drop_least_useful_orphan();
+        orphan(*block, HolderState::exited);
     }
 }
 
@@ -247,7 +264,13 @@ Holds::Added Holds::add_among_others(const format::Hold& hold) {
     if (free_block == nullptr) free_block = append_block();
     if (free_block == nullptr) {
         count_loss(format::Loss::holds);
-        return {nullptr, false};
+        const PlaceOfHold victim = least_useful_hold([&](auto visit) {
+            for (HoldBlock* block = first_; block != nullptr; block = block->next) visit(*block);
+        });
+        if (victim.block == nullptr) return {nullptr, false};
+        erase(*victim.block, victim.slot);
+        free_block = victim.block;
+        free_slot = victim.slot;
     }
     free_block->top = std::max(free_block->top, free_slot + 1);
     free_block->put(free_slot, hold);

@@ -9,7 +9,6 @@ namespace {
 
 constexpr uint32_t kMostCodes = 1 << 20;
 constexpr uint32_t kFewCodes = 512;
-constexpr uint32_t kMostNodes = 1 << 22;
 
 struct Node {
     format::StackId caller;
@@ -116,8 +115,6 @@ const Code* code_at(uintptr_t pc) {
         recent.store(code, std::memory_order_release);
     return code;
 }
-
-bool is_crowded(Crowding crowding) { return last_record(format::Table::stacks) > uint32_t(crowding); }
 
 format::StackId extend_stack(format::StackId caller, CodeId code, Growth growth) {
     return extend_stack(caller, format::ModuleId::none, uint64_t(code), growth);

@@ -23,11 +23,7 @@ struct Code {
 // Null if there is no room.
 const Code* code_at(uintptr_t pc);
 
-// As the tree fills up, new stacks keep only their innermost frames: first the native ones, then Python's.
-// That leaves room for whichever stack comes to matter on day three.
-enum class Crowding : uint32_t { native_frames = 1'250'000, interpreted_frames = 1'500'000 };
-inline constexpr unsigned kFramesWhenCrowded = 16;
-bool is_crowded(Crowding crowding);
+inline constexpr uint32_t kMostNodes = 1 << 22;
 
 enum class Growth { allowed, forbidden };
 

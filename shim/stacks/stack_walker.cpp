@@ -9,6 +9,7 @@
 
 #include "shim/containers/hash_index.h"
 #include "shim/file/trace_file.h"
+#include "shim/stacks/crowding.h"
 #include "shim/system/kernel.h"
 
 namespace gputrace::shim {
@@ -133,18 +134,14 @@ format::StackId StackWalker::recall_or_walk(const arch::Frame* frame) {
         outcome = unwinder.step(code->rule);
     }
     const bool cut_short = outcome != Unwinder::Outcome::complete;
-    if (cut_short) frames_[depth++] = CodeId::cut_short;
-    const bool is_too_long = depth > kFramesWhenCrowded + 1 && is_crowded(Crowding::native_frames);
-    format::StackId stack = intern(depth, is_too_long ? Growth::forbidden : Growth::allowed);
-    if (stack == format::StackId::none && is_too_long) {
-        count_loss(format::Loss::outer_frames);
-        frames_[kFramesWhenCrowded] = CodeId::cut_short;
-        stack = intern(kFramesWhenCrowded + 1, Growth::allowed);
-    }
+    const format::StackId stack = intern_what_fits(kNativeRations, depth, [&](unsigned count, Growth growth) {
+        if (cut_short || count < depth) frames_[count++] = CodeId::cut_short;
+        const format::StackId kept = intern(count, growth);
+        return kept != format::StackId::none ? std::optional(kept) : std::nullopt;
+    });
 
     walked_ = {0, stack, 0, cut_short, (has_interpreter || cut_short) && !has_signal, 0, 0};
     latest_ = &walked_;
-    if (stack == format::StackId::none) count_loss(format::Loss::stacks);
     if (stack != format::StackId::none && unwinder.stayed_home()) remember(frame);
     return stack;
 }

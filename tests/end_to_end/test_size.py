@@ -82,13 +82,6 @@ def test_holders_of_shared_locks_make_room_too(bench):
     assert trace.losses()["size_cap"] > 0 and trace.alarms() == []
 
 
-def test_when_there_are_too_many_stacks_new_ones_keep_their_innermost_frames(bench):
-    trace = bench.record(bench.scenario("many", "distinct_stacks", 110_000))
-    assert set(trace.losses()) == {"outer_frames"}
-    (last,) = trace.events("--last", "1")
-    assert [frame["function"] for frame in last["stack"]] == ["descend"] + ["comes_last"] * 15
-
-
 @pytest.mark.parametrize("scenario", ["waits_for_locks_at_one_address", "loads_plugins_at_one_address"])
 def test_reusing_an_address_takes_no_more_memory(bench, scenario):
     trace = bench.record(bench.scenario("many", scenario, 200, bench.build / "scenarios/first_plugin.so"))

@@ -169,22 +169,3 @@ SCENARIO(workers_that_die_with_a_lock) {
     say_ready();
     sleep_for_ever();
 }
-
-NAMED static void descend(uint64_t path, int depth) {
-    if (depth == 0) {
-        pthread_mutex_lock(some_lock.native_handle());
-        pthread_mutex_unlock(some_lock.native_handle());
-    } else if (path % 2 == 0) {
-        descend(path / 2, depth - 1);
-        asm volatile("nop");
-    } else {
-        descend(path / 2, depth - 1);
-    }
-}
-
-NAMED static void comes_last(int depth) { depth == 0 ? descend(0, 0) : comes_last(depth - 1); }
-
-SCENARIO(distinct_stacks) {
-    for (uint64_t i = 0; i < uint64_t(number_argument()); ++i) descend(i * 0x9e3779b97f4a7c15, 60);
-    comes_last(30);
-}

@@ -1,0 +1,98 @@
+// Programs that fill one of the recorder's tables, and only then do what matters.
+#include <array>
+#include <cstdint>
+#include <random>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "tests/scenarios/scenario.h"
+
+static Mutex some_lock;
+
+NAMED static void take_lock() {
+    pthread_mutex_lock(&some_lock.mutex);
+    pthread_mutex_unlock(&some_lock.mutex);
+}
+
+using Random = std::minstd_rand;
+static void (*next_hop(Random& random))(Random&, int);
+
+template <size_t Number>
+NAMED static void hop(Random& random, int depth) {
+    depth == 0 ? take_lock() : next_hop(random)(random, depth - 1);
+}
+
+static void (*next_hop(Random& random))(Random&, int) {
+    static constexpr auto hops = []<size_t... Numbers>(std::index_sequence<Numbers...>) {
+        return std::array{hop<Numbers>...};
+    }
+    (std::make_index_sequence<128>{});
+    return hops.at(random() % hops.size());
+}
+
+// Of each of this many calls, nearly every frame is new to the recorder.
+static void make_stacks() {
+    Random random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same in every run
+    for (long i = 0; i < number_argument(); ++i) hop<0>(random, 40);
+}
+
+NAMED static void comes_last(int depth, void (*then)()) { depth == 0 ? then() : comes_last(depth - 1, then); }
+
+NAMED static void take_last_lock() {
+    pthread_mutex_lock(&some_lock.mutex);
+    pthread_mutex_unlock(&some_lock.mutex);
+}
+
+SCENARIO(distinct_stacks) {
+    make_stacks();
+    comes_last(30, take_last_lock);
+}
+
+SCENARIO(crashes_after_distinct_stacks) {
+    make_stacks();
+    comes_last(30, abort);
+}
+
+static Mutex early_lock;
+static Mutex late_lock;
+
+NAMED static void leak_early() { early_lock.lock(); }
+NAMED static void leak_late() { late_lock.lock(); }
+NAMED static void leak_one_of_many(Mutex& lock) { lock.lock(); }
+
+// Waits for the lock that its argument names.
+NAMED static void await_leaked_lock() {
+    (std::string(arguments[0]) == "early" ? early_lock : late_lock).lock();
+}
+
+SCENARIO(one_thread_leaks_many_locks) {
+    std::vector<Mutex> locks(5000);
+    leak_early();
+    for (size_t i = 0; i < locks.size(); ++i) {
+        leak_one_of_many(locks[i]);
+        if (i == locks.size() / 2) leak_late();
+    }
+    std::thread(await_leaked_lock).join();
+}
+
+SCENARIO(many_threads_leak_a_lock) {
+    std::vector<Mutex> locks(5000);
+    std::thread(leak_early).join();
+    for (size_t i = 0; i < locks.size(); ++i) {
+        std::thread(leak_one_of_many, std::ref(locks[i])).join();
+        if (i == locks.size() / 2) std::thread(leak_late).join();
+    }
+    await_leaked_lock();
+}
+
+// As a striped table does to grow. The second time they are free, though some holds made way.
+SCENARIO(takes_every_stripe) {
+    std::vector<Mutex> locks(5000);
+    const auto take_all = [&] {
+        for (Mutex& lock : locks) lock.lock();
+        for (Mutex& lock : locks) lock.unlock();
+    };
+    std::thread(take_all).join();
+    take_all();
+}
