@@ -45,6 +45,21 @@ void blank_out(std::string& text, std::initializer_list<std::string_view> parts)
 
 }  // namespace
 
+std::vector<std::string> tests_of(std::string_view head) {
+    std::string condition = condition_of(head);
+    condition.erase(0, condition.find_first_not_of(' '));
+    if (condition.starts_with('(') && condition.ends_with(')'))
+        condition = condition.substr(1, condition.size() - 2);
+    std::vector<std::string> tests;
+    for (std::string_view rest = condition; !rest.empty();) {
+        const size_t end = std::min({rest.find("&&"), rest.find(" and "), rest.size()});
+        tests.push_back("while (" + std::string(rest.substr(0, end)) + ")");
+        rest.remove_prefix(end);
+        rest.remove_prefix(std::min<size_t>(rest.starts_with('&') ? 2 : 5, rest.size()));
+    }
+    return tests;
+}
+
 bool tests_only_flags(std::string_view head) {
     std::string condition = condition_of(head);
     blank_out(condition, {"->", "!= 0", "== 0", "!= -1", "== -1"});

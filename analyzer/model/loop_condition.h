@@ -3,8 +3,12 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace gputrace {
+
+// What its condition joins with `and`, each as the head of a loop of its own.
+std::vector<std::string> tests_of(std::string_view head);
 
 // Whether it goes on until a flag is set or a file exists. A loop that compares numbers, calls other
 // functions or has no condition may be waiting for a count or a deadline.

@@ -53,6 +53,27 @@ bool asks_a_flag(std::string_view head, Lines body) {
            std::ranges::none_of(body, [&](const std::string& line) { return has_any_word(line, {flag}); });
 }
 
+// `while (!cancelled && now() < end)` is a sleep that can be cut short. With another test, it is a wait with
+// a timeout.
+bool only_awaits_the_time(Lines file, std::string_view head) {
+    const std::vector<std::string> tests = tests_of(head_of(head));
+    if (tests.size() < 2) return !needs_several_things(head);
+    return std::ranges::all_of(tests, [&](const std::string& test) {
+        return asks_the_time(file, test) || (tests_only_flags(test) && tests_a_stop_flag(test));
+    });
+}
+
+// A short function or a lambda can have its loop in its own line.
+std::string_view from_inner_loop(std::string_view text) {
+    if (begins_loop(text) || text.starts_with("do")) return text;
+    for (const std::string_view start : {"{ while", "{while", "; while"}) {
+        const size_t at = text.find(start);
+        const std::string_view rest = at != std::string_view::npos ? text.substr(at + start.size() - 5) : "";
+        if (begins_loop(rest)) return rest;
+    }
+    return text;
+}
+
 bool leaves(const std::string& line) {
     return has_any_word(statement(line),
                         {"break", "return", "raise", "throw", "goto", "yield", "exit", "_exit"});
@@ -152,7 +173,8 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
     if (line < 1 || size_t(line) > lines.size()) return std::nullopt;
     size_t depth = SIZE_MAX;
     for (auto at = size_t(line); at-- > 0 && depth != 0;) {
-        const std::string_view head = statement(lines[at]);
+        const std::string_view head =
+            at + 1 == size_t(line) ? from_inner_loop(statement(lines[at])) : statement(lines[at]);
         if (head.empty() || indentation(lines[at]) >= depth) continue;
         if (head.starts_with("def ") || head.starts_with("async def ")) break;
         depth = indentation(lines[at]);
@@ -165,7 +187,7 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         const bool has_condition_last = head == "do" && end < lines.size();
         const bool is_by_the_clock = asks_the_time(lines, head);
         Loop loop{std::string((has_condition_last ? statement(lines[end]) : head).substr(0, 160)),
-                  is_endless(head) && statements <= 1, is_by_the_clock && !needs_several_things(head)};
+                  is_endless(head) && statements <= 1, is_by_the_clock && only_awaits_the_time(lines, head)};
         const Lines below = Lines(lines).subspan(at + 1, end - at - 1);
         loop.accepts = std::ranges::any_of(Lines(lines).subspan(at, end - at), [](const std::string& text) {
             return has_any_part(statement(text), {" accept(", ".accept(", "(accept(", "accept4("});

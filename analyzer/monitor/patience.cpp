@@ -73,10 +73,13 @@ std::string_view receiver_of(std::string_view text, std::string_view method) {
 // A condition variable's predicate is tested anew after a timeout, which its wait alone would not do.
 bool is_one_wait(std::string_view head, std::string_view waiting) {
     if (has_any_word(head, {"and", "or", "for"}) || has_any_part(head, {"&&", "||"})) return false;
-    const bool is_negated = head.starts_with("while not ") || head.starts_with("while (!");
+    std::string packed(head);
+    std::erase(packed, ' ');
+    const bool is_negated = head.starts_with("while not ") || packed.starts_with("while(!");
     if (waiting.starts_with(head))
         return (is_negated && has_any_part(head, {".wait(", ".acquire(", ".try_lock_for("})) ||
-               has_any_part(head, {"!= std::future_status::ready", "== std::future_status::timeout"});
+               has_any_part(packed, {"!=std::future_status::ready", "==std::future_status::timeout",
+                                     "!=future_status::ready", "==future_status::timeout"});
     const auto has_one_receiver = [&](std::string_view question, std::string_view wait) {
         return !receiver_of(head, question).empty() &&
                receiver_of(head, question) == receiver_of(waiting, wait);

@@ -142,6 +142,17 @@ TEST_CASE("a loop acts in time if a test of the clock guards more than printing 
     CHECK(timing({"while True:", "  if ready():", "    flush()"}) == "nothing");
 }
 
+TEST_CASE("a loop until a deadline is a sleep, also if it can be cancelled") {
+    const auto is_timed = [](const char* line) { return monitor::loop_around({line}, 1).value().is_timed; };
+    CHECK(is_timed("while (!cancelled && Clock::now() < end) usleep(1);"));
+    CHECK(is_timed("while (Clock::now() < end && !stop.load() && self->running) usleep(1);"));
+    CHECK(is_timed("while not stop.is_set() and time.time() < end: time.sleep(1)"));
+    CHECK(is_timed("std::thread pacer([&] { while (Clock::now() < end) yield(); });"));
+    CHECK(!is_timed("while (!ready && Clock::now() < end) usleep(1);"));
+    CHECK(!is_timed("while not stop and not ready and time.time() < end: time.sleep(1)"));
+    CHECK(!is_timed("while worker.is_alive() and time.time() < end: time.sleep(1)"));
+}
+
 TEST_CASE("a loop waits aloud if it only asks about others' work, and prints or counts") {
     const auto patience = [](const Source& source) {
         const monitor::Patience found = monitor::loop_around(source, int(source.size())).value().patience;
@@ -150,6 +161,7 @@ TEST_CASE("a loop waits aloud if it only asks about others' work, and prints or 
     CHECK(patience({"while child.poll() is None:", "  print('.')", "  time.sleep(1)"}) == "aloud");
     CHECK(patience({"while worker.is_alive():", "  rounds += 1", "  worker.join(1)"}) == "aloud once");
     CHECK(patience({"while worker.is_alive():", "  worker.join(1)"}) == " once");
+    CHECK(patience({"while(result.wait_for(1s)!=future_status::ready) usleep(1);"}) == " once");
     CHECK(patience({"while worker.is_alive():", "  print('.')", "  other.join(1)"}) == "aloud");
     CHECK(patience({"while a.is_alive() and b.is_alive():", "  print('.')", "  a.join(1)"}) == "aloud");
     CHECK(patience({"while worker.is_alive():", "  feed(worker)", "  worker.join(1)"}).empty());
