@@ -109,7 +109,7 @@ void blame_subprocess_tasks(const Run& run, const std::vector<ThreadId>& cycle, 
     for (const ThreadId id : cycle) {
         if (!run[id].sighting) continue;
         for (const AsyncTask& task : run[id].sighting->tasks) {
-            if (awaits_a_subprocess(task)) finding.blame(task_party(run, id, task));
+            if (may_await_a_subprocess(task)) finding.blame(task_party(run, id, task));
         }
     }
 }

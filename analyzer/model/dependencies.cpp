@@ -122,16 +122,25 @@ bool waits_for_callbacks(const Thread& thread) {
 bool only_awaits_subprocesses(const Run& run, const Crews& crews, ThreadId id) {
     const Sighting& loop = *run[id].sighting;
     const auto is_idle = [](const AsyncTask& task) {
-        return awaits_a_subprocess(task) || awaits_other_tasks(task) || task.has_failed();
+        return may_await_a_subprocess(task) || awaits_other_tasks(task) || task.has_failed();
     };
     const auto may_call = [&](ThreadId other) {
         const Stack& stack = run[stack_now(run[other])];
         return other != id && (may_act(run, other) || has_own_frames(stack) || is_in_executor_task(stack));
     };
     return loop.awaited == Awaited::tasks && loop.is_lasting &&
-           std::ranges::any_of(loop.tasks, awaits_a_subprocess) && std::ranges::all_of(loop.tasks, is_idle) &&
-           !may_be_woken_by_a_handler(run[run[id].process]) &&
+           std::ranges::any_of(loop.tasks, may_await_a_subprocess) &&
+           std::ranges::all_of(loop.tasks, is_idle) && !may_be_woken_by_a_handler(run[run[id].process]) &&
            std::ranges::none_of(crews.of(run[id].process), may_call);
+}
+
+std::vector<ThreadId> workers_of_joblib(const Run& run, const Crews& crews, ThreadId waiter) {
+    std::vector<ThreadId> workers = crews.of(run[waiter].process);
+    std::ranges::copy(crews.children_of(run[waiter].process), std::back_inserter(workers));
+    std::erase_if(workers, [&](ThreadId id) {
+        return id == waiter || (run[id].sighting && !is_in_joblib_task(run[stack_now(run[id])]));
+    });
+    return workers;
 }
 
 std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, ThreadId id) {
@@ -155,6 +164,8 @@ std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, Thre
     if (!thread.sighting) return std::nullopt;
     const Sighting& seen = *thread.sighting;
     if (seen.is_lasting && polls_children(seen)) return on(crews.children_of(thread.process), true);
+    if (is_seen_stuck(thread) && awaits_joblib(run[seen.stack]))
+        return on(workers_of_joblib(run, crews, id), true);
     if (is_seen_stuck(thread) && seen.awaited == Awaited::file_lock) return on(crews.at_other_end(id), false);
     if (seen.activity != Activity::blocked || seen.is_timed) return std::nullopt;
     if (only_awaits_subprocesses(run, crews, id)) return on(crews.children_of(thread.process), true);

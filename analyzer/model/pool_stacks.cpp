@@ -63,8 +63,26 @@ bool is_in_process_executor_task(const Stack& stack) {
     return has_task_inside(stack, "_process_worker", "/concurrent/futures/process.py");
 }
 
+// A batch has the same name as the call that the program makes, but joblib is its caller.
+bool is_in_joblib_task(const Stack& stack) {
+    const Frame* callee = nullptr;
+    for (const Frame& frame : stack.frames) {
+        if (!frame.is_python) continue;
+        if (callee != nullptr && callee->function == "__call__" && callee->is_in("/joblib/parallel.py") &&
+            frame.file.find("/joblib/") != std::string::npos)
+            return true;
+        callee = &frame;
+    }
+    return false;
+}
+
+bool awaits_joblib(const Stack& stack) {
+    return is_in_python_function(stack, "_retrieve", "/joblib/parallel.py");
+}
+
 bool is_in_any_pool_s_task(const Stack& stack) {
-    return is_in_executor_task(stack) || is_in_pool_task(stack) || is_in_process_executor_task(stack);
+    return is_in_joblib_task(stack) || is_in_executor_task(stack) || is_in_pool_task(stack) ||
+           is_in_process_executor_task(stack);
 }
 
 bool serves_a_pool(const Stack& stack) {

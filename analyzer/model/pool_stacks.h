@@ -31,7 +31,13 @@ bool is_in_executor_task(const Stack& stack);
 bool is_in_pool_task(const Stack& stack);
 bool is_in_process_executor_task(const Stack& stack);
 
-// Any of those three.
+// Of joblib's, whichever of its backends runs it.
+bool is_in_joblib_task(const Stack& stack);
+
+// For the stack of a sleeping thread: whether joblib is polling for the results of those.
+bool awaits_joblib(const Stack& stack);
+
+// Any of those four.
 bool is_in_any_pool_s_task(const Stack& stack);
 
 // Whether the thread is one of a pool's, an executor's or a multiprocessing queue's.

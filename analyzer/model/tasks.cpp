@@ -13,6 +13,16 @@ bool is_in(const AsyncTask& task, std::string_view file) {
     return !task.stack.frames.empty() && task.stack.frames[0].file.ends_with(file);
 }
 
+bool is_in(const AsyncTask& task, std::string_view function, std::string_view file) {
+    return is_in(task, file) && task.stack.frames[0].function == function;
+}
+
+bool awaits_end_of_child(const AsyncTask& task) {
+    return is_in(task, "_wait", "/asyncio/base_subprocess.py");
+}
+bool reads_a_stream(const AsyncTask& task) { return is_in(task, "_wait_for_data", "/asyncio/streams.py"); }
+bool drains_a_stream(const AsyncTask& task) { return is_in(task, "_drain_helper", "/asyncio/streams.py"); }
+
 }  // namespace
 
 // A queue's join waits on an event of the queue's.
@@ -27,13 +37,13 @@ std::string primitive_of(const AsyncTask& task) {
     return fmt::format("asyncio.{}.{}", task.primitive_class, is_taking ? "acquire" : called.function);
 }
 
-bool awaits_a_subprocess(const AsyncTask& task) {
-    return is_in(task, "/asyncio/base_subprocess.py") && task.stack.frames[0].function == "_wait";
+bool may_await_a_subprocess(const AsyncTask& task) {
+    return awaits_end_of_child(task) || reads_a_stream(task) || drains_a_stream(task);
 }
 
 bool awaits_other_tasks(const AsyncTask& task) {
     return task.awaits_tasks || is_in(task, "/asyncio/taskgroups.py") ||
-           (is_in(task, "/asyncio/tasks.py") && task.stack.frames[0].function == "_wait");
+           is_in(task, "_wait", "/asyncio/tasks.py");
 }
 
 bool awaits_a_bare_future(const AsyncTask& task) {
@@ -43,7 +53,9 @@ bool awaits_a_bare_future(const AsyncTask& task) {
 std::string state_of(const AsyncTask& task) {
     if (task.has_failed()) return "died of " + task.exception;
     if (const std::string primitive = primitive_of(task); !primitive.empty()) return "waits in " + primitive;
-    if (awaits_a_subprocess(task)) return "waits for a child process";
+    if (awaits_end_of_child(task)) return "waits for a child process";
+    if (reads_a_stream(task)) return "waits to read from a stream";
+    if (drains_a_stream(task)) return "waits for room in a stream";
     return awaits_other_tasks(task) ? "waits for other tasks" : "waits for a future";
 }
 

@@ -11,7 +11,9 @@ std::string primitive_of(const AsyncTask& task);
 // Anything could complete it.
 bool awaits_a_bare_future(const AsyncTask& task);
 
-bool awaits_a_subprocess(const AsyncTask& task);
+// For its end, or at a stream. That is a child's if the loop awaits only its tasks.
+bool may_await_a_subprocess(const AsyncTask& task);
+
 bool awaits_other_tasks(const AsyncTask& task);
 
 // "waits in asyncio.Queue.get", "died of ValueError"

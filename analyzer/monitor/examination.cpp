@@ -139,7 +139,7 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, read:
     }
 }
 
-void Examination::add_names() {
+void Examination::add_names(Descriptors& descriptors) {
     for (size_t i = 0; i < subjects.size(); ++i) {
         SeenThread& thread = seen.threads[i];
         thread.stack = instruments_.stack_of(subjects[i].walk, subjects[i].python_frames);
@@ -152,7 +152,7 @@ void Examination::add_names() {
         if (thread.is_timed) add_ending_of_loop(thread);
         add_first_contact(thread);
         if (subjects[i].is_in_compiler()) add_compilation(thread);
-        add_tasks(subjects[i], thread);
+        add_tasks(subjects[i], descriptors, thread);
         add_tasks_beside_tickers(subjects[i], thread);
         add_patience(thread);
         if (auto pending = pending_exception(instruments_.python, instruments_.objects,
@@ -218,7 +218,7 @@ void Examination::add_patience(SeenThread& thread) const {
 // The loop has timers, but each is that of a task which will never do more than print.
 void Examination::add_tasks_beside_tickers(const Subject& subject, SeenThread& thread) {
     if (!is_at_leisure(thread) || !is_idle_event_loop(subject.python_frames) ||
-        !has_one_descriptor(subject.call, member_.header.pid, false))
+        !has_one_descriptor(subject.call, member_.header.pid))
         return;
     std::optional<std::vector<AsyncTask>> tasks = tasks_beside_tickers(subject, instruments_);
     if (!tasks) return;
@@ -227,14 +227,15 @@ void Examination::add_tasks_beside_tickers(const Subject& subject, SeenThread& t
     thread.waits_aloud = thread.repeats_its_wait = true;
 }
 
-void Examination::add_tasks(const Subject& subject, SeenThread& thread) {
+void Examination::add_tasks(const Subject& subject, Descriptors& descriptors, SeenThread& thread) {
     if (thread.activity != Activity::blocked || !is_idle_event_loop(subject.python_frames)) return;
     thread.tasks = read_tasks(instruments_.memory, instruments_.python, instruments_.objects,
                               subject.python_state(), subject.python_frames);
-    // Its one descriptor is that by which other threads and signal handlers wake it. From Python 3.12 it has
-    // one for each child too.
-    const bool awaits_children = std::ranges::any_of(thread.tasks, awaits_a_subprocess);
-    if (!thread.is_timed && has_one_descriptor(subject.call, member_.header.pid, awaits_children))
+    // Its one descriptor is that by which other threads and signal handlers wake it. It has its children's
+    // pipes too, and from Python 3.12 one for each child.
+    const bool awaits_children = std::ranges::any_of(thread.tasks, may_await_a_subprocess);
+    if (!thread.is_timed &&
+        has_one_descriptor(subject.call, member_.header.pid, awaits_children ? &descriptors : nullptr))
         thread.awaited = Awaited::tasks;
 }
 

@@ -22,7 +22,7 @@ public:
     // The same, if that thread has computed for long and written nothing.
     void add_glimpse(read::Snapshot& snapshot) const;
     // After that, the stacks and all that follows from them.
-    void add_names();
+    void add_names(Descriptors& descriptors);
 
     std::vector<Subject> subjects;
     read::SeenProcess seen;
@@ -36,7 +36,7 @@ private:
     bool is_at_leisure(const read::SeenThread& thread) const;
     void add_patience(read::SeenThread& thread) const;
     void add_tasks_beside_tickers(const Subject& subject, read::SeenThread& thread);
-    void add_tasks(const Subject& subject, read::SeenThread& thread);
+    void add_tasks(const Subject& subject, Descriptors& descriptors, read::SeenThread& thread);
     void add_since(read::SeenThread& thread) const;
     bool was_there_before(const read::SeenThread& thread) const;
 

@@ -134,6 +134,27 @@ std::vector<int32_t> await_transfer(Interest interest, int32_t pid, Descriptors&
     return peers;
 }
 
+bool descends_from(int32_t ancestor, int32_t pid) {
+    constexpr int kMostGenerations = 16;
+    for (int generation = 0; generation < kMostGenerations && pid > 1; ++generation) {
+        pid = status_of(Task{pid, pid}).value_or(Status{}).parent;
+        if (pid == ancestor) return true;
+    }
+    return false;
+}
+
+// It stands for a process, or is a pipe whose other end only descendants have.
+bool leads_to_children(const Interest& interest, int32_t pid, Descriptors& descriptors) {
+    const std::string info = read_text(fmt::format("/proc/{}/fdinfo/{}", pid, interest.descriptor));
+    if (number_after(info, "\nPid:")) return true;
+    // The end that it writes to is also watched for the reader's leaving.
+    const bool is_writing = (number_after(info, "flags:", 8).value_or(0) & O_ACCMODE) == O_WRONLY;
+    const std::optional<std::vector<int32_t>> peers =
+        descriptors.other_end(pid, interest.descriptor, is_writing);
+    return peers && !peers->empty() &&
+           std::ranges::all_of(*peers, [&](int32_t peer) { return descends_from(pid, peer); });
+}
+
 const Known* look_up(const SystemCall& call) {
     const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
     return known != std::end(kKnown) ? known : nullptr;
@@ -148,12 +169,11 @@ bool has_timeout(const SystemCall& call) {
     return known->is_in_milliseconds ? int32_t(timeout) >= 0 : timeout != 0;
 }
 
-bool has_one_descriptor(const SystemCall& call, int32_t pid, bool but_for_pidfds) {
+bool has_one_descriptor(const SystemCall& call, int32_t pid, Descriptors* but_for_children) {
     const Known* known = look_up(call);
     if (known == nullptr || known->form != Form::epoll) return false;
     const auto counts = [&](const Interest& entry) {
-        return !but_for_pidfds ||
-               !number_after(read_text(fmt::format("/proc/{}/fdinfo/{}", pid, entry.descriptor)), "\nPid:");
+        return but_for_children == nullptr || !leads_to_children(entry, pid, *but_for_children);
     };
     return std::ranges::count_if(registered(pid, int32_t(call.arguments[0])), counts) == 1;
 }

@@ -14,12 +14,12 @@ def job(name, python):
 @pytest.mark.parametrize(
     ("name", "kind", "culprits", "says"),
     [
-        ("producer_dies", "signaller-gone", ["parse", "fetch"], "(tasks.py:13): shard 7 is corrupt"),
+        ("producer_dies", "signaller-gone", ["parse", "fetch"], "(tasks.py:14): shard 7 is corrupt"),
         (
             "one_of_many_gathered_dies",
             "signaller-gone",
             ["parse"],
-            "(tasks.py:22) waits in asyncio.Queue.get",
+            "(tasks.py:23) waits in asyncio.Queue.get",
         ),
         ("failure_is_handled", "standstill", ["next_batch", "consume"], "asyncio.Queue.get"),
         ("locks_are_crossed", "standstill", ["swap"], "asyncio.Lock.acquire"),
@@ -29,6 +29,9 @@ def job(name, python):
         ("standstill_beside_an_idle_loop", "standstill", ["standstill_beside_an_idle_loop"], "Barrier.wait"),
         ("waits_for_another_thread_s_loop", "signaller-gone", ["parse"], "ValueError"),
         ("leaves_a_child_s_output_unread", "pipe-deadlock", ["leaves_a_child_s_output_unread"], "full"),
+        ("leaves_both_pipes_unread", "pipe-deadlock", ["leaves_both_pipes_unread"], "full"),
+        ("reads_only_stdout", "pipe-deadlock", ["reads_only_stdout"], "full"),
+        ("writes_all_before_it_reads", "pipe-deadlock", ["writes_all_before_it_reads"], "full"),
     ],
 )
 def test_hang(bench, python, name, kind, culprits, says):
@@ -51,6 +54,9 @@ def test_hang(bench, python, name, kind, culprits, says):
         "is_fed_by_a_socket",
         "serves_beside_a_child",
         "reads_a_child_s_output_later",
+        "reads_from_a_slow_child",
+        "writes_to_a_slow_child",
+        "reads_a_socket_beside_a_full_pipe",
     ],
 )
 def test_healthy_job(bench, python, name):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -176,6 +177,44 @@ async def is_fed_by_a_socket():
 async def leaves_a_child_s_output_unread():
     child = await asyncio.create_subprocess_exec("seq", "1000000", stdout=asyncio.subprocess.PIPE)
     await child.wait()
+
+
+async def start_with_pipes(script):
+    pipe = asyncio.subprocess.PIPE
+    return await asyncio.create_subprocess_exec("sh", "-c", script, stdin=pipe, stdout=pipe, stderr=pipe)
+
+
+async def leaves_both_pipes_unread():
+    child = await start_with_pipes("seq 1000000")
+    await child.wait()
+
+
+async def reads_only_stdout():
+    child = await start_with_pipes("seq 1000000 >&2; echo done")
+    await child.stdout.read()
+
+
+async def writes_all_before_it_reads():
+    child = await start_with_pipes("exec cat")
+    child.stdin.write(bytes(10_000_000))
+    await child.stdin.drain()
+
+
+async def reads_from_a_slow_child():
+    child = await start_with_pipes("sleep 300; echo done")
+    await feed_after(child.stdout.read())
+
+
+async def writes_to_a_slow_child():
+    child = await start_with_pipes("sleep 300; cat")
+    await child.communicate(bytes(10_000_000))
+
+
+async def reads_a_socket_beside_a_full_pipe():
+    await start_with_pipes("seq 1000000")
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        orders, _ = await asyncio.open_connection(*server.getsockname())
+        await orders.read()
 
 
 async def reads_a_child_s_output_later():
