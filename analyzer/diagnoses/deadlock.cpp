@@ -6,6 +6,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/proxy_lock.h"
 #include "analyzer/model/hidden_locks.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -77,10 +78,12 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
         if (edge.hold != nullptr) link += fmt::format(" (held by {})", run[next].tid);
         const bool is_on_device = run[cycle[i]].wait->kind == WaitKind::device;
         const bool is_behind_callback = is_on_device && runs_host_callback(run[stack_now(run[next])]);
+        const bool is_for_task = awaits_joblib(run[stack_now(run[cycle[i]])]);
         if (edge.dependency != nullptr) {
-            const char* how = is_behind_callback ? "behind the host callback on"
-                              : is_on_device     ? "behind a collective that needs"
-                                                 : "held by";
+            const char* how = is_for_task          ? "for a task on"
+                              : is_behind_callback ? "behind the host callback on"
+                              : is_on_device       ? "behind a collective that needs"
+                                                   : "held by";
             link += fmt::format(" ({} {})", how, run[next].tid);
         }
         if (is_behind_writer(run, cycle[i], edge)) {
@@ -108,7 +111,7 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
             finding.advice =
                 "A module is locked while it is being imported. Do not wait for a thread at its top level: "
                 "move that into a function, and call it after the import.";
-        } else if (edge.dependency != nullptr && !has_special_advice) {
+        } else if (edge.dependency != nullptr && !is_for_task && !has_special_advice) {
             finding.advice =
                 "Take no lock, and wait for no thread, in a static initializer, a library's constructor or a "
                 "callback of libc's: those run under a lock of their own.";

@@ -30,6 +30,7 @@ std::string idle_workers(const Run& run, ThreadId culprit) {
         const Thread* main =
             process.main_thread && process.main_thread != culprit ? &run[*process.main_thread] : nullptr;
         if (main != nullptr && main->sighting && employer_of(run, process) == run[culprit].process &&
+            process.command.find("resource_tracker") == std::string::npos &&
             (main->sighting->awaited == Awaited::pipe_data ||
              wording::python_primitive(run[stack_now(*main)]) == "multiprocessing.Queue.get"))
             ++count;

@@ -4,6 +4,7 @@
 
 #include "analyzer/model/dependencies.h"
 #include "analyzer/model/hidden_locks.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -51,6 +52,7 @@ std::string doing(const Run& run, const Sighting& seen) {
         case Activity::stopped: return "is stopped";
         case Activity::spinning: return "spins" + retrying;
         case Activity::polling:
+            if (awaits_joblib(run[seen.stack])) return "waits in joblib.Parallel";
             if (polls_children(seen)) return "polls for a child process to end";
             if (seen.awaited == Awaited::time || seen.awaited == Awaited::unknown) return "polls" + retrying;
             break;

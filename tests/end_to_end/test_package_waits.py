@@ -1,4 +1,4 @@
-"""Waits inside the real filelock, ZeroMQ, multiprocess and Jupyter kernel."""
+"""Waits inside the real filelock, joblib, ZeroMQ, multiprocess and Jupyter kernel."""
 
 import sys
 
@@ -17,6 +17,8 @@ def job(name):
     [
         ("joins_a_child_under_the_lock", "file-lock-kept", "joins_a_child_under_the_lock", "/cache.lock"),
         ("awaits_a_pool_under_the_lock", "file-lock-kept", "awaits_a_pool_under_the_lock", "/cache.lock"),
+        ("awaits_joblib_under_the_lock", "file-lock-kept", "awaits_joblib_under_the_lock", "joblib.Parallel"),
+        ("awaits_joblib_s_threads_under_a_lock", "deadlock", "fit_one", "joblib.Parallel"),
         ("engine_dies", "worker-died", "generate", "waits in ZeroMQ"),
         ("multiprocess_s_worker_dies", "worker-died", "end_with", "waits in multiprocessing.Pool.apply"),
         ("worker_terminates_itself", "worker-died", "end_with", "SIGTERM"),
@@ -36,6 +38,8 @@ def test_hang(bench, name, kind, culprit, says):
         "waits_for_a_shell_script",
         "will_stop_awaiting_its_pool",
         "child_may_be_cancelled",
+        "joblib_s_threads_take_turns",
+        "joblib_s_workers_take_turns",
         "engine_is_slow",
         "server_raises_its_sigterm_again",
         "pool_awaits_a_slow_feeder",

@@ -8,6 +8,7 @@ import threading
 import time
 
 import filelock
+import joblib
 import multiprocess
 import zmq
 
@@ -138,6 +139,45 @@ def child_may_be_cancelled():
         child = spawning.Process(target=read_cache_until_cancelled)
         child.start()
         child.join()
+
+
+def run_in_joblib(*tasks, prefer="processes"):
+    joblib.Parallel(n_jobs=2, prefer=prefer)(joblib.delayed(task)() for task in tasks)
+
+
+def awaits_joblib_under_the_lock():
+    with filelock.FileLock("cache.lock"):
+        run_in_joblib(read_cache, read_cache)
+
+
+fitting = threading.Lock()
+
+
+def fit_one():
+    with fitting:
+        pass
+
+
+def awaits_joblib_s_threads_under_a_lock():
+    with fitting:
+        run_in_joblib(fit_one, fit_one, prefer="threads")
+
+
+def fit_slowly():
+    with fitting:
+        time.sleep(300)
+
+
+def joblib_s_threads_take_turns():
+    run_in_joblib(fit_slowly, fit_slowly, prefer="threads")
+
+
+def download_slowly():
+    download(threading.Event())
+
+
+def joblib_s_workers_take_turns():
+    run_in_joblib(download_slowly, download_slowly)
 
 
 def serve(answer):
