@@ -1,4 +1,4 @@
-// A worker is killed, and the job ends with the exception by which it finds that out.
+// A worker is killed or exits, and the job ends with the exception by which it finds that out.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -16,8 +16,23 @@ using namespace std::chrono_literals;
 
 // A job that is failing ends its other workers itself, and a scheduler or a terminal signals them all.
 bool may_have_ended_with_the_job(const Run& run, const LastWords& words) {
-    const int signal = run[words.process].ending.code;
+    const Ending& ending = run[words.process].ending;
+    const int signal = ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
     return signal == SIGTERM || signal == SIGINT || was_killed_by_parent(words);
+}
+
+// Of its own accord. A rank that leaves has a diagnosis of its own.
+bool has_given_up(const Run& run, ProcessId id, const Exception& exception) {
+    const Process& worker = run[id];
+    const Ending& ending = worker.ending;
+    return ending.kind == Ending::Kind::exited && was_started_as_worker(worker) &&
+           ending.time < exception.time && std::ranges::count(peers_in(run), id) == 0 &&
+           (worker.dismissal.signal == 0 || worker.dismissal.time > ending.time);
+}
+
+// A DataLoader fetches each batch's descriptors from its worker, whose socket goes when that exits.
+bool has_lost_its_sharer(const Run& run, const Exception& exception) {
+    return run[exception.stack].has("get_connection", "/multiprocessing/resource_sharer.py");
 }
 
 bool could_have_caused(const Run& run, const LastWords& words, const Exception& exception) {
@@ -28,8 +43,9 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     if (exception.stack.process != run.root() && employer_of(run, worker) != exception.stack.process)
         return false;
     // Its end can be noticed after the broken link is.
-    return ending.kind == Ending::Kind::killed && ending.time > exception.time - 30s &&
-           ending.time < exception.time + 10s && tells_of_a_loss(exception, worker);
+    return (ending.kind == Ending::Kind::killed || has_given_up(run, words.process, exception)) &&
+           ending.time > exception.time - 30s && ending.time < exception.time + 10s &&
+           (tells_of_a_loss(exception, worker) || has_lost_its_sharer(run, exception));
 }
 
 }  // namespace
@@ -48,7 +64,9 @@ std::optional<Finding> explain_killed_worker(const Run& run, const Exception& ex
         Severity::error,
         fmt::format("Process {} {}, and the job then ended with an uncaught {} in {}.",
                     run[first->process].pid, fate, exception.type, wording::place(run[exception.stack])),
-        advice_on_kill(run, *first),
+        run[first->process].ending.kind == Ending::Kind::killed
+            ? advice_on_kill(run, *first)
+            : "Find out why it exited. In a worker, raise an exception instead: that reaches the parent.",
         {},
         {}};
     finding.blame(dying_party(run, *first));

@@ -112,7 +112,9 @@ Object* leave(Object* self, void* arguments, void* count, void* c) {
         call.finish(0, {0, false});
         format::FileHeader& header = shim::file_header();
         is_main = call.thread().tid == header.pid;
-        if (is_main) {
+        const bool is_repeat = header.python_exit != format::StackId::none &&
+                               header.python_exit_status == status && role_of_caller() == Role::repeats_exit;
+        if (is_main && !is_repeat) {
             shim::withdraw(header.python_exit);
             header.python_exit_status = status;
             shim::commit(header.python_exit, call.stack());

@@ -18,6 +18,7 @@ enum class Role : uint8_t {
     reports_thread_failure,
     prints_exception,
     starts_process,
+    repeats_exit,  // with the status that a spawned worker's own code has given
     drops_item,
     sets_handler,
     ends_with_block,
@@ -55,6 +56,7 @@ inline Role role_of(std::string_view text) {
         {"invoke_excepthook\n", "/threading.py", Role::reports_thread_failure},
         {"print_exc\n", "/traceback.py", Role::prints_exception},
         {"_bootstrap\n", "/multiprocessing/process.py", Role::starts_process},
+        {"spawn_main\n", "/multiprocessing/spawn.py", Role::repeats_exit},
         {"_on_queue_feeder_error\n", "/multiprocessing/queues.py", Role::drops_item},
         {"signal\n", "/signal.py", Role::sets_handler},
         {"__exit__\n", "/threading.py", Role::ends_with_block},

@@ -95,6 +95,32 @@ def test_a_rank_s_worker_is_blamed_for_the_rank_s_exception(bench):
     assert finding["kind"] == "worker-died" and "is_killed" in functions(*finding["culprits"])
 
 
+LOSES_A_WORKER = """
+import multiprocessing, sys
+def load_audio():
+    sys.exit({status})
+worker = multiprocessing.get_context("fork").Process(target=load_audio)
+worker.start()
+worker.join()
+raise RuntimeError({message})
+"""
+AS_A_DATA_LOADER = "f'DataLoader worker (pid(s) {worker.pid}) exited unexpectedly'"
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "kind", "culprit"),
+    [
+        ("'no decoder'", AS_A_DATA_LOADER, "worker-died", "load_audio"),
+        ("'no decoder'", "'the loss is not finite'", "uncaught-exception", "<module>"),
+        (128 + signal.SIGTERM, AS_A_DATA_LOADER, "uncaught-exception", "<module>"),
+    ],
+)
+def test_a_worker_s_exit_is_blamed_for_the_exception_that_tells_of_it(bench, status, message, kind, culprit):
+    script = LOSES_A_WORKER.format(status=status, message=message)
+    finding = bench.record([sys.executable, "-c", script], status=1).alarm()
+    assert (finding["kind"], finding["culprits"][0]["stack"][0]["function"]) == (kind, culprit)
+
+
 def test_workers_that_all_get_sigterm_from_outside_are_no_fault(bench):
     script = """
 import os, signal

@@ -18,6 +18,7 @@ def job(name, method, python):
     ("name", "kind", "culprits", "says"),
     [
         ("pool_loses_a_task", "worker-died", ["decode"], "SIGKILL"),
+        ("pool_s_task_exits", "worker-died", ["give_up"], "exited with status 1"),
         ("producer_raises", "worker-died", ["evaluate"], "bad shard"),
         ("joins_before_reading", "pipe-deadlock", ["joins_before_reading", "send_weights"], "is full"),
         ("forgets_a_sentinel", "pipe-deadlock", ["forgets_a_sentinel", "consume"], "Queue.get"),

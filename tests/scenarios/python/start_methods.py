@@ -28,6 +28,14 @@ def pool_loses_a_task():
     context.Pool(1, signal.alarm, (300,)).map(decode, [0])
 
 
+def give_up(_=None):
+    sys.exit("no decoder")
+
+
+def pool_s_task_exits():
+    context.Pool(1, signal.alarm, (300,)).map(give_up, [0])
+
+
 def evaluate(_):
     raise ValueError("bad shard")
 
