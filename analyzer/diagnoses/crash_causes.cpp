@@ -79,6 +79,28 @@ Cause cause_of_segfault(const Run& run, const Crash& crash) {
             "finds where such a pointer came from."};
 }
 
+// With no exception that is being handled. One that unwinds the stack cannot be read.
+Cause cause_of_termination(const Run& run, const Crash& crash) {
+    const bool is_for_thread =
+        passes_through(run[crash.stack], {"std::thread::~thread", "std::thread::operator="});
+    if (crash.has(format::kUnwinding)) {
+        return {is_for_thread ? "std::terminate, for a std::thread that was still joinable when an exception "
+                                "unwound the stack"
+                              : "std::terminate, while an exception was unwinding the stack",
+                is_for_thread
+                    ? "Something threw between the thread's start and its join. Use std::jthread, or "
+                      "join on every path: the exception then reaches its handler."
+                    : "Look for a std::thread that the exception destroys while it is joinable, or "
+                      "for a noexcept function that it leaves."};
+    }
+    if (is_for_thread) {
+        return {"std::terminate, for a std::thread that was destroyed or overwritten while joinable",
+                "Join or detach the thread on every path, or use std::jthread."};
+    }
+    return {"std::terminate",
+            "Look for an uncaught exception, or a std::thread that is destroyed while joinable."};
+}
+
 Cause cause_of_abort(const Run& run, const Crash& crash) {
     const std::string message = crash.message.empty() ? "" : ": " + first_line(crash.message);
     if (!crash.exception.empty()) {
@@ -97,10 +119,8 @@ Cause cause_of_abort(const Run& run, const Crash& crash) {
             "The object was being constructed or destroyed, or had been destroyed. Stop the threads that use "
             "it before its destructor begins."};
     }
-    if (passes_through(run[crash.stack], {"std::terminate", "__gnu_cxx::__verbose_terminate_handler"})) {
-        return {"std::terminate",
-                "Look for an uncaught exception, or a std::thread that is destroyed while joinable."};
-    }
+    if (passes_through(run[crash.stack], {"std::terminate", "__gnu_cxx::__verbose_terminate_handler"}))
+        return cause_of_termination(run, crash);
     if (passes_through(run[crash.stack],
                        {"malloc_printerr", "free", "__GI___libc_free", "malloc", "realloc"})) {
         return {"the allocator found the heap damaged" + message,

@@ -45,6 +45,9 @@ void read_exception(const Module& runtime, format::CrashRecord& record) {
     const auto current_exception =
         reinterpret_cast<void (*)(void**)>(symbol_of(runtime, "_ZSt17current_exceptionv"));
     if (current_type == nullptr) return;
+    const auto count_in_flight =
+        reinterpret_cast<int (*)()>(symbol_of(runtime, "_ZSt19uncaught_exceptionsv"));
+    if (count_in_flight != nullptr && count_in_flight() > 0) record.flags |= format::kUnwinding;
     const TypeInfo* type = current_type();
     if (type == nullptr) return;
     record.flags |= format::kTerminated;

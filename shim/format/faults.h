@@ -74,6 +74,7 @@ enum CrashFlag : uint32_t {
     kTerminated = 32,        // the C++ runtime called abort
     kHandlerExited = 64,     // the program's handler ended the process by exiting
     kMayHaveSurvived = 128,  // an abort that went to the program's handler, and was not seen to be left
+    kUnwinding = 256,        // a C++ exception was on its way to a handler
 };
 
 // The call that took away the memory at a crash's address.

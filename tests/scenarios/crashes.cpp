@@ -189,6 +189,15 @@ SCENARIO(uncaught) { throw std::out_of_range("no such shard"); }
 
 SCENARIO(joinable) { const std::thread forgotten(sleep_for_ever); }
 
+SCENARIO(throws_past_a_thread) {
+    try {
+        const std::thread prefetcher(sleep_for_ever);
+        uncaught();
+    } catch (const std::out_of_range&) {
+        _exit(1);
+    }
+}
+
 struct Stage {
     virtual ~Stage() { finish(); }
     NAMED void finish() { flush(); }  // NOLINT(clang-analyzer-cplusplus.PureVirtualCall)
