@@ -32,6 +32,19 @@ std::string why(const Compilation& compilation) {
                 : fmt::format("{} has machine code for {}, and none for {}", name, has, target);
 }
 
+// Its thread stirred, as at a timeout, and is back where it was. What it waits for has been stuck throughout.
+bool goes_on_still(const Evidence& evidence, const PastStall& stall) {
+    const Run& run = evidence.run;
+    const std::optional<Sighting>& now = run[stall.thread].sighting;
+    const auto was_stuck_then = [&](ThreadId id) {
+        return is_seen_stuck(run[id]) &&
+               run[id].sighting->since < stall.since + (stall.until - stall.since) / 2 &&
+               std::ranges::count(evidence.line.behind(id), stall.thread) != 0;
+    };
+    return run.stall && now && run[now->stack].signature() == run[stall.stack].signature() &&
+           std::ranges::any_of(evidence.line.threads(), was_stuck_then);
+}
+
 }  // namespace
 
 Findings find_compilations(const Evidence& evidence) {
@@ -64,7 +77,8 @@ Findings find_compilations(const Evidence& evidence) {
 
 Findings describe_past_stalls(const Evidence& evidence) {
     const Run& run = evidence.run;
-    const std::vector<PastStall>& stalls = run.watch.past_stalls;
+    std::vector<PastStall> stalls = run.watch.past_stalls;
+    std::erase_if(stalls, [&](const PastStall& stall) { return goes_on_still(evidence, stall); });
     if (stalls.empty()) return {};
     const PastStall longest =
         std::ranges::max(stalls, {}, [](const PastStall& stall) { return stall.until - stall.since; });

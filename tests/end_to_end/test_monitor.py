@@ -88,6 +88,17 @@ def test_report_on_a_live_job_takes_a_snapshot(bench):
     assert [finding["kind"] for finding in trace.findings()] == ["still-running"]
 
 
+def test_a_stall_has_not_ended_while_what_it_waits_for_is_stuck(bench):
+    def count_stalls():
+        return text_of(trace, "monitor-*.log").partition("the stall has ended")[2].count("has stalled")
+
+    trace, process = watched.start(bench, python_job("stirs_beside_a_stuck_thread"))
+    watched.await_verdict(trace)
+    process.send_signal(signal.SIGUSR1)
+    await_true(lambda: count_stalls() >= 2, lambda: text_of(trace, "monitor-*.log"))
+    assert [finding["kind"] for finding in watched.end(bench, trace, process).findings()] == ["poll"]
+
+
 def test_a_stall_that_ends_is_a_note(bench):
     trace, process = watched.start(bench, python_job("wait_for_baton"))
     watched.await_verdict(trace)

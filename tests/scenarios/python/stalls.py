@@ -10,6 +10,7 @@ import multiprocessing
 import multiprocessing.connection
 import multiprocessing.resource_sharer
 import os
+import pathlib
 import queue
 import signal
 import socket
@@ -260,6 +261,12 @@ def executor_after_fork():
 def wait_for_baton():
     while not os.path.exists("never.done"):
         time.sleep(0.05)
+
+
+def stirs_beside_a_stuck_thread():
+    """Writes once, when it is told to."""
+    signal.signal(signal.SIGUSR1, lambda *_: pathlib.Path("report").write_bytes(bytes(1 << 20)))
+    start(wait_for_baton).join()
 
 
 def idle():
