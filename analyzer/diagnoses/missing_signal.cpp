@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/places.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -167,6 +168,22 @@ bool may_be_an_idle_service(const Case& c) {
            std::ranges::any_of(c.line.crews().of(waiter.process), polls);
 }
 
+// An executor tells `wait` and `as_completed` of a cancellation only when a worker comes to that future.
+Finding explain_dropped_futures(const Case& c) {
+    Finding finding{
+        "signaller-gone",
+        Severity::error,
+        fmt::format("{}, but the executor's threads have all ended, and nothing will complete the "
+                    "futures that are left.",
+                    c.opening()),
+        "Stop waiting after shutdown(cancel_futures=True): wait and as_completed never learn of "
+        "the futures that it cancels.",
+        {},
+        {}};
+    finding.blame(waiting_party(c.run, c.waiter));
+    return finding;
+}
+
 std::optional<Finding> explain_departure(const Case& c) {
     const auto has_ended = [&](const Signal* signal) {
         const Thread& thread = c.run[signal->thread];
@@ -178,6 +195,9 @@ std::optional<Finding> explain_departure(const Case& c) {
         may_be_an_idle_service(c) || !leaked_places(c.run, c.line, c.waiter).empty())
         return std::nullopt;
     const Signal& last = *c.signals[0];
+    if (!is_timed && awaits_several_futures(c.run[stack_now(c.run[c.waiter])]) &&
+        serves_a_pool(c.run[last.stack]) && !has_own_frames(c.run[last.stack]))
+        return explain_dropped_futures(c);
     const bool is_barrier = c.run[c.waiter].wait->kind == WaitKind::barrier;
     Finding finding{
         "signaller-gone",

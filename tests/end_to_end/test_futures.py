@@ -36,6 +36,13 @@ def test_an_exception_whose_clean_up_hangs(bench, python, name):
     assert "parse" in functions(finding["culprits"][0])
 
 
+@pytest.mark.parametrize("python", PYTHONS)
+def test_futures_that_a_shutdown_has_cancelled_never_complete(bench, python):
+    name = "awaits_cancelled_futures"
+    finding = check(record_stall(bench, job(name, python)), "signaller-gone", [name], "as_completed")
+    assert "cancel_futures" in finding["advice"]
+
+
 def test_an_exception_that_has_been_dealt_with_is_not_mentioned(bench):
     assert "corrupt" not in record_stall(bench, job("hangs_in_a_fallback")).text("report")
 

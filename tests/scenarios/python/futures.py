@@ -15,6 +15,13 @@ from stall_parts import beat, consume, forking, run_named, start
 Threads = concurrent.futures.ThreadPoolExecutor
 
 
+def awaits_cancelled_futures():
+    executor = Threads(1)
+    trials = [executor.submit(time.sleep, 0.05) for _ in range(100)]
+    for _ in concurrent.futures.as_completed(trials):
+        executor.shutdown(wait=False, cancel_futures=True)
+
+
 def parse(shard):
     raise ValueError(f"shard {shard} is corrupt")
 
