@@ -76,6 +76,13 @@ bool is_harmless(const Timeline& timeline) {
             timeline.time_to_ceiling() > std::chrono::days(30));
 }
 
+// Then each of many callers may have acquired one.
+bool may_be_many_sites(const Run& run, const Site& site) {
+    const Stack& stack = run[site.stack];
+    return run.has_lost(format::Loss::callers) && stack.is_cut_short &&
+           std::ranges::count(stack.frames, false, &Frame::is_inlined) <= 2 * ptrdiff_t{format::kFewFrames};
+}
+
 std::string forecast(const Timeline& timeline) {
     const std::optional<Time> left = timeline.time_to_ceiling();
     if (!left || *left == Time{}) return fmt::format(" It gains {}.", rate_of(timeline));
@@ -113,7 +120,7 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
 
     Finding finding{
         kind_of_leak(site.resource),
-        is_harmless(timeline) ? Severity::note : Severity::warning,
+        is_harmless(timeline) || may_be_many_sites(run, site) ? Severity::note : Severity::warning,
         fmt::format("Leak: {} holds {}, after growing steadily for {}, and was still growing at the end.{}",
                     wording::place_past_helpers(run, site.stack), extent,
                     wording::duration(timeline.growing_time()), forecast(timeline)),

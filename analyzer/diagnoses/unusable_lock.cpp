@@ -45,10 +45,9 @@ bool is_cut_off(const Run& run, const MainLine& line, ThreadId id) {
 }
 
 bool is_damaged(const Run& run, const Thread& waiter) {
-    const auto has_lost_holds = [](const Loss& loss) { return loss.name == "holds" && loss.count != 0; };
     return waiter.wait->kind == WaitKind::lock && waiter.wait->lock.kind == LockKind::mutex &&
            !awaits_shared_object(waiter) && !owner_elsewhere(run, waiter) &&
-           std::ranges::none_of(run.losses, has_lost_holds);
+           !run.has_lost(format::Loss::holds);
 }
 
 struct Defect {

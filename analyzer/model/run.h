@@ -274,6 +274,10 @@ struct Run {
         return adopted < adopted_stacks.size() ? adopted_stacks[adopted] : names->stack(stack);
     }
 
+    bool has_lost(format::Loss loss) const {
+        return size_t(loss) < losses.size() && losses[size_t(loss)].count != 0;
+    }
+
     // For a stack that is in no table of the trace.
     StackRef adopt(ProcessId process, Stack stack) {
         adopted_stacks.push_back(std::move(stack));

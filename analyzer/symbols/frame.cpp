@@ -25,6 +25,7 @@ bool contains_any(std::string_view text, std::initializer_list<std::string_view>
 
 std::string Frame::name() const {
     if (!function.empty()) return function;
+    if (is_python) return "<unnamed>";
     return module.empty() ? fmt::format("{:#x}", offset) : fmt::format("{}+{:#x}", base_name(module), offset);
 }
 
@@ -32,7 +33,7 @@ bool Frame::is_in(std::string_view ending) const { return format::is_python_file
 
 bool Frame::is_in_library() const {
     if (is_python)
-        return file.starts_with("<frozen") ||
+        return file.starts_with("<frozen") || file == format::kUnnamedOfAnyFile.substr(1) ||
                contains_any(file, {"/lib/python3", "/lib64/python3", "-packages/"});
     return module.empty() || is_in_nvidia_library() ||
            starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||

@@ -209,19 +209,21 @@ void Description::clear() {
 }
 
 format::StackId Description::store_stack() const {
-    const shim::Unrationed unrationed;
-    format::StackId stack = format::StackId::none;
-    for (size_t i = depth_ - std::min(depth_, kMostFrames); i < depth_; ++i) {
-        const auto& frame = frames_[i % kMostFrames];
-        const uint64_t node = describe_frame(frame.code, frame.position);
-        if (node == 0) continue;
-        stack = shim::extend_stack(stack, format::kPythonFrame, node);
-        if (stack == format::StackId::none) {
-            shim::count_loss(format::Loss::stacks);
-            break;
+    using format::StackId;
+    const auto whole = unsigned(std::min(depth_, kMostFrames));
+    const auto intern = [&](unsigned count, shim::Growth growth) -> std::optional<StackId> {
+        StackId stack =
+            count < whole ? shim::extend_stack(StackId::none, shim::CodeId::cut_short) : StackId::none;
+        for (size_t i = depth_ - count; i < depth_; ++i) {
+            const auto& frame = frames_[i % kMostFrames];
+            const uint64_t node = describe_frame(frame.code, frame.position);
+            if (node == 0) continue;
+            stack = shim::extend_stack(stack, format::kPythonFrame, node, growth);
+            if (stack == StackId::none) return std::nullopt;
         }
-    }
-    return stack;
+        return stack;
+    };
+    return shim::intern_what_fits(shim::kInterpretedRations, whole, intern);
 }
 
 }  // namespace gputrace::interposers::python

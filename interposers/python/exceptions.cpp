@@ -12,6 +12,7 @@
 #include "shim/faults/headroom.h"
 #include "shim/file/trace_file.h"
 #include "shim/kept_exceptions.h"
+#include "shim/stacks/crowding.h"
 #include "shim/system/kernel.h"
 
 namespace gputrace::interposers::python {
@@ -40,6 +41,7 @@ void record_one(Object* exception, char mark = 0) {
     const std::string_view type = mark != 0 ? marked.view() : type_name_of(exception);
 
     if (shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME)) {
+        const shim::Unrationed unrationed;
         shim::note_exception(*thread, description->store_stack(), type, description->message());
         leave_recorder(*thread);
     }
@@ -124,6 +126,7 @@ Object* leave(Object* self, void* arguments, void* count, void* c) {
     if (is_main) shim::forget_kept_exception(format::kHandledAtExit);
     if (is_main && status == 1 && real_exc_info != nullptr) {
         const Reference handled(real_exc_info(self, nullptr, nullptr, nullptr));
+        const shim::Unrationed unrationed;
         if (handled.is_a(api.PyTuple_Type))
             keep_exception(format::kHandledAtExit, api.PyTuple_GetItem(handled.get(), 1));
     }

@@ -174,7 +174,8 @@ std::optional<StackId> extend(Cache& cache, StackId caller, const Position& posi
     Cache::Line& line =
         cache.lines[shim::hash_of(reinterpret_cast<uintptr_t>(position.code), position.offset) %
                     std::size(cache.lines)];
-    if (line.code != position.code || line.offset != position.offset || line.epoch != cache.epoch) {
+    if (line.code != position.code || line.offset != position.offset || line.epoch != cache.epoch ||
+        shim::Unrationed::is_in_force()) {
         if (!is_code(position.code)) return caller;
         line = {position.code, position.offset, cache.epoch, describe_frame(position.code, position.offset)};
     }
@@ -209,7 +210,8 @@ std::optional<StackId> intern(Cache& cache, unsigned count, unsigned found, Grow
 StackId read_stack(Cache& cache) {
     const unsigned found = read_frames(cache.current, kMostFrames);
     const uint32_t epoch = code_epoch.load(kRelaxed);
-    if (std::exchange(cache.epoch, epoch) != epoch) cache.depth = 0;
+    // What is remembered may have stand-ins for names.
+    if (std::exchange(cache.epoch, epoch) != epoch || shim::Unrationed::is_in_force()) cache.depth = 0;
     return shim::intern_what_fits(
         shim::kInterpretedRations, std::min(found, kMostFrames),
         [&](unsigned count, Growth growth) { return intern(cache, count, found, growth); });

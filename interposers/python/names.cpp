@@ -3,6 +3,7 @@
 #include "shim/containers/hash_index.h"
 #include "shim/containers/pool.h"
 #include "shim/file/mapped_table.h"
+#include "shim/format/python_files.h"
 #include "shim/stacks/crowding.h"
 
 namespace gputrace::interposers::python {
@@ -21,9 +22,9 @@ struct Share {
     uint32_t until;  // this many units of text
     std::string_view stand_in;
 };
-constexpr Share kOfGeneratedCode{shim::kMostTextUnits / 4, "<unnamed>\n<generated>"};
-constexpr Share kOfFiles{shim::kMostTextUnits / 8 * 7, "<unnamed>\n<unknown>"};
-constexpr Share kOfFailures{shim::kMostTextUnits / 16 * 15, kOfFiles.stand_in};
+constexpr Share kOfGeneratedCode{shim::kMostTextUnits / 4, format::kUnnamedGenerated};
+constexpr Share kOfFiles{shim::kMostTextUnits / 8 * 7, format::kUnnamedOfAnyFile};
+constexpr Share kOfFailures{shim::kMostTextUnits / 16 * 15, format::kUnnamedOfAnyFile};
 
 constinit shim::Pool<Name, shim::kMostTextUnits> names{};
 constinit shim::HashIndex name_index{};

@@ -103,44 +103,48 @@ struct ChunkHeader {
 static_assert(sizeof(ChunkHeader) == 64);
 
 // Every way in which a trace can know less than what happened: name, and what was lost.
-#define GPUTRACE_LOSSES(X)                                                                       \
-    X(nested_calls, "calls made by a signal handler that interrupted the recorder")              \
-    X(early_calls, "calls made before the recorder could start")                                 \
-    X(untracked_calls, "calls by threads that the recorder had no room for")                     \
-    X(file_space, "times that the trace file could not grow")                                    \
-    X(stacks, "stacks that could not be stored")                                                 \
-    X(holds, "held locks that could not be stored")                                              \
-    X(known_locks, "locks that could not be told apart from others")                             \
-    X(lock_notes, "facts about how a lock is used that could not be stored")                     \
-    X(order_facts, "lock-order facts dropped from a full or busy table")                         \
-    X(deep_nesting, "acquisitions under too many other locks to record their order")             \
-    X(contention, "lock waits left out of the contention totals")                                \
-    X(allocations, "allocations, handles or threads left out of the leak timelines")             \
-    X(threads, "threads whose creation could not be stored")                                     \
-    X(children, "child processes whose start or end could not be stored")                        \
-    X(cuda_variants, "CUDA functions handed out in a form that has no hook")                     \
-    X(cuda_queries, "times that the driver could not say which device a call was for")           \
-    X(null_outputs, "CUDA calls that succeeded without giving a handle")                         \
-    X(graph_allocations, "allocations captured into graphs, which are not counted")              \
-    X(python_layout,                                                                             \
-      "Python interpreters of a kind that is not known (PyPy, or too new), "                     \
-      "whose frames and locks are not seen")                                                     \
-    X(python_hooks, "Python lock types or exception hooks that could not be found")              \
-    X(exceptions, "Python exceptions that could not be stored")                                  \
-    X(sandboxed, "processes that were no longer recorded once they put themselves in a sandbox") \
-    X(faults, "crashes or refused calls that could not be stored")                               \
-    X(collectives, "communicators or NCCL operations that could not be stored")                  \
-    X(size_cap, "records or processes left out to keep the run within GPUTRACE_MAX_SIZE")        \
-    X(outer_frames, "stacks cut short in a process that has had very many different ones")       \
-    X(old_communicators, "communicators that had ended long before, and made way for new ones")  \
-    X(old_sticky_errors, "sticky CUDA errors that were got over, and made way for later ones")   \
-    X(python_names, "Python functions left unnamed in a process that has had very many different ones")
+#define GPUTRACE_LOSSES(X)                                                                              \
+    X(nested_calls, "calls made by a signal handler that interrupted the recorder")                     \
+    X(early_calls, "calls made before the recorder could start")                                        \
+    X(untracked_calls, "calls by threads that the recorder had no room for")                            \
+    X(file_space, "times that the trace file could not grow")                                           \
+    X(stacks, "stacks that could not be stored")                                                        \
+    X(holds, "held locks that could not be stored")                                                     \
+    X(known_locks, "locks that could not be told apart from others")                                    \
+    X(lock_notes, "facts about how a lock is used that could not be stored")                            \
+    X(order_facts, "lock-order facts dropped from a full or busy table")                                \
+    X(deep_nesting, "acquisitions under too many other locks to record their order")                    \
+    X(contention, "lock waits left out of the contention totals")                                       \
+    X(allocations, "allocations, handles or threads left out of the leak timelines")                    \
+    X(threads, "threads whose creation could not be stored")                                            \
+    X(children, "child processes whose start or end could not be stored")                               \
+    X(cuda_variants, "CUDA functions handed out in a form that has no hook")                            \
+    X(cuda_queries, "times that the driver could not say which device a call was for")                  \
+    X(null_outputs, "CUDA calls that succeeded without giving a handle")                                \
+    X(graph_allocations, "allocations captured into graphs, which are not counted")                     \
+    X(python_layout,                                                                                    \
+      "Python interpreters of a kind that is not known (PyPy, or too new), "                            \
+      "whose frames and locks are not seen")                                                            \
+    X(python_hooks, "Python lock types or exception hooks that could not be found")                     \
+    X(exceptions, "Python exceptions that could not be stored")                                         \
+    X(sandboxed, "processes that were no longer recorded once they put themselves in a sandbox")        \
+    X(faults, "crashes or refused calls that could not be stored")                                      \
+    X(collectives, "communicators or NCCL operations that could not be stored")                         \
+    X(size_cap, "records or processes left out to keep the run within GPUTRACE_MAX_SIZE")               \
+    X(outer_frames, "stacks cut short in a process that has had very many different ones")              \
+    X(old_communicators, "communicators that had ended long before, and made way for new ones")         \
+    X(old_sticky_errors, "sticky CUDA errors that were got over, and made way for later ones")          \
+    X(python_names, "Python functions left unnamed in a process that has had very many different ones") \
+    X(callers, "stacks cut so short that different call sites can pass for one")
 
 enum class Loss : uint32_t {
 #define GPUTRACE_ENUMERATOR(name, meaning) name,
     GPUTRACE_LOSSES(GPUTRACE_ENUMERATOR)
 #undef GPUTRACE_ENUMERATOR
 };
+
+// At most this many native frames, or Python ones, are left of a stack that counts as Loss::callers.
+inline constexpr unsigned kFewFrames = 4;
 
 enum class ClockSource : uint32_t { monotonic_ns, cycle_counter };
 

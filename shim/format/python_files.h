@@ -1,9 +1,13 @@
-// How both halves tell a file of Python's standard library by its path.
+// How both halves tell a Python file by its path.
 #pragma once
 
 #include <string_view>
 
 namespace gputrace::format {
+
+// Stand-ins in Table::text, for a function whose name there was no room for.
+inline constexpr std::string_view kUnnamedGenerated = "\n<generated>";
+inline constexpr std::string_view kUnnamedOfAnyFile = "\n<unknown>";
 
 // Whether `path` ends so. The multiprocess package, which Hugging Face datasets uses, counts as the
 // multiprocessing that it is a copy of.

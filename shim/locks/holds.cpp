@@ -73,8 +73,18 @@ void orphan(HoldBlock& block, HolderState state) {
     set_state(block, state);
 }
 
+// True if it was empty.
+bool recycle_if_empty(HoldBlock& orphaned, HolderState state) {
+    if (!is_empty(orphaned)) return false;
+    if (std::atomic_ref(orphaned.own.state).compare_exchange_strong(state, HolderState::unused)) {
+        orphaned_blocks.fetch_sub(1);
+        recycle(orphaned);
+    }
+    return true;
+}
+
 bool clear_entry(HoldBlock& block, unsigned slot, uint64_t address) {
-    HolderState state = state_of(block);
+    const HolderState state = state_of(block);
     // The mirror first: once its own entry is free, the owner may use both again.
     uint64_t expected = address;
     if (block.mirror != &block.own)
@@ -84,18 +94,16 @@ bool clear_entry(HoldBlock& block, unsigned slot, uint64_t address) {
         return false;
     if (!is_orphaned(state)) return true;
     orphan_count(address).fetch_sub(1);
-    if (is_empty(block) &&
-        std::atomic_ref(block.own.state).compare_exchange_strong(state, HolderState::unused)) {
-        orphaned_blocks.fetch_sub(1);
-        recycle(block);
-    }
+    recycle_if_empty(block, state);
     return true;
 }
 
 void drop_least_useful_orphan() {
     const PlaceOfHold victim = least_useful_hold([](auto visit) {
         blocks.for_each([&](HoldBlock& block) {
-            if (is_orphaned(state_of(block))) visit(block);
+            // An empty one had its last lock released just as its thread ended.
+            const HolderState state = state_of(block);
+            if (is_orphaned(state) && !recycle_if_empty(block, state)) visit(block);
         });
     });
     for (unsigned slot = 0; victim.block != nullptr && slot < HoldBlock::kHolds; ++slot) {
@@ -167,6 +175,7 @@ void Holds::begin_thread(format::ThreadSerial serial, int32_t tid) {
     end_thread(now());
     serial_ = serial;
     tid_ = tid;
+    are_incomplete_ = false;
 }
 
 void Holds::end_thread(format::Ticks time) {
@@ -177,10 +186,10 @@ void Holds::end_thread(format::Ticks time) {
             recycle(*block);
             continue;
         }
-        // Twice, to make up for threads that chose the same one.
-        for (int round = 0; round < 2 && orphaned_blocks.load() >= kMostOrphanedBlocks; ++round)
-            drop_least_useful_orphan();
         orphan(*block, HolderState::exited);
+        // Twice, to make up for threads that chose the same one.
+        for (int round = 0; round < 2 && orphaned_blocks.load() > kMostOrphanedBlocks; ++round)
+            drop_least_useful_orphan();
     }
 }
 
@@ -209,6 +218,12 @@ void Holds::restart_after_fork(format::ThreadSerial serial, int32_t tid) {
             recycle(block);
         }
     });
+}
+
+bool Holds::may_have_dropped_one_from(const HoldBlock* block) const {
+    const HoldBlock* own = are_incomplete_ ? first_ : nullptr;
+    while (own != nullptr && own != block) own = own->next;
+    return own != nullptr;
 }
 
 void Holds::label(HoldBlock& block) const {
@@ -264,6 +279,7 @@ Holds::Added Holds::add_among_others(const format::Hold& hold) {
     if (free_block == nullptr) free_block = append_block();
     if (free_block == nullptr) {
         count_loss(format::Loss::holds);
+        are_incomplete_ = true;
         const PlaceOfHold victim = least_useful_hold([&](auto visit) {
             for (HoldBlock* block = first_; block != nullptr; block = block->next) visit(*block);
         });

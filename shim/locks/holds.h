@@ -178,6 +178,12 @@ public:
         return false;
     }
 
+    // Whether one has ever had to make way, so that the thread may hold more than is on record.
+    bool are_incomplete() const { return are_incomplete_; }
+
+    // For the block in which a lock's latest taker put a hold that is no longer there.
+    bool may_have_dropped_one_from(const HoldBlock* block) const;
+
     bool may_hold_any() const { return first_ != nullptr && (first_->top != 0 || first_->next != nullptr); }
 
     // Drops the holds for which `drop` returns true.
@@ -207,6 +213,7 @@ private:
     HoldBlock* first_;
     format::ThreadSerial serial_;
     int32_t tid_;
+    bool are_incomplete_;
 };
 
 }  // namespace gputrace::shim

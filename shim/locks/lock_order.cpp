@@ -207,6 +207,7 @@ void note_lock_order(Thread& thread, const format::LockUse& taken, format::Ticks
     if (fact.held_count == 0) return;
     // Leaving some out could leave out the gate lock that makes a cycle harmless.
     if (fact.held_count > OrderFact::kMostHeld) return count_loss(format::Loss::deep_nesting);
+    if (thread.holds.are_incomplete()) return count_loss(format::Loss::order_facts);
 
     // A Python lock is waited for without it.
     fact.under_gil = thread.holds_gil && taken.kind != format::LockKind::python_lock ? 1 : 0;

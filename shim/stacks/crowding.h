@@ -19,14 +19,14 @@ struct Ration {
     uint32_t until;  // this many nodes
 };
 
-// The rest is for the stacks of a crash and of exceptions.
+// The rest is for the stacks of a crash and of uncaught exceptions.
 inline constexpr uint32_t kMostRoutineNodes = kMostNodes - 100'000;
 inline constexpr Ration kNativeRations[] = {
-    {UINT_MAX, 1'250'000}, {16, 3'000'000}, {4, 3'600'000}, {1, kMostRoutineNodes}};
+    {UINT_MAX, 1'250'000}, {16, 3'000'000}, {format::kFewFrames, 3'600'000}, {1, kMostRoutineNodes}};
 inline constexpr Ration kInterpretedRations[] = {
-    {UINT_MAX, 1'500'000}, {16, 3'300'000}, {4, 3'800'000}, {1, kMostRoutineNodes}};
+    {UINT_MAX, 1'500'000}, {16, 3'300'000}, {format::kFewFrames, 3'800'000}, {1, kMostRoutineNodes}};
 
-// While it lasts, the thread describes a crash or an exception, and may use what is kept for those.
+// While it lasts, the thread describes a crash or an uncaught exception, and may use what is kept for those.
 class Unrationed {
 public:
     Unrationed() { is_in_force_ = true; }
@@ -54,7 +54,8 @@ format::StackId intern_what_fits(std::span<const Ration> rations, unsigned depth
         const unsigned count = std::min(depth, rations[i].frames);
         const Growth growth = growth_until(rations[i].until);
         if (const std::optional<format::StackId> stack = intern(count, growth)) {
-            if (count < depth) count_loss(format::Loss::outer_frames);
+            if (count < depth)
+                count_loss(count > format::kFewFrames ? format::Loss::outer_frames : format::Loss::callers);
             return *stack;
         }
         if (growth == Growth::allowed) break;

@@ -4,17 +4,21 @@ import signal
 
 import pytest
 from harness import PYTHONS, ROOT, functions
-from watched import STALL
+from watched import STALL, check, check_silence, record_stall
 
 
 def names(party):
     return [frame["function"] for frame in party["stack"]]
 
 
+def losses_with(frames):
+    return {"outer_frames"} if frames == 16 else {"outer_frames", "callers"}
+
+
 @pytest.mark.parametrize(("stacks", "frames"), [(40_000, 16), (200_000, 4), (1_000_000, 1)])
 def test_new_native_stacks_keep_ever_fewer_frames(bench, stacks, frames):
     trace = bench.record(bench.scenario("crowded", "distinct_stacks", stacks))
-    assert set(trace.losses()) == {"outer_frames"} and trace.alarms() == []
+    assert set(trace.losses()) == losses_with(frames) and trace.alarms() == []
     (last,) = trace.events("--last", "1")
     assert names(last) == ["take_last_lock"] + ["comes_last"] * (frames - 1)
 
@@ -25,14 +29,23 @@ def test_a_crash_keeps_its_whole_stack(bench):
     assert names(culprit).count("comes_last") == 31 and "main" in names(culprit)
 
 
+def test_no_leak_comes_of_call_sites_that_pass_for_one(bench):
+    trace = bench.record(bench.scenario("crowded", "opens_logs_after_distinct_stacks", 1_000_000))
+    assert [(finding["kind"], finding["severity"]) for finding in trace.findings()] == [
+        ("descriptor-leak", "note")
+    ]
+
+
+def job(*arguments):
+    return [PYTHONS[0], "-B", ROOT / "tests/scenarios/python/crowded.py", *map(str, arguments)]
+
+
 def record_python(bench, *arguments):
     """The trace, and the Python frames of the job's last two acquisitions. Its exception is always whole."""
-    trace = bench.record(
-        [PYTHONS[0], "-B", ROOT / "tests/scenarios/python/crowded.py", *map(str, arguments)], status=1
-    )
+    trace = bench.record(job("fails", *arguments), status=1)
     finding = trace.alarm()
     assert "LookupError in fail" in finding["summary"] and finding["summary"].endswith("no such shard")
-    assert names(finding["culprits"][0]) == ["fail", *["comes_last"] * 31, "<module>"]
+    assert names(finding["culprits"][0]) == ["fail", *["comes_last"] * 31, "fails", "run_named", "<module>"]
     takings = [event for event in trace.events("--last", "2000") if "take_lock" in functions(event)]
     return trace, [names(event) for event in takings[-4::2]]
 
@@ -40,7 +53,7 @@ def record_python(bench, *arguments):
 @pytest.mark.parametrize(("stacks", "frames"), [(90_000, 16), (200_000, 4)])
 def test_new_python_stacks_keep_ever_fewer_frames(bench, stacks, frames):
     trace, (from_a_file, _) = record_python(bench, "stacks", stacks)
-    assert set(trace.losses()) == {"outer_frames"}
+    assert set(trace.losses()) == losses_with(frames)
     assert from_a_file == ["take_lock", "from_a_file"] + ["comes_last"] * (frames - 2)
 
 
@@ -56,6 +69,20 @@ def test_names_give_way_to_an_exception(bench):
     assert set(trace.losses()) == {"python_names"} and from_a_file[:2] == ["take_lock", "<unnamed>"]
 
 
+def test_the_exceptions_of_futures_give_way_to_an_uncaught_one(bench):
+    trace, _ = record_python(bench, "tracebacks", 44_000)
+    assert set(trace.losses()) == {"outer_frames"}
+
+
+def test_a_crash_has_the_names_that_had_given_way(bench):
+    trace = bench.record(job("aborts", "names", "<graph>.{}", 40_000), status=-signal.SIGABRT)
+    assert "generated" in functions(*trace.alarm()["culprits"]) and "python_names" in trace.losses()
+
+
+def test_a_function_without_its_name_is_not_taken_to_have_returned(bench):
+    check_silence(bench, job("awaits_a_holder_at_work", "names", "<graph>.{}", 40_000))
+
+
 @pytest.mark.parametrize("scenario", ["one_thread_leaks_many_locks", "many_threads_leak_a_lock"])
 @pytest.mark.parametrize("when", ["early", "late"])
 def test_the_holds_of_a_site_that_leaks_them_make_way_for_others(bench, scenario, when):
@@ -68,3 +95,12 @@ def test_the_holds_of_a_site_that_leaks_them_make_way_for_others(bench, scenario
 def test_no_finding_comes_of_holds_that_made_way(bench):
     trace = bench.record(bench.scenario("crowded", "takes_every_stripe"))
     assert trace.findings() == [] and trace.losses()["holds"] == 2 * (5000 - 2100)
+
+
+def test_no_inversion_comes_of_a_gate_that_made_way(bench):
+    trace = bench.record(bench.scenario("crowded", "loses_its_gate"))
+    assert trace.findings() == [] and trace.losses()["order_facts"] > 0
+
+
+def test_a_lock_whose_hold_made_way_is_still_a_lock(bench):
+    check(record_stall(bench, job("deadlocks", "holds")), "deadlock", ["swap"], "threading.Lock")

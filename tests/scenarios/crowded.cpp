@@ -1,4 +1,6 @@
 // Programs that fill one of the recorder's tables, and only then do what matters.
+#include <fcntl.h>
+
 #include <array>
 #include <cstdint>
 #include <random>
@@ -54,6 +56,25 @@ SCENARIO(crashes_after_distinct_stacks) {
     comes_last(30, abort);
 }
 
+NAMED static void open_log() { EXPECT(open("/dev/null", O_RDONLY) >= 0); }
+
+template <size_t Number>
+NAMED static void start_service() {
+    open_log();
+    usleep(5000);
+}
+
+SCENARIO(opens_logs_after_distinct_stacks) {
+    make_stacks();
+    []<size_t... Numbers>(std::index_sequence<Numbers...>) {
+        for (const auto start : {start_service<Numbers>...}) {
+            start();
+            take_lock();
+        }
+    }
+    (std::make_index_sequence<200>{});
+}
+
 static Mutex early_lock;
 static Mutex late_lock;
 
@@ -95,4 +116,23 @@ SCENARIO(takes_every_stripe) {
     };
     std::thread(take_all).join();
     take_all();
+}
+
+// The first stripe keeps the two orders apart.
+SCENARIO(loses_its_gate) {
+    std::vector<Mutex> stripes(5000);
+    const auto take_in_order = [&](Mutex& first, Mutex& second) {
+        for (Mutex* lock : {&first, &second}) lock->lock();
+        for (Mutex* lock : {&second, &first, stripes.data()}) lock->unlock();
+    };
+    Barrier has_taken_all;
+    const std::jthread other([&] {
+        has_taken_all.wait();
+        stripes[0].lock();
+        take_in_order(late_lock, early_lock);
+    });
+    for (Mutex& stripe : stripes) stripe.lock();
+    has_taken_all.wait();
+    for (size_t i = 1; i < stripes.size(); ++i) stripes[i].unlock();
+    take_in_order(early_lock, late_lock);
 }
