@@ -98,7 +98,7 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
                     cause.advice,
                     {},
                     {}};
-    if (!finding.summary.ends_with('.')) finding.summary += ".";
+    wording::end_sentence(finding.summary);
     finding.blame(std::move(crasher));
     if (crash.unmapping) blame_unmapping(run, *crash.unmapping, finding);
     blame_start_of_recursion(run, crash, finding);

@@ -53,7 +53,7 @@ void Finding::blame_first(Party party) {
 }
 
 void Finding::add_sentence(const std::string& sentence) {
-    if (!summary.ends_with('.')) summary += '.';
+    wording::end_sentence(summary);
     summary += " " + wording::capitalized(sentence);
 }
 

@@ -182,12 +182,17 @@ std::string exception(const Run& run, const Exception& raised) {
     const auto& relayed = raised.relayed;
     if (const auto& cause = raised.cause; !relayed && cause && !cause->is_only_context) {
         std::string told = exception(raised.type, run[raised.stack], raised.message);
-        if (!told.ends_with('.')) told += '.';
+        end_sentence(told);
         return told + " Its cause was " + exception(cause->type, run[cause->stack], cause->message);
     }
     if (!relayed) return exception(raised.type, run[raised.stack], raised.message);
     return fmt::format("{} in {}, which passes on a worker's {}", raised.type, place(run[raised.stack]),
                        exception(relayed->type, relayed->stack, relayed->message));
+}
+
+void end_sentence(std::string& text) {
+    text.erase(text.find_last_not_of(' ') + 1);
+    if (text.empty() || std::string_view(".?!").find(text.back()) == std::string_view::npos) text += '.';
 }
 
 std::string signal(int number) {

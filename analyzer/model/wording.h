@@ -14,6 +14,7 @@ std::string counted(uint64_t count, const std::string& noun);  // "3 threads"
 std::string amount(Resource resource, uint64_t amount);        // "2 MiB of device memory", "3 threads"
 std::string device(const Run& run, const std::optional<Device>& device);  // "device 0 (NVIDIA H100)"
 std::string listed(const std::vector<std::string>& items);                // "a, b and c"
+void end_sentence(std::string& text);  // with a full stop, unless a quoted message has ended it
 std::string capitalized(std::string text);
 std::string signal(int number);                                 // "SIGKILL"
 std::string ending(const Ending& ending);                       // "was killed by SIGKILL"

@@ -21,6 +21,15 @@ bool contains_any(std::string_view text, std::initializer_list<std::string_view>
         parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
+// conda keeps a package's libraries beside the interpreter's, and not in site-packages. An environment can be
+// anywhere, so those in which a job spends its time are known by name too.
+bool is_installed_by_conda(std::string_view module) {
+    const std::string_view folder = module.substr(0, module.size() - base_name(module).size());
+    return (folder.ends_with("/lib/") && contains_any(folder, {"conda", "mamba", "miniforge", "/.pixi/"})) ||
+           starts_with_any(base_name(module), {"libmkl_", "libopenblas", "libblas.", "libcblas.",
+                                               "liblapack.", "libiomp5.", "libomp.", "libdnnl.", "libtbb"});
+}
+
 }  // namespace
 
 std::string Frame::name() const {
@@ -35,7 +44,7 @@ bool Frame::is_in_library() const {
     if (is_python)
         return file.starts_with("<frozen") || file == format::kUnnamedOfAnyFile.substr(1) ||
                contains_any(file, {"/lib/python3", "/lib64/python3", "-packages/"});
-    return module.empty() || is_in_nvidia_library() ||
+    return module.empty() || is_in_nvidia_library() || is_installed_by_conda(module) ||
            starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||
            starts_with_any(base_name(module),
                            {"libc.so", "libstdc++.so", "libgomp", "libpython", "python", "ld-linux",

@@ -65,4 +65,23 @@ TEST_CASE("amounts are rounded to three digits") {
     CHECK(wording::listed({"a", "b", "c", "d", "e", "f", "g"}) == "a, b, c, d, e and 2 more");
 }
 
+TEST_CASE("the libraries of a conda environment are not the user's code") {
+    const auto is_library = [](const char* module) { return Frame{"f", "", 0, module}.is_in_library(); };
+    CHECK(is_library("/opt/conda/lib/libhdf5.so.310"));
+    CHECK(is_library("/home/a/miniforge3/envs/train/lib/libarrow.so.2100"));
+    CHECK(is_library("/scratch/env/lib/libmkl_def.so.2"));
+    CHECK(!is_library("/home/a/conda-recipes/build/libloader.so"));
+    CHECK(!is_library("/home/a/envs/cartpole/lib/libsim.so"));
+}
+
+TEST_CASE("a sentence that ends with a message gets one mark") {
+    const auto ended = [](std::string text) {
+        wording::end_sentence(text);
+        return text;
+    };
+    CHECK(ended("is there a mismatch?") == "is there a mismatch?");
+    CHECK(ended("and by ") == "and by.");
+    CHECK(ended("no such shard.") == "no such shard.");
+}
+
 }  // namespace gputrace
