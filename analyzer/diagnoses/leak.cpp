@@ -146,9 +146,7 @@ std::vector<Timeline> growing_by_line(const Evidence& evidence) {
     for (const Timeline& timeline : evidence.timelines) {
         if (!timeline.is_growing) break;
         const Site& site = timeline.site;
-        const bool is_added_up =
-            site.resource == Resource::descriptor ||
-            (site.resource == Resource::thread && is_in_pool(run[site.stack], PoolPart::making));
+        const bool is_added_up = site.resource == Resource::descriptor || site.resource == Resource::thread;
         const auto same = std::ranges::find_if(lines, [&](const Timeline& line) {
             return is_added_up && line.site.resource == site.resource &&
                    line.site.stack.process == site.stack.process &&
