@@ -181,9 +181,7 @@ Finding explain(const RankEvidence& evidence, const LiveHoldup& root,
         (absent[0].member != nullptr && absent[0].member->state == CommunicatorState::destroyed);
     if (is_final && has_finished && call != nullptr && !call->is_point_to_point())
         blame_extra_call(run, root, *absent[0].member, finding);
-    if (has_timed_out && !excuse.is_final)
-        finding.advice =
-            "If that rank was only slow, share out its extra work or raise the timeout. " + finding.advice;
+    if (has_timed_out && !excuse.is_final) finding.advice = kSlowRankAdvice + finding.advice;
     if (!is_final)
         finding.advice = "Nothing, unless it should have come by now: no fault of that rank was seen.";
     return finding;

@@ -118,12 +118,17 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
         finding.advice =
             "Start from that rank; the others are only waiting for it. Every rank must make the same "
             "collective calls, so look for a branch that depends on the rank or on its data.";
-        const Excuse excuse = explain_absence(evidence, outside, inside[0], finding);
+        const auto first_timeout = std::ranges::find_if(
+            inside, [&](const Peer& peer) { return activity.timeout_of(peer) != nullptr; });
+        const bool has_timed_out = first_timeout != inside.end();
+        const Excuse excuse =
+            explain_absence(evidence, outside, has_timed_out ? *first_timeout : inside[0], finding);
         // A rank that has finished need not have been awaited.
         const bool are_done = std::ranges::all_of(
             outside, [&](const Peer& peer) { return activity.process(peer).ending.is_clean(); });
         const bool is_final =
-            excuse.is_final && (!are_done || (!is_only_device && activity.is_stalled(inside[0])));
+            has_timed_out ||
+            (excuse.is_final && (!are_done || (!is_only_device && activity.is_stalled(inside[0]))));
         const wording::Subject who = wording::ranks(run, outside);
         finding.kind = is_final ? "rank-absent" : "rank-awaited";
         finding.severity = is_final ? Severity::error : Severity::note;
@@ -131,6 +136,8 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
             finding.advice = "Nothing, unless it should have come by now: no fault of that rank was seen.";
         finding.summary = fmt::format("{}; {} {} not there{}.", wording::capitalized(say_all(run, groups)),
                                       who.name, who("is", "are"), excuse.clause);
+        if (has_timed_out) finding.add_sentence("That wait has timed out.");
+        if (has_timed_out && !excuse.is_final) finding.advice = kSlowRankAdvice + finding.advice;
     } else if (is_alarming(evidence.earlier) ||
                (!activity.is_stalled(inside[0]) && (are_alike || is_only_device || !missing.empty()))) {
         // Recorded waits alone prove something only if all ranks are in them, and in different calls.

@@ -258,9 +258,14 @@ Excuse explain_absence(const RankEvidence& evidence, const std::vector<Peer>& ab
 
     RankParties parties(run);
     bool are_alike = true;
-    const std::string doing = wording::doing(run, activity, shown);
+    const auto doing_of = [&](const Peer& peer) {
+        return activity.was_too_slow_for(peer, waiter)
+                   ? "was at work in " + wording::place(run[stack_seen(run, activity.thread(peer))])
+                   : wording::doing(run, activity, peer);
+    };
+    const std::string doing = doing_of(shown);
     for (const Peer& peer : absent) {
-        const std::string own = wording::doing(run, activity, peer);
+        const std::string own = doing_of(peer);
         are_alike = are_alike && own == doing;
         const ThreadId thread = activity.thread(peer);
         parties.add({peer.rank, thread}, own, stack_seen(run, thread));

@@ -34,6 +34,10 @@ struct RankEvidence {
     }
 };
 
+// Other advice follows it.
+inline constexpr const char* kSlowRankAdvice =
+    "If that rank was only slow, share out its extra work or raise the timeout. ";
+
 inline constexpr const char* kUnevenRanksAdvice =
     "Every rank must make the same collective calls. If ranks can have unequal numbers of batches, pad or "
     "drop the last ones, or agree on when to stop.";

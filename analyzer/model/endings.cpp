@@ -121,7 +121,8 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
 
 bool echoes_a_worker(const Run& run, const Exception& exception) {
     const auto is_a_link = [](const Frame& frame) {
-        return frame.is_in_library() && frame.file.find("/multiprocess") != std::string::npos;
+        return frame.is_in_library() && (frame.file.find("/multiprocess") != std::string::npos ||
+                                         frame.file.find("/torch/utils/data/") != std::string::npos);
     };
     return std::ranges::any_of(run[exception.stack].frames, is_a_link) &&
            std::ranges::any_of(run.exceptions, [&](const Exception& first) {
@@ -131,6 +132,12 @@ bool echoes_a_worker(const Run& run, const Exception& exception) {
                       tells_of_a_loss(exception, worker) && ended_its_process(run, first) &&
                       !is_request_to_stop(run, first);
            });
+}
+
+bool tells_of_a_timeout(const Exception& exception) {
+    const auto says = [&](const char* words) { return exception.message.find(words) != std::string::npos; };
+    return exception.type.find("Timeout") != std::string::npos || exception.type.ends_with("Empty") ||
+           exception.type == "Full" || says("timed out") || says("Timed out") || says("wait timeout");
 }
 
 bool tells_of_a_failed_child(const Exception& exception) {

@@ -44,6 +44,9 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker);
 // Whether it only tells of the loss of a worker, which has just ended with an exception of its own.
 bool echoes_a_worker(const Run& run, const Exception& exception);
 
+// By its type or the usual words.
+bool tells_of_a_timeout(const Exception& exception);
+
 // A launcher's, which has no more than the child's status.
 bool tells_of_a_failed_child(const Exception& exception);
 

@@ -33,41 +33,48 @@ bool only_answers_sockets(const Stack& stack) {
 
 // By the source of its handlers, or of the functions that the thread is in. A package's handlers are not
 // known.
-bool may_use_a_queue(const Run& run, const Thread& thread) {
+enum class Use { no, yes, unknown };
+Use handlers_call(const Run& run, const Thread& thread, std::initializer_list<std::string_view> methods) {
     const Stack& stack = run[thread.sighting->stack];
     std::set<std::string> functions{"handle", "do_GET", "do_POST", "do_PUT", "do_DELETE"};
     std::set<std::string> files;
     for (const Frame& frame : stack.frames) {
-        if (frame.is_python && frame.is_in_library() && !frame.is_standard()) return true;
+        if (frame.is_python && frame.is_in_library() && !frame.is_standard()) return Use::unknown;
         if (frame.is_in_library()) continue;
         functions.insert(frame.function);
         files.insert(frame.file);
     }
-    if (const Frame* start = run[thread.creation_stack].call_site();
-        start != nullptr && !start->is_in_library())
-        files.insert(start->file);
+    for (const Frame& starter : run[thread.creation_stack].frames) {
+        if (!starter.is_in_library()) files.insert(starter.file);
+    }
     for (const std::string& file : files) {
         const std::vector<std::string> lines = symbols::lines_if_source(file);
         for (std::span<const std::string> rest = lines; !rest.empty(); rest = rest.subspan(1)) {
             const auto uses_one = [&](const std::string& function) {
-                return symbols::has_any_word(
-                    symbols::definition_of(function, rest),
-                    {"get", "get_nowait", "task_done", "wait", "pthread_barrier_wait"});
+                return symbols::has_any_word(symbols::definition_of(function, rest), methods);
             };
-            if (std::ranges::any_of(functions, uses_one)) return true;
+            if (std::ranges::any_of(functions, uses_one)) return Use::yes;
         }
     }
-    return false;
+    return Use::no;
+}
+
+bool awaits_clients(const Run& run, ThreadId id) {
+    const std::optional<Sighting>& seen = run[id].sighting;
+    return seen && seen->awaited == Awaited::outside && run[run[id].process].main_thread != id &&
+           (seen->system_call == "accept" || run[seen->stack].has("serve_forever", "/socketserver.py"));
 }
 
 }  // namespace
 
 bool is_idle_server(const Run& run, ThreadId id) {
-    const std::optional<Sighting>& seen = run[id].sighting;
-    return is_seen_stuck(run[id]) && seen->awaited == Awaited::outside &&
-           run[run[id].process].main_thread != id &&
-           (seen->system_call == "accept" || run[seen->stack].has("serve_forever", "/socketserver.py")) &&
-           !may_use_a_queue(run, run[id]);
+    return is_seen_stuck(run[id]) && awaits_clients(run, id) &&
+           handlers_call(run, run[id], {"get", "get_nowait", "task_done", "wait", "pthread_barrier_wait"}) ==
+               Use::no;
+}
+
+bool is_server_that_fills_a_queue(const Run& run, ThreadId id) {
+    return awaits_clients(run, id) && handlers_call(run, run[id], {"put", "put_nowait"}) == Use::yes;
 }
 
 bool has_listener(const Run& run, const std::vector<ThreadId>& crew) {

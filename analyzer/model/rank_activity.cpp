@@ -187,6 +187,9 @@ std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer, const MainLin
     };
     const auto fetches = [&](ThreadId id) {
         const Thread& other = run_[id];
+        if (other.process == run_[own].process && is_in_queue_get(stack) &&
+            is_server_that_fills_a_queue(run_, id))
+            return true;
         if (!other.sighting || !is_for_outside_input(*other.sighting) ||
             other.sighting->system_call == "accept" || is_idle_server(run_, id))
             return false;
@@ -204,9 +207,23 @@ std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer, const MainLin
     return std::nullopt;
 }
 
+const Exception* RankActivity::timeout_of(const Peer& peer) const {
+    const Exception* last = exception_that_ended(run_, run_[peer.thread].process);
+    return last != nullptr && tells_of_a_timeout(*last) && !collective_call(run_[last->stack]).empty()
+               ? last
+               : nullptr;
+}
+
+bool RankActivity::was_too_slow_for(const Peer& peer, const Peer& waiter) const {
+    const Exception* timeout = timeout_of(waiter);
+    const Thread& own = run_[thread(peer)];
+    return timeout != nullptr && own.sighting && !is_seen_stuck(own) &&
+           process(peer).ending.time > timeout->time;
+}
+
 bool RankActivity::has_left(const Peer& peer, const Peer& waiter) const {
     const Thread& own = run_[thread(peer)];
-    if (is_seen_stuck(own)) return false;
+    if (is_seen_stuck(own) || was_too_slow_for(peer, waiter)) return false;
     if (own.process == run_[waiter.thread].process) return own.ended.has_value();
     const Ending& ending = process(peer).ending;
     const Ending& other = process(waiter).ending;

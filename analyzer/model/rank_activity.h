@@ -47,6 +47,12 @@ public:
     // The thread, worker or child that waits for such input on its behalf.
     std::optional<ThreadId> fetcher_of(const Peer& peer, const MainLine& line) const;
 
+    // The exception with which it ended as a collective call timed out, or null.
+    const Exception* timeout_of(const Peer& peer) const;
+
+    // Whether it was still at work when `waiter` timed out, however the job's teardown then ended it.
+    bool was_too_slow_for(const Peer& peer, const Peer& waiter) const;
+
     // Whether it ended by itself while `waiter` went on, and not together with the whole job.
     bool has_left(const Peer& peer, const Peer& waiter) const;
 

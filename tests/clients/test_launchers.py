@@ -75,6 +75,12 @@ def test_a_rank_s_exception_comes_before_torchrun_s_and_its_peer_s(bench):
     assert "KeyError in load_batch" in trace.alarm()["summary"]
 
 
+def test_gloo_s_timeout_blames_the_rank_that_was_at_work(bench):
+    job = torchrun(2, PROGRAMS / "gloo_job.py", "times_out")
+    finding = bench.record(job, settings(bench), status=1, timeout=PATIENCE).alarm()
+    assert "rank 1 is not there: it was at work in evaluate" in finding["summary"]
+
+
 def test_an_exception_that_a_barrier_holds_back(bench):
     trace, env = bench.new_trace(settings(bench))
     bench.start(torchrun(2, PROGRAMS / "gloo_job.py", "raises_before_a_barrier"), env)

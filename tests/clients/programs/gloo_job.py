@@ -1,5 +1,6 @@
 """Usage, under torchrun: gloo_job.py FAULT, which may be `healthy`. Rank 1 is the odd one."""
 
+import datetime
 import signal
 import sys
 
@@ -25,8 +26,17 @@ def exchange_activations():
     dist.send(torch.ones(16), peer)
 
 
+def evaluate():
+    weights = torch.ones(200, 200)
+    while True:
+        weights @ weights
+
+
 signal.alarm(300)
 dist.init_process_group("gloo")
+if sys.argv[1] == "times_out":
+    impatient = dist.new_group(timeout=datetime.timedelta(seconds=10))
+    evaluate() if dist.get_rank() == 1 else dist.barrier(impatient)
 if sys.argv[1] == "receives_first":
     exchange_activations()
 for step in range(5):
