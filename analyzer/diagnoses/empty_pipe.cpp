@@ -8,6 +8,7 @@
 #include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/scripts.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
@@ -71,6 +72,8 @@ Finding explain_deserted_queue(const Run& run, ThreadId reader) {
 }
 
 // The child whose output is being read has ended, and left the pipe to a descendant that does not use it.
+// In a script's `train | tee`, it is the reader's sibling, and its descendant may be the job: only a server
+// that is idle counts.
 bool is_left_to_orphans(const Run& run, ThreadId reader, const std::vector<ThreadId>& keepers) {
     return !keepers.empty() && std::ranges::all_of(keepers, [&](ThreadId id) {
         const Thread& keeper = run[id];
@@ -78,8 +81,11 @@ bool is_left_to_orphans(const Run& run, ThreadId reader, const std::vector<Threa
         if (is_busy(keeper) || keeper.process == run[reader].process) return false;
         if (!parent) return run[keeper.process].started > run[run[reader].process].started;
         const Process& ended = run[run.last_image(*parent)];
-        return ended.ending.is_over() && ended.ending.time < *run.watch.seen && ended.parent &&
-               run.last_image(*ended.parent) == run[reader].process;
+        if (!ended.ending.is_over() || ended.ending.time >= *run.watch.seen || !ended.parent) return false;
+        const ProcessId starter = run.last_image(*ended.parent);
+        const bool is_idle = awaits(run, id, Awaited::outside) || only_awaits_signals(keeper);
+        return starter == run[reader].process ||
+               (run.stall && is_idle && is_shell(run[starter]) && run[run[reader].process].parent == starter);
     });
 }
 

@@ -40,6 +40,7 @@ constexpr Diagnosis kCausesOfTheEnd[] = {
     find_starved_consumer,
     find_stranded_requests,
     find_endless_timers,
+    find_polling_script,
     find_compilations,
     find_killed_worker,
     find_uncaught_exceptions,

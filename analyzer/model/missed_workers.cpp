@@ -8,6 +8,7 @@
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/notebook.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/scripts.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -147,7 +148,10 @@ bool could_be_missed(const Run& run, const MainLine& line, const LastWords& word
     const bool is_reaped = dead.reaped.value_or(Time::max()) < *run.watch.seen;
     // An idle service waits there too, and knows the end of any helper that it has waited for.
     if (waits_as_a_service_might(run, waiter)) {
-        if (!is_worker || is_reaped) return false;
+        // A shell reaps its background jobs without a look at them.
+        const bool was_to_open_it = thread.sighting->system_call == "open" && is_recent(dead, thread) &&
+                                    was_in_background(run, words.process);
+        if (!is_worker || (is_reaped && !was_to_open_it)) return false;
     } else if (!could_have_ended(run, line, words, waiter)) {
         return false;
     }

@@ -46,6 +46,16 @@ bool is_program(const Run& run, ProcessId id) {
     return !is_part_of_script(run, id) && is_run_by_script(run, id);
 }
 
+bool was_in_background(const Run& run, ProcessId id) {
+    const Process& process = run[id];
+    return process.parent && is_shell(run[*process.parent]) &&
+           std::ranges::any_of(run.processes, [&](const Process& other) {
+               return other.parent == process.parent && other.pid != process.pid && !other.replaced_by &&
+                      other.started < process.ending.time &&
+                      (!other.ending.is_over() || other.ending.time > process.started);
+           });
+}
+
 std::optional<ProcessId> program_left_running(const Run& run) {
     using namespace std::chrono_literals;
     const Process& script = run[run.root()];

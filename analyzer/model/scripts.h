@@ -25,6 +25,9 @@ bool is_part_of_script(const Run& run, ProcessId id);
 // Neither a worker nor a part of its script.
 bool is_program(const Run& run, ProcessId id);
 
+// Its shell started another command while it ran, as after `&`.
+bool was_in_background(const Run& run, ProcessId id);
+
 // The one that a short script started in the background, as with `nohup python train.py &`.
 std::optional<ProcessId> program_left_running(const Run& run);
 

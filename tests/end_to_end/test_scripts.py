@@ -1,0 +1,67 @@
+"""A shell script waits for what its programs have left undone."""
+
+import sys
+
+import pytest
+import watched
+from watched import STALL, check, check_silence, record_stall
+
+DIES = "def load_model(): raise LookupError('no such model')\nimport time; time.sleep(0.3); load_model()"
+SERVES = "import socket; socket.create_server(('127.0.0.1', 0)).accept()"
+WORKS = "import time\nfor step in range(3000): time.sleep(0.1)"
+POLLS = "until grep -q ready log; do sleep 0.1; done"
+
+
+def leaves(program):
+    return f"import subprocess, sys\ndef start_board(): subprocess.Popen([sys.executable, '-c', {program!r}])\nstart_board()"
+
+
+def script(text, *programs):
+    """In `text`, `run "$1"` runs the first of the Python programs."""
+    return [
+        "timeout",
+        "--foreground",
+        "300",
+        "bash",
+        "-c",
+        f'run() {{ exec "$0" -c "$1"; }}; {text}',
+        sys.executable,
+        *programs,
+    ]
+
+
+def test_it_polls_for_a_server_that_has_died(bench):
+    trace = bench.record_until(script(f'run "$1" >log & {POLLS}', DIES), lambda trace: trace.alarms(), STALL)
+    assert check(trace, "worker-died", ["load_model"], "has only polled")["severity"] == "warning"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f'run "$1" & run "$2" >log & {POLLS}',
+        f'(run "$1"); touch log; {POLLS}',
+        f'run "$1" & sleep 1; touch log; {POLLS}',
+    ],
+    ids=["another_is_at_work", "it_has_seen_the_failure", "it_has_gone_on"],
+)
+def test_it_polls_for_something_else(bench, text):
+    def has_polled_for_long(trace):
+        processes = trace.json("report")["run"]["processes"]
+        return "no such model" in trace.text("report") and len(processes) > 80
+
+    assert bench.record_until(script(text, DIES, WORKS), has_polled_for_long, STALL).alarms() == []
+
+
+def test_a_fifo_s_writer_has_died(bench):
+    (bench.folder / "train.py").write_text("open('shards').read()")
+    trace = record_stall(bench, script('mkfifo shards; run "$1" & "$0" train.py; true', DIES))
+    check(trace, "worker-died", ["load_model"], "no such model")
+
+
+def test_a_server_that_the_job_has_left_keeps_its_pipeline_open(bench):
+    trace = record_stall(bench, script('run "$1" | tee log; true', leaves(SERVES)))
+    check(trace, "pipe-kept-open", ["start_board"], "tee")
+
+
+def test_a_launcher_may_leave_the_job_in_its_pipeline(bench):
+    check_silence(bench, script('run "$1" | tee log; true', leaves("import time; time.sleep(300)")))
