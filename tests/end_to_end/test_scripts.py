@@ -3,7 +3,6 @@
 import sys
 
 import pytest
-import watched
 from watched import STALL, check, check_silence, record_stall
 
 DIES = "def load_model(): raise LookupError('no such model')\nimport time; time.sleep(0.3); load_model()"
@@ -13,7 +12,8 @@ POLLS = "until grep -q ready log; do sleep 0.1; done"
 
 
 def leaves(program):
-    return f"import subprocess, sys\ndef start_board(): subprocess.Popen([sys.executable, '-c', {program!r}])\nstart_board()"
+    start = f"subprocess.Popen([sys.executable, '-c', {program!r}])"
+    return f"import subprocess, sys\ndef start_board(): {start}\nstart_board()"
 
 
 def script(text, *programs):

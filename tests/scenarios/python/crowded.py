@@ -1,4 +1,4 @@
-"""Fills one of the recorder's tables, and only then does what matters: `crowded.py JOB FILLING ARGUMENT...`."""
+"""Fills a table of the recorder's, and then does what matters: `crowded.py JOB FILLING ARGUMENT...`."""
 
 import concurrent.futures
 import os  # noqa: F401 - for the generated code
