@@ -7,6 +7,8 @@
 #include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/diagnoses/rank_findings.h"
 #include "analyzer/model/last_words.h"
+#include "analyzer/model/rank_activity.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -49,10 +51,26 @@ const char* advice_for(const Ending& ending) {
                : "Find out who sent the signal. SIGKILL from outside the job is usually a memory limit's.";
 }
 
+// No hook sees gloo's calls, but each waits on a condition, and the record of that outlasts the ring.
+const Signal* last_collective_of(const Run& run, ProcessId id) {
+    const Signal* last = nullptr;
+    for (const Signal& signal : run.watch.signals) {
+        if (signal.stack.process != id || (last != nullptr && signal.time < last->time)) continue;
+        const Stack& stack = run[signal.stack];
+        const bool is_teardown = has_function(stack, {"destroy_process_group", "::~"});
+        if (has_own_frames(stack) && !collective_call(stack).empty() && !is_teardown) last = &signal;
+    }
+    return last;
+}
+
 Party leaving_party(const Run& run, ProcessId id) {
     const LastWords* words = last_words_of(run, id);
     Party leaver = words != nullptr ? dying_party(run, *words)
                                     : party(run, run[id].pid, wording::ending(run[id].ending), {id});
+    if (const Signal* last = leaver.stack.frames.empty() ? last_collective_of(run, id) : nullptr) {
+        leaver.role += ", and was last seen in a collective call here";
+        leaver.stack = run[last->stack];
+    }
     const std::optional<int> rank = peer_of(run, id).rank;
     if (!rank || run.ranks.source.empty()) return leaver;
     leaver.who = fmt::format("rank {} (process {} on {})", *rank, run[id].pid, run[id].host);

@@ -81,6 +81,12 @@ def test_gloo_s_timeout_blames_the_rank_that_was_at_work(bench):
     assert "rank 1 is not there: it was at work in evaluate" in finding["summary"]
 
 
+def test_a_rank_that_stops_early_is_shown_at_its_last_collective(bench):
+    job = torchrun(2, PROGRAMS / "gloo_job.py", "stops_early")
+    (culprit,) = bench.record(job, settings(bench), status=1, timeout=PATIENCE).alarm()["culprits"]
+    assert culprit["ranks"] == [1] and "average_gradients" in functions(culprit)
+
+
 def test_an_exception_that_a_barrier_holds_back(bench):
     trace, env = bench.new_trace(settings(bench))
     bench.start(torchrun(2, PROGRAMS / "gloo_job.py", "raises_before_a_barrier"), env)

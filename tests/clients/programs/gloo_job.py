@@ -3,6 +3,7 @@
 import datetime
 import signal
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -40,6 +41,10 @@ if sys.argv[1] == "times_out":
 if sys.argv[1] == "receives_first":
     exchange_activations()
 for step in range(5):
+    if dist.get_rank() == 1 and step == 2 and sys.argv[1] == "stops_early":
+        break
+    if dist.get_rank() == 0 and sys.argv[1] == "stops_early":
+        time.sleep(0.5)  # a call that need not wait leaves no record
     average_gradients()
     if dist.get_rank() == 1 and sys.argv[1] == "logs":
         print("x" * 200_000, flush=True)
