@@ -1,13 +1,10 @@
-// What happened just before a hang or a timeout, and sent a thread or a rank to where it waits.
+// What happened just before a hang, and sent a thread or a rank to where it waits.
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <utility>
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/communicators.h"
-#include "analyzer/model/pool_stacks.h"
-#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -76,35 +73,6 @@ void add_shortage(const Run& run, Finding& finding) {
     finding.blame(refused);
 }
 
-// The exception has only the waiter's stack, but the monitor has seen whom it was waiting for.
-void add_the_awaited(const Evidence& evidence, Finding& finding) {
-    const Run& run = evidence.run;
-    const std::optional<ProcessId> process =
-        finding.culprits.empty() ? std::nullopt : finding.culprits[0].process;
-    const Exception* timeout = process ? exception_that_ended(run, *process) : nullptr;
-    const std::optional<ThreadId> waiter = timeout != nullptr ? run.thread_of(*timeout) : std::nullopt;
-    if (!waiter || !tells_of_a_timeout(*timeout) || !is_seen_stuck(run[*waiter]) ||
-        !have_one_call_site(run[timeout->stack], run[run[*waiter].sighting->stack]))
-        return;
-    std::vector<ThreadId> awaited = evidence.line.crews().of(*process);
-    std::ranges::copy(evidence.line.crews().children_of(*process), std::back_inserter(awaited));
-    std::erase_if(awaited, [&](ThreadId id) {
-        if (id == *waiter || !run[id].sighting) return true;
-        const Stack& stack = run[run[id].sighting->stack];
-        const Stack& waiting = run[timeout->stack];
-        if (awaits_a_data_loader(waiting)) return !is_in_data_loader_task(stack);
-        if (is_result_of_a_pool(waiting)) return !is_in_any_pool_s_task(stack);
-        return std::ranges::count(evidence.line.signals_to(*waiter), id, &Signal::thread) == 0 ||
-               !has_own_frames(stack);
-    });
-    if (awaited.empty()) return;
-    finding.add_sentence(fmt::format("As last seen during that wait: {}.", tell_wait(run, awaited[0])));
-    finding.advice = "Find out what kept that one. If it was only slow, raise the timeout.";
-    std::vector<Party> raisers = std::exchange(finding.culprits, {});
-    for (const ThreadId id : awaited) finding.blame(waiting_party(run, id));
-    for (Party& raiser : raisers) finding.add_victim(std::move(raiser));
-}
-
 void add_rank(const Run& run, Finding& finding) {
     if (run.ranks.source.empty() || finding.culprits.empty() || !finding.culprits[0].other_tids.empty())
         return;
@@ -116,14 +84,12 @@ void add_rank(const Run& run, Finding& finding) {
 
 }  // namespace
 
-void add_antecedents(const Evidence& evidence, Findings& findings) {
-    const Run& run = evidence.run;
+void add_antecedents(const Run& run, Findings& findings) {
     for (Finding& finding : findings) {
         if (is_about_a_hang(finding) || finding.kind == "killed" || finding.kind == "still-running")
             add_pending_exception(run, finding);
         if (finding.severity == Severity::error && is_across_ranks(finding)) add_shortage(run, finding);
         if (finding.severity != Severity::error) continue;
-        if (finding.kind == "uncaught-exception") add_the_awaited(evidence, finding);
         if (finding.kind == "uncaught-exception" || finding.kind == "crash" || finding.kind == "worker-died")
             add_rank(run, finding);
     }

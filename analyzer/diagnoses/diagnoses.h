@@ -46,8 +46,11 @@ Findings describe_resident_growth(const Evidence& evidence);
 Findings describe_failed_tasks(const Evidence& evidence);
 Findings describe_unfinished_job(const Evidence& evidence);
 
-// Adds to a hang the exception or the shortage that led to it, and to a timeout what was awaited.
-void add_antecedents(const Evidence& evidence, Findings& findings);
+// Adds to a hang the exception or the shortage that led to it.
+void add_antecedents(const Run& run, Findings& findings);
+
+// Moves the blame for a timeout's exception to whoever was awaited.
+void add_the_awaited(const Evidence& evidence, Findings& findings);
 
 // Adds to a death or a leak the CUDA call whose failure led to it.
 void add_failed_calls(const Run& run, const std::vector<Timeline>& timelines, Findings& findings);

@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/fork_server.h"
+#include "analyzer/model/listeners.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/scripts.h"
 #include "analyzer/model/stack_kinds.h"
@@ -83,7 +84,9 @@ bool is_left_to_orphans(const Run& run, ThreadId reader, const std::vector<Threa
         const Process& ended = run[run.last_image(*parent)];
         if (!ended.ending.is_over() || ended.ending.time >= *run.watch.seen || !ended.parent) return false;
         const ProcessId starter = run.last_image(*ended.parent);
-        const bool is_idle = awaits(run, id, Awaited::outside) || only_awaits_signals(keeper);
+        const bool is_idle = !is_shell(ended) && is_seen_stuck(keeper) &&
+                             (run[keeper.sighting->stack].has("serve_forever", "/socketserver.py") ||
+                              only_awaits_signals(keeper));
         return starter == run[reader].process ||
                (run.stall && is_idle && is_shell(run[starter]) && run[run[reader].process].parent == starter);
     });
@@ -149,6 +152,16 @@ bool has_kept_inherited_end(const Run& run, const MainLine& line, ThreadId reade
            !line.has_helper(reader);
 }
 
+// A child that serves clients reads its input only to learn of its parent's end, and a request makes it
+// write.
+bool is_a_server_s_lifeline(const Run& run, const MainLine& line, ThreadId reader) {
+    return awaits(run, reader, Awaited::pipe_data) && !awaits_a_message(run, *run[reader].sighting) &&
+           run[reader].process != run[line.threads()[0]].process &&
+           std::ranges::count(run[reader].sighting->peers, run[run[reader].process].parent) != 0 &&
+           std::ranges::any_of(line.crews().of(run[reader].process),
+                               [&](ThreadId id) { return awaits_clients(run, id); });
+}
+
 std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
     const Run& run = evidence.run;
     const MainLine& line = evidence.line;
@@ -167,6 +180,9 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
         return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
     const std::vector<ThreadId> cycle = evidence.waits.cycle_of({id});
+    if (std::ranges::any_of(cycle,
+                            [&](ThreadId member) { return is_a_server_s_lifeline(run, line, member); }))
+        return std::nullopt;
     // A handler writes to its own process's pipe, also while the main thread joins the reader.
     const auto joins = [&](ThreadId member) { return run[member].wait->kind == WaitKind::thread; };
     if (line.may_await_stop_signal(id) && std::all_of(cycle.begin() + 1, cycle.end(), joins))

@@ -16,18 +16,31 @@ using namespace std::chrono_literals;
 
 // A job that is failing ends its other workers itself, and a scheduler or a terminal signals them all.
 bool may_have_ended_with_the_job(const Run& run, const LastWords& words) {
-    const Ending& ending = run[words.process].ending;
-    const int signal = ending.kind == Ending::Kind::killed ? ending.code : ending.code - 128;
+    const int signal = signal_behind(run[words.process].ending);
     return signal == SIGTERM || signal == SIGINT || was_killed_by_parent(words);
 }
 
-// Of its own accord. A rank that leaves has a diagnosis of its own.
+// Of its own accord, and no other has been started since. A rank that leaves has a diagnosis of its own.
 bool has_given_up(const Run& run, ProcessId id, const Exception& exception) {
     const Process& worker = run[id];
     const Ending& ending = worker.ending;
+    const auto follows_it = [&](const Process& other) {
+        return other.parent == worker.parent && other.started > ending.time &&
+               other.started < exception.time && other.started > worker.reaped.value_or(Time::max()) &&
+               was_started_as_worker(other);
+    };
     return ending.kind == Ending::Kind::exited && was_started_as_worker(worker) &&
            ending.time < exception.time && std::ranges::count(peers_in(run), id) == 0 &&
-           (worker.dismissal.signal == 0 || worker.dismissal.time > ending.time);
+           (worker.dismissal.signal == 0 || worker.dismissal.time > ending.time) &&
+           std::ranges::none_of(run.processes, follows_it);
+}
+
+// Workers exit every day, so an EOFError of any other origin is not enough.
+bool is_about_workers(const Run& run, const Exception& exception, const Process& worker) {
+    return exception.message.find(std::to_string(worker.pid)) != std::string::npos ||
+           exception.type.ends_with("BrokenProcessPool") ||
+           exception.type.ends_with("TerminatedWorkerError") ||
+           comes_from_a_link_to_workers(run[exception.stack]);
 }
 
 // A DataLoader fetches each batch's descriptors from its worker, whose socket goes when that exits.
@@ -43,18 +56,24 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     if (exception.stack.process != run.root() && employer_of(run, worker) != exception.stack.process)
         return false;
     // Its end can be noticed after the broken link is.
-    return (ending.kind == Ending::Kind::killed || has_given_up(run, words.process, exception)) &&
-           ending.time > exception.time - 30s && ending.time < exception.time + 10s &&
+    const bool has_left =
+        has_given_up(run, words.process, exception) && is_about_workers(run, exception, worker);
+    return (ending.kind == Ending::Kind::killed || has_left) && ending.time > exception.time - 30s &&
+           ending.time < exception.time + 10s &&
            (tells_of_a_loss(exception, worker) || has_lost_its_sharer(run, exception));
 }
 
 }  // namespace
 
 std::optional<Finding> explain_killed_worker(const Run& run, const Exception& exception) {
+    const auto precedence = [&](const LastWords& words) {
+        const Ending& ending = run[words.process].ending;
+        return std::pair(ending.kind != Ending::Kind::killed, ending.time);
+    };
     const LastWords* first = nullptr;
     for (const LastWords& words : run.watch.last_words) {
         if (could_have_caused(run, words, exception) &&
-            (first == nullptr || run[words.process].ending.time < run[first->process].ending.time))
+            (first == nullptr || precedence(words) < precedence(*first)))
             first = &words;
     }
     if (first == nullptr) return std::nullopt;

@@ -9,7 +9,9 @@
 #include "analyzer/model/places.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
+#include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -168,6 +170,15 @@ bool may_be_an_idle_service(const Case& c) {
            std::ranges::any_of(c.line.crews().of(waiter.process), polls);
 }
 
+bool may_cancel_futures(const Stack& stack) {
+    const auto does_it = [](const std::string& line) {
+        return symbols::has_any_word(symbols::statement(line), {"cancel_futures"});
+    };
+    return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
+        return !frame.is_standard() && std::ranges::any_of(symbols::lines_if_source(frame.file), does_it);
+    });
+}
+
 // An executor tells `wait` and `as_completed` of a cancellation only when a worker comes to that future.
 Finding explain_dropped_futures(const Case& c) {
     Finding finding{
@@ -196,8 +207,10 @@ std::optional<Finding> explain_departure(const Case& c) {
         return std::nullopt;
     const Signal& last = *c.signals[0];
     if (!is_timed && awaits_several_futures(c.run[stack_now(c.run[c.waiter])]) &&
-        serves_a_pool(c.run[last.stack]) && !has_own_frames(c.run[last.stack]))
-        return explain_dropped_futures(c);
+        serves_a_pool(c.run[last.stack]) && !has_own_frames(c.run[last.stack])) {
+        if (may_cancel_futures(c.run[stack_now(c.run[c.waiter])])) return explain_dropped_futures(c);
+        if (may_be_woken_by_a_handler(c.run[c.run[c.waiter].process])) return std::nullopt;
+    }
     const bool is_barrier = c.run[c.waiter].wait->kind == WaitKind::barrier;
     Finding finding{
         "signaller-gone",

@@ -14,6 +14,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
+// A shell does not sleep while a program of its foreground runs.
+bool was_in_background(const Run& run, ProcessId id) {
+    return std::ranges::any_of(run.processes, [&](const Process& other) {
+        return program_of(other) == "sleep" && other.started > run[id].started &&
+               ran_side_by_side(run, run[id], other);
+    });
+}
+
 // Since this time: sleeps, and commands that have failed at once, as `curl` and `grep -q` do.
 bool has_only_polled(const Run& run, ProcessId dead, Time since) {
     constexpr size_t kFewestRounds = 3;

@@ -104,7 +104,8 @@ Findings verdict(const Run& run, Scope scope) {
     for (const Diagnosis diagnose : kCausesOfTheEnd) add(findings, diagnose(evidence));
     restore_bygones(run, findings);
     for (const Diagnosis diagnose : kOthers) add(findings, diagnose(evidence));
-    add_antecedents(evidence, findings);
+    add_the_awaited(evidence, findings);
+    add_antecedents(run, findings);
     add_failed_calls(run, timelines, findings);
     attribute_to_profiler(run, findings);
     put_hang_before_its_end(run, findings);

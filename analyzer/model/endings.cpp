@@ -119,12 +119,15 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
                                [&](std::string_view type) { return exception.type.ends_with(type); });
 }
 
-bool echoes_a_worker(const Run& run, const Exception& exception) {
-    const auto is_a_link = [](const Frame& frame) {
+bool comes_from_a_link_to_workers(const Stack& traceback) {
+    return std::ranges::any_of(traceback.frames, [](const Frame& frame) {
         return frame.is_in_library() && (frame.file.find("/multiprocess") != std::string::npos ||
                                          frame.file.find("/torch/utils/data/") != std::string::npos);
-    };
-    return std::ranges::any_of(run[exception.stack].frames, is_a_link) &&
+    });
+}
+
+bool echoes_a_worker(const Run& run, const Exception& exception) {
+    return comes_from_a_link_to_workers(run[exception.stack]) &&
            std::ranges::any_of(run.exceptions, [&](const Exception& first) {
                const Process& worker = run[first.stack.process];
                return employer_of(run, worker) == exception.stack.process && was_started_as_worker(worker) &&

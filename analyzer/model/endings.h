@@ -41,6 +41,9 @@ bool is_request_to_stop(const Run& run, const Exception& exception);
 // Whether it could be how a process learns that this one has been killed.
 bool tells_of_a_loss(const Exception& exception, const Process& worker);
 
+// It passes through multiprocessing or a DataLoader.
+bool comes_from_a_link_to_workers(const Stack& traceback);
+
 // Whether it only tells of the loss of a worker, which has just ended with an exception of its own.
 bool echoes_a_worker(const Run& run, const Exception& exception);
 

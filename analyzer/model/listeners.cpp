@@ -59,13 +59,13 @@ Use handlers_call(const Run& run, const Thread& thread, std::initializer_list<st
     return Use::no;
 }
 
+}  // namespace
+
 bool awaits_clients(const Run& run, ThreadId id) {
     const std::optional<Sighting>& seen = run[id].sighting;
     return seen && seen->awaited == Awaited::outside && run[run[id].process].main_thread != id &&
            (seen->system_call == "accept" || run[seen->stack].has("serve_forever", "/socketserver.py"));
 }
-
-}  // namespace
 
 bool is_idle_server(const Run& run, ThreadId id) {
     return is_seen_stuck(run[id]) && awaits_clients(run, id) &&

@@ -16,6 +16,9 @@ bool has_listener(const Run& run, const std::vector<ThreadId>& crew);
 // one.
 bool is_idle_server(const Run& run, ThreadId id);
 
+// A thread beside the main one, in `accept` or a socketserver.
+bool awaits_clients(const Run& run, ThreadId id);
+
 // It waits for clients, and by their source its handlers put into a queue.
 bool is_server_that_fills_a_queue(const Run& run, ThreadId id);
 

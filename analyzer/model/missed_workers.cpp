@@ -150,7 +150,7 @@ bool could_be_missed(const Run& run, const MainLine& line, const LastWords& word
     if (waits_as_a_service_might(run, waiter)) {
         // A shell reaps its background jobs without a look at them.
         const bool was_to_open_it = thread.sighting->system_call == "open" && is_recent(dead, thread) &&
-                                    was_in_background(run, words.process);
+                                    ran_side_by_side(run, dead, run[thread.process]);
         if (!is_worker || (is_reaped && !was_to_open_it)) return false;
     } else if (!could_have_ended(run, line, words, waiter)) {
         return false;

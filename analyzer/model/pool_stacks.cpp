@@ -89,15 +89,6 @@ bool is_in_data_loader_task(const Stack& stack) {
     return stack.has("fetch", "/torch/utils/data/_utils/fetch.py");
 }
 
-bool awaits_a_data_loader(const Stack& stack) {
-    return stack.has("_get_data", "/torch/utils/data/dataloader.py");
-}
-
-bool is_result_of_a_pool(const Stack& stack) {
-    return !stack.frames.empty() &&
-           (is_pool_s(stack.frames[0]) || stack.frames[0].is_in("/concurrent/futures/_base.py"));
-}
-
 bool serves_a_pool(const Stack& stack) {
     const Frame* routine = python_routine_of(stack);
     return routine != nullptr && (is_pool_s(*routine) || routine->is_in("/multiprocessing/queues.py") ||

@@ -43,11 +43,6 @@ bool is_in_any_pool_s_task(const Stack& stack);
 // Of a PyTorch DataLoader's worker, as it fetches a batch.
 bool is_in_data_loader_task(const Stack& stack);
 
-// For the traceback of a timeout: whether it was for a DataLoader's batch, or for a pool's or a future's
-// result.
-bool awaits_a_data_loader(const Stack& stack);
-bool is_result_of_a_pool(const Stack& stack);
-
 // Whether the thread is one of a pool's, an executor's or a multiprocessing queue's.
 bool serves_a_pool(const Stack& stack);
 

@@ -185,9 +185,14 @@ std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer, const MainLin
         return signals.empty() ? !seen.began_long_after(run_[id].created)
                                : std::ranges::count(signals, id, &Signal::thread) != 0;
     };
+    const bool may_await_a_request =
+        is_in_queue_get(stack) && (signals.empty() || std::ranges::any_of(signals, [&](const Signal* signal) {
+                                       return run_[signal->stack].has("finish_request", "/socketserver.py") ||
+                                              awaits_clients(run_, signal->thread);
+                                   }));
     const auto fetches = [&](ThreadId id) {
         const Thread& other = run_[id];
-        if (other.process == run_[own].process && is_in_queue_get(stack) &&
+        if (other.process == run_[own].process && may_await_a_request &&
             is_server_that_fills_a_queue(run_, id))
             return true;
         if (!other.sighting || !is_for_outside_input(*other.sighting) ||

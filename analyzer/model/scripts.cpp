@@ -46,14 +46,9 @@ bool is_program(const Run& run, ProcessId id) {
     return !is_part_of_script(run, id) && is_run_by_script(run, id);
 }
 
-bool was_in_background(const Run& run, ProcessId id) {
-    const Process& process = run[id];
-    return process.parent && is_shell(run[*process.parent]) &&
-           std::ranges::any_of(run.processes, [&](const Process& other) {
-               return other.parent == process.parent && other.pid != process.pid && !other.replaced_by &&
-                      other.started < process.ending.time &&
-                      (!other.ending.is_over() || other.ending.time > process.started);
-           });
+bool ran_side_by_side(const Run& run, const Process& first, const Process& second) {
+    return first.parent && is_shell(run[*first.parent]) && second.parent == first.parent &&
+           second.started < first.ending.time;
 }
 
 std::optional<ProcessId> program_left_running(const Run& run) {

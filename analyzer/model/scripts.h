@@ -25,8 +25,8 @@ bool is_part_of_script(const Run& run, ProcessId id);
 // Neither a worker nor a part of its script.
 bool is_program(const Run& run, ProcessId id);
 
-// Its shell started another command while it ran, as after `&`.
-bool was_in_background(const Run& run, ProcessId id);
+// One shell started both, and the second before the first had ended.
+bool ran_side_by_side(const Run& run, const Process& first, const Process& second);
 
 // The one that a short script started in the background, as with `nohup python train.py &`.
 std::optional<ProcessId> program_left_running(const Run& run);

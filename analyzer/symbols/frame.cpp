@@ -21,11 +21,17 @@ bool contains_any(std::string_view text, std::initializer_list<std::string_view>
         parts, [&](std::string_view part) { return text.find(part) != std::string_view::npos; });
 }
 
+std::string_view folder_of(std::string_view path) { return path.substr(0, path.rfind('/')); }
+
 // conda keeps a package's libraries beside the interpreter's, and not in site-packages. An environment can be
 // anywhere, so those in which a job spends its time are known by name too.
 bool is_installed_by_conda(std::string_view module) {
-    const std::string_view folder = module.substr(0, module.size() - base_name(module).size());
-    return (folder.ends_with("/lib/") && contains_any(folder, {"conda", "mamba", "miniforge", "/.pixi/"})) ||
+    std::string_view root = folder_of(folder_of(module));
+    if (base_name(folder_of(root)) == "envs") root = folder_of(folder_of(root));
+    const bool is_conda_s = base_name(root) == "conda" ||
+                            starts_with_any(base_name(root), {".conda", "anaconda", "miniconda", "miniforge",
+                                                              "mambaforge", "micromamba", ".pixi"});
+    return (is_conda_s && base_name(folder_of(module)) == "lib") ||
            starts_with_any(base_name(module), {"libmkl_", "libopenblas", "libblas.", "libcblas.",
                                                "liblapack.", "libiomp5.", "libomp.", "libdnnl.", "libtbb"});
 }

@@ -102,21 +102,31 @@ def load_audio():
 worker = multiprocessing.get_context("fork").Process(target=load_audio)
 worker.start()
 worker.join()
-raise RuntimeError({message})
+{then}
 """
-AS_A_DATA_LOADER = "f'DataLoader worker (pid(s) {worker.pid}) exited unexpectedly'"
+AS_A_DATA_LOADER = "raise RuntimeError(f'DataLoader worker (pid(s) {worker.pid}) exited unexpectedly')"
+NEXT_TRIAL = """
+def trial():
+    {}
+results, end = multiprocessing.Pipe()
+multiprocessing.get_context("fork").Process(target=trial).start()
+end.close()
+results.recv()
+"""
 
 
 @pytest.mark.parametrize(
-    ("status", "message", "kind", "culprit"),
+    ("status", "then", "kind", "culprit"),
     [
         ("'no decoder'", AS_A_DATA_LOADER, "worker-died", "load_audio"),
-        ("'no decoder'", "'the loss is not finite'", "uncaught-exception", "<module>"),
+        ("'no decoder'", "raise EOFError('ran out of input')", "uncaught-exception", "<module>"),
+        ("'no decoder'", NEXT_TRIAL.format("import os; os.kill(os.getpid(), 9)"), "worker-died", "trial"),
+        ("'no decoder'", NEXT_TRIAL.format("pass"), "uncaught-exception", "_recv"),
         (128 + signal.SIGTERM, AS_A_DATA_LOADER, "uncaught-exception", "<module>"),
     ],
 )
-def test_a_worker_s_exit_is_blamed_for_the_exception_that_tells_of_it(bench, status, message, kind, culprit):
-    script = LOSES_A_WORKER.format(status=status, message=message)
+def test_a_worker_s_exit_is_blamed_for_the_exception_that_tells_of_it(bench, status, then, kind, culprit):
+    script = LOSES_A_WORKER.format(status=status, then=then)
     finding = bench.record([sys.executable, "-c", script], status=1).alarm()
     assert (finding["kind"], finding["culprits"][0]["stack"][0]["function"]) == (kind, culprit)
 

@@ -6,7 +6,7 @@ import pytest
 from watched import STALL, check, check_silence, record_stall
 
 DIES = "def load_model(): raise LookupError('no such model')\nimport time; time.sleep(0.3); load_model()"
-SERVES = "import socket; socket.create_server(('127.0.0.1', 0)).accept()"
+SERVES = "import socketserver; socketserver.TCPServer(('127.0.0.1', 0), None).serve_forever()"
 WORKS = "import time\nfor step in range(3000): time.sleep(0.1)"
 POLLS = "until grep -q ready log; do sleep 0.1; done"
 
@@ -39,7 +39,7 @@ def test_it_polls_for_a_server_that_has_died(bench):
     "text",
     [
         f'run "$1" & run "$2" >log & {POLLS}',
-        f'(run "$1"); touch log; {POLLS}',
+        f'run "$1" | cat; touch log; {POLLS}',
         f'run "$1" & sleep 1; touch log; {POLLS}',
     ],
     ids=["another_is_at_work", "it_has_seen_the_failure", "it_has_gone_on"],
@@ -63,5 +63,22 @@ def test_a_server_that_the_job_has_left_keeps_its_pipeline_open(bench):
     check(trace, "pipe-kept-open", ["start_board"], "tee")
 
 
-def test_a_launcher_may_leave_the_job_in_its_pipeline(bench):
-    check_silence(bench, script('run "$1" | tee log; true', leaves("import time; time.sleep(300)")))
+@pytest.mark.parametrize(
+    "job", ["import time; time.sleep(300)", "import socket; socket.create_server(('127.0.0.1', 0)).accept()"]
+)
+def test_a_launcher_may_leave_the_job_in_its_pipeline(bench, job):
+    check_silence(bench, script('run "$1" | tee log; true', leaves(job)))
+
+
+def test_a_service_may_wait_at_its_fifo_after_a_failed_probe(bench):
+    check_silence(
+        bench, script('mkfifo orders; run "$1" | cat; (run "$2"); true', DIES, "open('orders').read()")
+    )
+
+
+def test_a_server_may_watch_its_input_for_its_parent_s_end(bench):
+    serve = "socketserver.TCPServer(('127.0.0.1', 0), None).serve_forever"
+    server = f"import socketserver, sys, threading; threading.Thread(None, {serve}).start(); sys.stdin.read()"
+    start = "Popen([sys.executable, '-c', sys.argv[1]], stdin=PIPE, stdout=PIPE)"
+    parent = f"import sys; from subprocess import PIPE, Popen; server = {start}; server.stdout.read()"
+    check_silence(bench, [sys.executable, "-c", parent, server])

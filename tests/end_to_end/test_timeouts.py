@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 
+import pytest
 import watched
 from harness import PATIENCE, ROOT, functions
 from watched import await_true, check, text_of
@@ -40,9 +41,19 @@ def test_another_exception_at_that_wait_does_not(bench):
     assert "load_audio" not in functions(*finding["culprits"])
 
 
-def test_a_pool_s_timeout_blames_its_task(bench):
-    trace = bench.record(job("result_times_out"), watched.STALL, status=1)
-    check(trace, "uncaught-exception", ["load_audio"], "TimeoutError")
+@pytest.mark.parametrize(
+    ("name", "culprit"),
+    [
+        ("result_times_out", "load_audio"),
+        ("task_is_lost", "decode"),
+        ("future_times_out_beside_another_executor", "nap"),
+        ("first_stage_is_stuck", "read_shards"),
+        ("asks_for_one_too_many", "asks_for_one_too_many"),
+    ],
+)
+def test_a_timeout_has_one_culprit(bench, name, culprit):
+    (blamed,) = bench.record(job(name), watched.STALL, status=1).alarm()["culprits"]
+    assert culprit in functions(blamed)
 
 
 def test_a_data_loader_s_error_gives_way_to_its_worker_s(bench):
@@ -72,3 +83,8 @@ def test_a_rank_may_wait_for_its_server_s_next_request(bench):
     await_true(lambda: "has stalled" in text_of(trace, "monitor-*.log"))
     await_note_of_ranks(trace)
     assert watched.end(bench, trace, process).alarms() == []
+
+
+def test_a_server_does_not_excuse_a_wait_at_another_queue(bench):
+    trace = watched.record_stall(bench, job("launch", "serve_beside_a_prefetcher"))
+    check(trace, "rank-absent", ["serve_beside_a_prefetcher"], "rank 0")

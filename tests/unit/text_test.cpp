@@ -71,6 +71,8 @@ TEST_CASE("the libraries of a conda environment are not the user's code") {
     CHECK(is_library("/home/a/miniforge3/envs/train/lib/libarrow.so.2100"));
     CHECK(is_library("/scratch/env/lib/libmkl_def.so.2"));
     CHECK(!is_library("/home/a/conda-recipes/build/libloader.so"));
+    CHECK(!is_library("/home/a/mamba/build/lib/libscan.so"));
+    CHECK(!is_library("/secondary/lib/libscan.so"));
     CHECK(!is_library("/home/a/envs/cartpole/lib/libsim.so"));
 }
 

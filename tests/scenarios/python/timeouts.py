@@ -3,6 +3,7 @@
 PyTorch's functions are stand-ins. tests/clients/test_launchers.py has the real ones.
 """
 
+import concurrent.futures
 import http.server
 import os
 import queue
@@ -54,6 +55,55 @@ def result_times_out():
         pool.apply_async(load_audio).get(6)
 
 
+def decode(_):
+    signal.raise_signal(signal.SIGKILL)
+
+
+def task_is_lost():
+    with forking.Pool(2) as pool:
+        pool.apply_async(evaluate)
+        pool.apply_async(decode, [0]).get(6)
+
+
+def upload():
+    time.sleep(8)
+
+
+def future_times_out_beside_another_executor():
+    concurrent.futures.ThreadPoolExecutor(1).submit(upload)
+    concurrent.futures.ProcessPoolExecutor(1, forking).submit(nap).result(6)
+
+
+def nap():
+    time.sleep(8)
+
+
+def read_shards(shards):
+    shards.put(0)
+    load_audio()
+
+
+def relay(shards, batches):
+    while True:
+        batches.put(shards.get())
+
+
+def first_stage_is_stuck():
+    shards, batches = queue.Queue(), queue.Queue()
+    start(read_shards, shards)
+    start(relay, shards, batches)
+    while True:
+        batches.get(timeout=6)
+
+
+def asks_for_one_too_many():
+    shards, batches = queue.Queue(), queue.Queue()
+    start(relay, shards, batches)
+    shards.put(0)
+    while True:
+        batches.get(timeout=6)
+
+
 def loader_s_worker_raises():
     worker = forking.Process(target=int, args=("label",))
     worker.start()
@@ -79,6 +129,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def serve():
     start(http.server.HTTPServer(("127.0.0.1", 0), Handler).serve_forever)
     requests.get()
+
+
+def serve_beside_a_prefetcher():
+    start(http.server.HTTPServer(("127.0.0.1", 0), Handler).serve_forever)
+    batches = queue.Queue()
+    start(batches.put, 0)
+    while True:
+        batches.get()
 
 
 def sync():
