@@ -9,7 +9,6 @@
 #include "analyzer/model/places.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
-#include "analyzer/model/stop_signals.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/symbols/source_code.h"
 
@@ -207,10 +206,9 @@ std::optional<Finding> explain_departure(const Case& c) {
         return std::nullopt;
     const Signal& last = *c.signals[0];
     if (!is_timed && awaits_several_futures(c.run[stack_now(c.run[c.waiter])]) &&
-        serves_a_pool(c.run[last.stack]) && !has_own_frames(c.run[last.stack])) {
-        if (may_cancel_futures(c.run[stack_now(c.run[c.waiter])])) return explain_dropped_futures(c);
-        if (may_be_woken_by_a_handler(c.run[c.run[c.waiter].process])) return std::nullopt;
-    }
+        serves_a_pool(c.run[last.stack]) && !has_own_frames(c.run[last.stack]) &&
+        may_cancel_futures(c.run[stack_now(c.run[c.waiter])]))
+        return explain_dropped_futures(c);
     const bool is_barrier = c.run[c.waiter].wait->kind == WaitKind::barrier;
     Finding finding{
         "signaller-gone",

@@ -55,9 +55,10 @@ Findings find_polling_script(const Evidence& evidence) {
             is_request_to_stop(run, *exception) || !was_in_background(run, id) ||
             !has_only_polled(run, id, run[id].ending.time))
             continue;
+        const bool has_given_up = has_failed(run.ending()) && !was_told_to_stop(run.ending());
         Finding finding{
             "worker-died",
-            Severity::warning,
+            has_given_up ? Severity::error : Severity::warning,
             fmt::format("The script has only polled for {}, since process {}, which it had started in "
                         "the background, died of {}",
                         wording::duration(run.ending().time - run[id].ending.time), run[id].pid,

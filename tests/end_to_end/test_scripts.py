@@ -35,6 +35,12 @@ def test_it_polls_for_a_server_that_has_died(bench):
     assert check(trace, "worker-died", ["load_model"], "has only polled")["severity"] == "warning"
 
 
+def test_it_gives_up_on_a_server_that_has_died(bench):
+    text = 'run "$1" & while kill -0 $!; do sleep 0.1; done; for _ in {1..6}; do sleep 0.2; done; exit 1'
+    trace = bench.record(script(text, DIES), STALL, status=1)
+    assert check(trace, "worker-died", ["load_model"], "has only polled")["severity"] == "error"
+
+
 @pytest.mark.parametrize(
     "text",
     [
