@@ -14,11 +14,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// A shell does not sleep while a program of its foreground runs.
+// A shell does not sleep while a program of its foreground runs. The first sleep can be the quicker to start.
 bool was_in_background(const Run& run, ProcessId id) {
     return std::ranges::any_of(run.processes, [&](const Process& other) {
-        return program_of(other) == "sleep" && other.started > run[id].started &&
-               ran_side_by_side(run, run[id], other);
+        return program_of(other) == "sleep" && other.started > run[id].started - 1s &&
+               other.ending.time > run[id].started && ran_side_by_side(run, run[id], other);
     });
 }
 

@@ -30,8 +30,9 @@ def script(text, *programs):
     ]
 
 
-def test_it_polls_for_a_server_that_has_died(bench):
-    trace = bench.record_until(script(f'run "$1" >log & {POLLS}', DIES), lambda trace: trace.alarms(), STALL)
+@pytest.mark.parametrize("polls", [POLLS, "until [ -s log ]; do sleep 1; done"])
+def test_it_polls_for_a_server_that_has_died(bench, polls):
+    trace = bench.record_until(script(f'run "$1" >log & {polls}', DIES), lambda trace: trace.alarms(), STALL)
     assert check(trace, "worker-died", ["load_model"], "has only polled")["severity"] == "warning"
 
 
