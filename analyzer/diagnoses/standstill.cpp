@@ -105,6 +105,21 @@ void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, 
     }
 }
 
+// Nothing records who has a promise, but it may have gone to a thread that the waiter has woken, such as one
+// that gathers a batch.
+void show_those_given_work(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding) {
+    if (!awaits_native_future(run[stack_now(run[waiter])])) return;
+    for (const ThreadId id : line.crews().of(run[waiter].process)) {
+        const std::vector<const Signal*> signals = line.signals_to(id);
+        if (std::ranges::count(signals, waiter, &Signal::thread) == 0 ||
+            !has_own_frames(run[stack_now(run[id])]))
+            continue;
+        Party worker = waiting_party(run, id);
+        worker.role = "has had work from it, and " + worker.role;
+        add_victim_unless_blamed(std::move(worker), finding);
+    }
+}
+
 void blame_meant_signals(const Run& run, ThreadId waiter, Finding& finding) {
     for (const Frame& frame : signals_that_cannot_come(run, waiter)) {
         Party absent = party(run, waiter, "was to signal it here", {run[waiter].process});
@@ -300,6 +315,7 @@ Findings find_standstill(const Evidence& evidence) {
         if (signals.empty()) {
             blame_ended_helpers(run, line, id, finding);
             blame_meant_signals(run, id, finding);
+            show_those_given_work(run, line, id, finding);
             continue;
         }
         const ThreadId last = signals[0]->thread;

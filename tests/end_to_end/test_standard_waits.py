@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import PYTHONS, ROOT
+from harness import PYTHONS, ROOT, functions
 from watched import await_snapshots, check, check_silence, end, record_stall, start
 
 
@@ -34,6 +34,12 @@ from watched import await_snapshots, check, check_silence, end, record_stall, st
 def test_hang(bench, scenario, kind, severity, culprits, says):
     trace = record_stall(bench, bench.scenario("standard_waits", scenario))
     assert check(trace, kind, culprits, says)["severity"] == severity
+
+
+def test_the_thread_that_has_had_the_promise_is_shown(bench):
+    trace = record_stall(bench, bench.scenario("standard_waits", "last_batch_never_fills"))
+    shown = functions(*check(trace, "standstill", ["last_batch_never_fills"], "a future")["victims"])
+    assert any(name.endswith("gather") for name in shown)
 
 
 def test_a_loop_with_no_source_may_have_a_deadline(bench):

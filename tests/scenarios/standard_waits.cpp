@@ -1,8 +1,10 @@
 // Hangs in the C++ library's waits, and in loops of waits that time out.
+#include <condition_variable>
 #include <csignal>
 #include <future>
 #include <latch>
 #include <semaphore>
+#include <vector>
 
 #include "tests/scenarios/stall_parts.h"
 
@@ -211,4 +213,22 @@ SCENARIO(decoder_returns_without_its_promise) {
     std::promise<int> batch;
     start_decoder(batch);
     batch.get_future().get();
+}
+
+SCENARIO(last_batch_never_fills) {
+    static std::mutex guard;
+    static std::condition_variable has_grown;
+    static std::vector<std::promise<int>> requests;
+    struct Batcher {
+        NAMED static void gather() {
+            std::unique_lock held(guard);
+            has_grown.wait(held, [] { return requests.size() == 4; });
+        }
+    };
+    std::thread(Batcher::gather).detach();
+    std::unique_lock held(guard);
+    std::future<int> answer = requests.emplace_back().get_future();
+    has_grown.notify_one();
+    held.unlock();
+    answer.get();
 }
