@@ -111,6 +111,7 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
 
 // By abort, an uncaught C++ exception, or the use of memory that it had not got.
 bool only_reports_gpu_error(const Evidence& evidence, const Crash& crash) {
+    constexpr std::chrono::seconds kAtOnce{2};
     const Run& run = evidence.run;
     return std::ranges::any_of(run.failures, [&](const Failure& failure) {
         const auto tells_it = [&](const Finding& finding) {
@@ -119,8 +120,16 @@ bool only_reports_gpu_error(const Evidence& evidence, const Crash& crash) {
                        return victim.stack.signature() == run[failure.stack].signature();
                    });
         };
-        return failure.stack.process == crash.stack.process && failure.tid == crash.tid &&
-               crash.time - failure.time < std::chrono::seconds(2) &&
+        // A future hands on the exception of a thread that has ended with it, whenever it is asked.
+        const auto is_handed_on = [&] {
+            const std::optional<ThreadId> failed =
+                run.thread_with(failure.stack.process, failure.tid, failure.time);
+            return failed && run[*failed].ended && *run[*failed].ended - failure.time < kAtOnce &&
+                   is_in_native_task(run[failure.stack]) &&
+                   passes_through(run[crash.stack], {"std::rethrow_exception"});
+        };
+        return failure.stack.process == crash.stack.process &&
+               ((failure.tid == crash.tid && crash.time - failure.time < kAtOnce) || is_handed_on()) &&
                (crash.signal == SIGABRT || crash.is_near_null()) &&
                std::ranges::any_of(evidence.earlier, tells_it);
     });

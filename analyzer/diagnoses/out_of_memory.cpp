@@ -221,6 +221,11 @@ Findings find_memory_exhaustion(const Evidence& evidence) {
         }
         Finding finding = explain(evidence, *failure, ledger);
         if (was_caught_for_good(evidence.run, *failure, ledger)) finding.severity = Severity::note;
+        if (has_turned_to_other_things(evidence.run, *failure, ledger)) {
+            finding.severity = Severity::note;
+            finding.add_sentence("The program went on without it.");
+            finding.advice = "Nothing, if it is meant to do without.";
+        }
         if (was_one_attempt(evidence.run, *failure, ledger)) {
             finding.severity = Severity::note;
             finding.add_sentence(evidence.run.ending().is_clean()

@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/model/cuda_errors.h"
+#include "analyzer/model/dependencies.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/launches.h"
 
@@ -120,6 +121,23 @@ bool was_probing(const Run& run, const Failure& failure, const Ledger& ledger) {
            is_steady(ledger);
 }
 
+// It has turned one down before and served on; or it filled a pool to the limit, and has used that.
+bool awaits_next_request(const Run& run, const Failure& failure, const Ledger& ledger, const Sighting& seen) {
+    const auto leaks = [&](const Holder& holder) {
+        return holder.was_growing && has_grown_amid_work(run, *holder.site);
+    };
+    return seen.awaited == Awaited::outside && seen.is_lasting && *run.watch.seen > failure.time &&
+           std::ranges::none_of(ledger.holders, leaks) &&
+           (failure.survived != 0 || launches_done_since(run, failure) != 0);
+}
+
+bool has_computed_since(const Process& process, Time time) {
+    const auto first = std::ranges::upper_bound(process.usage, time, {}, &Usage::time);
+    if (first == process.usage.end()) return false;
+    const Time span = process.usage.back().time - first->time;
+    return span > std::chrono::seconds(2) && process.usage.back().cpu - first->cpu > span / 10;
+}
+
 }  // namespace
 
 const Failure* next_sticky_error(const Run& run, const Failure& failure) {
@@ -148,6 +166,19 @@ bool was_caught_for_good(const Run& run, const Failure& failure, const Ledger& l
                                                    !have_later_calls_failed(run, failure);
     return goes_on && !has_raised_out_of_its_thread(run, failure) && run.ending().is_clean() &&
            run[failure.stack.process].ending.is_clean() && is_steady(ledger);
+}
+
+bool has_turned_to_other_things(const Run& run, const Failure& failure, const Ledger& ledger) {
+    const Process& process = run[failure.stack.process];
+    const std::optional<ThreadId> id = run.thread_with(failure.stack.process, failure.tid, failure.time);
+    const bool was_stopped = !process.ending.is_over() || was_told_to_stop(process.ending) ||
+                             (process.ending.kind == Ending::Kind::killed && process.ending.code == SIGKILL);
+    // A notebook catches PyTorch's exception too, and then waits for its user.
+    if (!id || run[*id].ended || !was_stopped || (has_raised(failure) && failure.count <= 3) ||
+        has_raised_out_of_its_thread(run, failure) || have_later_calls_failed(run, failure))
+        return false;
+    if (is_seen_stuck(run[*id])) return awaits_next_request(run, failure, ledger, *run[*id].sighting);
+    return ledger.total == 0 && !run.stall && has_computed_since(process, failure.time);
 }
 
 bool is_long_past(const Run& run, const Failure& failure, const Ledger& ledger) {

@@ -14,6 +14,10 @@ bool has_got_over(const Run& run, const Failure& failure, const Ledger& ledger);
 // PyTorch raised, nothing had piled up, and the job went on to succeed all the same.
 bool was_caught_for_good(const Run& run, const Failure& failure, const Ledger& ledger);
 
+// Its process has not failed, and the thread now waits for its next request, or does its work without the
+// device.
+bool has_turned_to_other_things(const Run& run, const Failure& failure, const Ledger& ledger);
+
 // A probe or a trial that was too large ended, and another process of the job then used the device with
 // success.
 bool was_one_attempt(const Run& run, const Failure& failure, const Ledger& ledger);

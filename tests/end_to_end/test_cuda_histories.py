@@ -3,6 +3,7 @@
 import signal
 
 import pytest
+import watched
 from harness import functions
 
 STATUS = {"exit": 0, "stop": -signal.SIGTERM, "abort": -signal.SIGABRT}
@@ -76,6 +77,34 @@ def test_one_that_is_long_past_comes_behind_another_cause(bench):
 def test_a_recent_one_may_be_behind_a_fault(bench):
     kinds = {finding["kind"] for finding in record(bench, "goes_without_a_workspace", "fault", 5).alarms()}
     assert kinds == {"cuda-error", "out-of-memory"}
+
+
+@pytest.mark.parametrize(
+    ("scenario", "severity"),
+    [
+        ("rejects_its_last_request", "note"),
+        ("fills_a_pool_and_warms_up", "note"),
+        ("leaks_until_it_rejects_a_request", "error"),
+    ],
+)
+def test_a_server_that_is_idle_after_a_refusal(bench, scenario, severity):
+    trace, process = watched.start(bench, bench.scenario("cuda_histories", scenario))
+    watched.await_true(lambda: "has stalled" in watched.text_of(trace, "monitor-*.log"))
+    first = watched.end(bench, trace, process).findings()[0]
+    assert (first["kind"], first["severity"]) == ("out-of-memory", severity)
+
+
+def test_a_job_that_goes_on_without_the_device(bench):
+    def has_gone_on(trace):
+        return any("went on without" in finding["summary"] for finding in trace.findings())
+
+    command = bench.scenario("cuda_histories", "falls_back_to_the_processor")
+    assert bench.record_until(command, has_gone_on, watched.STALL).alarms() == []
+
+
+def test_an_abort_that_a_future_s_exception_causes_is_only_its_report(bench):
+    finding = record(bench, "learns_of_it_from_a_future", "abort").alarm()
+    assert finding["kind"] == "out-of-memory" and "prefetch" in functions(*finding["culprits"])
 
 
 def test_a_sweep_and_then_training_that_is_stopped(bench):

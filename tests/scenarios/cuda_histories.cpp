@@ -1,7 +1,13 @@
 // Jobs on the simulated device that get over a failure, or make many graphs. The first argument says how
 // they end.
+#include <netinet/in.h>
+#include <sys/socket.h>
+
 #include <csignal>
 #include <deque>
+#include <fstream>
+#include <future>
+#include <stdexcept>
 #include <string_view>
 #include <thread>
 #include <utility>
@@ -84,6 +90,44 @@ SCENARIO(goes_without_a_workspace) {
     train(int(number_argument(1)));
     end_as(arguments[0]);
 }
+
+static void await_a_client() {
+    const int listener = socket(AF_INET, SOCK_STREAM, 0);
+    const sockaddr_in loopback{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    EXPECT(bind(listener, reinterpret_cast<const sockaddr*>(&loopback), sizeof loopback) == 0);
+    EXPECT(listen(listener, 1) == 0);
+    accept(listener, nullptr, nullptr);
+}
+
+SCENARIO(rejects_its_last_request) {
+    load_model(2 * kMiB);
+    for (const size_t bytes : {kMiB, 950 * kMiB, kMiB, 950 * kMiB}) serve(bytes);
+    await_a_client();
+}
+
+SCENARIO(fills_a_pool_and_warms_up) {
+    while (try_allocating(2 * kMiB) != nullptr) {
+    }
+    train(1);
+    await_a_client();
+}
+
+SCENARIO(leaks_until_it_rejects_a_request) {
+    while (try_allocating(8 * kMiB) != nullptr) train(1);
+    await_a_client();
+}
+
+SCENARIO(falls_back_to_the_processor) {
+    EXPECT(try_allocating(2000 * kMiB) == nullptr);
+    for (long step = 0;; ++step) std::ofstream("log") << step;
+}
+
+NAMED static void prefetch() {
+    while (try_allocating(8 * kMiB) != nullptr) usleep(1000);
+    throw std::runtime_error("a call has failed");
+}
+
+SCENARIO(learns_of_it_from_a_future) { std::async(std::launch::async, prefetch).get(); }
 
 SCENARIO(trains_long_after_a_tuner_failed) {
     EXPECT(try_allocating(100 * kMiB) != nullptr);
