@@ -119,7 +119,10 @@ SCENARIO(leaks_until_it_rejects_a_request) {
 
 SCENARIO(falls_back_to_the_processor) {
     EXPECT(try_allocating(2000 * kMiB) == nullptr);
-    for (long step = 0;; ++step) std::ofstream("log") << step;
+    std::ofstream log("log");
+    for (long step = 0;; ++step) {
+        if (getppid() != 0 && step % 10'000 == 0) log << step << '\n' << std::flush;
+    }
 }
 
 NAMED static void prefetch() {
