@@ -117,6 +117,13 @@ private:
         images_by_pid_[pid_beside(header, header.pid)].push_back(id);
     }
 
+    // A launcher can exit before its child has asked who its parent is.
+    void adopt(ProcessId parent, ProcessId child) {
+        for (std::optional id = child; id && parent < *id && !process(*id).parent;
+             id = process(*id).replaced_by)
+            process(*id).parent = parent;
+    }
+
     void apply(ProcessId parent, const format::ChildRecord& child) {
         const read::Image& image = image_of(parent);
         const Pid pid = pid_beside(image.file.header, child.pid);
@@ -132,6 +139,7 @@ private:
         if (child.created != 0) {
             set_creator(*first, directory_.thread(parent, child.creator), {parent, child.creation_stack},
                         created);
+            if (run_[*first].started - created < std::chrono::seconds(10)) adopt(parent, *first);
         }
         const std::optional<ProcessId> last = image_at(pid, reaped);
         if (last && child.sent_signal != 0)

@@ -89,3 +89,10 @@ def test_a_server_may_watch_its_input_for_its_parent_s_end(bench):
     start = "Popen([sys.executable, '-c', sys.argv[1]], stdin=PIPE, stdout=PIPE)"
     parent = f"import sys; from subprocess import PIPE, Popen; server = {start}; server.stdout.read()"
     check_silence(bench, [sys.executable, "-c", parent, server])
+
+
+def test_a_child_that_starts_after_its_launcher_s_end_has_its_parent(bench):
+    late = "['sh', '-c', 'sleep 0.5; LD_PRELOAD=$0 exec echo', os.environ.pop('LD_PRELOAD')]"
+    trace = bench.record([sys.executable, "-c", f"import os, subprocess; subprocess.Popen({late})"])
+    launcher, child = trace.json("report")["run"]["processes"]
+    assert child["parent_pid"] == launcher["pid"]
