@@ -67,7 +67,8 @@ def test_run_passes_on_a_signal_and_gives_the_verdict(bench):
 
 @pytest.mark.parametrize("name", ["ALRM", "XCPU", "ABRT", "PIPE", "WINCH", "RTMIN"])
 def test_run_passes_on_any_signal(bench, name):
-    script = f"trap 'kill $!; exit 5' {name}; sleep 100 & echo ready; wait"
+    # Not `wait`: a signal that comes just before bash blocks there leaves its trap pending.
+    script = f"trap 'exit 5' {name}; echo ready; for _ in {{1..2000}}; do sleep 0.05; done"
     wrapper = bench.start([bench.build / "bin/gputrace", "run", "--", "bash", "-c", script])
     bench.await_line(wrapper)
     wrapper.send_signal(getattr(signal, f"SIG{name}"))
