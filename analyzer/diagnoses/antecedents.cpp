@@ -88,8 +88,8 @@ void add_antecedents(const Run& run, Findings& findings) {
     for (Finding& finding : findings) {
         if (is_about_a_hang(finding) || finding.kind == "killed" || finding.kind == "still-running")
             add_pending_exception(run, finding);
-        if (finding.severity == Severity::error && is_across_ranks(finding)) add_shortage(run, finding);
         if (finding.severity != Severity::error) continue;
+        if (is_across_ranks(finding)) add_shortage(run, finding);
         if (finding.kind == "uncaught-exception" || finding.kind == "crash" || finding.kind == "worker-died")
             add_rank(run, finding);
     }

@@ -84,9 +84,9 @@ bool is_left_to_orphans(const Run& run, ThreadId reader, const std::vector<Threa
         const Process& ended = run[run.last_image(*parent)];
         if (!ended.ending.is_over() || ended.ending.time >= *run.watch.seen || !ended.parent) return false;
         const ProcessId starter = run.last_image(*ended.parent);
-        const bool is_idle = !is_shell(ended) && is_seen_stuck(keeper) &&
-                             (run[keeper.sighting->stack].has("serve_forever", "/socketserver.py") ||
-                              only_awaits_signals(keeper));
+        const bool is_idle =
+            !is_shell(ended) && is_seen_stuck(keeper) &&
+            (is_in_socket_server(run[keeper.sighting->stack]) || only_awaits_signals(keeper));
         return starter == run[reader].process ||
                (run.stall && is_idle && is_shell(run[starter]) && run[run[reader].process].parent == starter);
     });

@@ -55,9 +55,9 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     if (exception_that_ended(run, words.process) != nullptr) return false;
     if (exception.stack.process != run.root() && employer_of(run, worker) != exception.stack.process)
         return false;
-    // Its end can be noticed after the broken link is.
     const bool has_left =
         has_given_up(run, words.process, exception) && is_about_workers(run, exception, worker);
+    // Its end can be noticed after the broken link is.
     return (ending.kind == Ending::Kind::killed || has_left) && ending.time > exception.time - 30s &&
            ending.time < exception.time + 10s &&
            (tells_of_a_loss(exception, worker) || has_lost_its_sharer(run, exception));

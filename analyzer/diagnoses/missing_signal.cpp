@@ -10,7 +10,6 @@
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
-#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -169,15 +168,6 @@ bool may_be_an_idle_service(const Case& c) {
            std::ranges::any_of(c.line.crews().of(waiter.process), polls);
 }
 
-bool may_cancel_futures(const Stack& stack) {
-    const auto does_it = [](const std::string& line) {
-        return symbols::has_any_word(symbols::statement(line), {"cancel_futures"});
-    };
-    return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
-        return !frame.is_standard() && std::ranges::any_of(symbols::lines_if_source(frame.file), does_it);
-    });
-}
-
 // An executor tells `wait` and `as_completed` of a cancellation only when a worker comes to that future.
 Finding explain_dropped_futures(const Case& c) {
     Finding finding{
@@ -205,9 +195,9 @@ std::optional<Finding> explain_departure(const Case& c) {
         may_be_an_idle_service(c) || !leaked_places(c.run, c.line, c.waiter).empty())
         return std::nullopt;
     const Signal& last = *c.signals[0];
-    if (!is_timed && awaits_several_futures(c.run[stack_now(c.run[c.waiter])]) &&
-        serves_a_pool(c.run[last.stack]) && !has_own_frames(c.run[last.stack]) &&
-        may_cancel_futures(c.run[stack_now(c.run[c.waiter])]))
+    const Stack& waiting = c.run[stack_now(c.run[c.waiter])];
+    if (!is_timed && awaits_several_futures(waiting) && serves_a_pool(c.run[last.stack]) &&
+        !has_own_frames(c.run[last.stack]) && has_file_that_mentions(waiting, {"cancel_futures"}))
         return explain_dropped_futures(c);
     const bool is_barrier = c.run[c.waiter].wait->kind == WaitKind::barrier;
     Finding finding{

@@ -126,7 +126,7 @@ bool awaits_next_request(const Run& run, const Failure& failure, const Ledger& l
     const auto leaks = [&](const Holder& holder) {
         return holder.was_growing && has_grown_amid_work(run, *holder.site);
     };
-    return seen.awaited == Awaited::outside && seen.is_lasting && *run.watch.seen > failure.time &&
+    return seen.awaited == Awaited::outside && *run.watch.seen > failure.time &&
            std::ranges::none_of(ledger.holders, leaks) &&
            (failure.survived != 0 || launches_done_since(run, failure) != 0);
 }

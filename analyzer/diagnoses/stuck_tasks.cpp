@@ -37,25 +37,17 @@ bool may_be_woken(const Run& run, const MainLine& line, ThreadId waiter, ThreadI
            std::ranges::any_of(line.crews().of(run[loop].process), calls_back);
 }
 
-bool hands_over(std::string_view source) {
-    return symbols::has_any_word(source, {"call_soon_threadsafe", "run_coroutine_threadsafe"});
-}
+const std::initializer_list<std::string_view> kHandOvers = {"call_soon_threadsafe",
+                                                            "run_coroutine_threadsafe"};
 
-bool has_file_that_hands_over(const Stack& stack) {
-    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
-        return !frame.is_standard() &&
-               std::ranges::any_of(symbols::lines_if_source(frame.file), [](const std::string& line) {
-                   return hands_over(symbols::statement(line));
-               });
-    });
-}
+bool has_file_that_hands_over(const Stack& stack) { return has_file_that_mentions(stack, kHandOvers); }
 
 bool has_function_that_hands_over(const Stack& stack) {
     return std::ranges::any_of(stack.frames, [](const Frame& frame) {
         if (frame.is_in_library()) return false;
         const std::vector<std::string> lines = symbols::lines_if_source(frame.file);
         for (std::span<const std::string> rest = lines; !rest.empty(); rest = rest.subspan(1)) {
-            if (hands_over(symbols::definition_of(frame.function, rest))) return true;
+            if (symbols::has_any_word(symbols::definition_of(frame.function, rest), kHandOvers)) return true;
         }
         return false;
     });

@@ -22,8 +22,7 @@ bool is_raised_in(const Stack& traceback, std::string_view file) {
 std::vector<ThreadId> workers_of(const Evidence& evidence, ThreadId waiter,
                                  bool (*has_a_task)(const Stack&)) {
     const Run& run = evidence.run;
-    std::vector<ThreadId> workers = evidence.line.crews().of(run[waiter].process);
-    std::ranges::copy(evidence.line.crews().children_of(run[waiter].process), std::back_inserter(workers));
+    std::vector<ThreadId> workers = evidence.line.crews().with_children(run[waiter].process);
     std::erase_if(workers, [&](ThreadId id) {
         return id == waiter || !run[id].sighting || !has_a_task(run[run[id].sighting->stack]);
     });

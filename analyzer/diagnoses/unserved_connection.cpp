@@ -11,7 +11,7 @@ namespace {
 
 bool runs_a_server(const Stack& stack) {
     return is_in_event_loop(stack) || stack.has("_handle_request_noblock", "/socketserver.py") ||
-           stack.has("serve_forever", "/socketserver.py");
+           is_in_socket_server(stack);
 }
 
 // Not another client, nor one that only sleeps, or waits for a thread.

@@ -135,8 +135,7 @@ bool only_awaits_subprocesses(const Run& run, const Crews& crews, ThreadId id) {
 }
 
 std::vector<ThreadId> workers_of_joblib(const Run& run, const Crews& crews, ThreadId waiter) {
-    std::vector<ThreadId> workers = crews.of(run[waiter].process);
-    std::ranges::copy(crews.children_of(run[waiter].process), std::back_inserter(workers));
+    std::vector<ThreadId> workers = crews.with_children(run[waiter].process);
     std::erase_if(workers, [&](ThreadId id) {
         return id == waiter || (run[id].sighting && !is_in_joblib_task(run[stack_now(run[id])]));
     });
@@ -342,6 +341,12 @@ std::vector<ThreadId> Crews::children_of(ProcessId process) const {
     for (auto [entry, end] = children_.equal_range(process); entry != end; ++entry)
         children.push_back(entry->second);
     return children;
+}
+
+std::vector<ThreadId> Crews::with_children(ProcessId process) const {
+    std::vector<ThreadId> threads = of(process);
+    std::ranges::copy(children_of(process), std::back_inserter(threads));
+    return threads;
 }
 
 void add_dependencies(Run& run) {

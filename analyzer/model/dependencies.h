@@ -59,6 +59,9 @@ public:
     // The main threads of the children that were alive at the snapshot.
     std::vector<ThreadId> children_of(ProcessId process) const;
 
+    // Those that could be a pool's workers: its own threads, and then those.
+    std::vector<ThreadId> with_children(ProcessId process) const;
+
 private:
     const Run& run_;
     std::vector<std::vector<ThreadId>> threads_;

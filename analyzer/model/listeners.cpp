@@ -31,9 +31,10 @@ bool only_answers_sockets(const Stack& stack) {
            stack.has("_serve", "/multiprocessing/resource_sharer.py");
 }
 
+enum class Use { no, yes, unknown };
+
 // By the source of its handlers, or of the functions that the thread is in. A package's handlers are not
 // known.
-enum class Use { no, yes, unknown };
 Use handlers_call(const Run& run, const Thread& thread, std::initializer_list<std::string_view> methods) {
     const Stack& stack = run[thread.sighting->stack];
     std::set<std::string> functions{"handle", "do_GET", "do_POST", "do_PUT", "do_DELETE"};
@@ -64,7 +65,7 @@ Use handlers_call(const Run& run, const Thread& thread, std::initializer_list<st
 bool awaits_clients(const Run& run, ThreadId id) {
     const std::optional<Sighting>& seen = run[id].sighting;
     return seen && seen->awaited == Awaited::outside && run[run[id].process].main_thread != id &&
-           (seen->system_call == "accept" || run[seen->stack].has("serve_forever", "/socketserver.py"));
+           (seen->system_call == "accept" || is_in_socket_server(run[seen->stack]));
 }
 
 bool is_idle_server(const Run& run, ThreadId id) {

@@ -109,8 +109,7 @@ std::vector<ThreadId> MainLine::workers_at_tasks(ThreadId waiter) const {
     const Sighting& seen = *run_[waiter].sighting;
     if ((!is_for_pool && !awaits_future(stack)) || (seen.is_timed && seen.activity == Activity::blocked))
         return {};
-    std::vector<ThreadId> workers = crews_.of(run_[waiter].process);
-    std::ranges::copy(crews_.children_of(run_[waiter].process), std::back_inserter(workers));
+    std::vector<ThreadId> workers = crews_.with_children(run_[waiter].process);
     // The wait for one future has a signal from the thread that runs it.
     const bool is_for_several = awaits_several_futures(stack);
     const auto has_a_task = [&](const Stack& own) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 
@@ -83,6 +84,17 @@ bool waits_on_condition(const Stack& stack) {
 
 bool is_in_native_task(const Stack& stack) {
     return has_function(stack, {"std::__future_base::_Task_setter"});
+}
+
+bool is_in_socket_server(const Stack& stack) { return stack.has("serve_forever", "/socketserver.py"); }
+
+bool has_file_that_mentions(const Stack& stack, std::initializer_list<std::string_view> words) {
+    const auto has_one = [&](const std::string& line) {
+        return symbols::has_any_word(symbols::statement(line), words);
+    };
+    return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
+        return !frame.is_standard() && std::ranges::any_of(symbols::lines_if_source(frame.file), has_one);
+    });
 }
 
 bool is_in_queue_get(const Stack& stack) {

@@ -45,6 +45,12 @@ bool waits_on_condition(const Stack& stack);
 // Whether the stack is that of a std::packaged_task or a std::async.
 bool is_in_native_task(const Stack& stack);
 
+// In the loop of Python's socketserver, on which http.server and werkzeug are built.
+bool is_in_socket_server(const Stack& stack);
+
+// Whether the source of any of its files, but the standard library's, has one of these words.
+bool has_file_that_mentions(const Stack& stack, std::initializer_list<std::string_view> words);
+
 bool is_in_queue_get(const Stack& stack);
 
 // For the stack of a thread that waits on a semaphore. Python's `_queue` can be built into the interpreter.

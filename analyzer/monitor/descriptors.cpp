@@ -15,9 +15,6 @@ namespace gputrace::monitor {
 namespace {
 
 std::string link_of(int32_t pid, int descriptor) { return fmt::format("/proc/{}/fd/{}", pid, descriptor); }
-std::string info_of(int32_t pid, int descriptor) {
-    return read_text(fmt::format("/proc/{}/fdinfo/{}", pid, descriptor));
-}
 
 bool has_protocol(int32_t pid, int descriptor, std::string_view family) {
     char protocol[32] = {};
@@ -48,6 +45,10 @@ void add_once(std::vector<int32_t>& pids, int32_t pid) {
 }  // namespace
 
 std::string target_of(int32_t pid, int descriptor) { return read_link(link_of(pid, descriptor)); }
+
+std::string info_of(int32_t pid, int descriptor) {
+    return read_text(fmt::format("/proc/{}/fdinfo/{}", pid, descriptor));
+}
 
 // "0000000000000000: 00000002 00000000 00010000 0001 01 81234 /tmp/pymp-k3x1/listener-9fq2"
 bool has_made_up_address(int32_t pid, int descriptor) {

@@ -53,4 +53,7 @@ bool has_made_up_address(int32_t pid, int descriptor);
 // "pipe:[1234]", or a path.
 std::string target_of(int32_t pid, int descriptor);
 
+// The text of its fdinfo.
+std::string info_of(int32_t pid, int descriptor);
+
 }  // namespace gputrace::monitor

@@ -88,7 +88,7 @@ std::vector<Interest> selected(const SystemCall& call, const Remote& memory) {
 
 std::vector<Interest> registered(int32_t pid, int epoll) {
     std::vector<Interest> interests;
-    std::istringstream lines(read_text(fmt::format("/proc/{}/fdinfo/{}", pid, epoll)));
+    std::istringstream lines(info_of(pid, epoll));
     for (std::string line; std::getline(lines, line);) {
         std::istringstream fields(line);
         std::string label;
@@ -145,7 +145,7 @@ bool descends_from(int32_t ancestor, int32_t pid) {
 
 // It stands for a process, or is a pipe whose other end only descendants have.
 bool leads_to_children(const Interest& interest, int32_t pid, Descriptors& descriptors) {
-    const std::string info = read_text(fmt::format("/proc/{}/fdinfo/{}", pid, interest.descriptor));
+    const std::string info = info_of(pid, interest.descriptor);
     if (number_after(info, "\nPid:")) return true;
     // The end that it writes to is also watched for the reader's leaving.
     const bool is_writing = (number_after(info, "flags:", 8).value_or(0) & O_ACCMODE) == O_WRONLY;
