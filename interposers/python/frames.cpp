@@ -76,8 +76,13 @@ constinit std::atomic<bool> is_suspended{};
 constinit std::atomic<bool> layout_has_fitted{};
 constinit std::atomic<bool> layout_is_wrong{};
 Deallocator deallocate_code;
+// The latest code object with Role::checks_ownership, until that is freed. Relaxed, as code_epoch.
+constinit std::atomic<Object*> ownership_check{};
 // Of this thread's latest Python stack.
-[[gnu::tls_model("initial-exec")]] constinit thread_local Cache::Joined latest{};
+[[gnu::tls_model("initial-exec")]] constinit thread_local struct {
+    StackId stack;
+    Role role;
+} latest{};
 
 Function function_of(Object* code) {
     const Function* known = functions.find(reinterpret_cast<uintptr_t>(code));
@@ -97,6 +102,7 @@ Function function_of(Object* code) {
 
 void forget_code(Object* code) {
     before_freeing();
+    if (code == ownership_check.load(kRelaxed)) ownership_check.store(nullptr, kRelaxed);
     if (functions.erase(reinterpret_cast<uintptr_t>(code))) code_epoch.fetch_add(1, kRelaxed);
     deallocate_code(code);
 }
@@ -309,7 +315,10 @@ Role role_of_stack() {
     if (frames == 0) return native;
     const uint64_t key = key_of(native, frames);
     const Cache::Joined* known = recall(cache, key);
-    return known != nullptr ? (latest = *known).stack : join_afresh(cache, native, key);
+    if (known == nullptr) return join_afresh(cache, native, key);
+    const StackId stack = known->stack;
+    latest = {stack, known->role};
+    return stack;
 }
 
 // A thread's frames stand still from when it lets go of the GIL, and one call can make hundreds of events.
@@ -376,6 +385,17 @@ Role role_of_caller(unsigned levels_up) {
     if (read_frames(frames, levels_up + 1) <= levels_up || !is_code(frames[levels_up].code))
         return Role::none;
     return function_of(frames[levels_up].code).role;
+}
+
+bool is_checking_ownership() {
+    const char* frame = innermost_frame();
+    if (frame == nullptr || is_the_evaluator_s(api.layout, frame)) return false;
+    Object* code = untagged(frame, api.layout.frame_code);
+    if (!is_code(code)) return false;
+    if (code == ownership_check.load(kRelaxed)) return true;
+    if (function_of(code).role != Role::checks_ownership) return false;
+    ownership_check.store(code, kRelaxed);
+    return true;
 }
 
 Role role_at(StackId stack) {

@@ -22,6 +22,9 @@ bool may_run_handlers(const shim::Thread& thread);
 // Of the calling thread's innermost Python function, or one of its three callers. Only with the GIL.
 Role role_of_caller(unsigned levels_up = 0);
 
+// Whether that role is Role::checks_ownership. Quicker, as every wait and notification asks.
+bool is_checking_ownership();
+
 // Of the whole stack, given that of the hook that asks.
 Role role_at(format::StackId stack);
 

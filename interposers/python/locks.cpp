@@ -154,6 +154,13 @@ GPUTRACE_INLINE KnownLock* know(Object* lock, KnownLock* known, Role role, forma
     return known;
 }
 
+GPUTRACE_INLINE Object* pass_inside(shim::Thread& thread, const Arguments& arguments, Function real) {
+    thread.is_entering_python_lock = true;
+    Object* result = arguments.pass_to(real);
+    thread.is_entering_python_lock = false;
+    return result;
+}
+
 struct Acquiring {
     Function real;
     Patience patience;
@@ -180,12 +187,7 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
     const bool is_lock = (use.flags & format::kNotALock) == 0;
     const bool is_reentry = Type.is_recursive && thread.holds.has(use);
 
-    const auto real = [&] {
-        thread.is_entering_python_lock = true;
-        Object* result = arguments.pass_to(how.real);
-        thread.is_entering_python_lock = false;
-        return result;
-    };
+    const auto real = [&] { return pass_inside(thread, arguments, how.real); };
     thread.gave_way = 0;
     if (is_lock) thread.holds.set_in_flight(use);
     const uint64_t joined = known == nullptr && role == Role::joins_thread && how.patience != Patience::none
@@ -222,6 +224,27 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
     thread.holds.clear_in_flight();
     call.finish(use.address, {result == nullptr ? -1 : is_taken ? 1 : 0, !is_taken});
     return result;
+}
+
+// Before each wait and notification, a Condition makes sure that its plain lock is held, by failing to take
+// it. That is a third of a queue's calls, and they say nothing, so they are only counted.
+GPUTRACE_INLINE bool count_as_ownership_check(Object* lock) {
+    if (shim::settings.logs_gil_calls) return false;
+    shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME, plain.acquire_name.part);
+    if (thread == nullptr) return false;
+    const KnownLock* known = find(lock);
+    const bool is_check = known != nullptr && thread->holds.has(key_of(*known)) && is_checking_ownership();
+    leave_recorder(*thread);
+    if (is_check) Call::count_only(plain.acquire_name, *thread, true);
+    return is_check;
+}
+
+template <LockType& Type>
+GPUTRACE_INLINE Object* acquire(const Arguments& arguments, Function real) {
+    const Patience patience = patience_of(Type, arguments);
+    if (!Type.is_recursive && patience == Patience::none && count_as_ownership_check(arguments.self))
+        return pass_inside(*shim::current_thread, arguments, real);
+    return take<Type>(arguments, {real, patience});
 }
 
 // threading.Semaphore is written in Python, around a Condition. What it has done shows in its variables:
@@ -303,17 +326,16 @@ bool hook_type(std::span<Method> table) {
     if ((Type.acquire_flags & (Method::kTakesTuple | Method::kTakesArray)) == 0) return false;
     if (!Type.is_recursive && entry("locked") != table.end()) Type.locked = entry("locked")->function;
 
-    const Function acquire = [](Object* self, void* a, void* b, void* c) {
-        return take<Type>({self, a, b, c}, {Type.acquire, patience_of(Type, {self, a, b, c})});
-    };
     const Function release = [](Object* self, void* a, void* b, void* c) {
         return give_up<Type>({self, a, b, c}, Type.release);
     };
-    Type.acquire = replace(table, "acquire", acquire);
+    Type.acquire = replace(table, "acquire", [](Object* self, void* a, void* b, void* c) {
+        return acquire<Type>({self, a, b, c}, Type.acquire);
+    });
     Type.release = replace(table, "release", release);
     // Old names for the same functions. From 3.15 the first says its own name in its errors.
     Type.old_acquire = replace(table, "acquire_lock", [](Object* self, void* a, void* b, void* c) {
-        return take<Type>({self, a, b, c}, {Type.old_acquire, patience_of(Type, {self, a, b, c})});
+        return acquire<Type>({self, a, b, c}, Type.old_acquire);
     });
     replace(table, "release_lock", release);
     Type.enter = replace(table, "__enter__", [](Object* self, void* a, void* b, void* c) {

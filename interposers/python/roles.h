@@ -12,6 +12,7 @@ namespace gputrace::interposers::python {
 enum class Role : uint8_t {
     none,
     waits_for_signal,  // Condition.wait, on a lock that it has just made and taken
+    checks_ownership,  // Condition._is_owned, which expects its try to fail
     marks_thread,      // takes the lock that is released when this thread ends
     joins_thread,      // waits for that lock
     starts_thread,
@@ -48,6 +49,7 @@ inline Role role_of(std::string_view text) {
     };
     constexpr Known kKnown[] = {
         {"wait\n", "/threading.py", Role::waits_for_signal},
+        {"_is_owned\n", "/threading.py", Role::checks_ownership},
         {"_set_tstate_lock\n", "/threading.py", Role::marks_thread},
         {"_reset_internal_locks\n", "/threading.py", Role::marks_thread},  // after a fork
         {"_wait_for_tstate_lock\n", "/threading.py", Role::joins_thread},

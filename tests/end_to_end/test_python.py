@@ -210,6 +210,32 @@ def test_the_gil_s_own_calls_are_logged_only_on_request(bench, python):
     assert "pthread_cond_signal" in bench.record(command, {"GPUTRACE_EVENTS": "all"}).calls()
 
 
+def test_a_condition_s_check_of_its_lock_is_logged_only_on_request(bench, python):
+    script = """import threading
+def try_lock(lock):
+    condition = threading.Condition(lock)
+    with condition:
+        condition.notify()
+        assert not lock.acquire(False)
+    assert not condition._is_owned()
+try_lock(threading.Lock())
+"""
+
+    def record(variables):
+        trace = bench.record([python, "-c", script], variables)
+        tries = [
+            (next(frame["function"] for frame in event["stack"] if "python" in frame), event["result"])
+            for event in trace.events("--call", "threading.Lock.acquire")
+            if "try_lock" in functions(event)
+        ]
+        counts = trace.calls()["threading.Lock.acquire"]
+        return tries, (counts["count"], counts["errors"])
+
+    tries, counts = record({})
+    assert tries == [("__enter__", 1), ("try_lock", 0), ("_is_owned", 1)]
+    assert record({"GPUTRACE_EVENTS": "all"}) == ([tries[0], ("_is_owned", 0), *tries[1:]], counts)
+
+
 def test_python_can_be_skipped(bench, python):
     trace = bench.record(job(python, "ordered_by_join"), {"GPUTRACE_SKIP": "python"})
     assert "threading.Lock.acquire" not in trace.calls()
