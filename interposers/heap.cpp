@@ -8,6 +8,7 @@
 #include "interposers/blocks.h"
 #include "interposers/hook.h"
 #include "shim/faults/refusals.h"
+#include "shim/faults/throws.h"
 
 namespace gputrace::interposers {
 namespace {
@@ -23,6 +24,13 @@ GPUTRACE_INLINE void* allocated(const shim::CallName& name, void* block, size_t 
     } else {
         shim::count_block(GPUTRACE_THIS_FRAME, block, size);
     }
+    return block;
+}
+
+template <class Function>
+GPUTRACE_INLINE void* allocate(Hook<Function>& hook, size_t size) {
+    void* block = allocated(hook, hook(size), size);
+    shim::notice_throw(GPUTRACE_THIS_FRAME, block);
     return block;
 }
 
@@ -64,7 +72,7 @@ GPUTRACE_INLINE int allocate_into(Hook<Function>& hook, void** block, size_t ali
 }  // namespace
 
 // clang-format off
-GPUTRACE_HOOK(memory, malloc, (size_t size), allocated(hook, hook(size), size))
+GPUTRACE_HOOK(memory, malloc, (size_t size), allocate(hook, size))
 GPUTRACE_HOOK(memory, calloc, (size_t count, size_t size), allocated(hook, hook(count, size), product(count, size)))
 GPUTRACE_HOOK(memory, realloc, (void* old, size_t size), reallocate(hook, old, size))
 GPUTRACE_HOOK(memory, memalign, (size_t alignment, size_t size), allocated(hook, hook(alignment, size), size))

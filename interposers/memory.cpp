@@ -99,7 +99,7 @@ GPUTRACE_INLINE void* attach_segment(Hook<Function>& hook, int segment, const vo
 }
 
 bool is_worth_noting(const shim::arch::Frame* frame, const shim::Forgotten& gone) {
-    return shim::notes_unmappings() && !shim::trims_a_pool(frame, gone.kind);
+    return shim::notes_for_crashes() && !shim::trims_a_pool(frame, gone.kind);
 }
 
 template <class Function>

@@ -5,10 +5,12 @@
 #include "shim/faults/refusals.h"
 #include "shim/faults/signal_stacks.h"
 #include "shim/faults/signals.h"
+#include "shim/faults/throws.h"
 #include "shim/host/descriptors.h"
 #include "shim/host/heap.h"
 #include "shim/recorder.h"
 #include "shim/settings.h"
+#include "shim/system/next_symbol.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier): what the destructor of a thread_local is registered with
 extern "C" int __cxa_thread_atexit_impl(void (*)(void*), void*, void*);
@@ -23,6 +25,7 @@ void start_watching_faults() {
     }
     if (settings.skips(Part::signals)) return;
     watch_signals();
+    watch_throws(first_library_symbol(kExceptionAllocator, is_forked_child()));
     if (is_main) give_signal_stack(0);
 }
 

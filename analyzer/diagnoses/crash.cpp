@@ -62,6 +62,20 @@ void blame_start_of_recursion(const Run& run, const Crash& crash, Finding& findi
     if (!is_python && has_own_frames(starter.stack)) finding.blame(std::move(starter));
 }
 
+// Unless the crash's own stack still shows that.
+void blame_thrower(const Run& run, const Crash& crash, Finding& finding) {
+    const Stack& thrown = run[crash.throw_stack];
+    const Stack& crashed = run[crash.stack];
+    if (thrown.frames.empty() || have_one_call_site(thrown, crashed) ||
+        (passes_through(crashed, {"__cxa_throw"}) && crash.throwing_tid == crash.tid))
+        return;
+    Party thrower = party(run, crash.throwing_tid, "had thrown that exception here", crash.throw_stack);
+    std::vector<Frame>& frames = thrower.stack.frames;
+    frames.erase(frames.begin(), std::ranges::find_if_not(frames, is_in_language_runtime));
+    finding.add_sentence(fmt::format("It was thrown in {}.", wording::place(thrower.stack)));
+    finding.blame_first(std::move(thrower));
+}
+
 void blame_user_of_stream(const Run& run, const Crash& crash, Finding& finding) {
     for (const Hold& hold : run.holds) {
         if (hold.process == crash.stack.process && hold.lock.address == crash.last_object)
@@ -106,6 +120,7 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
     if (is_another_exiting && crash.exit_stack.id != format::StackId::none)
         finding.blame(party(run, crash.exiting_tid, "called exit here", crash.exit_stack));
     show_main_thread(run, crash, finding);
+    blame_thrower(run, crash, finding);
     return finding;
 }
 

@@ -104,6 +104,8 @@ void add_crash(const read::Image& image, ProcessId process, const format::CrashR
         .main_wait = {process, main_wait(image, record)},
         .unmapping = unmapping_of(image, process, record.unmapping),
         .outer_stack = {process, record.outer_stack},
+        .throw_stack = {process, record.throw_stack},
+        .throwing_tid = record.throwing_tid,
     };
     add_last_calls(image, record, crash);
     if (is_held_by_its_handler(run, crash)) return run.faults.held_aborts.push_back(std::move(crash));

@@ -46,6 +46,8 @@ struct Crash {
     StackRef main_wait = {};                   // where the main thread waited meanwhile, if it is another
     std::optional<Unmapping> unmapping = {};
     StackRef outer_stack = {};
+    StackRef throw_stack = {};
+    int32_t throwing_tid = 0;
 
     bool is_near_null() const {
         return signal == SIGSEGV && code > 0 && code != SI_KERNEL && address < (64 << 10);

@@ -1,10 +1,8 @@
 #include "shim/faults/last_words.h"
 
-#include <link.h>
-
 #include <cstring>
-#include <span>
 
+#include "shim/faults/throws.h"
 #include "shim/stacks/modules.h"
 #include "shim/system/fixed_string.h"
 #include "shim/system/next_symbol.h"
@@ -20,16 +18,6 @@ struct TypeInfo {
 
     std::string_view kind() const { return static_cast<const TypeInfo*>(vtable[-1])->name; }
 };
-
-void* symbol_of(const Module& module, const char* name) {
-    const auto* elf = reinterpret_cast<const ElfW(Ehdr)*>(module.begin);
-    for (const auto& segment :
-         std::span(reinterpret_cast<const ElfW(Phdr)*>(module.begin + elf->e_phoff), elf->e_phnum)) {
-        if (segment.p_type == PT_DYNAMIC)
-            return symbol_in(module.bias, reinterpret_cast<const void*>(module.bias + segment.p_vaddr), name);
-    }
-    return nullptr;
-}
 
 bool is_standard_exception(const TypeInfo* type) {
     while (type->kind() == "N10__cxxabiv120__si_class_type_infoE") type = type->base;
@@ -49,7 +37,14 @@ void read_exception(const Module& runtime, format::CrashRecord& record) {
         reinterpret_cast<int (*)()>(symbol_of(runtime, "_ZSt19uncaught_exceptionsv"));
     if (count_in_flight != nullptr && count_in_flight() > 0) record.flags |= format::kUnwinding;
     const TypeInfo* type = current_type();
-    if (type == nullptr) return;
+    if (type == nullptr) {
+        if ((record.flags & format::kUnwinding) != 0)
+            describe_throw(symbol_of(runtime, kExceptionAllocator), nullptr, record);
+        return;
+    }
+    void* object = nullptr;
+    if (current_exception != nullptr) current_exception(&object);
+    if (object != nullptr) describe_throw(symbol_of(runtime, kExceptionAllocator), object, record);
     record.flags |= format::kTerminated;
     copy_text(record.exception, type->name + (type->name[0] == '*' ? 1 : 0));
     // Under any other handler, what() has not been called yet, and might wait for a lock that the thrower
@@ -57,9 +52,7 @@ void read_exception(const Module& runtime, format::CrashRecord& record) {
     const auto handler = reinterpret_cast<void* (*)()>(symbol_of(runtime, "_ZSt13get_terminatev"));
     if (handler == nullptr || handler() != symbol_of(runtime, "_ZN9__gnu_cxx27__verbose_terminate_handlerEv"))
         return;
-    void* object = nullptr;
-    if (current_exception != nullptr && is_standard_exception(type)) current_exception(&object);
-    if (object == nullptr) return;
+    if (object == nullptr || !is_standard_exception(type)) return;
     // After the two destructors. The runtime's own handler has just called it too.
     const auto what = (*static_cast<const char* (*const* const*)(void*)>(object))[2];
     copy_text(record.message, what(object));

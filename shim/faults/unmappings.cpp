@@ -3,6 +3,7 @@
 #include <csignal>
 #include <iterator>
 
+#include "shim/faults/stack_allowance.h"
 #include "shim/host/quiet_call.h"
 #include "shim/system/fixed_string.h"
 
@@ -21,9 +22,7 @@ constinit Entry entries[128]{};
 // relaxed: it only hands out places.
 constinit std::atomic<uint64_t> last_ticket{};
 
-// relaxed, both: they only keep a rough count. Ids rise as stacks are stored.
-constinit std::atomic<format::StackId> newest_stack{};
-constinit std::atomic<uint32_t> new_stacks{};
+constinit StackAllowance<512> allowance{};
 
 // A coroutine library gives up its copy of a stack in mid-switch, when Python's frames lead nowhere.
 bool may_be_in_mid_switch(const Unmapping& unmapping) {
@@ -32,18 +31,11 @@ bool may_be_in_mid_switch(const Unmapping& unmapping) {
            (unmapping.origin == format::StackId::none && has_met_greenlet.load());
 }
 
-// A stack stays in the file for good, and a recursive program frees from ever new ones.
 format::StackId stack_of(Thread& thread, const arch::Frame* frame, const Unmapping& unmapping) {
-    constexpr uint32_t kMostStacks = 512;
-    if (new_stacks.load(std::memory_order_relaxed) >= kMostStacks) return format::StackId::none;
+    if (!allowance.has_room()) return format::StackId::none;
     // The native walk comes first, since it may be the one to meet greenlet.
-    format::StackId stack = thread.stacks.capture(frame);
-    if (!may_be_in_mid_switch(unmapping)) stack = capture_stack(thread, frame);
-    if (stack > newest_stack.load(std::memory_order_relaxed)) {
-        newest_stack.store(stack, std::memory_order_relaxed);
-        new_stacks.fetch_add(1, std::memory_order_relaxed);
-    }
-    return stack;
+    const format::StackId native = thread.stacks.capture(frame);
+    return allowance.count(may_be_in_mid_switch(unmapping) ? native : capture_stack(thread, frame));
 }
 
 // False if another thread is writing it, or has gone round and reused it.
@@ -58,14 +50,14 @@ bool read_entry(uint64_t ticket, Entry& copy) {
 
 }  // namespace
 
-bool notes_unmappings() {
+bool notes_for_crashes() {
     // A signal handler can run on a new thread before that has been given its record.
     return is_recording() && !settings.skips(Part::memory) && !settings.skips(Part::signals) &&
            (current_thread != nullptr || kernel::tid() == file_header().pid);
 }
 
 void note_unmapping(const arch::Frame* frame, const Unmapping& unmapping) {
-    if (unmapping.begin == 0 || unmapping.end <= unmapping.begin || !notes_unmappings()) return;
+    if (unmapping.begin == 0 || unmapping.end <= unmapping.begin || !notes_for_crashes()) return;
     const QuietCall call(frame);
     if (!call) return;
     const format::StackId stack = stack_of(call.thread(), frame, unmapping);

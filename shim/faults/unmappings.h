@@ -19,7 +19,7 @@ struct Unmapping {
     bool is_block = false;                           // of the allocator's
 };
 
-bool notes_unmappings();
+bool notes_for_crashes();
 
 void note_unmapping(const arch::Frame* frame, const Unmapping& unmapping);
 

@@ -111,8 +111,10 @@ struct CrashRecord {
     char message[504];    // its what(), or libc's reason for aborting
     UnmappingRecord unmapping;
     StackId outer_stack;  // the outermost frames of one that overflowed, if `stack` lacks them
+    StackId throw_stack;  // where the C++ exception was first thrown, or made
+    int32_t throwing_tid;
     uint32_t unused;
 };
-static_assert(sizeof(CrashRecord) == 1128);
+static_assert(sizeof(CrashRecord) == 1136);
 
 }  // namespace gputrace::format

@@ -9,6 +9,7 @@
 #include "shim/containers/hash_index.h"
 #include "shim/containers/pool.h"
 #include "shim/faults/headroom.h"
+#include "shim/faults/throws.h"
 #include "shim/file/mapped_table.h"
 #include "shim/system/address_map.h"
 #include "shim/system/kernel.h"
@@ -99,10 +100,10 @@ format::ModuleId store_module(const format::ModuleRecord& record, std::string_vi
     return format::ModuleId(stored.index);
 }
 
-bool is_greenlet(std::string_view path) {
+std::string_view file_name(std::string_view path) {
     std::string_view name;
     while (!path.empty()) name = take_field(path, '/');
-    return name.starts_with("_greenlet.") || name.starts_with("greenlet.");
+    return name;
 }
 
 const Module* add_module(uintptr_t pc) {
@@ -135,7 +136,9 @@ const Module* add_module(uintptr_t pc) {
         module->eh_frame_header = eh_frame_header;
         module->witness_address = witness;
         std::memcpy(module->witness, reinterpret_cast<const void*>(witness), sizeof module->witness);
-        if (is_greenlet(mapping->path.view())) has_met_greenlet.store(true);
+        const std::string_view name = file_name(mapping->path.view());
+        if (name.starts_with("_greenlet.") || name.starts_with("greenlet.")) has_met_greenlet.store(true);
+        if (name.starts_with("libstdc++.so")) watch_throws(symbol_of(*module, kExceptionAllocator));
         module->is_interpreter = recognize_interpreter(*module);
         record.is_python = module->is_interpreter ? 1 : 0;
         module->id = store_module(record, mapping->path.view());
@@ -179,6 +182,16 @@ const Module* module_at(uintptr_t pc) {
         if (is_plainly_loaded(module, pc) || !notice_if_unloaded(module)) found = &module;
     });
     return found != nullptr ? found : add_module(pc);
+}
+
+void* symbol_of(const Module& module, const char* name) {
+    const auto* elf = reinterpret_cast<const ElfW(Ehdr)*>(module.begin);
+    for (const auto& segment :
+         std::span(reinterpret_cast<const ElfW(Phdr)*>(module.begin + elf->e_phoff), elf->e_phnum)) {
+        if (segment.p_type == PT_DYNAMIC)
+            return symbol_in(module.bias, reinterpret_cast<const void*>(module.bias + segment.p_vaddr), name);
+    }
+    return nullptr;
 }
 
 CodeRange extent_of_library(uintptr_t bias) {

@@ -43,6 +43,9 @@ inline std::atomic<uint32_t> library_closings;
 // Never takes the loader's lock.
 const Module* module_at(uintptr_t pc);
 
+// `name` as that module exports it, or null.
+void* symbol_of(const Module& module, const char* name);
+
 // The addresses of the library that the loader has put at `bias`, or none if its header is not there.
 CodeRange extent_of_library(uintptr_t bias);
 

@@ -317,6 +317,12 @@ void* library_symbol(const char* name, const char* version, uintptr_t caller, bo
     return global != nullptr ? global : needed;
 }
 
+void* first_library_symbol(const char* name, bool is_forked_child) {
+    return search_objects(is_forked_child, [&](Objects& objects) {
+        return first_definition(objects, name, nullptr, [](const SymbolTable&) { return true; });
+    });
+}
+
 void begin_unloading() {
     ++unloaders;
     kernel::wait_briefly_for([] { return list_readers.load() == 0; });

@@ -21,9 +21,10 @@ void* symbol_beside(const char* sibling, const char* name);
 // The definition that the code at `caller` would have been bound to without the shim. `version` may be
 // null.
 void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child);
+void* first_library_symbol(const char* name, bool is_forked_child);
 bool is_exported_as(const char* name, const void* address, bool is_forked_child);
 
-// Around a dlclose, so that those two need not take the loader's lock at other times.
+// Around a dlclose, so that those three need not take the loader's lock at other times.
 void begin_unloading();
 void end_unloading();
 void restart_symbol_search_after_fork();

@@ -58,6 +58,24 @@ def test_a_crash_is_explained(bench, scenario, status, culprit, says):
 
 
 @pytest.mark.parametrize(
+    ("scenario", "thrower"),
+    [
+        ("rethrown", "read_label"),
+        ("rethrown_by_future", "read_label"),
+        ("throws_past_a_thread", "uncaught"),
+        ("uncaught", None),  # its stack shows the throw
+        ("rethrown_past_a_thread", None),  # which exception is on its way cannot be read
+    ],
+)
+def test_an_exception_is_traced_to_its_first_throw(bench, scenario, thrower):
+    finding = bench.record(bench.scenario("crashes", scenario), status=ABRT).alarm()
+    assert ("It was thrown in" in finding["summary"]) == (thrower is not None)
+    assert len(finding["culprits"]) == 1 + (thrower is not None)
+    assert (thrower or scenario) in functions(finding["culprits"][0])
+    assert "skip_bad_label" not in functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize(
     ("scenario", "call", "culprits"),
     [
         ("after_munmap", "munmap", ["evict_shard", "map_shard"]),

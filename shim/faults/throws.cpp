@@ -1,0 +1,80 @@
+#include "shim/faults/throws.h"
+
+#include <iterator>
+
+#include "shim/containers/hash_index.h"
+#include "shim/faults/stack_allowance.h"
+#include "shim/faults/unmappings.h"
+#include "shim/host/quiet_call.h"
+
+namespace gputrace::shim {
+namespace {
+
+constexpr auto kRelaxed = std::memory_order_relaxed;
+
+// What libstdc++ puts ahead of the thrown object, as the Itanium C++ ABI lays it out.
+struct alignas(16) Header {
+    int32_t references;
+    uint64_t unused[11];
+    uint64_t vendor;
+    uint64_t rest[3];
+
+    bool is_live() const {
+        constexpr uint64_t kGnuCpp = 0x474e5543432b2b00;
+        return vendor == kGnuCpp && references > 0 && references < 1024;
+    }
+};
+static_assert(sizeof(Header) == 128);
+
+// Each word has the upper half of the block's hash, so that two writers cannot make a third throw. Relaxed:
+// the program orders a throw before any use of its exception.
+struct Throw {
+    std::atomic<uint64_t> stack;
+    std::atomic<uint64_t> tid;
+};
+constexpr uint64_t kTag = ~uint64_t{UINT32_MAX};
+
+constinit Throw throws[256]{};
+constinit StackAllowance<2048> allowance{};
+[[gnu::tls_model("initial-exec")]] constinit thread_local const Header* own_latest = nullptr;
+
+uint64_t hash_of_block(const void* block) { return hash_of(reinterpret_cast<uintptr_t>(block)); }
+
+// Bindings throw all the time, and hand their exceptions to Python.
+bool runs_python(const Thread& thread) { return thread.holds_gil || thread.paused_frames != 0; }
+
+}  // namespace
+
+void watch_throws(const void* allocator) {
+    uintptr_t none = 0;
+    exception_allocator.compare_exchange_strong(none, reinterpret_cast<uintptr_t>(allocator), kRelaxed);
+}
+
+void note_throw(const arch::Frame* frame, const void* block) {
+    const uint64_t hash = hash_of_block(block);
+    Throw& slot = throws[hash % std::size(throws)];
+    own_latest = static_cast<const Header*>(block);
+    // First, since an earlier exception may have had this block.
+    slot.stack.store(0, kRelaxed);
+    if (!allowance.has_room() || !notes_for_crashes()) return;
+    const QuietCall call(frame);
+    if (!call || runs_python(call.thread())) return;
+    const format::StackId stack = allowance.count(call.thread().stacks.capture(frame));
+    slot.tid.store((hash & kTag) | uint32_t(call.thread().tid), kRelaxed);
+    slot.stack.store((hash & kTag) | uint32_t(stack), kRelaxed);
+}
+
+void describe_throw(const void* allocator, const void* object, format::CrashRecord& record) {
+    if (reinterpret_cast<uintptr_t>(allocator) != exception_allocator.load(kRelaxed)) return;
+    const Header* block = object != nullptr ? static_cast<const Header*>(object) - 1 : own_latest;
+    if (block == nullptr || (object == nullptr && !block->is_live())) return;
+    const uint64_t hash = hash_of_block(block);
+    const Throw& slot = throws[hash % std::size(throws)];
+    const uint64_t stack = slot.stack.load(kRelaxed);
+    const uint64_t tid = slot.tid.load(kRelaxed);
+    if ((stack & kTag) != (hash & kTag) || (tid & kTag) != (hash & kTag)) return;
+    record.throwing_tid = int32_t(tid);
+    commit(record.throw_stack, format::StackId(uint32_t(stack)));
+}
+
+}  // namespace gputrace::shim
