@@ -55,6 +55,25 @@ bool Subject::is_own(uint64_t address) const {
            !Frame{"", "", 0, region->path}.is_in_library();
 }
 
+// Of a pool of threads that computes. For a thread of Python's that is any library but the driver, since only
+// Python's variables are then watched. Elsewhere a library's count of its attempts could pass for the
+// program's progress.
+bool Subject::may_be_at_a_barrier(const Walk& stack) const {
+    const auto module_at = [&](uint64_t address) {
+        const Region* region = instruments_->memory.region_of(address);
+        return Frame{"", "", 0, region != nullptr ? region->path : ""};
+    };
+    const auto yielder = std::ranges::find_if_not(stack.addresses, is_in_language_runtime, module_at);
+    if (yielder == stack.addresses.end()) return false;
+    const Frame frame = module_at(*yielder);
+    const bool is_for_python =
+        frame.module == module_at(instruments_->python.address_in_interpreter()).module ||
+        frame.module.find("/libffi") != std::string::npos ||
+        frame.module.find("/_ctypes.") != std::string::npos;
+    return is_in_openmp(frame) ||
+           (python_state_ != 0 && !is_for_python && !frame.is_in_nvidia_library() && !frame.is_in_nccl());
+}
+
 void Subject::observe() {
     const std::optional<Counters> counters = counters_of(task_);
     if (!counters || std::exchange(last_runtime_, counters->runtime) == counters->runtime) return;
@@ -111,8 +130,7 @@ void Subject::observe_running() {
         reads_clock_ = reads_clock_ || (region != nullptr && region->path == "[vdso]");
         if (moment->fault) faults.push_back({*moment->fault, stack});
         yields_ += moment->is_yielding ? 1 : 0;
-        yields_in_openmp_ = yields_in_openmp_ || (moment->is_yielding && region != nullptr &&
-                                                  is_in_openmp({"", "", 0, region->path}));
+        yields_to_its_team_ = yields_to_its_team_ || (moment->is_yielding && may_be_at_a_barrier(stack));
         if (moments_.empty() && python_state_ == 0) {
             awake_.add_pointees(moment->registers, 2);
             watch_native(*moment, stack);
@@ -215,7 +233,7 @@ bool Subject::is_getting_somewhere() const {
     // Only the registers show the work of native code that Python has called.
     if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
     // With short parallel regions, a team at work is mostly at its barriers.
-    if (yields_in_openmp_ && awake_.has_advanced()) return true;
+    if (yields_to_its_team_ && awake_.has_advanced()) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts.
     return !is_yielding() &&
            (awake_.has_advanced() || (instructions_.size() == 1 && inside_call_.has_advanced()) ||

@@ -64,6 +64,7 @@ public:
     bool is_yielding() const { return yields_ * 2 > moments_.size(); }
 
 private:
+    bool may_be_at_a_barrier(const Walk& stack) const;
     void observe_running();
     void observe_sleeping(const SystemCall& sleeping);
     void watch_python(bool own_frames_only, int depth);
@@ -85,7 +86,7 @@ private:
     size_t futex_waits_ = 0;
     size_t runs_in_a_row_ = 0;
     size_t yields_ = 0;
-    bool yields_in_openmp_ = false;
+    bool yields_to_its_team_ = false;
     uint64_t switches_ = 0;
     bool has_slept_ = true;
     bool reads_clock_ = false;
