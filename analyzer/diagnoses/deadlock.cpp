@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/proxy_lock.h"
+#include "analyzer/model/hand_over.h"
 #include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
@@ -132,6 +133,20 @@ bool may_await_a_signal(const Thread& thread) {
            !thread.wait->lock.has(format::kUsedAsLock);
 }
 
+bool is_leaked(const Run& run, const Hold& hold) {
+    return hold.is_meant_to_be_released &&
+           has_returned(run[hold.lock.stack], run[run[*hold.holder].wait->lock.stack]);
+}
+
+// The cycle is then only where that came to light.
+void blame_leak(const Run& run, const Hold& hold, Finding& finding) {
+    const std::string lock = wording::lock_in_mode(run, hold.lock);
+    finding.add_sentence(fmt::format("The cause is that {} has returned without releasing {}.",
+                                     wording::place(run[hold.lock.stack]), wording::lock(run, hold.lock)));
+    finding.advice = kLeakedLockAdvice;
+    finding.blame_first(holding_party(run, hold, fmt::format("took {} here, and returned with it", lock)));
+}
+
 Finding explain(const Run& run, const WaitGraph& waits, const std::vector<ThreadId>& members) {
     Finding finding;
     finding.severity = Severity::error;
@@ -162,8 +177,12 @@ Finding explain(const Run& run, const WaitGraph& waits, const std::vector<Thread
         if (!hold->holder || hold->lock.kind == LockKind::gil ||
             is_taken_on_the_way(run[hold->lock.stack], run[run[*hold->holder].wait->lock.stack]))
             continue;
-        finding.blame(
-            holding_party(run, *hold, fmt::format("took {} here", wording::lock_in_mode(run, hold->lock))));
+        if (cycle.size() > 1 && is_leaked(run, *hold)) {
+            blame_leak(run, *hold, finding);
+        } else {
+            finding.blame(holding_party(run, *hold,
+                                        fmt::format("took {} here", wording::lock_in_mode(run, hold->lock))));
+        }
     }
     for (const ThreadId victim : waits.stuck_behind(members)) finding.add_victim(waiting_party(run, victim));
     return finding;

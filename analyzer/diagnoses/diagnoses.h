@@ -52,6 +52,9 @@ void add_antecedents(const Run& run, Findings& findings);
 // Moves the blame for a timeout's exception to whoever was awaited.
 void add_the_awaited(const Evidence& evidence, Findings& findings);
 
+// Adds to a hang inside a multiprocessing.Manager the clients that wait for its locks.
+void add_clients_of_managers(const Evidence& evidence, Findings& findings);
+
 // Adds to a death or a leak the CUDA call whose failure led to it.
 void add_failed_calls(const Run& run, const std::vector<Timeline>& timelines, Findings& findings);
 

@@ -57,13 +57,17 @@ Finding explain_kept_lock(const Run& run, ThreadId waiter, ThreadId keeper) {
 }
 
 Finding explain_crossed_locks(const Run& run, const std::vector<ThreadId>& cycle) {
-    Finding finding{"file-lock-kept",
-                    Severity::error,
-                    fmt::format("Deadlock over file locks, each of which the next process holds: {}.",
-                                tell_cycle(run, cycle)),
-                    "Lock these files in one order everywhere.",
-                    {},
-                    {}};
+    const bool are_all_files =
+        std::ranges::all_of(cycle, [&](ThreadId member) { return awaits(run, member, Awaited::file_lock); });
+    Finding finding{
+        "file-lock-kept",
+        Severity::error,
+        fmt::format("Deadlock over {}, each of which the next process holds: {}.",
+                    are_all_files ? "file locks" : "a file lock and other locks", tell_cycle(run, cycle)),
+        are_all_files ? "Lock these files in one order everywhere."
+                      : "Take these locks in one order everywhere.",
+        {},
+        {}};
     for (const ThreadId member : cycle) finding.blame(waiting_party(run, member));
     return finding;
 }
@@ -129,7 +133,9 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
         (taker_has_it || std::ranges::any_of(others, [&](ThreadId other) { return is_busy(run[other]); })))
         return std::nullopt;
     const std::vector<ThreadId> cycle = is_in_cycle ? evidence.waits.cycle_of({id}) : others;
-    const auto awaits_lock = [&](ThreadId member) { return awaits(run, member, Awaited::file_lock); };
+    const auto awaits_lock = [&](ThreadId member) {
+        return awaits(run, member, Awaited::file_lock) || waits_for_lock(run[member]);
+    };
     if (is_in_cycle && taker_has_it && cycle.size() > 1 && std::ranges::all_of(cycle, awaits_lock))
         return explain_crossed_locks(run, cycle);
     return explain_kept_lock(run, id, cycle[is_in_cycle && cycle.size() > 1 ? 1 : 0]);

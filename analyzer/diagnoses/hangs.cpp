@@ -122,6 +122,19 @@ Party task_party(const Run& run, ThreadId loop, const AsyncTask& task) {
 }
 
 Party creating_party(const Run& run, ThreadId created, std::string role) {
+    // An exec has no stack, and a shell's fork has none of the program's code.
+    const auto was_started_by_the_program = [&](ThreadId id) {
+        return std::ranges::any_of(run[run[id].creation_stack].frames, [](const Frame& frame) {
+            return !frame.is_in_library() && !frame.module.starts_with("/bin/") &&
+                   !frame.module.starts_with("/usr/bin/");
+        });
+    };
+    for (ThreadId id = created; run[id].creator && run[*run[id].creator].process < run[id].process;
+         id = *run[id].creator) {
+        if (!was_started_by_the_program(id)) continue;
+        created = id;
+        break;
+    }
     const Thread& thread = run[created];
     return party(run, thread.creator.value_or(created), std::move(role), thread.creation_stack);
 }

@@ -58,8 +58,7 @@ Finding explain(const Run& run, const MainLine& line, ThreadId waiter, const Hol
             wording::capitalized(tell_wait(run, waiter)), wording::holder(run, hold),
             wording::place(run[hold.lock.stack]),
             has_own_frames(now) ? "has gone on to " + wording::place(now) : "is idle"),
-        "Release the lock on every path out of that code, with std::lock_guard, `with` or `finally`. Look "
-        "for an early return, or an exception that a caller catches.",
+        kLeakedLockAdvice,
         {},
         {}};
     finding.blame(holding_party(

@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <span>
 
 #include "analyzer/diagnoses/aftermath.h"
 #include "analyzer/diagnoses/holdings.h"
@@ -53,6 +54,20 @@ std::string role_of(const Run& run, const Share& share, Time time) {
     const bool has_stacks = share.site->resource == Resource::thread && share.weight > 2 * share.count;
     return fmt::format("{} {}{}", share.has_piled_up ? "had piled up" : "held", extent,
                        has_stacks ? fmt::format(", with {} of stack", wording::bytes(share.weight)) : "");
+}
+
+// The first. One call of a library's can open several descriptors, each from a stack of its own.
+Share with_the_rest_of_its_line(const Run& run, const std::vector<Share>& shares) {
+    Share whole = shares[0];
+    for (const Share& share : std::span(shares).subspan(1)) {
+        const Site& site = *share.site;
+        if (site.resource != Resource::descriptor || site.stack.process != whole.site->stack.process ||
+            !have_one_call_site(run[site.stack], run[whole.site->stack]))
+            continue;
+        whole.amount += share.amount;
+        whole.count += share.count;
+    }
+    return whole;
 }
 
 // No release of anything would have made room for it.
@@ -144,7 +159,7 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
                                        site.stack.process != exhaustion.process
                                            ? fmt::format(" in process {}", run[site.stack.process].pid)
                                            : "",
-                                       role_of(run, shares[0], exhaustion.time));
+                                       role_of(run, with_the_rest_of_its_line(run, shares), exhaustion.time));
         if (shares[0].has_piled_up)
             finding.advice = fmt::format("{} If the job needs them all, {}.", leak_advice(run, site),
                                          how_to_raise(*exhaustion.limit));

@@ -105,6 +105,7 @@ Findings verdict(const Run& run, Scope scope) {
     restore_bygones(run, findings);
     for (const Diagnosis diagnose : kOthers) add(findings, diagnose(evidence));
     add_the_awaited(evidence, findings);
+    add_clients_of_managers(evidence, findings);
     add_antecedents(run, findings);
     add_failed_calls(run, timelines, findings);
     attribute_to_profiler(run, findings);

@@ -79,6 +79,10 @@ private:
         thread.process = process;
         thread.tid = seen.tid;
         thread.created = owner.started;
+        if (seen.tid == owner.pid) {
+            thread.creator = owner.starter.thread;
+            thread.creation_stack = owner.starter.stack;
+        }
         return entry->second;
     }
 

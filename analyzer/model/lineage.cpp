@@ -75,9 +75,12 @@ private:
     }
 
     void set_creator(ProcessId id, std::optional<ThreadId> creator, StackRef stack, Time time) {
-        const std::optional<ThreadId> main = process(id).main_thread;
-        if (!main || !creator) return;
-        Thread& thread = run_.threads[size_t(*main)];
+        if (!creator) return;
+        for (; !process(id).main_thread; id = *process(id).replaced_by) {
+            process(id).starter = {creator, stack};
+            if (!process(id).replaced_by) return;
+        }
+        Thread& thread = run_.threads[size_t(*process(id).main_thread)];
         thread.creator = creator;
         thread.creation_stack = stack;
         thread.created = time;

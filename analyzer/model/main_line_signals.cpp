@@ -65,9 +65,13 @@ std::vector<const Signal*> MainLine::signals_to(ThreadId waiter) const {
     if (object == 0) return found;
     const Thread& thread = run_[waiter];
     const std::string own_use = wording::python_primitive(run_[thread.wait->lock.stack]);
+    // A condition variable is shared if its mutex is, and has one address in processes that a fork has
+    // parted.
+    const bool is_shared =
+        (thread.wait->kind == WaitKind::lock || thread.wait->kind == WaitKind::condition) &&
+        thread.wait->lock.id.is_shared();
     for (auto [entry, end] = signals_.equal_range(object); entry != end; ++entry) {
         const Signal* signal = entry->second;
-        const bool is_shared = thread.wait->kind == WaitKind::lock && thread.wait->lock.id.is_shared();
         if (signal->thread == waiter || signal->kind == SignalKind::checked ||
             (signal->stack.process != thread.process && !is_shared))
             continue;

@@ -82,6 +82,12 @@ struct Dismissal {
     Time time{};
 };
 
+// Who started a program, where that made no recorded call and so has no thread until the monitor sees one.
+struct Starter {
+    std::optional<ThreadId> thread;
+    StackRef stack;
+};
+
 struct Process {
     int32_t pid = 0;
     std::string host;
@@ -94,6 +100,7 @@ struct Process {
     bool is_forked = false;  // from `parent`, whose locks it has copies of
     int32_t forking_tid = 0;
     StackRef fork_stack;
+    Starter starter;
     std::optional<CudaStart> cuda_start;
     Time started{};
     Ending ending;

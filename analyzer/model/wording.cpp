@@ -109,7 +109,15 @@ const char* class_of(const std::string& file, const std::string& method, bool is
         return method == "get" || method == "wait" ? "AsyncResult."
                : method == "next"                  ? "IMapIterator."
                                                    : "Pool.";
+    if (file == "queues" && (method == "join" || method == "task_done")) return "JoinableQueue.";
     return file.starts_with("queue") ? "Queue." : "";
+}
+
+// Up to Python 3.12, each of those is a semaphore.
+bool is_of_a_built_in_object(const Run& run, const LockUse& lock) {
+    const std::vector<Frame>& frames = run[lock.stack].frames;
+    return lock.kind == LockKind::semaphore && !lock.id.is_shared() && !frames.empty() &&
+           (frames[0].is_python || frames[0].module.find("/_queue.cpython") != std::string::npos);
 }
 
 }  // namespace
@@ -249,6 +257,8 @@ std::string lock(const Run& run, const LockUse& lock) {
                            note != nullptr ? "first taken " : "", name);
     }
     const bool is_python_s = note != nullptr && python_origin(run, *note) != nullptr;
+    if (!is_python_s && is_of_a_built_in_object(run, lock))
+        return fmt::format("the lock {} inside a built-in object, such as a file or a SimpleQueue", name);
     if (!is_python_s) return lock_kind(lock.kind) + " " + name;
     return fmt::format("the multiprocessing {} made at {}",
                        run.is_noted(lock, format::kNotALock) ? "semaphore" : "lock", name);

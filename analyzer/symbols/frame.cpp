@@ -48,7 +48,8 @@ bool Frame::is_in(std::string_view ending) const { return format::is_python_file
 
 bool Frame::is_in_library() const {
     if (is_python)
-        return file.starts_with("<frozen") || file == format::kUnnamedOfAnyFile.substr(1) ||
+        return starts_with_any(file, {"<frozen", "<multiprocessing."}) ||
+               file == format::kUnnamedOfAnyFile.substr(1) ||
                contains_any(file, {"/lib/python3", "/lib64/python3", "-packages/"});
     return module.empty() || is_in_nvidia_library() || is_installed_by_conda(module) ||
            starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||

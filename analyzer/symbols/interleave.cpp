@@ -6,15 +6,26 @@
 namespace gputrace::symbols {
 namespace {
 
-// A multiprocessing.Manager makes them from text, so they have no file, and would pass for the program's.
-void place_methods_of_proxies(Stack& stack) {
-    for (size_t i = 1; i < stack.frames.size(); ++i) {
-        const Frame& callee = stack.frames[i - 1];
-        if (stack.frames[i].file != "<string>" || callee.function != "_callmethod" ||
-            !callee.is_in("/multiprocessing/managers.py"))
-            continue;
-        stack.frames[i].file = callee.file;
-        stack.frames[i].line = 0;
+bool is_property_of_a_shared_value(const Frame& frame) {
+    constexpr int kLinesOfTemplate = 15;
+    return frame.line <= kLinesOfTemplate && (frame.function == "getvalue" || frame.function == "setvalue" ||
+                                              frame.function == "getraw" || frame.function == "setraw");
+}
+
+// multiprocessing makes some methods from text, so they have no file, and would pass for the program's: those
+// of a Manager's proxies, and the properties of a Value.
+void place_generated_methods(Stack& stack) {
+    for (size_t i = 0; i < stack.frames.size(); ++i) {
+        Frame& frame = stack.frames[i];
+        if (frame.file != "<string>") continue;
+        if (i != 0 && stack.frames[i - 1].function == "_callmethod" &&
+            stack.frames[i - 1].is_in("/multiprocessing/managers.py")) {
+            frame.file = stack.frames[i - 1].file;
+            frame.line = 0;
+        } else if (is_property_of_a_shared_value(frame)) {
+            frame.file = "<multiprocessing.sharedctypes>";
+            frame.line = 0;
+        }
     }
 }
 
@@ -53,7 +64,7 @@ Stack interleave(const Path& native, const Path& python) {
         if (python.is_cut_short && next == python.steps.end()) break;
     }
     while (next != python.steps.end()) append_group();
-    place_methods_of_proxies(stack);
+    place_generated_methods(stack);
     return stack;
 }
 

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from harness import ROOT
+from harness import ROOT, functions
 from watched import check, check_silence, record_stall
 
 
@@ -57,4 +57,10 @@ def test_a_connection_that_its_own_server_does_not_accept(bench, name, kind, cul
 
 def test_a_manager_s_dead_client_is_blamed(bench):
     trace = record_stall(bench, job("manager_s_client_dies_with_a_lock"))
-    check(trace, "lock-holder-exited", ["update_stats"], "SIGKILL")
+    finding = check(trace, "lock-holder-exited", ["update_stats"], "SIGKILL")
+    assert "manager_s_client_dies_with_a_lock" in functions(*finding["victims"])
+
+
+def test_a_deadlock_inside_a_manager_blames_its_clients(bench):
+    trace = record_stall(bench, job("manager_s_locks_are_crossed"))
+    check(trace, "deadlock", ["transfer", "refund"], "in transfer (connections.py:")

@@ -147,6 +147,12 @@ def test_python_s_exception_is_traced_to_the_line_that_piled_up(bench, job, says
     assert f" in {victim} " in finding["summary"]
 
 
+def test_the_descriptors_of_one_line_are_added_up(bench):
+    finding = record(bench, python_job("processes_fill_the_table"), 1).alarm()
+    counts = [culprit["count"] for culprit in finding["culprits"]]
+    assert len(counts) == 2 and f"had piled up {sum(counts)} descriptors" in finding["summary"]
+
+
 def test_a_refusal_that_no_hook_sees_is_known_by_its_exception(bench):
     job = "files_fill_the_table_for_a_library"
     check(record(bench, python_job(job), 1), f"raised OSError in {job}", "open_log", job)

@@ -12,6 +12,7 @@ from watched import check, check_silence, record_stall
         ("private_semaphore_in_shared_memory", "lock-not-shared", "error", ["await_batch"], "semaphore"),
         ("overwritten_mutex", "lock-damaged", "error", ["read_slot"], "which no thread holds"),
         ("keeps_trying_in_a_cycle", "deadlock", "error", ["evict_blocks", "pin_blocks"], "keeps trying"),
+        ("loses_a_wakeup_between_processes", "lost-wakeup", "error", ["request_stop"], "without the mutex"),
         ("spins_holding_the_setter_s_lock", "spin", "warning", ["log_progress", "load_expert"], "index_lock"),
     ],
 )
@@ -25,6 +26,8 @@ def test_those_who_await_their_turn_at_a_spin_are_not_blamed(bench):
     assert "serve_next" not in functions(*check(trace, "spin", ["spin_in_turn"], "")["culprits"])
 
 
-@pytest.mark.parametrize("scenario", ["private_semaphore_for_a_thread", "mutex_locked_unseen"])
+@pytest.mark.parametrize(
+    "scenario", ["private_semaphore_for_a_thread", "mutex_locked_unseen", "signals_another_process_slowly"]
+)
 def test_healthy_job(bench, scenario):
     check_silence(bench, bench.scenario("odd_locks", scenario))

@@ -100,3 +100,47 @@ NAMED static void spin_in_turn(bool is_first) {
 static void serve_next() { spin_in_turn(false); }
 
 SCENARIO(spins_with_others_in_line) { spin_in_turn(true); }
+
+struct SharedCondition {
+    SharedCondition() {
+        pthread_condattr_t attributes;
+        pthread_condattr_init(&attributes);
+        pthread_condattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+        pthread_cond_init(&condition, &attributes);
+    }
+
+    SharedMutex mutex;
+    pthread_cond_t condition{};
+    Barrier turn;
+};
+
+NAMED static void request_stop(SharedCondition& shared) { pthread_cond_broadcast(&shared.condition); }
+
+SCENARIO(loses_a_wakeup_between_processes) {
+    auto& shared = in_shared_memory<SharedCondition>();
+    const pid_t child = in_child([&] {
+        be_a_job();
+        shared.mutex.lock();
+        shared.turn.wait();
+        shared.turn.wait();
+        pthread_cond_wait(&shared.condition, &shared.mutex.mutex);
+    });
+    shared.turn.wait();
+    request_stop(shared);
+    shared.turn.wait();
+    status_of(child);
+}
+
+SCENARIO(signals_another_process_slowly) {
+    auto& shared = in_shared_memory<SharedCondition>();
+    in_child([&] {
+        be_a_job();
+        for (;; std::this_thread::sleep_for(200s)) {
+            shared.mutex.lock();
+            request_stop(shared);
+            shared.mutex.unlock();
+        }
+    });
+    shared.mutex.lock();
+    for (;;) pthread_cond_wait(&shared.condition, &shared.mutex.mutex);
+}

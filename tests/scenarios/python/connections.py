@@ -148,4 +148,22 @@ def manager_s_client_dies_with_a_lock():
     lock.acquire()
 
 
+def transfer(source, target, both_hold):
+    with source:
+        both_hold.wait()
+        with target:
+            pass
+
+
+def refund(source, target, both_hold):
+    transfer(target, source, both_hold)
+
+
+def manager_s_locks_are_crossed():
+    manager = forking.Manager()
+    shared = [manager.Lock(), manager.Lock(), forking.Barrier(2)]
+    forking.Process(target=refund, args=shared).start()
+    transfer(*shared)
+
+
 run_named(globals())

@@ -136,6 +136,19 @@ def make_pipe():
         os.close(end)
 
 
+def run_episode(finished):
+    finished.append(multiprocessing.get_context("fork").Process(target=int))
+    finished[-1].start()
+    finished[-1].join()
+
+
+def processes_fill_the_table():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+    finished = []
+    while True:
+        run_episode(finished)
+
+
 def files_fill_the_table():
     resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
     while True:

@@ -1,0 +1,40 @@
+"""Locks that are kept by a program, a built-in object or a function that has returned."""
+
+import sys
+
+import pytest
+from harness import ROOT, functions
+from watched import check, record_stall
+
+
+def job(name):
+    return [sys.executable, "-B", ROOT / "tests/scenarios/python/kept_locks.py", name]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "culprits", "says"),
+    [
+        ("program_inherits_a_file_lock", "file-lock-kept", ["start_sidecar"], "inherited"),
+        ("wrapped_program_inherits_a_file_lock", "file-lock-kept", ["start_sidecar"], "inherited"),
+        ("crosses_a_file_lock_with_another", "file-lock-kept", ["compact", "write_shard"], "Deadlock over"),
+        ("joins_a_queue", "worker-died", ["<lambda>"], "multiprocessing.JoinableQueue.join"),
+    ],
+)
+def test_hang(bench, name, kind, culprits, says):
+    check(record_stall(bench, job(name)), kind, culprits, says)
+
+
+def test_a_cycle_that_a_leak_has_caused_blames_that_first(bench):
+    finding = check(record_stall(bench, job("joins_after_a_leak")), "deadlock", [], "has returned without")
+    assert "find_entry" in functions(finding["culprits"][0])
+
+
+def test_the_generated_code_of_a_value_is_not_the_program_s(bench):
+    finding = check(record_stall(bench, job("crosses_values")), "deadlock", ["add_up"], "in add_up (")
+    assert "getvalue" not in finding["summary"]
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="its lock is a semaphore only up to Python 3.12")
+def test_a_file_s_lock_is_not_called_a_semaphore(bench):
+    trace = record_stall(bench, job("forks_during_a_write"))
+    check(trace, "lock-inherited-across-fork", ["log"], "inside a built-in object")

@@ -1,0 +1,112 @@
+"""Locks that are kept by a program, a built-in object or a function that has returned: `kept_locks.py JOB`."""
+
+import fcntl
+import io
+import os
+import subprocess
+import threading
+import time
+
+from stall_parts import forking, run_named, start, write_shard
+
+
+def lock_index():
+    index = os.open("index.lock", os.O_RDWR | os.O_CREAT)
+    fcntl.flock(index, fcntl.LOCK_EX)
+    return index
+
+
+def start_sidecar(command, index):
+    subprocess.Popen(command, pass_fds=[index])
+
+
+def leave_the_lock_to(*command):
+    index = lock_index()
+    start_sidecar(command, index)
+    os.close(index)
+    lock_index()
+
+
+def program_inherits_a_file_lock():
+    leave_the_lock_to("sleep", "300")
+
+
+def wrapped_program_inherits_a_file_lock():
+    leave_the_lock_to("env", "sh", "-c", "sleep 300 &")
+
+
+def compact(lock, both_hold):
+    with lock:
+        both_hold.wait()
+        lock_index()
+
+
+def crosses_a_file_lock_with_another():
+    lock, both_hold = forking.Lock(), forking.Barrier(2)
+    forking.Process(target=compact, args=[lock, both_hold]).start()
+    lock_index()
+    both_hold.wait()
+    write_shard(lock)
+
+
+def find_entry(lock, key):
+    lock.acquire()
+    if key is None:
+        return
+    lock.release()
+
+
+def joins_after_a_leak():
+    lock = threading.Lock()
+    find_entry(lock, None)
+    start(write_shard, lock).join()
+
+
+def add_up(total, part, both_hold):
+    with total.get_lock():
+        both_hold.wait()
+        total.value += part.value
+
+
+def crosses_values():
+    first, second, both_hold = forking.Value("i"), forking.Value("i"), forking.Barrier(2)
+    forking.Process(target=add_up, args=[second, first, both_hold]).start()
+    add_up(first, second, both_hold)
+
+
+class SlowDisk(io.RawIOBase):
+    def __init__(self):
+        self.has_begun = threading.Event()
+
+    def writable(self):
+        return True
+
+    def write(self, data):
+        self.has_begun.set()
+        time.sleep(300)
+        return len(data)
+
+
+def log(file):
+    file.write(b"step")
+    file.flush()
+
+
+def forks_during_a_write():
+    file = io.BufferedWriter(SlowDisk())
+    start(log, file)
+    file.raw.has_begun.wait()
+    worker = forking.Process(target=log, args=[file])
+    worker.start()
+    worker.join()
+
+
+def joins_a_queue():
+    items = forking.JoinableQueue()
+    items.put(1)
+    worker = forking.Process(target=lambda: items.get() / 0)
+    worker.start()
+    items.join()
+
+
+run_named(globals())
