@@ -138,6 +138,15 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
     return finding;
 }
 
+// In an OpenMP region, the thread that began it has its callers on its stack, and the others have none.
+bool are_of_one_team(const Stack& a, const Stack& b) {
+    const auto inside_region = [](const Stack& stack) {
+        const auto runtime = std::ranges::find_if(stack.frames, is_in_openmp);
+        return runtime != stack.frames.end() ? Stack{{stack.frames.begin(), runtime}}.signature() : "";
+    };
+    return !inside_region(a).empty() && inside_region(a) == inside_region(b);
+}
+
 // One line of the user's, such as the making of a pool, can open descriptors or start threads in several
 // places of a library. They are added up only here: the sum would pass for growth while a pool starts.
 std::vector<Timeline> growing_by_line(const Evidence& evidence) {
@@ -148,9 +157,12 @@ std::vector<Timeline> growing_by_line(const Evidence& evidence) {
         const Site& site = timeline.site;
         const bool is_added_up = site.resource == Resource::descriptor || site.resource == Resource::thread;
         const auto same = std::ranges::find_if(lines, [&](const Timeline& line) {
-            return is_added_up && line.site.resource == site.resource &&
+            const Stack& theirs = run[line.site.stack];
+            const Stack& own = run[site.stack];
+            return line.site.resource == site.resource && line.site.device == site.device &&
                    line.site.stack.process == site.stack.process &&
-                   signature_of_line(run[line.site.stack]) == signature_of_line(run[site.stack]);
+                   ((is_added_up && signature_of_line(theirs) == signature_of_line(own)) ||
+                    are_of_one_team(theirs, own));
         });
         if (same == lines.end()) {
             lines.push_back(timeline);
@@ -214,6 +226,28 @@ uint64_t most_at_one_time(const Run& run, const std::map<ProcessId, uint64_t>& a
     uint64_t most = 0;
     for (const auto& change : changes) most = std::max(most, level += change.second);
     return most;
+}
+
+void note_growth_until_idle(const Evidence& evidence, Findings& findings) {
+    const Run& run = evidence.run;
+    for (const Timeline& timeline : evidence.timelines) {
+        const Site& site = timeline.site;
+        if (timeline.is_growing || site.stack.id == format::StackId::none || !grew_until_idle(run, site) ||
+            is_pool_segment(run, site))
+            continue;
+        const std::string extent = extent_of(run, site, site.live, site.live_count, timeline.end);
+        Finding note{kind_of_leak(site.resource),
+                     Severity::note,
+                     fmt::format("Possible leak: {} holds {}, after growing for as long as the job had work. "
+                                 "If each request adds to it, "
+                                 "that is a leak.",
+                                 wording::place_past_helpers(run, site.stack), extent),
+                     leak_advice(run, site),
+                     {},
+                     {}};
+        note.blame(holder_party(run, site, "holds " + extent, site.live, site.live_count));
+        return findings.push_back(std::move(note));
+    }
 }
 
 void note_what_is_left(const Evidence& evidence, Findings& findings) {
@@ -312,6 +346,7 @@ Findings find_leaks(const Evidence& evidence) {
         add_activations(run, {timelines.begin() + 1, timelines.end()}, finding);
         add_or_merge(findings, std::move(finding));
     }
+    if (findings.empty()) note_growth_until_idle(evidence, findings);
     note_what_is_left(evidence, findings);
     return findings;
 }

@@ -293,6 +293,20 @@ bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
            (!has_only_a_tail_left(run, site) || grew_until_memory_ran_out(run, site));
 }
 
+bool grew_until_idle(const Run& run, const Site& site) {
+    if (!run.stall || is_of_the_host(site.resource) || site.resource == Resource::graph ||
+        site.rises < kVeryMany || site.live < site.peak / 2)
+        return false;
+    const uint64_t steps = run[site.stack.process].acquisitions;
+    const uint64_t steps_each = (site.last_rise_step - site.first_step) / site.rises + 1;
+    const bool did_nothing_since =
+        steps - std::min(steps, site.last_rise_step) <= 2 * steps_each &&
+        launches_between(run, site.stack.process, site.last_rise).size() * kVeryMany / 2 <=
+            launches_between(run, site.stack.process, site.first).size();
+    return did_nothing_since && takes_turns(site) && has_grown_amid_work(run, site) && grew_steadily(site) &&
+           !has_levelled_off(site) && !is_planned(run, site) && !only_replaces(run, site);
+}
+
 std::optional<Site> late_part_of(const Site& site) {
     if (site.rises < kVeryMany) return std::nullopt;
     const Time span = site.last_rise - site.first;

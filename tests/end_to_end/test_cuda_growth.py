@@ -66,3 +66,8 @@ def test_refusals_that_were_survived_do_not_excuse_one_that_was_not(bench):
 def test_an_early_warning_hides_no_late_failure(bench):
     alarms = record(bench, "fails_long_after_a_helper").alarms()
     assert [alarm["kind"] for alarm in alarms] == ["cuda-call-failed", "cuda-after-fork"]
+
+
+def test_the_members_of_a_team_have_one_leak(bench):
+    (culprit,) = record(bench, "leaks_in_a_parallel_region", status=0).alarm()["culprits"]
+    assert "make_stream" in functions(culprit) and culprit["count"] == 400

@@ -94,6 +94,19 @@ def test_a_server_that_is_idle_after_a_refusal(bench, scenario, severity):
     assert (first["kind"], first["severity"]) == ("out-of-memory", severity)
 
 
+@pytest.mark.parametrize(("later_steps", "notes"), [(0, 1), (50, 0)])
+def test_growth_that_lasted_as_long_as_the_work_is_a_note(bench, later_steps, notes):
+    command = bench.scenario("cuda_histories", "keeps_something_of_each_request", later_steps)
+    trace, process = watched.start(bench, command)
+    watched.await_true(lambda: "has stalled" in watched.text_of(trace, "monitor-*.log"))
+    watched.await_true(lambda: not trace.alarms())  # it was still growing a moment ago
+    findings = trace.findings()
+    watched.end(bench, trace, process)
+    leaks = [finding for finding in findings if finding["kind"] == "device-memory-leak"]
+    assert [leak["severity"] for leak in leaks] == ["note"] * notes
+    assert all("answer_request" in functions(*leak["culprits"]) for leak in leaks)
+
+
 def test_a_job_that_goes_on_without_the_device(bench):
     def has_gone_on(trace):
         return any("went on without" in finding["summary"] for finding in trace.findings())

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "tests/scenarios/cuda_parts.h"
+#include "tests/scenarios/openmp.h"
 
 // NOLINTNEXTLINE(misc-no-recursion): each depth has a stack of its own
 NAMED static bool keep_state(int depth) {
@@ -147,4 +148,13 @@ SCENARIO(fails_long_after_a_helper) {
         usleep(100'000);
     }
     copy_from_nowhere();
+}
+
+NAMED static void make_stream(void* /*shared*/) {
+    cudaStream_t stream = nullptr;
+    EXPECT(cudaStreamCreate(&stream) == cudaSuccess);
+}
+
+SCENARIO(leaks_in_a_parallel_region) {
+    for (int step = 0; step < 200; ++step) in_parallel(make_stream), usleep(2000);
 }

@@ -112,6 +112,18 @@ SCENARIO(fills_a_pool_and_warms_up) {
     await_a_client();
 }
 
+NAMED static void answer_request() {
+    EXPECT(try_allocating(kMiB) != nullptr && run_forward(kMiB));
+    train(1);
+}
+
+// Then it does so many steps of other work.
+SCENARIO(keeps_something_of_each_request) {
+    for (int request = 0; request < 150; ++request) answer_request(), usleep(1000);
+    train(int(number_argument()));
+    await_a_client();
+}
+
 SCENARIO(leaks_until_it_rejects_a_request) {
     while (try_allocating(8 * kMiB) != nullptr) train(1);
     await_a_client();

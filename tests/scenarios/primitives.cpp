@@ -1,13 +1,12 @@
 // Hangs in primitives that no hook sees: OpenMP's, std::atomic's, and the destruction of a condition
 // variable.
-#include <dlfcn.h>
-
 #include <atomic>
 #include <condition_variable>
 #include <csignal>
 #include <mutex>
 #include <thread>
 
+#include "tests/scenarios/openmp.h"
 #include "tests/scenarios/scenario.h"
 
 using namespace std::chrono_literals;
@@ -56,16 +55,6 @@ SCENARIO(atomic_awaits_the_handler) {
     });
     std::thread([] {}).join();
     state.wait(0);
-}
-
-// As a compiler calls GCC's runtime, which every compiler can do this way.
-template <class Function>
-static Function* openmp(const char* name) {
-    return reinterpret_cast<Function*>(dlsym(dlopen("libgomp.so.1", RTLD_NOW), name));
-}
-
-static void in_parallel(void (*region)(void*)) {
-    openmp<void(void (*)(void*), void*, unsigned, unsigned)>("GOMP_parallel")(region, nullptr, 2, 0);
 }
 
 static int member() { return openmp<int()>("omp_get_thread_num")(); }
