@@ -7,12 +7,13 @@
 #include "analyzer/diagnoses/proxy_lock.h"
 #include "analyzer/model/hand_over.h"
 #include "analyzer/model/hidden_locks.h"
-#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
 namespace {
+
+using Link = Dependency::Link;
 
 const WaitGraph::Edge& edge_between(const WaitGraph& waits, ThreadId from, ThreadId to) {
     return *std::ranges::find(waits.edges(from), to, &WaitGraph::Edge::to);
@@ -63,6 +64,16 @@ void describe_self_deadlock(const Run& run, const WaitGraph& waits, ThreadId thr
         finding.advice = fmt::format("{} {}", kEventLoopAdvice, finding.advice);
 }
 
+const char* words_for(Link link) {
+    switch (link) {
+        case Link::task: return "for a task on";
+        case Link::callback: return "behind the host callback on";
+        case Link::collective: return "behind a collective that needs";
+        case Link::lock: break;
+    }
+    return "held by";
+}
+
 void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<ThreadId>& cycle,
                     Finding& finding) {
     std::vector<std::string> links;
@@ -77,16 +88,11 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
                                        wording::wait(run, run[cycle[i]]));
         const bool has_special_advice = finding.advice != kOneOrder;
         if (edge.hold != nullptr) link += fmt::format(" (held by {})", run[next].tid);
-        const bool is_on_device = run[cycle[i]].wait->kind == WaitKind::device;
-        const bool is_behind_callback = is_on_device && runs_host_callback(run[stack_now(run[next])]);
-        const bool is_for_task = awaits_joblib(run[stack_now(run[cycle[i]])]);
-        if (edge.dependency != nullptr) {
-            const char* how = is_for_task          ? "for a task on"
-                              : is_behind_callback ? "behind the host callback on"
-                              : is_on_device       ? "behind a collective that needs"
-                                                   : "held by";
-            link += fmt::format(" ({} {})", how, run[next].tid);
-        }
+        const auto is_through = [&](Link kind) {
+            return edge.dependency != nullptr && edge.dependency->link == kind;
+        };
+        if (edge.dependency != nullptr)
+            link += fmt::format(" ({} {})", words_for(edge.dependency->link), run[next].tid);
         if (is_behind_writer(run, cycle[i], edge)) {
             link += fmt::format(" (behind the queued writer {})", run[next].tid);
             finding.advice =
@@ -100,11 +106,11 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
             finding.advice =
                 "Release other locks before waiting on a condition variable: the wait releases only its own "
                 "mutex.";
-        } else if (is_on_device && !is_behind_callback) {
+        } else if (is_through(Link::collective)) {
             finding.advice =
                 "A synchronize or a free waits for the device's pending collectives, and so for the other "
                 "ranks. Do not make one while holding a lock that they need.";
-        } else if (is_on_device) {
+        } else if (is_through(Link::callback)) {
             finding.advice =
                 "A stream waits for its host callbacks. Do not synchronize while holding a lock, or the GIL, "
                 "that a callback needs.";
@@ -112,7 +118,7 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
             finding.advice =
                 "A module is locked while it is being imported. Do not wait for a thread at its top level: "
                 "move that into a function, and call it after the import.";
-        } else if (edge.dependency != nullptr && !is_for_task && !has_special_advice) {
+        } else if (is_through(Link::lock) && !has_special_advice) {
             finding.advice =
                 "Take no lock, and wait for no thread, in a static initializer, a library's constructor or a "
                 "callback of libc's: those run under a lock of their own.";

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/rank_findings.h"
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "analyzer/diagnoses/hangs.h"
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 

@@ -5,7 +5,7 @@
 
 #include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/model/cuda_errors.h"
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/launches.h"
 

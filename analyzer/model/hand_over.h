@@ -2,7 +2,8 @@
 // another. The recorder learns that at the first such release; until then it looks like a lock that is stuck.
 #pragma once
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/crews.h"
+#include "analyzer/model/doings.h"
 
 namespace gputrace {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"

@@ -4,7 +4,8 @@
 
 #include <set>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/crews.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/wait_graph.h"
 
 namespace gputrace {

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <span>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/loop_condition.h"
 #include "analyzer/symbols/source_code.h"
 

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "analyzer/model/build_sightings.h"
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/endings.h"
 #include "analyzer/model/listeners.h"
 #include "analyzer/model/pool_stacks.h"

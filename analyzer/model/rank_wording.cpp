@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/holdups.h"
 #include "analyzer/model/wording.h"
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/holdups.h"
 #include "analyzer/model/queued_ranks.h"
 #include "analyzer/model/rank_numbers.h"
@@ -45,7 +46,8 @@ void add_dependencies(const RankActivity& activity, const Holdup& holdup,
     for (const Holdup::Waiter& waiter : waiters) {
         if (!activity.has_waited_long(waiter.member->peer)) continue;
         Dependency dependency{activity.thread(waiter.member->peer), absent, false,
-                              "waits in " + wording::call(run, *holdup.communicator, waiter.call)};
+                              "waits in " + wording::call(run, *holdup.communicator, waiter.call),
+                              Dependency::Link::collective};
         std::erase(dependency.on, dependency.waiter);
         if (!dependency.on.empty()) run.dependencies.push_back(std::move(dependency));
     }

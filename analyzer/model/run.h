@@ -149,10 +149,14 @@ struct Thread {
 
 // A wait that is for no lock, thread or child, and the threads that could end it.
 struct Dependency {
+    // What `on` has that the waiter needs.
+    enum class Link { lock, task, callback, collective };
+
     ThreadId waiter{};
     std::vector<ThreadId> on;
     bool needs_only_one = false;
     std::string why;  // follows the waiter's name: "waits for room in a full pipe"
+    Link link = Link::lock;
 };
 
 struct Hold {

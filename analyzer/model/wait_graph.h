@@ -4,7 +4,7 @@
 #include <map>
 #include <vector>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/crews.h"
 #include "analyzer/model/graph.h"
 #include "analyzer/model/run.h"
 

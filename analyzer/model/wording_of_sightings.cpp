@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/hidden_locks.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "analyzer/model/dependencies.h"
+#include "analyzer/model/doings.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace::page {

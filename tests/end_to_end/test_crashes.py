@@ -58,17 +58,17 @@ def test_a_crash_is_explained(bench, scenario, status, culprit, says):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "thrower"),
+    ("program", "scenario", "thrower"),
     [
-        ("rethrown", "read_label"),
-        ("rethrown_by_future", "read_label"),
-        ("throws_past_a_thread", "uncaught"),
-        ("uncaught", None),  # its stack shows the throw
-        ("rethrown_past_a_thread", None),  # which exception is on its way cannot be read
+        ("rethrows", "rethrown", "read_label"),
+        ("rethrows", "rethrown_by_future", "read_label"),
+        ("crashes", "throws_past_a_thread", "uncaught"),
+        ("crashes", "uncaught", None),  # its stack shows the throw
+        ("rethrows", "rethrown_past_a_thread", None),  # which exception is on its way cannot be read
     ],
 )
-def test_an_exception_is_traced_to_its_first_throw(bench, scenario, thrower):
-    finding = bench.record(bench.scenario("crashes", scenario), status=ABRT).alarm()
+def test_an_exception_is_traced_to_its_first_throw(bench, program, scenario, thrower):
+    finding = bench.record(bench.scenario(program, scenario), status=ABRT).alarm()
     assert ("It was thrown in" in finding["summary"]) == (thrower is not None)
     assert len(finding["culprits"]) == 1 + (thrower is not None)
     assert (thrower or scenario) in functions(finding["culprits"][0])

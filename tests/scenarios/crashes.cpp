@@ -9,7 +9,6 @@
 #include <csetjmp>
 #include <csignal>
 #include <cstring>
-#include <future>
 #include <stdexcept>
 #include <thread>
 
@@ -195,45 +194,6 @@ SCENARIO(throws_past_a_thread) {
         const std::thread prefetcher(sleep_for_ever);
         uncaught();
     } catch (const std::out_of_range&) {
-        _exit(1);
-    }
-}
-
-NAMED static int parse_label(const char* text) { return std::stoi(text); }
-NAMED static void skip_bad_label() {
-    try {
-        parse_label("");
-    } catch (const std::invalid_argument&) {
-        zero = 0;
-    }
-}
-NAMED static int read_label() { return parse_label("N/A") + zero; }
-
-// Each has an earlier exception, whose memory the fatal one is given.
-SCENARIO(rethrown) {
-    skip_bad_label();
-    try {
-        read_label();
-    } catch (...) {
-        throw;
-    }
-}
-
-SCENARIO(rethrown_by_future) {
-    std::future<int> label = std::async(std::launch::async, read_label);
-    label.wait();
-    skip_bad_label();
-    label.get();
-}
-
-SCENARIO(rethrown_past_a_thread) {
-    std::future<int> label = std::async(std::launch::async, read_label);
-    label.wait();
-    skip_bad_label();
-    try {
-        const std::thread prefetcher(sleep_for_ever);
-        label.get();
-    } catch (const std::invalid_argument&) {
         _exit(1);
     }
 }
