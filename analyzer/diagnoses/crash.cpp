@@ -66,7 +66,8 @@ void blame_start_of_recursion(const Run& run, const Crash& crash, Finding& findi
 void blame_thrower(const Run& run, const Crash& crash, Finding& finding) {
     const Stack& thrown = run[crash.throw_stack];
     const Stack& crashed = run[crash.stack];
-    if (thrown.frames.empty() || have_one_call_site(thrown, crashed) ||
+    if (!is_for_its_exception(run, crash) && !crash.has(format::kUnwinding)) return;
+    if (!has_own_frames(thrown) || have_one_call_site(thrown, crashed) ||
         (passes_through(crashed, {"__cxa_throw"}) && crash.throwing_tid == crash.tid))
         return;
     Party thrower = party(run, crash.throwing_tid, "had thrown that exception here", crash.throw_stack);

@@ -79,10 +79,13 @@ Cause cause_of_segfault(const Run& run, const Crash& crash) {
             "finds where such a pointer came from."};
 }
 
-// With no exception that is being handled. One that unwinds the stack cannot be read.
+bool is_for_a_joinable_thread(const Run& run, const Crash& crash) {
+    return passes_through(run[crash.stack], {"std::thread::~thread", "std::thread::operator="});
+}
+
+// For no exception that is being handled. One that unwinds the stack cannot be read.
 Cause cause_of_termination(const Run& run, const Crash& crash) {
-    const bool is_for_thread =
-        passes_through(run[crash.stack], {"std::thread::~thread", "std::thread::operator="});
+    const bool is_for_thread = is_for_a_joinable_thread(run, crash);
     if (crash.has(format::kUnwinding)) {
         return {is_for_thread ? "std::terminate, for a std::thread that was still joinable when an exception "
                                 "unwound the stack"
@@ -103,7 +106,7 @@ Cause cause_of_termination(const Run& run, const Crash& crash) {
 
 Cause cause_of_abort(const Run& run, const Crash& crash) {
     const std::string message = crash.message.empty() ? "" : ": " + first_line(crash.message);
-    if (!crash.exception.empty()) {
+    if (is_for_its_exception(run, crash)) {
         return {fmt::format("std::terminate, for an uncaught {}{}", demangled(crash.exception), message),
                 "Fix the cause, or catch the exception. None may leave a thread, a destructor or a noexcept "
                 "function."};
@@ -137,6 +140,11 @@ bool passes_through(const Stack& stack, std::initializer_list<std::string_view> 
             return frame.function == function || frame.function.starts_with(std::string(function) + "(");
         });
     });
+}
+
+bool is_for_its_exception(const Run& run, const Crash& crash) {
+    return !crash.exception.empty() && !is_for_a_joinable_thread(run, crash) &&
+           !passes_through(run[crash.stack], {"__cxa_pure_virtual"});
 }
 
 // CPython waits a second for it, and then gives up.

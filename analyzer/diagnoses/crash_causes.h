@@ -21,4 +21,7 @@ std::string place_of_crash(Stack stack);
 // Whether it has a native frame of one of these.
 bool passes_through(const Stack& stack, std::initializer_list<std::string_view> functions);
 
+// A `catch` block that calls std::terminate for another reason has an exception too.
+bool is_for_its_exception(const Run& run, const Crash& crash);
+
 }  // namespace gputrace

@@ -186,7 +186,7 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
         if (waited != 0 && known->has(format::kUsedAsLock)) shim::note_contention(use, waited);
     } else if (is_taken && role == Role::marks_thread) {
         watch_for_its_end<Type>(lock);
-        mark_thread(lock);
+        mark_thread(thread, lock);
     } else if (is_taken && role == Role::joins_thread) {
         note_joined(lock, call);
     }
@@ -196,23 +196,27 @@ GPUTRACE_INLINE Object* take(const Arguments& arguments, Acquiring how) {
 }
 
 // Before each wait and notification, a Condition makes sure that its plain lock is held, by failing to take
-// it. That is a third of a queue's calls, and they say nothing, so they are only counted.
-GPUTRACE_INLINE bool count_as_ownership_check(Object* lock) {
-    if (shim::settings.logs_gil_calls) return false;
+// it. That is a third of a queue's calls, and they say nothing, so they are only counted. Returns the
+// thread's state if this is one.
+GPUTRACE_INLINE shim::Thread* count_as_ownership_check(Object* lock) {
+    if (shim::settings.logs_gil_calls) return nullptr;
     shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME, plain.acquire_name.part);
-    if (thread == nullptr) return false;
+    if (thread == nullptr) return nullptr;
     const KnownLock* known = find(lock);
     const bool is_check = known != nullptr && thread->holds.has(key_of(*known)) && is_checking_ownership();
     leave_recorder(*thread);
-    if (is_check) Call::count_only(plain.acquire_name, *thread, true);
-    return is_check;
+    if (!is_check) return nullptr;
+    Call::count_only(plain.acquire_name, *thread, true);
+    return thread;
 }
 
 template <LockType& Type>
 GPUTRACE_INLINE Object* acquire(const Arguments& arguments, Function real) {
     const Patience patience = patience_of(Type, arguments);
-    if (!Type.is_recursive && patience == Patience::none && count_as_ownership_check(arguments.self))
-        return pass_inside(*shim::current_thread, arguments, real);
+    if (!Type.is_recursive && patience == Patience::none) {
+        if (shim::Thread* thread = count_as_ownership_check(arguments.self))
+            return pass_inside(*thread, arguments, real);
+    }
     return take<Type>(arguments, {real, patience});
 }
 

@@ -69,8 +69,7 @@ void learn_thread_name() {
     shim::copy_text(shim::current_thread->record->name, text.view());
 }
 
-void mark_thread(const Object* lock) {
-    const shim::Thread& thread = *shim::current_thread;
+void mark_thread(const shim::Thread& thread, const Object* lock) {
     marks.insert(address_of(lock), {pthread_self(), thread.record, thread.serial, shim::fork_generation});
 }
 

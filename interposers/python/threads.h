@@ -11,7 +11,7 @@ namespace gputrace::interposers::python {
 
 // Before 3.13 a thread is joined through a lock that it takes as it starts, and that is released when
 // it ends.
-[[gnu::cold]] void mark_thread(const Object* lock);
+[[gnu::cold]] void mark_thread(const shim::Thread& thread, const Object* lock);
 void forget_thread_mark(const Object* lock);
 
 // The pthread_t that this lock marks, or 0.

@@ -37,14 +37,13 @@ void read_exception(const Module& runtime, format::CrashRecord& record) {
         reinterpret_cast<int (*)()>(symbol_of(runtime, "_ZSt19uncaught_exceptionsv"));
     if (count_in_flight != nullptr && count_in_flight() > 0) record.flags |= format::kUnwinding;
     const TypeInfo* type = current_type();
-    if (type == nullptr) {
-        if ((record.flags & format::kUnwinding) != 0)
-            describe_throw(symbol_of(runtime, kExceptionAllocator), nullptr, record);
-        return;
-    }
     void* object = nullptr;
-    if (current_exception != nullptr) current_exception(&object);
-    if (object != nullptr) describe_throw(symbol_of(runtime, kExceptionAllocator), object, record);
+    if (type != nullptr && current_exception != nullptr) current_exception(&object);
+    // One that is being handled meanwhile is not the one that unwinds.
+    const bool is_unwinding = (record.flags & format::kUnwinding) != 0;
+    if (is_unwinding || object != nullptr)
+        describe_throw(symbol_of(runtime, kExceptionAllocator), is_unwinding ? nullptr : object, record);
+    if (type == nullptr) return;
     record.flags |= format::kTerminated;
     copy_text(record.exception, type->name + (type->name[0] == '*' ? 1 : 0));
     // Under any other handler, what() has not been called yet, and might wait for a lock that the thrower

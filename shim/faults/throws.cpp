@@ -1,5 +1,6 @@
 #include "shim/faults/throws.h"
 
+#include <algorithm>
 #include <iterator>
 
 #include "shim/containers/hash_index.h"
@@ -15,13 +16,18 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 // What libstdc++ puts ahead of the thrown object, as the Itanium C++ ABI lays it out.
 struct alignas(16) Header {
     int32_t references;
-    uint64_t unused[11];
+    uint64_t type_and_links[6];
+    int32_t handlers;
+    uint64_t for_the_personality[4];
     uint64_t vendor;
-    uint64_t rest[3];
+    uint64_t for_the_unwinder[2];
+    uint64_t handler_s_frame;
 
-    bool is_live() const {
+    // Rather than freed, caught and kept, or only made.
+    bool is_in_flight() const {
         constexpr uint64_t kGnuCpp = 0x474e5543432b2b00;
-        return vendor == kGnuCpp && references > 0 && references < 1024;
+        return vendor == kGnuCpp && references > 0 && references < 1024 && handlers == 0 &&
+               handler_s_frame != 0;
     }
 };
 static_assert(sizeof(Header) == 128);
@@ -43,6 +49,15 @@ uint64_t hash_of_block(const void* block) { return hash_of(reinterpret_cast<uint
 // Bindings throw all the time, and hand their exceptions to Python.
 bool runs_python(const Thread& thread) { return thread.holds_gil || thread.paused_frames != 0; }
 
+// A fiber's stack is walked afresh each time. So is any deeper one than the thread has had, but only once.
+bool is_too_dear(const Thread& thread, const arch::Frame* frame) {
+    constexpr uint32_t kMostWalks = 1024;
+    [[gnu::tls_model("initial-exec")]] static constinit thread_local uint32_t walks = 0;
+    if (thread.stacks.covers(reinterpret_cast<uintptr_t>(frame))) return false;
+    walks = std::min(walks, kMostWalks) + 1;
+    return walks > kMostWalks;
+}
+
 }  // namespace
 
 void watch_throws(const void* allocator) {
@@ -58,7 +73,7 @@ void note_throw(const arch::Frame* frame, const void* block) {
     slot.stack.store(0, kRelaxed);
     if (!allowance.has_room() || !notes_for_crashes()) return;
     const QuietCall call(frame);
-    if (!call || runs_python(call.thread())) return;
+    if (!call || runs_python(call.thread()) || is_too_dear(call.thread(), frame)) return;
     const format::StackId stack = allowance.count(call.thread().stacks.capture(frame));
     slot.tid.store((hash & kTag) | uint32_t(call.thread().tid), kRelaxed);
     slot.stack.store((hash & kTag) | uint32_t(stack), kRelaxed);
@@ -67,7 +82,7 @@ void note_throw(const arch::Frame* frame, const void* block) {
 void describe_throw(const void* allocator, const void* object, format::CrashRecord& record) {
     if (reinterpret_cast<uintptr_t>(allocator) != exception_allocator.load(kRelaxed)) return;
     const Header* block = object != nullptr ? static_cast<const Header*>(object) - 1 : own_latest;
-    if (block == nullptr || (object == nullptr && !block->is_live())) return;
+    if (block == nullptr || (object == nullptr && !block->is_in_flight())) return;
     const uint64_t hash = hash_of_block(block);
     const Throw& slot = throws[hash % std::size(throws)];
     const uint64_t stack = slot.stack.load(kRelaxed);

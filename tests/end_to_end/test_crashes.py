@@ -65,6 +65,8 @@ def test_a_crash_is_explained(bench, scenario, status, culprit, says):
         ("crashes", "throws_past_a_thread", "uncaught"),
         ("crashes", "uncaught", None),  # its stack shows the throw
         ("rethrows", "rethrown_past_a_thread", None),  # which exception is on its way cannot be read
+        ("rethrows", "breaks_a_promise_on_the_way", None),
+        ("rethrows", "forgets_a_thread_in_a_handler", None),
     ],
 )
 def test_an_exception_is_traced_to_its_first_throw(bench, program, scenario, thrower):

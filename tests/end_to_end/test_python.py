@@ -236,6 +236,22 @@ try_lock(threading.Lock())
     assert record({"GPUTRACE_EVENTS": "all"}) == ([tries[0], ("_is_owned", 0), *tries[1:]], counts)
 
 
+def test_a_native_fork_handler_can_use_python_s_locks(bench, python):
+    script = """import ctypes, os, queue, threading
+items = queue.Queue()
+def flush():
+    with threading.RLock():
+        items.put(items.qsize())
+callback = ctypes.CFUNCTYPE(None)(flush)
+ctypes.CDLL(None).call_before_fork(callback)
+if os.fork() == 0:
+    os._exit(0)
+assert os.wait()[1] == 0 and items.unfinished_tasks == 1
+"""
+    preload = f"{bench.build}/lib/libgputrace.so {bench.build}/scenarios/fork_handler.so"
+    assert bench.record([python, "-c", script], {"LD_PRELOAD": preload}).alarms() == []
+
+
 def test_python_can_be_skipped(bench, python):
     trace = bench.record(job(python, "ordered_by_join"), {"GPUTRACE_SKIP": "python"})
     assert "threading.Lock.acquire" not in trace.calls()

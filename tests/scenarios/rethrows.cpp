@@ -46,3 +46,23 @@ SCENARIO(rethrown_past_a_thread) {
         _exit(1);
     }
 }
+
+SCENARIO(breaks_a_promise_on_the_way) {
+    std::future<int> label;
+    try {
+        const std::thread prefetcher(sleep_for_ever);
+        std::promise<int> promise;
+        label = promise.get_future();
+        read_label();
+    } catch (const std::invalid_argument&) {
+        _exit(1);
+    }
+}
+
+SCENARIO(forgets_a_thread_in_a_handler) {
+    try {
+        read_label();
+    } catch (const std::invalid_argument&) {
+        const std::thread forgotten(sleep_for_ever);
+    }
+}
