@@ -70,8 +70,11 @@ bool Clocks::is_reading(uint64_t word) const {
            });
 }
 
-bool any_advances(const std::vector<std::vector<uint64_t>>& samples) {
-    if (samples.size() < 2) return false;
+// The values of each word that advances, by its index.
+static std::map<size_t, std::vector<uint64_t>> advancing_words(
+    const std::vector<std::vector<uint64_t>>& samples) {
+    std::map<size_t, std::vector<uint64_t>> words;
+    if (samples.size() < 2) return words;
     const Clocks clocks;
     size_t width = SIZE_MAX;
     for (const std::vector<uint64_t>& sample : samples) width = std::min(width, sample.size());
@@ -88,9 +91,13 @@ bool any_advances(const std::vector<std::vector<uint64_t>>& samples) {
                                  : sample[i]);
         }
         if (std::ranges::count(values, values[0]) != ptrdiff_t(values.size()) && advances(values))
-            return true;
+            words.emplace(i, values);
     }
-    return false;
+    return words;
+}
+
+bool any_advances(const std::vector<std::vector<uint64_t>>& samples) {
+    return !advancing_words(samples).empty();
 }
 
 bool any_is_ever_new(std::vector<std::vector<uint64_t>> samples) {
@@ -187,6 +194,18 @@ std::set<uint64_t> Surroundings::fractions_of_seconds() const {
         }
     }
     return fractions;
+}
+
+bool Surroundings::shows_more_than_a_count(uint64_t stack_pointer) const {
+    constexpr uint64_t kLargestCount = uint64_t{1} << 48;
+    // Ranges overlap.
+    std::map<uint64_t, bool> is_a_count;
+    for (const auto& [address, range] : ranges_) {
+        if (memory_->region_of(address) == memory_->region_of(stack_pointer)) continue;
+        for (const auto& [index, values] : advancing_words(range.samples))
+            is_a_count[address + 8 * index] = std::ranges::is_sorted(values) && values.back() < kLargestCount;
+    }
+    return is_a_count.size() > 1 || (is_a_count.size() == 1 && !is_a_count.begin()->second);
 }
 
 bool Surroundings::has_advanced(const std::set<uint64_t>& futexes) const {

@@ -57,6 +57,9 @@ public:
     // A condition variable counts its waits, so what is around these futexes is left out.
     bool has_advanced(const std::set<uint64_t>& futexes = {}) const;
 
+    // Outside the stack that has this address: two words advance, or one that is no counter.
+    bool shows_more_than_a_count(uint64_t stack_pointer) const;
+
 private:
     struct Range {
         size_t count;

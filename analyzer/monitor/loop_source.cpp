@@ -169,6 +169,11 @@ void judge_waiting(Lines lines, size_t at, std::string_view head, Lines body, si
 
 }  // namespace
 
+bool is_bounded(std::string_view head) {
+    return head.starts_with("for ") && has_any_part(head, {" in "}) && !counts_for_ever(head) &&
+           !has_any_part(head, {"iter(", "cycle(", "repeat(", "count("});
+}
+
 std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line) {
     if (line < 1 || size_t(line) > lines.size()) return std::nullopt;
     size_t depth = SIZE_MAX;
@@ -188,6 +193,7 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         const bool is_by_the_clock = asks_the_time(lines, head);
         Loop loop{std::string((has_condition_last ? statement(lines[end]) : head).substr(0, 160)),
                   is_endless(head) && statements <= 1, is_by_the_clock && only_awaits_the_time(lines, head)};
+        loop.line = int(at + 1);
         const Lines below = Lines(lines).subspan(at + 1, end - at - 1);
         loop.accepts = std::ranges::any_of(Lines(lines).subspan(at, end - at), [](const std::string& text) {
             return has_any_part(statement(text), {" accept(", ".accept(", "(accept(", "accept4("});

@@ -24,9 +24,13 @@ struct Loop {
     bool waits_first = false;       // nothing but a `try` comes before the line, and no clock or file ends it
     bool only_passes_time = false;  // for ever, with no condition
     Patience patience = {};
+    int line = 0;  // of its head
 };
 
 // The innermost one within the line's function. Lines count from 1.
 std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line);
+
+// Whether this is the head of a Python `for` whose items will run out.
+bool is_bounded(std::string_view head);
 
 }  // namespace gputrace::monitor

@@ -14,7 +14,43 @@ namespace gputrace::monitor {
 
 using read::SeenThread;
 
+namespace {
+
+// The frame is inside no loop but bounded ones. Adds their number to `loops`.
+bool has_only_bounded_loops(const Frame& frame, size_t& loops) {
+    std::vector<std::string> lines = symbols::lines_of(frame.file);
+    if (lines.empty()) return false;
+    while (const std::optional<Loop> loop = loop_around(lines, frame.line)) {
+        if (!is_bounded(loop->head)) return false;
+        ++loops;
+        // So that the next one out is found.
+        std::string& head = lines[size_t(loop->line) - 1];
+        head = head.substr(0, symbols::indentation(head)) + "pass";
+    }
+    return true;
+}
+
+// Python itself is at work, in `for` loops alone. An iterator's state can be out of sight.
+bool will_run_out_of_items(const Stack& stack) {
+    size_t loops = 0;
+    for (const Frame& frame : stack.frames) {
+        const bool is_python_s =
+            frame.is_python || is_in_language_runtime(frame) ||
+            (has_any_part(frame.module, {"/lib-dynload/"}) && !has_any_part(frame.module, {"_ctypes"}));
+        if (loops == 0 && !is_python_s) return false;
+        if (frame.is_python && !frame.is_standard() && !has_only_bounded_loops(frame, loops)) return false;
+    }
+    return loops != 0 && !stack.is_cut_short;
+}
+
+}  // namespace
+
 void add_loop(SeenThread& thread) {
+    if (thread.activity == Activity::spinning && thread.retries.empty() &&
+        will_run_out_of_items(thread.stack)) {
+        thread.activity = Activity::computing;
+        return;
+    }
     for (const Frame& frame : thread.stack.frames) {
         // The standard library's own loops only retry after a signal, or work out the time left.
         const std::optional<Loop> loop =

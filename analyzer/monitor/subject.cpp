@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "analyzer/model/stack_kinds.h"
 #include "analyzer/monitor/system_calls.h"
 
 namespace gputrace::monitor {
@@ -44,7 +43,9 @@ Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_a
       asleep_(instruments.memory, instruments.python.header_size(),
               python_state_ != 0 ? &instruments.objects : nullptr),
       awake_(instruments.memory, instruments.python.header_size()),
-      inside_call_(instruments.memory) {
+      objects_awake_(instruments.memory, instruments.python.header_size(), &instruments.objects),
+      inside_call_(instruments.memory),
+      yields_(instruments.memory, python_state_ != 0 ? instruments.python.address_in_interpreter() : 0) {
     const SystemCall first = system_call_of(task);
     if (first.is_blocked() && has_timeout(first) && !is_at_work) observe_sleeping(first);
 }
@@ -53,25 +54,6 @@ bool Subject::is_own(uint64_t address) const {
     const Region* region = instruments_->memory.region_of(address);
     return region != nullptr && region->path.starts_with('/') && !region->is_ours() &&
            !Frame{"", "", 0, region->path}.is_in_library();
-}
-
-// Of a pool of threads that computes. For a thread of Python's that is any library but the driver, since only
-// Python's variables are then watched. Elsewhere a library's count of its attempts could pass for the
-// program's progress.
-bool Subject::may_be_at_a_barrier(const Walk& stack) const {
-    const auto module_at = [&](uint64_t address) {
-        const Region* region = instruments_->memory.region_of(address);
-        return Frame{"", "", 0, region != nullptr ? region->path : ""};
-    };
-    const auto yielder = std::ranges::find_if_not(stack.addresses, is_in_language_runtime, module_at);
-    if (yielder == stack.addresses.end()) return false;
-    const Frame frame = module_at(*yielder);
-    const bool is_for_python =
-        frame.module == module_at(instruments_->python.address_in_interpreter()).module ||
-        frame.module.find("/libffi") != std::string::npos ||
-        frame.module.find("/_ctypes.") != std::string::npos;
-    return is_in_openmp(frame) ||
-           (python_state_ != 0 && !is_for_python && !frame.is_in_nvidia_library() && !frame.is_in_nccl());
 }
 
 void Subject::observe() {
@@ -105,7 +87,7 @@ void Subject::observe_sleeping(const SystemCall& sleeping) {
     note_place(walk);
     if (sleeping.number == SYS_futex) instruments_->timed_futexes.insert(sleeping.arguments[0]);
     if (asleep_.samples() == 0) {
-        watch_python(true, 12);
+        watch_python(asleep_, true, 12);
         watch_native(moment, walk);
     }
     asleep_.sample();
@@ -122,15 +104,18 @@ void Subject::observe_running() {
         std::exchange(python_frames, instruments_->python.frames(python_state_));
     const Walk stack = moment ? instruments_->unwinder.walk(*moment) : Walk{};
     note_place(stack);
-    if (awake_.samples() == 0) watch_python(false, 3);
+    if (awake_.samples() == 0) {
+        watch_python(awake_, false, 3);
+        watch_python(objects_awake_, true, 5);
+    }
     // The interpreter counts jumps in the bytecode itself, which can lie beside a variable's object.
     for (const PythonFrame& frame : python_frames) awake_.ignore(frame.code, frame.code_end);
     if (moment) {
         const Region* region = instruments_->memory.region_of(moment->program_counter);
         reads_clock_ = reads_clock_ || (region != nullptr && region->path == "[vdso]");
         if (moment->fault) faults.push_back({*moment->fault, stack});
-        yields_ += moment->is_yielding ? 1 : 0;
-        yields_to_its_team_ = yields_to_its_team_ || (moment->is_yielding && may_be_at_a_barrier(stack));
+        yields_.add(*moment, stack);
+        stack_pointer_ = moment->stack_pointer;
         if (moments_.empty() && python_state_ == 0) {
             awake_.add_pointees(moment->registers, 2);
             watch_native(*moment, stack);
@@ -153,11 +138,12 @@ void Subject::observe_running() {
         if (moment) running_walk_ = stack;
     }
     python_frames = std::move(sleeping_frames);
-    if (awake_.samples() < kMostSamples) awake_.sample();
+    if (awake_.samples() >= kMostSamples) return;
+    awake_.sample();
+    objects_awake_.sample();
 }
 
-void Subject::watch_python(bool own_frames_only, int depth) {
-    Surroundings& watched = own_frames_only ? asleep_ : awake_;
+void Subject::watch_python(Surroundings& watched, bool own_frames_only, int depth) {
     size_t count = 0;
     for (const PythonFrame& frame : python_frames) {
         // The frames that a loop calls come and go, and so do their variables.
@@ -232,12 +218,15 @@ bool Subject::is_getting_somewhere() const {
                asleep_.has_advanced(instruments_->timed_futexes);
     // Only the registers show the work of native code that Python has called.
     if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
-    // With short parallel regions, a team at work is mostly at its barriers.
-    if (yields_to_its_team_ && awake_.has_advanced()) return true;
-    // Whoever yields the processor is waiting, even if it counts its attempts.
-    return !is_yielding() &&
-           (awake_.has_advanced() || (instructions_.size() == 1 && inside_call_.has_advanced()) ||
-            any_is_ever_new(moments_));
+    const bool has_advanced =
+        awake_.has_advanced() || objects_awake_.has_advanced(instruments_->timed_futexes);
+    if (yields_.is_doing_mathematics() || (yields_.may_be_at_a_barrier() && has_advanced)) return true;
+    // Whoever yields the processor is waiting, even if it counts its attempts; unless it keeps getting on.
+    if (is_yielding())
+        return yields_.have_many_paths() ||
+               (yields_.are_the_program_s() && awake_.shows_more_than_a_count(stack_pointer_));
+    return has_advanced || (instructions_.size() == 1 && inside_call_.has_advanced()) ||
+           any_is_ever_new(moments_);
 }
 
 bool Subject::conclude() {

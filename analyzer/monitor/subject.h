@@ -8,6 +8,7 @@
 #include "analyzer/monitor/changes.h"
 #include "analyzer/monitor/python_reader.h"
 #include "analyzer/monitor/unwinder.h"
+#include "analyzer/monitor/yields.h"
 
 namespace gputrace::monitor {
 
@@ -61,13 +62,12 @@ public:
     bool has_woken() const { return rounds_ != 0; }
     bool is_in_compiler() const;
     bool reads_clock() const { return reads_clock_; }
-    bool is_yielding() const { return yields_ * 2 > moments_.size(); }
+    bool is_yielding() const { return yields_.are_usual(); }
 
 private:
-    bool may_be_at_a_barrier(const Walk& stack) const;
     void observe_running();
     void observe_sleeping(const SystemCall& sleeping);
-    void watch_python(bool own_frames_only, int depth);
+    void watch_python(Surroundings& watched, bool own_frames_only, int depth);
     void watch_native(const Moment& moment, const Walk& stack);
     void note_place(const Walk& stack);
     bool is_own(uint64_t address) const;
@@ -85,8 +85,7 @@ private:
     size_t sleeps_ = 0;
     size_t futex_waits_ = 0;
     size_t runs_in_a_row_ = 0;
-    size_t yields_ = 0;
-    bool yields_to_its_team_ = false;
+    uint64_t stack_pointer_ = 0;
     uint64_t switches_ = 0;
     bool has_slept_ = true;
     bool reads_clock_ = false;
@@ -97,9 +96,11 @@ private:
     std::set<std::string> places_;
     Surroundings asleep_;
     Surroundings awake_;
+    Surroundings objects_awake_;  // farther, but only what the program's Python variables lead to
     // For a Python thread that never leaves one instruction: it is inside a call, which may be at work.
     std::set<std::pair<size_t, int64_t>> instructions_;
     Surroundings inside_call_;
+    Yields yields_;
 };
 
 }  // namespace gputrace::monitor

@@ -1,21 +1,36 @@
-"""A thread that yields is waiting, unless it is at a library's barrier between the steps of its work."""
+"""A thread at full speed is waiting, unless it is at a barrier between steps or its progress is only hard to see."""
 
-import sys
+import shutil
 
-from harness import ROOT
+import pytest
+from harness import PYTHONS, ROOT
 from watched import check, check_silence, record_stall
 
 
-def job(bench, name):
-    library = bench.build / "scenarios/yielding_team.so"
-    return [sys.executable, "-B", ROOT / "tests/scenarios/python/yielding.py", name, library]
+def job(bench, name, python=PYTHONS[0]):
+    library = bench.folder / "site-packages/yielding_team.so"
+    library.parent.mkdir()
+    shutil.copy(bench.build / "scenarios/yielding_team.so", library)
+    return [python, "-B", ROOT / "tests/scenarios/python/yielding.py", name, library]
 
 
-def test_a_loop_that_advances_is_at_work(bench):
-    check_silence(bench, job(bench, "computes_with_a_team"))
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize(
+    "name", ["computes_with_a_team", "leaves_the_steps_to_the_library", "searches", "counts_in_a_closure"]
+)
+def test_python_at_work(bench, python, name):
+    check_silence(bench, job(bench, name, python))
 
 
-def test_one_call_that_never_returns_is_a_spin(bench):
-    check(
-        record_stall(bench, job(bench, "awaits_a_lost_member")), "spin", ["awaits_a_lost_member"], "spinning"
-    )
+@pytest.mark.parametrize("name", ["awaits_a_lost_member", "looks_through_a_list_for_ever"])
+def test_python_in_a_spin(bench, name):
+    check(record_stall(bench, job(bench, name)), "spin", [name], "spinning")
+
+
+def test_threads_that_take_turns_are_at_work(bench):
+    check_silence(bench, bench.scenario("teams", "takes_turns"))
+
+
+def test_one_global_count_of_attempts_is_no_work(bench):
+    trace = record_stall(bench, bench.scenario("teams", "counts_its_attempts"))
+    check(trace, "spin", ["counts_its_attempts"], "spinning")

@@ -1,4 +1,4 @@
-"""Loops that spend their time giving up the processor: `yielding.py JOB LIBRARY`."""
+"""Silent loops that work or wait at full speed: `yielding.py JOB LIBRARY`."""
 
 import ctypes
 import itertools
@@ -12,6 +12,40 @@ team = ctypes.CDLL(sys.argv[2])
 def computes_with_a_team():
     for step in itertools.count(1000):
         team.multiply(step)
+
+
+def leaves_the_steps_to_the_library():
+    team.train()
+
+
+def searches():
+    for bits in itertools.product((0, 1), repeat=60):
+        if all(bits):
+            break
+
+
+def counts_in_a_closure():
+    steps = 0
+
+    def step():
+        nonlocal steps
+        steps += 1
+        return True
+
+    keep_calling(step)
+
+
+def keep_calling(step):
+    while step():
+        pass
+
+
+def looks_through_a_list_for_ever():
+    flags = [False] * 2
+    while True:
+        for flag in flags:
+            if flag:
+                return
 
 
 def awaits_a_lost_member():
