@@ -5,8 +5,8 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/proxy_lock.h"
-#include "analyzer/model/hand_over.h"
 #include "analyzer/model/hidden_locks.h"
+#include "analyzer/model/lock_source.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -140,8 +140,8 @@ bool may_await_a_signal(const Thread& thread) {
 }
 
 bool is_leaked(const Run& run, const Hold& hold) {
-    return hold.is_meant_to_be_released &&
-           has_returned(run[hold.lock.stack], run[run[*hold.holder].wait->lock.stack]);
+    const Stack& now = run[run[*hold.holder].wait->lock.stack];
+    return hold.is_meant_to_be_released && has_returned(run[hold.lock.stack], now) && !may_yet_release(now);
 }
 
 // The cycle is then only where that came to light.

@@ -62,7 +62,7 @@ Finding explain_crossed_locks(const Run& run, const std::vector<ThreadId>& cycle
     Finding finding{
         "file-lock-kept",
         Severity::error,
-        fmt::format("Deadlock over {}, each of which the next process holds: {}.",
+        fmt::format("Deadlock over {}, each of which the next one holds: {}.",
                     are_all_files ? "file locks" : "a file lock and other locks", tell_cycle(run, cycle)),
         are_all_files ? "Lock these files in one order everywhere."
                       : "Take these locks in one order everywhere.",

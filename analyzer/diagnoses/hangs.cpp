@@ -125,8 +125,8 @@ Party creating_party(const Run& run, ThreadId created, std::string role) {
     // An exec has no stack, and a shell's fork has none of the program's code.
     const auto was_started_by_the_program = [&](ThreadId id) {
         return std::ranges::any_of(run[run[id].creation_stack].frames, [](const Frame& frame) {
-            return !frame.is_in_library() && !frame.module.starts_with("/bin/") &&
-                   !frame.module.starts_with("/usr/bin/");
+            return frame.is_python || (!frame.is_in_library() && !frame.module.starts_with("/bin/") &&
+                                       !frame.module.starts_with("/usr/bin/"));
         });
     };
     for (ThreadId id = created; run[id].creator && run[*run[id].creator].process < run[id].process;

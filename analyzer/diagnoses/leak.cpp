@@ -138,13 +138,18 @@ Finding explain_growth(const Run& run, const Timeline& timeline, const std::vect
     return finding;
 }
 
-// In an OpenMP region, the thread that began it has its callers on its stack, and the others have none.
+// The thread that began an OpenMP region has its callers on its stack, and the others have none.
+bool has_callers_of_region(const Stack& stack) {
+    return has_own_frames({{std::ranges::find_if(stack.frames, is_in_openmp), stack.frames.end()}});
+}
+
 bool are_of_one_team(const Stack& a, const Stack& b) {
     const auto inside_region = [](const Stack& stack) {
         const auto runtime = std::ranges::find_if(stack.frames, is_in_openmp);
         return runtime != stack.frames.end() ? Stack{{stack.frames.begin(), runtime}}.signature() : "";
     };
-    return !inside_region(a).empty() && inside_region(a) == inside_region(b);
+    return !inside_region(a).empty() && inside_region(a) == inside_region(b) &&
+           !(has_callers_of_region(a) && has_callers_of_region(b));
 }
 
 // One line of the user's, such as the making of a pool, can open descriptors or start threads in several
@@ -168,6 +173,8 @@ std::vector<Timeline> growing_by_line(const Evidence& evidence) {
             lines.push_back(timeline);
             continue;
         }
+        if (!has_callers_of_region(run[same->site.stack]) && has_callers_of_region(run[site.stack]))
+            same->site.stack = site.stack;
         same->site.live += site.live;
         same->site.live_count += site.live_count;
         if (same->ceiling) same->ceiling->level += site.live;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/pool_stacks.h"
@@ -33,26 +34,38 @@ std::vector<ThreadId> clients_at_locks(const Evidence& evidence, ProcessId manag
     return clients;
 }
 
+// Where clients wait in more places than the finding has waiters, some are only bystanders.
+void add_clients(const Run& run, ProcessId manager, const std::vector<ThreadId>& clients, Finding& finding) {
+    std::set<std::string> places;
+    for (const ThreadId client : clients) places.insert(run[stack_now(run[client])].signature());
+    const bool is_cycle = finding.kind == "deadlock";
+    const size_t waiters = is_cycle ? 1 + finding.culprits[0].other_tids.size() : 1;
+    const bool are_all_in_it = places.size() <= waiters;
+    if (is_cycle && are_all_in_it) {
+        finding.summary =
+            fmt::format("Deadlock over the locks of the multiprocessing.Manager in process {}: {}.",
+                        run[manager].pid, tell_cycle(run, clients));
+        for (const ThreadId client : std::views::reverse(clients))
+            finding.blame_first(waiting_party(run, client));
+        return;
+    }
+    finding.add_sentence(are_all_in_it
+                             ? fmt::format("On the Manager's other side, {}.", tell_wait(run, clients[0]))
+                             : fmt::format("That is inside a Manager, where {} wait for locks, and nothing "
+                                           "says which of them this is about.",
+                                           wording::counted(clients.size(), "client")));
+    for (const ThreadId client : clients) finding.add_victim(waiting_party(run, client));
+}
+
 }  // namespace
 
 void add_clients_of_managers(const Evidence& evidence, Findings& findings) {
-    const Run& run = evidence.run;
     for (Finding& finding : findings) {
         const std::optional<ProcessId> manager =
             is_about_a_hang(finding) ? manager_in(finding) : std::nullopt;
-        const std::vector<ThreadId> clients =
-            manager ? clients_at_locks(evidence, *manager) : std::vector<ThreadId>();
-        if (clients.empty()) continue;
-        if (finding.kind == "deadlock") {
-            finding.summary =
-                fmt::format("Deadlock over the locks of the multiprocessing.Manager in process {}: {}.",
-                            run[*manager].pid, tell_cycle(run, clients));
-            for (const ThreadId client : std::views::reverse(clients))
-                finding.blame_first(waiting_party(run, client));
-        } else {
-            finding.add_sentence(fmt::format("On the Manager's other side, {}.", tell_wait(run, clients[0])));
-            for (const ThreadId client : clients) finding.add_victim(waiting_party(run, client));
-        }
+        if (!manager) continue;
+        const std::vector<ThreadId> clients = clients_at_locks(evidence, *manager);
+        if (!clients.empty()) add_clients(evidence.run, *manager, clients, finding);
     }
 }
 

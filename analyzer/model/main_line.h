@@ -85,6 +85,7 @@ private:
     std::vector<ThreadId> workers_of_loop(ThreadId loop) const;
     bool may_get_input(const std::vector<ThreadId>& crew) const;
     bool awaits_a_timer(ThreadId waiter) const;
+    bool came_in_the_gap(ThreadId waiter, const Signal& signal) const;
     void keep_absent_members(const Thread& waiter, std::vector<const Signal*>& arrivals) const;
     bool is_heartbeat_beside(ThreadId thread, ThreadId waiter) const;
     bool is_quiet_but_for_heartbeats(ThreadId waiter) const;

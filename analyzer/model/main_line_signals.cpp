@@ -65,15 +65,11 @@ std::vector<const Signal*> MainLine::signals_to(ThreadId waiter) const {
     if (object == 0) return found;
     const Thread& thread = run_[waiter];
     const std::string own_use = wording::python_primitive(run_[thread.wait->lock.stack]);
-    // A condition variable is shared if its mutex is, and has one address in processes that a fork has
-    // parted.
-    const bool is_shared =
-        (thread.wait->kind == WaitKind::lock || thread.wait->kind == WaitKind::condition) &&
-        thread.wait->lock.id.is_shared();
+    const bool is_shared = thread.wait->kind == WaitKind::lock && thread.wait->lock.id.is_shared();
     for (auto [entry, end] = signals_.equal_range(object); entry != end; ++entry) {
         const Signal* signal = entry->second;
         if (signal->thread == waiter || signal->kind == SignalKind::checked ||
-            (signal->stack.process != thread.process && !is_shared))
+            (signal->stack.process != thread.process && !is_shared && !came_in_the_gap(waiter, *signal)))
             continue;
         // Another who waits in the same way is no help.
         if (signal->kind != SignalKind::released || own_use.empty() ||
@@ -83,6 +79,19 @@ std::vector<const Signal*> MainLine::signals_to(ThreadId waiter) const {
     if (thread.wait->kind == WaitKind::barrier) keep_absent_members(thread, found);
     std::ranges::sort(found, std::greater(), &Signal::time);
     return found;
+}
+
+// Between the waiter's check and its wait, at a condition variable whose mutex is shared. At any other time,
+// another process may have had another variable at that address, and those outside the job can signal too.
+bool MainLine::came_in_the_gap(ThreadId waiter, const Signal& signal) const {
+    const Wait& wait = *run_[waiter].wait;
+    if (wait.kind != WaitKind::condition || !wait.lock.id.is_shared() || signal.time > wait.since)
+        return false;
+    const auto [begin, end] = signals_.equal_range(signal.object);
+    return std::any_of(begin, end, [&](const auto& entry) {
+        const Signal& check = *entry.second;
+        return check.kind == SignalKind::checked && check.thread == waiter && check.time < signal.time;
+    });
 }
 
 // Those who have come to this barrier before, and are not there now. Without the record of its making, that

@@ -64,3 +64,8 @@ def test_a_manager_s_dead_client_is_blamed(bench):
 def test_a_deadlock_inside_a_manager_blames_its_clients(bench):
     trace = record_stall(bench, job("manager_s_locks_are_crossed"))
     check(trace, "deadlock", ["transfer", "refund"], "in transfer (connections.py:")
+
+
+def test_a_manager_s_bystander_is_not_blamed(bench):
+    finding = check(record_stall(bench, job("manager_has_a_bystander_too")), "deadlock", [], "Manager")
+    assert "await_turn" not in functions(*finding["culprits"]) and "refund" in functions(*finding["victims"])

@@ -70,4 +70,4 @@ def test_an_early_warning_hides_no_late_failure(bench):
 
 def test_the_members_of_a_team_have_one_leak(bench):
     (culprit,) = record(bench, "leaks_in_a_parallel_region", status=0).alarm()["culprits"]
-    assert "make_stream" in functions(culprit) and culprit["count"] == 400
+    assert {"make_stream", "leaks_in_a_parallel_region"} <= functions(culprit) and culprit["count"] == 400

@@ -29,6 +29,11 @@ def test_a_cycle_that_a_leak_has_caused_blames_that_first(bench):
     assert "find_entry" in functions(finding["culprits"][0])
 
 
+def test_a_helper_that_locks_for_its_caller_is_no_leak(bench):
+    finding = check(record_stall(bench, job("crosses_locks_through_a_helper")), "deadlock", ["move"], "")
+    assert "one order" in finding["advice"] and "without releasing" not in finding["summary"]
+
+
 def test_the_generated_code_of_a_value_is_not_the_program_s(bench):
     finding = check(record_stall(bench, job("crosses_values")), "deadlock", ["add_up"], "in add_up (")
     assert "getvalue" not in finding["summary"]

@@ -27,7 +27,7 @@ def test_those_who_await_their_turn_at_a_spin_are_not_blamed(bench):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["private_semaphore_for_a_thread", "mutex_locked_unseen", "signals_another_process_slowly"]
+    "scenario", ["private_semaphore_for_a_thread", "mutex_locked_unseen", "serves_after_a_warm_up"]
 )
 def test_healthy_job(bench, scenario):
     check_silence(bench, bench.scenario("odd_locks", scenario))

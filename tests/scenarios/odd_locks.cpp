@@ -119,7 +119,6 @@ NAMED static void request_stop(SharedCondition& shared) { pthread_cond_broadcast
 SCENARIO(loses_a_wakeup_between_processes) {
     auto& shared = in_shared_memory<SharedCondition>();
     const pid_t child = in_child([&] {
-        be_a_job();
         shared.mutex.lock();
         shared.turn.wait();
         shared.turn.wait();
@@ -131,16 +130,10 @@ SCENARIO(loses_a_wakeup_between_processes) {
     status_of(child);
 }
 
-SCENARIO(signals_another_process_slowly) {
+// Its clients are outside the job.
+SCENARIO(serves_after_a_warm_up) {
     auto& shared = in_shared_memory<SharedCondition>();
-    in_child([&] {
-        be_a_job();
-        for (;; std::this_thread::sleep_for(200s)) {
-            shared.mutex.lock();
-            request_stop(shared);
-            shared.mutex.unlock();
-        }
-    });
+    status_of(in_child([&] { request_stop(shared); }));
     shared.mutex.lock();
     for (;;) pthread_cond_wait(&shared.condition, &shared.mutex.mutex);
 }

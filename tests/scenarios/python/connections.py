@@ -159,11 +159,22 @@ def refund(source, target, both_hold):
     transfer(target, source, both_hold)
 
 
-def manager_s_locks_are_crossed():
-    manager = forking.Manager()
+def manager_s_locks_are_crossed(manager=None):
+    manager = manager or forking.Manager()
     shared = [manager.Lock(), manager.Lock(), forking.Barrier(2)]
     forking.Process(target=refund, args=shared).start()
     transfer(*shared)
+
+
+def await_turn(turn):
+    turn.acquire()
+
+
+def manager_has_a_bystander_too():
+    manager = forking.Manager()
+    turn = manager.Semaphore(0)
+    forking.Process(target=await_turn, args=[turn]).start()
+    manager_s_locks_are_crossed(manager)
 
 
 run_named(globals())

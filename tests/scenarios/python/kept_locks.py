@@ -62,6 +62,27 @@ def joins_after_a_leak():
     start(write_shard, lock).join()
 
 
+def check_out(lock, is_free=True):
+    lock.acquire()
+    if is_free:
+        return
+    lock.release()
+
+
+def move(source, target, both_hold):
+    check_out(source)
+    both_hold.wait()
+    check_out(target)
+    target.release()
+    source.release()
+
+
+def crosses_locks_through_a_helper():
+    first, second, both_hold = threading.Lock(), threading.Lock(), threading.Barrier(2)
+    start(move, second, first, both_hold)
+    move(first, second, both_hold)
+
+
 def add_up(total, part, both_hold):
     with total.get_lock():
         both_hold.wait()
