@@ -30,6 +30,48 @@ size_t words_of_data(const Remote& memory, uint64_t address, size_t count) {
     return stays_in_data ? count : std::min<size_t>(count, (first->end - address) / 8);
 }
 
+// The values of each word that advances, by its index.
+std::map<size_t, std::vector<uint64_t>> advancing_words(const std::vector<std::vector<uint64_t>>& samples) {
+    std::map<size_t, std::vector<uint64_t>> words;
+    if (samples.size() < 2) return words;
+    const Clocks clocks;
+    size_t width = SIZE_MAX;
+    for (const std::vector<uint64_t>& sample : samples) width = std::min(width, sample.size());
+    std::vector<uint64_t> values;
+    for (size_t i = 0; i < width; ++i) {
+        values.clear();
+        for (const std::vector<uint64_t>& sample : samples) {
+            const bool is_in_timespec =
+                (i != 0 && clocks.is_seconds(sample[i - 1]) && sample[i] < 1'000'000'000) ||
+                (i + 1 < width && clocks.is_seconds(sample[i]) && sample[i + 1] < 1'000'000'000 &&
+                 sample[i + 1] > 1000);
+            values.push_back(sample[i] == samples[0][i] || is_in_timespec || clocks.is_reading(sample[i])
+                                 ? samples[0][i]
+                                 : sample[i]);
+        }
+        if (std::ranges::count(values, values[0]) != ptrdiff_t(values.size()) && advances(values))
+            words.emplace(i, values);
+    }
+    return words;
+}
+
+bool is_a_count(const std::vector<uint64_t>& values) {
+    return std::ranges::is_sorted(values) && values.back() < uint64_t{1} << 48;
+}
+
+// As those of a producer and its consumer do. Waiters count their attempts each at its own pace.
+bool keep_step(const std::vector<uint64_t>& a, const std::vector<uint64_t>& b) {
+    constexpr double kSlack = 0.005;
+    const auto share = [](const std::vector<uint64_t>& count, size_t i) {
+        return double(count[i] - count.front()) / double(count.back() - count.front());
+    };
+    size_t in_step = 0;
+    for (size_t i = 0; i < std::min(a.size(), b.size()); ++i)
+        in_step += std::abs(share(a, i) - share(b, i)) < kSlack ? 1 : 0;
+    // Two ranges are read at different moments.
+    return in_step * 4 >= a.size() * 3;
+}
+
 }  // namespace
 
 bool advances(std::span<const uint64_t> values) {
@@ -68,32 +110,6 @@ bool Clocks::is_reading(uint64_t word) const {
            std::abs(double(word) - seconds_[0]) < kLeeway || std::ranges::any_of(seconds_, [&](double now) {
                return std::abs(std::bit_cast<double>(word) - now) < kLeeway;
            });
-}
-
-// The values of each word that advances, by its index.
-static std::map<size_t, std::vector<uint64_t>> advancing_words(
-    const std::vector<std::vector<uint64_t>>& samples) {
-    std::map<size_t, std::vector<uint64_t>> words;
-    if (samples.size() < 2) return words;
-    const Clocks clocks;
-    size_t width = SIZE_MAX;
-    for (const std::vector<uint64_t>& sample : samples) width = std::min(width, sample.size());
-    std::vector<uint64_t> values;
-    for (size_t i = 0; i < width; ++i) {
-        values.clear();
-        for (const std::vector<uint64_t>& sample : samples) {
-            const bool is_in_timespec =
-                (i != 0 && clocks.is_seconds(sample[i - 1]) && sample[i] < 1'000'000'000) ||
-                (i + 1 < width && clocks.is_seconds(sample[i]) && sample[i + 1] < 1'000'000'000 &&
-                 sample[i + 1] > 1000);
-            values.push_back(sample[i] == samples[0][i] || is_in_timespec || clocks.is_reading(sample[i])
-                                 ? samples[0][i]
-                                 : sample[i]);
-        }
-        if (std::ranges::count(values, values[0]) != ptrdiff_t(values.size()) && advances(values))
-            words.emplace(i, values);
-    }
-    return words;
 }
 
 bool any_advances(const std::vector<std::vector<uint64_t>>& samples) {
@@ -196,16 +212,31 @@ std::set<uint64_t> Surroundings::fractions_of_seconds() const {
     return fractions;
 }
 
-bool Surroundings::shows_more_than_a_count(uint64_t stack_pointer) const {
-    constexpr uint64_t kLargestCount = uint64_t{1} << 48;
-    // Ranges overlap.
-    std::map<uint64_t, bool> is_a_count;
+bool Surroundings::has_a_rising_number() const {
+    return std::ranges::any_of(ranges_, [](const auto& entry) {
+        return std::ranges::any_of(advancing_words(entry.second.samples), [&](const auto& word) {
+            return word.first >= entry.second.count && std::ranges::is_sorted(word.second);
+        });
+    });
+}
+
+bool Surroundings::shows_work_of_a_team(uint64_t stack_pointer) const {
+    constexpr size_t kMostCounts = 64;
+    // By address, since ranges overlap.
+    std::map<uint64_t, std::vector<uint64_t>> counts;
     for (const auto& [address, range] : ranges_) {
         if (memory_->region_of(address) == memory_->region_of(stack_pointer)) continue;
-        for (const auto& [index, values] : advancing_words(range.samples))
-            is_a_count[address + 8 * index] = std::ranges::is_sorted(values) && values.back() < kLargestCount;
+        for (const auto& [index, values] : advancing_words(range.samples)) {
+            if (!is_a_count(values)) return true;
+            if (counts.size() < kMostCounts) counts.emplace(address + 8 * index, values);
+        }
     }
-    return is_a_count.size() > 1 || (is_a_count.size() == 1 && !is_a_count.begin()->second);
+    for (auto one = counts.begin(); one != counts.end(); ++one) {
+        if (std::any_of(counts.begin(), one,
+                        [&](const auto& other) { return keep_step(one->second, other.second); }))
+            return true;
+    }
+    return false;
 }
 
 bool Surroundings::has_advanced(const std::set<uint64_t>& futexes) const {

@@ -57,8 +57,12 @@ public:
     // A condition variable counts its waits, so what is around these futexes is left out.
     bool has_advanced(const std::set<uint64_t>& futexes = {}) const;
 
-    // Outside the stack that has this address: two words advance, or one that is no counter.
-    bool shows_more_than_a_count(uint64_t stack_pointer) const;
+    // Of those that add_variables and `objects` have led to.
+    bool has_a_rising_number() const;
+
+    // Outside the stack that has this address: a word advances that is no counter, or two counters do in
+    // step.
+    bool shows_work_of_a_team(uint64_t stack_pointer) const;
 
 private:
     struct Range {

@@ -170,8 +170,9 @@ void judge_waiting(Lines lines, size_t at, std::string_view head, Lines body, si
 }  // namespace
 
 bool is_bounded(std::string_view head) {
-    return head.starts_with("for ") && has_any_part(head, {" in "}) && !counts_for_ever(head) &&
-           !has_any_part(head, {"iter(", "cycle(", "repeat(", "count("});
+    return head.starts_with("for ") &&
+           has_any_part(head, {"range(", "product(", "permutations(", "combinations("}) &&
+           !has_any_part(head, {"cycle("});
 }
 
 std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line) {

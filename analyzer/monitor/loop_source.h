@@ -30,7 +30,7 @@ struct Loop {
 // The innermost one within the line's function. Lines count from 1.
 std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line);
 
-// Whether this is the head of a Python `for` whose items will run out.
+// Whether this is the head of a Python `for` whose items will plainly run out.
 bool is_bounded(std::string_view head);
 
 }  // namespace gputrace::monitor

@@ -30,24 +30,30 @@ bool has_only_bounded_loops(const Frame& frame, size_t& loops) {
     return true;
 }
 
-// Python itself is at work, in `for` loops alone. An iterator's state can be out of sight.
-bool will_run_out_of_items(const Stack& stack) {
+// Python itself is at work, in bounded loops or a recursion alone. Their state can be out of sight.
+bool will_come_to_an_end(const Stack& stack) {
+    const auto is_python_s = [](const Frame& frame) {
+        return is_in_language_runtime(frame) ||
+               (has_any_part(frame.module, {"/lib-dynload/"}) && !has_any_part(frame.module, {"_ctypes"}));
+    };
+    const auto innermost = std::ranges::find_if_not(stack.frames, is_python_s);
+    if (innermost == stack.frames.end() || !innermost->is_python) return false;
     size_t loops = 0;
     for (const Frame& frame : stack.frames) {
-        const bool is_python_s =
-            frame.is_python || is_in_language_runtime(frame) ||
-            (has_any_part(frame.module, {"/lib-dynload/"}) && !has_any_part(frame.module, {"_ctypes"}));
-        if (loops == 0 && !is_python_s) return false;
         if (frame.is_python && !frame.is_standard() && !has_only_bounded_loops(frame, loops)) return false;
     }
-    return loops != 0 && !stack.is_cut_short;
+    const Frame* site = stack.call_site();
+    const auto is_its_own = [&](const Frame& frame) {
+        return frame.is_python && frame.shares_function_with(*site);
+    };
+    return (loops != 0 && !stack.is_cut_short) || std::ranges::count_if(stack.frames, is_its_own) > 2;
 }
 
 }  // namespace
 
 void add_loop(SeenThread& thread) {
     if (thread.activity == Activity::spinning && thread.retries.empty() &&
-        will_run_out_of_items(thread.stack)) {
+        will_come_to_an_end(thread.stack)) {
         thread.activity = Activity::computing;
         return;
     }

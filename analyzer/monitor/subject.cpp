@@ -115,6 +115,7 @@ void Subject::observe_running() {
         reads_clock_ = reads_clock_ || (region != nullptr && region->path == "[vdso]");
         if (moment->fault) faults.push_back({*moment->fault, stack});
         yields_.add(*moment, stack);
+        instruments_->running_threads.insert(task_.tid);
         stack_pointer_ = moment->stack_pointer;
         if (moments_.empty() && python_state_ == 0) {
             awake_.add_pointees(moment->registers, 2);
@@ -218,13 +219,13 @@ bool Subject::is_getting_somewhere() const {
                asleep_.has_advanced(instruments_->timed_futexes);
     // Only the registers show the work of native code that Python has called.
     if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
-    const bool has_advanced =
-        awake_.has_advanced() || objects_awake_.has_advanced(instruments_->timed_futexes);
+    const bool has_advanced = awake_.has_advanced() || objects_awake_.has_a_rising_number();
     if (yields_.is_doing_mathematics() || (yields_.may_be_at_a_barrier() && has_advanced)) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts; unless it keeps getting on.
     if (is_yielding())
         return yields_.have_many_paths() ||
-               (yields_.are_the_program_s() && awake_.shows_more_than_a_count(stack_pointer_));
+               (yields_.are_the_program_s() && instruments_->running_threads.size() > 1 &&
+                awake_.shows_work_of_a_team(stack_pointer_));
     return has_advanced || (instructions_.size() == 1 && inside_call_.has_advanced()) ||
            any_is_ever_new(moments_);
 }

@@ -27,6 +27,7 @@ struct Instruments {
     PythonReader python;
     PythonObjects objects;
     std::set<uint64_t> timed_futexes;  // that any of its threads has been seen to wait on
+    std::set<int32_t> running_threads;
 };
 
 class Subject {

@@ -58,7 +58,7 @@ bool Frame::is_in_library() const {
                             "libtorch", "libc10", "libgloo", "libmpi", "libopen-pal", "libopen-rte",
                             "libpmix", "mca_", "libucp.", "libuct.", "libucs.", "libfabric."}) ||
            contains_any(module, {"/site-packages/", "/dist-packages/", "/lib-dynload/", "/libffi"}) ||
-           contains_any(file, {"/usr/include/", "/include/c++/"}) ||
+           contains_any(file, {"/usr/include/", "/include/c++/", "/lib/gcc/", "/lib/clang/"}) ||
            starts_with_any(function, {"std::", "__gthread_", "__gnu_cxx::"}) || function == "_start";
 }
 

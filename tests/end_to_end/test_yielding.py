@@ -16,13 +16,23 @@ def job(bench, name, python=PYTHONS[0]):
 
 @pytest.mark.parametrize("python", PYTHONS)
 @pytest.mark.parametrize(
-    "name", ["computes_with_a_team", "leaves_the_steps_to_the_library", "searches", "counts_in_a_closure"]
+    "name",
+    [
+        "computes_with_a_team",
+        "leaves_the_steps_to_the_library",
+        "searches",
+        "counts_in_a_closure",
+        "fibonacci",
+    ],
 )
 def test_python_at_work(bench, python, name):
     check_silence(bench, job(bench, name, python))
 
 
-@pytest.mark.parametrize("name", ["awaits_a_lost_member", "looks_through_a_list_for_ever"])
+@pytest.mark.parametrize(
+    "name",
+    ["awaits_a_lost_member", "looks_through_a_list_for_ever", "cycles_through_flags", "asks_its_futures"],
+)
 def test_python_in_a_spin(bench, name):
     check(record_stall(bench, job(bench, name)), "spin", [name], "spinning")
 
@@ -31,6 +41,6 @@ def test_threads_that_take_turns_are_at_work(bench):
     check_silence(bench, bench.scenario("teams", "takes_turns"))
 
 
-def test_one_global_count_of_attempts_is_no_work(bench):
+def test_global_counts_of_attempts_are_no_work(bench):
     trace = record_stall(bench, bench.scenario("teams", "counts_its_attempts"))
     check(trace, "spin", ["counts_its_attempts"], "spinning")

@@ -3,6 +3,7 @@
 
 static std::atomic<long> begun;
 static std::atomic<long> done;
+static std::atomic<bool> is_over;
 
 NAMED static void await_step(const std::atomic<long>& steps, long step) {
     while (steps < step) std::this_thread::yield();
@@ -17,5 +18,5 @@ SCENARIO(takes_turns) {
 
 SCENARIO(counts_its_attempts) {
     be_a_job();
-    for (; done == 0; ++begun) std::this_thread::yield();
+    for (; !is_over; ++begun, ++done) std::this_thread::yield();
 }

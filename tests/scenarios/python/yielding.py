@@ -1,5 +1,6 @@
 """Silent loops that work or wait at full speed: `yielding.py JOB LIBRARY`."""
 
+import concurrent.futures
 import ctypes
 import itertools
 import sys
@@ -46,6 +47,23 @@ def looks_through_a_list_for_ever():
         for flag in flags:
             if flag:
                 return
+
+
+def fibonacci(n=90):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+
+def cycles_through_flags():
+    flags = itertools.cycle([False, False])
+    for flag in flags:
+        if flag:
+            return
+
+
+def asks_its_futures():
+    futures = [concurrent.futures.Future() for _ in range(2)]
+    while not any(future.done() for future in futures):
+        pass
 
 
 def awaits_a_lost_member():
