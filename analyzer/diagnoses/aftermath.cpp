@@ -17,6 +17,7 @@ using namespace std::chrono_literals;
 // From a refusal to the end that it causes: unwinding, a message, perhaps exit handlers.
 constexpr Time kSoon = 5s;
 constexpr uint64_t kRetries = 3;
+constexpr const char* kRefusedEverSince = "has been refused ever since";
 
 bool speaks_of_a_limit(std::string text) {
     std::ranges::transform(text, text.begin(), [](unsigned char c) { return char(std::tolower(c)); });
@@ -96,6 +97,19 @@ bool keeps_retrying(const Run& run, const Exhaustion& exhaustion) {
            std::ranges::any_of(run.sites, counts) && std::ranges::none_of(run.sites, has_moved);
 }
 
+// One site has filled the table and given nothing back, so a server's requests fail one after another.
+bool is_starved_by_one_site(const Run& run, const Exhaustion& exhaustion) {
+    constexpr uint64_t kManyRefusals = 20;
+    const auto has_filled_it = [&](const Site& site) {
+        return site.stack.process == exhaustion.process && site.resource == Resource::descriptor &&
+               fills_the_table(site, exhaustion) && site.acquired_count <= site.count_at_peak + kRetries &&
+               exhaustion.time - site.last_rise > stall_threshold(run[exhaustion.process]);
+    };
+    return std::ranges::any_of(exhaustion.refusals,
+                               [](const Refusal* one) { return one->count >= kManyRefusals; }) &&
+           std::ranges::any_of(run.sites, has_filled_it);
+}
+
 // It has done without, and now sleeps or serves.
 bool has_gone_on_to_idle(const Run& run, const Exhaustion& exhaustion) {
     const Refusal& refusal = *exhaustion.refusals.back();
@@ -156,6 +170,7 @@ Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion) {
         has_other_cause = has_other_cause ||
                           (exception.stack.process == exhaustion.process && exception.tid == process.pid);
     }
+    if (!has_other_cause && is_starved_by_one_site(run, exhaustion)) return {kRefusedEverSince};
     if (has_other_cause || got_more(run, exhaustion)) return {};
     const Ending& ending = process.ending;
     const bool has_failed =
@@ -163,7 +178,7 @@ Aftermath aftermath_of(const Run& run, const Exhaustion& exhaustion) {
             ? ending.code != 0
             : ending.kind == Ending::Kind::killed && (ending.code == SIGABRT || ending.code == SIGSEGV);
     if (has_failed && ending.time - exhaustion.time < kSoon) return {wording::ending(ending)};
-    if (keeps_retrying(run, exhaustion)) return {"has been refused ever since"};
+    if (keeps_retrying(run, exhaustion)) return {kRefusedEverSince};
     if (run.stall && exhaustion.time > run.stall->since - kSoon && !has_gone_on_to_idle(run, exhaustion))
         return {"made no more progress"};
     return {};

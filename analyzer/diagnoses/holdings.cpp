@@ -77,8 +77,9 @@ Share share_of(const Run& run, const Site& site, const Exhaustion& exhaustion, T
         weight = count * (exhaustion.refusals.empty() ? 0 : exhaustion.refusals.back()->thread_stack);
     // Its stack and its guard page.
     if (site.resource == Resource::thread && exhaustion.limit == Limit::mappings) weight = 2 * count;
-    const bool has_piled_up = site.rises >= 3 && amount >= site.peak / 2 && !is_importing(run[site.stack]) &&
-                              time - site.last_rise <= site.last_rise - site.first + 250ms;
+    const bool has_piled_up =
+        site.rises >= 3 && amount >= site.peak / 2 && !is_importing(run[site.stack]) &&
+        (time - site.last_rise <= site.last_rise - site.first + 250ms || fills_the_table(site, exhaustion));
     return {&site, amount, count, weight, has_piled_up};
 }
 

@@ -20,7 +20,8 @@ bool may_have_ended_with_the_job(const Run& run, const LastWords& words) {
     return signal == SIGTERM || signal == SIGINT || was_killed_by_parent(words);
 }
 
-// Of its own accord, and no other has been started since. A rank that leaves has a diagnosis of its own.
+// Of its own accord, and no other has been started since, unless the exception says that one died. A rank
+// that leaves has a diagnosis of its own.
 bool has_given_up(const Run& run, ProcessId id, const Exception& exception) {
     const Process& worker = run[id];
     const Ending& ending = worker.ending;
@@ -32,14 +33,14 @@ bool has_given_up(const Run& run, ProcessId id, const Exception& exception) {
     return ending.kind == Ending::Kind::exited && was_started_as_worker(worker) &&
            ending.time < exception.time && std::ranges::count(peers_in(run), id) == 0 &&
            (worker.dismissal.signal == 0 || worker.dismissal.time > ending.time) &&
-           std::ranges::none_of(run.processes, follows_it);
+           (says_a_worker_died(exception) || std::ranges::none_of(run.processes, follows_it));
 }
 
 // Workers exit every day, so an EOFError of any other origin is not enough.
 bool is_about_workers(const Run& run, const Exception& exception, const Process& worker) {
     return exception.message.find(std::to_string(worker.pid)) != std::string::npos ||
            exception.type.ends_with("BrokenProcessPool") ||
-           exception.type.ends_with("TerminatedWorkerError") ||
+           exception.type.ends_with("TerminatedWorkerError") || says_a_worker_died(exception) ||
            comes_from_a_link_to_workers(run[exception.stack]);
 }
 

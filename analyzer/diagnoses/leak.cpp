@@ -239,20 +239,19 @@ void note_growth_until_idle(const Evidence& evidence, Findings& findings) {
     const Run& run = evidence.run;
     for (const Timeline& timeline : evidence.timelines) {
         const Site& site = timeline.site;
-        if (timeline.is_growing || site.stack.id == format::StackId::none || !grew_until_idle(run, site) ||
-            is_pool_segment(run, site))
-            continue;
-        const std::string extent = extent_of(run, site, site.live, site.live_count, timeline.end);
+        if (!timeline.grew_until_idle || is_pool_segment(run, site)) continue;
+        // Python may have freed it at exit.
+        const std::string extent = extent_of(run, site, site.peak, site.count_at_peak, site.last_rise);
         Finding note{kind_of_leak(site.resource),
                      Severity::note,
-                     fmt::format("Possible leak: {} holds {}, after growing for as long as the job had work. "
+                     fmt::format("Possible leak: {} grew to {}, for as long as the job had work. "
                                  "If each request adds to it, "
                                  "that is a leak.",
                                  wording::place_past_helpers(run, site.stack), extent),
                      leak_advice(run, site),
                      {},
                      {}};
-        note.blame(holder_party(run, site, "holds " + extent, site.live, site.live_count));
+        note.blame(holder_party(run, site, "held " + extent, site.peak, site.count_at_peak));
         return findings.push_back(std::move(note));
     }
 }

@@ -45,6 +45,22 @@ bool goes_on_still(const Evidence& evidence, const PastStall& stall) {
            std::ranges::any_of(evidence.line.threads(), was_stuck_then);
 }
 
+Finding explain_fatal_stall(const Run& run, const PastStall& stall) {
+    const Process& process = run[run[stall.thread].process];
+    Finding finding{
+        "stall-ended",
+        Severity::warning,
+        fmt::format("Process {} hung for {} in {}, and the job went on only when that process {}.",
+                    process.pid, wording::duration(stall.until - stall.since),
+                    wording::place(run[stall.stack]), wording::ending(process.ending)),
+        "The monitor had found the cause. Unless another stall has followed, it is in the trace's "
+        "verdict-*.txt.",
+        {},
+        {}};
+    finding.blame(party(run, stall.thread, "hung here", stall.stack));
+    return finding;
+}
+
 }  // namespace
 
 Findings find_compilations(const Evidence& evidence) {
@@ -80,6 +96,9 @@ Findings describe_past_stalls(const Evidence& evidence) {
     std::vector<PastStall> stalls = run.watch.past_stalls;
     std::erase_if(stalls, [&](const PastStall& stall) { return goes_on_still(evidence, stall); });
     if (stalls.empty()) return {};
+    if (const auto fatal = std::ranges::find_if(stalls, &PastStall::was_fatal);
+        fatal != stalls.end() && !is_alarming(evidence.earlier))
+        return {explain_fatal_stall(run, *fatal)};
     const PastStall longest =
         std::ranges::max(stalls, {}, [](const PastStall& stall) { return stall.until - stall.since; });
     Finding finding{

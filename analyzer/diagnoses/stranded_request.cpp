@@ -1,5 +1,6 @@
-// A server's handler waits at a queue for a thread that was started for its request and has died, as a
-// streamer's `generate` can. The server goes on, so this does without a snapshot.
+// A server's handler waits for a thread that has died: one that was started for its request, as a streamer's
+// `generate` is, or the only one that took requests from a queue. The server goes on, so this does without a
+// snapshot.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -23,6 +24,7 @@ bool streams_a_response(const Stack& stack) { return stack.has("_next", "/starle
 bool handles_a_request(const Stack& stack) {
     return stack.has("finish_request", "/socketserver.py") || is_in_event_loop(stack) ||
            is_in_executor_task(stack) || streams_a_response(stack) ||
+           stack.has("handle_request", "/gunicorn/workers/sync.py") ||
            (has_own_frames(stack) && stack.has("run", "/anyio/_backends/_asyncio.py"));
 }
 
@@ -62,12 +64,32 @@ bool was_started_for(const Run& run, ThreadId dead, const Exception& exception, 
            std::ranges::none_of(run.threads, is_later);
 }
 
-bool is_stranded(const Run& run, const Thread& thread) {
+// Just before it began to wait, for an answer that nobody else has had a part in.
+bool has_handed_work_to(const Run& run, ThreadId dead, ThreadId waiter) {
+    const Signal* put = last_release_of(run, waiter, "queue.Queue.put");
+    if (put == nullptr || run[waiter].wait->since - put->time > 1s ||
+        !others_at_its_queue(run, waiter).empty())
+        return false;
+    std::set<ThreadId> takers;
+    for (const Signal& signal : run.watch.signals) {
+        if (signal.object == put->object && signal.stack.process == put->stack.process &&
+            wording::python_primitive(run[signal.stack]).starts_with("queue.Queue.get"))
+            takers.insert(signal.thread);
+    }
+    return takers == std::set{dead};
+}
+
+// In which primitive; or empty.
+std::string where_stranded(const Run& run, const Thread& thread) {
     const Process& process = run[thread.process];
-    return thread.wait && !thread.wait->is_timed && !process.ending.is_clean() &&
-           process.ending.time - thread.wait->since > stall_threshold(process) &&
-           wording::python_primitive(run[thread.wait->lock.stack]) == "queue.Queue.get" &&
-           handles_a_request(run[thread.wait->lock.stack]);
+    const bool is_stranded = thread.wait && !thread.wait->is_timed && !process.ending.is_clean() &&
+                             process.ending.time - thread.wait->since > stall_threshold(process) &&
+                             handles_a_request(run[thread.wait->lock.stack]);
+    const std::string primitive = is_stranded ? wording::python_primitive(run[thread.wait->lock.stack]) : "";
+    return primitive == "queue.Queue.get" || primitive == "threading.Event.wait" ||
+                   primitive == "concurrent.futures.Future.result"
+               ? primitive
+               : "";
 }
 
 }  // namespace
@@ -79,15 +101,19 @@ Findings find_stranded_requests(const Evidence& evidence) {
     Findings findings;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const auto waiter = ThreadId(i);
-        if (!is_stranded(run, run[waiter])) continue;
+        const std::string primitive = where_stranded(run, run[waiter]);
+        if (primitive.empty()) continue;
         const Process& process = run[run[waiter].process];
         for (const auto& [dead, exception] : deaths) {
             if (run[dead].process != run[waiter].process ||
-                process.ending.time - exception->time < stall_threshold(process) ||
-                !was_started_for(run, dead, *exception, waiter))
+                process.ending.time - exception->time < stall_threshold(process))
                 continue;
-            Finding finding = explain_thread_death(run, {dead, exception}, tell_wait(run, waiter),
-                                                   ", which was started for it,");
+            const bool is_its_own =
+                primitive == "queue.Queue.get" && was_started_for(run, dead, *exception, waiter);
+            if (!is_its_own && !has_handed_work_to(run, dead, waiter)) continue;
+            Finding finding = explain_thread_death(
+                run, {dead, exception}, tell_wait(run, waiter),
+                is_its_own ? ", which was started for it," : ", which took its requests,");
             finding.severity = Severity::warning;
             finding.add_victim(waiting_party(run, waiter));
             add_or_merge(findings, std::move(finding));

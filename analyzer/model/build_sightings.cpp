@@ -10,6 +10,7 @@
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/monitor_journal.h"
 #include "analyzer/model/scripts.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
 #include "analyzer/model/teardown.h"
 #include "analyzer/read/settings.h"
@@ -102,8 +103,29 @@ private:
         }
     }
 
+    // As when a server's supervisor gives up on a worker, and starts another.
+    bool add_hang_of_replaced_worker(const KeptSnapshot& taken) {
+        if (!taken.look.is_proved || taken.look.may_be_idleness) return false;
+        const Time until = time(std::max(taken.look.progress, taken.snapshot.time));
+        for (const read::SeenProcess& process : taken.snapshot.processes) {
+            const ProcessId id = *directory_.process(process.image);
+            const Ending& ending = run_[id].ending;
+            const auto main = std::ranges::find(process.threads, run_[id].pid, &read::SeenThread::tid);
+            if (main == process.threads.end() || !taken.is_lasting(*main) ||
+                main->awaited != Awaited::futex || main->is_timed || is_in_queue_get(main->stack) ||
+                !has_own_frames(main->stack) || !run_[id].parent || !ending.is_over() ||
+                ending.time > until + std::chrono::seconds(2))
+                continue;
+            run_.watch.past_stalls.push_back(
+                {time(main->since), until, thread_of(id, *main), run_.adopt(id, main->stack), true});
+            return true;
+        }
+        return false;
+    }
+
     // With where the first process was that did not just wait for its children, as launchers do.
     void add_past_stall(const KeptSnapshot& taken) {
+        if (add_hang_of_replaced_worker(taken)) return;
         for (const read::SeenProcess& process : taken.snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
             const auto main = std::ranges::find(process.threads, run_[id].pid, &read::SeenThread::tid);

@@ -104,6 +104,12 @@ bool is_request_to_stop(const Run& run, const Exception& exception) {
            std::ranges::count_if(run.watch.last_words, was_stopped_then) > 1;
 }
 
+bool says_a_worker_died(const Exception& exception) {
+    const auto says = [&](const char* word) { return exception.message.find(word) != std::string::npos; };
+    return (says("subprocess") || says("worker")) &&
+           (says(" died") || says("exited unexpectedly") || says("terminated") || says("killed"));
+}
+
 bool tells_of_a_loss(const Exception& exception, const Process& worker) {
     constexpr std::string_view kBrokenLinks[] = {
         "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError", "EOFError"};
@@ -112,9 +118,7 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
     };
     // torch.multiprocessing.spawn and joblib name only the signal, and Hugging Face datasets not even that.
     return says(std::to_string(worker.pid)) || says(wording::signal(worker.ending.code)) ||
-           ((says("subprocess") || says("worker")) &&
-            (says(" died") || says("exited unexpectedly") || says("terminated") || says("killed"))) ||
-           tells_of_a_dead_remote_worker(exception.type) ||
+           says_a_worker_died(exception) || tells_of_a_dead_remote_worker(exception.type) ||
            std::ranges::any_of(kBrokenLinks,
                                [&](std::string_view type) { return exception.type.ends_with(type); });
 }

@@ -59,4 +59,7 @@ bool tells_of_a_cuda_error(const Exception& exception);
 // gloo's, NCCL's or the store's, when the other end of a connection has gone.
 bool tells_of_a_lost_rank(const Exception& exception);
 
+// In so many words.
+bool says_a_worker_died(const Exception& exception);
+
 }  // namespace gputrace

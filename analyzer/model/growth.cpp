@@ -235,6 +235,12 @@ bool may_be_freed_by_teardown(const Run& run, const Site& site) {
            std::ranges::any_of(run[site.stack].frames, &Frame::is_python);
 }
 
+bool has_idled_since(const Process& process, Time time) {
+    const auto first = std::ranges::upper_bound(process.usage, time, {}, &Usage::time);
+    return first != process.usage.end() &&
+           (process.usage.back().cpu - first->cpu) * 5 < process.usage.back().time - first->time;
+}
+
 }  // namespace
 
 bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
@@ -293,18 +299,24 @@ bool is_growing(const Run& run, const Site& site, uint64_t host_steps) {
            (!has_only_a_tail_left(run, site) || grew_until_memory_ran_out(run, site));
 }
 
-bool grew_until_idle(const Run& run, const Site& site) {
-    if (!run.stall || is_of_the_host(site.resource) || site.resource == Resource::graph ||
-        site.rises < kVeryMany || site.live < site.peak / 2)
+bool grew_until_idle(const Run& run, const Site& site, uint64_t host_steps) {
+    const ProcessId process = site.stack.process;
+    if (site.resource == Resource::graph || site.rises < kVeryMany || site.live < site.peak / 2 ||
+        !takes_turns(site) || !grew_steadily(site) || only_replaces(run, site))
         return false;
-    const uint64_t steps = run[site.stack.process].acquisitions;
-    const uint64_t steps_each = (site.last_rise_step - site.first_step) / site.rises + 1;
+    const auto steps_since = [&](uint64_t steps) { return steps - std::min(steps, site.last_rise_step); };
+    const uint64_t steps_of_growth = site.last_rise_step - site.first_step;
+    if (is_of_the_host(site.resource)) {
+        return has_idled_since(run[process], site.last_rise) && is_sizeable(site) &&
+               !is_importing(run[site.stack]) && site.last_rise - site.first >= 500ms &&
+               steps_since(host_steps) <= steps_of_growth / 20;
+    }
     const bool did_nothing_since =
-        steps - std::min(steps, site.last_rise_step) <= 2 * steps_each &&
-        launches_between(run, site.stack.process, site.last_rise).size() * kVeryMany / 2 <=
-            launches_between(run, site.stack.process, site.first).size();
-    return did_nothing_since && takes_turns(site) && has_grown_amid_work(run, site) && grew_steadily(site) &&
-           !has_levelled_off(site) && !is_planned(run, site) && !only_replaces(run, site);
+        steps_since(run[process].acquisitions) <= 2 * (steps_of_growth / site.rises + 1) &&
+        launches_between(run, process, site.last_rise).size() * kVeryMany / 2 <=
+            launches_between(run, process, site.first).size();
+    return run.stall && did_nothing_since && has_grown_amid_work(run, site) && !has_levelled_off(site) &&
+           !is_planned(run, site);
 }
 
 std::optional<Site> late_part_of(const Site& site) {

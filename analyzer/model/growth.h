@@ -33,7 +33,7 @@ bool is_growing(const Run& run, const Site& site, uint64_t host_steps);
 
 // It grew with a loop's work for as long as there was any, and the job has been idle since. A server that
 // leaks with each request looks so, but so does one that has converted its model layer by layer.
-bool grew_until_idle(const Run& run, const Site& site);
+bool grew_until_idle(const Run& run, const Site& site, uint64_t host_steps);
 
 bool is_importing(const Stack& stack);
 

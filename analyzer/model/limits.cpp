@@ -148,6 +148,11 @@ bool counts_against(Resource resource, Limit limit) {
     }
 }
 
+bool fills_the_table(const Site& site, const Exhaustion& exhaustion) {
+    const uint64_t size = exhaustion.readings[Limit::open_files].limit;
+    return exhaustion.limit == Limit::open_files && size != 0 && site.count_at_failure >= size / 4 * 3;
+}
+
 bool is_shared_by_processes(Limit limit) {
     return limit != Limit::address_space && limit != Limit::data && limit != Limit::open_files &&
            limit != Limit::mappings;

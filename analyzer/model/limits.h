@@ -45,4 +45,7 @@ std::string name_of_limit(Limit limit, const format::Readings& readings, const s
 // The process's latest, or null.
 const LimitReading* last_reading(const Run& run, ProcessId process);
 
+// Of descriptors, nearly by itself.
+bool fills_the_table(const Site& site, const Exhaustion& exhaustion);
+
 }  // namespace gputrace

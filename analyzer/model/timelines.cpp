@@ -218,6 +218,8 @@ std::vector<Timeline> timelines_of(const Run& run) {
         if (const std::optional<Site> late = late_part_of(site); late && grows(*late))
             timeline.late_start = late->first;
         timeline.is_growing = timeline.late_start || grows(kept);
+        timeline.grew_until_idle = !timeline.is_growing && site.stack.id != format::StackId::none &&
+                                   grew_until_idle(run, kept, host_steps[site.stack.process]);
         timeline.is_before_teardown = timeline.is_growing && kept.live != site.live;
         if (timeline.is_growing) site = std::move(kept);
     }

@@ -20,6 +20,7 @@ struct Timeline {
     Time end{};                       // of its process, or of what is known of it
     bool is_before_teardown = false;  // `site` is as it was at its last rise
     bool is_growing = false;
+    bool grew_until_idle = false;                   // instead
     std::optional<Ceiling> ceiling = std::nullopt;  // of a site that grows or failed, where one is known
     std::optional<Time> failure = std::nullopt;     // when its process was last refused more of this
     std::optional<Time> late_start = std::nullopt;  // of its growth, if it was level for long before

@@ -261,3 +261,19 @@ raise KeyError("label")
 """
     rank = {"RANK": 0, "WORLD_SIZE": 2, "TORCHELASTIC_RUN_ID": "none", "MASTER_ADDR": "127.0.0.1"}
     assert bench.record([sys.executable, "-c", script], rank, 1).alarm()["summary"].endswith("is rank 0.")
+
+
+def test_a_worker_that_left_is_blamed_though_its_pool_has_replaced_it(bench):
+    script = """import multiprocessing, sys, time
+def featurize():
+    sys.exit("bad record")
+forking = multiprocessing.get_context("fork")
+worker = forking.Process(target=featurize)
+worker.start()
+worker.join()
+forking.Process(target=time.sleep, args=[60], daemon=True).start()
+time.sleep(0.2)
+raise RuntimeError("One of the subprocesses has abruptly died during map operation.")
+"""
+    finding = bench.record([sys.executable, "-c", script], status=1).alarm()
+    assert finding["kind"] == "worker-died" and "featurize" in functions(finding["culprits"][0])

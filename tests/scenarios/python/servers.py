@@ -1,16 +1,20 @@
 """Jobs with a server on loopback: `servers.py JOB`."""
 
 import concurrent.futures
+import contextlib
 import http.server
 import itertools
+import os
 import queue
+import resource
+import signal
 import socket
 import socketserver
 import sys
 import threading
 import time
 
-from stall_parts import consume, run_named, start
+from stall_parts import consume, forking, run_named, start
 
 
 def serve_metrics():
@@ -127,6 +131,86 @@ def request_dies_beside_a_shared_consumer():
     records = queue.Queue()
     concurrent.futures.ThreadPoolExecutor().submit(consume, records)
     answer_one_request(lambda: start(generate, records, 1))
+
+
+def run_batches(requests, most):
+    for _ in range(most):
+        requests.get().set_result(None)
+    requests.get()
+    raise ValueError("the shapes differ")
+
+
+def predict(requests):
+    while True:
+        reply = concurrent.futures.Future()
+        requests.put(reply)
+        reply.result()
+
+
+def batcher_dies():
+    requests = queue.Queue()
+    start(run_batches, requests, 2)
+    answer_one_request(lambda: predict(requests))
+
+
+def batcher_has_a_slow_twin():
+    def take_one():
+        requests.get()
+        time.sleep(300)
+
+    requests = queue.Queue()
+    requests.put(None)
+    start(run_batches, requests, 0).join()
+    start(take_one)
+    answer_one_request(lambda: predict(requests))
+
+
+def keep_upload(uploads):
+    uploads.append(os.open(os.devnull, os.O_RDONLY))
+
+
+def leaks_until_requests_fail():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (100, 100))
+    uploads = []
+    for request in range(300):
+        with contextlib.suppress(OSError), socket.socket():
+            keep_upload(uploads)
+        time.sleep(0 if request < 100 else 0.01)
+    print("ready", flush=True)
+    time.sleep(300)
+
+
+def remember(answers):
+    answers.append(bytes(range(256)) * 2100)
+
+
+def leaks_until_it_is_idle():
+    answers = []
+    for _ in range(120):
+        remember(answers)
+        assert bytes(range(256)).hex() * 2000
+        time.sleep(0.006)
+    socket.create_server(("127.0.0.1", 0)).accept()
+
+
+def handle_request():
+    lock = threading.Lock()
+    with lock, lock:
+        pass
+
+
+def replaces_a_stuck_worker():
+    signal.signal(signal.SIGABRT, lambda *_: sys.exit(0))
+    worker = forking.Process(target=handle_request)
+    worker.start()
+    # As a master does, which no wait ties to the worker.
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+    signal.sigwait([signal.SIGUSR1])
+    os.kill(worker.pid, signal.SIGABRT)
+    worker.join()
+    for step in range(40):
+        print(step, file=sys.stderr, flush=True)
+        time.sleep(0.1)
 
 
 run_named(globals())
