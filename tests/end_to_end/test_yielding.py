@@ -1,4 +1,4 @@
-"""A thread at full speed is waiting, unless it is at a barrier between steps or its progress is only hard to see."""
+"""A thread at full speed is waiting, unless it is between steps or its progress is only hard to see."""
 
 import shutil
 

@@ -1,4 +1,4 @@
-"""Locks that are kept by a program, a built-in object or a function that has returned: `kept_locks.py JOB`."""
+"""Locks that a program, a built-in object or a function that has returned keeps: `kept_locks.py JOB`."""
 
 import fcntl
 import io
