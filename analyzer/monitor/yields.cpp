@@ -38,6 +38,7 @@ void Yields::add(const Moment& moment, const Walk& stack) {
     ++moments_;
     yields_ += moment.is_yielding ? 1 : 0;
     std::vector<Frame> frames;
+    frames.reserve(stack.addresses.size());
     for (const uint64_t address : stack.addresses) frames.push_back(module_at(address));
     if (std::ranges::any_of(frames, waits_for_others)) return;
 

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import ctypes
 import http.server
 import itertools
 import os
@@ -180,15 +181,17 @@ def leaks_until_requests_fail():
     time.sleep(300)
 
 
-def remember(answers):
-    answers.append(bytes(range(256)) * 2100)
+def remember(libc):
+    libc.malloc(600_000)
 
 
+# Through libc, since a free-threaded Python has a heap of its own.
 def leaks_until_it_is_idle():
-    answers = []
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
     for _ in range(120):
-        remember(answers)
-        assert bytes(range(256)).hex() * 2000
+        remember(libc)
+        libc.free(ctypes.c_void_p(libc.malloc(600_000)))
         time.sleep(0.006)
     socket.create_server(("127.0.0.1", 0)).accept()
 
