@@ -60,11 +60,6 @@ bool is_too_dear(const Thread& thread, const arch::Frame* frame) {
 
 }  // namespace
 
-void watch_throws(const void* allocator) {
-    uintptr_t none = 0;
-    exception_allocator.compare_exchange_strong(none, reinterpret_cast<uintptr_t>(allocator), kRelaxed);
-}
-
 void note_throw(const arch::Frame* frame, const void* block) {
     const uint64_t hash = hash_of_block(block);
     Throw& slot = throws[hash % std::size(throws)];

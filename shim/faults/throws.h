@@ -20,7 +20,11 @@ inline constexpr const char* kExceptionAllocator = "__cxa_allocate_exception";
 inline constinit std::atomic<uintptr_t> exception_allocator{};
 
 // Unless another is watched already.
-void watch_throws(const void* allocator);
+inline void watch_throws(const void* allocator) {
+    uintptr_t none = 0;
+    exception_allocator.compare_exchange_strong(none, reinterpret_cast<uintptr_t>(allocator),
+                                                std::memory_order_relaxed);
+}
 
 [[gnu::cold]] void note_throw(const arch::Frame* frame, const void* block);
 
