@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "analyzer/monitor/system_calls.h"
@@ -107,6 +108,10 @@ void Subject::observe_running() {
     if (awake_.samples() == 0) {
         watch_python(awake_, false, 3);
         watch_python(objects_awake_, true, 5);
+        // A library's function that is one long loop has the only count of how far it has got.
+        for (const PythonFrame& frame : python_frames | std::views::take(kInnermostFrames)) {
+            if (!is_own_frame(frame)) objects_awake_.add_variables(frame.locals, frame.slots, 0);
+        }
     }
     // The interpreter counts jumps in the bytecode itself, which can lie beside a variable's object.
     for (const PythonFrame& frame : python_frames) awake_.ignore(frame.code, frame.code_end);

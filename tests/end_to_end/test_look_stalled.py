@@ -114,3 +114,14 @@ def test_the_note_shows_a_main_thread_that_waits_beside_work(bench):
 
 def test_consumers_that_take_turns_at_waiting_are_no_deadlock(bench):
     check_silence(bench, healthy_job("consumers_take_turns"))
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_library_s_long_loop_is_work(bench, python, tmp_path):
+    packages = tmp_path / "site-packages"
+    packages.mkdir()
+    (packages / "solver.py").write_text(
+        "def solve(busy):\n    steps = 0\n    while busy:\n        steps += 1\n"
+    )
+    job = "import solver; solver.solve(True)"
+    check_silence(bench, ["env", f"PYTHONPATH={packages}", python, "-c", job])
