@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "interposers/hook.h"
-#include "interposers/python/frames.h"
+#include "interposers/python/frame_chain.h"
+#include "interposers/python/functions.h"
 #include "shim/format/records.h"
 #include "shim/stacks/crowding.h"
 

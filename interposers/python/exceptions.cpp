@@ -5,7 +5,7 @@
 
 #include "interposers/hook.h"
 #include "interposers/python/description.h"
-#include "interposers/python/frames.h"
+#include "interposers/python/functions.h"
 #include "interposers/python/futures.h"
 #include "shim/exceptions.h"
 #include "shim/faults/crash.h"

@@ -1,15 +1,14 @@
 #include "interposers/python/frames.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <optional>
 
+#include "interposers/python/frame_chain.h"
+#include "interposers/python/functions.h"
 #include "interposers/python/gil.h"
-#include "interposers/python/names.h"
 #include "shim/call.h"
-#include "shim/containers/handle_map.h"
-#include "shim/format/python_lines.h"
+#include "shim/containers/hash_index.h"
+#include "shim/containers/pool.h"
 #include "shim/stacks/crowding.h"
 
 namespace gputrace::interposers::python {
@@ -20,23 +19,8 @@ using shim::Growth;
 
 constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr unsigned kMostFrames = 512;
-constexpr uint8_t kOwnedByEvaluator = 3;
 constexpr uint64_t kSpread = 0x9e3779b97f4a7c15;
 constexpr uint64_t kCodeSpread = 0xbf58476d1ce4e5b9;
-
-struct Function {
-    StoredName name;
-    Role role;
-    bool is_artificial;
-};
-
-// One Python frame, as far as its stack node depends on it.
-struct Position {
-    Object* code;
-    int32_t offset;
-    int32_t is_entry;
-    bool operator==(const Position&) const = default;
-};
 
 struct Cache {
     struct Step {
@@ -65,116 +49,15 @@ struct Cache {
     Line lines[512];
 };
 
-constinit shim::HandleMap<Function, 1 << 20> functions{};  // by code object, until that is freed
-constinit shim::Pool<Cache, 1 << 17> caches{};             // by Thread::index
-// Counts known code objects that were freed, and whose addresses others may get. Relaxed: the GIL, or else
-// the allocator, orders a freeing before any frame that runs the successor.
-constinit std::atomic<uint32_t> code_epoch{1};
+constinit shim::Pool<Cache, 1 << 17> caches{};  // by Thread::index
 // By Thread::index, so that threads which run at once seldom share a cache line.
 constinit struct alignas(64) { std::atomic<int> count; } readers_without_gil[64]{};
 constinit std::atomic<bool> is_suspended{};
-constinit std::atomic<bool> layout_has_fitted{};
-constinit std::atomic<bool> layout_is_wrong{};
-Deallocator deallocate_code;
-// The latest code object with Role::checks_ownership, until that is freed. Relaxed, as code_epoch.
-constinit std::atomic<Object*> ownership_check{};
 // Of this thread's latest Python stack.
 [[gnu::tls_model("initial-exec")]] constinit thread_local struct {
     StackId stack;
     Role role;
 } latest{};
-
-Function function_of(Object* code) {
-    const Function* known = functions.find(reinterpret_cast<uintptr_t>(code));
-    if (known != nullptr && !(known->name.is_stand_in && shim::Unrationed::is_in_force())) return *known;
-    const auto* name = field<const Object*>(code, api.layout.code_name);
-    const auto* file = field<const Object*>(code, api.layout.code_file);
-    Text text;
-    append_text(text, name);
-    append_text(text << "\n", file);
-    // 3.13 runs such a frame after each __init__.
-    const Function function{store_name(text.view()), role_of(text.view()),
-                            text.view() == "__init__\n__init__"};
-    if (function.name.text != format::TextId::none)
-        functions.find_or_insert(reinterpret_cast<uintptr_t>(code), function);
-    return function;
-}
-
-void forget_code(Object* code) {
-    before_freeing();
-    if (code == ownership_check.load(kRelaxed)) ownership_check.store(nullptr, kRelaxed);
-    if (functions.erase(reinterpret_cast<uintptr_t>(code))) code_epoch.fetch_add(1, kRelaxed);
-    deallocate_code(code);
-}
-
-[[gnu::always_inline]] inline const char* innermost_frame() {
-    const void* state = api.own_state();
-    if (state == nullptr || layout_is_wrong.load(kRelaxed)) return nullptr;
-    // The id is 0 for a moment as a thread starts, and another's while it borrows a subinterpreter's state.
-    // If it has never been right, this is a patched interpreter.
-    if (const auto id = field<pthread_t>(state, api.layout.thread_id);
-        id != shim::arch::own_thread_handle()) {
-        if (id != 0 && !layout_has_fitted.load(kRelaxed) && !layout_is_wrong.exchange(true))
-            shim::count_loss(format::Loss::python_layout);
-        return nullptr;
-    }
-    if (!layout_has_fitted.load(kRelaxed)) layout_has_fitted.store(true, kRelaxed);
-    const char* frame = field<const char*>(state, api.layout.thread_frame);
-    return api.layout.indirect_frame < 0 || frame == nullptr
-               ? frame
-               : field<const char*>(frame, api.layout.indirect_frame);
-}
-
-bool is_the_evaluator_s(const Layout& layout, const char* frame) {
-    return layout.frame_owner != 0 && field<uint8_t>(frame, layout.frame_owner) >= kOwnedByEvaluator;
-}
-
-// From 3.14 the low bits of a frame's references are tags.
-Object* untagged(const char* frame, size_t offset) {
-    return reinterpret_cast<Object*>(field<uintptr_t>(frame, offset) & ~uintptr_t{3});
-}
-
-// Where the instructions that the frame runs begin. Another thread can replace the list of copies, and hand
-// the old one back to the interpreter's allocator.
-uintptr_t instructions_of(const char* frame, const Object* code) {
-    const format::PythonVariant variant = api.variant;
-    const uint32_t copy = variant.code_copies != 0 ? field<uint32_t>(frame, variant.frame_copy) : 0;
-    if (copy == 0) return reinterpret_cast<uintptr_t>(code) + api.layout.code_instructions;
-    const auto* list =
-        reinterpret_cast<const uintptr_t* const*>(reinterpret_cast<const char*>(code) + variant.code_copies);
-    for (;;) {
-        // acquire: pairs with the interpreter's store, and keeps the three loads in order.
-        const uintptr_t* copies = __atomic_load_n(list, __ATOMIC_ACQUIRE);
-        const uintptr_t address = __atomic_load_n(&copies[1 + copy], __ATOMIC_ACQUIRE);
-        if (copies == __atomic_load_n(list, __ATOMIC_RELAXED)) return address;
-    }
-}
-
-// Fills `frames`, innermost first. Returns how many there are, or one more than fit.
-unsigned read_frames(Position* frames, unsigned most) {
-    const Layout layout = api.layout;
-    unsigned count = 0;
-    for (const char* frame = innermost_frame(); frame != nullptr;
-         frame = field<const char*>(frame, layout.frame_previous)) {
-        if (is_the_evaluator_s(layout, frame)) {
-            if (count != 0) frames[count - 1].is_entry = 1;
-            continue;
-        }
-        if (count == most) return most + 1;
-        Object* code = untagged(frame, layout.frame_code);
-        if (layout.code_instructions == 0) {
-            frames[count++] = {code, field<int32_t>(frame, layout.frame_position) * layout.index_scale, 1};
-        } else {
-            const auto offset =
-                int32_t(field<uintptr_t>(frame, layout.frame_position) - instructions_of(frame, code));
-            frames[count++] = {code, offset,
-                               layout.frame_is_entry != 0 ? field<uint8_t>(frame, layout.frame_is_entry) : 0};
-        }
-    }
-    return count;
-}
-
-bool is_code(const Object* object) { return object != nullptr && type_of(object) == api.PyCode_Type; }
 
 std::optional<StackId> extend(Cache& cache, StackId caller, const Position& position, Growth growth) {
     Cache::Line& line =
@@ -274,23 +157,6 @@ const Cache::Joined* recall(Cache& cache, uint64_t key) {
     return nullptr;
 }
 
-Role role_of_stack() {
-    const Role role = role_of_caller();
-    if (role != Role::ends_with_block) return role;
-    switch (role_of_caller(1)) {
-        case Role::acquires: return Role::takes_place;
-        case Role::releases: return Role::gives_place;
-        case Role::fails_future: return Role::has_failed_future;
-        case Role::asks_outcome: return Role::has_asked_outcome;
-        // A pool's result has an Event, and its `get` comes to that through a `wait` of its own.
-        case Role::sets_event: return role_of_caller(2) == Role::sets_result ? Role::has_set_result : role;
-        case Role::waits_for_signal:
-            return role_of_caller(3) == Role::asks_outcome ? Role::has_asked_outcome : role;
-        // Through add_done_callback.
-        default: return role_of_caller(2) == Role::relays_future ? Role::has_relayed_future : role;
-    }
-}
-
 [[gnu::noinline]] StackId join_afresh(Cache& cache, StackId native, uint64_t key) {
     const StackId python = read_stack(cache);
     if (python == StackId::none) return native;
@@ -359,19 +225,9 @@ bool is_reading_frames() {
 }  // namespace
 
 void start_reading_frames() {
-    deallocate_code = deallocator_of(api.PyCode_Type);
-    shim::commit(deallocator_of(api.PyCode_Type), forget_code);
+    watch_code_objects();
     // release: pairs with capture_stack.
     shim::add_interpreted_frames.store(add_python_frames, std::memory_order_release);
-}
-
-bool runs_code(const void* state) {
-    const Layout& layout = api.layout;
-    if (api.is_finalizing() != 0) return false;
-    const char* frame = field<const char*>(state, layout.thread_frame);
-    while (frame != nullptr && is_the_evaluator_s(layout, frame))
-        frame = field<const char*>(frame, layout.frame_previous);
-    return frame != nullptr;
 }
 
 bool may_run_handlers(const shim::Thread& thread) {
@@ -380,58 +236,8 @@ bool may_run_handlers(const shim::Thread& thread) {
                                 is_reading_frames() && api.is_finalizing() == 0);
 }
 
-Role role_of_caller(unsigned levels_up) {
-    Position frames[4];
-    if (read_frames(frames, levels_up + 1) <= levels_up || !is_code(frames[levels_up].code))
-        return Role::none;
-    return function_of(frames[levels_up].code).role;
-}
-
-bool is_checking_ownership() {
-    const char* frame = innermost_frame();
-    if (frame == nullptr || is_the_evaluator_s(api.layout, frame)) return false;
-    Object* code = untagged(frame, api.layout.frame_code);
-    if (!is_code(code)) return false;
-    if (code == ownership_check.load(kRelaxed)) return true;
-    if (function_of(code).role != Role::checks_ownership) return false;
-    ownership_check.store(code, kRelaxed);
-    return true;
-}
-
 Role role_at(StackId stack) {
     return stack == latest.stack && stack != StackId::none ? latest.role : role_of_stack();
-}
-
-Object* local_of_caller(unsigned index, unsigned levels_up) {
-    const Layout& layout = api.layout;
-    unsigned level = 0;
-    for (const char* frame = innermost_frame(); frame != nullptr;
-         frame = field<const char*>(frame, layout.frame_previous)) {
-        if (is_the_evaluator_s(layout, frame) || level++ != levels_up) continue;
-        const Object* code = untagged(frame, layout.frame_code);
-        if (!is_code(code) || index >= field<uint32_t>(code, layout.code_locals)) break;
-        return untagged(frame, layout.frame_locals + index * sizeof(Object*));
-    }
-    return nullptr;
-}
-
-bool is_own_frame(const char* frame) {
-    const char* own = innermost_frame();
-    while (own != nullptr && own != frame) own = field<const char*>(own, api.layout.frame_previous);
-    return own != nullptr;
-}
-
-uint64_t describe_frame(Object* code, int position) {
-    const Function function = function_of(code);
-    if (function.is_artificial || function.name.text == format::TextId::none) return 0;
-    constexpr size_t kBytesData = 32;
-    const auto* lines = field<const Object*>(code, api.layout.code_lines);
-    const std::string_view table(
-        reinterpret_cast<const char*>(lines) + api.variant.header_growth + kBytesData,
-        member<size_t>(lines, kObjectSize));
-    const int line =
-        format::python_line(api.minor_version, table, field<int>(code, api.layout.code_first_line), position);
-    return uint64_t(std::max(line, 0)) << 32 | uint32_t(function.name.text);
 }
 
 void before_freeing() {
@@ -448,10 +254,7 @@ bool before_unloading() {
 }
 
 void after_unloading() {
-    if (shim::kernel::word_equals(reinterpret_cast<uintptr_t>(&deallocator_of(api.PyCode_Type)),
-                                  uint32_t(reinterpret_cast<uintptr_t>(forget_code)))) {
-        return is_suspended.store(false);
-    }
+    if (are_code_objects_watched()) return is_suspended.store(false);
     gil::state.store(nullptr);
     api.module = {};
 }

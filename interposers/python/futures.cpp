@@ -1,7 +1,7 @@
 #include "interposers/python/futures.h"
 
 #include "interposers/python/description.h"
-#include "interposers/python/frames.h"
+#include "interposers/python/frame_chain.h"
 #include "shim/call.h"
 #include "shim/kept_exceptions.h"
 #include "shim/system/kernel.h"

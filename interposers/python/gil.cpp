@@ -1,6 +1,6 @@
 #include "interposers/python/gil.h"
 
-#include "interposers/python/frames.h"
+#include "interposers/python/frame_chain.h"
 
 namespace gputrace::interposers::gil {
 

@@ -7,7 +7,9 @@
 #include "interposers/lock_or_signal.h"
 #include "interposers/python/arguments.h"
 #include "interposers/python/exceptions.h"
+#include "interposers/python/frame_chain.h"
 #include "interposers/python/frames.h"
+#include "interposers/python/functions.h"
 #include "interposers/python/futures.h"
 #include "interposers/python/threads.h"
 #include "shim/places.h"
@@ -272,10 +274,8 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
         const bool is_future_s = is_held && is_about_a_future(note_release(call, *known, role));
         result = call.forward([&] {
             if (is_future_s) note_use_of_future(key_of(*known).id, role);
-            call.thread().is_entering_python_lock = true;
-            return arguments.pass_to(real);
+            return pass_inside(call.thread(), arguments, real);
         });
-        call.thread().is_entering_python_lock = false;
         call.thread().holds.clear_in_flight();
         call.finish(address_of(arguments.self), {result == nullptr ? -1 : 0, result == nullptr});
     } else {
