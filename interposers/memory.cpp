@@ -12,6 +12,7 @@
 #include "interposers/blocks.h"
 #include "interposers/hook.h"
 #include "interposers/python/frames.h"
+#include "shim/faults/crash.h"
 #include "shim/faults/refusals.h"
 #include "shim/host/heap.h"
 #include "shim/host/mappings.h"

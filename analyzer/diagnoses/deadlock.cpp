@@ -139,7 +139,7 @@ bool may_await_a_signal(const Thread& thread) {
            !thread.wait->lock.has(format::kUsedAsLock);
 }
 
-bool is_leaked(const Run& run, const Hold& hold) {
+bool was_left_held_by_its_waiter(const Run& run, const Hold& hold) {
     const Stack& now = run[run[*hold.holder].wait->lock.stack];
     return hold.is_meant_to_be_released && has_returned(run[hold.lock.stack], now) && !may_yet_release(now);
 }
@@ -183,7 +183,7 @@ Finding explain(const Run& run, const WaitGraph& waits, const std::vector<Thread
         if (!hold->holder || hold->lock.kind == LockKind::gil ||
             is_taken_on_the_way(run[hold->lock.stack], run[run[*hold->holder].wait->lock.stack]))
             continue;
-        if (cycle.size() > 1 && is_leaked(run, *hold)) {
+        if (cycle.size() > 1 && was_left_held_by_its_waiter(run, *hold)) {
             blame_leak(run, *hold, finding);
         } else {
             finding.blame(holding_party(run, *hold,

@@ -245,8 +245,7 @@ void note_growth_until_idle(const Evidence& evidence, Findings& findings) {
         Finding note{kind_of_leak(site.resource),
                      Severity::note,
                      fmt::format("Possible leak: {} grew to {}, for as long as the job had work. "
-                                 "If each request adds to it, "
-                                 "that is a leak.",
+                                 "If each request adds to it, that is a leak.",
                                  wording::place_past_helpers(run, site.stack), extent),
                      leak_advice(run, site),
                      {},

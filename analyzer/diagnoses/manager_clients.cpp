@@ -8,6 +8,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/pool_stacks.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -15,8 +16,7 @@ namespace {
 
 std::optional<ProcessId> manager_in(const Finding& finding) {
     const auto server = std::ranges::find_if(finding.culprits, [](const Party& culprit) {
-        return is_in_manager(culprit.stack, "serve_client") &&
-               std::ranges::all_of(culprit.stack.frames, &Frame::is_in_library);
+        return is_in_manager(culprit.stack, "serve_client") && !has_own_frames(culprit.stack);
     });
     return server != finding.culprits.end() ? server->process : std::nullopt;
 }

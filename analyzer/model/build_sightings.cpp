@@ -103,18 +103,22 @@ private:
         }
     }
 
+    const read::SeenThread* main_thread_in(const read::SeenProcess& process) const {
+        const int32_t pid = run_[*directory_.process(process.image)].pid;
+        const auto main = std::ranges::find(process.threads, pid, &read::SeenThread::tid);
+        return main != process.threads.end() ? &*main : nullptr;
+    }
+
     // As when a server's supervisor gives up on a worker, and starts another.
-    bool add_hang_of_replaced_worker(const KeptSnapshot& taken) {
+    bool add_hang_of_replaced_worker(const KeptSnapshot& taken, Time until) {
         if (!taken.look.is_proved || taken.look.may_be_idleness) return false;
-        const Time until = time(std::max(taken.look.progress, taken.snapshot.time));
         for (const read::SeenProcess& process : taken.snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
             const Ending& ending = run_[id].ending;
-            const auto main = std::ranges::find(process.threads, run_[id].pid, &read::SeenThread::tid);
-            if (main == process.threads.end() || !taken.is_lasting(*main) ||
-                main->awaited != Awaited::futex || main->is_timed || is_in_queue_get(main->stack) ||
-                !has_own_frames(main->stack) || !run_[id].parent || !ending.is_over() ||
-                ending.time > until + std::chrono::seconds(2))
+            const read::SeenThread* main = main_thread_in(process);
+            if (main == nullptr || !taken.is_lasting(*main) || main->awaited != Awaited::futex ||
+                main->is_timed || is_in_queue_get(main->stack) || !has_own_frames(main->stack) ||
+                !run_[id].parent || !ending.is_over() || ending.time > until + std::chrono::seconds(2))
                 continue;
             run_.watch.past_stalls.push_back(
                 {time(main->since), until, thread_of(id, *main), run_.adopt(id, main->stack), true});
@@ -125,12 +129,13 @@ private:
 
     // With where the first process was that did not just wait for its children, as launchers do.
     void add_past_stall(const KeptSnapshot& taken) {
-        if (add_hang_of_replaced_worker(taken)) return;
+        const Time until = time(std::max(taken.look.progress, taken.snapshot.time));
+        if (add_hang_of_replaced_worker(taken, until)) return;
         for (const read::SeenProcess& process : taken.snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
-            const auto main = std::ranges::find(process.threads, run_[id].pid, &read::SeenThread::tid);
-            if (main == process.threads.end() || ((main->awaited == Awaited::child || is_wrapper(run_[id])) &&
-                                                  &process != &taken.snapshot.processes.back()))
+            const read::SeenThread* main = main_thread_in(process);
+            if (main == nullptr || ((main->awaited == Awaited::child || is_wrapper(run_[id])) &&
+                                    &process != &taken.snapshot.processes.back()))
                 continue;
             // Sleeping, or waiting for input, is no stall.
             if (main->activity == Activity::blocked &&
@@ -138,7 +143,6 @@ private:
                  main->awaited == Awaited::tasks))
                 return;
             const Time since = time(taken.snapshot.quiet_since);
-            const Time until = time(std::max(taken.look.progress, taken.snapshot.time));
             // Nor is a short pause during which the user happened to ask.
             if (until - since < stall_threshold(run_[id])) return;
             return run_.watch.past_stalls.push_back(

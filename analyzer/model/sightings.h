@@ -151,8 +151,8 @@ struct PastStall {
     Time until{};
     ThreadId thread{};
     StackRef stack;
-    bool was_fatal =
-        false;  // it was a proved hang, which only the end of that thread's process got the job out of
+    // A proved hang, which only the end of that thread's process got the job out of.
+    bool was_fatal = false;
 };
 
 // A main thread that was computing, and had written nothing for long. It may be in an endless loop.

@@ -202,6 +202,12 @@ bool repeats_stored(const Fault& fault) {
 
 }  // namespace
 
+bool notes_for_crashes() {
+    // A signal handler can run on a new thread before that has been given its record.
+    return is_recording() && !settings.skips(Part::memory) && !settings.skips(Part::signals) &&
+           (current_thread != nullptr || kernel::tid() == file_header().pid);
+}
+
 void record_crash(const Fault& fault, const Fault* outer, Fate fate) {
     // The stack walk that it interrupted may be resumed.
     if (fate != Fate::fatal && was_sent(fault) && current_thread != nullptr &&

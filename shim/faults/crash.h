@@ -29,6 +29,9 @@ struct Fault {
     const Fault* volatile self = this;
 };
 
+// Whether to keep what may explain a later crash, such as throws and unmappings.
+bool notes_for_crashes();
+
 enum class Fate {
     open,
     given_up,  // its handler has restored the default action

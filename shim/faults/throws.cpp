@@ -4,8 +4,8 @@
 #include <iterator>
 
 #include "shim/containers/hash_index.h"
+#include "shim/faults/crash.h"
 #include "shim/faults/stack_allowance.h"
-#include "shim/faults/unmappings.h"
 #include "shim/host/quiet_call.h"
 
 namespace gputrace::shim {

@@ -3,6 +3,7 @@
 #include <csignal>
 #include <iterator>
 
+#include "shim/faults/crash.h"
 #include "shim/faults/stack_allowance.h"
 #include "shim/host/quiet_call.h"
 #include "shim/system/fixed_string.h"
@@ -49,12 +50,6 @@ bool read_entry(uint64_t ticket, Entry& copy) {
 }
 
 }  // namespace
-
-bool notes_for_crashes() {
-    // A signal handler can run on a new thread before that has been given its record.
-    return is_recording() && !settings.skips(Part::memory) && !settings.skips(Part::signals) &&
-           (current_thread != nullptr || kernel::tid() == file_header().pid);
-}
 
 void note_unmapping(const arch::Frame* frame, const Unmapping& unmapping) {
     if (unmapping.begin == 0 || unmapping.end <= unmapping.begin || !notes_for_crashes()) return;

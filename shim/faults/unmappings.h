@@ -19,8 +19,6 @@ struct Unmapping {
     bool is_block = false;                           // of the allocator's
 };
 
-bool notes_for_crashes();
-
 void note_unmapping(const arch::Frame* frame, const Unmapping& unmapping);
 
 // Of the latest one that had the record's address, if any.
