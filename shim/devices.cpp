@@ -190,7 +190,9 @@ void record_launch(const format::LaunchRecord& launch) {
         commit(std::exchange(slot.record, nullptr)->kind, format::LaunchKind::first_launch);
     if (slot.record == nullptr)
         slot.record = append_record<format::LaunchRecord>(format::Table::launches, 1 << 16).record;
-    if (format::LaunchRecord* record = slot.record) {
+    // An event can be found done long after a synchronize has shown more.
+    if (format::LaunchRecord* record = slot.record;
+        record != nullptr && (launch.kind == format::LaunchKind::launch || record->time <= launch.time)) {
         withdraw(record->time);
         record->stream = launch.stream;
         record->stack = launch.stack;

@@ -26,7 +26,7 @@ void record_sticky_error(const format::FailureRecord& failure, uint64_t context)
 void note_context_loss(uint64_t context);
 void note_successful_launch();
 
-// A launch as of its return, or a synchronize that succeeded as of its beginning.
+// A launch as of its return, a synchronize that succeeded as of its beginning, or a finished event's mark.
 void record_launch(const format::LaunchRecord& launch);
 
 void restart_devices_after_fork();

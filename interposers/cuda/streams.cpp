@@ -3,6 +3,7 @@
 
 #include "interposers/cuda/cuda_call.h"
 #include "shim/containers/hash_index.h"
+#include "shim/event_marks.h"
 
 namespace gputrace::interposers {
 namespace {
@@ -11,10 +12,20 @@ using format::LaunchKind;
 
 constinit std::atomic<uint16_t> destroyed_streams{};
 
+format::LaunchRecord describe(CudaCall& call, LaunchKind kind, format::Ticks time, uint64_t stream) {
+    return {time,
+            stream,
+            call.stack(),
+            call.thread().tid,
+            call.id(),
+            call.place.device,
+            kind,
+            uint8_t(shim::hash_of(call.place.context)),
+            destroyed_streams.load(std::memory_order_relaxed)};
+}
+
 void record(CudaCall& call, LaunchKind kind, format::Ticks time, uint64_t stream) {
-    shim::record_launch({time, stream, call.stack(), call.thread().tid, call.id(), call.place.device, kind,
-                         uint8_t(shim::hash_of(call.place.context)),
-                         destroyed_streams.load(std::memory_order_relaxed)});
+    shim::record_launch(describe(call, kind, time, stream));
 }
 
 // Its work goes on, and its handle can come back.
@@ -53,6 +64,43 @@ CUresult copy_to_host(auto real, void* target, CUdeviceptr source, size_t bytes)
     return bytes != 0 ? settle_stream(real, target, source, bytes) : span(real, target, source, bytes);
 }
 
+// The handle may have been that of an event which went with its context.
+CUresult create_unmarked_event(auto real, CUevent* out, unsigned flags) {
+    const CUresult result = create_event(real, out, flags);
+    if (result == CUDA_SUCCESS && out != nullptr) shim::clear_event_mark(address_of(*out));
+    return result;
+}
+
+// With a flag, it only adds a node to the graph that is being captured.
+CUresult record_event(auto real, CUevent event, CUstream given, auto... flags) {
+    CudaCall call(real.hook);
+    if (!call) return real(event, given, flags...);
+    const uint64_t stream = address_of(stream_of(real.hook, given));
+    const format::Ticks began = call.stamp();
+    const CUresult result = call.run(stream, [&] { return real(event, given, flags...); });
+    if (result == CUDA_SUCCESS && ((flags == 0) && ...)) {
+        shim::set_event_mark(address_of(event), describe(call, LaunchKind::stream_settled, began, stream));
+    } else {
+        shim::clear_event_mark(address_of(event));
+    }
+    call.conclude(result, stream, Purpose::work);
+    return result;
+}
+
+CUresult settle_event(auto real, CUevent event) {
+    CudaCall call(real.hook);
+    if (!call) return real(event);
+    const format::Ticks began = call.stamp();
+    const CUresult result = call.run(address_of(event), [&] { return real(event); });
+    // Another thread may have recorded it again meanwhile.
+    if (const auto mark = result == CUDA_SUCCESS ? shim::take_event_mark(address_of(event)) : std::nullopt;
+        mark && mark->time <= began) {
+        shim::record_launch(*mark);
+    }
+    call.conclude(result, address_of(event), Purpose::work);
+    return result;
+}
+
 // CUDA 13 can name a context other than the current one.
 CUresult synchronize_context(auto real, auto... context) {
     CudaCall call(real.hook);
@@ -80,7 +128,7 @@ GPUTRACE_DRIVER_HOOK(cuStreamCreate, cuStreamCreate, PFN_cuStreamCreate_v2000, c
 GPUTRACE_DRIVER_HOOK(cuStreamCreateWithPriority, cuStreamCreateWithPriority, PFN_cuStreamCreateWithPriority_v5050, create_stream)
 GPUTRACE_DRIVER_HOOK(cuStreamDestroy, cuStreamDestroy, PFN_cuStreamDestroy_v4000, destroy_stream)
 GPUTRACE_DRIVER_HOOK(cuStreamDestroy, cuStreamDestroy_v2, PFN_cuStreamDestroy_v4000, destroy_stream)
-GPUTRACE_DRIVER_HOOK(cuEventCreate, cuEventCreate, PFN_cuEventCreate_v2000, create_event)
+GPUTRACE_DRIVER_HOOK(cuEventCreate, cuEventCreate, PFN_cuEventCreate_v2000, create_unmarked_event)
 GPUTRACE_DRIVER_HOOK(cuEventDestroy, cuEventDestroy, PFN_cuEventDestroy_v4000, release<kEvent>)
 GPUTRACE_DRIVER_HOOK(cuEventDestroy, cuEventDestroy_v2, PFN_cuEventDestroy_v4000, release<kEvent>)
 
@@ -89,8 +137,10 @@ GPUTRACE_DRIVER_HOOK(cuCtxSynchronize, cuCtxSynchronize_v2, SynchronizeGiven, sy
 GPUTRACE_DRIVER_STREAM_HOOK(cuStreamSynchronize, cuStreamSynchronize, _ptsz, PFN_cuStreamSynchronize_v2000, synchronize_stream)
 GPUTRACE_DRIVER_STREAM_HOOK(cuMemcpyDtoH, cuMemcpyDtoH_v2, _ptds, PFN_cuMemcpyDtoH_v3020, copy_to_host)
 GPUTRACE_DRIVER_STREAM_HOOK(cuStreamQuery, cuStreamQuery, _ptsz, PFN_cuStreamQuery_v2000, synchronize_stream)
-GPUTRACE_DRIVER_HOOK(cuEventSynchronize, cuEventSynchronize, PFN_cuEventSynchronize_v2000, span)
-GPUTRACE_DRIVER_HOOK(cuEventQuery, cuEventQuery, PFN_cuEventQuery_v2000, span)
+GPUTRACE_DRIVER_STREAM_HOOK(cuEventRecord, cuEventRecord, _ptsz, PFN_cuEventRecord_v2000, record_event)
+GPUTRACE_DRIVER_STREAM_HOOK(cuEventRecordWithFlags, cuEventRecordWithFlags, _ptsz, PFN_cuEventRecordWithFlags_v11010, record_event)
+GPUTRACE_DRIVER_HOOK(cuEventSynchronize, cuEventSynchronize, PFN_cuEventSynchronize_v2000, settle_event)
+GPUTRACE_DRIVER_HOOK(cuEventQuery, cuEventQuery, PFN_cuEventQuery_v2000, settle_event)
 
 GPUTRACE_DRIVER_STREAM_HOOK(cuLaunchKernel, cuLaunchKernel, _ptsz, PFN_cuLaunchKernel_v4000, launch)
 GPUTRACE_DRIVER_STREAM_HOOK(cuLaunchKernelEx, cuLaunchKernelEx, _ptsz, PFN_cuLaunchKernelEx_v11060, launch)

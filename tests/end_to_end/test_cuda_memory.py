@@ -231,6 +231,18 @@ def test_a_successful_query_clears_launches(bench):
     assert "gather_rows" in functions(culprit)
 
 
+@pytest.mark.parametrize("queries", [0, 1])
+def test_a_finished_event_clears_what_came_before_it_in_its_stream(bench, queries):
+    env = {"SIMULATED_CUDA_FAIL": "cuStreamSynchronize:1:700"}
+    blamed = functions(*failing(bench, "awaits_an_event", queries, env=env).alarm()["culprits"])
+    assert {"prefetch", "gather_rows"} <= blamed and "warm_up" not in blamed
+
+
+def test_a_new_event_with_an_old_handle_clears_nothing(bench):
+    env = {"SIMULATED_CUDA_FAIL": "cuStreamSynchronize:1:700"}
+    assert "warm_up" in functions(*failing(bench, "awaits_an_event_that_is_new", env=env).alarm()["culprits"])
+
+
 @pytest.mark.parametrize("scenario", ["polls_a_busy_stream", "polls_beside_a_heartbeat"])
 def test_a_loop_of_queries_is_behind_the_last_launch(bench, scenario):
     trace = record_stall(bench, bench.scenario("cuda_failures", scenario))

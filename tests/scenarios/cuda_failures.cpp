@@ -323,6 +323,35 @@ SCENARIO(queries_and_goes_on) {
     _exit(1);
 }
 
+static cudaEvent_t recorded_event(cudaStream_t stream = nullptr) {
+    cudaEvent_t event = nullptr;
+    EXPECT(cudaEventCreate(&event) == cudaSuccess && cudaEventRecord(event, stream) == cudaSuccess);
+    return event;
+}
+
+SCENARIO(awaits_an_event) {
+    CUfunction kernel = some_kernel();
+    cudaStream_t side = nullptr;
+    EXPECT(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking) == cudaSuccess);
+    prefetch(kernel, side);
+    cudaEvent_t older = recorded_event();
+    warm_up(kernel);
+    cudaEvent_t event = recorded_event();
+    gather_rows(kernel);
+    if (number_argument() == 0) EXPECT(cudaEventSynchronize(event) == cudaSuccess);
+    while (number_argument() == 1 && cudaEventQuery(event) == cudaErrorNotReady) usleep(1000);
+    EXPECT(cudaEventSynchronize(older) == cudaSuccess && !read_loss());
+    _exit(1);
+}
+
+SCENARIO(awaits_an_event_that_is_new) {
+    warm_up(some_kernel());
+    cudaEvent_t event = recorded_event();
+    EXPECT(cudaEventDestroy(event) == cudaSuccess && cudaEventCreate(&event) == cudaSuccess);
+    EXPECT(cudaEventSynchronize(event) == cudaSuccess && !read_loss());
+    _exit(1);
+}
+
 // cuDNN's header may not be there.
 extern "C" int cudnnCreate(void**);
 extern "C" int cudnnDestroy(void*);
