@@ -291,6 +291,7 @@ struct Run {
 
     // For a stack that is in no table of the trace.
     StackRef adopt(ProcessId process, Stack stack) {
+        if (names != nullptr) names->mark(process, stack);
         adopted_stacks.push_back(std::move(stack));
         return {process, format::StackId(~uint32_t(adopted_stacks.size() - 1))};
     }

@@ -85,11 +85,12 @@ read::FrozenTables frozen_tables(const read::ImageFile& file) {
 
 }  // namespace
 
-Examination::Examination(const Member& member, read::Image& image, const Brief& brief, SymbolCache& symbols)
+Examination::Examination(const Member& member, read::Image& image, const symbols::OwnCode& own_code,
+                         const Brief& brief, SymbolCache& symbols)
     : member_(member),
       image_(image),
       brief_(brief),
-      instruments_(living_task(member), image.interpreter(), symbols),
+      instruments_(living_task(member), image.interpreter(), own_code, symbols),
       began_(monotonic_now()),
       began_ticks_(member.header.clock == format::ClockSource::cycle_counter ? shim::arch::cycles()
                                                                              : began_) {

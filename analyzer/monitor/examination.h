@@ -13,7 +13,8 @@ namespace gputrace::monitor {
 
 class Examination {
 public:
-    Examination(const Member& member, read::Image& image, const Brief& brief, SymbolCache& symbols);
+    Examination(const Member& member, read::Image& image, const symbols::OwnCode& own_code,
+                const Brief& brief, SymbolCache& symbols);
 
     // While the process is still as it was seen: all that does not take long.
     void conclude(const Roster& roster, Descriptors& descriptors, read::Snapshot& snapshot);

@@ -24,8 +24,9 @@ void append_utf8(std::string& text, uint32_t point) {
 
 }  // namespace
 
-PythonReader::PythonReader(const Remote& memory, const format::FileHeader& header)
+PythonReader::PythonReader(const Remote& memory, const format::FileHeader& header, symbols::OwnCode own_code)
     : memory_(memory),
+      own_code_(std::move(own_code)),
       layout_(header.python),
       variant_(header.python_variant),
       code_type_(header.python_code_type),
@@ -107,8 +108,10 @@ const PythonReader::Code* PythonReader::code_at(uint64_t address) {
 }
 
 Frame PythonReader::place_in(const Code& code, int64_t offset) const {
-    return {code.name, code.file, format::python_line(version_, code.lines, code.first_line, offset), "", 0,
-            false,     true};
+    Frame frame{code.name, code.file, format::python_line(version_, code.lines, code.first_line, offset), ""};
+    frame.is_python = true;
+    own_code_.mark(frame);
+    return frame;
 }
 
 uint64_t PythonReader::instructions_of(uint64_t frame, uint64_t code) const {

@@ -6,6 +6,7 @@
 
 #include "analyzer/monitor/remote.h"
 #include "analyzer/symbols/interleave.h"
+#include "analyzer/symbols/own_code.h"
 #include "shim/format/file.h"
 
 namespace gputrace::monitor {
@@ -32,7 +33,7 @@ struct PythonFrame {
 class PythonReader {
 public:
     // `header` is that of the image in which the interpreter was started.
-    PythonReader(const Remote& memory, const format::FileHeader& header);
+    PythonReader(const Remote& memory, const format::FileHeader& header, symbols::OwnCode own_code);
 
     // The state of the thread with this pthread_t, or 0.
     uint64_t find_state(uint64_t handle);
@@ -90,6 +91,7 @@ private:
     Frame place_in(const Code& code, int64_t offset) const;
 
     const Remote& memory_;
+    symbols::OwnCode own_code_;
     format::PythonLayout layout_;
     format::PythonVariant variant_;
     uint64_t code_type_;

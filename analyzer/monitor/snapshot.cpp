@@ -70,6 +70,7 @@ Monotonic quiet_since(const read::Snapshot& snapshot, const Roster& roster, cons
 Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, const Brief& brief,
                     read::Snapshot& snapshot) {
     read::Recording recording({read::choose_run(folder, "")});
+    symbols::OwnCodeOfRun own_code(recording);
     SymbolCache symbols;
     std::deque<Examination> examinations;
     std::vector<const Member*> members;
@@ -78,7 +79,7 @@ Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, c
         if (member == roster.members().end() || member->second.header.image != image.file.header.image)
             continue;
         members.push_back(&member->second);
-        examinations.emplace_back(member->second, image, brief, symbols);
+        examinations.emplace_back(member->second, image, own_code.of(image), brief, symbols);
     }
     watch(examinations, brief);
     if (has_pending_stop()) return Taken::thread_did_not_stop;

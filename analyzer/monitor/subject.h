@@ -14,10 +14,11 @@ namespace gputrace::monitor {
 
 // The means to look into one process.
 struct Instruments {
-    Instruments(Task task, const format::FileHeader& interpreter, SymbolCache& symbols)
+    Instruments(Task task, const format::FileHeader& interpreter, const symbols::OwnCode& own_code,
+                SymbolCache& symbols)
         : memory(task.tid),
           unwinder(memory, task.pid, symbols),
-          python(memory, interpreter),
+          python(memory, interpreter, own_code),
           objects(memory, python) {}
 
     Stack stack_of(const Walk& walk, const std::vector<PythonFrame>& python_frames);

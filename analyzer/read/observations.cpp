@@ -69,7 +69,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Awaited, {{Awaited::unknown, "unknown"},
                                        {Awaited::disk, "disk"},
                                        {Awaited::signal, "signal"},
                                        {Awaited::tasks, "tasks"}})
-GPUTRACE_JSON(Frame, function, file, line, module, offset, is_inlined, is_python)
+GPUTRACE_JSON(Frame, function, file, line, module, offset, is_inlined, is_python, owner)
 GPUTRACE_JSON(Stack, frames, is_cut_short)
 GPUTRACE_JSON(AsyncTask, stack, is_first, awaits_tasks, primitive_class, exception, message)
 GPUTRACE_JSON(PendingException, type, message, stack)

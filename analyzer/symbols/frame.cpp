@@ -47,6 +47,7 @@ std::string Frame::name() const {
 bool Frame::is_in(std::string_view ending) const { return format::is_python_file(file, ending); }
 
 bool Frame::is_in_library() const {
+    if (owner != Owner::by_path) return owner == Owner::library;
     if (is_python)
         return starts_with_any(file, {"<frozen", "<multiprocessing."}) ||
                file == format::kUnnamedOfAnyFile.substr(1) ||

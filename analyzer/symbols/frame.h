@@ -8,6 +8,9 @@
 namespace gputrace {
 
 struct Frame {
+    // Where its path would mislead. See own_code.h.
+    enum class Owner : uint8_t { by_path, user, library };
+
     std::string function;  // empty if there is no symbol
     std::string file;
     int line = 0;
@@ -15,6 +18,7 @@ struct Frame {
     uint64_t offset = 0;
     bool is_inlined = false;
     bool is_python = false;
+    Owner owner = Owner::by_path;
 
     // The function, or else module+offset.
     std::string name() const;

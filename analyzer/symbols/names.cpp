@@ -7,6 +7,7 @@
 #include "analyzer/symbols/interleave.h"
 #include "analyzer/symbols/known_names.h"
 #include "analyzer/symbols/module_symbols.h"
+#include "analyzer/symbols/own_code.h"
 
 namespace gputrace {
 namespace {
@@ -50,7 +51,7 @@ private:
 
 class RecordedNames final : public Names {
 public:
-    explicit RecordedNames(const read::Recording& recording) : recording_(recording) {
+    explicit RecordedNames(const read::Recording& recording) : recording_(recording), own_code_(recording) {
         // Some distributions set this, and libdw would then wait for a server that a cluster cannot reach.
         unsetenv("DEBUGINFOD_URLS");
         for (const read::RunFolder& folder : recording.folders)
@@ -59,8 +60,16 @@ public:
 
     const Stack& stack(StackRef reference) override {
         const auto [entry, is_new] = stacks_.try_emplace(reference);
-        if (is_new) entry->second = resolve(recording_.images.at(size_t(reference.process)), reference.id);
+        if (is_new) {
+            entry->second = resolve(recording_.images.at(size_t(reference.process)), reference.id);
+            mark(reference.process, entry->second);
+        }
         return entry->second;
+    }
+
+    void mark(ProcessId process, Stack& stack) override {
+        const symbols::OwnCode& own = own_code_.of(recording_.images.at(size_t(process)));
+        for (Frame& frame : stack.frames) own.mark(frame);
     }
 
     std::optional<std::string> variable(ProcessId process, uint64_t address) override {
@@ -161,6 +170,7 @@ private:
     }
 
     const read::Recording& recording_;
+    symbols::OwnCodeOfRun own_code_;
     std::map<StackRef, Stack> stacks_;
     symbols::KnownNames known_;
     bool is_damaged_ = false;

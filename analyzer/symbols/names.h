@@ -31,6 +31,9 @@ public:
     virtual const Stack& stack(StackRef stack) = 0;
     virtual std::optional<std::string> variable(ProcessId process, uint64_t address) = 0;
 
+    // Tells the user's frames from a library's, in a stack that has come from elsewhere.
+    virtual void mark(ProcessId /*process*/, Stack& /*stack*/) {}
+
     // Why some of what has been asked for so far has no name, a sentence each.
     virtual std::vector<std::string> problems() const = 0;
 

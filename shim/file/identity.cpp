@@ -34,6 +34,7 @@ constexpr std::string_view kRecordedVariables[] = {
     "GLOO_SOCKET_IFNAME",
     "GPUTRACE_EVENTS",
     "GPUTRACE_HEAP",
+    "GPUTRACE_OWN",
     "GPUTRACE_SKIP",
     "GPUTRACE_STALL",
     "GROUP_RANK",

@@ -1,0 +1,185 @@
+#include "analyzer/symbols/own_code.h"
+
+#include <algorithm>
+#include <cctype>
+#include <ranges>
+#include <sstream>
+#include <vector>
+
+#include "analyzer/read/launcher.h"
+#include "analyzer/read/settings.h"
+#include "analyzer/symbols/source_code.h"
+
+namespace gputrace::symbols {
+namespace {
+
+using Words = std::span<const std::string>;
+
+// These run other people's code, or are started as helpers by a library.
+bool is_a_tool(std::string_view package) {
+    static const std::set<std::string_view> tools = {"IPython",
+                                                     "_pytest",
+                                                     "accelerate",
+                                                     "celery",
+                                                     "clearml",
+                                                     "colossalai",
+                                                     "coverage",
+                                                     "dask",
+                                                     "debugpy",
+                                                     "deepspeed",
+                                                     "distributed",
+                                                     "fastapi",
+                                                     "flask",
+                                                     "gradio",
+                                                     "gunicorn",
+                                                     "horovod",
+                                                     "hydra",
+                                                     "hypercorn",
+                                                     "joblib",
+                                                     "lightning",
+                                                     "lightning_fabric",
+                                                     "loky",
+                                                     "mlflow",
+                                                     "mpi4py",
+                                                     "multiprocess",
+                                                     "nbconvert",
+                                                     "notebook",
+                                                     "papermill",
+                                                     "pip",
+                                                     "pytest",
+                                                     "pytorch_lightning",
+                                                     "ray",
+                                                     "streamlit",
+                                                     "submitit",
+                                                     "tensorboard",
+                                                     "torch",
+                                                     "torchrun",
+                                                     "torchx",
+                                                     "triton",
+                                                     "uvicorn",
+                                                     "wandb"};
+    return tools.contains(package) || package.starts_with("ipykernel") || package.starts_with("jupyter");
+}
+
+std::vector<std::string> words_of(const std::string& text) {
+    std::istringstream stream(text);
+    return {std::istream_iterator<std::string>(stream), {}};
+}
+
+std::string_view top_package(std::string_view module) {
+    return module.substr(0, module.find_first_of("./:"));
+}
+
+// Empty unless it is installed.
+std::string_view package_of(std::string_view file) {
+    constexpr std::string_view kFolder = "-packages/";
+    const size_t at = file.rfind(kFolder);
+    return at == file.npos ? "" : top_package(file.substr(at + kFolder.size()));
+}
+
+// An installer's script imports one function, and exits with its result. Where the file has gone, it mostly
+// had its package's name. Empty for any other script.
+std::string package_behind(const std::filesystem::path& script) {
+    constexpr size_t kLongest = 16;
+    if (script.has_extension() || script.parent_path().filename() != "bin") return "";
+    const std::vector<std::string> lines = lines_if_source(script);
+    std::string name = script.filename();
+    std::ranges::replace(name, '-', '_');
+    if (lines.empty()) return name;
+    std::string package;
+    bool exits = false;
+    for (const std::string& line : lines) {
+        const std::vector<std::string> words = words_of(line);
+        if (has_any_word(statement(line), {"def", "class", "while", "for"})) return "";
+        if (words.size() == 4 && words[0] == "from") package = top_package(words[1]);
+        exits = exits || statement(line).starts_with("sys.exit(");
+    }
+    return exits && lines.size() <= kLongest ? package : "";
+}
+
+// What a tool is told to run: `-m package.train`, or `package.server:app`.
+std::string_view package_given_to_a_tool(Words arguments) {
+    for (size_t i = 0; i < arguments.size(); ++i) {
+        const std::string& word = arguments[i];
+        const size_t colon = word.find(':');
+        const bool names_an_object = colon != word.npos && colon != 0 && word.find('/') == word.npos &&
+                                     std::isalpha(static_cast<unsigned char>(word[colon + 1])) != 0;
+        if (names_an_object || (i != 0 && arguments[i - 1] == "-m")) return top_package(word);
+    }
+    return "";
+}
+
+}  // namespace
+
+void OwnCode::mark(Frame& frame) const {
+    if (!frame.is_python) return;
+    if (packages.contains(package_of(frame.file))) frame.owner = Frame::Owner::user;
+    // A script that was taken for one by its name alone may have functions.
+    if (frame.function == "<module>" && entry_scripts.contains(frame.file))
+        frame.owner = Frame::Owner::library;
+}
+
+OwnCode own_code_in(std::string_view command) {
+    const std::vector<std::string> words = words_of(std::string(command));
+    if (words.empty() || !std::filesystem::path(words[0]).filename().string().starts_with("python"))
+        return {};
+    size_t at = 1;
+    bool is_module = false;
+    for (; at < words.size() && words[at].starts_with('-') && !is_module; ++at) {
+        const std::string& option = words[at];
+        if (option == "-X" || option == "-W") ++at;
+        if (option[1] == 'X' || option[1] == 'W' || option[1] == '-') continue;
+        if (option.ends_with('c')) return {};
+        is_module = option.ends_with('m');
+    }
+    if (at >= words.size()) return {};
+    OwnCode own;
+    std::string package(is_module ? top_package(words[at]) : package_of(words[at]));
+    if (package.empty() && !(package = package_behind(words[at])).empty())
+        own.entry_scripts.insert(words[at]);
+    if (is_a_tool(package) || package == "cProfile" || package == "pdb")
+        package = package_given_to_a_tool(Words(words).subspan(at + 1));
+    if (!package.empty() && !is_a_tool(package)) own.packages.insert(package);
+    return own;
+}
+
+OwnCodeOfRun::OwnCodeOfRun(const read::Recording& recording) {
+    for (const read::Image& image : recording.images) by_pid_.emplace(image.file.header.pid, &image);
+}
+
+// Always an earlier one.
+const read::Image* OwnCodeOfRun::parent_of(const read::Image& image) const {
+    const format::FileHeader& header = image.file.header;
+    const read::Image* parent = nullptr;
+    for (auto [one, end] = by_pid_.equal_range(header.parent_pid); one != end && one->second < &image;
+         ++one) {
+        if (read::text_of(one->second->file.header.host) == read::text_of(header.host)) parent = one->second;
+    }
+    return parent;
+}
+
+const OwnCode& OwnCodeOfRun::of(const read::Image& image) {
+    std::vector<const read::Image*> line;
+    const read::Image* ancestor = &image;
+    for (; ancestor != nullptr && !known_.contains(ancestor); ancestor = parent_of(*ancestor))
+        line.push_back(ancestor);
+    constexpr size_t kMostNames = 64;
+    for (const read::Image* next : line | std::views::reverse) {
+        OwnCode own = own_code_in(next->text(next->file.header.command));
+        std::string named =
+            read::variable(read::parse_variables(next->text(next->file.header.environment)), "GPUTRACE_OWN");
+        std::ranges::replace(named, ',', ' ');
+        for (const std::string& name : words_of(named)) own.packages.emplace(top_package(name));
+        own.packages.erase("");
+        if (ancestor != nullptr &&
+            known_[ancestor].packages.size() + known_[ancestor].entry_scripts.size() < kMostNames) {
+            own.packages.insert(known_[ancestor].packages.begin(), known_[ancestor].packages.end());
+            own.entry_scripts.insert(known_[ancestor].entry_scripts.begin(),
+                                     known_[ancestor].entry_scripts.end());
+        }
+        known_.emplace(ancestor = next, std::move(own));
+    }
+    return known_[&image];
+}
+
+}  // namespace gputrace::symbols
