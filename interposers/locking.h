@@ -123,7 +123,8 @@ GPUTRACE_INLINE int renew_lock(Hook<Function>& hook, Lock* lock, Rest... rest) {
     const int result = call.forward([&] { return hook(lock, rest...); });
     if (result == 0) {
         shim::forget_lock(address_of(lock));
-        call.thread().holds.drop_if([&](const LockUse& held) { return held.address == address_of(lock); });
+        call.thread().holds.drop_within(address_of(lock), address_of(lock) + 1,
+                                        [](const LockUse&) { return true; });
     }
     call.finish(address_of(lock), from_error_number(result));
     return result;

@@ -34,9 +34,8 @@ void forget_range(uintptr_t begin, uintptr_t end) {
     // An object can be freed with its mutex locked. A shared lock stays locked for other processes.
     if (!may_hold_locks() || shim::current_thread->busy != nullptr) return;
     if (shim::Thread* thread = shim::enter_recorder(GPUTRACE_THIS_FRAME)) {
-        thread->holds.drop_if([&](const format::LockUse& held) {
-            return held.address >= begin && held.address < end && !is_shared(held.id);
-        });
+        thread->holds.drop_within(begin, end,
+                                  [](const format::LockUse& held) { return !is_shared(held.id); });
         shim::leave_recorder(*thread);
     }
 }
@@ -106,7 +105,7 @@ bool is_worth_noting(const shim::arch::Frame* frame, const shim::Forgotten& gone
 template <class Function>
 GPUTRACE_INLINE int unmap(Hook<Function>& hook, void* address, size_t length) {
     forget_range(address_of(address), address_of(address) + length);
-    shim::forget_mappings();
+    shim::forget_mappings(address_of(address), address_of(address) + length);
     const shim::Forgotten gone = shim::forget_mappings_in(address_of(address), length);
     if (address_of(address) % shim::arch::kPageSize == 0 && is_worth_noting(GPUTRACE_THIS_FRAME, gone)) {
         shim::note_unmapping(GPUTRACE_THIS_FRAME,

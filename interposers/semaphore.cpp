@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "interposers/lock_or_signal.h"
+#include "interposers/python/interpreter.h"
 #include "shim/faults/refusals.h"
 #include "shim/places.h"
 #include "shim/system/fixed_string.h"
@@ -114,6 +115,30 @@ GPUTRACE_INLINE int pass_for_python(Hook<Function>& hook, sem_t* semaphore) {
     return result;
 }
 
+// Up to 3.12, SimpleQueue.get waits for ever if its timeout runs out during its first try of the queue's
+// semaphore. So that try must be quick: no stack, and nothing that can make the file grow.
+bool is_signal_of_interpreter(const sem_t* semaphore, uintptr_t caller) {
+    if (!shim::is_recording() || shim::settings.logs_gil_calls || !python::api.module.contains(caller))
+        return false;
+    const KnownLock* known = shim::find_lock(address_of(semaphore));
+    return known != nullptr && known->has(format::kNotALock) && !is_shared(known->id.load(kRelaxed)) &&
+           shim::current_thread != nullptr;
+}
+
+template <class Function>
+GPUTRACE_INLINE int try_without_waiting(Hook<Function>& hook, sem_t* semaphore, uintptr_t caller) {
+    if (is_inside_python_lock()) return pass_for_python(hook, semaphore);
+    if (!is_signal_of_interpreter(semaphore, caller)) return try_to_take(hook, semaphore);
+    const int result = hook(semaphore);
+    Call::count_only(hook, *shim::current_thread, result != 0);
+    return result;
+}
+
+bool is_made_for_a_simple_queue(format::StackId stack) {
+    const shim::Module* maker = shim::module_in(stack, 1);
+    return maker != nullptr && maker->is_simple_queue;
+}
+
 template <class Function>
 GPUTRACE_INLINE int initialize(Hook<Function>& hook, sem_t* semaphore, int shared, unsigned value) {
     Call call(hook);
@@ -122,7 +147,9 @@ GPUTRACE_INLINE int initialize(Hook<Function>& hook, sem_t* semaphore, int share
     const int result = call.forward([&] { return hook(semaphore, shared, value); });
     if (result == 0) {
         shim::forget_lock(address_of(semaphore));
-        if (KnownLock* known = value == 1 ? nullptr : know(semaphore)) learn_about(*known, format::kNotALock);
+        const bool may_be_lock = value == 1 && !is_made_for_a_simple_queue(call.stack());
+        if (KnownLock* known = may_be_lock ? nullptr : know(semaphore))
+            learn_about(*known, format::kNotALock);
     }
     call.finish(address_of(semaphore), from_errno(result));
     return result;
@@ -133,8 +160,13 @@ template <class Function>
 GPUTRACE_INLINE int retire(Hook<Function>& hook, sem_t* semaphore) {
     // First, since another thread can be given the address as soon as it is unmapped.
     if (shim::is_recording()) shim::forget_lock(address_of(semaphore));
-    const int result = log_only(hook, address_of(semaphore), from_errno, [&] { return hook(semaphore); });
-    shim::forget_mappings();
+    return log_only(hook, address_of(semaphore), from_errno, [&] { return hook(semaphore); });
+}
+
+template <class Function>
+GPUTRACE_INLINE int close_named(Hook<Function>& hook, sem_t* semaphore) {
+    const int result = retire(hook, semaphore);
+    shim::forget_mappings(address_of(semaphore), address_of(semaphore) + 1);
     return result;
 }
 
@@ -186,11 +218,11 @@ extern "C" sem_t* gputrace_sem_open(const char* name, int flags, ...) {
 // clang-format off
 GPUTRACE_HOOK(semaphores, sem_init, (sem_t* semaphore, int shared, unsigned value), initialize(hook, semaphore, shared, value))
 GPUTRACE_HOOK(semaphores, sem_destroy, (sem_t* semaphore), retire(hook, semaphore))
-GPUTRACE_HOOK(semaphores, sem_close, (sem_t* semaphore), retire(hook, semaphore))
+GPUTRACE_HOOK(semaphores, sem_close, (sem_t* semaphore), close_named(hook, semaphore))
 GPUTRACE_HOOK(semaphores, sem_unlink, (const char* name), log_only(hook, 0, from_errno, [&] { return hook(name); }))
 GPUTRACE_HOOK(semaphores, sem_wait, (sem_t* semaphore), take(hook, Patience::unlimited, semaphore))
 GPUTRACE_HOOK(semaphores, sem_trywait, (sem_t* semaphore),
-              is_inside_python_lock() ? pass_for_python(hook, semaphore) : try_to_take(hook, semaphore))
+              try_without_waiting(hook, semaphore, address_of(__builtin_return_address(0))))
 GPUTRACE_HOOK(semaphores, sem_timedwait, (sem_t* semaphore, const timespec* until), take(hook, Patience::timed, semaphore, until))
 GPUTRACE_HOOK_SINCE(semaphores, sem_clockwait, "GLIBC_2.30", (sem_t* semaphore, clockid_t clock, const timespec* until),
                     take(hook, Patience::timed, semaphore, clock, until))

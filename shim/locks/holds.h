@@ -3,6 +3,9 @@
 // Each block exists twice: in private memory, which a fork snapshots, and in the file. A thread adds to
 // its own blocks only. Any thread may clear an entry, since a lock can be released by a thread that did
 // not take it; so entries never move, and a free one has address 0.
+//
+// A thread adds to its first block, and puts another in front when that is full. The older ones are searched
+// only for an address that their filter has, so that a thread with thousands of locks is as quick as any.
 #pragma once
 
 #include <atomic>
@@ -10,6 +13,7 @@
 #include <cstdint>
 #include <iterator>
 
+#include "shim/containers/address_filter.h"
 #include "shim/file/trace_file.h"
 #include "shim/format/records.h"
 
@@ -35,6 +39,14 @@ struct HoldBlock {
 
     bool has_at(unsigned slot, const format::LockUse& lock) {
         return address_at(slot) == lock.address && own.holds[slot].lock.id == lock.id;
+    }
+
+    // Of `lock`, or kHolds. Only for the thread that has the block.
+    unsigned slot_of(const format::LockUse& lock) {
+        for (unsigned slot = top; slot-- > 0;) {
+            if (has_at(slot, lock)) return slot;
+        }
+        return kHolds;
     }
 
     [[gnu::always_inline]] void put(unsigned slot, const format::Hold& hold) {
@@ -65,6 +77,11 @@ struct HoldBlock {
                          sizeof(uint64_t));
         commit(target.address, lock.address);
     }
+};
+
+struct PlaceOfHold {
+    HoldBlock* block;  // null if there is no hold
+    unsigned slot;
 };
 
 // How many holds whose thread is gone (it ended, or a fork left it behind) hash to each counter.
@@ -102,7 +119,7 @@ public:
 
     [[gnu::always_inline]] void set_in_flight(const format::LockUse& lock) {
         if (first_ == nullptr) [[unlikely]] {
-            if (append_block() == nullptr) return;
+            if ((first_ = new_block()) == nullptr) return;
         }
         HoldBlock::write(first_->in_flight, lock);
         if (is_shared(lock.id)) [[unlikely]] {
@@ -153,47 +170,49 @@ public:
 
     // Undoes one acquisition, and gives its hold. False if this thread does not hold `lock`.
     bool remove(const format::LockUse& lock, format::Hold& removed) {
-        for (HoldBlock* block = first_; block != nullptr; block = block->next) {
-            for (unsigned slot = block->top; slot-- > 0;) {
-                if (!block->has_at(slot, lock)) continue;
-                removed = block->own.holds[slot];
-                if (block->depths[slot] != 0) {
-                    --block->depths[slot];
-                } else {
-                    set_in_flight(removed.lock);
-                    erase(*block, slot);
-                }
-                return true;
-            }
+        const auto [block, slot] = find(lock);
+        if (block == nullptr) return false;
+        removed = block->own.holds[slot];
+        if (block->depths[slot] != 0) {
+            --block->depths[slot];
+        } else {
+            set_in_flight(removed.lock);
+            erase(*block, slot);
         }
-        return false;
+        return true;
     }
 
-    bool has(const format::LockUse& lock) const {
-        for (HoldBlock* block = first_; block != nullptr; block = block->next) {
-            for (unsigned slot = 0; slot < block->top; ++slot) {
-                if (block->has_at(slot, lock)) return true;
-            }
-        }
-        return false;
-    }
+    bool has(const format::LockUse& lock) { return find(lock).block != nullptr; }
 
     // Whether one has ever had to make way, so that the thread may hold more than is on record.
     bool are_incomplete() const { return are_incomplete_; }
 
-    // For the block in which a lock's latest taker put a hold that is no longer there.
-    bool may_have_dropped_one_from(const HoldBlock* block) const;
+    // For a lock that is not among them, and the block in which its latest taker put it.
+    bool may_have_dropped(const format::LockUse& lock, HoldBlock* block) const;
 
     bool may_hold_any() const { return first_ != nullptr && (first_->top != 0 || first_->next != nullptr); }
 
-    // Drops the holds for which `drop` returns true.
+    // Drops the holds for which `drop` returns true, those of the newest block first, until `is_enough`.
+    template <class Drop, class IsEnough>
+    void drop_if(Drop drop, IsEnough is_enough) {
+        for (HoldBlock* block = first_; block != nullptr && !is_enough(); block = older_than(*block))
+            drop_from(*block, drop);
+    }
+
     template <class Drop>
     void drop_if(Drop drop) {
-        for (HoldBlock* block = first_; block != nullptr; block = block->next) {
-            for (unsigned slot = 0; slot < block->top; ++slot) {
-                if (block->address_at(slot) != 0 && drop(block->own.holds[slot].lock)) erase(*block, slot);
-            }
-        }
+        drop_if(drop, [] { return false; });
+    }
+
+    // The same, of those in [begin, end).
+    template <class Drop>
+    void drop_within(uint64_t begin, uint64_t end, Drop drop) {
+        if (first_ == nullptr) return;
+        const auto is_to_go = [&](const format::LockUse& held) {
+            return held.address >= begin && held.address < end && drop(held);
+        };
+        if (first_->next != nullptr && older_may_have(begin, end)) return drop_if(is_to_go);
+        drop_from(*first_, is_to_go);
     }
 
 private:
@@ -206,14 +225,42 @@ private:
         block.top = top;
     }
 
+    template <class Drop>
+    static void drop_from(HoldBlock& block, Drop& drop) {
+        for (unsigned slot = 0; slot < block.top; ++slot) {
+            if (block.address_at(slot) != 0 && drop(block.own.holds[slot].lock)) erase(block, slot);
+        }
+    }
+
+    PlaceOfHold find(const format::LockUse& lock) {
+        if (first_ == nullptr) return {};
+        const unsigned slot = first_->slot_of(lock);
+        if (slot != HoldBlock::kHolds) return {first_, slot};
+        return first_->next != nullptr ? find_among_older(lock) : PlaceOfHold{};
+    }
+
+    // The next that holds anything. Those on the way are given back.
+    static HoldBlock* older_than(HoldBlock& block) {
+        return block.next != nullptr ? skip_empty_blocks(block) : nullptr;
+    }
+
+    static HoldBlock* skip_empty_blocks(HoldBlock& block);
+    PlaceOfHold find_among_older(const format::LockUse& lock);
+    bool older_may_have(uint64_t begin, uint64_t end);
+    void rebuild_filter();
     Added add_among_others(const format::Hold& hold);
-    [[gnu::cold]] HoldBlock* append_block();
+    HoldBlock* block_with_room();
+    HoldBlock* evict();
+    void put_first(HoldBlock& block);
+    [[gnu::cold]] HoldBlock* new_block();
     void label(HoldBlock& block) const;
 
     HoldBlock* first_;
     format::ThreadSerial serial_;
     int32_t tid_;
     bool are_incomplete_;
+    uint8_t searches_;       // of the older blocks
+    AddressFilter* filter_;  // of the older blocks, unless there was no memory. The lane keeps it.
 };
 
 }  // namespace gputrace::shim

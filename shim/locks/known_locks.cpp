@@ -30,6 +30,8 @@ constinit RecyclingTable<format::LockNote, format::Table::lock_notes, 1 << 16, 1
 constinit struct {
     std::atomic_flag in_use;
     std::atomic<format::Ticks> valid_until;
+    std::atomic<uintptr_t> begin;  // as in `mapping`; or everything, while that is being read
+    std::atomic<uintptr_t> end;
     Mapping mapping;
 } recent{};
 
@@ -50,8 +52,12 @@ LockId look_up_shared_id(uint64_t address) {
     }
     Mapping& mapping = recent.mapping;
     if (now() >= recent.valid_until.load() || address < mapping.begin || address >= mapping.end) {
+        recent.begin.store(0);
+        recent.end.store(UINTPTR_MAX);
         recent.valid_until.store(now() + 50'000'000);
         if (!find_mapping(address, mapping)) mapping.begin = mapping.end = 0;
+        recent.begin.store(mapping.begin);
+        recent.end.store(mapping.end);
     }
     const LockId id = mapping.end == 0 ? LockId::none : id_within(mapping, address);
     recent.in_use.clear(std::memory_order_release);
@@ -197,8 +203,9 @@ void forget_lock(uint64_t address) {
 
 void forget_locks_among(uintptr_t begin, uintptr_t end) { known_addresses.extract(begin, end, forget_lock); }
 
-void forget_mappings() {
-    if (recent.valid_until.load(kRelaxed) != 0) recent.valid_until.store(0);
+void forget_mappings(uintptr_t begin, uintptr_t end) {
+    if (recent.valid_until.load(kRelaxed) != 0 && begin < recent.end.load() && end > recent.begin.load())
+        recent.valid_until.store(0);
 }
 
 bool still_exists(LockId id) {

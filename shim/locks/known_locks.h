@@ -72,8 +72,8 @@ inline void forget_locks(uintptr_t begin, uintptr_t end) {
 
 inline bool knows_any_lock() { return !known_addresses.empty(); }
 
-// Something has been unmapped.
-void forget_mappings();
+// Something has been unmapped there.
+void forget_mappings(uintptr_t begin = 0, uintptr_t end = UINTPTR_MAX);
 
 bool still_exists(format::LockId id);
 

@@ -7,11 +7,6 @@
 
 namespace gputrace::shim {
 
-struct PlaceOfHold {
-    HoldBlock* block;  // null if there is no hold
-    unsigned slot;
-};
-
 // Holds pile up because one call site leaks them, so the oldest of that site goes. A lock that another site
 // leaked long ago stays, since the job may yet come to wait for it. `for_each_block(visit)` gives the choice.
 template <class ForEachBlock>

@@ -163,10 +163,12 @@ bool identify(format::LockUse& use) {
     return true;
 }
 
-// Fills in `fact.held`, and returns how many locks belong there.
+// Fills in `fact.held`, and returns how many locks belong there; or more than fit, without counting them all.
 unsigned collect_held(Thread& thread, OrderFact& fact) {
+    constexpr unsigned kMostSignals = 4 * OrderFact::kMostHeld;
     unsigned count = 0;
-    thread.holds.drop_if([&](const format::LockUse& held) {
+    unsigned signals = 0;
+    const auto is_stale = [&](const format::LockUse& held) {
         if (held.address == fact.taken.address) return false;
         if (may_be_signal(held.kind)) {
             // A post by another thread can slip in just before the hold is written.
@@ -174,12 +176,16 @@ unsigned collect_held(Thread& thread, OrderFact& fact) {
             if (lock == nullptr || lock->id.load(kRelaxed) != held.id) return !is_shared(held.id);
             if (lock->has(format::kNotALock)) return true;
             // This is how Python makes the signal that a condition variable waits for.
-            if ((held.flags & format::kByTrying) != 0 && !lock->has(format::kUsedAsLock)) return false;
+            if ((held.flags & format::kByTrying) != 0 && !lock->has(format::kUsedAsLock)) {
+                if (++signals > kMostSignals) count = OrderFact::kMostHeld + 1;
+                return false;
+            }
         }
         if (count < OrderFact::kMostHeld) fact.held[count] = held;
         ++count;
         return false;
-    });
+    };
+    thread.holds.drop_if(is_stale, [&] { return count > OrderFact::kMostHeld; });
     return count;
 }
 

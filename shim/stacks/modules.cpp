@@ -139,6 +139,7 @@ const Module* add_module(uintptr_t pc) {
         const std::string_view name = file_name(mapping->path.view());
         if (name.starts_with("_greenlet.") || name.starts_with("greenlet.")) has_met_greenlet.store(true);
         if (name.starts_with("libstdc++.so")) watch_throws(symbol_of(*module, kExceptionAllocator));
+        module->is_simple_queue = name.starts_with("_queue.cpython-");
         module->is_interpreter = recognize_interpreter(*module);
         record.is_python = module->is_interpreter ? 1 : 0;
         module->id = store_module(record, mapping->path.view());

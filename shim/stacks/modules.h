@@ -21,6 +21,7 @@ struct Module {
     uint32_t witness[2];
     std::atomic<uint64_t> fingerprint;  // of its address, path and build id
     bool is_interpreter;
+    bool is_simple_queue;    // CPython's _queue
     CodeRange evaluator[2];  // an interpreter's main loop
 
     bool is_evaluator(uintptr_t pc) const { return evaluator[0].contains(pc) || evaluator[1].contains(pc); }

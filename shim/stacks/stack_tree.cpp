@@ -142,13 +142,18 @@ format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint
     return format::StackId(node_index.insert(hash, stored.index, matches));
 }
 
-bool ends_in_interpreter(format::StackId stack) {
-    if (stack != format::StackId::none && nodes[uint32_t(stack)].kind == format::kWithPython)
+const Module* module_in(format::StackId stack, unsigned levels_up) {
+    if (stack != format::StackId::none && nodes[uint32_t(stack)].kind == format::kWithPython) ++levels_up;
+    for (; stack != format::StackId::none && levels_up != 0; --levels_up)
         stack = nodes[uint32_t(stack)].caller;
-    if (stack == format::StackId::none) return false;
+    if (stack == format::StackId::none) return nullptr;
     const Node& node = nodes[uint32_t(stack)];
-    if (node.kind != format::ModuleId::none || CodeId(node.key) == CodeId::cut_short) return false;
-    const Module* module = codes[uint32_t(node.key)].module;
+    const bool is_code = node.kind == format::ModuleId::none && CodeId(node.key) != CodeId::cut_short;
+    return is_code ? codes[uint32_t(node.key)].module : nullptr;
+}
+
+bool ends_in_interpreter(format::StackId stack) {
+    const Module* module = module_in(stack, 0);
     return module != nullptr && module->is_interpreter;
 }
 

@@ -37,6 +37,9 @@ format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint
 // Whether the innermost native frame is an interpreter's.
 bool ends_in_interpreter(format::StackId stack);
 
+// Of the innermost native frame, or one further out; or null.
+const Module* module_in(format::StackId stack, unsigned levels_up);
+
 void prepare_stacks_for_fork();
 
 }  // namespace gputrace::shim

@@ -25,10 +25,10 @@ NAMED static void at_depth(long depth) {
 SCENARIO(uncontended) { at_depth(number_argument(1) - 5); }
 
 SCENARIO(nested) {
-    static pthread_mutex_t outer = PTHREAD_MUTEX_INITIALIZER;
-    pthread_mutex_lock(&outer);
+    std::vector<Mutex> outer(number_argument(2));
+    for (Mutex& mutex : outer) mutex.lock();
     at_depth(number_argument(1) - 5);
-    pthread_mutex_unlock(&outer);
+    for (Mutex& mutex : outer) mutex.unlock();
 }
 
 // The least that two timestamps cost.

@@ -89,7 +89,8 @@ def lock(machine):
     (stamped,) = machine.in_turn([lambda: ([machine.build / "bench/locks", "stamped", 200_000], {})], 12, 1)
     row("Lock, unlock and two readings of the cycle counter alone", duration(stamped))
     nested = [machine.build / "bench/locks", "nested", 100_000, 12]
-    row_by_time("Lock and unlock under another lock, depth 12", *compare(machine, nested))
+    row_by_time("Lock and unlock under another lock, depth 12", *compare(machine, [*nested, 1]))
+    row_by_time("The same under 1,000 others", *compare(machine, [*nested, 1000]))
 
 
 def operations(machine):

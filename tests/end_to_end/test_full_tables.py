@@ -1,5 +1,6 @@
 """When a table of the recorder's is full, the least useful goes first, and the loss is counted."""
 
+import math
 import signal
 
 import pytest
@@ -94,7 +95,8 @@ def test_the_holds_of_a_site_that_leaks_them_make_way_for_others(bench, scenario
 
 def test_no_finding_comes_of_holds_that_made_way(bench):
     trace = bench.record(bench.scenario("crowded", "takes_every_stripe"))
-    assert trace.findings() == [] and trace.losses()["holds"] == 2 * (5000 - 2100)
+    blocks = math.ceil((5000 - 2100) / 14)
+    assert trace.findings() == [] and trace.losses()["holds"] == 2 * 14 * blocks
 
 
 def test_no_inversion_comes_of_a_gate_that_made_way(bench):

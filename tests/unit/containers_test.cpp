@@ -4,6 +4,7 @@
 #include <thread>
 #include <vector>
 
+#include "shim/containers/address_filter.h"
 #include "shim/containers/address_set.h"
 #include "shim/containers/free_list.h"
 #include "shim/containers/hash_index.h"
@@ -24,6 +25,26 @@ auto is(uint32_t wanted) {
 }
 
 }  // namespace
+
+TEST_CASE("an address filter has a range if that touches a member's 64 bytes") {
+    constexpr uintptr_t kWrap = 4 << 20;
+    std::mt19937_64 random(5);
+    const auto filter = std::make_unique<AddressFilter>();
+    std::set<uintptr_t> lines;
+    for (int i = 0; i < 200; ++i) {
+        const uintptr_t address = random() % kWrap;
+        filter->add(address + kWrap * (random() % 1000));
+        for (const uintptr_t lap : {0U, 1U}) lines.insert((address + lap * kWrap) / 64);
+    }
+    for (int i = 0; i < 5000; ++i) {
+        const uintptr_t begin = random() % kWrap;
+        const uintptr_t end = begin + 1 + random() % (uintptr_t{1} << random() % 17);
+        REQUIRE(filter->may_have_any(begin, end) == (*lines.lower_bound(begin / 64) <= (end - 1) / 64));
+    }
+    CHECK(filter->may_have_any(0, UINTPTR_MAX));
+    filter->clear();
+    CHECK_FALSE(filter->may_have_any(0, UINTPTR_MAX));
+}
 
 TEST_CASE("a hash index behaves as a set") {
     HashIndex index{};
