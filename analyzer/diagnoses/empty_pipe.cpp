@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/thread_deaths.h"
 #include "analyzer/model/fork_server.h"
+#include "analyzer/model/last_words.h"
 #include "analyzer/model/listeners.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/scripts.h"
@@ -45,6 +46,26 @@ Finding explain_open_pipe(const Run& run, ThreadId reader, const std::vector<Thr
     return finding;
 }
 
+// One that had put all that it had is ended in the same way, so this is only blamed beside the rest.
+void blame_terminated_worker(const Run& run, ThreadId reader, Finding& finding) {
+    const auto is_it = [&](const LastWords& words) {
+        const Process& worker = run[words.process];
+        return was_killed_by_parent(words) && words.killer_stack.process == run[reader].process &&
+               was_started_as_worker(worker) && worker.ending.time < *run.watch.seen &&
+               !is_in_pool(run[words.stack], PoolPart::worker) &&
+               !run[reader].sighting->began_long_after(worker.ending.time);
+    };
+    const auto words = std::ranges::find_if(run.watch.last_words, is_it);
+    if (words == run.watch.last_words.end()) return;
+    const Process& worker = run[words->process];
+    finding.add_sentence(fmt::format("Process {} {}, which {} had sent.", worker.pid,
+                                     wording::ending(worker.ending),
+                                     wording::place(run[words->killer_stack])));
+    finding.advice = "Expect nothing more from a worker that has been terminated. " + finding.advice;
+    finding.blame(dying_party(run, *words));
+    finding.blame(party(run, words->killer_tid, "sent the signal here", words->killer_stack));
+}
+
 // A queue's reader always has the other end of its pipe too, and is told of the end by a sentinel.
 Finding explain_deserted_queue(const Run& run, ThreadId reader) {
     Finding finding{
@@ -57,6 +78,7 @@ Finding explain_deserted_queue(const Run& run, ThreadId reader) {
         {},
         {}};
     finding.may_be_idleness = true;
+    blame_terminated_worker(run, reader, finding);
     std::map<ThreadId, const Signal*> last_puts;
     for (const Signal& signal : run.watch.signals) {
         if (run[signal.thread].sighting ||

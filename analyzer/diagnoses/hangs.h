@@ -44,6 +44,10 @@ inline constexpr const char* kEventLoopAdvice =
     "Do not block in a coroutine: await an asyncio.Queue, Event or Lock instead, or move the call to a "
     "thread with asyncio.to_thread.";
 
+inline constexpr const char* kUnevenMembersAdvice =
+    "Every member must come to a barrier the same number of times. Look for an early return, or a shorter "
+    "share of the work.";
+
 inline constexpr const char* kLeakedLockAdvice =
     "Release the lock on every path out of that code, with std::lock_guard, `with` or `finally`. Look for an "
     "early return, or an exception that a caller catches.";

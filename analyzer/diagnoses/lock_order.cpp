@@ -8,6 +8,7 @@
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/model/lock_graph.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -33,6 +34,30 @@ bool may_be_two_locks(const Run& run, const OrderStep& step) {
     const LockUse& lock = *step.held;
     return !run[step.fact->process].knows_all_lock_ends && !may_be_signal(lock.kind) &&
            !lock.id.is_shared() && !run.names->variable(step.fact->process, lock.address);
+}
+
+// A threading.Semaphore has no holder, and its size is not recorded. But each thread's takes of it are.
+bool may_be_gated_by_a_semaphore(const Run& run, const OrderCycle& cycle) {
+    const auto leads_to = [&](const Places& places, const OrderStep& step) {
+        return places.tid == step.fact->tid && places.stack.process == step.fact->process &&
+               is_taken_on_the_way(run[places.stack], run[step.held->stack]);
+    };
+    const auto makes_a_gate = [](const std::string& line) {
+        return line.find("Semaphore(1)") != line.npos || line.find("Semaphore()") != line.npos ||
+               line.find("Semaphore(value=1)") != line.npos;
+    };
+    return std::ranges::any_of(run.watch.places, [&](const Places& first) {
+        const auto has_taken_it = [&](const OrderStep& step) {
+            return std::ranges::any_of(run.watch.places, [&](const Places& places) {
+                return places.object == first.object && leads_to(places, step);
+            });
+        };
+        return leads_to(first, cycle.steps[0]) &&
+               wording::python_primitive(run[first.stack]) == "threading.Semaphore.acquire" &&
+               std::ranges::all_of(cycle.steps, has_taken_it) &&
+               std::ranges::any_of(symbols::lines_if_source(run[first.stack].call_site()->file),
+                                   makes_a_gate);
+    });
 }
 
 // The locks that deadlocked threads wait for, by process and address: a wait may have no better name.
@@ -88,6 +113,9 @@ Finding explain(const Run& run, const OrderCycle& cycle) {
         finding.advice =
             "This program's allocator hides frees, so two locks that had one address may have been taken for "
             "one. Run it with the system's malloc to be sure.";
+    } else if (may_be_gated_by_a_semaphore(run, cycle)) {
+        finding.advice =
+            "Each of these threads first takes a threading.Semaphore. If that has one place, it is safe.";
     } else {
         finding.severity = Severity::warning;
     }

@@ -209,8 +209,7 @@ std::optional<Finding> explain_departure(const Case& c) {
                              : "{}, but everyone who used to signal it has ended. The last was {}, in {}."),
             c.opening(), wording::thread(c.run, last.thread), wording::place(c.run[last.stack])),
         is_barrier
-            ? "Every member must come to a barrier the same number of times. Look for an early return, or a "
-              "shorter share of the work."
+            ? kUnevenMembersAdvice
             : "Have that thread say that it is done, with a sentinel or a flag, on every path out of it.",
         {},
         {}};

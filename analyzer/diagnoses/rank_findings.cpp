@@ -247,7 +247,7 @@ Excuse explain_absence(const RankEvidence& evidence, const std::vector<Peer>& ab
     }
     const auto will_not_come = [&](const Peer& peer) {
         if (activity.has_left(peer, waiter)) return true;
-        return activity.is_stalled(peer) &&
+        return activity.is_stalled(peer) && !activity.will_wake_soon(peer) &&
                (!activity.awaits_outside_input(peer, evidence.line) || killed_worker(evidence, peer));
     };
     // While one of them works, the others may only be waiting for it in a way that is not recorded.

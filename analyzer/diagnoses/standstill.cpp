@@ -91,6 +91,32 @@ std::vector<ThreadId> rest_of_team(const Run& run, const MainLine& line, ThreadI
     return team;
 }
 
+void blame_meant_signals(const Run& run, ThreadId waiter, const std::vector<Frame>& signals,
+                         Finding& finding) {
+    for (const Frame& frame : signals) {
+        Party absent = party(run, waiter, "was to signal it here", {run[waiter].process});
+        absent.who = "some thread";
+        absent.stack = {{frame}};
+        finding.blame(std::move(absent));
+    }
+}
+
+// Nothing records who is to come to a std::barrier, but its members are mostly started together.
+void blame_ended_member(const Run& run, ThreadId waiter, Finding& finding) {
+    const Thread& own = run[waiter];
+    if (!own.creator || !has_function(run[stack_now(own)], {"std::barrier<"})) return;
+    const auto member = std::ranges::find_if(run.threads, [&](const Thread& other) {
+        return other.ended && other.creator == own.creator && other.ended > own.created &&
+               std::chrono::abs(other.created - own.created) < std::chrono::seconds(1) &&
+               have_one_call_site(run[other.creation_stack], run[own.creation_stack]);
+    });
+    if (member == run.threads.end() || finding.advice == kUnevenMembersAdvice) return;
+    finding.add_sentence(fmt::format("Thread {}, which was started with it, has ended.", member->tid));
+    finding.advice = kUnevenMembersAdvice;
+    finding.blame(
+        creating_party(run, ThreadId(member - run.threads.begin()), "started a thread here that has ended"));
+}
+
 void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, Finding& finding) {
     const auto is_stuck_helper = [&](const Thread& other) {
         return other.creator == waiter && other.sighting;
@@ -99,10 +125,14 @@ void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, 
     if ((!is_for_promise && !awaits_ended_threads(run, line, waiter)) ||
         std::ranges::any_of(run.threads, is_stuck_helper))
         return;
+    bool has_blamed = false;
     for (size_t i = 0; i < run.threads.size(); ++i) {
-        if (run.threads[i].creator == waiter && run.threads[i].ended && !run.threads[i].joiner)
-            finding.blame(creating_party(run, ThreadId(i), "started a thread here that has ended"));
+        if (run.threads[i].creator != waiter || !run.threads[i].ended || run.threads[i].joiner) continue;
+        finding.blame(creating_party(run, ThreadId(i), "started a thread here that has ended"));
+        has_blamed = true;
     }
+    if (has_blamed && is_for_promise)
+        blame_meant_signals(run, waiter, fulfilments_of_promises(run, waiter), finding);
 }
 
 // Nothing records who has a promise, but it may have gone to a thread that the waiter has woken, such as one
@@ -117,15 +147,6 @@ void show_those_given_work(const Run& run, const MainLine& line, ThreadId waiter
         Party worker = waiting_party(run, id);
         worker.role = "has had work from it, and " + worker.role;
         add_victim_unless_blamed(std::move(worker), finding);
-    }
-}
-
-void blame_meant_signals(const Run& run, ThreadId waiter, Finding& finding) {
-    for (const Frame& frame : signals_that_cannot_come(run, waiter)) {
-        Party absent = party(run, waiter, "was to signal it here", {run[waiter].process});
-        absent.who = "some thread";
-        absent.stack = {{frame}};
-        finding.blame(std::move(absent));
     }
 }
 
@@ -314,7 +335,8 @@ Findings find_standstill(const Evidence& evidence) {
         const std::vector<const Signal*> signals = line.signals_to(id);
         if (signals.empty()) {
             blame_ended_helpers(run, line, id, finding);
-            blame_meant_signals(run, id, finding);
+            blame_ended_member(run, id, finding);
+            blame_meant_signals(run, id, signals_that_cannot_come(run, id), finding);
             show_those_given_work(run, line, id, finding);
             continue;
         }

@@ -122,6 +122,19 @@ std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter) {
     return frames;
 }
 
+std::vector<Frame> fulfilments_of_promises(const Run& run, ThreadId waiter) {
+    const std::vector<std::string> lines = source_of_wait(run, waiter);
+    std::vector<Frame> frames;
+    for (size_t at = 0; at < lines.size(); ++at) {
+        if (!symbols::has_any_word(statement(lines[at]), {"set_value"})) continue;
+        const Frame& site = *run[stack_now(run[waiter])].call_site();
+        if (const std::optional<size_t> head = function_around(lines, at))
+            frames.push_back({std::string(function_defined_by(statement(lines[*head]))), site.file,
+                              int(at + 1), site.module});
+    }
+    return frames.size() <= 2 ? frames : std::vector<Frame>();
+}
+
 std::vector<Frame> signals_that_cannot_come(const Run& run, ThreadId waiter) {
     const auto expects_ctrl_c = [](const std::string& text) {
         return symbols::has_any_word(statement(text), {"KeyboardInterrupt"});

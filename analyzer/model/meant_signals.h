@@ -16,4 +16,8 @@ std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter);
 // The nearest two; but none if Ctrl-C, a handler, a client or another program could still end the wait.
 std::vector<Frame> signals_that_cannot_come(const Run& run, ThreadId waiter);
 
+// A promise seldom has its future's name, so these are the lines of the waiter's file that fulfil any; or
+// none, if there are more than two.
+std::vector<Frame> fulfilments_of_promises(const Run& run, ThreadId waiter);
+
 }  // namespace gputrace

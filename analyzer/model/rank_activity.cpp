@@ -166,6 +166,16 @@ bool RankActivity::awaits_outside_input(const Peer& peer, const MainLine& line) 
     return sighting && (is_for_outside_input(*sighting) || fetcher_of(peer, line));
 }
 
+bool RankActivity::will_wake_soon(const Peer& peer) const {
+    const std::optional<Sighting>& seen = run_[thread(peer)].sighting;
+    if (!seen || !run_.stall || seen->activity != Activity::blocked || seen->awaited != Awaited::time ||
+        seen->longest_sleep == 0 || seen->loop_only_ticks || seen->loop_only_sleeps)
+        return false;
+    const Time stall = stall_threshold(process(peer));
+    return seen->since - run_.stall->since < stall && (run_.stall->seen - seen->since) / 5 < stall &&
+           seen->longest_sleep / 4 < uint64_t(stall.count());
+}
+
 std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer, const MainLine& line) const {
     const ThreadId own = thread(peer);
     if (!run_[own].sighting) return std::nullopt;

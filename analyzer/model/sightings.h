@@ -76,6 +76,7 @@ struct Doing {
     std::string object;                // a pipe's or file's name, or the symbol at a futex
     uint64_t address = 0;              // of the futex; or the child's pid, 0 for any
     int32_t taken_by = 0;              // the pid that locked the file
+    uint64_t longest_sleep = 0;        // that is left of one, in nanoseconds; or 0 if that is not known
     double cpu_share = 0;
     std::string loop;              // the source line that heads the loop that it polls or spins in
     bool loop_is_bare = false;     // it has no condition, and one statement

@@ -14,7 +14,7 @@
 namespace gputrace::monitor {
 namespace {
 
-enum class Form { read, write, poll, select, epoll, sleep, futex, wait, lock, signal, outside };
+enum class Form { read, write, poll, select, epoll, sleep, futex, wait, lock, signal, outside, other };
 
 struct Known {
     long number;
@@ -55,6 +55,12 @@ constexpr Known kKnown[] = {
     {SYS_connect, "connect", Form::outside},
     {SYS_openat, "open", Form::outside},
     {SYS_ioctl, "ioctl", Form::outside},
+    {SYS_semop, "semop", Form::other},
+    {SYS_semtimedop, "semop", Form::other},
+    {SYS_msgrcv, "msgrcv", Form::other},
+    {SYS_msgsnd, "msgsnd", Form::other},
+    {SYS_mq_timedreceive, "mq_receive", Form::other},
+    {SYS_mq_timedsend, "mq_send", Form::other},
 };
 
 struct Interest {
@@ -155,6 +161,25 @@ bool leads_to_children(const Interest& interest, int32_t pid, Descriptors& descr
            std::ranges::all_of(*peers, [&](int32_t peer) { return descends_from(pid, peer); });
 }
 
+uint64_t longest_sleep(const SystemCall& call, const Remote& memory) {
+    constexpr time_t kForEver = time_t{1} << 32;
+    if (call.number != SYS_nanosleep && call.number != SYS_clock_nanosleep && call.number != SYS_pselect6)
+        return 0;
+    const bool has_clock = call.number == SYS_clock_nanosleep;
+    const timespec given =
+        memory.read<timespec>(call.arguments[has_clock                     ? 2
+                                             : call.number == SYS_pselect6 ? 4
+                                                                           : 0])
+            .value_or(timespec{});
+    timespec from{};
+    if (has_clock && (call.arguments[1] & TIMER_ABSTIME) != 0 &&
+        clock_gettime(clockid_t(call.arguments[0]), &from) != 0)
+        return 0;
+    if (given.tv_sec < from.tv_sec || given.tv_sec > kForEver || uint64_t(given.tv_nsec) >= kSecond) return 0;
+    return std::max<int64_t>((given.tv_sec - from.tv_sec) * int64_t{kSecond} + given.tv_nsec - from.tv_nsec,
+                             1);
+}
+
 const Known* look_up(const SystemCall& call) {
     const auto* known = std::ranges::find(kKnown, call.number, &Known::number);
     return known != std::end(kKnown) ? known : nullptr;
@@ -187,6 +212,7 @@ std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote
     }
     doing.system_call = known->name;
     doing.is_timed = has_timeout(call);
+    doing.longest_sleep = longest_sleep(call, memory);
     const auto first = int32_t(call.arguments[0]);
     switch (known->form) {
         case Form::read:
@@ -218,6 +244,7 @@ std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote
             return lock.keepers;
         }
         case Form::signal: doing.awaited = Awaited::signal; break;
+        case Form::other: break;
         case Form::outside:
             doing.awaited = Awaited::outside;
             doing.is_for_local_client = doing.system_call == "accept" && has_made_up_address(pid, first);

@@ -18,6 +18,8 @@ def job(name):
         ("wrapped_program_inherits_a_file_lock", "file-lock-kept", ["start_sidecar"], "inherited"),
         ("crosses_a_file_lock_with_another", "file-lock-kept", ["compact", "write_shard"], "Deadlock over"),
         ("joins_a_queue", "worker-died", ["<lambda>"], "multiprocessing.JoinableQueue.join"),
+        ("handler_retakes_a_shared_lock", "self-deadlock", ["apply_step"], "already took"),
+        ("awaits_a_worker_that_it_has_terminated", "signaller-gone", ["run_trial"], "SIGTERM"),
     ],
 )
 def test_hang(bench, name, kind, culprits, says):
@@ -43,3 +45,9 @@ def test_the_generated_code_of_a_value_is_not_the_program_s(bench):
 def test_a_file_s_lock_is_not_called_a_semaphore(bench):
     trace = record_stall(bench, job("forks_during_a_write"))
     check(trace, "lock-inherited-across-fork", ["log"], "inside a built-in object")
+
+
+@pytest.mark.parametrize(("gates", "severity"), [("one_semaphore", "note"), ("two_semaphores", "warning")])
+def test_a_semaphore_can_be_the_gate_of_an_inversion(bench, gates, severity):
+    (finding,) = bench.record(job(f"inverts_behind_{gates}")).findings()
+    assert (finding["kind"], finding["severity"]) == ("lock-order-inversion", severity)

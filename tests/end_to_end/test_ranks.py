@@ -247,3 +247,18 @@ def test_the_later_of_two_snapshots_counts_if_nothing_moved_between_them(bench):
     journal["looks"].insert(0, {"number": 0, "progress": 0, "moved": moved})
     journal_file.write_text(json.dumps(journal))
     assert "rank 2 never entered it" in trace.alarm()["summary"]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "milliseconds"), [("sleeps_for_milliseconds", 1800), ("sleeps_once_for_milliseconds", 30_000)]
+)
+def test_a_rank_that_sleeps_in_a_loop_or_for_long_is_absent(bench, scenario, milliseconds):
+    assert hang(bench, scenario, milliseconds, says="rank 2 never entered it")["kind"] == "rank-absent"
+
+
+def test_a_rank_in_one_short_sleep_is_only_awaited(bench):
+    command = bench.scenario("ranks", "sleeps_once_for_milliseconds", 4, 7500)
+    trace, process = watched.start(bench, command, settings(bench) | {"GPUTRACE_STALL": 2})
+    watched.await_true(lambda: watched.text_of(trace, "verdict-*.txt"))
+    assert "rank 2 has not yet entered it" in watched.text_of(trace, "verdict-*.txt")
+    assert watched.end(bench, trace, process).alarms() == []

@@ -18,6 +18,8 @@ from watched import await_snapshots, check, check_silence, end, record_stall, st
         ("child_replaces_a_session", "threads-lost-in-fork", "error", ["load_model"], "its handle"),
         ("child_restarts_a_session_and_forgets_to_wake_it", "standstill", "error", [], "Session::serve"),
         ("decoder_returns_without_its_promise", "standstill", "error", ["start_decoder"], "a future"),
+        ("loader_returns_without_its_promise", "standstill", "error", ["load_weights"], "a future"),
+        ("replica_has_fewer_steps", "standstill", "error", ["replica_has_fewer_steps"], "has ended"),
         ("latch_beside_an_idle_worker", "standstill", "error", ["latch_beside_an_idle_worker"], "std::latch"),
         ("loader_returns_before_its_signal", "standstill", "error", ["start_loader"], "wait_for_orders"),
         ("joins_a_producer_at_a_full_queue", "standstill", "error", ["prefetch", "stop_loader"], "prefetch"),

@@ -83,6 +83,19 @@ SCENARIO(skips) {
     odd_rank_does([](Rank&) { wait_for_a_batch(); });
 }
 
+SCENARIO(sleeps_for_milliseconds) {
+    odd_rank_does([](Rank&) {
+        for (;;) usleep(1000 * number_argument(1));
+    });
+}
+
+SCENARIO(sleeps_once_for_milliseconds) {
+    odd_rank_does([](Rank& rank) {
+        usleep(1000 * number_argument(1));
+        train(rank);
+    });
+}
+
 NAMED static void beat() {
     FILE* log = std::fopen("/dev/null", "w");
     for (long beats = 0;; ++beats) {

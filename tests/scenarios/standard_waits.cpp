@@ -1,4 +1,5 @@
 // Hangs in the C++ library's waits, and in loops of waits that time out.
+#include <barrier>
 #include <condition_variable>
 #include <csignal>
 #include <future>
@@ -213,6 +214,27 @@ SCENARIO(decoder_returns_without_its_promise) {
     std::promise<int> batch;
     start_decoder(batch);
     batch.get_future().get();
+}
+
+NAMED static void load_weights(std::promise<int>* loaded) {
+    if (queued == 0) return;
+    loaded->set_value(queued);
+}
+
+SCENARIO(loader_returns_without_its_promise) {
+    std::promise<int> weights;
+    std::thread(load_weights, &weights).detach();
+    weights.get_future().get();
+}
+
+SCENARIO(replica_has_fewer_steps) {
+    std::barrier step(3);
+    std::vector<std::jthread> replicas;
+    for (const int steps : {5, 5, 4}) {
+        replicas.emplace_back([&step, steps] {
+            for (int i = 0; i < steps; ++i) step.arrive_and_wait();
+        });
+    }
 }
 
 SCENARIO(last_batch_never_fills) {

@@ -3,6 +3,7 @@
 import fcntl
 import io
 import os
+import signal
 import subprocess
 import threading
 import time
@@ -128,6 +129,56 @@ def joins_a_queue():
     worker = forking.Process(target=lambda: items.get() / 0)
     worker.start()
     items.join()
+
+
+def apply_step(lock):
+    with lock:
+        signal.raise_signal(signal.SIGTERM)
+        time.sleep(60)
+
+
+def handler_retakes_a_shared_lock():
+    lock = forking.Lock()
+    signal.signal(signal.SIGTERM, lambda *_: write_shard(lock))
+    apply_step(lock)
+
+
+def run_trial(has_begun, results):
+    has_begun.set()
+    time.sleep(60)
+    results.put(1)
+
+
+def awaits_a_worker_that_it_has_terminated():
+    has_begun, results = forking.Event(), forking.Queue()
+    worker = forking.Process(target=run_trial, args=(has_begun, results))
+    worker.start()
+    has_begun.wait()
+    worker.terminate()
+    worker.join()
+    results.get()
+
+
+def move_behind(gate, first, second):
+    with gate, first, second:
+        pass
+
+
+def inverts_behind(one_gate, another):
+    first, second = threading.Lock(), threading.Lock()
+    forward = start(move_behind, one_gate, first, second)
+    time.sleep(0.2)
+    move_behind(another, second, first)
+    forward.join()
+
+
+def inverts_behind_one_semaphore():
+    gate = threading.Semaphore(1)
+    inverts_behind(gate, gate)
+
+
+def inverts_behind_two_semaphores():
+    inverts_behind(threading.Semaphore(1), threading.Semaphore(1))
 
 
 run_named(globals())
