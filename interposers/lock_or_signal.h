@@ -51,7 +51,7 @@ GPUTRACE_INLINE void record_release(Call& call, KnownLock& known) {
     const LockUse key = key_of(known);
     if (!holds.remove_latest(key.address, key.id) && !holds.remove(key, hold) &&
         shim::drop_closed_hold(key.id) != call.thread().serial &&
-        !holds.may_have_dropped(key, known.holder.load(std::memory_order_relaxed)))
+        !holds.may_have_dropped_one_from(known.holder.load(std::memory_order_relaxed)))
         return rule_out_as_lock(known);
     known.holder.store(nullptr, std::memory_order_relaxed);
     if (!known.has(format::kUsedAsLock)) learn_about(known, format::kUsedAsLock);

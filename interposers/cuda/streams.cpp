@@ -77,12 +77,11 @@ CUresult record_event(auto real, CUevent event, CUstream given, auto... flags) {
     if (!call) return real(event, given, flags...);
     const uint64_t stream = address_of(stream_of(real.hook, given));
     const format::Ticks began = call.stamp();
+    shim::clear_event_mark(address_of(event));
     const CUresult result = call.run(stream, [&] { return real(event, given, flags...); });
-    if (result == CUDA_SUCCESS && ((flags == 0) && ...)) {
-        shim::set_event_mark(address_of(event), describe(call, LaunchKind::stream_settled, began, stream));
-    } else {
-        shim::clear_event_mark(address_of(event));
-    }
+    if (result == CUDA_SUCCESS && ((flags == 0) && ...))
+        shim::set_event_mark(address_of(event),
+                             {describe(call, LaunchKind::stream_settled, began, stream), call.time()});
     call.conclude(result, stream, Purpose::work);
     return result;
 }
@@ -92,10 +91,9 @@ CUresult settle_event(auto real, CUevent event) {
     if (!call) return real(event);
     const format::Ticks began = call.stamp();
     const CUresult result = call.run(address_of(event), [&] { return real(event); });
-    // Another thread may have recorded it again meanwhile.
     if (const auto mark = result == CUDA_SUCCESS ? shim::take_event_mark(address_of(event)) : std::nullopt;
-        mark && mark->time <= began) {
-        shim::record_launch(*mark);
+        mark && mark->returned <= began) {
+        shim::record_launch(mark->settling);
     }
     call.conclude(result, address_of(event), Purpose::work);
     return result;

@@ -234,16 +234,15 @@ void Holds::restart_after_fork(format::ThreadSerial serial, int32_t tid) {
     });
 }
 
-bool Holds::may_have_dropped(const format::LockUse& lock, HoldBlock* block) const {
+bool Holds::may_have_dropped_one_from(HoldBlock* block) const {
     if (!are_incomplete_ || block == nullptr) return false;
-    for (unsigned slot = 0; slot < HoldBlock::kHolds; ++slot) {
-        if (block->has_at(slot, lock)) return false;  // another thread has it
-    }
-    return true;
+    if (state_of(*block) == HolderState::unused) return true;
+    // relaxed: only this thread writes its own serial.
+    return std::atomic_ref(block->own.thread).load(std::memory_order_relaxed) == serial_;
 }
 
 void Holds::label(HoldBlock& block) const {
-    block.own.thread = serial_;
+    commit(block.own.thread, serial_);
     block.own.image = file_header().image;
     block.own.pid = file_header().pid;
     block.own.tid = tid_;
@@ -346,11 +345,12 @@ void Holds::put_first(HoldBlock& block) {
     HoldBlock* const former = first_;
     if (former == &block) return;
     if (former == nullptr) return commit(first_, &block);
-    for (HoldBlock* newer = former; newer != nullptr; newer = newer->next) {
-        if (newer->next == &block) commit(newer->next, block.next);
-    }
     for (unsigned slot = 0; filter_ != nullptr && slot < HoldBlock::kHolds; ++slot)
         filter_->add(former->address_at(slot));
+    HoldBlock* newer = former;
+    while (newer->next != nullptr && newer->next != &block) newer = newer->next;
+    // Nothing may come between these three: a handler that leaves by longjmp would strand its holds.
+    if (newer->next == &block) commit(newer->next, block.next);
     block.next = former;
     commit(first_, &block);
     if (former->in_flight.address != 0) set_in_flight(former->in_flight);

@@ -187,8 +187,8 @@ public:
     // Whether one has ever had to make way, so that the thread may hold more than is on record.
     bool are_incomplete() const { return are_incomplete_; }
 
-    // For a lock that is not among them, and the block in which its latest taker put it.
-    bool may_have_dropped(const format::LockUse& lock, HoldBlock* block) const;
+    // For the block in which a lock's latest taker put a hold that is no longer there.
+    bool may_have_dropped_one_from(HoldBlock* block) const;
 
     bool may_hold_any() const { return first_ != nullptr && (first_->top != 0 || first_->next != nullptr); }
 

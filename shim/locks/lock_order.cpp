@@ -165,7 +165,7 @@ bool identify(format::LockUse& use) {
 
 // Fills in `fact.held`, and returns how many locks belong there; or more than fit, without counting them all.
 unsigned collect_held(Thread& thread, OrderFact& fact) {
-    constexpr unsigned kMostSignals = 4 * OrderFact::kMostHeld;
+    constexpr unsigned kMostSignals = 256;
     unsigned count = 0;
     unsigned signals = 0;
     const auto is_stale = [&](const format::LockUse& held) {

@@ -250,7 +250,8 @@ def test_the_later_of_two_snapshots_counts_if_nothing_moved_between_them(bench):
 
 
 @pytest.mark.parametrize(
-    ("scenario", "milliseconds"), [("sleeps_for_milliseconds", 1800), ("sleeps_once_for_milliseconds", 30_000)]
+    ("scenario", "milliseconds"),
+    [("sleeps_for_milliseconds", 1800), ("sleeps_once_for_milliseconds", 30_000)],
 )
 def test_a_rank_that_sleeps_in_a_loop_or_for_long_is_absent(bench, scenario, milliseconds):
     assert hang(bench, scenario, milliseconds, says="rank 2 never entered it")["kind"] == "rank-absent"

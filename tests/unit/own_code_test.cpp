@@ -20,8 +20,10 @@ bool is_library_s(std::string_view command, const char* function, const char* fi
 TEST_CASE("a command names the package that it runs") {
     for (const char* command :
          {"python -m trainer", "/opt/env/bin/python3.12 -u -X dev -W ignore -m trainer.main --lr 1",
-          "python -um trainer.main", "python -B /opt/env/lib/python3.12/site-packages/trainer/main.py",
-          "python /absent/bin/trainer fit", "python -m torch.distributed.run --nnodes 2 -m trainer.main",
+          "python -um trainer.main", "python -Wdefault -mtrainer.main", "python -m memray run -m trainer",
+          "python -m celery -A trainer worker", "python -m gunicorn -b unix:app.sock trainer.server:app",
+          "python -B /opt/env/lib/python3.12/site-packages/trainer/main.py", "python /absent/bin/trainer fit",
+          "python -m torch.distributed.run --nnodes 2 -m trainer.main",
           "python -m cProfile -o out -m trainer",
           "python /absent/bin/gunicorn -b localhost:8000 --config conf/a:b trainer.server:app"}) {
         INFO(command);
@@ -31,7 +33,8 @@ TEST_CASE("a command names the package that it runs") {
 
 TEST_CASE("tools, scripts and other programs name none") {
     for (const char* command :
-         {"", "python", "python -m", "python -", "python -X", "python train.py -m trainer",
+         {"", "python", "python -m", "python -", "python -X", "python -m pytest -m timm",
+          "python /absent/bin/torchrun train.py -m timm", "python train.py -m trainer",
           "python -c -m trainer", "bash -m trainer", "python -m torch.distributed.run train.py",
           "python -m ipykernel_launcher -f k.json",
           "python -m joblib.externals.loky.backend.popen_loky_posix",
@@ -47,8 +50,8 @@ TEST_CASE("only that package's frames are the user's") {
     CHECK_FALSE(is_library_s(command, "fit", "/usr/lib/python3/dist-packages/trainer.py"));
     CHECK(is_library_s(command, "fit", "/env/lib/python3.12/site-packages/trainers/loop.py"));
     CHECK(is_library_s(command, "fit", "/env/lib/python3.12/site-packages/ray/trainer/loop.py"));
-    CHECK(is_library_s(command, "<module>", "/absent/bin/trainer"));
-    CHECK_FALSE(is_library_s(command, "fit", "/absent/bin/trainer"));
+    CHECK_FALSE(is_library_s(command, "<module>", "/absent/bin/trainer"));
+    CHECK(is_library_s("python /absent/bin/torchrun", "<module>", "/absent/bin/torchrun"));
 }
 
 }  // namespace
