@@ -3,6 +3,7 @@
 #include "shim/faults/crash.h"
 #include "shim/faults/limits.h"
 #include "shim/faults/refusals.h"
+#include "shim/faults/shm_files.h"
 #include "shim/faults/signal_stacks.h"
 #include "shim/faults/signals.h"
 #include "shim/faults/throws.h"
@@ -18,6 +19,7 @@ extern "C" int __cxa_thread_atexit_impl(void (*)(void*), void*, void*);
 namespace gputrace::shim {
 
 void start_watching_faults() {
+    note_start_of_program();
     const bool is_main = kernel::tid() == kernel::pid();
     // Returning from main passes no hook. A thread's destructors run ahead of all exit handlers.
     if (is_main) {
@@ -35,6 +37,7 @@ void restart_faults_after_fork() {
     restart_crash_after_fork();
     restart_refusals_after_fork();
     restart_limits_after_fork();
+    restart_shm_files_after_fork();
     restart_heap_after_fork();
     restart_descriptors_after_fork();
 }

@@ -175,6 +175,35 @@ bool lacks_heap(const Run& run, const Exhaustion& exhaustion) {
            !samples_heap(run[exhaustion.process]);
 }
 
+std::optional<std::string> files_in_the_way(const Evidence& evidence, const Exhaustion& exhaustion) {
+    const Run& run = evidence.run;
+    const auto files = std::ranges::find(run.faults.shm_files, exhaustion.process, &ShmFiles::process);
+    if (exhaustion.limit != Limit::shared_memory || files == run.faults.shm_files.end() ||
+        (!exhaustion.folder.empty() && !exhaustion.folder.starts_with("/dev/shm")))
+        return std::nullopt;
+    const uint64_t half = exhaustion.readings[Limit::shared_memory].used / 2;
+    uint64_t mapped = 0;
+    for (const Share& share : all_shares(evidence, exhaustion)) mapped += share.weight;
+    // To a worker that was spawned, what its parent has left behind is old too.
+    const bool is_old = files->older_bytes > half;
+    const auto may_have_made_them = [&](const Share& share) {
+        const Site& site = *share.site;
+        const bool began_earlier = site.first < run[exhaustion.process].started &&
+                                   run[site.stack.process].command != run[exhaustion.process].command;
+        return is_old ? began_earlier
+                      : share.amount / std::max<uint64_t>(share.count, 1) > files->largest_bytes / 2;
+    };
+    if (mapped > half || std::ranges::any_of(left_behind(evidence, exhaustion), may_have_made_them))
+        return std::nullopt;
+    const std::string largest = "/dev/shm/" + files->largest;
+    if (files->largest_bytes > half)
+        return fmt::format("{} has {}{}", largest, wording::bytes(files->largest_bytes),
+                           is_old ? ", from before the program began" : "");
+    if (!is_old) return std::nullopt;
+    return fmt::format("files from before the program began, such as {}, have {}", largest,
+                       wording::bytes(files->older_bytes));
+}
+
 std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& exhaustion) {
     if (!exhaustion.limit) return {};
     std::vector<Share> shares = all_shares(evidence, exhaustion);

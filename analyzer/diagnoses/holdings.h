@@ -33,4 +33,7 @@ bool samples_heap(const Process& process);
 // Whether memory ran out in a process whose heap was not sampled.
 bool lacks_heap(const Run& run, const Exhaustion& exhaustion);
 
+// "/dev/shm/cache has 5 GiB", if most of a full /dev/shm is in files that none of the job's mappings explain.
+std::optional<std::string> files_in_the_way(const Evidence& evidence, const Exhaustion& exhaustion);
+
 }  // namespace gputrace

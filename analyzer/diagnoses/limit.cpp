@@ -137,8 +137,14 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
                     {},
                     {}};
     if (exhaustion.limit) finding.advice = wording::capitalized(how_to_raise(*exhaustion.limit)) + ".";
-    const std::vector<Share> shares = shares_to_blame(evidence, exhaustion);
-    if (is_too_large(exhaustion, shares)) {
+    const std::optional<std::string> files = files_in_the_way(evidence, exhaustion);
+    const std::vector<Share> shares = files ? std::vector<Share>() : shares_to_blame(evidence, exhaustion);
+    if (files) {
+        finding.summary += ": " + *files;
+        finding.advice =
+            fmt::format("Remove or move what is not needed there: `du -sh /dev/shm/*` lists it. Or {}.",
+                        how_to_raise(Limit::shared_memory));
+    } else if (is_too_large(exhaustion, shares)) {
         const Refusal& refusal = *exhaustion.refusals[0];
         finding.summary += fmt::format(": {} asked for {} at once, and the process {}.",
                                        wording::place(run[refusal.stack]), wording::bytes(refusal.bytes),

@@ -185,6 +185,11 @@ void add_faults(const read::Recording& recording, Run& run) {
             [&](const format::CrashRecord& record) { add_crash(image, process, record, run); });
         image.file.refusals.for_each(
             [&](const format::RefusalRecord& record) { add_refusal(image, process, record, run); });
+        image.file.shm_files.for_each([&](const format::ShmFilesRecord& record) {
+            if (record.time == 0) return;
+            run.faults.shm_files.push_back(
+                {process, record.older_bytes, record.largest_bytes, read::text_of(record.largest)});
+        });
         image.file.limits.for_each([&](const format::LimitRecord& record) {
             if (record.time == 0) return;
             run.faults.readings.push_back(

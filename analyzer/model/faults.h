@@ -76,12 +76,21 @@ struct LimitReading {
     format::Readings readings{};
 };
 
+// As a ShmFilesRecord.
+struct ShmFiles {
+    ProcessId process{};
+    uint64_t older_bytes = 0;
+    uint64_t largest_bytes = 0;
+    std::string largest;
+};
+
 // Each by time.
 struct Faults {
     std::vector<Crash> crashes;      // that ended a process
     std::vector<Crash> held_aborts;  // whose handlers were seen to wait, and were not seen to return
     std::vector<Refusal> refusals;
     std::vector<LimitReading> readings;
+    std::vector<ShmFiles> shm_files;
 };
 
 // Once processes, threads and endings are known.

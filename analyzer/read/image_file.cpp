@@ -73,6 +73,7 @@ void load_any_chunk(const ImageBytes& file, const Chunk& chunk, ImageFile& image
         case format::Table::exceptions: return load_chunk(file, chunk, image.exceptions);
         case format::Table::crashes: return load_chunk(file, chunk, image.crashes);
         case format::Table::refusals: return load_chunk(file, chunk, image.refusals);
+        case format::Table::shm_files: return load_chunk(file, chunk, image.shm_files);
         case format::Table::limits: return load_chunk(file, chunk, image.limits);
         case format::Table::communicators: return load_chunk(file, chunk, image.communicators);
         case format::Table::collectives: return load_chunk(file, chunk, image.collectives);

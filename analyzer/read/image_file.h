@@ -84,6 +84,7 @@ struct ImageFile {
     Table<format::CrashRecord> crashes;
     Table<format::RefusalRecord> refusals;
     Table<format::LimitRecord> limits;
+    Table<format::ShmFilesRecord> shm_files;
     Table<format::CommunicatorRecord> communicators;
     Table<format::CollectiveRecord> collectives;
     Table<format::SignalRecord> signals;

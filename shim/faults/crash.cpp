@@ -9,6 +9,7 @@
 #include "shim/faults/headroom.h"
 #include "shim/faults/last_words.h"
 #include "shim/faults/registers.h"
+#include "shim/faults/shm_files.h"
 #include "shim/faults/unmappings.h"
 #include "shim/file/mapped_table.h"
 #include "shim/host/quiet_call.h"
@@ -189,6 +190,8 @@ void write(const Session& session, const Fault& fault, uint32_t flags) {
     if (!was_sent(fault)) run_guarded([] { describe_address(*stored); });
     if (fault.signal == SIGABRT) run_guarded([] { read_last_words(*stored); });
     run_guarded([] { list_libraries(); });
+    if (stored->file_system.limit != 0 && std::string_view(stored->path).starts_with("/dev/shm/"))
+        run_guarded([] { note_shm_files(); });
 }
 
 // Whether the stored signal has only come round again.

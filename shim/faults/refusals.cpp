@@ -10,6 +10,7 @@
 #include "shim/faults.h"
 #include "shim/faults/headroom.h"
 #include "shim/faults/limits.h"
+#include "shim/faults/shm_files.h"
 #include "shim/file/mapped_table.h"
 #include "shim/host/descriptors.h"
 #include "shim/host/quiet_call.h"
@@ -178,6 +179,7 @@ void record_refusal(Thread& thread, const arch::Frame* frame, const Refused& ref
         store(thread, capture_stack(thread, frame), refused);
     }
     is_taken.store(false);
+    if (refused.request == Request::shared_memory) note_shm_files();
 }
 
 void note_refusal(const arch::Frame* frame, const Refused& refused) {

@@ -65,6 +65,16 @@ struct RefusalRecord {
 };
 static_assert(sizeof(RefusalRecord) == 384);
 
+// Table::shm_files: what had names in /dev/shm when the process first found that full. Of very many files, or
+// deep folders, it has only a part.
+struct ShmFilesRecord {
+    Ticks time;              // commit
+    uint64_t older_bytes;    // last changed before the program began
+    uint64_t largest_bytes;  // of one file or folder
+    char largest[104];
+};
+static_assert(sizeof(ShmFilesRecord) == 128);
+
 enum CrashFlag : uint32_t {
     kStackOverflow = 1,
     kBadJump = 2,            // to `address`; the stack is that of the caller

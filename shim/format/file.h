@@ -89,6 +89,7 @@ enum class Table : uint32_t {
     places,
     kept_exceptions,
     failed_calls,
+    shm_files,
     end,
 };
 

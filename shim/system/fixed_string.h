@@ -29,8 +29,11 @@ public:
         return *this << std::string_view(digits + first, sizeof digits - first);
     }
 
-    FixedString& clear() {
-        size_ = 0;
+    FixedString& clear() { return truncate(0); }
+
+    // To a size that it has had.
+    FixedString& truncate(size_t size) {
+        size_ = size;
         overflowed_ = false;
         return *this << "";
     }

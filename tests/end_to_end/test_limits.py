@@ -100,6 +100,20 @@ def test_the_limit_is_named_and_what_piled_up_is_blamed(bench, scenario, status,
     assert "gputrace:" not in trace.process.stderr
 
 
+@pytest.mark.parametrize(("reserves", "status"), [(0, -signal.SIGBUS), (1, 1)])
+@pytest.mark.parametrize(
+    ("scenario", "says"),
+    [
+        ("shared_memory_beside_a_data_set", ": /dev/shm/data has 6 MiB."),
+        ("shared_memory_after_another_job", "before the program began, such as /dev/shm/torch_"),
+    ],
+)
+def test_files_that_fill_dev_shm_are_named_and_no_line_is_blamed(bench, scenario, says, reserves, status):
+    finding = record(bench, bench.scenario("limits", scenario, reserves), status).alarm()
+    assert finding["kind"] == "limit-exhausted" and says in finding["summary"]
+    assert finding["culprits"] == [] and "shares_batches" in functions(*finding["victims"])
+
+
 @pytest.mark.parametrize("gives_up_root", [0, 1])
 def test_rlimit_nproc(bench, gives_up_root):
     trace = record(bench, bench.scenario("limits", "user_processes", gives_up_root), ABRT)

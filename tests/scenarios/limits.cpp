@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <thread>
 #include <vector>
@@ -239,6 +240,30 @@ SCENARIO(shared_memory_never_unlinked) {
         collate(batch);
         munmap(batch, kMiB);
     }
+}
+
+static void write_to_shm(const std::string& name, size_t bytes) {
+    std::ofstream("/dev/shm/" + name) << std::string(bytes, 'x');
+}
+
+// The argument says whether it reserves each batch.
+SCENARIO(shares_batches) {
+    for (int step = 0; step < 16; ++step) munmap(share_batch(kMiB), kMiB);
+    for (int step = 0; step < 4; ++step) collate(share_batch(kMiB, number_argument() != 0));
+}
+
+SCENARIO(shared_memory_beside_a_data_set) {
+    use_small_shm();
+    std::filesystem::create_directories("/dev/shm/data/train");
+    for (int shard = 0; shard < 6; ++shard) write_to_shm("data/train/" + std::to_string(shard), kMiB);
+    shares_batches();
+}
+
+SCENARIO(shared_memory_after_another_job) {
+    use_small_shm();
+    for (int segment = 0; segment < 6; ++segment) write_to_shm("torch_" + std::to_string(segment), kMiB);
+    usleep(50'000);
+    execl("/proc/self/exe", "limits", "shares_batches", arguments[0], nullptr);
 }
 
 SCENARIO(much_memory) {
