@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "shim/locks/holds.h"
+#include "shim/locks/hold_blocks.h"
 
 namespace gputrace::shim {
 
