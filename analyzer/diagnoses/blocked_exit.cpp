@@ -15,7 +15,7 @@ namespace {
 bool waits_for_orders(const Run& run, const MainLine& line, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
     if (!seen.is_lasting || seen.awaited == Awaited::outside || seen.loop_acts_in_time ||
-        (seen.activity == Activity::blocked && seen.is_timed))
+        (seen.lacks_source && seen.is_timed) || (seen.activity == Activity::blocked && seen.is_timed))
         return false;
     if (seen.activity == Activity::polling || seen.activity == Activity::spinning)
         return run[id].wait->kind != WaitKind::device;

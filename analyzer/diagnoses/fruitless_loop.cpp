@@ -117,8 +117,16 @@ bool has_lost_a_thread(const Run& run, ProcessId process) {
 // `while (running) sleep(1)` is how a service waits for its handler. Not once a thread has died beside it.
 bool may_await_its_handler(const Run& run, const Thread& thread) {
     const Sighting& seen = *thread.sighting;
+    const Frame* site = run[seen.stack].call_site();
+    const bool has_no_lines = site != nullptr && site->line == 0;
     return run[thread.process].handles_a_stop_signal && seen.retries.empty() &&
-           tests_a_stop_flag(seen.loop) && !has_lost_a_thread(run, thread.process);
+           (tests_a_stop_flag(seen.loop) || has_no_lines) && !has_lost_a_thread(run, thread.process);
+}
+
+// Only the source would tell. Not once a thread has died beside it.
+bool may_await_a_deadline(const Run& run, const Thread& thread) {
+    return thread.sighting->lacks_source && thread.sighting->retries.empty() &&
+           !has_lost_a_thread(run, thread.process);
 }
 
 // What a loop reports on can be a remote job, or nothing but the time until Ctrl-C. It is taken to be one of
@@ -170,7 +178,7 @@ bool is_fruitless(const Evidence& evidence, ThreadId id) {
     const bool is_refused = !evidence.waits.holds_against(id).empty() || !seen.retries.empty();
     return seen.activity == Activity::polling && !seen.loop_is_bare && !polls_children(seen) &&
            !may_follow_the_outside(evidence.run, thread) && !may_await_its_handler(evidence.run, thread) &&
-           !may_report_on_the_outside(evidence, id) &&
+           !may_report_on_the_outside(evidence, id) && !may_await_a_deadline(evidence.run, thread) &&
            (seen.awaited == Awaited::time || (is_refused && line.is_standstill(id)));
 }
 

@@ -37,11 +37,21 @@ bool is_parked(const Thread& thread) {
            (thread.wait->kind == WaitKind::lock || thread.wait->kind == WaitKind::condition);
 }
 
+// The threads of other libraries may run the program's callbacks.
+bool only_ticks_in_a_library(const Run& run, const Thread& thread) {
+    if (!thread.wait || !thread.wait->is_timed) return false;
+    const Stack& stack = run[thread.wait->lock.stack];
+    return stack.has("run", "/tqdm/_monitor.py") || std::ranges::any_of(stack.frames, [](const Frame& frame) {
+               return frame.module.find("/libjemalloc") != std::string::npos;
+           });
+}
+
 // No other thread or process could take the producer's place.
 bool is_alone(const Run& run, const MainLine& line, ThreadId consumer, Time since) {
     const auto may_help = [&](const Thread& thread) {
         return thread.process == run[consumer].process && &thread != &run[consumer] &&
-               (thread.ended ? *thread.ended > since + std::chrono::seconds(1) : !is_parked(thread));
+               (thread.ended ? *thread.ended > since + std::chrono::seconds(1)
+                             : !is_parked(thread) && !only_ticks_in_a_library(run, thread));
     };
     return std::ranges::none_of(run.threads, may_help) &&
            line.crews().children_of(run[consumer].process).empty();

@@ -81,10 +81,11 @@ bool may_act(const Run& run, ThreadId id) {
             return !frame.is_python || frame.file.ends_with("/threading.py");
         });
     const bool is_asleep = seen.activity == Activity::blocked && seen.is_timed && !is_idle_consumer(run, id);
-    // A cell has no file, so nothing says that its loop has no deadline.
-    const bool polls_in_a_cell = seen.activity == Activity::polling && has_own_frames(stack) &&
-                                 stack.call_site()->file.find("/ipykernel_") != std::string::npos;
-    return seen.loop_acts_in_time || polls_in_a_cell || (is_asleep && (is_the_job_s || is_timer));
+    // With no source, nothing says that its loop has no deadline. Older snapshots do not say so of a cell.
+    const bool polls_unseen =
+        seen.activity == Activity::polling && has_own_frames(stack) &&
+        (seen.lacks_source || stack.call_site()->file.find("/ipykernel_") != std::string::npos);
+    return seen.loop_acts_in_time || polls_unseen || (is_asleep && (is_the_job_s || is_timer));
 }
 
 bool only_awaits_signals(const Thread& thread) {

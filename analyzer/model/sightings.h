@@ -79,6 +79,7 @@ struct Doing {
     uint64_t longest_sleep = 0;        // that is left of one, in nanoseconds; or 0 if that is not known
     double cpu_share = 0;
     std::string loop;              // the source line that heads the loop that it polls or spins in
+    bool lacks_source = false;     // the file of its own code is gone, or has changed: no loop was read
     bool loop_is_bare = false;     // it has no condition, and one statement
     bool loop_never_ends = false;  // of the loop that it has a timed wait in: see monitor::Loop
     bool loop_only_ticks = false;

@@ -140,10 +140,18 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, read:
     }
 }
 
+// Source files can have relative names. This process lasts for one snapshot.
+void Examination::enter_its_directory() const {
+    std::error_code ignored;
+    std::filesystem::current_path(living_task(member_).path("cwd"), ignored);
+}
+
 void Examination::add_names(Descriptors& descriptors) {
+    enter_its_directory();
     for (size_t i = 0; i < subjects.size(); ++i) {
         SeenThread& thread = seen.threads[i];
         thread.stack = instruments_.stack_of(subjects[i].walk, subjects[i].python_frames);
+        check_source(thread, image_.origin().file.header.start_realtime_ns);
         if (auto fault = handled_fault(subjects[i], instruments_)) thread.faults = {std::move(*fault)};
         if (thread.awaited == Awaited::futex)
             thread.object = instruments_.unwinder.variable_at(thread.address).value_or("");
@@ -172,6 +180,8 @@ bool Examination::may_wait_aloud() {
     const Subject& subject = subjects[main - seen.threads.begin()];
     SeenThread thread = with_python_frames(*main, subject);
     if (thread.stack.frames.empty()) thread.stack = instruments_.stack_of(subject.walk, {});
+    enter_its_directory();
+    check_source(thread, image_.origin().file.header.start_realtime_ns);
     add_ending_of_loop(thread);
     add_tasks_beside_tickers(subject, thread);
     return thread.waits_aloud;

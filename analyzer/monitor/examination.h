@@ -29,6 +29,7 @@ public:
     read::SeenProcess seen;
 
 private:
+    void enter_its_directory() const;
     const format::ThreadRecord* record_of(int32_t tid) const;
     void add_wait(const Subject& subject, const Roster& roster, Descriptors& descriptors,
                   read::SeenThread& thread);

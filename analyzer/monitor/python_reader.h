@@ -69,6 +69,7 @@ public:
     }
     uint64_t member(uint64_t object, size_t offset) const { return memory_.word(place_of(object, offset)); }
 
+    const symbols::OwnCode& own_code() const { return own_code_; }
     size_t header_size() const { return place_of(0, kObjectHeader); }
     bool is_free_threaded() const { return variant_.is_free_threaded(); }
     uint64_t address_in_interpreter() const { return code_type_; }

@@ -1,5 +1,7 @@
 #include "analyzer/monitor/seen_loops.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "analyzer/model/pool_stacks.h"
@@ -51,7 +53,18 @@ bool will_come_to_an_end(const Stack& stack) {
 
 }  // namespace
 
+void check_source(SeenThread& thread, uint64_t began) {
+    const Frame* site = thread.stack.call_site();
+    const auto has_changed = [&](const Frame& frame) {
+        return !frame.is_in_library() && symbols::has_changed_since(frame.file, began);
+    };
+    thread.lacks_source =
+        site != nullptr && !site->is_in_library() && site->line != 0 &&
+        (access(site->file.c_str(), R_OK) != 0 || std::ranges::any_of(thread.stack.frames, has_changed));
+}
+
 void add_loop(SeenThread& thread) {
+    if (thread.lacks_source) return;
     if (thread.activity == Activity::spinning && thread.retries.empty() &&
         will_come_to_an_end(thread.stack)) {
         thread.activity = Activity::computing;
@@ -75,8 +88,9 @@ void add_loop(SeenThread& thread) {
 }
 
 void add_ending_of_loop(SeenThread& thread) {
+    if (thread.lacks_source) return;
     const auto caller = std::ranges::find_if(thread.stack.frames, [](const Frame& frame) {
-        return !frame.is_in_library() || frame.file.find("-packages/") != std::string::npos;
+        return !frame.is_in_library() || !installed_part_of(frame.file).empty();
     });
     if (caller == thread.stack.frames.end() || caller->is_in_library()) return;
     const std::vector<std::string> lines = symbols::lines_of(caller->file);
@@ -96,7 +110,9 @@ void add_ending_of_loop(SeenThread& thread) {
 }
 
 void add_first_contact(SeenThread& thread) {
-    if (thread.awaited != Awaited::outside || !is_among(thread.system_call, {"accept", "open"})) return;
+    if (thread.lacks_source || thread.awaited != Awaited::outside ||
+        !is_among(thread.system_call, {"accept", "open"}))
+        return;
     bool has_source = false;
     for (const Frame& frame : thread.stack.frames) {
         const std::vector<std::string> lines =

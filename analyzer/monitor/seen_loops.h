@@ -5,6 +5,9 @@
 
 namespace gputrace::monitor {
 
+// Sets `lacks_source`, and the others then read none. `began` is when its program did, as a file's time.
+void check_source(read::SeenThread& thread, uint64_t began);
+
 // For one that spins or polls: the innermost loop outside the standard library.
 void add_loop(read::SeenThread& thread);
 

@@ -28,8 +28,10 @@ bool is_own_frame(const PythonFrame& frame) { return !frame.frame.is_in_library(
 
 Stack Instruments::stack_of(const Walk& walk, const std::vector<PythonFrame>& python_frames) {
     const symbols::Path native = unwinder.name(walk, python.address_in_interpreter());
-    return python_frames.empty() ? symbols::flatten(native)
-                                 : symbols::interleave(native, path_of(python_frames));
+    Stack stack = python_frames.empty() ? symbols::flatten(native)
+                                        : symbols::interleave(native, path_of(python_frames));
+    for (Frame& frame : stack.frames) python.own_code().mark(frame);
+    return stack;
 }
 
 Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_at_work, bool may_stop)
@@ -53,8 +55,20 @@ Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_a
 
 bool Subject::is_own(uint64_t address) const {
     const Region* region = instruments_->memory.region_of(address);
-    return region != nullptr && region->path.starts_with('/') && !region->is_ours() &&
-           !Frame{"", "", 0, region->path}.is_in_library();
+    if (region == nullptr || !region->path.starts_with('/') || region->is_ours()) return false;
+    Frame frame{"", "", 0, region->path};
+    instruments_->python.own_code().mark(frame);
+    return !frame.is_in_library();
+}
+
+// An extension that paces its steps keeps their count where Python's variables do not lead.
+bool Subject::is_extension_of_sleeping_job(uint64_t address) const {
+    const Region* region = instruments_->memory.region_of(address);
+    if (task_.tid != task_.pid || !call.is_blocked() || call.number == SYS_futex || region == nullptr)
+        return false;
+    const std::string_view installed = installed_part_of(region->path);
+    return !installed.empty() && !installed.starts_with("torch/") && !installed.starts_with("nvidia/") &&
+           !installed.starts_with("mpi4py/");
 }
 
 void Subject::observe() {
@@ -164,7 +178,9 @@ void Subject::watch_python(Surroundings& watched, bool own_frames_only, int dept
 // The stack from the program's innermost frame on, and the global variables of that frame's module.
 void Subject::watch_native(const Moment& moment, const Walk& stack) {
     Surroundings& watched = moment.registers.empty() ? asleep_ : awake_;
-    const auto own = std::ranges::find_if(stack.addresses, [&](uint64_t address) { return is_own(address); });
+    const auto own = std::ranges::find_if(stack.addresses, [&](uint64_t address) {
+        return is_own(address) || (moment.registers.empty() && is_extension_of_sleeping_job(address));
+    });
     if (own == stack.addresses.end()) return;
     const size_t skipped =
         own == stack.addresses.begin() ? 0 : std::ranges::find(moment.stack, *own + 1) - moment.stack.begin();

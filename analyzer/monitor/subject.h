@@ -73,6 +73,7 @@ private:
     void watch_native(const Moment& moment, const Walk& stack);
     void note_place(const Walk& stack);
     bool is_own(uint64_t address) const;
+    bool is_extension_of_sleeping_job(uint64_t address) const;
     bool is_getting_somewhere() const;
 
     Task task_;

@@ -176,6 +176,12 @@ const format::FileHeader& Image::interpreter() const {
     return origin->file.header;
 }
 
+const Image& Image::origin() const {
+    const Image* first = this;
+    while (first->forked_from != nullptr) first = first->forked_from;
+    return *first;
+}
+
 std::string Image::text(format::TextId id) const {
     constexpr size_t kLongest = 1 << 16;
     std::string result;

@@ -37,6 +37,8 @@ struct Image {
     std::string text(format::TextId id) const;
     const format::StackNode* stack_node(format::StackId id) const;
     const format::ModuleRecord* module(format::ModuleId id) const;
+    // The one that loaded its program: this, or the first that it was forked from.
+    const Image& origin() const;
     // The header of the one in which Python was started.
     const format::FileHeader& interpreter() const;
 };

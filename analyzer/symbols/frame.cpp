@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 
 #include "shim/format/python_files.h"
@@ -36,7 +37,28 @@ bool is_installed_by_conda(std::string_view module) {
                                                "liblapack.", "libiomp5.", "libomp.", "libdnnl.", "libtbb"});
 }
 
+bool is_from_a_system_header(const Frame& frame) {
+    return contains_any(frame.file, {"/usr/include/", "/include/c++/", "/lib/gcc/", "/lib/clang/"}) ||
+           starts_with_any(frame.function, {"std::", "__gthread_", "__gnu_cxx::"});
+}
+
+// "/usr/lib/python3.12/", but not "/opt/lib/python3-app/".
+bool is_below_an_interpreter(std::string_view file) {
+    return std::ranges::any_of(std::array{"/lib/python3", "/lib64/python3"}, [&](std::string_view start) {
+        const size_t at = file.rfind(start);
+        const std::string_view rest = at != file.npos ? file.substr(at + start.size()) : "";
+        return at != file.npos && rest.find_first_not_of("0123456789.tdmzip") == rest.find('/');
+    });
+}
+
 }  // namespace
+
+std::string_view installed_part_of(std::string_view path) {
+    for (const std::string_view folder : {"/site-packages/", "/dist-packages/"}) {
+        if (const size_t at = path.rfind(folder); at != path.npos) return path.substr(at + folder.size());
+    }
+    return {};
+}
 
 std::string Frame::name() const {
     if (!function.empty()) return function;
@@ -47,25 +69,25 @@ std::string Frame::name() const {
 bool Frame::is_in(std::string_view ending) const { return format::is_python_file(file, ending); }
 
 bool Frame::is_in_library() const {
-    if (owner != Owner::by_path) return owner == Owner::library;
+    if (owner != Owner::by_path) return owner == Owner::library || is_from_a_system_header(*this);
+    // tqdm has a thread in most jobs, wherever it has been put.
     if (is_python)
         return starts_with_any(file, {"<frozen", "<multiprocessing."}) ||
-               file == format::kUnnamedOfAnyFile.substr(1) ||
-               contains_any(file, {"/lib/python3", "/lib64/python3", "-packages/"});
+               file == format::kUnnamedOfAnyFile.substr(1) || is_below_an_interpreter(file) ||
+               !installed_part_of(file).empty() || is_in("/tqdm/_monitor.py");
     return module.empty() || is_in_nvidia_library() || is_installed_by_conda(module) ||
            starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||
            starts_with_any(base_name(module),
                            {"libc.so", "libstdc++.so", "libgomp", "libpython", "python", "ld-linux",
                             "libtorch", "libc10", "libgloo", "libmpi", "libopen-pal", "libopen-rte",
                             "libpmix", "mca_", "libucp.", "libuct.", "libucs.", "libfabric."}) ||
-           contains_any(module, {"/site-packages/", "/dist-packages/", "/lib-dynload/", "/libffi"}) ||
-           contains_any(file, {"/usr/include/", "/include/c++/", "/lib/gcc/", "/lib/clang/"}) ||
-           starts_with_any(function, {"std::", "__gthread_", "__gnu_cxx::"}) || function == "_start";
+           !installed_part_of(module).empty() || contains_any(module, {"/lib-dynload/", "/libffi"}) ||
+           is_from_a_system_header(*this) || function == "_start";
 }
 
 bool Frame::is_standard() const {
     return is_in_library() &&
-           (!is_python || !contains_any(file, {"-packages/"}) || contains_any(file, {"/multiprocess/"}));
+           (!is_python || installed_part_of(file).empty() || contains_any(file, {"/multiprocess/"}));
 }
 
 bool Frame::is_in_nvidia_library() const {

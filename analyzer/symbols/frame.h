@@ -7,6 +7,9 @@
 
 namespace gputrace {
 
+// What follows site-packages or dist-packages; or nothing.
+std::string_view installed_part_of(std::string_view path);
+
 struct Frame {
     // Where its path would mislead. See own_code.h.
     enum class Owner : uint8_t { by_path, user, library };

@@ -8,6 +8,7 @@
 #include "analyzer/symbols/known_names.h"
 #include "analyzer/symbols/module_symbols.h"
 #include "analyzer/symbols/own_code.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -68,8 +69,13 @@ public:
     }
 
     void mark(ProcessId process, Stack& stack) override {
-        const symbols::OwnCode& own = own_code_.of(recording_.images.at(size_t(process)));
-        for (Frame& frame : stack.frames) own.mark(frame);
+        const read::Image& image = recording_.images.at(size_t(process));
+        const symbols::OwnCode& own = own_code_.of(image);
+        for (Frame& frame : stack.frames) {
+            own.mark(frame);
+            if (frame.line != 0 && !frame.is_in_library())
+                sources_.try_emplace(frame.file, image.origin().file.header.start_realtime_ns);
+        }
     }
 
     std::optional<std::string> variable(ProcessId process, uint64_t address) override {
@@ -90,6 +96,11 @@ public:
         std::vector<std::string> sentences;
         for (const auto& [key, module] : modules_) {
             if (!module.problem().empty()) sentences.push_back(module.problem());
+        }
+        for (const auto& [file, loaded] : sources_) {
+            if (symbols::has_changed_since(file, loaded))
+                sentences.push_back(
+                    file + " has changed since the program began, so its lines may not be the ones that ran");
         }
         if (is_damaged_) sentences.emplace_back("the packed names are damaged, so some frames may have none");
         return sentences;
@@ -172,6 +183,7 @@ private:
     const read::Recording& recording_;
     symbols::OwnCodeOfRun own_code_;
     std::map<StackRef, Stack> stacks_;
+    std::map<std::string, uint64_t> sources_;  // the user's files, and when a program began that ran each
     symbols::KnownNames known_;
     bool is_damaged_ = false;
     std::map<symbols::ModuleKey, Module> modules_;

@@ -42,11 +42,7 @@ std::string_view top_package(std::string_view module) {
 }
 
 // Empty unless it is installed.
-std::string_view package_of(std::string_view file) {
-    constexpr std::string_view kFolder = "-packages/";
-    const size_t at = file.rfind(kFolder);
-    return at == file.npos ? "" : top_package(file.substr(at + kFolder.size()));
-}
+std::string_view package_of(std::string_view file) { return top_package(installed_part_of(file)); }
 
 // An installer's script imports one function, and exits with its result. Empty for any other.
 std::string package_behind(const std::vector<std::string>& lines) {
@@ -90,8 +86,11 @@ std::string package_run_by(const std::filesystem::path& script, OwnCode& own) {
 }  // namespace
 
 void OwnCode::mark(Frame& frame) const {
-    if (!frame.is_python) return;
-    if (packages.contains(package_of(frame.file))) frame.owner = Frame::Owner::user;
+    const std::string_view path = frame.is_python ? frame.file : frame.module;
+    if (packages.contains(package_of(path)) ||
+        (!frame.is_python && path.find(".so") != path.npos &&
+         packages.contains(top_package(path.substr(path.rfind('/') + 1)))))
+        frame.owner = Frame::Owner::user;
     if (entry_scripts.contains(frame.file)) frame.owner = Frame::Owner::library;
 }
 

@@ -1,5 +1,7 @@
 #include "analyzer/symbols/source_code.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <cctype>
 #include <fstream>
@@ -39,6 +41,13 @@ std::vector<std::string> lines_of(const fs::path& path) {
 
 std::vector<std::string> lines_if_source(const fs::path& path) {
     return is_source_code(path) ? lines_of(path) : std::vector<std::string>{};
+}
+
+bool has_changed_since(const fs::path& path, uint64_t time) {
+    struct stat status {};
+    return stat(path.c_str(), &status) == 0 &&
+           std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec) >
+               std::pair(time_t(time / 1'000'000'000), long(time % 1'000'000'000));
 }
 
 size_t indentation(const std::string& line) { return line.find_first_not_of(" \t"); }

@@ -2,6 +2,7 @@
 // written.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <span>
 #include <string>
@@ -18,6 +19,9 @@ std::vector<std::string> lines_of(const std::filesystem::path& path);
 
 // The same, for a file that a trace names.
 std::vector<std::string> lines_if_source(const std::filesystem::path& path);
+
+// `time` is in nanoseconds since 1970.
+bool has_changed_since(const std::filesystem::path& path, uint64_t time);
 
 size_t indentation(const std::string& line);
 

@@ -44,6 +44,28 @@ TEST_CASE("tools, scripts and other programs name none") {
     }
 }
 
+TEST_CASE("a folder whose name only resembles a library's is the user's") {
+    for (const char* file :
+         {"/data/my-packages/train.py", "/opt/lib/python3-app/train.py", "/lib/python3.py"})
+        CHECK_FALSE(is_library_s("", "fit", file));
+    for (const char* file : {"/usr/lib/python3.12/queue.py", "/usr/lib64/python3.14t/queue.py",
+                             "/usr/lib/python311.zip/queue.py", "/opt/lib/python3-app/lib/python3.9/queue.py",
+                             "/usr/lib/python3/dist-packages/yaml.py", "/job/deps/tqdm/_monitor.py"})
+        CHECK(is_library_s("", "fit", file));
+}
+
+TEST_CASE("native code in that package is the user's, but for what it has inlined") {
+    const auto is_marked = [](const char* function, const char* module) {
+        Frame frame{function, "", 0, module};
+        own_code_in("python -m trainer").mark(frame);
+        return !frame.is_in_library();
+    };
+    CHECK(is_marked("step", "/env/site-packages/trainer/_C.so"));
+    CHECK(is_marked("step", "/opt/conda/lib/trainer.so.1"));
+    CHECK_FALSE(is_marked("std::mutex::lock", "/env/site-packages/trainer/_C.so"));
+    CHECK_FALSE(is_marked("step", "/env/site-packages/numpy/_C.so"));
+}
+
 TEST_CASE("only that package's frames are the user's") {
     const char* command = "python /absent/bin/trainer";
     CHECK_FALSE(is_library_s(command, "fit", "/env/lib/python3.12/site-packages/trainer/loop.py"));
