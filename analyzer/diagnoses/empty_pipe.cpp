@@ -46,9 +46,12 @@ Finding explain_open_pipe(const Run& run, ThreadId reader, const std::vector<Thr
     return finding;
 }
 
-// One that had put all that it had is ended in the same way, so this is only blamed beside the rest.
-void blame_terminated_worker(const Run& run, ThreadId reader, Finding& finding) {
+// Where others have put items and it has not, it had another job.
+void blame_terminated_worker(const Run& run, ThreadId reader,
+                             const std::map<ThreadId, const Signal*>& last_puts, Finding& finding) {
     const auto is_it = [&](const LastWords& words) {
+        const auto is_its_own = [&](const auto& put) { return put.second->stack.process == words.process; };
+        if (!last_puts.empty() && std::ranges::none_of(last_puts, is_its_own)) return false;
         const Process& worker = run[words.process];
         return was_killed_by_parent(words) && words.killer_stack.process == run[reader].process &&
                was_started_as_worker(worker) && worker.ending.time < *run.watch.seen &&
@@ -78,7 +81,6 @@ Finding explain_deserted_queue(const Run& run, ThreadId reader) {
         {},
         {}};
     finding.may_be_idleness = true;
-    blame_terminated_worker(run, reader, finding);
     std::map<ThreadId, const Signal*> last_puts;
     for (const Signal& signal : run.watch.signals) {
         if (run[signal.thread].sighting ||
@@ -88,6 +90,7 @@ Finding explain_deserted_queue(const Run& run, ThreadId reader) {
         const Signal*& last = last_puts[signal.thread];
         if (last == nullptr || signal.time > last->time) last = &signal;
     }
+    blame_terminated_worker(run, reader, last_puts, finding);
     for (const auto& [thread, put] : last_puts)
         finding.blame(party(run, thread, "last put into a queue here, and then ended", put->stack));
     finding.blame(waiting_party(run, reader));

@@ -181,19 +181,26 @@ std::optional<std::string> files_in_the_way(const Evidence& evidence, const Exha
     if (exhaustion.limit != Limit::shared_memory || files == run.faults.shm_files.end() ||
         (!exhaustion.folder.empty() && !exhaustion.folder.starts_with("/dev/shm")))
         return std::nullopt;
-    const uint64_t half = exhaustion.readings[Limit::shared_memory].used / 2;
+    const uint64_t size = exhaustion.readings[Limit::shared_memory].limit;
+    if (!exhaustion.refusals.empty() && exhaustion.refusals[0]->bytes > size) return std::nullopt;
+    const uint64_t half = size / 2;
     uint64_t mapped = 0;
     for (const Share& share : all_shares(evidence, exhaustion)) mapped += share.weight;
-    // To a worker that was spawned, what its parent has left behind is old too.
+    // To a worker that was spawned, what the job's earlier processes have left behind is old too.
     const bool is_old = files->older_bytes > half;
-    const auto may_have_made_them = [&](const Share& share) {
-        const Site& site = *share.site;
-        const bool began_earlier = site.first < run[exhaustion.process].started &&
-                                   run[site.stack.process].command != run[exhaustion.process].command;
-        return is_old ? began_earlier
-                      : share.amount / std::max<uint64_t>(share.count, 1) > files->largest_bytes / 2;
+    const Process* program = &run[exhaustion.process];
+    while (program->is_forked && program->parent && &run[*program->parent] < program)
+        program = &run[*program->parent];
+    uint64_t made_earlier = 0;
+    for (const Site& site : run.sites) {
+        if (site.resource == Resource::shared_memory && site.first < program->started)
+            made_earlier += site.acquired;
+    }
+    const auto may_have_made_it = [&](const Share& share) {
+        return share.amount / std::max<uint64_t>(share.count, 1) > files->largest_bytes / 2;
     };
-    if (mapped > half || std::ranges::any_of(left_behind(evidence, exhaustion), may_have_made_them))
+    if (mapped > half || (is_old ? made_earlier > half
+                                 : std::ranges::any_of(left_behind(evidence, exhaustion), may_have_made_it)))
         return std::nullopt;
     const std::string largest = "/dev/shm/" + files->largest;
     if (files->largest_bytes > half)

@@ -36,15 +36,26 @@ bool may_be_two_locks(const Run& run, const OrderStep& step) {
            !lock.id.is_shared() && !run.names->variable(step.fact->process, lock.address);
 }
 
+// It makes semaphores, and each has one place.
+bool makes_only_gates(const std::string& file) {
+    constexpr std::string_view kMaking = "Semaphore(";
+    bool makes_one = false;
+    for (const std::string& line : symbols::lines_if_source(file)) {
+        for (size_t at = line.find(kMaking); at != line.npos; at = line.find(kMaking, at + 1)) {
+            const std::string_view size = std::string_view(line).substr(at + kMaking.size());
+            if (!size.starts_with(')') && !size.starts_with("1)") && !size.starts_with("value=1)"))
+                return false;
+            makes_one = true;
+        }
+    }
+    return makes_one;
+}
+
 // A threading.Semaphore has no holder, and its size is not recorded. But each thread's takes of it are.
 bool may_be_gated_by_a_semaphore(const Run& run, const OrderCycle& cycle) {
     const auto leads_to = [&](const Places& places, const OrderStep& step) {
         return places.tid == step.fact->tid && places.stack.process == step.fact->process &&
                is_taken_on_the_way(run[places.stack], run[step.held->stack]);
-    };
-    const auto makes_a_gate = [](const std::string& line) {
-        return line.find("Semaphore(1)") != line.npos || line.find("Semaphore()") != line.npos ||
-               line.find("Semaphore(value=1)") != line.npos;
     };
     return std::ranges::any_of(run.watch.places, [&](const Places& first) {
         const auto has_taken_it = [&](const OrderStep& step) {
@@ -55,8 +66,7 @@ bool may_be_gated_by_a_semaphore(const Run& run, const OrderCycle& cycle) {
         return leads_to(first, cycle.steps[0]) &&
                wording::python_primitive(run[first.stack]) == "threading.Semaphore.acquire" &&
                std::ranges::all_of(cycle.steps, has_taken_it) &&
-               std::ranges::any_of(symbols::lines_if_source(run[first.stack].call_site()->file),
-                                   makes_a_gate);
+               makes_only_gates(run[first.stack].call_site()->file);
     });
 }
 

@@ -159,14 +159,17 @@ std::vector<const Hold*> WaitGraph::holds_against(ThreadId waiter) const {
 }
 
 // Taking a fresh semaphore twice is also how to wait for a signal, and how Python does it. It is a
-// self-deadlock only if the semaphore has served as a lock, a `with` took it, or nobody is left who could
-// post it.
+// self-deadlock only if the semaphore has served as a lock, a `with` takes it both times, or nobody is left
+// who could post it.
 bool WaitGraph::could_be_signalled(ThreadId waiter, const Hold& hold) const {
     const LockUse& wanted = run_[waiter].wait->lock;
     if (!may_be_signal(wanted.kind) || wanted.has(format::kUsedAsLock) ||
         has_missed_its_release(run_, hold, wanted))
         return false;
-    if (run_[hold.lock.stack].has("__enter__", "/multiprocessing/synchronize.py")) return false;
+    const auto is_by_with = [&](const LockUse& use) {
+        return run_[use.stack].has("__enter__", "/multiprocessing/synchronize.py");
+    };
+    if (is_by_with(hold.lock) && is_by_with(wanted)) return false;
     return hold.lock.has(format::kByTrying) || wanted.id.is_shared() ||
            free_threads_.at(run_[waiter].process) != 0;
 }

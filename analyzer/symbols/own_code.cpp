@@ -85,11 +85,18 @@ std::string package_run_by(const std::filesystem::path& script, OwnCode& own) {
 
 }  // namespace
 
+// Not what a wheel brings along: that is in PACKAGE.libs, or has a library's name.
+bool OwnCode::has_module(const std::string& path) const {
+    if (packages.empty() || path.find(".so") == path.npos) return false;
+    const std::string name = path.substr(path.rfind('/') + 1);
+    const std::string_view installed = installed_part_of(path);
+    return (packages.contains(installed.substr(0, installed.find('/'))) ||
+            packages.contains(top_package(name))) &&
+           !Frame{"", "", 0, "/" + name}.is_in_library();
+}
+
 void OwnCode::mark(Frame& frame) const {
-    const std::string_view path = frame.is_python ? frame.file : frame.module;
-    if (packages.contains(package_of(path)) ||
-        (!frame.is_python && path.find(".so") != path.npos &&
-         packages.contains(top_package(path.substr(path.rfind('/') + 1)))))
+    if (frame.is_python ? packages.contains(package_of(frame.file)) : has_module(frame.module))
         frame.owner = Frame::Owner::user;
     if (entry_scripts.contains(frame.file)) frame.owner = Frame::Owner::library;
 }

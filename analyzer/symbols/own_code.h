@@ -15,6 +15,8 @@ struct OwnCode {
     std::set<std::string, std::less<>> packages;
     std::set<std::string> entry_scripts;  // which an installer has written
 
+    bool has_module(const std::string& path) const;
+
     // Sets its `owner`.
     void mark(Frame& frame) const;
 };

@@ -44,10 +44,13 @@ std::vector<std::string> lines_if_source(const fs::path& path) {
 }
 
 bool has_changed_since(const fs::path& path, uint64_t time) {
-    struct stat status {};
-    return stat(path.c_str(), &status) == 0 &&
-           std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec) >
+    const auto is_later = [&](timespec stamp) {
+        return std::pair(stamp.tv_sec, stamp.tv_nsec) >
                std::pair(time_t(time / 1'000'000'000), long(time % 1'000'000'000));
+    };
+    // An archive can bring a time that is yet to come, and a change of owner leaves the text alone.
+    struct stat status {};
+    return stat(path.c_str(), &status) == 0 && is_later(status.st_mtim) && is_later(status.st_ctim);
 }
 
 size_t indentation(const std::string& line) { return line.find_first_not_of(" \t"); }

@@ -1,6 +1,7 @@
 #include "shim/faults/shm_files.h"
 
 #include <dirent.h>
+#include <sys/sysmacros.h>
 
 #include <atomic>
 
@@ -26,6 +27,9 @@ public:
     void fill(format::ShmFilesRecord& record) {
         record_ = &record;
         path_ << "/dev/shm";
+        struct stat top {};
+        if (kernel::call(SYS_newfstatat, AT_FDCWD, path_.c_str(), &top, 0) != 0) return;
+        device_ = top.st_dev;
         add_folder(0);
     }
 
@@ -48,15 +52,18 @@ private:
     }
 
     uint64_t add_entry(long folder, const char* name, unsigned depth) {
-        struct stat status {};
+        // Another file system can be mounted here, and its server be dead.
+        struct statx status {};
         if (name == std::string_view(".") || name == std::string_view("..") ||
-            kernel::call(SYS_newfstatat, folder, name, &status, AT_SYMLINK_NOFOLLOW) != 0)
+            kernel::call(SYS_statx, folder, name, AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT | AT_STATX_DONT_SYNC,
+                         STATX_TYPE | STATX_BLOCKS | STATX_CTIME, &status) != 0 ||
+            makedev(status.stx_dev_major, status.stx_dev_minor) != device_)
             return 0;
-        uint64_t bytes = uint64_t(status.st_blocks) * 512;
-        if (uint64_t(status.st_ctim.tv_sec) * 1'000'000'000 + status.st_ctim.tv_nsec + kClockTick <
+        uint64_t bytes = status.stx_blocks * 512;
+        if (uint64_t(status.stx_ctime.tv_sec) * 1'000'000'000 + status.stx_ctime.tv_nsec + kClockTick <
             program_began)
             record_->older_bytes += bytes;
-        if (S_ISDIR(status.st_mode) && depth + 1 < kMostDepth) {
+        if (S_ISDIR(status.stx_mode) && depth + 1 < kMostDepth) {
             const size_t length = path_.view().size();
             path_ << "/" << name;
             bytes += add_folder(depth + 1);
@@ -73,6 +80,7 @@ private:
     static constexpr uint64_t kClockTick = 10'000'000;
 
     format::ShmFilesRecord* record_;
+    dev_t device_;
     unsigned entries_;
     Path path_;
     alignas(dirent64) char buffers_[kMostDepth][2048];

@@ -51,3 +51,8 @@ def test_a_file_s_lock_is_not_called_a_semaphore(bench):
 def test_a_semaphore_can_be_the_gate_of_an_inversion(bench, gates, severity):
     (finding,) = bench.record(job(f"inverts_behind_{gates}")).findings()
     assert (finding["kind"], finding["severity"]) == ("lock-order-inversion", severity)
+
+
+def test_a_terminated_worker_that_is_no_producer_is_not_blamed(bench):
+    trace = record_stall(bench, job("awaits_too_much_after_terminating_a_watcher"))
+    assert "run_trial" not in functions(*check(trace, "signaller-gone", ["fill"], "")["culprits"])

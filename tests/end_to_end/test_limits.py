@@ -114,6 +114,16 @@ def test_files_that_fill_dev_shm_are_named_and_no_line_is_blamed(bench, scenario
     assert finding["culprits"] == [] and "shares_batches" in functions(*finding["victims"])
 
 
+def test_files_do_not_excuse_a_request_that_could_never_fit(bench):
+    trace = record(bench, bench.scenario("limits", "shared_memory_too_small_beside_a_data_set"), 1)
+    check(trace, "asked for 64 MiB at once", "share_batch")
+
+
+def test_what_earlier_workers_left_is_not_from_before_the_job(bench):
+    trace = record(bench, bench.scenario("limits", "shared_memory_left_by_its_own_workers"), 1)
+    assert trace.alarms()[0]["kind"] == "limit-exhausted" and "before the program" not in trace.text("report")
+
+
 @pytest.mark.parametrize("gives_up_root", [0, 1])
 def test_rlimit_nproc(bench, gives_up_root):
     trace = record(bench, bench.scenario("limits", "user_processes", gives_up_root), ABRT)

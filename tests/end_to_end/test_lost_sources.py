@@ -1,7 +1,9 @@
 """A loop whose source is gone or has been edited may have a deadline, and gets no alarm."""
 
+import os
 import subprocess
 import sys
+import time
 
 import pytest
 import watched
@@ -97,3 +99,9 @@ def test_an_installed_extension_s_count_is_progress(bench):
     library = compiled(bench, bench.folder / "site-packages/solver/libsolver.so", "-shared", "-fPIC")
     job = written(bench, "import ctypes, sys\nctypes.CDLL(sys.argv[1]).take_steps()\n")
     watched.check_silence(bench, [sys.executable, job, library])
+
+
+def test_a_time_that_is_yet_to_come_is_no_edit(bench):
+    job = written(bench, POLLS_IN_VAIN)
+    os.utime(bench.folder / job, (time.time() + 3600,) * 2)
+    watched.check(watched.record_stall(bench, [sys.executable, job]), "poll", [], "while not is_ready")

@@ -266,6 +266,21 @@ SCENARIO(shared_memory_after_another_job) {
     execl("/proc/self/exe", "limits", "shares_batches", arguments[0], nullptr);
 }
 
+SCENARIO(shared_memory_too_small_beside_a_data_set) {
+    use_small_shm();
+    write_to_shm("data", 6 * kMiB);
+    share_batch(64 * kMiB, true);
+}
+
+SCENARIO(publishes_a_segment) { collate(share_batch(kMiB, false, ("/" + std::to_string(getpid())).c_str())); }
+
+SCENARIO(shared_memory_left_by_its_own_workers) {
+    use_small_shm();
+    const auto work = [] { execl("/proc/self/exe", "limits", "publishes_a_segment", nullptr); };
+    while (status_of(in_child(work)) == 0) usleep(20'000);
+    _exit(1);
+}
+
 SCENARIO(much_memory) {
     for (int i = 0; i < 256; ++i) keep_large(), load_batch(kMiB);
 }

@@ -64,6 +64,8 @@ TEST_CASE("native code in that package is the user's, but for what it has inline
     CHECK(is_marked("step", "/opt/conda/lib/trainer.so.1"));
     CHECK_FALSE(is_marked("std::mutex::lock", "/env/site-packages/trainer/_C.so"));
     CHECK_FALSE(is_marked("step", "/env/site-packages/numpy/_C.so"));
+    CHECK_FALSE(is_marked("step", "/env/site-packages/trainer.libs/libfftw-1a2b.so.3"));
+    CHECK_FALSE(is_marked("step", "/env/site-packages/trainer/lib/libgomp.so.1"));
 }
 
 TEST_CASE("only that package's frames are the user's") {

@@ -159,6 +159,22 @@ def awaits_a_worker_that_it_has_terminated():
     results.get()
 
 
+def fill(results):
+    results.put(1)
+
+
+def awaits_too_much_after_terminating_a_watcher():
+    has_begun, results = forking.Event(), forking.Queue()
+    watcher = forking.Process(target=run_trial, args=(has_begun, forking.Queue()))
+    watcher.start()
+    forking.Process(target=fill, args=(results,)).start()
+    has_begun.wait()
+    watcher.terminate()
+    watcher.join()
+    results.get()
+    results.get()
+
+
 def move_behind(gate, first, second):
     with gate, first, second:
         pass
