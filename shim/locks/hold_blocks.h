@@ -1,5 +1,4 @@
-// The blocks in which holds are kept, and what becomes of them when their thread ends or a fork leaves it
-// behind.
+// The blocks that holds are kept in, and what becomes of them at a fork or when their thread ends.
 //
 // Each block exists twice: in private memory, which a fork snapshots, and in the file. A thread adds to
 // its own blocks only. Any thread may clear an entry, since a lock can be released by a thread that did
