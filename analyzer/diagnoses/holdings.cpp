@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include "analyzer/model/growth.h"
 #include "analyzer/model/wording.h"
@@ -125,13 +126,22 @@ bool may_be_arenas(const Run& run, const Exhaustion& exhaustion, const std::vect
 
 // A segment that is closed and never unlinked is in no process, and fills the tmpfs all the same.
 std::vector<Share> left_behind(const Evidence& evidence, const Exhaustion& exhaustion) {
-    std::vector<Share> shares;
+    // Workers that come and go can each leave a little, from one line.
+    std::map<std::string, Share> by_stack;
     for (const Timeline& timeline : evidence.timelines) {
         const Site& site = timeline.site;
-        if (site.resource == Resource::shared_memory && site.first <= exhaustion.time &&
-            site.acquired >= exhaustion.readings[Limit::shared_memory].used / 2 &&
-            evidence.run[site.stack.process].host == evidence.run[exhaustion.process].host)
-            shares.push_back({&site, site.acquired, site.acquired_count, site.acquired, true, true});
+        if (site.resource != Resource::shared_memory || site.first > exhaustion.time ||
+            evidence.run[site.stack.process].host != evidence.run[exhaustion.process].host)
+            continue;
+        Share& share =
+            by_stack.try_emplace(evidence.run[site.stack].signature(), Share{&site, 0, 0, 0, true, true})
+                .first->second;
+        share.weight = share.amount += site.acquired;
+        share.count += site.acquired_count;
+    }
+    std::vector<Share> shares;
+    for (const auto& [signature, share] : by_stack) {
+        if (share.amount >= exhaustion.readings[Limit::shared_memory].used / 2) shares.push_back(share);
     }
     // A site that has made more than there is room for has unlinked some, or maps one again and again.
     const auto fits = [&](const Share& share) {

@@ -121,7 +121,9 @@ def test_files_do_not_excuse_a_request_that_could_never_fit(bench):
 
 def test_what_earlier_workers_left_is_not_from_before_the_job(bench):
     trace = record(bench, bench.scenario("limits", "shared_memory_left_by_its_own_workers"), 1)
-    assert trace.alarms()[0]["kind"] == "limit-exhausted" and "before the program" not in trace.text("report")
+    finding = trace.alarms()[0]
+    assert "never have been unlinked" in finding["summary"] and "before the program" not in finding["summary"]
+    assert "publishes_a_segment" in functions(*finding["culprits"])
 
 
 @pytest.mark.parametrize("gives_up_root", [0, 1])
