@@ -116,7 +116,7 @@ GPUTRACE_INLINE int pass_for_python(Hook<Function>& hook, sem_t* semaphore) {
 }
 
 // Up to 3.12, SimpleQueue.get waits for ever if its timeout runs out during its first try of the queue's
-// semaphore. So that try must be quick: no stack, and nothing that can make the file grow.
+// semaphore. So that try must be quick: no stack, no event and no hold.
 bool is_signal_of_interpreter(const sem_t* semaphore, uintptr_t caller) {
     if (!shim::is_recording() || shim::settings.logs_gil_calls || !python::api.module.contains(caller))
         return false;

@@ -152,6 +152,16 @@ std::vector<Share> left_behind(const Evidence& evidence, const Exhaustion& exhau
     return shares;
 }
 
+// To a worker that was spawned, what the job's earlier processes have left behind is old too.
+uint64_t shared_before_its_program(const Run& run, ProcessId id) {
+    while (run[id].is_forked && run[id].parent && *run[id].parent < id) id = *run[id].parent;
+    uint64_t bytes = 0;
+    for (const Site& site : run.sites) {
+        if (site.resource == Resource::shared_memory && site.first < run[id].started) bytes += site.acquired;
+    }
+    return bytes;
+}
+
 }  // namespace
 
 std::string extent_of(const Run& run, const Site& site, uint64_t amount, uint64_t count, Time time) {
@@ -196,20 +206,11 @@ std::optional<std::string> files_in_the_way(const Evidence& evidence, const Exha
     const uint64_t half = size / 2;
     uint64_t mapped = 0;
     for (const Share& share : all_shares(evidence, exhaustion)) mapped += share.weight;
-    // To a worker that was spawned, what the job's earlier processes have left behind is old too.
     const bool is_old = files->older_bytes > half;
-    const Process* program = &run[exhaustion.process];
-    while (program->is_forked && program->parent && &run[*program->parent] < program)
-        program = &run[*program->parent];
-    uint64_t made_earlier = 0;
-    for (const Site& site : run.sites) {
-        if (site.resource == Resource::shared_memory && site.first < program->started)
-            made_earlier += site.acquired;
-    }
     const auto may_have_made_it = [&](const Share& share) {
         return share.amount / std::max<uint64_t>(share.count, 1) > files->largest_bytes / 2;
     };
-    if (mapped > half || (is_old ? made_earlier > half
+    if (mapped > half || (is_old ? shared_before_its_program(run, exhaustion.process) > half
                                  : std::ranges::any_of(left_behind(evidence, exhaustion), may_have_made_it)))
         return std::nullopt;
     const std::string largest = "/dev/shm/" + files->largest;

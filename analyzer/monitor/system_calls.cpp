@@ -163,16 +163,16 @@ bool leads_to_children(const Interest& interest, int32_t pid, Descriptors& descr
 
 uint64_t longest_sleep(const SystemCall& call, const Remote& memory) {
     constexpr time_t kForEver = time_t{1} << 32;
-    if (call.number != SYS_nanosleep && call.number != SYS_clock_nanosleep && call.number != SYS_pselect6)
-        return 0;
-    const bool has_clock = call.number == SYS_clock_nanosleep;
-    const timespec given =
-        memory.read<timespec>(call.arguments[has_clock                     ? 2
-                                             : call.number == SYS_pselect6 ? 4
-                                                                           : 0])
-            .value_or(timespec{});
+    size_t argument = 0;
+    switch (call.number) {
+        case SYS_nanosleep: break;
+        case SYS_clock_nanosleep: argument = 2; break;
+        case SYS_pselect6: argument = 4; break;
+        default: return 0;
+    }
+    const timespec given = memory.read<timespec>(call.arguments[argument]).value_or(timespec{});
     timespec from{};
-    if (has_clock && (call.arguments[1] & TIMER_ABSTIME) != 0 &&
+    if (call.number == SYS_clock_nanosleep && (call.arguments[1] & TIMER_ABSTIME) != 0 &&
         clock_gettime(clockid_t(call.arguments[0]), &from) != 0)
         return 0;
     if (given.tv_sec < from.tv_sec || given.tv_sec > kForEver || uint64_t(given.tv_nsec) >= kSecond) return 0;

@@ -71,10 +71,10 @@ public:
     void mark(ProcessId process, Stack& stack) override {
         const read::Image& image = recording_.images.at(size_t(process));
         const symbols::OwnCode& own = own_code_.of(image);
+        const uint64_t began = image.origin().file.header.start_realtime_ns;
         for (Frame& frame : stack.frames) {
             own.mark(frame);
-            if (frame.line != 0 && !frame.is_in_library())
-                sources_.try_emplace(frame.file, image.origin().file.header.start_realtime_ns);
+            if (frame.line != 0 && !frame.is_in_library()) sources_.try_emplace(frame.file, began);
         }
     }
 

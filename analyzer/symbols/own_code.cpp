@@ -18,18 +18,17 @@ using Words = std::span<const std::string>;
 
 // These run other people's code, or are started as helpers by a library.
 bool is_a_tool(std::string_view package) {
-    constexpr std::string_view kTools =
-        " IPython _pytest accelerate cProfile celery clearml colossalai composer coverage dask debugpy "
-        "deepspeed"
-        " distributed fastapi flask gradio gunicorn horovod hydra hypercorn joblib lightning "
-        "lightning_fabric loky"
-        " memray mlflow mpi4py multiprocess nbconvert notebook oneflow paddle papermill pdb pip pyinstrument "
-        "pytest"
-        " pytorch_lightning ray scalene streamlit submitit tensorboard tensorflow torch torch_xla torchrun "
-        "torchx"
-        " triton uvicorn viztracer wandb ";
-    return kTools.find(" " + std::string(package) + " ") != kTools.npos || package.starts_with("ipykernel") ||
-           package.starts_with("jupyter");
+    // clang-format off
+    static const std::set<std::string_view> tools = {
+        "IPython", "_pytest", "accelerate", "cProfile", "celery", "clearml", "colossalai", "composer",
+        "coverage", "dask", "debugpy", "deepspeed", "distributed", "fastapi", "flask", "gradio", "gunicorn",
+        "horovod", "hydra", "hypercorn", "joblib", "lightning", "lightning_fabric", "loky", "memray",
+        "mlflow", "mpi4py", "multiprocess", "nbconvert", "notebook", "oneflow", "paddle", "papermill",
+        "pdb", "pip", "pyinstrument", "pytest", "pytorch_lightning", "ray", "scalene", "streamlit",
+        "submitit", "tensorboard", "tensorflow", "torch", "torch_xla", "torchrun", "torchx", "triton",
+        "uvicorn", "viztracer", "wandb"};
+    // clang-format on
+    return tools.contains(package) || package.starts_with("ipykernel") || package.starts_with("jupyter");
 }
 
 std::vector<std::string> words_of(const std::string& text) {
