@@ -10,19 +10,24 @@
 namespace gputrace::shim {
 
 // A lock-free set of 4-byte-aligned addresses that can be asked for those in a range: a bitmap for
-// each region of the address space that has any.
+// each region of the address space that has any. An empty bitmap passes to another region of its chain, so
+// the size follows the members, not the addresses that have ever been. Two threads can each take one for the
+// same region, which then has both.
 class AddressSet {
 public:
     bool empty() const { return regions_.count() == 0; }
 
     bool insert(uintptr_t address) {
-        Region* region = find_or_add(address & ~(kRegionBytes - 1));
+        Region* region = claim(address / kRegionBytes);
         if (region == nullptr) return false;
         const uintptr_t bit = address % kRegionBytes / kGrain;
         const uint64_t mask = uint64_t{1} << bit % 64;
         // First, so that a count is never too low.
         count_near(address).fetch_add(1);
-        if ((region->words[bit / 64].fetch_or(mask) & mask) != 0) count_near(address).fetch_sub(1);
+        if ((region->words[bit / 64].fetch_or(mask) & mask) != 0) {
+            count_near(address).fetch_sub(1);
+            region->drop_claims(1);
+        }
         return true;
     }
 
@@ -40,11 +45,16 @@ public:
     template <class Visit>
     void extract(uintptr_t begin, uintptr_t end, Visit visit) {
         if ((end - begin) / kRegionBytes > regions_.count()) {
-            regions_.for_each([&](Region& region) { extract_from(region, begin, end, visit); });
+            regions_.for_each(
+                [&](Region& region) { extract_from(region, region.number(), begin, end, visit); });
             return;
         }
-        for (uintptr_t base = begin & ~(kRegionBytes - 1); base < end; base += kRegionBytes) {
-            if (Region* region = find(base)) extract_from(*region, begin, end, visit);
+        for (uintptr_t number = begin / kRegionBytes; number * kRegionBytes < end; ++number) {
+            // acquire: pairs with the exchange in claim.
+            Region* region = chain_of(number).load(std::memory_order_acquire);
+            for (; region != nullptr; region = region->next) {
+                if (region->number() == number) extract_from(*region, number, begin, end, visit);
+            }
         }
     }
 
@@ -52,9 +62,30 @@ private:
     static constexpr uintptr_t kGrain = 4;
     static constexpr uintptr_t kRegionBytes = 128 << 10;
 
+    // It has a claim for each member, and one for each thread that is changing its bits.
     struct Region {
-        std::atomic<uintptr_t> base;
-        Region* next;  // in its chain
+        static constexpr unsigned kClaimBits = 24;
+
+        uintptr_t number() const { return state.load(std::memory_order_relaxed) >> kClaimBits; }
+
+        bool claim_if_at(uintptr_t number) {
+            for (uint64_t seen = state.load(std::memory_order_relaxed); seen >> kClaimBits == number;) {
+                if (state.compare_exchange_weak(seen, seen + 1)) return true;
+            }
+            return false;
+        }
+
+        bool take_over(uintptr_t number) {
+            uint64_t seen = state.load(std::memory_order_relaxed);
+            return seen % (1 << kClaimBits) == 0 && state.compare_exchange_strong(seen, first_claim(number));
+        }
+
+        void drop_claims(unsigned count) { state.fetch_sub(count); }
+
+        static uint64_t first_claim(uintptr_t number) { return number << kClaimBits | 1; }
+
+        std::atomic<uint64_t> state;  // which region it stands for, and its claims
+        Region* next;                 // in its chain
         std::atomic<uint64_t> words[kRegionBytes / kGrain / 64];
     };
 
@@ -67,38 +98,33 @@ private:
     }
 
     // Neighbours get neighbouring chains. The high bits part the arenas of malloc, which are aligned alike.
-    static size_t chain_of(uintptr_t base) { return (base / kRegionBytes + (base >> 29) * 37) % kChains; }
-
-    static Region* find_from(Region* region, uintptr_t base) {
-        while (region != nullptr && region->base.load(std::memory_order_relaxed) != base)
-            region = region->next;
-        return region;
+    std::atomic<Region*>& chain_of(uintptr_t number) {
+        return chains_[(number + (number >> 12) * 37) % kChains];
     }
 
-    // acquire: pairs with the exchange in find_or_add.
-    Region* find(uintptr_t base) const {
-        return find_from(chains_[chain_of(base)].load(std::memory_order_acquire), base);
-    }
-
-    Region* find_or_add(uintptr_t base) {
-        std::atomic<Region*>& chain = chains_[chain_of(base)];
-        Region* fresh = nullptr;
-        for (Region* first = chain.load(std::memory_order_acquire);;) {
-            if (Region* known = find_from(first, base)) return known;
-            if (fresh == nullptr) {
-                const uint32_t index = regions_.add();
-                if (index == 0) return nullptr;
-                fresh = &regions_[index];
-                fresh->base.store(base, std::memory_order_relaxed);
-            }
-            fresh->next = first;
-            if (chain.compare_exchange_strong(first, fresh)) return fresh;
+    Region* claim(uintptr_t number) {
+        std::atomic<Region*>& chain = chain_of(number);
+        // acquire: pairs with the exchange below.
+        Region* first = chain.load(std::memory_order_acquire);
+        for (Region* region = first; region != nullptr; region = region->next) {
+            if (region->claim_if_at(number)) return region;
         }
+        for (Region* region = first; region != nullptr; region = region->next) {
+            if (region->take_over(number)) return region;
+        }
+        const uint32_t index = regions_.add();
+        if (index == 0) return nullptr;
+        Region& fresh = regions_[index];
+        fresh.state.store(Region::first_claim(number), std::memory_order_relaxed);
+        do {
+            fresh.next = first;
+        } while (!chain.compare_exchange_weak(first, &fresh));
+        return &fresh;
     }
 
     template <class Visit>
-    void extract_from(Region& region, uintptr_t begin, uintptr_t end, Visit visit) {
-        const uintptr_t base = region.base.load(std::memory_order_relaxed);
+    void extract_from(Region& region, uintptr_t number, uintptr_t begin, uintptr_t end, Visit visit) {
+        const uintptr_t base = number * kRegionBytes;
         if (end <= base || begin >= base + kRegionBytes) return;
         const uintptr_t first = (std::max(begin, base) - base) / kGrain;
         const uintptr_t limit = (std::min(end, base + kRegionBytes) - base) / kGrain;
@@ -108,7 +134,10 @@ private:
             if (word == first / 64) bits &= ~uint64_t{0} << first % 64;
             if (word == limit / 64) bits &= (uint64_t{1} << limit % 64) - 1;
             if (bits == 0) continue;
+            // The bits may be those of a region that has taken over.
+            if (!region.claim_if_at(number)) return;
             bits &= region.words[word].fetch_and(~bits);
+            region.drop_claims(1 + std::popcount(bits));
             count_near(base + word * 64 * kGrain).fetch_sub(uint16_t(std::popcount(bits)));
             for (; bits != 0; bits &= bits - 1) visit(base + (word * 64 + std::countr_zero(bits)) * kGrain);
         }

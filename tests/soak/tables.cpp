@@ -61,6 +61,25 @@ SCENARIO(addresses_come_and_go) {
     });
 }
 
+// Six regions of one chain, whose bitmaps pass from one to another all the time.
+SCENARIO(regions_change_hands) {
+    static AddressSet set;
+    in_threads([](uint32_t thread, uint32_t step) {
+        const uintptr_t lap = (step + thread) % 6;
+        const uintptr_t region = (lap * 4096 + 1000 - lap * 37) << 17;
+        const uintptr_t address = region + uintptr_t{thread} * 4;
+        int found = 0;
+        const auto count = [&](uintptr_t member) { found += member == address ? 1 : 2; };
+        // Another thread's member can lie at this offset, in another region.
+        set.extract(region + 64, region + 128, count);
+        const uintptr_t decoy = ((thread + 8) * 4096 + 1000 - (thread + 8) * 37) * (uintptr_t{1} << 17) + 64;
+        EXPECT(set.insert(decoy) && set.insert(address));
+        set.extract(decoy, decoy + 4, [&](uintptr_t member) { found += member == decoy ? 1 : 2; });
+        set.extract(address, address + 4, count);
+        EXPECT(found == 2);
+    });
+}
+
 SCENARIO(table_grows) {
     in_threads([](uint32_t, uint32_t step) {
         const auto stored = append_record<format::StackNode>(format::Table::stacks, 1 << 20);

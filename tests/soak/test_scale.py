@@ -71,6 +71,7 @@ def test_250_kills_leave_no_torn_event(bench, seed):
         "index_publishes_records",
         "map_recycles_entries",
         "addresses_come_and_go",
+        "regions_change_hands",
         "table_grows",
         "table_recycles",
         "rings_change_hands",

@@ -120,4 +120,23 @@ TEST_CASE("an address set gives exactly the members of a range") {
     for (const uintptr_t address : reference) REQUIRE(!set->may_have_any(address, address + 4));
 }
 
+TEST_CASE("an address set is filled by its members, not by those that have gone") {
+    const auto set = std::make_unique<AddressSet>();
+    constexpr uintptr_t kStep = 128 << 10;
+    constexpr uintptr_t kLasting = 0x7f0000000000;
+    constexpr uintptr_t kLive = 100;
+    REQUIRE(set->insert(kLasting));
+    uintptr_t found = 0;
+    for (uintptr_t i = 1; i <= 100'000; ++i) {
+        REQUIRE(set->insert(kLasting + i * kStep));
+        if (i <= kLive) continue;
+        const uintptr_t old = kLasting + (i - kLive) * kStep;
+        set->extract(old, old + kStep, [&](uintptr_t address) { found += address == old ? 1 : 2; });
+    }
+    CHECK(found == 100'000 - kLive);
+    std::set<uintptr_t> left;
+    set->extract(0, uintptr_t{1} << 47, [&](uintptr_t address) { left.insert(address); });
+    CHECK((left.size() == kLive + 1 && *left.begin() == kLasting));
+}
+
 }  // namespace gputrace::shim
