@@ -1,6 +1,7 @@
 #include "shim/stacks/modules.h"
 
 #include <link.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstring>
@@ -11,6 +12,7 @@
 #include "shim/faults/headroom.h"
 #include "shim/faults/throws.h"
 #include "shim/file/mapped_table.h"
+#include "shim/stacks/crowding.h"
 #include "shim/system/address_map.h"
 #include "shim/system/kernel.h"
 #include "shim/system/next_symbol.h"
@@ -19,6 +21,10 @@ namespace gputrace::shim {
 namespace {
 
 constexpr uint32_t kMostModules = 16384;
+// A job that compiles plugins as it goes leaves room for the libraries that it has yet to load.
+constexpr uint32_t kMostWithGenerated = kMostModules / 4 * 3;
+// The rest is for the stacks of a crash and of uncaught exceptions.
+constexpr uint32_t kMostRoutineModules = kMostModules - 128;
 
 constinit Pool<Module, kMostModules> modules{};
 
@@ -106,6 +112,17 @@ std::string_view file_name(std::string_view path) {
     return name;
 }
 
+bool is_older_than_process(const char* path) {
+    struct stat status {};
+    return kernel::call(SYS_newfstatat, AT_FDCWD, path, &status, 0) == 0 &&
+           uint64_t(status.st_mtim.tv_sec) < file_header().start_realtime_ns / 1'000'000'000;
+}
+
+bool has_room_for(const Mapping& mapping) {
+    if (!are_modules_rationed() || Unrationed::is_in_force()) return true;
+    return modules.count() < kMostRoutineModules && is_older_than_process(mapping.path.c_str());
+}
+
 const Module* add_module(uintptr_t pc) {
     const kernel::Scratch<Mapping> mapping;
     if (!mapping || !locate_module(pc, *mapping)) return nullptr;
@@ -124,7 +141,7 @@ const Module* add_module(uintptr_t pc) {
             module = &other;
     });
     if (module == nullptr) {
-        const uint32_t index = modules.add();
+        const uint32_t index = has_room_for(*mapping) ? modules.add() : 0;
         if (index == 0) {
             count_loss(format::Loss::stacks);
             return nullptr;
@@ -184,6 +201,8 @@ const Module* module_at(uintptr_t pc) {
     });
     return found != nullptr ? found : add_module(pc);
 }
+
+bool are_modules_rationed() { return modules.count() >= kMostWithGenerated; }
 
 void* symbol_of(const Module& module, const char* name) {
     const auto* elf = reinterpret_cast<const ElfW(Ehdr)*>(module.begin);

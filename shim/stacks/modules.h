@@ -44,6 +44,10 @@ inline std::atomic<uint32_t> library_closings;
 // Never takes the loader's lock.
 const Module* module_at(uintptr_t pc);
 
+// Whether there have been so many that `module_at` gives null for a new one whose file is newer than the
+// process.
+bool are_modules_rationed();
+
 // `name` as that module exports it, or null.
 void* symbol_of(const Module& module, const char* name);
 

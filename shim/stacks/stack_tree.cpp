@@ -3,12 +3,17 @@
 #include "shim/containers/hash_index.h"
 #include "shim/containers/pool.h"
 #include "shim/file/mapped_table.h"
+#include "shim/stacks/crowding.h"
 
 namespace gputrace::shim {
 namespace {
 
 constexpr uint32_t kMostCodes = 1 << 20;
 constexpr uint32_t kFewCodes = 512;
+// Code in no module has neither a name nor a way to its caller, and a JIT compiler makes it without end.
+constexpr uint32_t kMostWithGenerated = kMostCodes / 4;
+// The rest is for the stacks of a crash and of uncaught exceptions.
+constexpr uint32_t kMostRoutineCodes = kMostCodes - 10'000;
 
 struct Node {
     format::StackId caller;
@@ -68,6 +73,13 @@ bool is_current(const Code& code, uintptr_t pc) {
     return code.pc == pc && (code.module == nullptr || code.module->loaded.load(std::memory_order_relaxed));
 }
 
+bool has_room_for_code_in(const Module* module) {
+    if (Unrationed::is_in_force()) return true;
+    if (module != nullptr) return codes.count() < kMostRoutineCodes;
+    // It may be in a module that was turned away, and another may come to lie there.
+    return codes.count() < kMostWithGenerated && !are_modules_rationed();
+}
+
 const Code* find_or_learn(uintptr_t pc, uint64_t hash) {
     const auto matches = [&](uint32_t index) { return is_current(codes[index], pc); };
     if (const uint32_t known = code_index.find(hash, matches)) return &codes[known];
@@ -75,8 +87,11 @@ const Code* find_or_learn(uintptr_t pc, uint64_t hash) {
     // The module may be one that was unloaded and is back, with the rules that it had.
     const Module* module = module_at(pc);
     if (const uint32_t known = code_index.find(hash, matches)) return &codes[known];
-    const uint32_t index = codes.add();
-    if (index == 0) return nullptr;
+    const uint32_t index = has_room_for_code_in(module) ? codes.add() : 0;
+    if (index == 0) {
+        count_loss(format::Loss::callers);
+        return nullptr;
+    }
     const FrameRule rule = module == nullptr ? FrameRule{} : read_frame_rule(module->eh_frame_header, pc);
     codes[index] = {pc, module, rule, CodeId(index)};
     // Module after module can be loaded at one address, and entries with one hash spill into every level.

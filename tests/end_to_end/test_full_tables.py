@@ -1,6 +1,8 @@
 """When a table of the recorder's is full, the least useful goes first, and the loss is counted."""
 
 import math
+import os
+import shutil
 import signal
 
 import pytest
@@ -35,6 +37,32 @@ def test_no_leak_comes_of_call_sites_that_pass_for_one(bench):
     assert [(finding["kind"], finding["severity"]) for finding in trace.findings()] == [
         ("descriptor-leak", "note")
     ]
+
+
+def test_generated_code_gives_way_to_that_of_the_program(bench):
+    trace = bench.record(bench.scenario("crowded", "generates_code"))
+    assert set(trace.losses()) == {"callers"} and trace.findings() == []
+    (last,) = trace.events("--last", "1")
+    assert names(last).count("comes_last") == 31 and "main" in names(last)
+
+
+def with_old_plugin(bench, scenario):
+    plugin = bench.folder / "installed.so"
+    shutil.copy(bench.build / "scenarios/relay.so", plugin)
+    os.utime(plugin, (0, 0))
+    return bench.scenario("crowded", scenario, plugin)
+
+
+def test_generated_plugins_give_way_to_an_installed_library(bench):
+    trace = bench.record(with_old_plugin(bench, "uses_library_after_generated_plugins"))
+    assert set(trace.losses()) == {"stacks", "callers"} and trace.findings() == []
+    (last,) = trace.events("--last", "1")
+    assert names(last)[:3] == ["take_last_lock", "call_back", "call_through"]
+
+
+def test_generated_plugins_give_way_to_a_crash(bench):
+    trace = bench.record(with_old_plugin(bench, "crashes_in_a_generated_plugin"), status=-signal.SIGABRT)
+    assert {"call_back", "main"} <= functions(*trace.alarm()["culprits"])
 
 
 def job(*arguments):

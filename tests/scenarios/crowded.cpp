@@ -1,8 +1,11 @@
 // Programs that fill one of the recorder's tables, and only then do what matters.
+#include <dlfcn.h>
 #include <fcntl.h>
 
 #include <array>
 #include <cstdint>
+#include <cstring>
+#include <filesystem>
 #include <random>
 #include <thread>
 #include <utility>
@@ -55,6 +58,47 @@ SCENARIO(crashes_after_distinct_stacks) {
     make_stacks();
     comes_last(30, abort);
 }
+
+// As a JIT compiler does over days: each lock is taken from an address that is new.
+SCENARIO(generates_code) {
+    // push %rax; call *%rdi; pop %rax; ret
+    constexpr std::array<uint8_t, 8> kCaller{0x50, 0xff, 0xd7, 0x58, 0xc3};
+    constexpr size_t kSize = 1'100'000 * kCaller.size();
+    auto* code = static_cast<char*>(
+        mmap(nullptr, kSize, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    EXPECT(code != MAP_FAILED);
+    for (size_t at = 0; at < kSize; at += kCaller.size()) std::memcpy(code + at, &kCaller, kCaller.size());
+    for (size_t at = 0; at < kSize; at += kCaller.size())
+        reinterpret_cast<void (*)(void (*)())>(code + at)(take_lock);
+    comes_last(30, take_last_lock);
+}
+
+NAMED static void call_through(const std::string& plugin, void (*callback)()) {
+    void* library = dlopen(plugin.c_str(), RTLD_NOW);
+    EXPECT(library != nullptr);
+    reinterpret_cast<void (*)(void (*)())>(dlsym(library, "call_back"))(callback);
+    dlclose(library);
+}
+
+// Loads a fresh copy of the plugin under more names than the recorder has room for, and returns the copy.
+static std::string load_generated_plugins() {
+    std::string copy = std::filesystem::absolute("generated.so");
+    std::filesystem::copy_file(arguments[0], copy);
+    for (int i = 0; i < 17'000; ++i) {
+        const std::string name = copy + std::to_string(i);
+        std::filesystem::create_hard_link(copy, name);
+        call_through(name, take_lock);
+        std::filesystem::remove(name);
+    }
+    return copy;
+}
+
+SCENARIO(uses_library_after_generated_plugins) {
+    load_generated_plugins();
+    call_through(arguments[0], take_last_lock);
+}
+
+SCENARIO(crashes_in_a_generated_plugin) { call_through(load_generated_plugins(), abort); }
 
 NAMED static void open_log() { EXPECT(open("/dev/null", O_RDONLY) >= 0); }
 
