@@ -6,6 +6,7 @@
 #include "shim/containers/hash_index.h"
 #include "shim/faults/limits.h"
 #include "shim/file/mapped_table.h"
+#include "shim/file/set_table.h"
 
 namespace gputrace::shim {
 namespace {
@@ -142,6 +143,7 @@ SiteId charge_site(format::Resource resource, int16_t device, format::StackId st
         commit(record.count_at_peak, count);
         commit(record.last_rise, time);
         commit(record.last_rise_step, step);
+        commit(record.emptied_by, format::StackId::none);
         // A site that may be leaking: the reader will want to know how much room is left.
         if (rises >= 16 && std::has_single_bit(rises) && is_limited_by_system(resource)) note_limits();
     }
@@ -222,6 +224,21 @@ Holding holding_of(AllocationId allocation) {
     if (held.site == SiteId::none) return {format::Resource::mapping, format::StackId::none, held.amount};
     const SiteRecord& site = *site_at(held.site).record;
     return {site.resource, site.stack, held.amount};
+}
+
+bool empties_its_site(AllocationId allocation) {
+    constexpr uint64_t kFewRises = 8;
+    const Allocation& held = allocations[uint32_t(allocation)];
+    if (held.site == SiteId::none) return false;
+    SiteRecord& site = *site_at(held.site).record;
+    const uint64_t live = load_field(site.live);
+    const uint64_t half = load_field(site.peak) / 2;
+    return live >= half && live - held.amount < half && load_field(site.rises) > kFewRises &&
+           load_field(site.emptied_by) == format::StackId::none;
+}
+
+void note_emptying(AllocationId allocation, format::StackId stack) {
+    commit(site_at(allocations[uint32_t(allocation)].site).record->emptied_by, stack);
 }
 
 AllocationId begin_release(Handle handle) {

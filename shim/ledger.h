@@ -61,6 +61,10 @@ struct Holding {
 };
 Holding holding_of(AllocationId allocation);
 
+// Also between them. Whether this release is the one for SiteRecord::emptied_by.
+bool empties_its_site(AllocationId allocation);
+void note_emptying(AllocationId allocation, format::StackId stack);
+
 // A forked child owns none of its parent's resources.
 void restart_ledger_after_fork();
 

@@ -84,6 +84,12 @@ private:
         return samples;
     }
 
+    std::optional<format::StackId> python_part_of(format::StackId stack) const {
+        const format::StackNode* top = image_.stack_node(stack);
+        if (top == nullptr || top->module != format::kWithPython) return std::nullopt;
+        return format::StackId(top->offset);
+    }
+
     // Naming native frames takes a large library's debug information, and there are hundreds of these sites.
     // Their Python lines are enough. None, for a trifle that has no such line.
     std::optional<format::StackId> stack_worth_naming(const format::SiteRecord& site) const {
@@ -94,8 +100,7 @@ private:
                                   ? site.peak < kLittle && site.count_at_peak <= 16
                                   : site.resource != Resource::child_process && site.count_at_peak <= 2;
         if (!is_of_the_host(site.resource) || !is_minor) return site.stack;
-        const format::StackNode* top = image_.stack_node(site.stack);
-        if (top != nullptr && top->module == format::kWithPython) return format::StackId(top->offset);
+        if (const std::optional<format::StackId> lines = python_part_of(site.stack)) return lines;
         return is_memory && site.peak < kLittle / 4 ? std::nullopt : std::optional(site.stack);
     }
 
@@ -124,6 +129,7 @@ private:
             .last_rise_step = std::max(record.first_step, record.last_rise_step),
             .last_step = record.last_step,
             .samples = samples_of(record),
+            .emptied_by = {process_, python_part_of(record.emptied_by).value_or(format::StackId::none)},
         });
         if (is_of_the_host(record.resource)) return;
         uint64_t& steps = run_.processes[size_t(process_)].acquisitions;

@@ -8,6 +8,7 @@
 #include "analyzer/model/launches.h"
 #include "analyzer/model/planned_growth.h"
 #include "analyzer/model/pool_growth.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/timelines.h"
 
 namespace gputrace {
@@ -225,6 +226,19 @@ bool went_with_its_context(const Run& run, const Site& site) {
     return frees < freed_on_the_way + site.count_at_peak / 2;
 }
 
+// By a line of the program's own. A function's variables go as it returns, in a line that it was called from.
+// What is tidied up after Ctrl-C had no end of its own.
+bool was_emptied_on_purpose(const Run& run, const Site& site) {
+    const Stack& emptying = run[site.emptied_by];
+    const auto is_later = [&](Time signal) { return signal >= site.first; };
+    if (!has_own_frames(emptying) || std::ranges::any_of(run[site.stack.process].asked_to_stop, is_later))
+        return false;
+    const Frame& line = *emptying.call_site();
+    return std::ranges::none_of(run[site.stack].frames, [&](const Frame& caller) {
+        return caller.shares_function_with(line) && caller.line == line.line;
+    });
+}
+
 // A pool's pipes and processes are closed at the end too, and are no leak.
 bool may_be_freed_by_teardown(const Run& run, const Site& site) {
     if (site.resource == Resource::tensor) return !was_freed_as_planned(run, site);
@@ -232,7 +246,8 @@ bool may_be_freed_by_teardown(const Run& run, const Site& site) {
     if (site.resource == Resource::thread) return has_left_many_pools(run, site);
     return is_of_the_host(site.resource) && site.resource != Resource::child_process &&
            (site.resource == Resource::host_memory || site.count_at_peak >= kVeryMany) &&
-           std::ranges::any_of(run[site.stack].frames, &Frame::is_python);
+           std::ranges::any_of(run[site.stack].frames, &Frame::is_python) &&
+           !was_emptied_on_purpose(run, site);
 }
 
 bool has_idled_since(const Process& process, Time time) {

@@ -90,6 +90,7 @@ struct Site {
     uint64_t last_rise_step = 0;
     uint64_t last_step = 0;
     std::vector<Sample> samples;  // by time
+    StackRef emptied_by{};        // see SiteRecord
 };
 
 struct Failure {

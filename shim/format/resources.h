@@ -73,8 +73,11 @@ struct SiteRecord {
     uint64_t count_at_failure;
     uint64_t count_at_peak;
     Sample samples[kSamples];
+    // Of a host's resource in a Python process: the release that first took it below half of `peak`.
+    StackId emptied_by;
+    uint32_t unused;
 };
-static_assert(sizeof(SiteRecord) == 2048);
+static_assert(sizeof(SiteRecord) == 2056);
 
 // Table::allocations: one live allocation or handle.
 struct AllocationRecord {

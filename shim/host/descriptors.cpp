@@ -41,7 +41,7 @@ void forget_descriptor(int number) {
     if (uint64_t(number) > highest.load(kRelaxed)) return;
     const QuietCall busy(GPUTRACE_THIS_FRAME);  // a fork from a signal handler must not empty the ledger now
     if (const AllocationId id = begin_release({kDescriptorSpace, uint64_t(number)}); id != AllocationId::none)
-        end_release(id, true, now());
+        busy.release(id);
 }
 
 void forget_descriptors(unsigned first, unsigned last) {

@@ -101,11 +101,10 @@ void end_freeing(const void* block, Freeing freeing, bool succeeded) {
     if (freeing.sample == AllocationId::none) return;
     const QuietCall busy(GPUTRACE_THIS_FRAME);
     if (freeing.generation != fork_generation) return;
-    if (succeeded) {
-        samples_like(block).fetch_sub(1, kRelaxed);
-        note_memory_release(holding_of(freeing.sample).amount);
-    }
-    end_release(freeing.sample, succeeded, now());
+    if (!succeeded) return end_release(freeing.sample, false, now());
+    samples_like(block).fetch_sub(1, kRelaxed);
+    note_memory_release(holding_of(freeing.sample).amount);
+    busy.release(freeing.sample);
 }
 
 void forget_sample(const void* block) { end_freeing(block, begin_freeing(block), true); }

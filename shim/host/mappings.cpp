@@ -57,7 +57,7 @@ Forgotten release(uintptr_t begin, uintptr_t end) {
     if (id == AllocationId::none) return {};
     const Holding held = holding_of(id);
     if (held.resource != Resource::mapping) note_memory_release(held.amount);
-    end_release(id, true, now());
+    busy.release(id);
     if (end - begin < held.amount / 2 && kernel::is_mapped(end))
         enter(held.resource, end, held.amount - (end - begin), held.stack);
     return {held.resource, held.stack, held.amount};

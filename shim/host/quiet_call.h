@@ -47,6 +47,15 @@ public:
                                                                                : add_frames(*thread_, native);
     }
 
+    // Ends a release that has succeeded, also if this is false. Python frees at its end what a loop has
+    // leaked, and only the stack tells that from a clean-up.
+    void release(AllocationId allocation) const {
+        if (thread_ != nullptr && add_interpreted_frames.load(std::memory_order_relaxed) != nullptr &&
+            empties_its_site(allocation))
+            note_emptying(allocation, capture_stack(*thread_, frame_));
+        end_release(allocation, true, now());
+    }
+
 private:
     const arch::Frame* frame_;
     Thread* thread_;

@@ -1,0 +1,57 @@
+"""`clean_ups.py ENDING RESOURCE`: a loop piles something up, and all of it goes as the job ends."""
+
+import contextlib
+import logging
+import mmap
+import os
+import signal
+import sys
+import time
+
+MAKERS = {
+    "descriptor": lambda: open(os.devnull),  # noqa: SIM115
+    "shared-memory": lambda: mmap.mmap(-1, 4096),
+    "host-memory": lambda: bytearray(1 << 20),
+}
+history = []
+
+
+def pile_up(kept, make=None):
+    for _ in range(150):
+        kept.append((make or MAKERS[sys.argv[2]])())
+        time.sleep(0.01)
+
+
+def clears():
+    pile_up(history)
+    history.clear()
+
+
+def leaves_a_with():
+    with contextlib.ExitStack() as stack:
+        pile_up([], lambda: stack.enter_context(MAKERS[sys.argv[2]]()))
+
+
+def returns():
+    kept = []
+    pile_up(kept)
+
+
+def exits():
+    pile_up(history)
+
+
+def leaves_it_to_logging():
+    pile_up(history, lambda: logging.FileHandler(os.devnull))
+
+
+def clears_after_ctrl_c():
+    try:
+        pile_up(history)
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt:
+        history.clear()
+
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+globals()[sys.argv[1]]()
