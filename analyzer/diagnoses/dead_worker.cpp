@@ -101,14 +101,20 @@ bool only_arrivals_act(const Run& run, const MainLine& line, ThreadId waiter) {
 Finding explain(const Evidence& evidence, ThreadId waiter, const std::string& wait, const LastWords& words,
                 Severity severity) {
     const Process& dead = evidence.run[words.process];
+    const bool may_be_unrelated = was_over_before_poll(evidence.run, dead, waiter);
     Finding finding{
         "worker-died",
-        severity,
-        fmt::format("{}, but process {} {}, and whatever it was working on will never arrive.",
-                    wording::capitalized(wait), dead.pid, wording::ending(dead.ending)),
-        "Find out why that worker ended. Wait with a timeout and check that the workers live, as "
-        "concurrent.futures.ProcessPoolExecutor does: multiprocessing.Pool replaces a dead worker but "
-        "not its task.",
+        may_be_unrelated ? Severity::warning : severity,
+        fmt::format("{}, but process {} {}{}", wording::capitalized(wait), dead.pid,
+                    wording::ending(dead.ending),
+                    may_be_unrelated ? " before that, and may have been meant to end the wait."
+                                     : ", and whatever it was working on will never arrive."),
+        may_be_unrelated ? "Check that program's exit status, and give the loop a deadline."
+        : is_known_as_no_pool_s(evidence.run, dead)
+            ? "Find out why that worker ended. Wait with a timeout, and check that the workers live."
+            : "Find out why that worker ended. Wait with a timeout and check that the workers live, as "
+              "concurrent.futures.ProcessPoolExecutor does: multiprocessing.Pool replaces a dead worker but "
+              "not its task.",
         {},
         {}};
     blame_death(evidence, words, finding);

@@ -57,13 +57,6 @@ bool is_private(const Run& run, const Thread& thread) {
            (!thread.sighting->is_timed || is_in_queue_get(run[stack_now(thread)]));
 }
 
-bool is_known_as_no_pool_s(const Run& run, const Process& dead) {
-    if (!dead.main_thread || is_fork_server(run[*dead.parent])) return false;
-    const Stack& creation = run[run[*dead.main_thread].creation_stack];
-    if (!dead.is_forked) return creation.has("_execute_child", "/subprocess.py");
-    return has_own_frames(creation) && !is_in_pool(creation, PoolPart::worker_start);
-}
-
 // The program's main thread had waited for it, and then went on.
 bool was_noticed(const Run& run, const Process& dead) {
     if (!dead.reaped || dead.reaped > run.watch.seen || is_fork_server(run[*dead.parent])) return false;
@@ -130,6 +123,20 @@ bool could_have_ended(const Run& run, const MainLine& line, const LastWords& wor
 }
 
 }  // namespace
+
+bool is_known_as_no_pool_s(const Run& run, const Process& dead) {
+    if (!dead.main_thread || is_fork_server(run[*dead.parent])) return false;
+    const Stack& creation = run[run[*dead.main_thread].creation_stack];
+    if (!dead.is_forked) return creation.has("_execute_child", "/subprocess.py");
+    return has_own_frames(creation) && !is_in_pool(creation, PoolPart::worker_start);
+}
+
+bool was_over_before_poll(const Run& run, const Process& dead, ThreadId waiter) {
+    const Sighting& seen = *run[waiter].sighting;
+    return seen.activity == Activity::polling && seen.awaited == Awaited::time && !dead.is_forked &&
+           was_noticed(run, dead) && run[run[waiter].process].main_thread == waiter &&
+           run.last_image(*dead.parent) == run[waiter].process && *dead.reaped < seen.since;
+}
 
 bool waits_as_a_service_might(const Run& run, ThreadId id) {
     const Sighting& seen = *run[id].sighting;

@@ -8,6 +8,11 @@ namespace gputrace {
 // At a ZeroMQ socket, or for a first contact. Nothing says who is to be at the other end.
 bool waits_as_a_service_might(const Run& run, ThreadId id);
 
+// The waiter ran that program and saw it end, and only then began to poll. That may be for something else.
+bool was_over_before_poll(const Run& run, const Process& dead, ThreadId waiter);
+
+bool is_known_as_no_pool_s(const Run& run, const Process& dead);
+
 bool could_be_missed(const Run& run, const MainLine& line, const LastWords& words, ThreadId waiter);
 
 }  // namespace gputrace

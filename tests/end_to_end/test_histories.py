@@ -54,6 +54,11 @@ def test_hang(bench, name, before, between, kind, culprit):
     assert not {"ping", before, between} & functions(*finding["culprits"])
 
 
+def test_a_helper_that_was_seen_to_fail_is_only_a_suspect_for_a_poll(bench):
+    trace = record_stall(bench, job("polls_for_a_checkpoint", "probes_for_a_plugin"))
+    assert check(trace, "worker-died", [], "may have been meant")["severity"] == "warning"
+
+
 def test_a_death_behind_a_relay_is_still_blamed(bench):
     check(
         record_stall(bench, job("reader_loses_its_decoder", "handles_preemption")),

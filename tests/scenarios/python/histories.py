@@ -181,6 +181,11 @@ def prefetch(items):
     raise ValueError("corrupt record")
 
 
+def polls_for_a_checkpoint():
+    while not os.path.exists("last.ckpt"):
+        time.sleep(0.05)
+
+
 def producer_dies():
     items = queue.Queue()
     start(prefetch, items).join()
