@@ -32,14 +32,16 @@ bool are_one_function(const Frame& a, const Frame& b) {
            std::max(a.offset, b.offset) - std::min(a.offset, b.offset) < kClose;
 }
 
-// Such locks do not say who has them. It is whoever is inside that function and has got past the lock.
-std::optional<ThreadId> find_insider(const Run& run, const Crews& crews, ThreadId waiter) {
+// Such locks do not say who has them. It is whoever is inside that function and has got past the lock. All
+// initializers run inside one function of libc's, so there it is one of several.
+std::vector<ThreadId> find_insiders(const Run& run, const Crews& crews, ThreadId waiter) {
     const Sighting& own = *run[waiter].sighting;
     const Frame* function = guarded_function(run[own.stack]);
     // Unnamed, it could also be the inside of a condition's or a semaphore's wait, which nobody holds.
     if (function == nullptr || (function->function.empty() && !is_in_once(run[own.stack]) &&
                                 !has_function(run[own.stack], {"lll_lock_wait_private"})))
-        return std::nullopt;
+        return {};
+    const bool is_once = is_in_once(run[own.stack]);
     std::vector<ThreadId> insiders;
     for (const ThreadId id : crews.of(run[waiter].process)) {
         const std::optional<Sighting>& other = run[id].sighting;
@@ -47,7 +49,8 @@ std::optional<ThreadId> find_insider(const Run& run, const Crews& crews, ThreadI
         const auto visits = std::ranges::count_if(run[stack_now(run[id])].frames, [&](const Frame& frame) {
             return are_one_function(frame, *function);
         });
-        const bool waits_too = other->awaited == Awaited::futex && other->address == own.address;
+        const bool waits_too = other->awaited == Awaited::futex &&
+                               (other->address == own.address || (is_once && is_in_once(run[other->stack])));
         if (visits > (waits_too ? 1 : 0)) insiders.push_back(id);
     }
     // A signal handler has come back into libc.
@@ -55,9 +58,11 @@ std::optional<ThreadId> find_insider(const Run& run, const Crews& crews, ThreadI
         has_function(run[own.stack], {"lll_lock_wait_private"})) {
         const std::vector<Frame>& frames = run[own.stack].frames;
         const auto handler = std::ranges::find(frames, "__restore_rt", &Frame::function);
-        if (handler != frames.end() && handler + 1 != frames.end() && is_in_libc(handler[1])) return waiter;
+        if (handler != frames.end() && handler + 1 != frames.end() && is_in_libc(handler[1])) return {waiter};
     }
-    return insiders.size() == 1 ? std::optional(insiders[0]) : std::nullopt;
+    if (insiders.size() <= 1) return insiders;
+    std::erase(insiders, waiter);
+    return is_once ? insiders : std::vector<ThreadId>{};
 }
 
 // Nor does a module's lock. It is one of those who are in the middle of an import.
@@ -164,8 +169,9 @@ std::optional<Dependency> dependency_of(const Run& run, const Crews& crews, Thre
     if (seen.activity != Activity::blocked || seen.is_timed) return std::nullopt;
     if (only_awaits_subprocesses(run, crews, id)) return on(crews.children_of(thread.process), true);
     if (seen.awaited == Awaited::futex) {
-        const std::optional<ThreadId> owner = seen.owner ? seen.owner : find_insider(run, crews, id);
-        return owner ? on({*owner}, false) : std::nullopt;
+        const std::vector<ThreadId> owners =
+            seen.owner ? std::vector{*seen.owner} : find_insiders(run, crews, id);
+        return on(owners, owners.size() > 1);
     }
     return seen.is_lasting ? on(crews.at_other_end(id), true) : std::nullopt;
 }

@@ -8,7 +8,12 @@ from watched import check, check_silence, record_stall
     ("scenario", "kind", "culprits", "says"),
     [
         ("destroys_a_condition_in_use", "deadlock", ["await_mail", "start_reader"], "destroys a condition"),
-        ("exit_destroys_a_condition_in_use", "exit-blocked", ["await_mail", "start_reader"], "cannot exit"),
+        (
+            "exit_destroys_a_condition_in_use",
+            "exit-blocked",
+            ["await_mail", "start_reader"],
+            "in the exit's clean-up",
+        ),
         ("atomic_is_never_notified", "standstill", ["atomic_is_never_notified"], "futex"),
         ("openmp_locks_are_crossed", "standstill", ["openmp_locks_are_crossed", "sum_columns"], "OpenMP"),
     ],

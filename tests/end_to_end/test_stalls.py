@@ -35,6 +35,8 @@ from watched import check, python_job, record_stall
         ("semaphore_holder_exits_beside_heartbeat", "lock-holder-exited", ["take_item"], "exited"),
         ("static_initializer", "deadlock", ["register_kernels", "static_initializer"], "static variable"),
         ("once_initializer", "deadlock", ["register_kernels", "once_initializer"], "pthread_once"),
+        ("crossed_initializers", "deadlock", ["initialize_allocator", "initialize_context"], "pthread_once"),
+        ("initializer_needs_itself", "self-deadlock", ["initialize_runtime"], "pthread_once"),
         ("stream_lock", "deadlock", ["log_under_stream_lock", "print_progress"], "private lock of libc's"),
         ("handler_comes_back_into_libc", "self-deadlock", ["format_time"], "private lock of libc's"),
         ("loader_lock", "deadlock", ["scan_library", "load_backend"], "dynamic loader's lock"),
@@ -70,6 +72,7 @@ def test_native_hang(bench, scenario, kind, culprits, says):
     ("scenario", "culprit", "says"),
     [
         ("once_initializer", "register_kernels", "pthread_once"),
+        ("crossed_initializers", "initialize_allocator", "pthread_once"),
         ("handler_comes_back_into_libc", "format_time", "private lock of libc's"),
     ],
 )

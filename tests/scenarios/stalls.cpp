@@ -220,6 +220,33 @@ SCENARIO(once_initializer) {
     initialize_once();
 }
 
+static std::once_flag has_allocator;
+static std::once_flag has_context;
+static Barrier both_initialize;
+static void initialize_context();
+
+NAMED static void initialize_allocator() {
+    both_initialize.wait();
+    std::call_once(has_context, initialize_context);
+}
+
+NAMED static void initialize_context() {
+    both_initialize.wait();
+    std::call_once(has_allocator, initialize_allocator);
+}
+
+SCENARIO(crossed_initializers) {
+    std::thread([] { std::call_once(has_allocator, initialize_allocator); }).detach();
+    std::call_once(has_context, initialize_context);
+}
+
+NAMED static void initialize_runtime() { std::call_once(has_context, initialize_runtime); }
+
+SCENARIO(initializer_needs_itself) {
+    std::thread([] {}).join();
+    initialize_runtime();
+}
+
 NAMED static void log_under_stream_lock() {
     flockfile(stderr);
     register_kernels();
