@@ -35,6 +35,20 @@ std::vector<const Hold*> holds_within(const WaitGraph& waits, const std::vector<
     return holds;
 }
 
+const char* self_deadlock_advice(const Run& run, const Thread& thread, const Hold* hold) {
+    if (hold != nullptr && hold->lock.mode == LockMode::read)
+        return "Release the read lock before taking the write lock: an rwlock cannot be upgraded.";
+    if (hold != nullptr || !thread.sighting) {
+        return "Release the lock on every path before taking it again, or use a recursive lock. A signal "
+               "handler or finalizer must not take one that the code it interrupts may hold.";
+    }
+    const HiddenLock lock = hidden_lock_of(run, *thread.sighting);
+    return lock == HiddenLock::once || lock == HiddenLock::static_initializer
+               ? "An initializer must not call anything that needs what it is initializing."
+               : "That code has been entered again from inside itself. A signal handler may call only "
+                 "async-signal-safe functions.";
+}
+
 void describe_self_deadlock(const Run& run, const WaitGraph& waits, ThreadId thread, Finding& finding) {
     const Hold* hold = edge_between(waits, thread, thread).hold;
     finding.kind = "self-deadlock";
@@ -50,14 +64,7 @@ void describe_self_deadlock(const Run& run, const WaitGraph& waits, ThreadId thr
         finding.blame(forking_party(run, process));
     }
     finding.summary += ".";
-    finding.advice =
-        hold != nullptr && hold->lock.mode == LockMode::read
-            ? "Release the read lock before taking the write lock: an rwlock cannot be upgraded."
-        : hold == nullptr && run[thread].sighting
-            ? "That code has been entered again from inside itself. A signal handler may call only "
-              "async-signal-safe functions."
-            : "Release the lock on every path before taking it again, or use a recursive lock. A signal "
-              "handler or finalizer must not take one that the code it interrupts may hold.";
+    finding.advice = self_deadlock_advice(run, run[thread], hold);
     // Another task may have kept the lock across an await.
     if (hold != nullptr && is_in_event_loop(run[hold->lock.stack]) &&
         is_in_event_loop(run[stack_now(run[thread])]))
@@ -102,14 +109,14 @@ void describe_cycle(const Run& run, const WaitGraph& waits, const std::vector<Th
             finding.advice =
                 "Release the GIL before blocking in native code (py::gil_scoped_release, "
                 "Py_BEGIN_ALLOW_THREADS), or do not call into Python while holding a native lock.";
+        } else if (is_through(Link::collective)) {
+            finding.advice =
+                "A collective waits for the other ranks, and so does a synchronize or a free behind one. Do "
+                "not make one while holding a lock that they need.";
         } else if (run[cycle[i]].wait->kind == WaitKind::condition) {
             finding.advice =
                 "Release other locks before waiting on a condition variable: the wait releases only its own "
                 "mutex.";
-        } else if (is_through(Link::collective)) {
-            finding.advice =
-                "A synchronize or a free waits for the device's pending collectives, and so for the other "
-                "ranks. Do not make one while holding a lock that they need.";
         } else if (is_through(Link::callback)) {
             finding.advice =
                 "A stream waits for its host callbacks. Do not synchronize while holding a lock, or the GIL, "

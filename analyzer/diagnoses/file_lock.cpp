@@ -73,19 +73,22 @@ Finding explain_crossed_locks(const Run& run, const std::vector<ThreadId>& cycle
 }
 
 // A file lock is a process's, so any of its threads may be the one that is using it.
-bool may_be_released(const Run& run, const MainLine& line, ThreadId waiter) {
+bool may_be_released(const Evidence& evidence, ThreadId waiter) {
+    const Run& run = evidence.run;
     const std::vector<ProcessId>& keepers = run[waiter].sighting->peers;
     const auto is_a_keeper_s = [&](const Thread& thread) {
         return std::ranges::count(keepers, thread.process) != 0;
     };
     const auto may_use_it = [&](ThreadId id) {
-        return id != waiter && is_a_keeper_s(run[id]) && !is_heartbeat(run, id, run[waiter].sighting->since);
+        return id != waiter && is_a_keeper_s(run[id]) && !evidence.waits.is_deadlocked(id) &&
+               !is_heartbeat(run, id, run[waiter].sighting->since);
     };
     const auto has_just_ended = [&](const Thread& thread) {
         return is_a_keeper_s(thread) && !thread.sighting &&
                thread.ended > *run.watch.seen - stall_threshold(run[thread.process]) / 2;
     };
-    return std::ranges::any_of(line.actors(), may_use_it) || std::ranges::any_of(run.threads, has_just_ended);
+    return std::ranges::any_of(evidence.line.actors(), may_use_it) ||
+           std::ranges::any_of(run.threads, has_just_ended);
 }
 
 // A service that keeps a lock against its standby waits for its stop signal, or for outside input.
@@ -121,7 +124,7 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
     const bool is_in_cycle = evidence.waits.is_deadlocked(id);
     if (others.empty()) return std::nullopt;
     const bool taker_has_it = is_with_its_taker(run, *run[id].sighting);
-    if (taker_has_it && may_be_released(run, line, id)) return std::nullopt;
+    if (taker_has_it && may_be_released(evidence, id)) return std::nullopt;
     if (!is_in_cycle && taker_has_it && is_stuck_for_good(run, line, id, others[0])) {
         Finding finding = explain_kept_lock(run, id, others[0]);
         finding.severity = Severity::warning;
@@ -134,7 +137,7 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
         return std::nullopt;
     const std::vector<ThreadId> cycle = is_in_cycle ? evidence.waits.cycle_of({id}) : others;
     const auto awaits_lock = [&](ThreadId member) {
-        return awaits(run, member, Awaited::file_lock) || waits_for_lock(run[member]);
+        return awaits(run, member, Awaited::file_lock) || run[member].wait->kind == WaitKind::lock;
     };
     if (is_in_cycle && taker_has_it && cycle.size() > 1 && std::ranges::all_of(cycle, awaits_lock))
         return explain_crossed_locks(run, cycle);

@@ -34,11 +34,12 @@ void name_communicators(const Run& run, std::deque<Communicator>& communicators)
     }
 }
 
+// Any absent rank keeps a waiter stuck, and all would make the graph quadratic.
+constexpr size_t kMostEdges = 8;
+
 // Only for waits that last: on the way to a collective, some ranks are always ahead of others.
 void add_dependencies(const RankActivity& activity, const Holdup& holdup,
                       const std::vector<Holdup::Waiter>& waiters, Run& run) {
-    // Any of them keeps the waiter stuck, and all would make the graph quadratic.
-    constexpr size_t kMostEdges = 8;
     std::vector<ThreadId> absent;
     for (const Holdup::Absentee& absentee : holdup.absent) {
         if (absent.size() < kMostEdges) absent.push_back(activity.thread(absentee.peer));
@@ -50,6 +51,30 @@ void add_dependencies(const RankActivity& activity, const Holdup& holdup,
                               Dependency::Link::collective};
         std::erase(dependency.on, dependency.waiter);
         if (!dependency.on.empty()) run.dependencies.push_back(std::move(dependency));
+    }
+}
+
+// Without NCCL's records nothing says whom a collective needs. So only if all the other ranks are kept from
+// it by locks, one of which a waiter may have.
+void add_presumed_dependencies(const RankActivity& activity, Run& run) {
+    std::vector<ThreadId> waiters;
+    std::vector<ThreadId> absent;
+    for (const Rank& rank : run.ranks.all) {
+        if (!rank.thread || !activity.is_stalled({rank.number, *rank.thread})) return;
+        const ThreadId id = activity.thread({rank.number, *rank.thread});
+        if (rank.state == RankState::waiting) {
+            waiters.push_back(id);
+            continue;
+        }
+        const std::optional<Wait>& wait = run[id].wait;
+        if (!(wait && wait->kind == WaitKind::lock) && run[id].sighting->awaited != Awaited::file_lock)
+            return;
+        if (absent.size() < kMostEdges) absent.push_back(id);
+    }
+    if (absent.empty()) return;
+    for (const ThreadId id : waiters) {
+        run.dependencies.push_back({id, absent, true, "waits in " + collective_call(run[stack_seen(run, id)]),
+                                    Dependency::Link::collective});
     }
 }
 
@@ -149,7 +174,7 @@ void join_ranks(std::deque<Communicator> communicators, Run& run) {
     const RankActivity activity(run);
     describe_ranks(activity, !communicators.empty(), run);
     state_blind_spots(activity, communicators, run);
-    if (communicators.empty()) return;
+    if (communicators.empty()) return add_presumed_dependencies(activity, run);
     const auto collectives = std::make_shared<Collectives>();
     collectives->communicators = std::move(communicators);
     name_communicators(run, collectives->communicators);

@@ -283,10 +283,20 @@ std::string place_past_helpers(const Run& run, StackRef stack) {
     return place_of(*frames[helpers]);
 }
 
+// How gloo or MPI passes the time says nothing.
+static const Dependency* presumed_collective_of(const Run& run, const Thread& thread) {
+    if (run.ranks.collectives != nullptr) return nullptr;
+    const auto found = std::ranges::find_if(run.dependencies, [&](const Dependency& dependency) {
+        return dependency.link == Dependency::Link::collective && &run[dependency.waiter] == &thread;
+    });
+    return found != run.dependencies.end() ? &*found : nullptr;
+}
+
 std::string wait(const Run& run, const Thread& thread) {
     if (thread.sighting && thread.sighting->activity == Activity::stopped) return "is stopped";
     if (!thread.wait) return "is running";
     const Wait& wait = *thread.wait;
+    if (const Dependency* collective = presumed_collective_of(run, thread)) return collective->why;
     const bool is_seen_better =
         thread.sighting && (wait.kind == WaitKind::call || wait.kind == WaitKind::fork ||
                             (wait.kind == WaitKind::device && thread.sighting->owner));

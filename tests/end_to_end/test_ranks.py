@@ -70,6 +70,16 @@ def test_one_finding_runs_from_the_waiting_ranks_to_the_cause(bench, scenario, s
 
 
 @pytest.mark.parametrize(
+    ("scenario", "says"),
+    [("exchanges_under_a_mutex", "Deadlock"), ("exchanges_under_a_file_lock", "keeps")],
+)
+def test_a_rank_that_takes_a_lock_into_a_collective_is_blamed_without_nccl(bench, scenario, says):
+    finding = hang(bench, scenario, says=says)
+    assert "exchange_halos" in functions(*finding["culprits"]) and "while holding" in finding["advice"]
+    assert any("waits in MPI_Recv" in culprit["role"] for culprit in finding["culprits"])
+
+
+@pytest.mark.parametrize(
     ("scenario", "says", "culprit"),
     [
         ("skips_after_a_subgroup_timed_out", "wait in all-reduce 47", "wait_for_a_batch"),

@@ -1,6 +1,8 @@
 // Jobs of several ranks on the simulated NCCL. With RANK and WORLD_SIZE, or Open MPI's or Slurm's variables,
 // a process is one rank; otherwise it forks as many as its first argument says. Rank 2 is the odd one.
+#include <fcntl.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 
 #include <atomic>
 #include <csignal>
@@ -517,6 +519,23 @@ NAMED static void exchange_halos(int peer) { MPI_Recv(peer); }
 // On a descriptor that nothing in the job could write to, as a network's is.
 SCENARIO(all_receive_first) {
     on_each_rank([](Rank&) { exchange_halos(eventfd(0, 0)); });
+}
+
+// The first to get the lock takes it along.
+static void exchange_under(auto lock) {
+    on_each_rank([&](Rank&) {
+        lock();
+        exchange_halos(eventfd(0, 0));
+    });
+}
+
+SCENARIO(exchanges_under_a_mutex) {
+    Mutex& mutex = *new (&in_shared_memory<Mutex>()) Mutex(PTHREAD_MUTEX_DEFAULT, PTHREAD_PROCESS_SHARED);
+    exchange_under([&] { mutex.lock(); });
+}
+
+SCENARIO(exchanges_under_a_file_lock) {
+    exchange_under([] { flock(open("cache.lock", O_CREAT | O_RDWR, 0600), LOCK_EX); });
 }
 
 SCENARIO(checkpoints) {
