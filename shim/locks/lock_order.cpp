@@ -103,8 +103,14 @@ void make_room() {
     }
     // A gate or a join can make a cycle harmless, which only the reader works out.
     if (facts_in_use > kMostFacts * 3 / 4) lose_half(is_of_locks_that_have_gone);
+    // A long chain passes for a cycle too, as when a list is walked hand over hand.
+    if (facts_in_use > kMostFacts * 3 / 4) {
+        count_by_site();
+        lose_half(is_one_of_many_at_its_site);
+    }
     facts_kept = facts_in_use;
-    // What is left is all on cycles of live locks, and another attempt now would find the same.
+    // What is left is all on cycles of live locks, from many sites, and another attempt now would find the
+    // same.
     constexpr int64_t kLongestRest = 1 << 22;
     rest = facts_in_use > kMostFacts * 7 / 8 ? std::clamp<int64_t>(2 * rest, kMostFacts, kLongestRest) : 0;
     losses_until_retry.store(rest, kRelaxed);

@@ -94,6 +94,18 @@ private:
 
 constinit Users users{};
 
+// By a hash of the stack that took the lock.
+constinit uint16_t shapes_by_site[1 << 12]{};
+
+uint16_t& shapes_at_site_of(const Shape& shape) {
+    return shapes_by_site[hash_of(uint64_t(shape.witnesses[0].fact->taken.stack)) %
+                          std::size(shapes_by_site)];
+}
+
+bool has_facts(const Shape& shape) {
+    return shape.hash.load(kRelaxed) != 0 && shape.witnesses[0].thread.load(kRelaxed) != nullptr;
+}
+
 }  // namespace
 
 // A deadlock passes through a lock from one thread that takes it to another that holds it, and a lock that
@@ -115,6 +127,18 @@ void for_each_dead_end(OwnCycles own_cycles, void (*visit)(Shape&)) {
 void look_for_cycles(Cycles cycles) {
     filter.is_peeled.reset();
     for (int round = 0; round < 6; ++round) filter.peel(cycles);
+}
+
+void count_by_site() {
+    std::ranges::fill(shapes_by_site, 0);
+    shapes.for_each([](const Shape& shape) {
+        if (has_facts(shape)) ++shapes_at_site_of(shape);
+    });
+}
+
+bool is_one_of_many_at_its_site(const Shape& shape) {
+    constexpr uint16_t kMany = 64;
+    return has_facts(shape) && shapes_at_site_of(shape) > kMany;
 }
 
 bool is_on_no_cycle(const Shape& shape) {

@@ -17,4 +17,8 @@ enum class Cycles { in_this_process, in_any_process };
 void look_for_cycles(Cycles cycles);
 bool is_on_no_cycle(const Shape& shape);
 
+// Likewise.
+void count_by_site();
+bool is_one_of_many_at_its_site(const Shape& shape);
+
 }  // namespace gputrace::shim

@@ -162,6 +162,23 @@ SCENARIO(takes_every_stripe) {
     take_all();
 }
 
+NAMED static void take_pair(Mutex& first, Mutex& second) {
+    for (Mutex* lock : {&first, &second}) lock->lock();
+    for (Mutex* lock : {&second, &first}) lock->unlock();
+}
+
+SCENARIO(inverts_after_a_long_chain) {
+    std::vector<Mutex> chain(40'000);
+    for (size_t i = 1; i < chain.size(); ++i) take_pair(chain[i - 1], chain[i]);
+    Barrier has_taken_both;
+    const std::jthread other([&] {
+        has_taken_both.wait();
+        take_pair(late_lock, early_lock);
+    });
+    take_pair(early_lock, late_lock);
+    has_taken_both.wait();
+}
+
 // The first stripe keeps the two orders apart.
 SCENARIO(loses_its_gate) {
     std::vector<Mutex> stripes(5000);
