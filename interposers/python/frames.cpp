@@ -161,7 +161,7 @@ const Cache::Joined* recall(Cache& cache, uint64_t key) {
     const StackId python = read_stack(cache);
     if (python == StackId::none) return native;
     const StackId joined = shim::extend_stack(native, format::kWithPython, uint64_t(python),
-                                              shim::growth_until(shim::kMostRoutineNodes));
+                                              shim::growth_within(shim::kLastRation));
     if (joined == StackId::none) {
         shim::count_loss(format::Loss::stacks);
         return native;

@@ -10,21 +10,24 @@
 #include <span>
 
 #include "shim/file/mapped_table.h"
+#include "shim/file/size_cap.h"
 #include "shim/stacks/stack_tree.h"
 
 namespace gputrace::shim {
 
 struct Ration {
     unsigned frames;
-    uint32_t until;  // this many nodes
+    uint32_t until;       // this many nodes,
+    uint32_t sixteenths;  // or this much of the run's cap
 };
 
 // The rest is for the stacks of a crash and of uncaught exceptions.
 inline constexpr uint32_t kMostRoutineNodes = kMostNodes - 100'000;
+inline constexpr Ration kLastRation{1, kMostRoutineNodes, 16};
 inline constexpr Ration kNativeRations[] = {
-    {UINT_MAX, 1'250'000}, {16, 3'000'000}, {format::kFewFrames, 3'600'000}, {1, kMostRoutineNodes}};
+    {UINT_MAX, 1'250'000, 5}, {16, 3'000'000, 7}, {format::kFewFrames, 3'600'000, 9}, kLastRation};
 inline constexpr Ration kInterpretedRations[] = {
-    {UINT_MAX, 1'500'000}, {16, 3'300'000}, {format::kFewFrames, 3'800'000}, {1, kMostRoutineNodes}};
+    {UINT_MAX, 1'500'000, 6}, {16, 3'300'000, 8}, {format::kFewFrames, 3'800'000, 10}, kLastRation};
 
 // While it lasts, the thread describes a crash or an uncaught exception, and may use what is kept for those.
 class Unrationed {
@@ -40,7 +43,9 @@ private:
     [[gnu::tls_model("initial-exec")]] static inline constinit thread_local bool is_in_force_ = false;
 };
 
-inline Growth growth_until(uint32_t nodes) {
+inline Growth growth_within(const Ration& ration) {
+    const uint64_t nodes =
+        std::min<uint64_t>(ration.until, run_size().cap / 16 * ration.sixteenths / sizeof(format::StackNode));
     const bool has_room = last_record(format::Table::stacks) <= nodes || Unrationed::is_in_force();
     return has_room ? Growth::allowed : Growth::forbidden;
 }
@@ -52,7 +57,7 @@ format::StackId intern_what_fits(std::span<const Ration> rations, unsigned depth
     for (size_t i = 0; i < rations.size(); ++i) {
         if (i + 1 < rations.size() && depth <= rations[i + 1].frames) continue;
         const unsigned count = std::min(depth, rations[i].frames);
-        const Growth growth = growth_until(rations[i].until);
+        const Growth growth = growth_within(rations[i]);
         if (const std::optional<format::StackId> stack = intern(count, growth)) {
             if (count < depth)
                 count_loss(count > format::kFewFrames ? format::Loss::outer_frames : format::Loss::callers);

@@ -26,6 +26,13 @@ def test_new_native_stacks_keep_ever_fewer_frames(bench, stacks, frames):
     assert names(last) == ["take_last_lock"] + ["comes_last"] * (frames - 1)
 
 
+def test_stacks_leave_room_under_a_small_cap(bench):
+    trace = bench.record(bench.scenario("crowded", "distinct_stacks", 40_000), {"GPUTRACE_MAX_SIZE": "16M"})
+    assert set(trace.losses()) == {"outer_frames", "callers"}
+    (last,) = trace.events("--last", "1")
+    assert names(last)[0] == "take_last_lock"
+
+
 def test_a_crash_keeps_its_whole_stack(bench):
     command = bench.scenario("crowded", "crashes_after_distinct_stacks", 200_000)
     (culprit,) = bench.record(command, status=-signal.SIGABRT).alarm()["culprits"]
@@ -130,6 +137,11 @@ def test_no_finding_comes_of_holds_that_made_way(bench):
 def test_no_inversion_comes_of_a_gate_that_made_way(bench):
     trace = bench.record(bench.scenario("crowded", "loses_its_gate"))
     assert trace.findings() == [] and trace.losses()["order_facts"] > 0
+
+
+def test_the_order_of_a_long_chain_of_locks_makes_way(bench):
+    trace = bench.record(bench.scenario("crowded", "inverts_after_a_long_chain"))
+    assert trace.alarm()["kind"] == "lock-order-inversion" and trace.losses()["order_facts"] > 0
 
 
 def test_a_lock_whose_hold_made_way_is_still_a_lock(bench):
