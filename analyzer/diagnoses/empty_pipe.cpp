@@ -69,6 +69,16 @@ void blame_terminated_worker(const Run& run, ThreadId reader,
     finding.blame(party(run, words->killer_tid, "sent the signal here", words->killer_stack));
 }
 
+// It was long over when the wait began, and the reader has started another worker since.
+bool is_of_an_earlier_stage(const Run& run, const Process& producer, ThreadId reader) {
+    const auto is_later_worker = [&](const Process& other) {
+        return other.started > producer.ending.time && was_started_as_worker(other) &&
+               employer_of(run, other) == run[reader].process;
+    };
+    return run[reader].sighting->began_long_after(producer.ending.time) &&
+           std::ranges::any_of(run.processes, is_later_worker);
+}
+
 // A queue's reader always has the other end of its pipe too, and is told of the end by a sentinel.
 Finding explain_deserted_queue(const Run& run, ThreadId reader) {
     Finding finding{
@@ -85,7 +95,8 @@ Finding explain_deserted_queue(const Run& run, ThreadId reader) {
     for (const Signal& signal : run.watch.signals) {
         if (run[signal.thread].sighting ||
             employer_of(run, run[signal.stack.process]) != run[reader].process ||
-            wording::python_primitive(run[signal.stack]) != "multiprocessing.Queue.put")
+            wording::python_primitive(run[signal.stack]) != "multiprocessing.Queue.put" ||
+            is_of_an_earlier_stage(run, run[signal.stack.process], reader))
             continue;
         const Signal*& last = last_puts[signal.thread];
         if (last == nullptr || signal.time > last->time) last = &signal;

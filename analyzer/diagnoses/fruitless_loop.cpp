@@ -114,13 +114,20 @@ bool has_lost_a_thread(const Run& run, ProcessId process) {
     });
 }
 
+bool has_just_lost_a_thread(const Run& run, const Thread& waiter) {
+    return std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
+        return exception.stack.process == waiter.process && exception.time <= run.watch.seen &&
+               !waiter.sighting->began_long_after(exception.time);
+    });
+}
+
 // `while (running) sleep(1)` is how a service waits for its handler. Not once a thread has died beside it.
 bool may_await_its_handler(const Run& run, const Thread& thread) {
     const Sighting& seen = *thread.sighting;
     const Frame* site = run[seen.stack].call_site();
     const bool has_no_lines = site != nullptr && site->line == 0;
     return run[thread.process].handles_a_stop_signal && seen.retries.empty() &&
-           (tests_a_stop_flag(seen.loop) || has_no_lines) && !has_lost_a_thread(run, thread.process);
+           (tests_a_stop_flag(seen.loop) || has_no_lines) && !has_just_lost_a_thread(run, thread);
 }
 
 // Only the source would tell. Not once a thread has died beside it.

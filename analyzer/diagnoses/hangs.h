@@ -17,6 +17,7 @@ Findings find_empty_pipe(const Evidence& evidence);
 Findings find_destroyed_condition(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);
 Findings find_dead_signaller(const Evidence& evidence);
+Findings find_long_dead_signaller(const Evidence& evidence);
 Findings find_awaited_failed_task(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
 Findings find_dropped_item(const Evidence& evidence);

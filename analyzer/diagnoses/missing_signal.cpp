@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/thread_deaths.h"
+#include "analyzer/model/meant_signals.h"
 #include "analyzer/model/places.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
@@ -88,8 +89,11 @@ bool is_of_one_batch(const Case& c, ThreadId dead, const Exception& exception, c
            task == task_in(c.run[signal.stack]) && !c.line.may_get_a_successor(dead, c.waiter);
 }
 
+// What ties a dead thread to the wait, best first.
+enum class Tie { has_signalled, timing, none };
+
 // A producer that died before its first item has never signalled. Nor has a thread that had another job.
-bool could_have_signalled(const Case& c, ThreadId dead, const Exception& exception) {
+bool could_have_signalled(const Case& c, ThreadId dead, const Exception& exception, Tie tie) {
     using namespace std::chrono_literals;
     const Thread& thread = c.run[dead];
     const Thread& waiter = c.run[c.waiter];
@@ -97,20 +101,26 @@ bool could_have_signalled(const Case& c, ThreadId dead, const Exception& excepti
     if (const auto leaked = leaked_places(c.run, c.line, c.waiter); !leaked.empty())
         return std::ranges::count(leaked, dead, &Places::thread) != 0;
     // Queue.join waits for consumers, whose last use of the queue was to take from it.
+    const bool is_of_batch = !c.signals.empty() && is_of_one_batch(c, dead, exception, *c.signals[0]);
     if (c.line.awaits_a_stop_event(c.waiter) || c.line.has_turned_to_idling(c.waiter, exception.time) ||
-        (!c.signals.empty() && thread.ended <= c.signals[0]->time &&
-         !is_of_one_batch(c, dead, exception, *c.signals[0])))
+        (!c.signals.empty() && thread.ended <= c.signals[0]->time && !is_of_batch))
         return false;
     const bool is_recent = !waiter.sighting->began_long_after(exception.time);
     // At exit, any thread that nobody stops waits like this.
     const auto exits = [&](ThreadId id) { return is_exiting(c.run[stack_now(c.run[id])]); };
     if (std::ranges::any_of(c.line.behind(c.waiter), exits))
         return is_recent && std::chrono::abs(thread.created - waiter.created) < 1s;
-    return is_recent || (c.line.is_standstill(c.waiter) && waiter.created < exception.time + 10s);
+    // A pool's idle thread has waited through whatever happened since its last task.
+    const Stack& waiting = c.run[stack_now(waiter)];
+    if (is_recent) return tie == Tie::none || !serves_a_pool(waiting) || has_own_frames(waiting);
+    const bool may_be_idle =
+        c.run[waiter.process].handles_a_stop_signal && signals_meant_for(c.run, c.waiter).empty();
+    return (is_of_batch || (tie == Tie::none && !may_be_idle)) && c.line.is_standstill(c.waiter) &&
+           waiter.created < exception.time + 10s;
 }
 
-std::vector<ThreadDeath> deaths_behind(const Case& c, const std::vector<ThreadDeath>& all,
-                                       bool has_signalled) {
+std::vector<ThreadDeath> deaths_behind(const Case& c, const std::vector<ThreadDeath>& all, Tie tie) {
+    const bool has_signalled = tie == Tie::has_signalled;
     const std::vector<ThreadId> signallers = c.signallers();
     std::vector<ThreadDeath> deaths;
     for (const ThreadDeath& death : all) {
@@ -128,19 +138,21 @@ std::vector<ThreadDeath> deaths_behind(const Case& c, const std::vector<ThreadDe
         };
         const auto kin = has_signalled ? MainLine::Kin::have_failed : MainLine::Kin::may_be_fine;
         if ((has_signalled ? std::ranges::none_of(c.signals, replaces_it)
-                           : could_have_signalled(c, dead, exception)) &&
+                           : could_have_signalled(c, dead, exception, tie)) &&
             !c.line.has_helper(c.waiter, {dead}, kin))
             deaths.push_back(death);
     }
     return deaths;
 }
 
+template <Tie Weakest>
 std::optional<Finding> explain_death(const Case& c) {
     const std::vector<ThreadDeath> all = thread_deaths(c.run, *c.run.watch.seen);
-    std::vector<ThreadDeath> deaths = deaths_behind(c, all, true);
+    std::vector<ThreadDeath> deaths = deaths_behind(c, all, Tie::has_signalled);
     const bool has_signalled = !deaths.empty();
-    if (!has_signalled) deaths = deaths_behind(c, all, false);
+    if (!has_signalled) deaths = deaths_behind(c, all, Weakest);
     if (deaths.empty()) return std::nullopt;
+    if (!has_signalled) deaths = deaths_behind(c, all, Tie::none);
     Finding finding = explain_thread_death(c.run, deaths[0], c.opening(),
                                            has_signalled ? ", which used to signal it," : "");
     for (const Places* places : kept_places(c.run, c.line, c.waiter)) {
@@ -237,7 +249,15 @@ Findings explain_first(const Run& run, const MainLine& line, const std::vector<T
 Findings find_dead_signaller(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const MainLine& line = evidence.line;
-    return explain_first(evidence.run, line, with_every_rank(evidence.run, line.threads()), explain_death);
+    return explain_first(evidence.run, line, with_every_rank(evidence.run, line.threads()),
+                         explain_death<Tie::timing>);
+}
+
+Findings find_long_dead_signaller(const Evidence& evidence) {
+    if (has_nothing_to_explain(evidence)) return {};
+    const MainLine& line = evidence.line;
+    return explain_first(evidence.run, line, with_every_rank(evidence.run, line.threads()),
+                         explain_death<Tie::none>);
 }
 
 Findings find_missing_signal(const Evidence& evidence) {

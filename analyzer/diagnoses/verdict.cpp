@@ -33,6 +33,7 @@ constexpr Diagnosis kCausesOfTheEnd[] = {
     find_stuck_tasks,
     find_unserved_connection,
     find_blocked_event_loop,
+    find_long_dead_signaller,  // after those, which have more to go on
     find_blocked_exit,
     find_full_pipe,
     find_kept_file_lock,

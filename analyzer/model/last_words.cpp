@@ -1,5 +1,6 @@
 #include "analyzer/model/last_words.h"
 
+#include <array>
 #include <csignal>
 #include <map>
 
@@ -19,6 +20,12 @@ bool went_with_its_pool(const Run& run, const Process& process) {
     const Thread& worker = run[*process.main_thread];
     return is_in_pool(run[worker.creation_stack], PoolPart::worker_start) && worker.joiner &&
            !is_in_pool(run[run[*worker.joiner].creation_stack], PoolPart::making);
+}
+
+bool was_joined_by_a_main_thread(const Run& run, const Process& process) {
+    const std::optional<ThreadId> joiner =
+        process.main_thread ? run[*process.main_thread].joiner : std::nullopt;
+    return joiner && run[run[*joiner].process].main_thread == joiner;
 }
 
 // As by killpg, or by a clean-up that runs `kill`.
@@ -50,8 +57,9 @@ void note_other_kills(const read::Recording& recording, Run& run) {
 
 void add_last_words(const read::Recording& recording, Run& run) {
     constexpr size_t kMost = 16;
-    // So that everyday ends do not crowd out a worker's.
-    std::map<std::pair<bool, bool>, size_t> counts;
+    // So that everyday ends do not crowd out a worker's, nor those that the program has seen one that it has
+    // not.
+    std::map<std::array<bool, 3>, size_t> counts;
     for (size_t i = run.processes.size(); i-- > 0;) {
         const Process& process = run.processes[i];
         const bool has_died = process.ending.kind == Kind::killed || has_failed(process.ending);
@@ -61,7 +69,7 @@ void add_last_words(const read::Recording& recording, Run& run) {
             continue;
         const bool is_everyday = !may_be_worker(process, run[run.last_image(*process.parent)]) ||
                                  (process.ending.code == SIGTERM && went_with_its_pool(run, process));
-        if (++counts[{is_later, is_everyday}] > kMost) continue;
+        if (++counts[{is_later, is_everyday, was_joined_by_a_main_thread(run, process)}] > kMost) continue;
         LastWords& words =
             run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});
         // The monitor may have seen it dead before a clean-up signalled it.

@@ -23,6 +23,9 @@ def job(name, before="nothing", between="nothing"):
         ("producer_dies_slowly", "nothing", "probes_for_a_plugin", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "loses_a_thread", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "runs_many_threads", "signaller-gone", "prefetch"),
+        ("producer_dies", "nothing", "runs_many_threads_and_loses_one", "signaller-gone", "prefetch"),
+        ("task_dies", "nothing", "loses_a_thread_and_works_on", "signaller-gone", "prefetch"),
+        ("worker_exits", "nothing", "loses_many_workers", "worker-died", "decode"),
         ("task_dies", "nothing", "fails_many_tasks", "signaller-gone", "prefetch"),
         ("task_dies", "serves_metrics", "nothing", "signaller-gone", "prefetch"),
         ("worker_exits", "nothing", "runs_failing_helpers", "worker-died", "decode"),
@@ -148,9 +151,28 @@ def test_timers_hide_no_dead_worker(bench):
     check(trace, "worker-died", ["decode"], "exited with status 1")
 
 
-def test_when_the_signals_are_forgotten_every_death_is_shown(bench):
-    trace = record_stall(bench, job("producer_dies", between="runs_many_threads_and_loses_one"))
-    check(trace, "signaller-gone", ["prefetch", "ping"], "nothing says which")
+def test_when_no_dead_thread_has_signalled_every_death_is_shown(bench):
+    trace = record_stall(bench, job("silent_producer_dies", between="loses_a_thread"))
+    check(trace, "signaller-gone", ["load_validation_set", "ping"], "nothing says which")
+
+
+def test_old_exceptions_make_way_for_the_one_that_matters(bench):
+    trace = record_stall(bench, job("producer_dies", "loses_threads_in_many_ways"))
+    check(trace, "signaller-gone", ["prefetch"], "corrupt record")
+    assert trace.losses()["exceptions"] == 1101 - 1023
+
+
+def test_the_producer_of_an_earlier_stage_is_not_blamed(bench):
+    trace = record_stall(bench, job("producer_process_returns", "hears_from_a_worker_and_works_on"))
+    finding = check(trace, "signaller-gone", ["send_rollouts"], "")
+    assert "report_size" not in functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize("service", ["awaits_its_sentinel", "sleeps_until_its_stop_signal"])
+def test_a_service_that_lost_a_thread_long_ago(bench, service):
+    trace, process = start(bench, job(service, "loses_a_thread_and_works_on"))
+    await_true(lambda: text_of(trace, "monitor-*.log").endswith("has stalled\n"))
+    assert end(bench, trace, process).alarms() == []
 
 
 @pytest.mark.parametrize("before", ["kills_a_worker", "loses_a_thread"])

@@ -81,6 +81,35 @@ def runs_many_threads_and_loses_one():
     loses_a_thread()
 
 
+def loses_a_thread_and_works_on():
+    loses_a_thread()
+    works_for_long()
+
+
+def loses_threads_in_many_ways():
+    sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    for number in range(1100):
+        start(eval(compile("lambda: 1 / 0", f"<check {number}>", "eval"))).join()
+
+
+def loses_many_workers():
+    for _ in range(20):
+        loses_a_worker()
+
+
+def hears_from_a_worker_and_works_on():
+    answers = forking.Queue()
+    worker = forking.Process(target=report_size, args=(answers,))
+    worker.start()
+    answers.get()
+    worker.join()
+    works_for_long()
+
+
+def report_size(answers):
+    answers.put(1)
+
+
 def serves_metrics():
     start(http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler).serve_forever)
 
@@ -259,6 +288,36 @@ def awaits_its_stop_signal():
     stop = threading.Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
     stop.wait()
+
+
+def awaits_its_sentinel():
+    orders = queue.Queue()
+    signal.signal(signal.SIGTERM, lambda *_: orders.put(None))
+    orders.get()
+
+
+def sleeps_until_its_stop_signal():
+    state = {"running": True}
+    signal.signal(signal.SIGTERM, lambda *_: state.update(running=False))
+    while state["running"]:
+        time.sleep(0.05)
+
+
+def silent_producer_dies():
+    items = queue.Queue()
+    start(load_validation_set, threading.Event()).join()
+    between()
+    consume(items)
+
+
+def send_rollouts(items):
+    items.put(1)
+
+
+def producer_process_returns():
+    items = forking.Queue()
+    forking.Process(target=send_rollouts, args=(items,)).start()
+    consume(items)
 
 
 def save(outer, inner, meeting):
