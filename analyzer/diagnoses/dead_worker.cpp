@@ -126,9 +126,9 @@ Finding explain(const Evidence& evidence, ThreadId waiter, const std::string& wa
 // is at work.
 bool polls_for_lost_task(const Run& run, const MainLine& line, ThreadId waiter, const LastWords& words) {
     const Process& dead = run[words.process];
-    if (is_busy(run[waiter]) || !calls_a_manager(run[run[waiter].sighting->stack]) ||
-        employer_of(run, dead) != run[waiter].process || !is_in_pool_task(run[words.stack]) ||
-        was_killed_by_parent(words) || dead.ending.time > *run.watch.seen)
+    if (!only_asks_a_manager(run, line, waiter) || employer_of(run, dead) != run[waiter].process ||
+        !is_in_pool_task(run[words.stack]) || was_killed_by_parent(words) ||
+        dead.ending.time > *run.watch.seen)
         return false;
     std::vector<ThreadId> workers = line.crews().children_of(run[waiter].process);
     std::erase_if(workers, [&](ThreadId id) {
@@ -145,13 +145,8 @@ bool polls_for_lost_task(const Run& run, const MainLine& line, ThreadId waiter, 
                thread.created < dead.ending.time &&
                is_in_pool(run[thread.sighting->stack], PoolPart::supervisor);
     };
-    const auto may_answer = [&](ThreadId id) {
-        const Stack& stack = run[stack_now(run[id])];
-        return id != waiter && std::ranges::count(line.behind(waiter), id) == 0 &&
-               !is_in_manager(stack, "serve_client") && (!run[id].sighting || has_own_frames(stack));
-    };
-    return std::ranges::none_of(line.actors(), may_answer) && std::ranges::all_of(workers, is_idle) &&
-           std::ranges::any_of(workers, replaces_it) && std::ranges::any_of(run.threads, is_older);
+    return std::ranges::all_of(workers, is_idle) && std::ranges::any_of(workers, replaces_it) &&
+           std::ranges::any_of(run.threads, is_older);
 }
 
 }  // namespace

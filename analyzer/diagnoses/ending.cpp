@@ -8,6 +8,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/notebook.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/remote_tasks.h"
 #include "analyzer/model/scripts.h"
 #include "analyzer/model/stack_kinds.h"
@@ -96,7 +97,7 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
     for (size_t i = 0; i < run.threads.size(); ++i) {
         if (!run.threads[i].sighting || std::ranges::count(threads, ThreadId(i)) != 0) continue;
         const Stack& stack = run[stack_now(run.threads[i])];
-        if (runs_a_remote_task(stack) ||
+        if (runs_a_remote_task(stack) || (is_in_any_pool_s_task(stack) && has_own_frames(stack)) ||
             (run.stall && (may_act(run, ThreadId(i)) || is_in_native_task(stack) ||
                            awaits(run, ThreadId(i), Awaited::pipe_room))))
             finding.add_victim(waiting_party(run, ThreadId(i)));
@@ -130,12 +131,24 @@ void show_interruption(const Run& run, Finding& finding) {
     }
 }
 
+const Thread* sighted_main_thread(const Run& run) {
+    const std::optional<ThreadId> main = run[stuck_kernel(run).value_or(run.root())].main_thread;
+    return main && run[*main].sighting ? &run[*main] : nullptr;
+}
+
 // Beside another thread that works or prints, that is no stall. Nor is a wait that keeps its library ticking.
 bool has_main_thread_stood_still(const Run& run) {
-    const std::optional<ThreadId> main = run[stuck_kernel(run).value_or(run.root())].main_thread;
-    if (!main || !run[*main].sighting) return false;
-    return is_seen_stuck(run[*main]) ||
-           (!is_busy(run[*main]) && awaits_a_remote_task(run[run[*main].sighting->stack]));
+    const Thread* main = sighted_main_thread(run);
+    return main != nullptr &&
+           (is_seen_stuck(*main) || (!is_busy(*main) && awaits_a_remote_task(run[main->sighting->stack])));
+}
+
+// It counts its tries, or asks another process again and again. Such a job is looked at ever less often.
+bool has_main_thread_only_stirred(const Run& run) {
+    constexpr int kLongestGap = 20;
+    const Thread* main = sighted_main_thread(run);
+    return main != nullptr && !is_busy(*main) && main->sighting->activity == Activity::computing &&
+           (run.ending().time - *run.watch.seen) / kLongestGap < stall_threshold(run[run.root()]);
 }
 
 std::string advice_for(const Run& run) {
@@ -151,6 +164,11 @@ std::string advice_for(const Run& run) {
             return "The monitor ended early, so later waits for pipes, files and futexes were not seen. "
                    "`gputrace events --last 20` shows the last recorded calls.";
         case Watch::Monitor::present: break;
+    }
+    if (!run.stall && !has_main_thread_stood_still(run) && has_main_thread_only_stirred(run)) {
+        return "Its main thread did next to nothing, but kept counting or writing, which passes for work. If "
+               "it "
+               "seemed stuck, start from these stacks.";
     }
     return run.stall || has_main_thread_stood_still(run)
                ? "If it should not be waiting there, look at whoever was to end that wait. `gputrace "
@@ -183,7 +201,8 @@ Findings describe_unfinished_job(const Evidence& evidence) {
         finding.advice = advice_on_kill(run, *kills[0]);
     }
     show_interruption(run, finding);
-    if (run.stall || ending.kind == Ending::Kind::running || has_main_thread_stood_still(run))
+    if (run.stall || ending.kind == Ending::Kind::running || has_main_thread_stood_still(run) ||
+        has_main_thread_only_stirred(run))
         show_main_line(evidence, finding);
     if (finding.victims.empty()) show_device_waits(run, finding);
     if (finding.victims.empty()) show_glimpses(run, finding);

@@ -18,6 +18,7 @@ Findings find_destroyed_condition(const Evidence& evidence);
 Findings find_blocked_exit(const Evidence& evidence);
 Findings find_dead_signaller(const Evidence& evidence);
 Findings find_long_dead_signaller(const Evidence& evidence);
+Findings find_stuck_pool_task(const Evidence& evidence);
 Findings find_awaited_failed_task(const Evidence& evidence);
 Findings find_missing_signal(const Evidence& evidence);
 Findings find_dropped_item(const Evidence& evidence);
@@ -90,5 +91,8 @@ void blame_subprocess_tasks(const Run& run, const std::vector<ThreadId>& cycle, 
 Party creating_party(const Run& run, ThreadId created, std::string role);
 Party task_party(const Run& run, ThreadId loop, const AsyncTask& task);
 Party keeping_party(const Run& run, const Places& places);
+
+// And none of the program's other threads is at work.
+bool only_asks_a_manager(const Run& run, const MainLine& line, ThreadId waiter);
 
 }  // namespace gputrace

@@ -50,6 +50,7 @@ constexpr Diagnosis kCausesOfTheEnd[] = {
     find_first_failure,
     find_fruitless_loop,
     find_standstill,
+    find_stuck_pool_task,
     find_fatal_signal,
     describe_unfinished_job,
 };

@@ -120,6 +120,8 @@ private:
                 main->is_timed || is_in_queue_get(main->stack) || !has_own_frames(main->stack) ||
                 !run_[id].parent || !ending.is_over() || ending.time > until + std::chrono::seconds(2))
                 continue;
+            // Its wait ended, and it had little left to do.
+            if (ending.is_clean() && run_[id].asked_to_stop.empty()) continue;
             run_.watch.past_stalls.push_back(
                 {time(main->since), until, thread_of(id, *main), run_.adopt(id, main->stack), true});
             return true;
@@ -134,9 +136,10 @@ private:
         for (const read::SeenProcess& process : taken.snapshot.processes) {
             const ProcessId id = *directory_.process(process.image);
             const read::SeenThread* main = main_thread_in(process);
-            if (main == nullptr || ((main->awaited == Awaited::child || is_wrapper(run_[id])) &&
-                                    &process != &taken.snapshot.processes.back()))
-                continue;
+            if (main == nullptr) continue;
+            const bool is_launcher = main->awaited == Awaited::child || is_wrapper(run_[id]) ||
+                                     (main->is_timed && !has_own_frames(main->stack));
+            if (is_launcher && &process != &taken.snapshot.processes.back()) continue;
             // Sleeping, or waiting for input, is no stall.
             if (main->activity == Activity::blocked &&
                 (main->awaited == Awaited::outside || main->awaited == Awaited::time ||

@@ -359,7 +359,11 @@ std::optional<Site> late_part_of(const Site& site) {
 }
 
 Site before_teardown(const Run& run, Site site) {
-    if (site.live >= site.peak / 2 || !may_be_freed_by_teardown(run, site)) return site;
+    // Python need not get round to all of it, and a small part is enough to hide the last of the growth.
+    const bool has_lost_its_end = run[site.stack.process].ending.kind == Ending::Kind::exited &&
+                                  site.live < site.peak && !grew_steadily(site);
+    if ((site.live >= site.peak / 2 && !has_lost_its_end) || !may_be_freed_by_teardown(run, site))
+        return site;
     std::erase_if(site.samples, [&](const Sample& sample) { return sample.time >= site.last_rise; });
     site.samples.push_back({site.last_rise, site.peak, site.peak, site.peak});
     site.live = site.peak;

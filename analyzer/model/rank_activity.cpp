@@ -167,13 +167,21 @@ bool RankActivity::awaits_outside_input(const Peer& peer, const MainLine& line) 
 }
 
 bool RankActivity::will_wake_soon(const Peer& peer) const {
-    const std::optional<Sighting>& seen = run_[thread(peer)].sighting;
-    if (!seen || !run_.stall || seen->activity != Activity::blocked || seen->awaited != Awaited::time ||
-        seen->longest_sleep == 0 || seen->loop_only_ticks || seen->loop_only_sleeps)
-        return false;
     const Time stall = stall_threshold(process(peer));
-    return seen->since - run_.stall->since < stall && (run_.stall->seen - seen->since) / 5 < stall &&
-           seen->longest_sleep / 4 < uint64_t(stall.count());
+    const auto is_in_a_short_sleep = [&](ThreadId id) {
+        const std::optional<Sighting>& seen = run_[id].sighting;
+        return seen && seen->activity == Activity::blocked && seen->awaited == Awaited::time &&
+               seen->longest_sleep != 0 && !seen->loop_only_ticks && !seen->loop_only_sleeps &&
+               seen->since - run_.stall->since < stall && (run_.stall->seen - seen->since) / 5 < stall &&
+               seen->longest_sleep / 4 < uint64_t(stall.count());
+    };
+    const std::optional<Sighting>& own = run_[thread(peer)].sighting;
+    if (!own || !run_.stall) return false;
+    if (own->awaited != Awaited::child && own->awaited != Awaited::pipe_data && !polls_children(*own))
+        return is_in_a_short_sleep(thread(peer));
+    return std::ranges::any_of(family(peer), [&](ProcessId member) {
+        return run_[member].main_thread && is_in_a_short_sleep(*run_[member].main_thread);
+    });
 }
 
 std::optional<ThreadId> RankActivity::fetcher_of(const Peer& peer, const MainLine& line) const {

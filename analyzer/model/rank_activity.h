@@ -44,7 +44,8 @@ public:
     // Such as a request, a key or a disk, which may yet come.
     bool awaits_outside_input(const Peer& peer, const MainLine& line) const;
 
-    // It is in one sleep of a few times GPUTRACE_STALL, which began with the stall and has yet to end.
+    // It, or a process that it waits for, is in one sleep of a few times GPUTRACE_STALL, which began with the
+    // stall and has yet to end.
     bool will_wake_soon(const Peer& peer) const;
 
     // The thread, worker or child that waits for such input on its behalf.

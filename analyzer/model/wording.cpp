@@ -9,6 +9,7 @@
 #include <map>
 #include <system_error>
 
+#include "analyzer/model/doings.h"
 #include "analyzer/model/hidden_locks.h"
 
 namespace gputrace::wording {
@@ -294,7 +295,7 @@ static const Dependency* presumed_collective_of(const Run& run, const Thread& th
 
 std::string wait(const Run& run, const Thread& thread) {
     if (thread.sighting && thread.sighting->activity == Activity::stopped) return "is stopped";
-    if (!thread.wait) return "is running";
+    if (!thread.wait) return is_busy(thread) ? "is running" : "mostly waits";
     const Wait& wait = *thread.wait;
     if (const Dependency* collective = presumed_collective_of(run, thread)) return collective->why;
     const bool is_seen_better =

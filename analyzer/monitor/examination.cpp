@@ -190,7 +190,10 @@ bool Examination::may_wait_aloud() {
 void Examination::add_glimpse(read::Snapshot& snapshot) const {
     const auto main = std::ranges::find(seen.threads, member_.header.pid, &SeenThread::tid);
     if (main == seen.threads.end() || main->activity != Activity::computing) return;
-    SeenThread thread = with_python_frames(*main, subjects[main - seen.threads.begin()]);
+    const Subject& subject = subjects[main - seen.threads.begin()];
+    // An idle server counts the ticks of its loop.
+    if (is_idle_event_loop(subject.python_frames)) return;
+    SeenThread thread = with_python_frames(*main, subject);
     thread.since = member_.threads.at(thread.tid).worked;
     if (thread.stack.frames.empty() || gives_work_ || began_ - thread.since < brief_.stall) return;
     read::SeenProcess& process = snapshot.processes.emplace_back();

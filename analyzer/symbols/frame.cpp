@@ -72,7 +72,8 @@ bool Frame::is_in_library() const {
     if (owner != Owner::by_path) return owner == Owner::library || is_from_a_system_header(*this);
     // tqdm has a thread in most jobs, wherever it has been put.
     if (is_python)
-        return starts_with_any(file, {"<frozen", "<multiprocessing."}) ||
+        return starts_with_any(
+                   file, {"<frozen", "<multiprocessing.", "<sqlalchemy ", "<attrs ", "<decorator-gen-"}) ||
                file == format::kUnnamedOfAnyFile.substr(1) || is_below_an_interpreter(file) ||
                !installed_part_of(file).empty() || is_in("/tqdm/_monitor.py");
     return module.empty() || is_in_nvidia_library() || is_installed_by_conda(module) ||

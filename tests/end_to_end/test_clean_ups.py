@@ -29,6 +29,7 @@ def test_what_the_program_releases_is_no_leak(bench, python, ending, resource):
         ("returns", "descriptor"),
         ("returns", "host-memory"),
         ("exits", "shared-memory"),
+        ("exits_and_frees_a_third", "host-memory"),
         ("leaves_it_to_logging", "descriptor"),
         ("clears_after_ctrl_c", "descriptor"),
     ],

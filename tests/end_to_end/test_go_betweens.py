@@ -1,6 +1,7 @@
 """The cause is on the far side of an event loop, a Manager or a pool, and their own threads get no blame."""
 
 import pytest
+import watched
 from harness import PYTHONS, PYTHONS_WITH_FUTURES, ROOT, functions
 from watched import check, check_silence, record_stall
 
@@ -45,6 +46,18 @@ def test_hang(bench, python, name, kind, culprit, says):
 def test_a_poll_of_a_manager_for_a_lost_task_is_a_warning(bench, python):
     trace = record_stall(bench, job("manager_is_polled_for_a_lost_task", python))
     assert check(trace, "worker-died", ["is_killed"], "SIGKILL")["severity"] == "warning"
+
+
+def test_a_poll_of_a_manager_for_a_stuck_task_is_a_warning(bench, python):
+    trace = record_stall(bench, job("manager_is_polled_for_a_stuck_task", python))
+    assert check(trace, "standstill", ["await_own_event"], "keeps asking")["severity"] == "warning"
+
+
+def test_a_poll_of_a_manager_for_a_slow_task_shows_that_task(bench, python):
+    trace, process = watched.start(bench, job("manager_is_polled_for_a_task_with_a_timer", python))
+    watched.await_snapshots(trace, 3)
+    (note,) = watched.end(bench, trace, process).findings()
+    assert note["severity"] == "note" and {"poll_manager", "await_own_timer"} <= functions(*note["victims"])
 
 
 @pytest.mark.parametrize(

@@ -267,8 +267,14 @@ def test_a_rank_that_sleeps_in_a_loop_or_for_long_is_absent(bench, scenario, mil
     assert hang(bench, scenario, milliseconds, says="rank 2 never entered it")["kind"] == "rank-absent"
 
 
-def test_a_rank_in_one_short_sleep_is_only_awaited(bench):
-    command = bench.scenario("ranks", "sleeps_once_for_milliseconds", 4, 7500)
+def test_ranks_that_go_on_and_finish_were_not_replaced(bench):
+    trace = bench.record(bench.scenario("ranks", "sleeps_once_for_milliseconds", 4, 5000), settings(bench))
+    assert trace.alarms() == []
+
+
+@pytest.mark.parametrize("scenario", ["sleeps_once_for_milliseconds", "awaits_a_child_that_sleeps"])
+def test_a_rank_in_one_short_sleep_is_only_awaited(bench, scenario):
+    command = bench.scenario("ranks", scenario, 4, 7500)
     trace, process = watched.start(bench, command, settings(bench) | {"GPUTRACE_STALL": 2})
     watched.await_true(lambda: watched.text_of(trace, "verdict-*.txt"))
     assert "rank 2 has not yet entered it" in watched.text_of(trace, "verdict-*.txt")

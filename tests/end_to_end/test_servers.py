@@ -76,3 +76,10 @@ def test_a_worker_s_hang_outlasts_its_replacement(bench, python):
     assert process.wait() == 0
     watched.await_true(lambda: not watched.monitors_of(trace))
     assert "handle_request" in functions(*trace.alarm()["culprits"])
+
+
+def test_an_idle_loop_that_counts_its_ticks_is_not_said_to_be_at_work(bench, python):
+    trace, process = watched.start(bench, job(python, "counts_ticks"))
+    watched.await_snapshots(trace, 3)
+    (note,) = watched.end(bench, trace, process).findings()
+    assert note["severity"] == "note" and "was at work" not in note["summary"]

@@ -98,6 +98,13 @@ SCENARIO(sleeps_once_for_milliseconds) {
     });
 }
 
+SCENARIO(awaits_a_child_that_sleeps) {
+    odd_rank_does([](Rank& rank) {
+        waitpid(in_child([] { usleep(1000 * number_argument(1)); }), nullptr, 0);
+        train(rank);
+    });
+}
+
 NAMED static void beat() {
     FILE* log = std::fopen("/dev/null", "w");
     for (long beats = 0;; ++beats) {

@@ -65,6 +65,16 @@ TEST_CASE("amounts are rounded to three digits") {
     CHECK(wording::listed({"a", "b", "c", "d", "e", "f", "g"}) == "a, b, c, d, e and 2 more");
 }
 
+TEST_CASE("the wrappers that libraries generate are not the user's code") {
+    const auto is_library = [](const char* file) {
+        return Frame{"f", file, 1, "", 0, false, true}.is_in_library();
+    };
+    CHECK(is_library("<sqlalchemy generated warned() wrapper for sqlalchemy.orm.session.Session._flush>"));
+    CHECK(is_library("<attrs generated init Config>"));
+    CHECK(is_library("<decorator-gen-12>"));
+    CHECK(!is_library("<string>"));
+}
+
 TEST_CASE("the libraries of a conda environment are not the user's code") {
     const auto is_library = [](const char* module) { return Frame{"f", "", 0, module}.is_in_library(); };
     CHECK(is_library("/opt/conda/lib/libhdf5.so.310"));

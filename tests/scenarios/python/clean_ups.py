@@ -1,6 +1,7 @@
 """`clean_ups.py ENDING RESOURCE`: a loop piles something up, and all of it goes as the job ends."""
 
 import contextlib
+import ctypes
 import logging
 import mmap
 import os
@@ -39,6 +40,12 @@ def returns():
 
 def exits():
     pile_up(history)
+
+
+def exits_and_frees_a_third():
+    pile_up(history)
+    for item in history[:100]:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(item))
 
 
 def leaves_it_to_logging():

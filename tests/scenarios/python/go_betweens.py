@@ -171,6 +171,24 @@ def manager_is_polled_for_a_lost_task():
     poll_manager(is_killed)
 
 
+def await_own_event(_):
+    threading.Event().wait()
+
+
+def manager_is_polled_for_a_stuck_task():
+    poll_manager(await_own_event)
+
+
+def await_own_timer(_):
+    is_due = threading.Event()
+    threading.Timer(300, is_due.set).start()
+    is_due.wait()
+
+
+def manager_is_polled_for_a_task_with_a_timer():
+    poll_manager(await_own_timer)
+
+
 def manager_is_polled_for_a_slow_task():
     poll_manager(is_killed, produce_slowly)
 

@@ -1,5 +1,6 @@
 """Jobs with a server on loopback: `servers.py JOB`."""
 
+import asyncio
 import concurrent.futures
 import contextlib
 import ctypes
@@ -214,6 +215,15 @@ def replaces_a_stuck_worker():
     for step in range(40):
         print(step, file=sys.stderr, flush=True)
         time.sleep(0.1)
+
+
+def counts_ticks():
+    async def serve(ticks=0):
+        while ticks < 3000:
+            ticks += 1
+            await asyncio.sleep(0.1)
+
+    asyncio.run(serve())
 
 
 run_named(globals())
