@@ -7,7 +7,6 @@
 #include "shim/file/mapped_table.h"
 #include "shim/file/writer_lock.h"
 #include "shim/thread_life.h"
-#include "shim/wakers.h"
 
 namespace gputrace::shim {
 namespace {
@@ -95,7 +94,6 @@ void store(Thread& thread, format::StackId stack, std::string_view type, std::st
 }  // namespace
 
 void note_exception(Thread& thread, format::StackId stack, std::string_view type, std::string_view message) {
-    keep_signals_of(thread);
     if (!writing.run([&] { store(thread, stack, type, message); })) count_loss(format::Loss::exceptions);
 }
 

@@ -10,6 +10,7 @@
 #include "analyzer/model/pool_growth.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/timelines.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -226,17 +227,23 @@ bool went_with_its_context(const Run& run, const Site& site) {
     return frees < freed_on_the_way + site.count_at_peak / 2;
 }
 
-// By a line of the program's own. A function's variables go as it returns, in a line that it was called from.
+// Whether the line lets go of something in so many words. Any line can set off a collection, or end a
+// function.
+bool is_a_clean_up(const Frame& frame) {
+    const std::vector<std::string> lines = symbols::lines_if_source(frame.file);
+    if (frame.line < 1 || size_t(frame.line) > lines.size()) return false;
+    const std::string_view text = symbols::statement(lines[size_t(frame.line) - 1]);
+    return symbols::has_any_word(text, {"close", "clear", "del", "pop", "popleft", "release", "unlink"}) ||
+           text.ends_with("= None") || text.ends_with("= []") || text.ends_with("= {}");
+}
+
 // What is tidied up after Ctrl-C had no end of its own.
 bool was_emptied_on_purpose(const Run& run, const Site& site) {
     const Stack& emptying = run[site.emptied_by];
     const auto is_later = [&](Time signal) { return signal >= site.first; };
-    if (!has_own_frames(emptying) || std::ranges::any_of(run[site.stack.process].asked_to_stop, is_later))
-        return false;
-    const Frame& line = *emptying.call_site();
-    return std::ranges::none_of(run[site.stack].frames, [&](const Frame& caller) {
-        return caller.shares_function_with(line) && caller.line == line.line;
-    });
+    return has_own_frames(emptying) &&
+           std::ranges::none_of(run[site.stack.process].asked_to_stop, is_later) &&
+           (emptying.has("__exit__", "/contextlib.py") || is_a_clean_up(*emptying.call_site()));
 }
 
 // A pool's pipes and processes are closed at the end too, and are no leak.

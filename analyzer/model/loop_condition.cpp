@@ -13,8 +13,8 @@ constexpr std::array<std::string_view, 13> kFlagTests = {"",       "is_set", "lo
                                                          "isfile", "isdir",  "is_file", "is_dir", "access",
                                                          "stat",   "join",   "Path"};
 
-// From `while` up to Python's colon or C's closing parenthesis, without the text of strings but for keys, as
-// in state["running"]. Nothing if it goes on in the next line.
+// From `while` up to Python's colon or C's closing parenthesis, without the text of strings. Nothing if it
+// goes on in the next line.
 std::string condition_of(std::string_view head) {
     const size_t keyword = head.find("while");
     if (keyword > 2) return "";  // "} while"
@@ -22,13 +22,10 @@ std::string condition_of(std::string_view head) {
     std::string condition;
     int depth = 0;
     char quote = 0;
-    bool is_key = false;
     for (size_t at = 0; at < rest.size(); ++at) {
         const char c = rest[at];
         if (quote != 0 || c == '"' || c == '\'') {
-            if (quote == 0) is_key = condition.ends_with('[');
             quote = quote == 0 ? c : quote == c ? '\0' : quote;
-            if (is_key && symbols::is_in_identifier(c)) condition += c;
             continue;
         }
         if (depth == 0 && c == ':') return condition;
@@ -88,7 +85,13 @@ bool awaits_an_item(std::string_view head) {
     return awaits_a_plain_flag(head) && head.find(" not in ") != std::string_view::npos;
 }
 
-bool tests_a_stop_flag(std::string_view head) { return names_a_stop_flag(condition_of(head)); }
+bool tests_a_stop_flag(std::string_view head) {
+    const std::string condition = condition_of(head);
+    // A key can be any text, so it takes a whole word.
+    return names_a_stop_flag(condition) ||
+           (condition.find("[]") != std::string::npos &&
+            symbols::has_any_word(head, {"running", "stop", "stopping", "should_stop", "shutdown", "quit"}));
+}
 
 bool names_a_stop_flag(std::string code) {
     std::ranges::transform(code, code.begin(), [](unsigned char c) { return char(std::tolower(c)); });

@@ -122,6 +122,19 @@ std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter) {
     return frames;
 }
 
+bool has_a_line_that_signals(const Stack& stack) {
+    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+        if (frame.is_in_library()) return false;
+        const std::vector<std::string> lines = symbols::lines_if_source(frame.file);
+        if (frame.line < 1 || size_t(frame.line) > lines.size()) return false;
+        const std::optional<size_t> head = function_around(lines, size_t(frame.line) - 1);
+        const std::string body = head ? symbols::definition_of(function_defined_by(statement(lines[*head])),
+                                                               std::span(lines).subspan(*head))
+                                      : "";
+        return !object_in(body, kSignals).empty();
+    });
+}
+
 std::vector<Frame> fulfilments_of_promises(const Run& run, ThreadId waiter) {
     const std::vector<std::string> lines = source_of_wait(run, waiter);
     std::vector<Frame> frames;

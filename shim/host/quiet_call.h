@@ -52,11 +52,18 @@ public:
     void release(AllocationId allocation) const {
         if (thread_ != nullptr && add_interpreted_frames.load(std::memory_order_relaxed) != nullptr &&
             empties_its_site(allocation))
-            note_emptying(allocation, capture_stack(*thread_, frame_));
+            note_emptying(allocation, stack_of_release());
         end_release(allocation, true, now());
     }
 
 private:
+    // greenlet frees its copy of a stack in mid-switch, when Python's frames lead nowhere. The native walk
+    // comes first, since it may be the one to meet greenlet.
+    format::StackId stack_of_release() const {
+        const format::StackId native = thread_->stacks.capture(frame_);
+        return has_met_greenlet.load() ? native : capture_stack(*thread_, frame_);
+    }
+
     const arch::Frame* frame_;
     Thread* thread_;
 };

@@ -28,6 +28,8 @@ def test_what_the_program_releases_is_no_leak(bench, python, ending, resource):
     [
         ("returns", "descriptor"),
         ("returns", "host-memory"),
+        ("returns_from_a_pool", "descriptor"),
+        ("catches_a_failure", "descriptor"),
         ("exits", "shared-memory"),
         ("exits_and_frees_a_third", "host-memory"),
         ("leaves_it_to_logging", "descriptor"),

@@ -23,7 +23,7 @@ def job(name, before="nothing", between="nothing"):
         ("producer_dies_slowly", "nothing", "probes_for_a_plugin", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "loses_a_thread", "signaller-gone", "prefetch"),
         ("producer_dies", "nothing", "runs_many_threads", "signaller-gone", "prefetch"),
-        ("producer_dies", "nothing", "runs_many_threads_and_loses_one", "signaller-gone", "prefetch"),
+        ("producer_dies_at_once", "handles_preemption", "works_for_long", "signaller-gone", "read_shard"),
         ("task_dies", "nothing", "loses_a_thread_and_works_on", "signaller-gone", "prefetch"),
         ("worker_exits", "nothing", "loses_many_workers", "worker-died", "decode"),
         ("task_dies", "nothing", "fails_many_tasks", "signaller-gone", "prefetch"),
@@ -151,9 +151,9 @@ def test_timers_hide_no_dead_worker(bench):
     check(trace, "worker-died", ["decode"], "exited with status 1")
 
 
-def test_when_no_dead_thread_has_signalled_every_death_is_shown(bench):
-    trace = record_stall(bench, job("silent_producer_dies", between="loses_a_thread"))
-    check(trace, "signaller-gone", ["load_validation_set", "ping"], "nothing says which")
+def test_when_the_signals_are_forgotten_every_death_is_shown(bench):
+    trace = record_stall(bench, job("producer_dies", between="runs_many_threads_and_loses_one"))
+    check(trace, "signaller-gone", ["prefetch", "ping"], "nothing says which")
 
 
 def test_old_exceptions_make_way_for_the_one_that_matters(bench):

@@ -289,5 +289,10 @@ def test_a_complaint_to_a_closed_pipe_raises_no_signal(bench):
 
 @pytest.mark.parametrize("depth", [400, 4000])
 def test_greenlets_with_deep_stacks(bench, depth):
-    command = [sys.executable, "-B", ROOT / "tests/scenarios/python/switches.py", str(depth)]
+    command = [sys.executable, "-B", ROOT / "tests/scenarios/python/switches.py", str(depth), "1"]
     assert bench.record(command, {"MALLOC_MMAP_THRESHOLD_": 16384}).findings() == []
+
+
+def test_many_greenlets_with_sampled_stacks(bench):
+    command = [sys.executable, "-B", ROOT / "tests/scenarios/python/switches.py", "20", "1000"]
+    assert bench.record(command, {"GPUTRACE_HEAP": 1}).alarms() == []

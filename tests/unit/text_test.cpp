@@ -1,5 +1,6 @@
 #include "analyzer/output/text.h"
 
+#include "analyzer/model/loop_condition.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/symbols/interleave.h"
 #include "analyzer/symbols/module_symbols.h"
@@ -63,6 +64,13 @@ TEST_CASE("amounts are rounded to three digits") {
     CHECK(wording::duration(90s) == "90 s");
     CHECK(wording::duration(72h) == "3 days");
     CHECK(wording::listed({"a", "b", "c", "d", "e", "f", "g"}) == "a, b, c, d, e and 2 more");
+}
+
+TEST_CASE("a key names a stop flag only as a whole word") {
+    CHECK(tests_a_stop_flag("while state[\"running\"]:"));
+    CHECK(tests_a_stop_flag("while not flags['stop']:"));
+    CHECK(!tests_a_stop_flag("while not results[\"signature\"]:"));
+    CHECK(!tests_a_stop_flag("while not state[\"run_finished\"]:"));
 }
 
 TEST_CASE("the wrappers that libraries generate are not the user's code") {

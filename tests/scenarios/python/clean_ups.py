@@ -1,5 +1,6 @@
 """`clean_ups.py ENDING RESOURCE`: a loop piles something up, and all of it goes as the job ends."""
 
+import concurrent.futures
 import contextlib
 import ctypes
 import logging
@@ -36,6 +37,25 @@ def leaves_a_with():
 def returns():
     kept = []
     pile_up(kept)
+
+
+def returns_from_a_pool():
+    kept = []
+    with concurrent.futures.ThreadPoolExecutor(1) as executor:
+        executor.submit(pile_up, kept)
+
+
+def fails():
+    kept = []
+    pile_up(kept)
+    raise ValueError("loss is NaN")
+
+
+def catches_a_failure():
+    try:
+        fails()
+    except ValueError as error:
+        print(error)
 
 
 def exits():

@@ -303,9 +303,13 @@ def sleeps_until_its_stop_signal():
         time.sleep(0.05)
 
 
-def silent_producer_dies():
+def read_shard(out):
+    out.put(Path("absent.tar").read_bytes())
+
+
+def producer_dies_at_once():
     items = queue.Queue()
-    start(load_validation_set, threading.Event()).join()
+    start(read_shard, items).join()
     between()
     consume(items)
 

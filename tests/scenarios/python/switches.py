@@ -1,5 +1,6 @@
-"""Resumes a greenlet whose saved stack is so large that it is freed as a mapping, in mid-switch."""
+"""Resumes greenlets, whose saved stacks are freed in mid-switch: `switches.py DEPTH COUNT`."""
 
+import functools
 import sys
 
 import greenlet
@@ -15,7 +16,13 @@ def descend_by_sort(depth, switch):
     return switch() if depth == 0 else sorted([0], key=lambda _: descend_by_sort(depth - 1, switch))
 
 
+def resume_all(parked):
+    for one in parked:
+        one.switch()
+
+
 for other_depth in range(20):
-    deep = greenlet.greenlet(descend_by_map)
-    deep.switch(int(sys.argv[1]), greenlet.getcurrent().switch)
-    descend_by_sort(other_depth, deep.switch)
+    parked = [greenlet.greenlet(descend_by_map) for _ in range(int(sys.argv[2]))]
+    for one in parked:
+        one.switch(int(sys.argv[1]), greenlet.getcurrent().switch)
+    descend_by_sort(other_depth, functools.partial(resume_all, parked))
