@@ -157,9 +157,9 @@ void credit_site(SiteId site, uint64_t amount, format::Ticks time) {
     SiteRecord& record = *credited.record;
     add_to(record.live, -amount);
     add_to(record.live_count, -uint64_t{1});
-    if (steps_of(record.resource).load(kRelaxed) >
-        std::atomic_ref(record.last_step).load(kRelaxed) + kQuietSteps)
-        credited.has_lasted.store(true, kRelaxed);
+    const uint64_t step = steps_of(record.resource).load(kRelaxed);
+    credited.last_release_step.store(step, kRelaxed);
+    if (step > load_field(record.last_step) + kQuietSteps) credited.has_lasted.store(true, kRelaxed);
     sample(credited, time);
     drop_claim(site);
 }

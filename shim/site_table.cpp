@@ -29,14 +29,16 @@ auto has_key(uint64_t key) {
 }
 
 // Without its past, a site that fills and empties by turns would look like a leak, and so would one that
-// replaces what others held. So those stay.
+// replaces what others held. So those stay until they have held nothing for half of all the steps.
 bool is_idle(Site& site, bool is_host_s, uint64_t step) {
     constexpr uint64_t kFewRises = 8;
     // acquire: pairs with begin_site, and publishes `record`.
     const auto key = std::bit_cast<SiteKey>(site.key.load(std::memory_order_acquire));
-    return key.stack != format::StackId::none && is_of_the_host(key.resource) == is_host_s &&
-           site.claims.load(kRelaxed) == 0 && !site.has_lasted.load(kRelaxed) &&
-           load_field(site.record->rises) < kFewRises &&
+    if (key.stack == format::StackId::none || is_of_the_host(key.resource) != is_host_s ||
+        site.claims.load(kRelaxed) != 0)
+        return false;
+    const bool has_a_past = site.has_lasted.load(kRelaxed) || load_field(site.record->rises) >= kFewRises;
+    return (!has_a_past || site.last_release_step.load(kRelaxed) < step / 2) &&
            load_field(site.record->last_step) + kQuietSteps < step &&
            load_field(site.record->count_at_failure) == 0;
 }
@@ -64,6 +66,7 @@ uint32_t take_idle_site(bool is_host_s, uint64_t step) {
             continue;
         site_index.erase(hash_of(site->key.load(kRelaxed)), index);
         clear(*site->record);
+        site->has_lasted.store(false, kRelaxed);
         return index;
     }
     return 0;

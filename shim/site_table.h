@@ -22,6 +22,7 @@ struct SiteKey {
 struct Site {
     format::SiteRecord* record;
     std::atomic<uint64_t> key;
+    std::atomic<uint64_t> last_release_step;
     std::atomic<uint32_t> claims;
     std::atomic<bool> has_lasted;  // it has held something for more than kQuietSteps
     std::atomic_flag is_sampling;

@@ -38,6 +38,7 @@ Finding explain_uncaught(const Run& run, const Exception& exception, Severity se
         finding.advice =
             "Each new worker imports the main module. Put the program's work under `if __name__ == "
             "\"__main__\":`.";
+    if (is_request_to_stop(run, exception)) finding.advice = "Nothing, if the job was meant to stop then.";
     if (exception.relayed) finding.blame(relaying_party(run, exception, "raised it here"));
     finding.blame(std::move(raiser));
     if (const auto& cause = exception.cause;

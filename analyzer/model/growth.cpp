@@ -230,9 +230,7 @@ bool went_with_its_context(const Run& run, const Site& site) {
 // Whether the line lets go of something in so many words. Any line can set off a collection, or end a
 // function.
 bool is_a_clean_up(const Frame& frame) {
-    const std::vector<std::string> lines = symbols::lines_if_source(frame.file);
-    if (frame.line < 1 || size_t(frame.line) > lines.size()) return false;
-    const std::string_view text = symbols::statement(lines[size_t(frame.line) - 1]);
+    const std::string text = symbols::statement_at(frame.file, frame.line);
     return symbols::has_any_word(text, {"close", "clear", "del", "pop", "popleft", "release", "unlink"}) ||
            text.ends_with("= None") || text.ends_with("= []") || text.ends_with("= {}");
 }

@@ -7,9 +7,17 @@
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace::wording {
 namespace {
+
+// The runtime jumps to its waiting code, and so leaves no frame of the function that was called.
+bool is_at_an_openmp_lock(const Stack& stack) {
+    return has_own_frames(stack) &&
+           symbols::has_any_word(symbols::statement_at(stack.call_site()->file, stack.call_site()->line),
+                                 {"omp_set_lock", "omp_set_nest_lock"});
+}
 
 std::string futex(const Run& run, const Sighting& seen) {
     const Stack& stack = run[seen.stack];
@@ -35,7 +43,7 @@ std::string futex(const Run& run, const Sighting& seen) {
     if (has_function(stack, {"std::barrier<"})) return "a std::barrier";
     if (has_function(stack, {"std::latch::"})) return "a std::latch";
     if (has_function(stack, {"std::counting_semaphore<"})) return "a std::counting_semaphore";
-    if (waits_in_openmp(stack)) return "OpenMP's threads";
+    if (waits_in_openmp(stack)) return is_at_an_openmp_lock(stack) ? "an OpenMP lock" : "OpenMP's threads";
     return seen.object.empty() ? fmt::format("futex {:#x}", seen.address) : "futex " + seen.object;
 }
 

@@ -62,6 +62,11 @@ std::string_view statement(const std::string& line) {
     return text.substr(0, text.find_last_not_of(" \t\r{") + 1);
 }
 
+std::string statement_at(const fs::path& path, int line) {
+    const std::vector<std::string> lines = lines_if_source(path);
+    return line >= 1 && size_t(line) <= lines.size() ? std::string(statement(lines[size_t(line) - 1])) : "";
+}
+
 bool is_in_identifier(char c) { return std::isalnum(static_cast<unsigned char>(c)) != 0 || c == '_'; }
 
 bool has_any_word(std::string_view text, std::initializer_list<std::string_view> words) {

@@ -28,6 +28,9 @@ size_t indentation(const std::string& line);
 // The line without its indentation, its comment, and the brace that opens a block.
 std::string_view statement(const std::string& line);
 
+// That of one line of a file that a trace names, counted from 1; or nothing.
+std::string statement_at(const std::filesystem::path& path, int line);
+
 bool is_in_identifier(char c);
 
 // As a whole identifier.

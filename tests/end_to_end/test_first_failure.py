@@ -43,7 +43,10 @@ def test_its_end(bench, fault, says, launcher):
 
 @pytest.mark.parametrize("launcher", ["torchrun", "shell"])
 def test_a_preemption_is_no_fault(bench, launcher):
-    assert record(bench, "is_preempted", launcher).alarms() == []
+    trace = record(bench, "is_preempted", launcher)
+    assert trace.alarms() == []
+    for finding in trace.findings():
+        assert "SignalException" not in finding["summary"] or finding["advice"].startswith("Nothing")
 
 
 def test_a_sweep_may_end_with_a_trial_that_fails(bench):

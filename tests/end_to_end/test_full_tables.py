@@ -46,6 +46,12 @@ def test_no_leak_comes_of_call_sites_that_pass_for_one(bench):
     ]
 
 
+def test_sites_that_were_emptied_long_ago_make_way_for_a_leak(bench):
+    trace = bench.record(bench.scenario("crowded", "leaks_after_many_bursts", 7000))
+    (culprit,) = trace.alarm()["culprits"]
+    assert "open_log" in names(culprit) and culprit["count"] > 300 and trace.losses()["allocations"] > 0
+
+
 def test_generated_code_gives_way_to_that_of_the_program(bench):
     trace = bench.record(bench.scenario("crowded", "generates_code"))
     assert set(trace.losses()) == {"callers"} and trace.findings() == []

@@ -15,7 +15,12 @@ from watched import check, check_silence, record_stall
             "in the exit's clean-up",
         ),
         ("atomic_is_never_notified", "standstill", ["atomic_is_never_notified"], "futex"),
-        ("openmp_locks_are_crossed", "standstill", ["openmp_locks_are_crossed", "sum_columns"], "OpenMP"),
+        (
+            "openmp_locks_are_crossed",
+            "standstill",
+            ["openmp_locks_are_crossed", "sum_columns"],
+            "OpenMP lock",
+        ),
     ],
 )
 def test_hang(bench, scenario, kind, culprits, says):

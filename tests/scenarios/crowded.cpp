@@ -20,12 +20,14 @@ NAMED static void take_lock() {
     pthread_mutex_unlock(&some_lock.mutex);
 }
 
+static void (*at_the_bottom)() = take_lock;
+
 using Random = std::minstd_rand;
 static void (*next_hop(Random& random))(Random&, int);
 
 template <size_t Number>
 NAMED static void hop(Random& random, int depth) {
-    depth == 0 ? take_lock() : next_hop(random)(random, depth - 1);
+    depth == 0 ? at_the_bottom() : next_hop(random)(random, depth - 1);
 }
 
 static void (*next_hop(Random& random))(Random&, int) {
@@ -117,6 +119,22 @@ SCENARIO(opens_logs_after_distinct_stacks) {
         }
     }
     (std::make_index_sequence<200>{});
+}
+
+// Each of these call sites has had many descriptors at once.
+NAMED static void open_and_close_many() {
+    std::array<int, 20> files{};
+    for (int& file : files) file = open("/dev/null", O_RDONLY);
+    for (const int file : files) close(file);
+}
+
+SCENARIO(leaks_after_many_bursts) {
+    at_the_bottom = open_and_close_many;
+    make_stacks();
+    for (int i = 0; i < 400; ++i) {
+        open_log();
+        usleep(2000);
+    }
 }
 
 static Mutex early_lock;

@@ -62,10 +62,10 @@ static int member() { return openmp<int()>("omp_get_thread_num")(); }
 static std::atomic<int> holders;
 
 NAMED static void lock_both(int* first, int* second) {
-    auto* const lock = openmp<void(int*)>("omp_set_lock");
-    lock(first);
+    auto* const omp_set_lock = openmp<void(int*)>("omp_set_lock");
+    omp_set_lock(first);
     for (++holders; holders != 2;) std::this_thread::sleep_for(1ms);
-    lock(second);
+    omp_set_lock(second);
     --holders;
 }
 
