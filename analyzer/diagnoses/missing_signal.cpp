@@ -115,7 +115,7 @@ bool could_have_signalled(const Case& c, ThreadId dead, const Exception& excepti
     if (is_recent) return tie == Tie::none || !serves_a_pool(waiting) || has_own_frames(waiting);
     const bool may_be_idle = c.run[waiter.process].handles_a_stop_signal &&
                              signals_meant_for(c.run, c.waiter).empty() &&
-                             !has_a_line_that_signals(c.run[exception.stack]);
+                             !has_a_line_that_signals(c.run[exception.stack], waiting);
     return (is_of_batch || (tie == Tie::none && !may_be_idle)) && c.line.is_standstill(c.waiter) &&
            waiter.created < exception.time + 10s;
 }

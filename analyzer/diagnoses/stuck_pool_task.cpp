@@ -13,11 +13,17 @@ namespace gputrace {
 namespace {
 
 // Only another thread of that worker could end the wait.
-bool is_stuck_by_itself(const Run& run, const MainLine& line, ThreadId id) {
-    const Thread& worker = run[id];
-    return is_seen_stuck(worker) && is_in_pool_task(run[stack_now(worker)]) &&
-           line.waits_without_holder(id) && worker.sighting->awaited == Awaited::futex &&
-           !worker.sighting->is_timed && !awaits_shared_object(worker);
+bool waits_within_its_process(const Thread& thread) {
+    return is_seen_stuck(thread) && thread.sighting->awaited == Awaited::futex &&
+           !thread.sighting->is_timed && !awaits_shared_object(thread);
+}
+
+// A library's thread counts too: it may be fetching what the task awaits.
+bool is_stuck_in_a_task(const Run& run, const MainLine& line, ThreadId id) {
+    return waits_within_its_process(run[id]) && is_in_pool_task(run[stack_now(run[id])]) &&
+           line.waits_without_holder(id) &&
+           std::ranges::all_of(line.crews().of(run[id].process),
+                               [&](ThreadId other) { return waits_within_its_process(run[other]); });
 }
 
 }  // namespace
@@ -39,11 +45,7 @@ Findings find_stuck_pool_task(const Evidence& evidence) {
     for (const ThreadId waiter : line.threads()) {
         if (!only_asks_a_manager(run, line, waiter)) continue;
         std::vector<ThreadId> stuck = line.crews().children_of(run[waiter].process);
-        std::erase_if(stuck, [&](ThreadId id) {
-            const auto may_end_it = [&](ThreadId other) { return other != id && may_act(run, other); };
-            return !is_stuck_by_itself(run, line, id) ||
-                   std::ranges::any_of(line.crews().of(run[id].process), may_end_it);
-        });
+        std::erase_if(stuck, [&](ThreadId id) { return !is_stuck_in_a_task(run, line, id); });
         if (stuck.empty()) continue;
         Finding finding{
             "standstill",

@@ -9,6 +9,7 @@
 #include "analyzer/model/endings.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/monitor_journal.h"
+#include "analyzer/model/rank_activity.h"
 #include "analyzer/model/scripts.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
@@ -120,8 +121,10 @@ private:
                 main->is_timed || is_in_queue_get(main->stack) || !has_own_frames(main->stack) ||
                 !run_[id].parent || !ending.is_over() || ending.time > until + std::chrono::seconds(2))
                 continue;
-            // Its wait ended, and it had little left to do.
-            if (ending.is_clean() && run_[id].asked_to_stop.empty()) continue;
+            // The other ranks came after all, and it had little left to do.
+            if (ending.is_clean() &&
+                (!collective_call(main->stack).empty() || has_nvidia_frames(main->stack)))
+                continue;
             run_.watch.past_stalls.push_back(
                 {time(main->since), until, thread_of(id, *main), run_.adopt(id, main->stack), true});
             return true;

@@ -235,13 +235,18 @@ bool is_a_clean_up(const Frame& frame) {
            text.ends_with("= None") || text.ends_with("= []") || text.ends_with("= {}");
 }
 
-// What is tidied up after Ctrl-C had no end of its own.
+// What is tidied up after Ctrl-C had no end of its own. A function's variables go in the line that called it.
 bool was_emptied_on_purpose(const Run& run, const Site& site) {
     const Stack& emptying = run[site.emptied_by];
     const auto is_later = [&](Time signal) { return signal >= site.first; };
-    return has_own_frames(emptying) &&
-           std::ranges::none_of(run[site.stack.process].asked_to_stop, is_later) &&
-           (emptying.has("__exit__", "/contextlib.py") || is_a_clean_up(*emptying.call_site()));
+    if (!has_own_frames(emptying) || std::ranges::any_of(run[site.stack.process].asked_to_stop, is_later))
+        return false;
+    const Frame& line = *emptying.call_site();
+    const auto is_that_line = [&](const Frame& caller) {
+        return caller.shares_function_with(line) && caller.line == line.line;
+    };
+    return emptying.has("__exit__", "/contextlib.py") ||
+           (is_a_clean_up(line) && std::ranges::none_of(run[site.stack].frames, is_that_line));
 }
 
 // A pool's pipes and processes are closed at the end too, and are no leak.

@@ -6,6 +6,7 @@
 
 #include "analyzer/model/doings.h"
 #include "analyzer/model/loop_condition.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
@@ -122,8 +123,10 @@ std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter) {
     return frames;
 }
 
-bool has_a_line_that_signals(const Stack& stack) {
-    return std::ranges::any_of(stack.frames, [](const Frame& frame) {
+bool has_a_line_that_signals(const Stack& stack, const Stack& waiting) {
+    constexpr std::string_view kPuts[] = {".put(", ".put_nowait("};
+    const Calls calls = is_in_queue_get(waiting) ? Calls(kPuts) : Calls(kSignals);
+    return std::ranges::any_of(stack.frames, [&](const Frame& frame) {
         if (frame.is_in_library()) return false;
         const std::vector<std::string> lines = symbols::lines_if_source(frame.file);
         if (frame.line < 1 || size_t(frame.line) > lines.size()) return false;
@@ -131,7 +134,7 @@ bool has_a_line_that_signals(const Stack& stack) {
         const std::string body = head ? symbols::definition_of(function_defined_by(statement(lines[*head])),
                                                                std::span(lines).subspan(*head))
                                       : "";
-        return !object_in(body, kSignals).empty();
+        return !object_in(body, calls).empty();
     });
 }
 

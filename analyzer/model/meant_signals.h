@@ -13,8 +13,9 @@ std::vector<Frame> signals_meant_for(const std::vector<std::string>& lines, int 
 // The same, for a sighted thread.
 std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter);
 
-// Whether one of the program's functions on this stack has a line that signals anything.
-bool has_a_line_that_signals(const Stack& stack);
+// Whether one of the program's functions on this stack has a line that signals what the waiter could be
+// waiting for, under whatever name: a queue, or else anything.
+bool has_a_line_that_signals(const Stack& stack, const Stack& waiting);
 
 // The nearest two; but none if Ctrl-C, a handler, a client or another program could still end the wait.
 std::vector<Frame> signals_that_cannot_come(const Run& run, ThreadId waiter);

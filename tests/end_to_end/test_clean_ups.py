@@ -28,6 +28,7 @@ def test_what_the_program_releases_is_no_leak(bench, python, ending, resource):
     [
         ("returns", "descriptor"),
         ("returns", "host-memory"),
+        ("returns_to_a_line_that_pops", "descriptor"),
         ("returns_from_a_pool", "descriptor"),
         ("catches_a_failure", "descriptor"),
         ("exits", "shared-memory"),

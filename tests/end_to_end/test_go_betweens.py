@@ -73,6 +73,7 @@ def test_a_poll_of_a_manager_for_a_slow_task_shows_that_task(bench, python):
         "manager_s_producer_awaits_a_client",
         "manager_s_event_awaits_ctrl_c",
         "manager_is_polled_for_a_slow_task",
+        "manager_is_polled_for_a_task_with_an_executor",
         "manager_s_worker_awaits_its_parent_s_handler",
         "manager_has_an_address_for_outsiders",
         "manager_is_asked_about_a_trainer_after_a_lost_task",

@@ -39,6 +39,10 @@ def returns():
     pile_up(kept)
 
 
+def returns_to_a_line_that_pops():
+    [returns].pop()()
+
+
 def returns_from_a_pool():
     kept = []
     with concurrent.futures.ThreadPoolExecutor(1) as executor:

@@ -189,6 +189,14 @@ def manager_is_polled_for_a_task_with_a_timer():
     poll_manager(await_own_timer)
 
 
+def await_own_executor(_):
+    concurrent.futures.ThreadPoolExecutor(1).submit(time.sleep, 300).result()
+
+
+def manager_is_polled_for_a_task_with_an_executor():
+    poll_manager(await_own_executor)
+
+
 def manager_is_polled_for_a_slow_task():
     poll_manager(is_killed, produce_slowly)
 

@@ -81,8 +81,13 @@ def runs_many_threads_and_loses_one():
     loses_a_thread()
 
 
+def warm_up(is_warm):
+    ping()
+    is_warm.set()
+
+
 def loses_a_thread_and_works_on():
-    loses_a_thread()
+    start(warm_up, threading.Event()).join()
     works_for_long()
 
 
