@@ -170,13 +170,16 @@ bool RankActivity::will_wake_soon(const Peer& peer) const {
     const Time stall = stall_threshold(process(peer));
     const auto is_in_a_short_sleep = [&](ThreadId id) {
         const std::optional<Sighting>& seen = run_[id].sighting;
-        return seen && seen->activity == Activity::blocked && seen->awaited == Awaited::time &&
+        if (!seen) return false;
+        // A rank can count as stalled a moment before the whole job does, or beside another that prints.
+        const Stall quiet = run_.stall.value_or(Stall{seen->since, *run_.watch.seen});
+        return seen->activity == Activity::blocked && seen->awaited == Awaited::time &&
                seen->longest_sleep != 0 && !seen->loop_only_ticks && !seen->loop_only_sleeps &&
-               seen->since - run_.stall->since < stall && (run_.stall->seen - seen->since) / 5 < stall &&
+               seen->since - quiet.since < stall && (quiet.seen - seen->since) / 5 < stall &&
                seen->longest_sleep / 4 < uint64_t(stall.count());
     };
     const std::optional<Sighting>& own = run_[thread(peer)].sighting;
-    if (!own || !run_.stall) return false;
+    if (!own) return false;
     if (own->awaited != Awaited::child && own->awaited != Awaited::pipe_data && !polls_children(*own))
         return is_in_a_short_sleep(thread(peer));
     return std::ranges::any_of(family(peer), [&](ProcessId member) {

@@ -66,9 +66,8 @@ void add_presumed_dependencies(const RankActivity& activity, Run& run) {
             waiters.push_back(id);
             continue;
         }
-        const std::optional<Wait>& wait = run[id].wait;
-        if (!(wait && wait->kind == WaitKind::lock) && run[id].sighting->awaited != Awaited::file_lock)
-            return;
+        const bool awaits_a_lock = run[id].wait && run[id].wait->kind == WaitKind::lock;
+        if (!awaits_a_lock && run[id].sighting->awaited != Awaited::file_lock) return;
         if (absent.size() < kMostEdges) absent.push_back(id);
     }
     if (absent.empty()) return;

@@ -272,6 +272,13 @@ def test_ranks_that_go_on_and_finish_were_not_replaced(bench):
     assert trace.alarms() == []
 
 
+def test_one_short_sleep_is_no_error_where_the_job_has_not_stalled(bench):
+    command = bench.scenario("ranks", "sleeps_once_beside_a_heartbeat", 4, 7500)
+    trace, process = watched.start(bench, command, settings(bench) | {"GPUTRACE_STALL": 2})
+    watched.await_true(lambda: "snapshot 1 taken" in watched.text_of(trace, "monitor-*.log"))
+    assert watched.end(bench, trace, process).alarms() == []
+
+
 @pytest.mark.parametrize("scenario", ["sleeps_once_for_milliseconds", "awaits_a_child_that_sleeps"])
 def test_a_rank_in_one_short_sleep_is_only_awaited(bench, scenario):
     command = bench.scenario("ranks", scenario, 4, 7500)

@@ -114,6 +114,14 @@ NAMED static void beat() {
     }
 }
 
+SCENARIO(sleeps_once_beside_a_heartbeat) {
+    odd_rank_does([](Rank& rank) {
+        std::thread(beat).detach();
+        usleep(1000 * number_argument(1));
+        train(rank);
+    });
+}
+
 SCENARIO(skips_beside_a_heartbeat) {
     odd_rank_does([](Rank&) {
         std::thread(beat).detach();
