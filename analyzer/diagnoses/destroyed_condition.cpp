@@ -40,7 +40,7 @@ Findings find_destroyed_condition(const Evidence& evidence) {
                 "still waits on it.",
                 wording::capitalized(wording::thread(run, id)),
                 is_at_exit ? "cannot exit: it destroys" : "is deadlocked: it destroys",
-                has_own_frames(stack) ? wording::place(stack) : "the exit's clean-up",
+                is_at_exit && !has_own_frames(stack) ? "the exit's clean-up" : wording::place(stack),
                 wording::thread(run, waiters[0]), wording::place(run[stack_now(run[waiters[0]])])),
             "Wake and join the threads that wait on it first. One that detached threads use must never be "
             "destroyed: make it with `new`.",

@@ -167,8 +167,7 @@ std::string advice_for(const Run& run) {
     }
     if (!run.stall && !has_main_thread_stood_still(run) && has_main_thread_only_stirred(run)) {
         return "Its main thread did next to nothing, but kept counting or writing, which passes for work. If "
-               "it "
-               "seemed stuck, start from these stacks.";
+               "it seemed stuck, start from these stacks.";
     }
     return run.stall || has_main_thread_stood_still(run)
                ? "If it should not be waiting there, look at whoever was to end that wait. `gputrace "

@@ -100,8 +100,8 @@ bool could_have_signalled(const Case& c, ThreadId dead, const Exception& excepti
     if (thread.process != waiter.process) return false;
     if (const auto leaked = leaked_places(c.run, c.line, c.waiter); !leaked.empty())
         return std::ranges::count(leaked, dead, &Places::thread) != 0;
-    // Queue.join waits for consumers, whose last use of the queue was to take from it.
     const bool is_of_batch = !c.signals.empty() && is_of_one_batch(c, dead, exception, *c.signals[0]);
+    // Queue.join waits for consumers, whose last use of the queue was to take from it.
     if (c.line.awaits_a_stop_event(c.waiter) || c.line.has_turned_to_idling(c.waiter, exception.time) ||
         (!c.signals.empty() && thread.ended <= c.signals[0]->time && !is_of_batch))
         return false;

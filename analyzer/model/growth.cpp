@@ -235,9 +235,17 @@ bool is_a_clean_up(const Frame& frame) {
            text.ends_with("= None") || text.ends_with("= []") || text.ends_with("= {}");
 }
 
+// A finalizer closes what it has, whyever its object went.
+Stack outside_finalizers(Stack stack) {
+    const auto outermost =
+        std::ranges::find(stack.frames.rbegin(), stack.frames.rend(), "__del__", &Frame::function);
+    stack.frames.erase(stack.frames.begin(), outermost.base());
+    return stack;
+}
+
 // What is tidied up after Ctrl-C had no end of its own. A function's variables go in the line that called it.
 bool was_emptied_on_purpose(const Run& run, const Site& site) {
-    const Stack& emptying = run[site.emptied_by];
+    const Stack emptying = outside_finalizers(run[site.emptied_by]);
     const auto is_later = [&](Time signal) { return signal >= site.first; };
     if (!has_own_frames(emptying) || std::ranges::any_of(run[site.stack.process].asked_to_stop, is_later))
         return false;

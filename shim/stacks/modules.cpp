@@ -141,6 +141,8 @@ const Module* add_module(uintptr_t pc) {
             module = &other;
     });
     if (module == nullptr) {
+        const std::string_view name = file_name(mapping->path.view());
+        if (name.starts_with("_greenlet.") || name.starts_with("greenlet.")) has_met_greenlet.store(true);
         const uint32_t index = has_room_for(*mapping) ? modules.add() : 0;
         if (index == 0) {
             count_loss(format::Loss::stacks);
@@ -153,8 +155,6 @@ const Module* add_module(uintptr_t pc) {
         module->eh_frame_header = eh_frame_header;
         module->witness_address = witness;
         std::memcpy(module->witness, reinterpret_cast<const void*>(witness), sizeof module->witness);
-        const std::string_view name = file_name(mapping->path.view());
-        if (name.starts_with("_greenlet.") || name.starts_with("greenlet.")) has_met_greenlet.store(true);
         if (name.starts_with("libstdc++.so")) watch_throws(symbol_of(*module, kExceptionAllocator));
         module->is_simple_queue = name.starts_with("_queue.cpython-");
         module->is_interpreter = recognize_interpreter(*module);

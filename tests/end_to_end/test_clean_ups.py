@@ -3,11 +3,12 @@
 import pytest
 from harness import PYTHONS, ROOT, functions
 
-pytestmark = [pytest.mark.usefixtures("heap_sampling"), pytest.mark.parametrize("python", PYTHONS)]
+pytestmark = pytest.mark.parametrize("python", PYTHONS)
 
 
-def record(bench, python, *arguments):
-    return bench.record([python, "-B", ROOT / "tests/scenarios/python/clean_ups.py", *arguments])
+def record(bench, python, ending, resource):
+    command = [python, "-B", ROOT / "tests/scenarios/python/clean_ups.py", ending, resource]
+    return bench.record(command, {"GPUTRACE_HEAP": int(resource == "host-memory")})
 
 
 @pytest.mark.parametrize(

@@ -10,11 +10,32 @@ import signal
 import sys
 import time
 
-MAKERS = {
-    "descriptor": lambda: open(os.devnull),  # noqa: SIM115
-    "shared-memory": lambda: mmap.mmap(-1, 4096),
-    "host-memory": lambda: bytearray(1 << 20),
-}
+libc = ctypes.CDLL(None)
+libc.malloc.restype = ctypes.c_void_p
+
+
+class Shard:
+    def __init__(self):
+        self.file = open(os.devnull)  # noqa: SIM115
+
+    def close(self):
+        self.file.close()
+
+    def __del__(self):
+        self.close()
+
+
+class Block:
+    """A free-threaded Python takes no bytearray from malloc."""
+
+    def __init__(self):
+        self.address = ctypes.c_void_p(libc.malloc(1 << 20))
+
+    def __del__(self, free=libc.free):
+        free(self.address)
+
+
+MAKERS = {"descriptor": Shard, "shared-memory": lambda: mmap.mmap(-1, 4096), "host-memory": Block}
 history = []
 
 
@@ -31,7 +52,7 @@ def clears():
 
 def leaves_a_with():
     with contextlib.ExitStack() as stack:
-        pile_up([], lambda: stack.enter_context(MAKERS[sys.argv[2]]()))
+        pile_up([], lambda: stack.enter_context(contextlib.closing(Shard())))
 
 
 def returns():
