@@ -165,15 +165,16 @@ std::string advice_for(const Run& run) {
                    "`gputrace events --last 20` shows the last recorded calls.";
         case Watch::Monitor::present: break;
     }
-    if (!run.stall && !has_main_thread_stood_still(run) && has_main_thread_only_stirred(run)) {
+    if (run.stall || has_main_thread_stood_still(run)) {
+        return "If it should not be waiting there, look at whoever was to end that wait. `gputrace events "
+               "--last 20` shows the last recorded calls.";
+    }
+    if (has_main_thread_only_stirred(run)) {
         return "Its main thread did next to nothing, but kept counting or writing, which passes for work. If "
                "it seemed stuck, start from these stacks.";
     }
-    return run.stall || has_main_thread_stood_still(run)
-               ? "If it should not be waiting there, look at whoever was to end that wait. `gputrace "
-                 "events --last 20` shows the last recorded calls."
-               : "If it seemed stuck, it had not been for GPUTRACE_STALL seconds. `gputrace events "
-                 "--last 20` shows the last recorded calls.";
+    return "If it seemed stuck, it had not been for GPUTRACE_STALL seconds. `gputrace events --last 20` "
+           "shows the last recorded calls.";
 }
 
 }  // namespace

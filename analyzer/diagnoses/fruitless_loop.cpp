@@ -108,17 +108,14 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
     return finding;
 }
 
-bool has_lost_a_thread(const Run& run, ProcessId process) {
-    return std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
-        return exception.stack.process == process && exception.time <= run.watch.seen;
-    });
-}
-
-bool has_just_lost_a_thread(const Run& run, const Thread& waiter) {
-    return std::ranges::any_of(run.exceptions, [&](const Exception& exception) {
-        return exception.stack.process == waiter.process && exception.time <= run.watch.seen &&
-               !waiter.sighting->began_long_after(exception.time);
-    });
+// When the latest died, of those that had by the snapshot.
+std::optional<Time> loss_of_a_thread(const Run& run, ProcessId process) {
+    std::optional<Time> latest;
+    for (const Exception& exception : run.exceptions) {
+        if (exception.stack.process == process && exception.time <= run.watch.seen && exception.time > latest)
+            latest = exception.time;
+    }
+    return latest;
 }
 
 // `while (running) sleep(1)` is how a service waits for its handler. Not once a thread has died beside it.
@@ -126,14 +123,15 @@ bool may_await_its_handler(const Run& run, const Thread& thread) {
     const Sighting& seen = *thread.sighting;
     const Frame* site = run[seen.stack].call_site();
     const bool has_no_lines = site != nullptr && site->line == 0;
+    const std::optional<Time> loss = loss_of_a_thread(run, thread.process);
     return run[thread.process].handles_a_stop_signal && seen.retries.empty() &&
-           (tests_a_stop_flag(seen.loop) || has_no_lines) && !has_just_lost_a_thread(run, thread);
+           (tests_a_stop_flag(seen.loop) || has_no_lines) && (!loss || seen.began_long_after(*loss));
 }
 
 // Only the source would tell. Not once a thread has died beside it.
 bool may_await_a_deadline(const Run& run, const Thread& thread) {
     return thread.sighting->lacks_source && thread.sighting->retries.empty() &&
-           !has_lost_a_thread(run, thread.process);
+           !loss_of_a_thread(run, thread.process);
 }
 
 // What a loop reports on can be a remote job, or nothing but the time until Ctrl-C. It is taken to be one of
@@ -153,7 +151,7 @@ bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
         return other.process == thread.process && other.ended;
     };
     const auto is_left_waiting = [&](ThreadId other) { return !evidence.line.signals_to(other).empty(); };
-    if (has_lost_a_thread(run, thread.process))
+    if (loss_of_a_thread(run, thread.process))
         return !tests_only_flags(seen.loop) &&
                std::ranges::none_of(evidence.line.crews().of(thread.process), is_left_waiting);
     return !awaits_a_plain_flag(seen.loop) || run[thread.process].handles_a_stop_signal ||
@@ -166,7 +164,7 @@ bool may_follow_the_outside(const Run& run, const Thread& thread) {
         return run[words.process].ending.time <= run.watch.seen;
     };
     return thread.sighting->loop_follows_a_file && std::ranges::none_of(run.watch.last_words, came_first) &&
-           !has_lost_a_thread(run, thread.process);
+           !loss_of_a_thread(run, thread.process);
 }
 
 // As in a version that is too new. The variables that would show its progress are not seen.

@@ -37,11 +37,11 @@ bool are_one_function(const Frame& a, const Frame& b) {
 std::vector<ThreadId> find_insiders(const Run& run, const Crews& crews, ThreadId waiter) {
     const Sighting& own = *run[waiter].sighting;
     const Frame* function = guarded_function(run[own.stack]);
-    // Unnamed, it could also be the inside of a condition's or a semaphore's wait, which nobody holds.
-    if (function == nullptr || (function->function.empty() && !is_in_once(run[own.stack]) &&
-                                !has_function(run[own.stack], {"lll_lock_wait_private"})))
-        return {};
     const bool is_once = is_in_once(run[own.stack]);
+    // Unnamed, it could also be the inside of a condition's or a semaphore's wait, which nobody holds.
+    if (function == nullptr ||
+        (function->function.empty() && !is_once && !has_function(run[own.stack], {"lll_lock_wait_private"})))
+        return {};
     std::vector<ThreadId> insiders;
     for (const ThreadId id : crews.of(run[waiter].process)) {
         const std::optional<Sighting>& other = run[id].sighting;

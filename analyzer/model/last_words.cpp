@@ -22,12 +22,6 @@ bool went_with_its_pool(const Run& run, const Process& process) {
            !is_in_pool(run[run[*worker.joiner].creation_stack], PoolPart::making);
 }
 
-bool was_joined_by_a_main_thread(const Run& run, const Process& process) {
-    const std::optional<ThreadId> joiner =
-        process.main_thread ? run[*process.main_thread].joiner : std::nullopt;
-    return joiner && run[run[*joiner].process].main_thread == joiner;
-}
-
 // As by killpg, or by a clean-up that runs `kill`.
 void note_other_kills(const read::Recording& recording, Run& run) {
     constexpr Time kToDie = std::chrono::seconds(5);
@@ -69,7 +63,9 @@ void add_last_words(const read::Recording& recording, Run& run) {
             continue;
         const bool is_everyday = !may_be_worker(process, run[run.last_image(*process.parent)]) ||
                                  (process.ending.code == SIGTERM && went_with_its_pool(run, process));
-        if (++counts[{is_later, is_everyday, was_joined_by_a_main_thread(run, process)}] > kMost) continue;
+        const bool is_joined =
+            process.main_thread && was_joined_by_a_main_thread(run, run[*process.main_thread]);
+        if (++counts[{is_later, is_everyday, is_joined}] > kMost) continue;
         LastWords& words =
             run.watch.last_words.emplace_back(LastWords{ProcessId(i), process.pid, {ProcessId(i)}, 0, {}});
         // The monitor may have seen it dead before a clean-up signalled it.
@@ -97,6 +93,10 @@ void add_last_words(const read::Recording& recording, Run& run) {
             words.stack = {words.process, header.python_exit};
     }
     if (has_failed(run.ending())) note_other_kills(recording, run);
+}
+
+bool was_joined_by_a_main_thread(const Run& run, const Thread& thread) {
+    return thread.joiner && run[run[*thread.joiner].process].main_thread == thread.joiner;
 }
 
 bool was_started_as_worker(const Process& child) {

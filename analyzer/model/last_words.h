@@ -10,6 +10,9 @@ namespace gputrace {
 // killer. For a run that has a snapshot or an exception, or has failed.
 void add_last_words(const read::Recording& recording, Run& run);
 
+// A process's main thread counts as joined by whoever reaped it.
+bool was_joined_by_a_main_thread(const Run& run, const Thread& thread);
+
 // By a fork, or by multiprocessing.
 bool was_started_as_worker(const Process& child);
 

@@ -61,8 +61,8 @@ bool is_private(const Run& run, const Thread& thread) {
 bool was_noticed(const Run& run, const Process& dead) {
     if (!dead.reaped || dead.reaped > run.watch.seen || is_fork_server(run[*dead.parent])) return false;
     // A small helper can end with no thread on record.
-    const std::optional<ThreadId> reaper = dead.main_thread ? run[*dead.main_thread].joiner : std::nullopt;
-    return !reaper || run[run[*reaper].process].main_thread == reaper;
+    return !dead.main_thread || !run[*dead.main_thread].joiner ||
+           was_joined_by_a_main_thread(run, run[*dead.main_thread]);
 }
 
 bool is_recent(const Process& dead, const Thread& waiter) {
@@ -81,8 +81,7 @@ bool is_its_pool_open(const Run& run, const Process& dead) {
 bool was_shut_down(const Run& run, const Process& dead) {
     return std::ranges::any_of(run.threads, [&](const Thread& thread) {
         return thread.process == employer_of(run, dead) && thread.created < dead.ending.time &&
-               thread.joiner && thread.joined > dead.ending.time - 1s &&
-               run[run[*thread.joiner].process].main_thread == thread.joiner;
+               was_joined_by_a_main_thread(run, thread) && thread.joined > dead.ending.time - 1s;
     });
 }
 

@@ -220,9 +220,9 @@ def polls_for_a_checkpoint():
         time.sleep(0.05)
 
 
-def producer_dies():
+def producer_dies(produce=prefetch):
     items = queue.Queue()
-    start(prefetch, items).join()
+    start(produce, items).join()
     between()
     consume(items)
 
@@ -313,10 +313,7 @@ def read_shard(out):
 
 
 def producer_dies_at_once():
-    items = queue.Queue()
-    start(read_shard, items).join()
-    between()
-    consume(items)
+    producer_dies(read_shard)
 
 
 def send_rollouts(items):
