@@ -9,6 +9,7 @@
 #include <ctime>
 
 #include "shim/containers/hash_index.h"
+#include "shim/file/environment.h"
 #include "shim/file/live_folder.h"
 #include "shim/file/moved_folder.h"
 #include "shim/format/file.h"
@@ -153,30 +154,6 @@ void mark_whole() {
     const kernel::Descriptor created(markers->whole.c_str(), O_WRONLY | O_CREAT | O_EXCL);
 }
 
-bool assigns(std::string_view entry, std::string_view name) {
-    return entry.starts_with(name) && entry.size() > name.size() && entry[name.size()] == '=';
-}
-
-size_t room_for(char* const* environment) {
-    size_t count = 0;
-    while (environment[count] != nullptr) ++count;
-    return count + 3;
-}
-
-// Copies `environment` with our run, and with our folder unless `keep_folder`.
-char** copy_with_run(char* const* environment, char** room, bool keep_folder) {
-    char** end = room;
-    for (; *environment != nullptr; ++environment) {
-        const bool replaced =
-            assigns(*environment, kRunVariable) || (!keep_folder && assigns(*environment, kFolderVariable));
-        if (!replaced) *end++ = *environment;
-    }
-    if (!keep_folder) *end++ = folder_assignment.data();
-    *end++ = run_assignment.data();
-    *end = nullptr;
-    return room;
-}
-
 }  // namespace
 
 RunRole enter_run(char* const* environment) {
@@ -228,26 +205,19 @@ size_t room_to_pass_run_on(char* const* environment) {
     const char* preload = find_variable(environment, "LD_PRELOAD");
     const bool needed = preload != nullptr && std::strstr(preload, "libgputrace") != nullptr &&
                         find_variable(environment, kRunVariable) == nullptr && !run_assignment.view().empty();
-    return needed ? room_for(environment) : 0;
+    return needed ? room_for(environment, 2) : 0;
 }
 
 char** pass_run_on(char* const* environment, char** room) {
-    return copy_with_run(environment, room, find_variable(environment, kFolderVariable) != nullptr);
+    char* const assignments[] = {folder_assignment.data(), run_assignment.data()};
+    const bool keeps_its_folder = find_variable(environment, kFolderVariable) != nullptr;
+    return copy_with(environment, std::span(assignments).subspan(keeps_its_folder ? 1 : 0), room);
 }
 
 void export_run() {
-    const auto is_exported = [](std::string_view name, std::string_view assignment) {
-        const char* value = find_variable(environ, name);
-        return value != nullptr && assignment == value - name.size() - 1;
-    };
     if (environ == nullptr || run_assignment.view().empty()) return;
-    if (is_exported(kFolderVariable, folder_assignment.view()) &&
-        is_exported(kRunVariable, run_assignment.view())) {
-        return;
-    }
-    // Not setenv: it allocates, and shells replace it with their own.
-    void* room = kernel::allocate(room_for(environ) * sizeof(char*));
-    if (room != nullptr) environ = copy_with_run(environ, static_cast<char**>(room), false);
+    char* const assignments[] = {folder_assignment.data(), run_assignment.data()};
+    export_variables(assignments);
 }
 
 }  // namespace gputrace::shim
