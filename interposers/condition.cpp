@@ -66,6 +66,10 @@ GPUTRACE_HOOK_SINCE(locks, pthread_cond_clockwait, "GLIBC_2.30",
                     wait_on_condition(hook, format::kTimed, condition, mutex, clock, until))
 GPUTRACE_HOOK_VERSION(locks, pthread_cond_signal, "GLIBC_2.3.2", (pthread_cond_t* condition), wake(hook, condition))
 GPUTRACE_HOOK_VERSION(locks, pthread_cond_broadcast, "GLIBC_2.3.2", (pthread_cond_t* condition), wake(hook, condition))
+// A caller that asks for no version gets the hooks above, and must not get libc's older ones for these two.
+GPUTRACE_HOOK_VERSION(locks, pthread_cond_init, "GLIBC_2.3.2", (pthread_cond_t* condition, const pthread_condattr_t* attributes),
+                      hook(condition, attributes))
+GPUTRACE_HOOK_VERSION(locks, pthread_cond_destroy, "GLIBC_2.3.2", (pthread_cond_t* condition), hook(condition))
 GPUTRACE_HOOK_SINCE(locks, cnd_wait, "GLIBC_2.28", (cnd_t* condition, mtx_t* mutex), wait_on_condition(hook, 0, condition, mutex))
 GPUTRACE_HOOK_SINCE(locks, cnd_timedwait, "GLIBC_2.28", (cnd_t* condition, mtx_t* mutex, const timespec* until),
                     wait_on_condition(hook, format::kTimed, condition, mutex, until))

@@ -105,7 +105,8 @@ int open_shared(const char* name, int flags, mode_t mode, uintptr_t caller) {
     static constinit std::atomic<Real> in_libc{};
     Real real = in_libc.load(std::memory_order_relaxed);
     if (real == nullptr) {
-        real = reinterpret_cast<Real>(shim::symbol_beside("gnu_get_libc_version", "shm_open"));
+        if (shim::symbol_beside("gnu_get_libc_version", "shm_open") != nullptr)
+            real = reinterpret_cast<Real>(shim::next_libc_symbol("shm_open"));
         in_libc.store(real, std::memory_order_relaxed);
     }
     if (real == nullptr)

@@ -40,6 +40,15 @@ GPUTRACE_INLINE int execute(shim::CallName& name, Hook<Exec>& real, const char* 
                          [&](char* const* passed) { return real(program, arguments, passed); });
 }
 
+// Under its own name if it can be, which another library may have wrapped.
+template <class Function>
+GPUTRACE_INLINE int execute_as(Hook<Function>& hook, Hook<Exec>& general, const char* program,
+                               char* const* arguments) {
+    return replace_image(hook, environ, [&](char* const* passed) {
+        return passed == environ ? hook(program, arguments) : general(program, arguments, passed);
+    });
+}
+
 enum class Environment { inherited, follows };
 
 int execute_list(shim::CallName& name, Hook<Exec>& real, Environment source, const char* program,
@@ -73,9 +82,9 @@ int execute_list(shim::CallName& name, Hook<Exec>& real, Environment source, con
 GPUTRACE_HOOK_EXEC_LIST(execl, by_path, Environment::inherited)
 GPUTRACE_HOOK_EXEC_LIST(execle, by_path, Environment::follows)
 GPUTRACE_HOOK_EXEC_LIST(execlp, by_search, Environment::inherited)
-GPUTRACE_HOOK(processes, execv, (const char* path, char* const* arguments), execute(hook, by_path, path, arguments, environ))
+GPUTRACE_HOOK(processes, execv, (const char* path, char* const* arguments), execute_as(hook, by_path, path, arguments))
 GPUTRACE_HOOK(processes, execvp, (const char* file, char* const* arguments),
-              execute(hook, by_search, file, arguments, environ))
+              execute_as(hook, by_search, file, arguments))
 GPUTRACE_HOOK(processes, execve, (const char* path, char* const* arguments, char* const* environment),
               execute(hook, hook, path, arguments, environment))
 GPUTRACE_HOOK(processes, execvpe, (const char* file, char* const* arguments, char* const* environment),

@@ -53,6 +53,7 @@ GPUTRACE_INLINE void* resize(Hook<Function>& hook, void* old, size_t size) {
 
 template <class Function>
 GPUTRACE_INLINE void* reallocate(Hook<Function>& hook, void* old, size_t size) {
+    if (shim::is_from_loader(GPUTRACE_THIS_FRAME)) return hook(old, size);
     const size_t mapped = size_if_mapped(old);
     void* block = resize(hook, old, size);
     if (mapped != 0 && (block != nullptr || size == 0)) [[unlikely]] {

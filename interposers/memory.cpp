@@ -62,7 +62,8 @@ GPUTRACE_INLINE void free_block(Hook<Function>& hook, void* block) {
     const bool is_plain =
         real != nullptr &&
         (block == nullptr || (!may_hold_locks() && !shim::may_be_sampled(block) && leaves_nothing()));
-    is_plain ? real(block) : free_with_care(hook, block);
+    if (is_plain) return real(block);
+    shim::is_from_loader(GPUTRACE_THIS_FRAME) ? hook(block) : free_with_care(hook, block);
 }
 
 // False if there is nothing more to record.
@@ -154,11 +155,11 @@ void forget_library(uintptr_t begin, uintptr_t end) {
 template <class Function>
 int close_library(Hook<Function>& hook, void* library) {
     const ClosingLibrary closing(library);
-    const bool may_unload_python = python::before_unloading();
+    const bool has_suspended_python = python::before_unloading();
     shim::begin_unloading();
     const int result = hook(library);
     shim::end_unloading();
-    if (may_unload_python) python::after_unloading();
+    python::after_unloading(has_suspended_python);
     shim::library_closings.fetch_add(1, std::memory_order_relaxed);
     if (shim::is_recording()) shim::notice_unloaded_modules(forget_library);
     if (closing.extent.end != 0 && !shim::kernel::is_mapped(closing.extent.begin)) {
@@ -201,8 +202,8 @@ extern "C" void* gputrace_mremap(void* old, size_t old_length, size_t length, in
 // clang-format off
 GPUTRACE_HOOK(memory, mmap, (void* hint, size_t length, int protection, int flags, int file, off_t offset),
               map(hook, hint, length, protection, flags, file, offset))
-GPUTRACE_HOOK(memory, mmap64, (void* hint, size_t length, int protection, int flags, int file, off_t offset),
-              map(hook, hint, length, protection, flags, file, offset))
+// One function, as in libc. memray warns of two.
+asm(".globl mmap64\n.type mmap64, @function\n.set mmap64, mmap");
 GPUTRACE_HOOK(memory, shmat, (int segment, const void* hint, int flags), attach_segment(hook, segment, hint, flags))
 // clang-format on
 GPUTRACE_HOOK(locks, free, (void* block), free_block(hook, block))

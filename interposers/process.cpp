@@ -150,6 +150,13 @@ constinit shim::CallName vfork_name{"vfork", shim::Part::processes};
 
 }  // namespace
 
+// Another library's, such as a sanitizer's. No hook can be returned through twice around that, so it takes
+// over.
+extern "C" [[gnu::used]] void* gputrace_wrapper_of_vfork() {
+    void* next = shim::next_libc_symbol("vfork");
+    return next != shim::symbol_beside("gnu_get_libc_version", "vfork") ? next : nullptr;
+}
+
 // The child runs on this thread's state, so that must exist first.
 extern "C" [[gnu::used]] uint64_t gputrace_before_vfork(const shim::arch::Frame* frame) {
     shim::Thread* thread = shim::enter_recorder(frame);
@@ -176,7 +183,7 @@ extern "C" [[gnu::used]] pid_t gputrace_after_vfork(long result, uint64_t began,
     return pid;
 }
 
-GPUTRACE_DEFINE_VFORK(gputrace_before_vfork, gputrace_after_vfork);
+GPUTRACE_DEFINE_VFORK(gputrace_wrapper_of_vfork, gputrace_before_vfork, gputrace_after_vfork);
 
 // clang-format off
 GPUTRACE_HOOK(processes, fork, (), fork_process(hook))

@@ -134,7 +134,18 @@ GPUTRACE_INLINE void exit_thread(Hook<Function>& hook, void* value) {
         call.stamp();
         call.finish(pthread_self(), {0, false});
     }
+    shim::is_unwinding.store(true);
     hook(value);
+}
+
+// A thread's own variables lie at a fixed distance from its handle.
+template <class Function>
+int cancel(Hook<Function>& hook, pthread_t handle) {
+    if (shim::is_recording() && ThreadLife::find(handle) != nullptr) {
+        const uintptr_t distance = address_of(&shim::is_unwinding) - shim::arch::own_thread_handle();
+        reinterpret_cast<std::atomic<bool>*>(handle + distance)->store(true);
+    }
+    return hook(handle);
 }
 
 template <class Function>
@@ -192,6 +203,7 @@ GPUTRACE_HOOK_SINCE(threads, pthread_clockjoin_np, "GLIBC_2.31",
                     (pthread_t handle, void** value, clockid_t clock, const timespec* until),
                     join(hook, Patience::timed, handle, value, clock, until))
 GPUTRACE_HOOK(threads, pthread_detach, (pthread_t handle), detach(hook, handle))
+GPUTRACE_HOOK(threads, pthread_cancel, (pthread_t handle), cancel(hook, handle))
 GPUTRACE_HOOK(threads, pthread_exit, (void* value), exit_thread(hook, value))
 GPUTRACE_HOOK(threads, pthread_setname_np, (pthread_t handle, const char* name), set_name(hook, handle, name))
 GPUTRACE_HOOK_SINCE(threads, thrd_create, "GLIBC_2.28", (thrd_t* handle, thrd_start_t routine, void* argument),

@@ -29,6 +29,7 @@
 #include "shim/system/blocked_signals.h"
 #include "shim/system/complaint.h"
 #include "shim/system/kernel.h"
+#include "shim/system/loader.h"
 #include "shim/system/next_symbol.h"
 #include "shim/thread_life.h"
 #include "shim/wakers.h"
@@ -95,6 +96,7 @@ void start() {
     start_clock(header);
     describe_program(header, environ);
     header.frees_unseen = frees_are_unseen() ? 1 : 0;
+    locate_loader();
     prepare_threads();
     // Before Linux 4.14 this fails, and only forks that run the handlers are noticed.
     constexpr int kWipeOnFork = 18;

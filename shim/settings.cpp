@@ -39,8 +39,9 @@ bool read_ring(std::string_view value) {
 }
 
 bool read_heap(std::string_view value) {
-    settings.samples_heap = value == "1";
-    return value == "0" || value == "1";
+    if (value != "0" && value != "1") return false;
+    settings.heap = value == "1" ? HeapSampling::fine : HeapSampling::none;
+    return true;
 }
 
 bool is_positive_number(std::string_view value) {

@@ -19,11 +19,14 @@ enum class Part : uint8_t {
     descriptors
 };
 
+// By GPUTRACE_HEAP: 0, unset or 1.
+enum class HeapSampling : uint8_t { none, coarse, fine };
+
 struct Settings {
     uint32_t skipped = 0;  // a bit per Part
     uint32_t ring_events = 4096;
     bool logs_gil_calls = false;
-    bool samples_heap = false;
+    HeapSampling heap = HeapSampling::coarse;
 
     bool skips(Part part) const { return (skipped >> unsigned(part) & 1) != 0; }
 };

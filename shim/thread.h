@@ -66,6 +66,10 @@ struct Thread {
 // Initial-exec and with no destructor, so that using it never calls into libc.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local Thread* current_thread = nullptr;
 
+// The thread has been cancelled, or has called pthread_exit. Its stack is unwound past an interpreter's
+// frames with that interpreter none the wiser, and the destructors on the way can call hooks.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local std::atomic<bool> is_unwinding{};
+
 // Once per image, before the first attach_thread.
 void prepare_threads();
 

@@ -37,7 +37,9 @@ endef
 $(SCENARIOS): $(BUILD)/scenarios/%: tests/scenarios/%.cpp | $(SIMULATED)
 	$(call link_program)
 $(PLUGINS): $(BUILD)/scenarios/%.so: tests/scenarios/plugins/%.cpp | $(SIMULATED)
-	$(call link_program,-shared -fPIC)
+	$(call link_program,-shared -fPIC $(PLUGIN_FLAGS))
+$(BUILD)/scenarios/tls_descriptor.so: PLUGIN_FLAGS = -mtls-dialect=gnu2
+$(BUILD)/scenarios/unversioned.so: PLUGIN_FLAGS = -nostdlib -fno-stack-protector -fno-exceptions
 $(EXAMPLES): $(BUILD)/examples/%: docs/examples/%.cpp | $(SIMULATED)
 	$(call link_program)
 $(BENCHES): $(BUILD)/bench/%: tests/bench/%.cpp | $(SIMULATED)

@@ -33,7 +33,8 @@ Seconds without progress before every thread is examined.
 The default is 60.
 .TP
 .B GPUTRACE_HEAP
-1 samples host allocations, to name the line that leaks or fills the memory.
+1 samples host allocations finely, to warn of a line that leaks them, and 0 not at all.
+The default is coarse samples, which name the line that has filled the memory.
 .TP
 .B GPUTRACE_SKIP
 Parts of the recorder to leave out, separated by commas, such as cuda, python, signals or monitor.

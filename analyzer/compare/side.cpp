@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/growth.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace::compare {
@@ -104,7 +105,7 @@ private:
     void add_peak(const Site& site) {
         // How many run at once is up to the scheduler, and their creation is counted with the calls.
         if (!is_compared(site.stack) || site.resource == Resource::thread ||
-            site.resource == Resource::child_process)
+            site.resource == Resource::child_process || is_coarsely_sampled(run_, site))
             return;
         // Likewise which processes overlap, so it is the most that one of them held.
         const std::pair at(site.resource, key(site.stack));

@@ -8,7 +8,6 @@
 
 #include "analyzer/model/growth.h"
 #include "analyzer/model/wording.h"
-#include "analyzer/read/settings.h"
 
 namespace gputrace {
 namespace {
@@ -185,14 +184,9 @@ Party holder_party(const Run& run, const Site& site, std::string role, uint64_t 
     return party;
 }
 
-bool samples_heap(const Process& process) {
-    return read::variable(process.environment, "GPUTRACE_HEAP") == "1";
-}
-
 bool lacks_heap(const Run& run, const Exhaustion& exhaustion) {
     return exhaustion.limit && is_in_bytes(*exhaustion.limit) && exhaustion.limit != Limit::shared_memory &&
-           std::ranges::count(run.sites, Resource::host_memory, &Site::resource) == 0 &&
-           !samples_heap(run[exhaustion.process]);
+           !run[exhaustion.process].samples_heap_finely;
 }
 
 std::optional<std::string> files_in_the_way(const Evidence& evidence, const Exhaustion& exhaustion) {
@@ -232,9 +226,13 @@ std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& e
         total += share.weight;
         if (share.has_piled_up) piled += share.weight;
     }
-    // A few threads can pile up beside a heap that nobody measured.
+    // A few threads can pile up beside a heap that nobody measured, and a few coarse samples prove nothing.
+    const auto is_a_heap_s_pile = [&](const Share& share) {
+        return share.has_piled_up && share.site->resource == Resource::host_memory &&
+               share.amount >= kClearOfCoarseNoise;
+    };
     if (lacks_heap(evidence.run, exhaustion) && total < gauge.limit / 4 &&
-        !may_be_arenas(evidence.run, exhaustion, shares))
+        std::ranges::none_of(shares, is_a_heap_s_pile) && !may_be_arenas(evidence.run, exhaustion, shares))
         return {};
     if (exhaustion.limit == Limit::shared_memory && total < gauge.used / 2) {
         if (std::vector<Share> files = left_behind(evidence, exhaustion); !files.empty())

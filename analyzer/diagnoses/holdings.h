@@ -28,9 +28,7 @@ struct Share {
 // The few that matter, largest first: those that were piling up, or else those that held most.
 std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& exhaustion);
 
-bool samples_heap(const Process& process);
-
-// Whether memory ran out in a process whose heap was not sampled.
+// Whether memory ran out in a process whose heap was not sampled finely.
 bool lacks_heap(const Run& run, const Exhaustion& exhaustion);
 
 // "/dev/shm/cache has 5 GiB", if most of a full /dev/shm is in files that none of the job's mappings explain.

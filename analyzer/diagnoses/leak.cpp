@@ -239,7 +239,8 @@ void note_growth_until_idle(const Evidence& evidence, Findings& findings) {
     const Run& run = evidence.run;
     for (const Timeline& timeline : evidence.timelines) {
         const Site& site = timeline.site;
-        if (!timeline.grew_until_idle || is_pool_segment(run, site)) continue;
+        if (!timeline.grew_until_idle || is_pool_segment(run, site) || is_coarsely_sampled(run, site))
+            continue;
         // Python may have freed it at exit.
         const std::string extent = extent_of(run, site, site.peak, site.count_at_peak, site.last_rise);
         Finding note{kind_of_leak(site.resource),
@@ -334,8 +335,8 @@ Findings find_leaks(const Evidence& evidence) {
         const Site& site = timeline.site;
         const bool is_part =
             std::ranges::any_of(growing, [&](const Site* whole) { return is_part_of(run, site, *whole); });
-        if (is_part || is_blamed(evidence.earlier, run[site.stack], site.resource) ||
-            was_cut_short(evidence, site))
+        if (is_part || is_coarsely_sampled(run, site) ||
+            is_blamed(evidence.earlier, run[site.stack], site.resource) || was_cut_short(evidence, site))
             continue;
         if (is_activation(run, site)) {
             activations[site.stack.process].push_back(&timeline);

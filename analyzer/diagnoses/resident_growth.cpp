@@ -1,4 +1,4 @@
-// The monitor sees a process grow, and no line is known to hold that memory.
+// The monitor sees a process grow, and no leak is known to hold that memory. Coarse samples name its lines.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 
 #include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/diagnoses/holdings.h"
+#include "analyzer/model/growth.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -19,26 +20,34 @@ constexpr const char* kUnsampledAdvice =
     "set ARROW_DEFAULT_MEMORY_POOL=system.";
 
 struct Rise {
-    const Process* process = nullptr;
+    ProcessId process{};
     uint64_t bytes = 0;
-    Time span{};
+    Time from{};
+    Time to{};
 };
 
+// A process lets go of its memory as it ends.
+std::span<const Usage> before_its_end(std::span<const Usage> usage) {
+    const auto rising = size_t(std::ranges::max_element(usage, {}, &Usage::resident) - usage.begin()) + 1;
+    return rising < usage.size() && rising >= usage.size() - usage.size() / 12 - 1 ? usage.first(rising)
+                                                                                   : usage;
+}
+
 // By the troughs, since each step's own memory comes and goes. The first part of its life is for loading.
-Rise steady_rise_of(const Process& process) {
+Rise steady_rise_of(const Run& run, ProcessId id) {
+    const std::span<const Usage> usage = before_its_end(run[id].usage);
     constexpr size_t kParts = 6;
-    const size_t length = process.usage.size() / kParts;
+    const size_t length = usage.size() / kParts;
     if (length < 3) return {};
     std::vector<Usage> troughs;
     for (size_t part = 1; part < kParts; ++part)
-        troughs.push_back(
-            std::ranges::min(std::span(process.usage).subspan(part * length, length), {}, &Usage::resident));
+        troughs.push_back(std::ranges::min(usage.subspan(part * length, length), {}, &Usage::resident));
     const uint64_t bytes = troughs.back().resident - std::min(troughs.back().resident, troughs[0].resident);
     const auto levels_off = [&](const Usage& earlier, const Usage& later) {
         return later.resident < earlier.resident + bytes / 8;
     };
     if (std::ranges::adjacent_find(troughs, levels_off) != troughs.end()) return {};
-    return {&process, bytes, troughs.back().time - troughs[0].time};
+    return {id, bytes, troughs[0].time, troughs.back().time};
 }
 
 bool is_accounted_for(const Run& run, ProcessId process, uint64_t rise) {
@@ -51,30 +60,81 @@ bool is_accounted_for(const Run& run, ProcessId process, uint64_t rise) {
     return held >= rise / 2;
 }
 
+bool has_samples(const Run& run, ProcessId process) {
+    return run[process].samples_heap_finely || std::ranges::any_of(run.sites, [&](const Site& site) {
+               return site.stack.process == process && is_host_memory(site.resource);
+           });
+}
+
+struct Gain {
+    const Timeline* timeline;
+    uint64_t bytes;
+};
+
+// The lines that gained most, if lines gained about as much as the process did. A reservation that is never
+// touched gains far more.
+std::vector<Gain> gains_behind(const Evidence& evidence, const Rise& rise) {
+    std::vector<Gain> gains;
+    uint64_t total = 0;
+    for (const Timeline& timeline : evidence.timelines) {
+        const Site& site = timeline.site;
+        if (site.stack.process != rise.process || !is_coarsely_sampled(evidence.run, site) ||
+            site.stack.id == format::StackId::none)
+            continue;
+        const uint64_t before = timeline.level_at(rise.from);
+        const uint64_t midway = timeline.level_at(rise.from + (rise.to - rise.from) / 2);
+        const uint64_t after = timeline.level_at(rise.to);
+        if (before >= midway || midway >= after || after - before > 4 * rise.bytes) continue;
+        gains.push_back({&timeline, after - before});
+        total += after - before;
+    }
+    if (total < rise.bytes / 2) return {};
+    std::ranges::stable_sort(gains, std::greater(), &Gain::bytes);
+    const uint64_t least = gains[0].bytes / 4;
+    std::erase_if(gains, [&](const Gain& gain) { return gain.bytes < least; });
+    return gains;
+}
+
+void blame_lines(const Run& run, const std::vector<Gain>& gains, Finding& finding) {
+    for (const Gain& gain : gains) {
+        const Site& site = gain.timeline->site;
+        const std::string extent = extent_of(run, site, site.peak, site.count_at_peak, site.last_rise);
+        finding.blame(holder_party(run, site, "grew to " + extent, site.peak, site.count_at_peak));
+    }
+    const Timeline& largest = *gains[0].timeline;
+    finding.add_sentence(fmt::format("About {} of that was allocated by {}.", wording::bytes(gains[0].bytes),
+                                     wording::place_past_helpers(run, largest.site.stack)));
+    finding.advice =
+        fmt::format("If it is loading data, that is no fault. {}", leak_advice(run, largest.site));
+}
+
 }  // namespace
 
 Findings describe_resident_growth(const Evidence& evidence) {
-    constexpr uint64_t kLeast = 128 << 20;
     const Run& run = evidence.run;
     Rise most;
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
         if (process.ending.is_over() && process.ending.time < run.ending().time / 10 * 9) continue;
-        const Rise rise = steady_rise_of(process);
+        const Rise rise = steady_rise_of(run, ProcessId(i));
         if (rise.bytes > most.bytes &&
-            !(samples_heap(process) && is_accounted_for(run, ProcessId(i), rise.bytes)))
+            !(process.samples_heap_finely && is_accounted_for(run, ProcessId(i), rise.bytes)))
             most = rise;
     }
-    if (most.bytes < kLeast) return {};
-    return {
-        {"host-memory-growth",
-         Severity::note,
-         fmt::format("The resident memory of process {} grew steadily to {}, by {} in {}.", most.process->pid,
-                     wording::bytes(std::ranges::max(most.process->usage, {}, &Usage::resident).resident),
-                     wording::bytes(most.bytes), wording::duration(most.span)),
-         samples_heap(*most.process) ? kUnsampledAdvice : kSamplingAdvice,
-         {},
-         {}}};
+    if (most.bytes < kClearOfCoarseNoise) return {};
+    const Process& process = run[most.process];
+    Finding finding{
+        "host-memory-growth",
+        Severity::note,
+        fmt::format("The resident memory of process {} grew steadily to {}, by {} in {}.", process.pid,
+                    wording::bytes(std::ranges::max(process.usage, {}, &Usage::resident).resident),
+                    wording::bytes(most.bytes), wording::duration(most.to - most.from)),
+        has_samples(run, most.process) ? kUnsampledAdvice : kSamplingAdvice,
+        {},
+        {}};
+    if (const std::vector<Gain> gains = gains_behind(evidence, most); !gains.empty())
+        blame_lines(run, gains, finding);
+    return {finding};
 }
 
 }  // namespace gputrace

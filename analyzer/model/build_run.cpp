@@ -12,6 +12,7 @@
 #include "analyzer/model/lock_source.h"
 #include "analyzer/model/relayed_exception.h"
 #include "analyzer/read/launcher.h"
+#include "analyzer/read/settings.h"
 
 namespace gputrace {
 namespace {
@@ -107,6 +108,7 @@ private:
         added.host = read::text_of(file_.header.host);
         added.command = image_.text(file_.header.command);
         added.environment = read::parse_variables(image_.text(file_.header.environment));
+        added.samples_heap_finely = read::variable(added.environment, "GPUTRACE_HEAP") == "1";
         added.python_version = image_.interpreter().python_version;
         added.started = time(file_.header.start.ticks);
         added.knows_all_lock_ends = file_.header.frees_unseen == 0;

@@ -122,7 +122,8 @@ bool grew_until_the_end(const Run& run, const Site& site) {
 }
 
 // Every program keeps some of these, and builds some up.
-bool is_sizeable(const Site& site) {
+bool is_sizeable(const Run& run, const Site& site) {
+    if (is_coarsely_sampled(run, site)) return site.live >= kClearOfCoarseNoise;
     switch (site.resource) {
         case Resource::host_memory:
             return site.live >= (takes_turns(site) && site.last_rise - site.first >= 2s ? 8U : 16U) << 20;
@@ -155,7 +156,7 @@ bool is_for_its_ranks(const Run& run, const Site& site) {
 
 bool is_growing_on_host(const Run& run, const Site& site, uint64_t steps) {
     const Process& process = run[site.stack.process];
-    if (site.rises < kSeveral || site.live < site.peak / 2 || !is_sizeable(site) ||
+    if (site.rises < kSeveral || site.live < site.peak / 2 || !is_sizeable(run, site) ||
         is_short_lived_helper(run, process) || is_importing(run[site.stack]) || is_for_its_ranks(run, site))
         return false;
     const Time span = site.last_rise - site.first;
@@ -276,6 +277,10 @@ bool has_idled_since(const Process& process, Time time) {
 
 }  // namespace
 
+bool is_coarsely_sampled(const Run& run, const Site& site) {
+    return is_host_memory(site.resource) && !run[site.stack.process].samples_heap_finely;
+}
+
 bool takes_turns(const Site& site) { return site.last_rise_step - site.first_step >= site.rises * 3 / 2; }
 
 bool has_grown_amid_work(const Run& run, const Site& site) {
@@ -340,7 +345,7 @@ bool grew_until_idle(const Run& run, const Site& site, uint64_t host_steps) {
     const auto steps_since = [&](uint64_t steps) { return steps - std::min(steps, site.last_rise_step); };
     const uint64_t steps_of_growth = site.last_rise_step - site.first_step;
     if (is_of_the_host(site.resource)) {
-        return has_idled_since(run[process], site.last_rise) && is_sizeable(site) &&
+        return has_idled_since(run[process], site.last_rise) && is_sizeable(run, site) &&
                !is_importing(run[site.stack]) && site.last_rise - site.first >= 500ms &&
                steps_since(host_steps) <= steps_of_growth / 20;
     }

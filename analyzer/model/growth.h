@@ -10,6 +10,11 @@ inline constexpr uint64_t kSeveral = 10;
 // More than a model has layers at one call site, or most pools have threads.
 inline constexpr uint64_t kVeryMany = 100;
 inline constexpr uint64_t kLargestPool = 256;
+// Of host memory. Coarse samples give this much to within about a fifth.
+inline constexpr uint64_t kClearOfCoarseNoise = 128 << 20;
+
+// Such a site can be blamed for what is known otherwise, but is by itself no evidence of a leak.
+bool is_coarsely_sampled(const Run& run, const Site& site);
 
 // With other work, as in a loop.
 bool takes_turns(const Site& site);

@@ -112,6 +112,7 @@ struct Process {
     Time knows_threads_since = Time::min();  // every later create and join is on record
     bool knows_all_lock_ends = true;         // every freed lock was noticed
     bool knows_all_semaphores = true;
+    bool samples_heap_finely = true;     // or else coarsely, or not at all
     bool handles_a_stop_signal = false;  // at the snapshot
     SignalMasks signals;                 // likewise
     std::vector<Usage> usage;            // by time; empty without a monitor

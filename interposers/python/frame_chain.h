@@ -24,7 +24,8 @@ inline constinit std::atomic<bool> layout_is_wrong{};
 [[gnu::always_inline]] inline const char* innermost_frame() {
     constexpr auto kRelaxed = std::memory_order_relaxed;
     const void* state = api.own_state();
-    if (state == nullptr || layout_is_wrong.load(kRelaxed)) return nullptr;
+    if (state == nullptr || layout_is_wrong.load(kRelaxed) || shim::is_unwinding.load(kRelaxed))
+        return nullptr;
     // The id is 0 for a moment as a thread starts, and another's while it borrows a subinterpreter's state.
     // If it has never been right, this is a patched interpreter.
     if (const auto id = field<pthread_t>(state, api.layout.thread_id);

@@ -241,7 +241,8 @@ Role role_at(StackId stack) {
 }
 
 void before_freeing() {
-    if (!is_reading_frames() || api.is_finalizing() == 0 || has_no_readers()) return;
+    // In this order, since with no readers the interpreter may just have been unloaded.
+    if (!is_reading_frames() || has_no_readers() || api.is_finalizing() == 0) return;
     // The count can be stale, from a thread that a fork left behind. So this happens only once.
     static constinit std::atomic<bool> has_waited{};
     if (!has_waited.exchange(true)) shim::kernel::wait_briefly_for(has_no_readers);
@@ -253,8 +254,15 @@ bool before_unloading() {
     return true;
 }
 
-void after_unloading() {
-    if (are_code_objects_watched()) return is_suspended.store(false);
+void after_unloading(bool has_suspended) {
+    if (has_suspended) {
+        if (are_code_objects_watched()) return is_suspended.store(false);
+    } else {
+        // A library's destructor can finalize it, and a program need not at all.
+        if (!is_reading_frames() || shim::kernel::readable(reinterpret_cast<uintptr_t>(api.PyCode_Type)))
+            return;
+        is_suspended.store(true);
+    }
     gil::state.store(nullptr);
     api.module = {};
 }

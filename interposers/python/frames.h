@@ -17,9 +17,10 @@ Role role_at(format::StackId stack);
 // At exit, the interpreter frees the frames of daemon threads that may be reading them.
 void before_freeing();
 
-// A program that embeds Python can unload it once it is finalized. Stops reading frames if so, and then
-// returns true, and after_unloading() must follow. Reading resumes if the interpreter is still there.
+// Around a dlclose, by which a program that embeds Python can unload it. The first stops reading frames if
+// Python has been finalized, and returns whether it did. They are read again if the interpreter is still
+// there.
 bool before_unloading();
-void after_unloading();
+void after_unloading(bool has_suspended);
 
 }  // namespace gputrace::interposers::python

@@ -4,6 +4,7 @@
 #include "shim/faults/headroom.h"
 #include "shim/faults/limits.h"
 #include "shim/host/quiet_call.h"
+#include "shim/settings.h"
 
 namespace gputrace::shim {
 namespace {
@@ -12,10 +13,12 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 constexpr int64_t kInterval = 256 << 10;
 // More than any interval, so such a block always comes to sample_block. It stands for itself alone.
 constexpr size_t kAlwaysSampled = 2 * kInterval;
+constexpr uint64_t kCoarseInterval = 4 << 20;
+constexpr int64_t kBeforeCoarse = 32 << 20;
 
 // A small program is spared its first stack, which costs more than all of its allocations.
 constinit std::atomic<int64_t> bytes_to_spare{2 << 20};
-constinit std::atomic<bool> has_sampled{};
+constinit std::atomic<int64_t> bytes_before_coarse{kBeforeCoarse};
 [[gnu::tls_model("initial-exec")]] constinit thread_local uint64_t random_state = 0;
 
 // A sample of small blocks enters the ledger only if it outlives the next few. Most do not, and an import
@@ -46,6 +49,13 @@ uint64_t bytes_represented(size_t size) {
     return is_spared ? 0 : bytes;
 }
 
+// What a sample stands for under the settings, or 0 if it is dropped. On average that is `bytes`.
+uint64_t thinned(uint64_t bytes) {
+    if (!is_worth_sampling(bytes)) return 0;
+    if (settings.heap == HeapSampling::fine || bytes >= kCoarseInterval) return bytes;
+    return next_random() % kCoarseInterval < bytes ? kCoarseInterval : 0;
+}
+
 Handle handle_of(const void* block) { return {kHeapSpace, reinterpret_cast<uintptr_t>(block)}; }
 
 void enter(void* block, uint64_t bytes, format::StackId stack) {
@@ -73,21 +83,28 @@ bool forget_if_young(const void* block) {
 
 }  // namespace
 
+bool is_worth_sampling(uint64_t bytes) {
+    if (settings.heap != HeapSampling::coarse) return settings.heap == HeapSampling::fine;
+    return bytes_before_coarse.load(kRelaxed) <= 0 ||
+           bytes_before_coarse.fetch_sub(int64_t(bytes), kRelaxed) < int64_t(bytes);
+}
+
 void sample_block(const arch::Frame* frame, void* block, size_t size) {
     // First, since a strict sandbox forbids even reading the cycle counter.
     if (!is_recording()) return void(bytes_until_sample = kInterval);
-    const uint64_t bytes = bytes_represented(size);
-    if (bytes == 0 || settings.skips(Part::memory)) return;
+    const uint64_t represented = bytes_represented(size);
+    if (represented == 0 || settings.skips(Part::memory)) return;
     reserve_headroom();
-    if (!settings.samples_heap) return;
+    const uint64_t bytes = thinned(represented);
+    if (bytes == 0) return;
     const QuietCall call(frame);
     if (!call) return;
     // It can have been freed by a function of the allocator's own.
     forget_block(block);
-    has_sampled.store(true, kRelaxed);
+    if (!has_sampled.load(kRelaxed)) has_sampled.store(true, kRelaxed);
     samples_like(block).fetch_add(1, kRelaxed);
-    (size >= kAlwaysSampled ? enter : enter_later)(block, bytes,
-                                                   call.memory_site(format::Resource::host_memory));
+    const bool stands_for_itself = size >= kAlwaysSampled && bytes == size;
+    (stands_for_itself ? enter : enter_later)(block, bytes, call.memory_site(format::Resource::host_memory));
 }
 
 // Each half counts as the recorder's own code: a fork from a signal handler must not empty the ledger then.
@@ -110,6 +127,7 @@ void end_freeing(const void* block, Freeing freeing, bool succeeded) {
 void forget_sample(const void* block) { end_freeing(block, begin_freeing(block), true); }
 
 void restart_heap_after_fork() {
+    bytes_before_coarse.store(kBeforeCoarse, kRelaxed);
     if (!has_sampled.exchange(false)) return;
     for (Young& slot : young) slot.block.store(nullptr, kRelaxed);
     for (std::atomic<uint16_t>& count : samples_by_hash) {

@@ -1,4 +1,5 @@
-// Samples the heap by bytes: one allocation in about every kInterval of them stands for that many.
+// Samples the heap by bytes: one allocation in about every kInterval of them stands for that many. Coarse
+// sampling keeps only some of those samples, and each stands for more.
 #pragma once
 
 #include <atomic>
@@ -7,8 +8,8 @@
 #include <iterator>
 
 #include "shim/ledger.h"
-#include "shim/settings.h"
 #include "shim/system/arch.h"
+#include "shim/system/loader.h"
 
 namespace gputrace::shim {
 
@@ -17,6 +18,7 @@ namespace gputrace::shim {
 // How many live samples have each hash, so that `free` can rule nearly every block out with one load.
 // Relaxed: the program orders a block's allocation before its release.
 inline constinit std::atomic<uint16_t> samples_by_hash[1 << 15]{};
+inline constinit std::atomic<bool> has_sampled{};
 
 // Blocks that are close share a cache line.
 inline std::atomic<uint16_t>& samples_like(const void* block) {
@@ -28,13 +30,19 @@ inline std::atomic<uint16_t>& samples_like(const void* block) {
 
 [[gnu::always_inline]] inline void count_block(const arch::Frame* frame, void* block, size_t size) {
     if ((bytes_until_sample -= int64_t(size)) < 0) [[unlikely]] {
+        if (is_from_loader(frame)) return void(bytes_until_sample += int64_t(size));
         sample_block(frame, block, size);
     }
 }
 
 inline bool may_be_sampled(const void* block) {
-    return settings.samples_heap && samples_like(block).load(std::memory_order_relaxed) != 0;
+    return has_sampled.load(std::memory_order_relaxed) &&
+           samples_like(block).load(std::memory_order_relaxed) != 0;
 }
+
+// Whether this much new host memory is to be recorded. Coarse sampling begins only once a process has taken a
+// good deal, so that small programs and short-lived workers never pay for it.
+bool is_worth_sampling(uint64_t bytes);
 
 // Around the real call, as in the ledger.
 struct Freeing {

@@ -8,6 +8,7 @@
 #include "shim/containers/address_set.h"
 #include "shim/faults/headroom.h"
 #include "shim/faults/limits.h"
+#include "shim/host/heap.h"
 #include "shim/host/quiet_call.h"
 #include "shim/system/next_symbol.h"
 
@@ -82,7 +83,8 @@ void record_mapping(const arch::Frame* frame, Resource kind, uintptr_t begin, si
     const bool is_negligible = length <= kSmall && small_mappings.fetch_add(1, kRelaxed) < kManySmall;
     if (kind != Resource::shared_memory && is_negligible) return;
     reserve_headroom();
-    if (kind == Resource::mapped_memory && !settings.samples_heap) return;
+    const bool is_too_fine = length <= kSmall && settings.heap == HeapSampling::coarse;
+    if (kind == Resource::mapped_memory && (is_too_fine || !is_worth_sampling(length))) return;
     const QuietCall call(frame);
     if (!call || (kind != Resource::shared_memory && is_allocator(frame->return_address))) return;
     enter(kind, begin, kernel::whole_pages(length),

@@ -92,9 +92,14 @@ inline bool spin_lock_is_taken(const pthread_spinlock_t* lock) {
 
 // Defines vfork, which cannot be a C function: the child returns first, and overwrites the return
 // address that the parent still needs. So that address waits in a register, as it does in libc.
-// Calls `uint64_t before(Frame*)`, and in both processes `pid_t after(long result, uint64_t token, Frame*)`.
-#define GPUTRACE_DEFINE_VFORK(before, after)                                                     \
+// Jumps to what `void* wrapper()` returns, unless that is null.
+// Otherwise calls `uint64_t before(Frame*)`, and in both processes `pid_t after(long result, uint64_t token,
+// Frame*)`.
+#define GPUTRACE_DEFINE_VFORK(wrapper, before, after)                                            \
     asm(".pushsection .text\n .globl vfork\n .type vfork, @function\n vfork:\n .cfi_startproc\n" \
+        "push %rbp\n .cfi_adjust_cfa_offset 8\n call " #wrapper                                  \
+        "\n pop %rbp\n .cfi_adjust_cfa_offset -8\n"                                              \
+        "test %rax, %rax\n jz 1f\n jmp *%rax\n 1:\n"                                             \
         "push %rbp\n .cfi_adjust_cfa_offset 8\n"                                                 \
         "mov %rsp, %rdi\n call " #before                                                         \
         "\n mov %rax, %rsi\n"                                                                    \

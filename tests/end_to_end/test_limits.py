@@ -151,6 +151,18 @@ def test_the_oom_killer_is_recognized_without_the_monitor(bench, scenario, statu
     assert "of 96 MiB" in check(trace, says, "keep_large", kind="oom-killed")["summary"]
 
 
+def test_coarse_samples_name_the_line_behind_an_oom_kill(bench):
+    with cgroup("memory", "memory.limit_in_bytes", "memory.max", 512 * MIB) as inside:
+        command = inside + bench.scenario("limits", "much_memory_in_small_blocks")
+        trace = record(bench, command, -signal.SIGKILL, {"GPUTRACE_HEAP": None})
+    check(trace, "killed by the OOM killer", "keep_small", kind="oom-killed")
+
+
+def test_coarse_samples_name_the_line_that_filled_the_address_space(bench):
+    command = ["prlimit", f"--as={512 * MIB}", *bench.scenario("limits", "much_memory_in_small_blocks")]
+    check(record(bench, command, ABRT, {"GPUTRACE_HEAP": None}), "RLIMIT_AS", "keep_small")
+
+
 @pytest.mark.parametrize(
     ("ending", "status", "alarms"), [(0, 0, []), (1, 1, []), (-1, -signal.SIGFPE, ["crash"])]
 )
@@ -265,7 +277,6 @@ def test_mapped_files_are_blamed_without_heap_sampling(bench):
 @pytest.mark.parametrize(
     ("scenario", "status", "setting"),
     [
-        ("address_space_by_memory", ABRT, None),
         ("address_space_by_memory", ABRT, "0"),
         ("address_space_by_anonymous_mappings", 1, None),
     ],

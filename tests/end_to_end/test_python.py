@@ -258,12 +258,28 @@ def test_python_can_be_skipped(bench, python):
     assert not any("python" in frame for event in trace.events("--last", 50) for frame in event["stack"])
 
 
-def test_an_embedded_interpreter(bench, python):
+def record_embedded(bench, python, scenario):
     ask = "import sys, sysconfig; print(sys.base_prefix, *sysconfig.get_config_vars('LIBDIR', 'INSTSONAME'))"
     home, folder, name = bench.untraced([python, "-c", ask]).stdout.split()
     if ".so" not in name or not Path(folder, name).exists():
         pytest.skip("this Python has no shared library")
-    trace = bench.record(bench.scenario("embedded", "embed", Path(folder, name)), {"PYTHONHOME": home})
+    return bench.record(bench.scenario("embedded", scenario, Path(folder, name)), {"PYTHONHOME": home})
+
+
+def test_an_interpreter_that_is_unloaded_without_being_finalized(bench, python):
+    assert record_embedded(bench, python, "unloads_without_finalizing").alarms() == []
+
+
+@pytest.mark.parametrize("how", ["cancel", "exit"])
+def test_a_thread_that_is_unwound_through_python_and_a_guard(bench, python, how):
+    script = SCRIPTS / "unwound.py"
+    trace = bench.record([python, "-B", script, bench.build / "scenarios/calling_back.so", how])
+    assert trace.process.stdout == "unwound\n"
+    assert "call_under_guard" in functions(*trace.events("--call", "pthread_mutex_unlock"))
+
+
+def test_an_embedded_interpreter(bench, python):
+    trace = record_embedded(bench, python, "embed")
     stacks = [
         [frame["function"] for frame in event["stack"]] for event in trace.events("--call", "threading.*")
     ]

@@ -17,3 +17,14 @@ SCENARIO(embed) {
     dlclose(python);
     EXPECT(Mutex().lock() == 0);
 }
+
+SCENARIO(unloads_without_finalizing) {
+    void* python = dlopen(arguments[0], RTLD_NOW | RTLD_GLOBAL);
+    EXPECT(python != nullptr);
+    // An extension module would keep the library loaded.
+    if (auto* no_site = static_cast<int*>(dlsym(python, "Py_NoSiteFlag"))) *no_site = 1;
+    reinterpret_cast<void (*)(int)>(dlsym(python, "Py_InitializeEx"))(0);
+    EXPECT(reinterpret_cast<int (*)(const char*)>(dlsym(python, "PyRun_SimpleString"))("pass") == 0);
+    dlclose(python);
+    EXPECT(munmap(&in_shared_memory<int>(), sizeof(int)) == 0 && Mutex().lock() == 0);
+}

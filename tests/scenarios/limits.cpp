@@ -285,6 +285,11 @@ SCENARIO(much_memory) {
     for (int i = 0; i < 256; ++i) keep_large(), load_batch(kMiB);
 }
 
+SCENARIO(much_memory_in_small_blocks) {
+    load_model();
+    for (;;) keep_small(), load_batch(kMiB);
+}
+
 SCENARIO(much_memory_in_worker) { _exit(WIFSIGNALED(status_of(in_child(much_memory))) ? 1 : 0); }
 
 // The argument is how it ends: with that status, or else by a fault that has nothing to do with it.

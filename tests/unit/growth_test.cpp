@@ -77,19 +77,41 @@ TEST_CASE("a leak can begin late, at a line that had long been healthy") {
 }
 
 TEST_CASE("steady growth of resident memory is a note") {
-    const auto is_noted = [](auto mebibytes, const char* heap = "0") {
+    const auto is_noted = [](auto mebibytes, bool is_fine = false) {
         TraceBuilder trace;
         trace.ends(1, Ending::Kind::exited);
-        trace.run.processes[0].environment["GPUTRACE_HEAP"] = heap;
+        trace.run.processes[0].samples_heap_finely = is_fine;
         for (int step = 1; step <= 60; ++step)
             trace.run.processes[0].usage.push_back({step * 6s, {}, uint64_t(mebibytes(step)) << 20});
         return std::ranges::count(gputrace::verdict(trace.run), "host-memory-growth", &Finding::kind) == 1;
     };
     CHECK(is_noted([](int step) { return 500 + 10 * step + step % 3 * 400; }));
-    CHECK(is_noted([](int step) { return 500 + 10 * step; }, "1"));  // in an allocator that is not sampled
+    CHECK(is_noted([](int step) { return 500 + 10 * step; }, true));  // in an allocator that is not sampled
+    CHECK(is_noted([](int step) { return step < 59 ? 500 + 10 * step : 20; }));  // freed as it exits
     CHECK_FALSE(is_noted([](int step) { return 500 + step; }));
     CHECK_FALSE(is_noted([](int step) { return 100 * std::min(step, 35); }));  // loaded, and then level
     CHECK_FALSE(is_noted([](int step) { return step % 20 * 100; }));           // freed every epoch
+}
+
+TEST_CASE("coarse samples name the line behind resident growth, and are no leak by themselves") {
+    const auto verdict_for = [](int resident_per_step, int sampled_per_step) {
+        TraceBuilder trace;
+        trace.holds(at("load_model"), {1000 << 20}, 1s, Resource::host_memory);
+        trace.holds(at("keep"), levels(60, [&](int step) { return step * sampled_per_step << 20; }), 6s,
+                    Resource::host_memory);
+        trace.ends(1, Ending::Kind::exited);
+        Process& process = trace.run.processes[0];
+        process.samples_heap_finely = false;
+        for (int step = 1; step <= 60; ++step)
+            process.usage.push_back({step * 6s, {}, uint64_t(1000 + resident_per_step * step) << 20});
+        return verdict(trace);
+    };
+    CHECK(verdict_for(10, 10).is() == "note host-memory-growth");
+    CHECK(verdict_for(10, 10).blames("keep"));
+    CHECK(!verdict_for(10, 10).blames("load_model"));
+    CHECK(verdict_for(0, 10).is() == "nothing");
+    CHECK(!verdict_for(10, 2).blames("keep"));  // most of it is something else
+    CHECK(!verdict_for(5, 30).blames("keep"));  // reserved, and never touched
 }
 
 TEST_CASE("under heavy churn, the troughs tell growth from a level") {

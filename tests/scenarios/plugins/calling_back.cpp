@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <future>
+#include <mutex>
 #include <thread>
 
 namespace {
@@ -54,4 +55,10 @@ extern "C" void call_under_lock(void (*callback)()) {
     lock.acquire();
     callback();
     lock.release();
+}
+
+extern "C" void call_under_guard(void (*callback)()) {
+    static std::mutex mutex;
+    const std::lock_guard held(mutex);
+    callback();
 }

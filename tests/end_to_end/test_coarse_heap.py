@@ -1,0 +1,39 @@
+"""Host memory with no GPUTRACE_HEAP: coarse samples name lines, and by themselves raise no alarm."""
+
+import sys
+
+import pytest
+import watched
+from harness import ROOT, functions
+
+
+def record(bench, *arguments, env=None):
+    command = [sys.executable, "-B", ROOT / "tests/scenarios/python/resident.py", *arguments]
+    trace = bench.record(command, {"GPUTRACE_STALL": 0.2} | (env or {}))
+    watched.await_true(lambda: not watched.monitors_of(trace))
+    return trace
+
+
+def host_sites(trace):
+    return [site for site in trace.json("leaks")["sites"] if site["resource"] == "host_memory"]
+
+
+@pytest.mark.parametrize("keep", ["keep_blocks", "keep_objects"])
+def test_the_line_behind_a_growing_process_is_named(bench, keep):
+    trace = record(bench, "grows", keep)
+    assert trace.alarms() == []
+    largest = max(host_sites(trace), key=lambda site: site["peak"])
+    # The estimate's standard deviation is under 45 MiB.
+    assert keep in functions(largest) and 200 << 20 < largest["peak"] < 700 << 20
+
+
+def test_memory_that_turns_over_is_no_finding(bench):
+    assert record(bench, "turns_over").findings() == []
+
+
+def test_small_processes_are_not_sampled(bench):
+    assert host_sites(record(bench, "has_small_workers")) == []
+
+
+def test_sampling_can_be_turned_off(bench):
+    assert host_sites(record(bench, "turns_over", env={"GPUTRACE_HEAP": 0})) == []
