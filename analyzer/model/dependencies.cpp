@@ -84,7 +84,9 @@ bool is_recorded_in_full(const Wait& wait) {
 // The recorded wait is only the latest of many.
 void drop_timeout(Thread& thread) {
     Sighting& seen = *thread.sighting;
-    if (!seen.repeats_its_wait || !is_seen_stuck(thread) || seen.activity == Activity::stopped) return;
+    if (!seen.repeats_its_wait || !is_seen_stuck(thread) || seen.activity == Activity::stopped ||
+        polls_children(seen))
+        return;
     seen.activity = Activity::blocked;
     seen.is_timed = false;
     seen.retries.clear();

@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "analyzer/model/loop_condition.h"
+#include "analyzer/monitor/loop_exits.h"
 #include "analyzer/monitor/statements.h"
 #include "analyzer/monitor/timeouts.h"
 #include "analyzer/symbols/source_code.h"
@@ -153,10 +154,11 @@ void judge_ending(Lines lines, size_t at, std::string_view head, Lines body, Loo
                       (is_up_to_others && std::ranges::none_of(body, leaves) && !is_inside_try(lines, at));
 }
 
-void judge_patience(Lines lines, size_t at, std::string_view head, Lines body, size_t line, Loop& loop) {
+void judge_patience(Lines lines, size_t at, std::string_view head, Lines body, std::string_view waiting,
+                    Loop& loop) {
     loop.only_passes_time = (is_endless(head) || counts_for_ever(head)) && only_passes_time(body, lines);
     if (tests_only_flags(head) && is_inside_try(lines, at)) return;
-    loop.patience = patience_of(head, body, statement(lines[line - 1]), lines);
+    loop.patience = patience_of(head, body, waiting, lines);
 }
 
 // For a loop that never asks the time. Ctrl-C or a file may be how it is meant to end.
@@ -165,6 +167,25 @@ void judge_waiting(Lines lines, size_t at, std::string_view head, Lines body, si
     loop.only_waits = std::ranges::all_of(body, waits_or_prints);
     const auto is_nothing = [](const std::string& one) { return is_among(statement(one), {"", "try:"}); };
     loop.waits_first = line > at + 1 && std::ranges::all_of(lines.subspan(at + 1, line - at - 2), is_nothing);
+}
+
+// A `while True` that waits, and has one way out, is as patient as the loop with that condition.
+void judge_by_its_exit(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
+    const auto is_at = [&](const RewrittenLoop& rewritten) { return at + 1 + rewritten.line == line; };
+    if (const auto retry = without_retried_wait(below); retry && is_at(*retry)) {
+        loop.patience = patience_between_tries(retry->body, lines);
+    } else if (const auto plain = with_test_as_condition(below)) {
+        Loop same;
+        judge_ending(lines, at, plain->head, plain->body, same);
+        judge_patience(lines, at, plain->head, plain->body,
+                       is_at(*plain) ? plain->head : statement(lines[line - 1]), same);
+        if (!same.patience.is_aloud && !same.patience.is_one_wait) return;
+        loop.head = plain->head;
+        loop.patience = same.patience;
+        loop.only_ticks = same.only_ticks;
+        loop.never_ends = same.never_ends;
+        loop.observes = same.observes;
+    }
 }
 
 }  // namespace
@@ -206,7 +227,9 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         if (bare_head.empty()) return loop;
         const std::vector<std::string> body = body_of(head, bare_head, below);
         judge_ending(lines, at, bare_head, body, loop);
-        judge_patience(lines, at, bare_head, body, size_t(line), loop);
+        judge_patience(lines, at, bare_head, body, statement(lines[size_t(line) - 1]), loop);
+        if (is_among(head, {"while True:", "while 1:"}) && !tests.has_any)
+            judge_by_its_exit(lines, at, below, size_t(line), loop);
         if (!is_by_the_clock && !tests.has_any) judge_waiting(lines, at, bare_head, body, size_t(line), loop);
         return loop;
     }

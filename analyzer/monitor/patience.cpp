@@ -88,6 +88,10 @@ bool is_one_wait(std::string_view head, std::string_view waiting) {
                       : has_one_receiver("is_alive", "join");
 }
 
+bool is_silent(const std::string& line) {
+    return sleeps(statement(line)) || statement(line) == "}" || calls(statement(line), {"join", "wait"});
+}
+
 }  // namespace
 
 bool only_passes_time(Lines body, Lines file) {
@@ -111,10 +115,11 @@ Patience patience_of(std::string_view head, Lines body, std::string_view waiting
         has_any_part(head, {" < ", " > ", "<=", ">=", "++", "--"}) || !only_passes_time(body, file) ||
         std::ranges::any_of(body, changes_the_condition))
         return {};
-    const auto is_silent = [](const std::string& line) {
-        return sleeps(statement(line)) || statement(line) == "}" || calls(statement(line), {"join", "wait"});
-    };
     return {!std::ranges::all_of(body, is_silent), is_one_wait(head, waiting)};
+}
+
+Patience patience_between_tries(Lines body, Lines file) {
+    return only_passes_time(body, file) ? Patience{!std::ranges::all_of(body, is_silent), true} : Patience{};
 }
 
 }  // namespace gputrace::monitor

@@ -4,45 +4,11 @@
 #include <set>
 #include <vector>
 
-#include "analyzer/monitor/statements.h"
+#include "analyzer/monitor/steps.h"
 #include "analyzer/symbols/source_code.h"
 
 namespace gputrace::monitor {
 namespace {
-
-// A whole statement, or the head of a block.
-struct Step : Statement {
-    bool is(std::initializer_list<std::string_view> keywords) const {
-        const auto end = std::ranges::find_if_not(text, symbols::is_in_identifier);
-        return is_among({text.begin(), end}, keywords);
-    }
-    bool is_test() const { return is({"if", "elif"}) || text.starts_with("else if"); }
-    bool is_head() const { return is_test() || is({"else", "try", "except", "finally", "with"}); }
-};
-
-using Steps = std::span<const Step>;
-
-// Parts a head from the body in its line.
-std::vector<Step> steps_of(std::span<const std::string> lines) {
-    std::vector<Step> steps;
-    for (Statement& whole : statements_of(lines)) {
-        Step step{std::move(whole)};
-        step.text.erase(0, step.text.find_first_not_of("} "));
-        if (step.text.empty()) continue;
-        const size_t head = step.is_head() ? head_of(step.text).size() : 0;
-        const size_t body = head != 0 ? step.text.find_first_not_of(" {", head) : std::string::npos;
-        steps.push_back({{step.depth, step.line, step.text.substr(0, body)}});
-        if (body != std::string::npos) steps.push_back({{step.depth + 1, step.line, step.text.substr(body)}});
-    }
-    return steps;
-}
-
-// Those at the start that are at least this deep.
-Steps run_of(Steps steps, size_t depth) {
-    return {steps.begin(), std::ranges::find_if(steps, [&](const Step& step) { return step.depth < depth; })};
-}
-
-Steps block_of(Steps from_head) { return run_of(from_head.subspan(1), from_head[0].depth + 1); }
 
 // The variable that it gives a value, without its type or object; or nothing.
 std::string_view target_of(const Step& step) {

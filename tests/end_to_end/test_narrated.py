@@ -21,6 +21,9 @@ def job(python, name):
         ("joins_a_starved_thread", "signaller-gone", "error", "prefetch"),
         ("awaits_a_dead_loader", "signaller-gone", "error", "prefetch"),
         ("times_out_at_a_dead_producer_s_queue", "signaller-gone", "error", "prefetch"),
+        ("times_out_on_a_child_at_a_full_pipe", "pipe-deadlock", "error", "wait_in_turns"),
+        ("times_out_on_a_starved_task", "standstill", "error", "fan_out"),
+        ("breaks_once_a_dead_loader_is_ready", "signaller-gone", "error", "prefetch"),
         ("retries_a_lock_of_a_dead_thread", "lock-holder-exited", "error", "begin"),
         ("task_dies_beside_a_ticking_one", "signaller-gone", "error", "fetch"),
         ("task_starves_beside_a_ticking_one", "standstill", "error", "train"),
@@ -40,6 +43,7 @@ def test_hang(bench, python, name, kind, severity, culprit):
     [
         "polls_a_sleeping_child",
         "joins_a_working_thread",
+        "times_out_on_a_working_task",
         "awaits_a_slow_loader",
         "awaits_a_file_from_outside",
         "takes_from_a_slow_producer",

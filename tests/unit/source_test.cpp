@@ -182,6 +182,37 @@ TEST_CASE("a loop waits aloud if it only asks about others' work, and prints or 
     CHECK(patience({"while not os.path.exists(path):", "  print('.')", "  time.sleep(1)"}).empty());
 }
 
+TEST_CASE("the one way out of a `while True` is its condition") {
+    const auto patience = [](int line, Source body) {
+        for (std::string& text : body) text.insert(0, "  ");
+        body.insert(body.begin(), "while True:");
+        const monitor::Patience found = monitor::loop_around(body, line + 1).value().patience;
+        return std::string(found.is_aloud ? "aloud" : "") + (found.is_one_wait ? " once" : "");
+    };
+    CHECK(patience(1, {"if ready.wait(1):", "  break", "print('.')"}) == "aloud once");
+    CHECK(patience(1, {"a.join(1)", "if not a.is_alive(): return", "else:", "  print('.')"}) == "aloud once");
+    CHECK(patience(3, {"if child.poll() is not None: break", "print('.')", "time.sleep(1)"}) == "aloud");
+    CHECK(patience(1, {"if ready.wait(1) or late: break", "print('.')"}) == "aloud");
+    CHECK(patience(1, {"if stop.wait(1): break", "print('.')"}).empty());
+    CHECK(patience(1, {"if ready.wait(1): break", "feed()"}).empty());
+    CHECK(patience(1, {"if ready.wait(1): break", "if tries > 9: break", "tries += 1"}).empty());
+    CHECK(patience(1, {"if ready.wait(1): break", "if time.time() > end: raise Late", "print('.')"}).empty());
+
+    CHECK(patience(2, {"try:", "  return task.result(1)", "except TimeoutError:", "  print('.')"}) ==
+          "aloud once");
+    CHECK(patience(2, {"try:", "  x = a.get(1)", "except mp.TimeoutError:", "  pass", "else:", "  break"})
+              .ends_with("once"));
+    CHECK(patience(2, {"try:", "  a.wait(1)", "except TimeoutExpired:", "  continue", "break"})
+              .ends_with("once"));
+    CHECK(patience(2, {"try:", "  a.wait(1)", "except TimeoutExpired:", "  print('.')", "break"}).empty());
+    CHECK(patience(2, {"try:", "  return a.wait(1)", "except TimeoutExpired:", "  a.kill()"}).empty());
+    CHECK(patience(2, {"try:", "  return a.wait(1)", "except TimeoutExpired:", "  break"}).empty());
+    CHECK(patience(2, {"try:", "  return a.wait(1)", "except TimeoutExpired:", "  pass", "feed()"}).empty());
+    CHECK(
+        patience(2, {"try:", "  return submit().result(1)", "except TimeoutError:", "  print('.')"}).empty());
+    CHECK(patience(2, {"try:", "  x = a.get(1)", "except TimeoutError:", "  print('.')"}).empty());
+}
+
 TEST_CASE("a heartbeat may read the GPU's figures") {
     CHECK(judged({"for (;;) {", "  size_t free = 0, total = 0;", "  cudaMemGetInfo(&free, &total);",
                   "  printf(format, free);", "  sleep(1);"}) == "ticks");

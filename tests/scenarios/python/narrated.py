@@ -68,6 +68,49 @@ def joins_a_worker_at_a_full_queue():
     join_aloud(worker)
 
 
+def wait_in_turns(child):
+    while True:
+        try:
+            return child.wait(0.1)
+        except subprocess.TimeoutExpired:
+            print("transcoding", flush=True)
+
+
+def times_out_on_a_child_at_a_full_pipe():
+    wait_in_turns(subprocess.Popen(["seq", "1000000"], stdout=subprocess.PIPE))
+
+
+def get_in_turns(future):
+    while True:
+        try:
+            future.result(0.1)
+            break
+        except concurrent.futures.TimeoutError:
+            print("still waiting", flush=True)
+
+
+def times_out_on_a_starved_task():
+    pool = concurrent.futures.ThreadPoolExecutor(1)
+
+    def fan_out():
+        return pool.submit(int).result()
+
+    get_in_turns(pool.submit(fan_out))
+
+
+def times_out_on_a_working_task():
+    get_in_turns(concurrent.futures.ThreadPoolExecutor(1).submit(works_in_steps))
+
+
+def breaks_once_a_dead_loader_is_ready():
+    ready = threading.Event()
+    start(prefetch, int)
+    while True:
+        if ready.wait(0.1):
+            break
+        print("waiting for the loader", flush=True)
+
+
 def await_aloud(ready):
     while not ready.wait(0.1):
         print("waiting for the loader", flush=True)
