@@ -97,7 +97,10 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
     for (size_t i = 0; i < run.threads.size(); ++i) {
         if (!run.threads[i].sighting || std::ranges::count(threads, ThreadId(i)) != 0) continue;
         const Stack& stack = run[stack_now(run.threads[i])];
-        if (runs_a_remote_task(stack) || (is_in_any_pool_s_task(stack) && has_own_frames(stack)) ||
+        const bool works_beside_it = run.threads[i].process == run[threads[0]].process &&
+                                     is_busy(run.threads[i]) && has_own_frames(stack);
+        if (works_beside_it || runs_a_remote_task(stack) ||
+            (is_in_any_pool_s_task(stack) && has_own_frames(stack)) ||
             (run.stall && (may_act(run, ThreadId(i)) || is_in_native_task(stack) ||
                            awaits(run, ThreadId(i), Awaited::pipe_room))))
             finding.add_victim(waiting_party(run, ThreadId(i)));

@@ -5,6 +5,7 @@
 
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/diagnoses/locks_of_loop.h"
+#include "analyzer/diagnoses/threads_lost_in_fork.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/loop_condition.h"
@@ -211,7 +212,10 @@ Findings find_fruitless_loop(const Evidence& evidence) {
         if (is_on_device ? line.is_link(id) : !is_fruitless(evidence, id) || !is_alone()) continue;
         Finding finding = is_on_device ? explain_device_wait(run, id) : explain_loop(evidence, id);
         finding.summary += idle_workers(run, id);
-        if (!is_on_device) add_locks_of_loop(evidence, id, finding);
+        if (!is_on_device) {
+            add_locks_of_loop(evidence, id, finding);
+            add_threads_left_behind(evidence, id, finding);
+        }
         for (const ThreadId waiter : line.behind(id))
             add_victim_unless_blamed(waiting_party(run, waiter), finding);
         return {finding};

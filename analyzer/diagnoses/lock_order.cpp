@@ -19,10 +19,17 @@ bool is_inside_nvidia(const Run& run, const OrderStep& step) {
     });
 }
 
+// A Condition's, or an ExitStack's.
+bool enters_for_its_caller(const Frame& frame) {
+    return (frame.function == "__enter__" && frame.is_in("/threading.py")) ||
+           (frame.function == "enter_context" && frame.is_in("/contextlib.py"));
+}
+
 bool is_inside_python_library(const Run& run, const OrderStep& step) {
     const auto is_library_s = [&](const LockUse& use) {
         const std::vector<Frame>& frames = run[use.stack].frames;
-        const auto taker = std::ranges::find(frames, true, &Frame::is_python);
+        const auto taker = std::ranges::find_if(
+            frames, [](const Frame& frame) { return frame.is_python && !enters_for_its_caller(frame); });
         return may_be_signal(use.kind) && taker != frames.end() && taker->is_in_library() &&
                !taker->file.ends_with("/synchronize.py");
     };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/hangs.h"
+#include "analyzer/model/build_sightings.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -38,12 +39,26 @@ bool awaits_its_turn(const Stack& waiting, const Stack& taking, const Stack& loo
            });
 }
 
+// One of the looper's that another keeps trying too, and which it does not let go between its own tries.
+const Hold* hold_retried_in_vain(const Evidence& evidence, ThreadId other, ThreadId looper) {
+    const Sighting& seen = *evidence.run[other].sighting;
+    if (other == looper || seen.retries.empty()) return nullptr;
+    for (const Hold* hold : wanted_holds(evidence, other)) {
+        if (hold->holder == looper &&
+            hold->since < *evidence.run.watch.seen - stall_threshold(evidence.run[hold->process]))
+            return hold;
+    }
+    return nullptr;
+}
+
 std::vector<LockedOut> locked_out_by(const Evidence& evidence, ThreadId looper) {
     const Run& run = evidence.run;
     std::vector<LockedOut> found;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         const Thread& thread = run.threads[i];
         if (!is_seen_stuck(thread)) continue;
+        if (const Hold* hold = hold_retried_in_vain(evidence, ThreadId(i), looper))
+            found.push_back({ThreadId(i), hold});
         for (const WaitGraph::Edge& edge : evidence.waits.edges(ThreadId(i))) {
             if (edge.to == looper && edge.hold != nullptr && thread.wait->kind == WaitKind::lock &&
                 edge.hold->lock.kind != LockKind::gil &&
@@ -76,7 +91,9 @@ void add_locks_of_loop(const Evidence& evidence, ThreadId looper, Finding& findi
         }
         finding.kind = "deadlock";
         // Any other may have a deadline.
-        if (run[looper].sighting->loop_only_waits) finding.severity = Severity::error;
+        const Sighting& other = *run[holder->thread].sighting;
+        if (run[looper].sighting->loop_only_waits && (other.retries.empty() || other.loop_only_waits))
+            finding.severity = Severity::error;
         finding.summary =
             fmt::format("Deadlock: {} in {} keeps trying {}, and holds {}. But {}, holding the other.",
                         wording::thread(run, looper), wording::place(run[run[looper].sighting->stack]),

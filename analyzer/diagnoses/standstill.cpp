@@ -116,8 +116,15 @@ bool await_only_each_other(const Run& run, const MainLine& line, const std::vect
            });
 }
 
+// Any program can open it, unless it is one of multiprocessing's.
+bool awaits_a_named_semaphore(const Run& run, const Thread& thread) {
+    const std::string name = wording::lock_name(run, thread.wait->lock);
+    return thread.wait->kind == WaitKind::lock && thread.wait->lock.kind == LockKind::semaphore &&
+           name.starts_with('/') && !name.starts_with("/mp-") && !name.starts_with("/loky-");
+}
+
 // A main thread that waits for something that nobody has ever given is how a service waits to be stopped. So
-// is any other thread, if there is a handler to end its wait.
+// is any other thread, if there is a handler or a client to end its wait.
 bool may_be_a_service_s_wait(const Run& run, const MainLine& line, ThreadId id) {
     const bool has_handler = line.may_await_stop_signal(id);
     const std::vector<ThreadId> chain = line.behind(id);
@@ -131,7 +138,8 @@ bool may_be_a_service_s_wait(const Run& run, const MainLine& line, ThreadId id) 
                                       was_started_as_worker(run[run[id].process]) &&
                                       std::ranges::none_of(chain, has_a_handler);
     const bool is_main = run[run[id].process].main_thread == owner && !is_worker_at_manager;
-    if ((!is_main && !has_handler) || !line.signals_to(id).empty()) return false;
+    if ((!is_main && !has_handler && !awaits_a_named_semaphore(run, run[id])) || !line.signals_to(id).empty())
+        return false;
     const Stack& stack = run[stack_now(run[id])];
     const std::string primitive = wording::python_primitive(stack);
     const bool is_for_others = run[id].wait->kind == WaitKind::barrier ||
@@ -267,7 +275,11 @@ Findings find_standstill(const Evidence& evidence) {
         if (std::ranges::count(waiters, signals[0]->thread) == 0 ||
             (id == waiters[0] && has_own_frames(run[signals[0]->stack]) &&
              !have_one_call_site(run[signals[0]->stack], run[stack_now(run[last])])))
-            finding.blame(party(run, signals[0]->thread, "last signalled it here", signals[0]->stack));
+            finding.blame(party(run, signals[0]->thread,
+                                waiters.size() == 1 ? "last signalled it here"
+                                                    : fmt::format("last signalled here what {} waits for",
+                                                                  wording::thread(run, id)),
+                                signals[0]->stack));
     }
     for (const ThreadId id : waiters) add_victims(run, line, id, finding);
     return {finding};

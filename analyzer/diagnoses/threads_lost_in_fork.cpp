@@ -1,4 +1,6 @@
 // A forked child waits for threads that only its parent has: a pool, or whoever had a lock that no hook sees.
+#include "analyzer/diagnoses/threads_lost_in_fork.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -158,7 +160,9 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     std::erase_if(pool, std::not_fn(is_of_the_pool));
     const bool has_company = std::ranges::any_of(
         crew, [&](ThreadId id) { return id != waiter && (may_act(run, id) || is_of_the_pool(id)); });
-    const bool is_for_lock = waits_for_hidden_lock(run, thread);
+    // With no team to wait for, it is at one of OpenMP's locks.
+    const bool is_for_lock =
+        waits_for_hidden_lock(run, thread) || (pool.empty() && waits_in_openmp(run[stack_now(thread)]));
     if (lost.empty() || has_company || (pool.empty() && (crew.size() > 1 || !is_for_lock)))
         return std::nullopt;
     if (pool.empty()) pool = lost;
@@ -201,6 +205,25 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
 }
 
 }  // namespace
+
+void add_threads_left_behind(const Evidence& evidence, ThreadId looper, Finding& finding) {
+    const Run& run = evidence.run;
+    const Thread& thread = run[looper];
+    const std::string home = innermost_home(run[thread.sighting->stack]);
+    std::vector<ThreadId> lost = left_behind(run, thread.process);
+    std::erase_if(lost, [&](ThreadId id) { return innermost_home(run[run[id].creation_stack]) != home; });
+    if (lost.empty() || home.empty() || finding.culprits.size() > 1 || !thread.sighting->retries.empty() ||
+        evidence.line.crews().of(thread.process).size() > 1)
+        return;
+    finding.add_sentence(fmt::format(
+        "It was forked after its parent had started a thread in {}, and a fork copies no threads.",
+        wording::place(run[run[lost[0]].creation_stack])));
+    finding.advice =
+        fmt::format("If that thread was to end the loop, it has done so only in the parent. {}", kForkAdvice);
+    finding.blame(forking_party(run, run[thread.process]));
+    for (const ThreadId id : lost)
+        finding.blame(creating_party(run, id, "started a thread here that the child does not have"));
+}
 
 Findings find_threads_lost_in_fork(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};

@@ -170,6 +170,8 @@ bool could_be_missed(const Run& run, const MainLine& line, const LastWords& word
     const bool was_meant = !wakes_sleepers && (dead.ending.code == SIGTERM
                                                    ? is_fork_server(run[*dead.parent])
                                                    : was_killed_by_parent(words) && was_noticed(run, dead));
+    // The job knew of that end before it started the waiter.
+    if (was_meant && dead.reaped && *dead.reaped < run[thread.process].started) return false;
     return dead.ending.kind == Ending::Kind::killed && !was_meant ? is_worker || is_recent(dead, thread)
                                                                   : is_worker && is_recent(dead, thread);
 }

@@ -26,7 +26,11 @@ std::string with_article(const std::string& noun) { return (noun[0] == 'a' ? "an
 std::string activity_of(const Run& run, const Thread& thread) {
     if (thread.sighting && thread.sighting->activity == Activity::stopped)
         return "is stopped by a signal or a debugger";
-    if (thread.wait)
+    // Its stack is the snapshot's, which a later wait does not go with.
+    const bool has_waited_since = thread.wait && thread.sighting &&
+                                  thread.sighting->activity == Activity::computing &&
+                                  thread.wait->since > run.watch.seen;
+    if (thread.wait && !has_waited_since)
         return thread.wait->kind == WaitKind::device ? "is inside " + thread.wait->call : wait(run, thread);
     if (!thread.sighting) return "is running";
     switch (thread.sighting->activity) {

@@ -66,6 +66,17 @@ std::string place_of(const Frame& frame) {
     return frame.line == 0 ? frame.name() : fmt::format("{} ({})", frame.name(), file_and_line(frame));
 }
 
+// Before Python 3.12 a comprehension has a frame of its own. `frame` is one of the stack's.
+Frame as_part_of_its_function(const Stack& stack, const Frame& frame) {
+    const Frame* end = stack.frames.data() + stack.frames.size();
+    const Frame* around = std::find_if(&frame, end, [](const Frame& outer) {
+        return outer.is_python && !(outer.function.starts_with('<') && outer.function.ends_with("comp>"));
+    });
+    Frame named = frame;
+    if (frame.is_python && around != end && around->file == frame.file) named.function = around->function;
+    return named;
+}
+
 // An OSError's arguments are its number and what that means.
 std::string_view without_error_number(std::string_view message) {
     int number = 0;
@@ -264,7 +275,7 @@ std::string holder(const Run& run, const Hold& hold) {
 
 std::string place(const Stack& stack) {
     const Frame* frame = stack.call_site();
-    return frame != nullptr ? place_of(*frame) : "an unknown place";
+    return frame != nullptr ? place_of(as_part_of_its_function(stack, *frame)) : "an unknown place";
 }
 
 std::string place_past_helpers(const Run& run, StackRef stack) {
@@ -281,7 +292,7 @@ std::string place_past_helpers(const Run& run, StackRef stack) {
             parting.in1 != frames.end() && parting.in2 != others.end() && shared <= kMostHelpers;
         if (has_other_caller && shared != 0 && (helpers == 0 || shared < helpers)) helpers = shared;
     }
-    return place_of(*frames[helpers]);
+    return place_of(as_part_of_its_function(run[stack], *frames[helpers]));
 }
 
 // How gloo or MPI passes the time says nothing.

@@ -39,6 +39,11 @@ def test_healthy_job(bench, python, name):
     check_silence(bench, job(python, name))
 
 
+def test_a_process_that_the_job_had_ended_before_the_waiter_began_is_not_blamed(bench, python):
+    trace = record_stall(bench, job(python, "lacks_a_sentinel_after_killing_a_probe"))
+    check(trace, "pipe-deadlock", [], "in await_a_sentinel")  # and not in its comprehension
+
+
 def test_an_endless_loop_that_counts_is_shown_in_a_note(bench, python):
     trace, process = start(bench, job(python, "cycles_over_nothing"))
     await_true(lambda: text_of(trace, "monitor-*.log").count("at work") >= 2)

@@ -12,6 +12,21 @@ from watched import check, check_silence, record_stall
         ("private_semaphore_in_shared_memory", "lock-not-shared", "error", ["await_batch"], "semaphore"),
         ("overwritten_mutex", "lock-damaged", "error", ["read_slot"], "which no thread holds"),
         ("keeps_trying_in_a_cycle", "deadlock", "error", ["evict_blocks", "pin_blocks"], "keeps trying"),
+        (
+            "both_keep_trying_in_a_cycle",
+            "deadlock",
+            "error",
+            ["evict_blocks", "compact_pool"],
+            "keeps trying",
+        ),
+        (
+            "forks_in_a_critical_section",
+            "lock-inherited-across-fork",
+            "error",
+            ["fork_worker"],
+            "at the fork",
+        ),
+        ("forks_under_a_spin_lock_of_its_own", "spin", "warning", ["start_trimmer", "fork_worker"], "forked"),
         ("loses_a_wakeup_between_processes", "lost-wakeup", "error", ["request_stop"], "without the mutex"),
         ("spins_holding_the_setter_s_lock", "spin", "warning", ["log_progress", "load_expert"], "index_lock"),
     ],
@@ -27,7 +42,13 @@ def test_those_who_await_their_turn_at_a_spin_are_not_blamed(bench):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["private_semaphore_for_a_thread", "mutex_locked_unseen", "serves_after_a_warm_up"]
+    "scenario",
+    [
+        "private_semaphore_for_a_thread",
+        "mutex_locked_unseen",
+        "serves_after_a_warm_up",
+        "serves_at_a_named_semaphore",
+    ],
 )
 def test_healthy_job(bench, scenario):
     check_silence(bench, bench.scenario("odd_locks", scenario))

@@ -66,8 +66,9 @@ def test_a_report_has_thread_names_and_source_lines(bench, python):
     assert "(actor with a rather long name)" in text and "| with second:" in text
 
 
-def test_an_inversion_of_python_locks_is_a_warning(bench, python):
-    finding = bench.record(job(python, "inversion")).alarm()
+@pytest.mark.parametrize("scenario", ["inversion", "inversion_of_conditions", "inversion_on_exit_stacks"])
+def test_an_inversion_of_python_locks_is_a_warning(bench, python, scenario):
+    finding = bench.record(job(python, scenario)).alarm()
     assert finding["severity"] == "warning" and {"forwards", "backwards"} <= functions(*finding["culprits"])
 
 

@@ -1,4 +1,7 @@
 // Hangs on locks that cannot work, or that a loop keeps trying or keeps from others.
+#include <fcntl.h>
+
+#include "tests/scenarios/openmp.h"
 #include "tests/scenarios/stall_parts.h"
 
 using namespace std::chrono_literals;
@@ -74,6 +77,57 @@ SCENARIO(keeps_trying_in_a_cycle) {
     static Barrier barrier;
     std::thread([] { evict_blocks(barrier); }).detach();
     pin_blocks(barrier);
+}
+
+NAMED static void compact_pool(Barrier& barrier) {
+    table_lock.lock();
+    barrier.wait();
+    while (pthread_mutex_trylock(&index_lock.mutex) != 0) usleep(1000);
+}
+
+SCENARIO(both_keep_trying_in_a_cycle) {
+    static Barrier barrier;
+    std::thread([] { evict_blocks(barrier); }).detach();
+    compact_pool(barrier);
+}
+
+NAMED static void start_trimmer(void (*take)()) {
+    static Barrier barrier;
+    std::thread([take] {
+        take();
+        barrier.wait();
+        take_item();
+    }).detach();
+    barrier.wait();
+}
+
+NAMED static void fork_worker(void (*work)()) {
+    const pid_t child = in_child(work);
+    sem_post(&items);
+    status_of(child);
+}
+
+SCENARIO(forks_in_a_critical_section) {
+    const auto enter = openmp<void()>("GOMP_critical_start");
+    start_trimmer(enter);
+    fork_worker(enter);
+}
+
+NAMED static void take_spin_lock() {
+    while (is_ready.exchange(true)) {
+    }
+}
+
+SCENARIO(forks_under_a_spin_lock_of_its_own) {
+    start_trimmer(take_spin_lock);
+    fork_worker(take_spin_lock);
+}
+
+SCENARIO(serves_at_a_named_semaphore) {
+    const std::string name = "/requests-" + std::to_string(getpid());
+    sem_t* requests = sem_open(name.c_str(), O_CREAT, 0600, 0);
+    sem_unlink(name.c_str());  // or the test would leave it behind
+    std::thread([&] { sem_wait(requests); }).join();
 }
 
 NAMED static void log_progress() { index_lock.lock(); }

@@ -15,6 +15,22 @@ import time
 from stall_parts import forking, run_named, start
 
 
+def await_a_sentinel(items):
+    return [items.get() for _ in range(2)]
+
+
+def lacks_a_sentinel_after_killing_a_probe():
+    probe = forking.Process(target=time.sleep, args=[300])
+    probe.start()
+    probe.kill()
+    probe.join()
+    items = forking.Queue()
+    worker = forking.Process(target=await_a_sentinel, args=[items])
+    worker.start()
+    items.put(1)
+    worker.join()
+
+
 def load_model(ready):
     with contextlib.suppress(OSError):
         os.stat("/no/such/model")

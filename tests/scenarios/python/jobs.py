@@ -140,12 +140,29 @@ def gil_against_mutex():
     with_gil.pthread_mutex_lock(mutex)
 
 
-def inversion():
+def inversion(first=buffer_lock, second=weights_lock):
     is_done = threading.Event()
-    other = start(lambda: (is_done.wait(), backwards(buffer_lock, weights_lock, int)))
-    forwards(buffer_lock, weights_lock, int)
+    other = start(lambda: (is_done.wait(), backwards(first, second, int)))
+    forwards(first, second, int)
     is_done.set()
     other.join()
+
+
+def inversion_of_conditions():
+    inversion(threading.Condition(), threading.Condition())
+
+
+class Stacked(contextlib.ExitStack):
+    def __init__(self, lock):
+        super().__init__()
+        self.lock = lock
+
+    def __enter__(self):
+        self.enter_context(self.lock)
+
+
+def inversion_on_exit_stacks():
+    inversion(Stacked(buffer_lock), Stacked(weights_lock))
 
 
 def ordered_by_join():
