@@ -109,6 +109,18 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
     return finding;
 }
 
+// Nothing says which thread or task the loop asks about, but it is one that the looper has started.
+void blame_unfinished(const Evidence& evidence, ThreadId looper, Finding& finding) {
+    const Run& run = evidence.run;
+    if (!awaits_threads_or_tasks(run[looper].sighting->loop)) return;
+    for (const ThreadId id : evidence.line.crews().of(run[looper].process)) {
+        if (run[id].creator == looper && evidence.line.waits_for_good(id) &&
+            has_own_frames(run[stack_now(run[id])]))
+            finding.blame(
+                party(run, id, "has not finished, and " + wording::wait(run, run[id]), stack_now(run[id])));
+    }
+}
+
 // When the latest died, of those that had by the snapshot.
 std::optional<Time> loss_of_a_thread(const Run& run, ProcessId process) {
     std::optional<Time> latest;
@@ -153,7 +165,7 @@ bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
     };
     const auto is_left_waiting = [&](ThreadId other) { return !evidence.line.signals_to(other).empty(); };
     if (loss_of_a_thread(run, thread.process))
-        return !tests_only_flags(seen.loop) &&
+        return !tests_only_flags(seen.loop) && !awaits_a_queue(seen.loop) &&
                std::ranges::none_of(evidence.line.crews().of(thread.process), is_left_waiting);
     return !awaits_a_plain_flag(seen.loop) || run[thread.process].handles_a_stop_signal ||
            std::ranges::none_of(run.threads, has_ended);
@@ -215,6 +227,7 @@ Findings find_fruitless_loop(const Evidence& evidence) {
         if (!is_on_device) {
             add_locks_of_loop(evidence, id, finding);
             add_threads_left_behind(evidence, id, finding);
+            blame_unfinished(evidence, id, finding);
         }
         for (const ThreadId waiter : line.behind(id))
             add_victim_unless_blamed(waiting_party(run, waiter), finding);

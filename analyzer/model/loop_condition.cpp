@@ -85,6 +85,12 @@ bool awaits_an_item(std::string_view head) {
     return awaits_a_plain_flag(head) && head.find(" not in ") != std::string_view::npos;
 }
 
+bool awaits_a_queue(std::string_view head) { return condition_of(head).ends_with(".empty()"); }
+
+bool awaits_threads_or_tasks(std::string_view head) {
+    return symbols::has_any_word(head, {"is_alive"}) || head.find(".done()") != head.npos;
+}
+
 bool tests_a_stop_flag(std::string_view head) {
     const std::string condition = condition_of(head);
     // A key can be any text, so it takes a whole word.

@@ -21,6 +21,12 @@ bool awaits_a_plain_flag(std::string_view head);
 // Until an item is in one of the program's own containers.
 bool awaits_an_item(std::string_view head);
 
+// Until a queue is empty, or is not.
+bool awaits_a_queue(std::string_view head);
+
+// Until they have finished.
+bool awaits_threads_or_tasks(std::string_view head);
+
 // Whether its condition is named as a service's flag for stopping is: `running`, `should_stop()`.
 bool tests_a_stop_flag(std::string_view head);
 

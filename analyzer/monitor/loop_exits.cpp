@@ -48,6 +48,20 @@ bool awaits_a_result(const Step& step) {
            !has_any_part(step.text, {"await "});
 }
 
+// alive = [one for one in alive if one.is_alive()]
+bool keeps_the_unfinished(const Step& step, const std::string& list) {
+    const std::vector<std::string_view> made = calls_in(step.text);
+    return step.text.starts_with(list + " = ") && has_any_part(step.text, {" in " + list + " if "}) &&
+           made.size() == 1 && is_among(made[0], {"is_alive", "poll", "ready", "done"});
+}
+
+// done, pending = wait(pending, timeout=60). Ray's is for other hosts' work.
+bool awaits_some_of(const Step& step, const std::string& list) {
+    return has_any_part(step.text, {", " + list + " = "}) &&
+           has_any_part(step.text, {"wait(" + list + ",", "wait( " + list + ","}) && awaits_a_result(step) &&
+           !has_any_part(step.text, {"ray."});
+}
+
 }  // namespace
 
 std::optional<RewrittenLoop> with_test_as_condition(std::span<const std::string> body) {
@@ -64,6 +78,27 @@ std::optional<RewrittenLoop> with_test_as_condition(std::span<const std::string>
         if (std::ranges::any_of(part, [](const Step& step) { return leaves(step) || step.is({"elif"}); }))
             return std::nullopt;
         append(part, loop.body);
+    }
+    return loop;
+}
+
+std::optional<RewrittenLoop> without_sifting(std::string_view head, std::span<const std::string> body) {
+    if (!head.starts_with("while ") || !head.ends_with(':')) return std::nullopt;
+    const std::string list(head.substr(6, head.size() - 7));
+    const std::vector<Step> steps = steps_of(body);
+    const auto sifting = std::ranges::find_if(steps, [&](const Step& step) {
+        return step.depth == steps[0].depth &&
+               (keeps_the_unfinished(step, list) || awaits_some_of(step, list));
+    });
+    if (sifting == steps.end()) return std::nullopt;
+    RewrittenLoop loop{"", {}, sifting->line};
+    append({steps.begin(), sifting}, loop.body);
+    const std::string finished = sifting->text.substr(0, sifting->text.find(','));
+    for (Steps rest(sifting + 1, steps.end()); !rest.empty();) {
+        // That runs only when some have finished.
+        const bool is_for_finished = rest[0].is({"for"}) && rest[0].text.ends_with(" in " + finished + ":");
+        if (!is_for_finished) append(rest.first(1), loop.body);
+        rest = rest.subspan(1 + (is_for_finished ? block_of(rest).size() : 0));
     }
     return loop;
 }

@@ -142,14 +142,16 @@ void judge_ending(Lines lines, size_t at, std::string_view head, Lines body, Loo
         return statement(line) != "}" && !sleeps_counts_or_writes(statement(line)) &&
                only_observes(statement(line));
     });
-    const auto reads_a_line = [](const std::string& line) {
-        return has_any_part(statement(line), {"readline(", "readlines(", "getline(", "fgets("});
+    const auto looks_for_more = [](const std::string& line) {
+        return has_any_part(statement(line),
+                            {"readline(", "readlines(", "getline(", "fgets(", "glob(", "listdir(", "scandir(",
+                             "iterdir(", "opendir(", "directory_iterator"});
     };
     const auto ends_it = [](const std::string& line) {
         return leaves(line) && !has_any_word(statement(line), {"yield"});
     };
     loop.follows_a_file =
-        has_no_condition && std::ranges::any_of(body, reads_a_line) && std::ranges::none_of(body, ends_it);
+        has_no_condition && std::ranges::any_of(body, looks_for_more) && std::ranges::none_of(body, ends_it);
     loop.never_ends = loop.only_ticks ||
                       (is_up_to_others && std::ranges::none_of(body, leaves) && !is_inside_try(lines, at));
 }
@@ -164,7 +166,9 @@ void judge_patience(Lines lines, size_t at, std::string_view head, Lines body, s
 // For a loop that never asks the time. Ctrl-C or a file may be how it is meant to end.
 void judge_waiting(Lines lines, size_t at, std::string_view head, Lines body, size_t line, Loop& loop) {
     if (is_inside_try(lines, at) || has_any_part(head, {"exists(", "isfile(", "access("})) return;
-    loop.only_waits = std::ranges::all_of(body, waits_or_prints);
+    const bool waits_on_a_condition = has_any_part(lines[line - 1], {".wait_for("});
+    loop.only_waits =
+        std::ranges::all_of(body, waits_or_prints) || (waits_on_a_condition && loop.patience.is_aloud);
     const auto is_nothing = [](const std::string& one) { return is_among(statement(one), {"", "try:"}); };
     loop.waits_first = line > at + 1 && std::ranges::all_of(lines.subspan(at + 1, line - at - 2), is_nothing);
 }
@@ -186,6 +190,15 @@ void judge_by_its_exit(Lines lines, size_t at, Lines below, size_t line, Loop& l
         loop.never_ends = same.never_ends;
         loop.observes = same.observes;
     }
+}
+
+void judge_by_its_sifting(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
+    const std::optional<RewrittenLoop> sifted = without_sifting(loop.head, below);
+    if (!sifted) return;
+    loop.patience = patience_between_tries(sifted->body, lines);
+    if (!loop.patience.is_one_wait) return;
+    loop.patience.is_one_wait = at + 1 + sifted->line == line;
+    loop.head.append(" ").append(statement(lines[at + sifted->line]).substr(0, 120));
 }
 
 }  // namespace
@@ -230,6 +243,7 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         judge_patience(lines, at, bare_head, body, statement(lines[size_t(line) - 1]), loop);
         if (is_among(head, {"while True:", "while 1:"}) && !tests.has_any)
             judge_by_its_exit(lines, at, below, size_t(line), loop);
+        if (!tests.has_any) judge_by_its_sifting(lines, at, below, size_t(line), loop);
         if (!is_by_the_clock && !tests.has_any) judge_waiting(lines, at, bare_head, body, size_t(line), loop);
         return loop;
     }

@@ -19,7 +19,7 @@ struct Loop {
     bool only_sleeps = false;       // that, and whatever could end the loop would end the sleep too
     bool observes = false;          // that can be a service's whole purpose
     bool accepts = false;           // connections
-    bool follows_a_file = false;    // for ever, as `tail -f` does
+    bool follows_a_file = false;    // for ever, as `tail -f` does; or a folder
     bool only_waits = false;        // and no clock, count or file ends it
     bool waits_first = false;       // nothing but a `try` comes before the line, and no clock or file ends it
     bool only_passes_time = false;  // for ever, with no condition

@@ -14,10 +14,10 @@ using symbols::has_any_word;
 using symbols::statement;
 using Lines = std::span<const std::string>;
 
-// Of a thread, a child, a task or a lock.
+// Of a thread, a child, a task, a queue or a lock.
 bool asks_about_work(std::string_view call) {
-    return is_among(call,
-                    {"is_alive", "poll", "ready", "done", "acquire", "waitpid", "wait_for", "try_lock_for"});
+    return is_among(call, {"is_alive", "poll", "ready", "done", "acquire", "waitpid", "wait_for",
+                           "try_lock_for", "empty"});
 }
 
 bool asks_about_a_flag(std::string_view call) { return is_among(call, {"is_set", "wait", "load"}); }
@@ -33,9 +33,20 @@ bool prints(std::string_view call, std::string_view text) {
                          : is_a_print(call, text) || call == "error";
 }
 
+// Its block is on the lines below.
+bool is_a_bare_test(std::string_view text) {
+    return (text.starts_with("if ") || text.starts_with("elif ")) && head_of(text) == text &&
+           !has_any_part(text, {":=", " = ", "++", "--"});
+}
+
+// A wait's predicate compares what others change.
+std::string_view before_predicate(std::string_view head) {
+    return has_any_part(head, {".wait_for("}) ? head.substr(0, head.find('[')) : head;
+}
+
 bool is_idle(std::string_view text, Lines file) {
     const auto passes_time = [&](std::string_view call) {
-        return prints(call, text) || is_a_sleep(call) || is_among(call, {"join", "wait"});
+        return prints(call, text) || is_a_sleep(call) || is_among(call, {"join", "wait", "wait_for"});
     };
     const auto is_harmless = [&](std::string_view call) {
         return (passes_time(call) || is_a_figure(call) ||
@@ -47,6 +58,7 @@ bool is_idle(std::string_view text, Lines file) {
         has_any_word(text, {"break", "return", "raise", "throw", "goto", "yield", "assert", "with", "del"}) ||
         (has_any_word(text, {"await"}) && (made.empty() || !is_a_sleep(made[0]))))
         return false;
+    if (is_a_bare_test(text)) return true;
     // A constant may be a flag that another awaits, and an attribute or an item is anyone's to read.
     if (counts(text)) return text.substr(0, text.find("+=")).find_first_of(".[>*(") == std::string_view::npos;
     if (has_any_part(text.substr(0, text.find('(')), {"=", "--"})) return copies_a_figure(text);
@@ -112,7 +124,8 @@ Patience patience_of(std::string_view head, Lines body, std::string_view waiting
     };
     if (!head.starts_with("while") || (!is_for_work && !is_for_flag) ||
         !std::ranges::all_of(questions, only_asks) ||
-        has_any_part(head, {" < ", " > ", "<=", ">=", "++", "--"}) || !only_passes_time(body, file) ||
+        has_any_part(before_predicate(head), {" < ", " > ", "<=", ">="}) ||
+        has_any_part(head, {"++", "--"}) || !only_passes_time(body, file) ||
         std::ranges::any_of(body, changes_the_condition))
         return {};
     return {!std::ranges::all_of(body, is_silent), is_one_wait(head, waiting)};

@@ -32,6 +32,7 @@ def test_hang(bench, python, name, kind, culprit):
         "serves_as_a_manager",
         "loads_slowly",
         "follows_a_file",
+        "watches_a_folder",
         "reads_a_slow_child_first",
     ],
 )

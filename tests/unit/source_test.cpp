@@ -180,6 +180,18 @@ TEST_CASE("a loop waits aloud if it only asks about others' work, and prints or 
     CHECK(patience({"while child.poll() is None:", "  child.stdin.write(b'y')", "  time.sleep(1)"}).empty());
     CHECK(patience({"while not stop.is_set():", "  print(load)", "  time.sleep(1)"}).empty());
     CHECK(patience({"while not os.path.exists(path):", "  print('.')", "  time.sleep(1)"}).empty());
+    CHECK(patience({"while not ready:", "  n += 1", "  if n % 9 == 0:", "    print(n)", "  time.sleep(1)"}) ==
+          "aloud");
+    CHECK(
+        patience({"while not ready:", "  n += 1", "  if n == 9:", "    retry()", "  time.sleep(1)"}).empty());
+    CHECK(patience({"while not items.empty():", "  print(items.qsize())", "  time.sleep(1)"}) == "aloud");
+    CHECK(patience({"while (!cv.wait_for(l, 1s, [] { return n > 0; })) puts(text);"}).starts_with("aloud"));
+    CHECK(patience({"while ts:", "  ts = [t for t in ts if t.is_alive()]", "  print('.')",
+                    "  time.sleep(1)"}) == "aloud");
+    CHECK(patience({"while ts:", "  ts = [t for t in ts if t.is_alive()]", "  refill(ts)", "  time.sleep(1)"})
+              .empty());
+    CHECK(patience({"while left:", "  print('.')", "  done, left = wait(left, 1)"}) == "aloud once");
+    CHECK(patience({"while left:", "  print('.')", "  done, left = ray.wait(left, 1)"}).empty());
 }
 
 TEST_CASE("the one way out of a `while True` is its condition") {

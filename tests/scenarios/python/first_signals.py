@@ -91,6 +91,14 @@ def skips_an_item():
         waited += 0.01
 
 
+def watches_a_folder():
+    seen = set()
+    while True:
+        for name in set(os.listdir(".")) - seen:
+            seen.add(name)
+        time.sleep(0.05)
+
+
 def follows_a_file():
     with tempfile.TemporaryFile() as requests:
         while True:

@@ -111,6 +111,36 @@ def breaks_once_a_dead_loader_is_ready():
         print("waiting for the loader", flush=True)
 
 
+def sifts_futures_of_a_starved_task():
+    pending = {concurrent.futures.ThreadPoolExecutor().submit(consume, queue.Queue())}
+    while pending:
+        done, pending = concurrent.futures.wait(pending, timeout=0.1)
+        for future in done:
+            future.result()
+        print(len(pending), "left", flush=True)
+
+
+def sifts_threads_that_lack_a_sentinel():
+    items = queue.Queue()
+    items.put(None)
+    threads = [start(consume, items), start(consume, items)]
+    while threads:
+        threads = [thread for thread in threads if thread.is_alive()]
+        time.sleep(0.1)
+
+
+def flushes_a_dead_thread_s_queue():
+    items = queue.Queue()
+    items.put(1)
+    start(prefetch, int)
+    rounds = 0
+    while not items.empty():
+        rounds += 1
+        if rounds % 2 == 0:
+            print(items.qsize(), "left", flush=True)
+        time.sleep(0.1)
+
+
 def await_aloud(ready):
     while not ready.wait(0.1):
         print("waiting for the loader", flush=True)
