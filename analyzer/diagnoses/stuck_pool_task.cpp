@@ -14,8 +14,7 @@ namespace {
 
 // Only another thread of that worker could end the wait.
 bool waits_within_its_process(const Thread& thread) {
-    return is_seen_stuck(thread) && thread.sighting->awaited == Awaited::futex &&
-           !thread.sighting->is_timed && !awaits_shared_object(thread);
+    return is_seen_stuck(thread) && awaits_own_process(thread) && !thread.sighting->is_timed;
 }
 
 // A library's thread counts too: it may be fetching what the task awaits.

@@ -44,12 +44,8 @@ bool has_file_that_hands_over(const Stack& stack) { return has_file_that_mention
 
 bool has_function_that_hands_over(const Stack& stack) {
     return std::ranges::any_of(stack.frames, [](const Frame& frame) {
-        if (frame.is_in_library()) return false;
-        const std::vector<std::string> lines = symbols::lines_if_source(frame.file);
-        for (std::span<const std::string> rest = lines; !rest.empty(); rest = rest.subspan(1)) {
-            if (symbols::has_any_word(symbols::definition_of(frame.function, rest), kHandOvers)) return true;
-        }
-        return false;
+        return !frame.is_in_library() &&
+               symbols::is_defined_with(frame.function, symbols::lines_if_source(frame.file), kHandOvers);
     });
 }
 

@@ -122,6 +122,10 @@ bool awaits_a_message(const Run& run, const Sighting& seen) {
     return !wording::python_primitive(run[seen.stack]).empty();
 }
 
+bool awaits_own_process(const Thread& thread) {
+    return thread.sighting->awaited == Awaited::futex && !awaits_shared_object(thread);
+}
+
 bool awaits_shared_object(const Thread& thread) {
     return thread.wait->lock.id.is_shared() || thread.sighting->system_call == "shared futex";
 }

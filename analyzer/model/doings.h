@@ -46,6 +46,9 @@ bool awaits_a_message(const Run& run, const Sighting& seen);
 // For a sighted thread that waits: on a lock or a futex that other processes can have too.
 bool awaits_shared_object(const Thread& thread);
 
+// For the same: on a futex that only a thread of its own process can wake.
+bool awaits_own_process(const Thread& thread);
+
 // Whether it keeps asking if a child has ended.
 bool polls_children(const Sighting& sighting);
 

@@ -50,12 +50,10 @@ Use handlers_call(const Run& run, const Thread& thread, std::initializer_list<st
     }
     for (const std::string& file : files) {
         const std::vector<std::string> lines = symbols::lines_if_source(file);
-        for (std::span<const std::string> rest = lines; !rest.empty(); rest = rest.subspan(1)) {
-            const auto uses_one = [&](const std::string& function) {
-                return symbols::has_any_word(symbols::definition_of(function, rest), methods);
-            };
-            if (std::ranges::any_of(functions, uses_one)) return Use::yes;
-        }
+        const auto uses_one = [&](const std::string& function) {
+            return symbols::is_defined_with(function, lines, methods);
+        };
+        if (std::ranges::any_of(functions, uses_one)) return Use::yes;
     }
     return Use::no;
 }

@@ -134,9 +134,8 @@ bool MainLine::is_script_beside(ThreadId thread, ThreadId waiter) const {
             return peer != waiting.process && is_run_by_script(run_, peer);
         });
     };
-    return is_part_of_script(run_, run_[thread].process) && waiting.sighting &&
-           waiting.sighting->awaited == Awaited::futex && !waiting.sighting->is_timed &&
-           !awaits_shared_object(waiting) && !may_be_woken_by_a_handler(run_[waiting.process]) &&
+    return is_part_of_script(run_, run_[thread].process) && waiting.sighting && awaits_own_process(waiting) &&
+           !waiting.sighting->is_timed && !may_be_woken_by_a_handler(run_[waiting.process]) &&
            std::ranges::none_of(crews_.of(waiting.process), reads_from_script);
 }
 

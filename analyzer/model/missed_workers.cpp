@@ -53,7 +53,7 @@ bool has_relay(const Run& run, const Process& dead, ThreadId waiter) {
 
 // Only a thread of its own process could end it. A loop of timeouts may look at other things in between.
 bool is_private(const Run& run, const Thread& thread) {
-    return thread.sighting->awaited == Awaited::futex && !awaits_shared_object(thread) &&
+    return awaits_own_process(thread) &&
            (!thread.sighting->is_timed || is_in_queue_get(run[stack_now(thread)]));
 }
 
@@ -92,8 +92,7 @@ bool has_stuck_successor(const Run& run, const Process& dead, ThreadId waiter) {
             other.ending.time < run[waiter].sighting->since)
             return false;
         const Thread& worker = run[*other.main_thread];
-        return is_seen_stuck(worker) && has_own_frames(run[stack_now(worker)]) &&
-               worker.sighting->awaited == Awaited::futex && !awaits_shared_object(worker);
+        return is_seen_stuck(worker) && has_own_frames(run[stack_now(worker)]) && awaits_own_process(worker);
     };
     return was_noticed(run, dead) && !is_recent(dead, run[waiter]) &&
            std::ranges::any_of(run.processes, is_one);

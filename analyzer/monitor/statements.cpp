@@ -171,13 +171,12 @@ bool only_observes(std::string_view text) {
 bool calls_a_signaller(std::string_view text, std::span<const std::string> lines) {
     const std::string_view callee = text.substr(0, text.find('('));
     const std::string_view name = callee.substr(callee.find_last_of(".:>") + 1);
-    for (; callee != text && !name.empty() && !lines.empty(); lines = lines.subspan(1)) {
-        if (has_any_part(symbols::definition_of(name, lines),
-                         {".put(", ".put_nowait(", ".send(", ".set()", ".set_result(", ".set_value(",
-                          ".notify", "sem_post(", "_signal(", "_broadcast("}))
-            return true;
-    }
-    return false;
+    const auto signals = [](const std::string& body) {
+        return has_any_part(body, {".put(", ".put_nowait(", ".send(", ".set()", ".set_result(", ".set_value(",
+                                   ".notify", "sem_post(", "_signal(", "_broadcast("});
+    };
+    return callee != text && !name.empty() &&
+           std::ranges::any_of(symbols::definitions_of(name, lines), signals);
 }
 
 std::string_view head_of(std::string_view text) {

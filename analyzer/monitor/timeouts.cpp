@@ -70,8 +70,7 @@ OnEmptyQueue on_empty(Steps after, size_t depth, const Clock& clock) {
 // Every function of that name returns what the clock says, and no more.
 bool only_asks_the_time(std::span<const std::string> lines, std::string_view function) {
     bool is_defined = false;
-    for (; !lines.empty(); lines = lines.subspan(1)) {
-        const std::string text = symbols::definition_of(function, lines);
+    for (const std::string& text : symbols::definitions_of(function, lines)) {
         const size_t start = text.find("return ");
         if (start == std::string::npos) continue;
         const std::string_view result = std::string_view(text).substr(start);

@@ -94,4 +94,18 @@ std::string definition_of(std::string_view name, std::span<const std::string> fr
     return text;
 }
 
+std::vector<std::string> definitions_of(std::string_view name, std::span<const std::string> lines) {
+    std::vector<std::string> found;
+    for (; !lines.empty(); lines = lines.subspan(1)) {
+        if (std::string text = definition_of(name, lines); !text.empty()) found.push_back(std::move(text));
+    }
+    return found;
+}
+
+bool is_defined_with(std::string_view name, std::span<const std::string> lines,
+                     std::initializer_list<std::string_view> words) {
+    return std::ranges::any_of(definitions_of(name, lines),
+                               [&](const std::string& text) { return has_any_word(text, words); });
+}
+
 }  // namespace gputrace::symbols

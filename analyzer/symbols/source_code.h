@@ -39,4 +39,11 @@ bool has_any_word(std::string_view text, std::initializer_list<std::string_view>
 // What follows its name, to the end of its body; or nothing if this line does not define that function.
 std::string definition_of(std::string_view name, std::span<const std::string> from_line);
 
+// The same for each function of that name in these lines.
+std::vector<std::string> definitions_of(std::string_view name, std::span<const std::string> lines);
+
+// Whether one of them has any of these words.
+bool is_defined_with(std::string_view name, std::span<const std::string> lines,
+                     std::initializer_list<std::string_view> words);
+
 }  // namespace gputrace::symbols
