@@ -161,7 +161,7 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
             holder_party(run, *share.site, role_of(run, share, exhaustion.time), share.amount, share.count));
     if (!shares.empty()) {
         const Site& site = *shares[0].site;
-        finding.summary += fmt::format(": {}{} {}", wording::place(run[site.stack]),
+        finding.summary += fmt::format(": {}{} {}", wording::place_past_helpers(run, site.stack),
                                        site.stack.process != exhaustion.process
                                            ? fmt::format(" in process {}", run[site.stack.process].pid)
                                            : "",

@@ -77,6 +77,17 @@ Frame as_part_of_its_function(const Stack& stack, const Frame& frame) {
     return named;
 }
 
+// One line of a decorator or a context manager serves all of its users, and so says little by itself.
+const Frame* caller_of_wrapper(const Stack& stack) {
+    const auto is_a_wrapper = [](const Frame* frame) {
+        const std::string& name = frame->function;
+        return frame->is_python && (name.ends_with("wrapper") || name == "wrapped" || name == "__enter__");
+    };
+    const std::vector<const Frame*> frames = own_frames(stack);
+    const auto caller = std::ranges::find_if_not(frames, is_a_wrapper);
+    return caller != frames.begin() && caller != frames.end() ? *caller : nullptr;
+}
+
 // An OSError's arguments are its number and what that means.
 std::string_view without_error_number(std::string_view message) {
     int number = 0;
@@ -275,7 +286,10 @@ std::string holder(const Run& run, const Hold& hold) {
 
 std::string place(const Stack& stack) {
     const Frame* frame = stack.call_site();
-    return frame != nullptr ? place_of(as_part_of_its_function(stack, *frame)) : "an unknown place";
+    if (frame == nullptr) return "an unknown place";
+    const std::string site = place_of(as_part_of_its_function(stack, *frame));
+    const Frame* caller = caller_of_wrapper(stack);
+    return caller != nullptr ? site + " under " + place_of(as_part_of_its_function(stack, *caller)) : site;
 }
 
 std::string place_past_helpers(const Run& run, StackRef stack) {

@@ -70,6 +70,7 @@ def test_a_report_has_thread_names_and_source_lines(bench, python):
 def test_an_inversion_of_python_locks_is_a_warning(bench, python, scenario):
     finding = bench.record(job(python, scenario)).alarm()
     assert finding["severity"] == "warning" and {"forwards", "backwards"} <= functions(*finding["culprits"])
+    assert "forwards (" in finding["summary"]  # also from behind an __enter__
 
 
 @pytest.mark.parametrize(
