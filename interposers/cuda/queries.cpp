@@ -16,6 +16,8 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 constinit std::atomic<bool> has_driver{};
 constinit shim::HandleMap<int16_t, 1 << 16> device_by_context{};
 constinit std::atomic<uint64_t> primary_contexts[shim::kMostDevices]{};
+// A stub can answer its first question by calling hooked functions.
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool is_asking = false;
 
 template <class Function>
 struct Query {
@@ -23,14 +25,20 @@ struct Query {
     std::atomic<Function> found{};
     std::atomic<uint32_t> found_at{};  // one more than shim::library_closings at the time
 
+    // The driver's own. A tool that wraps it may be in the middle of setting itself up, under a lock.
+    void* address() const {
+        const std::optional<void*> own =
+            shim::symbol_of_library("libcuda.so.1", symbol, shim::is_forked_child());
+        return own ? *own : shim::library_symbol(symbol, nullptr, 0, shim::is_forked_child());
+    }
+
     // False, and counted, if the driver lacks the function.
     bool operator()(auto... arguments) {
+        if (is_asking) return false;
         const uint32_t epoch = shim::library_closings.load(kRelaxed) + 1;
         // acquire: pairs with the store below.
         if (found_at.load(std::memory_order_acquire) != epoch) [[unlikely]] {
-            found.store(
-                reinterpret_cast<Function>(shim::library_symbol(symbol, nullptr, 0, shim::is_forked_child())),
-                kRelaxed);
+            found.store(reinterpret_cast<Function>(address()), kRelaxed);
             found_at.store(epoch, std::memory_order_release);
         }
         const Function function = found.load(kRelaxed);
@@ -44,7 +52,9 @@ struct Query {
         const int error = errno;
         shim::Thread* thread = shim::current_thread;
         const shim::arch::Frame* frame = thread != nullptr ? std::exchange(thread->busy, nullptr) : nullptr;
+        is_asking = true;
         const CUresult result = ask();
+        is_asking = false;
         if (thread != nullptr) thread->busy = frame;
         errno = error;
         return result;
@@ -65,8 +75,7 @@ void ask_architecture(int16_t device) {
     auto& architectures = shim::file_header().architectures;
     int major = 0;
     int minor = 0;
-    if (device >= 0 && size_t(device) < std::size(architectures) &&
-        shim::library_symbol(ask_attribute.symbol, nullptr, 0, shim::is_forked_child()) != nullptr &&
+    if (device >= 0 && size_t(device) < std::size(architectures) && ask_attribute.address() != nullptr &&
         ask_attribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) &&
         ask_attribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device)) {
         shim::commit(architectures[device], uint16_t(major * 10 + minor));
@@ -76,8 +85,7 @@ void ask_architecture(int16_t device) {
 void ask_identity(format::DeviceRecord& record) {
     if (!has_driver.load(kRelaxed)) return;
     auto* uuid = reinterpret_cast<CUuuid*>(record.uuid);
-    const bool has_slices =
-        shim::library_symbol(ask_uuid.symbol, nullptr, 0, shim::is_forked_child()) != nullptr;
+    const bool has_slices = ask_uuid.address() != nullptr;
     (has_slices ? ask_uuid : ask_card_uuid)(uuid, record.device);
     ask_name(record.name, int(sizeof record.name), record.device);
     ask_capacity(&record.capacity, record.device);

@@ -9,130 +9,14 @@
 #include <utility>
 
 #include "shim/system/kernel.h"
+#include "shim/system/symbol_table.h"
 
 namespace gputrace::shim {
 namespace {
 
-class SymbolTable {
-public:
-    SymbolTable(uintptr_t bias, const ElfW(Dyn) * dynamic) : bias_(bias), dynamic_(dynamic) {
-        for (; dynamic != nullptr && dynamic->d_tag != DT_NULL; ++dynamic) {
-            // The loader relocates some of these entries in place, and none of the vDSO's.
-            const uintptr_t stored = dynamic->d_un.d_ptr;
-            const void* address = reinterpret_cast<const void*>(stored < bias ? stored + bias : stored);
-            switch (dynamic->d_tag) {
-                case DT_SYMTAB: symbols_ = static_cast<const ElfW(Sym)*>(address); break;
-                case DT_STRTAB: strings_ = static_cast<const char*>(address); break;
-                case DT_GNU_HASH: gnu_hash_ = static_cast<const uint32_t*>(address); break;
-                case DT_HASH: hash_ = static_cast<const uint32_t*>(address); break;
-                case DT_SONAME: soname_ = stored; break;
-                case DT_VERSYM: versions_ = static_cast<const ElfW(Half)*>(address); break;
-                case DT_VERDEF: definitions_ = static_cast<const char*>(address); break;
-                default: break;
-            }
-        }
-    }
-
-    // With no `version`, the default one.
-    void* find(const char* name, const char* version = nullptr) const {
-        if (symbols_ == nullptr || strings_ == nullptr) return nullptr;
-        if (gnu_hash_ != nullptr) return find_hashed(name, version);
-        for (uint32_t index = 1; hash_ != nullptr && index < hash_[1]; ++index) {
-            if (void* address = match(index, name, version)) return address;
-        }
-        return nullptr;
-    }
-
-    // Whether the loader would pass its `name` over, for a caller that was linked to glibc's.
-    bool has_own_version_of(const char* name) const {
-        const void* address = find(name);
-        bool is_own = false;
-        for_each_version([&](unsigned index, const char* version) {
-            is_own = is_own || (index > VER_NDX_GLOBAL && std::strncmp(version, "GLIBC_", 6) != 0 &&
-                                find(name, version) == address);
-        });
-        return is_own;
-    }
-
-    const char* soname() const { return soname_ != 0 ? strings_ + soname_ : ""; }
-
-    // Undefined symbols come before those in the hash table.
-    bool imports(const char* name) const {
-        const uint32_t count = gnu_hash_ != nullptr ? gnu_hash_[1] : hash_ != nullptr ? hash_[1] : 0;
-        for (uint32_t index = 1; index < count; ++index) {
-            if (symbols_[index].st_shndx == SHN_UNDEF &&
-                std::strcmp(strings_ + symbols_[index].st_name, name) == 0)
-                return true;
-        }
-        return false;
-    }
-
-    bool needs(const char* library) const {
-        for (const ElfW(Dyn)* entry = dynamic_; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
-            if (entry->d_tag == DT_NEEDED && std::strcmp(strings_ + entry->d_un.d_val, library) == 0)
-                return true;
-        }
-        return false;
-    }
-
-private:
-    void* find_hashed(const char* name, const char* version) const {
-        uint32_t hash = 5381;
-        for (const char* c = name; *c != '\0'; ++c) hash = hash * 33 + uint8_t(*c);
-        const uint32_t bucket_count = gnu_hash_[0];
-        const uint32_t first_symbol = gnu_hash_[1];
-        const uint32_t* buckets = gnu_hash_ + 4 + gnu_hash_[2] * (sizeof(ElfW(Addr)) / 4);
-        uint32_t index = bucket_count == 0 ? 0 : buckets[hash % bucket_count];
-        for (; index != 0 && index >= first_symbol; ++index) {
-            if (void* address = match(index, name, version)) return address;
-            if ((buckets[bucket_count + index - first_symbol] & 1) != 0) break;
-        }
-        return nullptr;
-    }
-
-    void* match(uint32_t index, const char* name, const char* version) const {
-        const ElfW(Sym)& symbol = symbols_[index];
-        if (symbol.st_shndx == SHN_UNDEF || std::strcmp(strings_ + symbol.st_name, name) != 0) return nullptr;
-        const unsigned stored = versions_ == nullptr ? VER_NDX_GLOBAL : versions_[index];
-        const bool hidden = (stored & 0x8000) != 0;
-        if (version == nullptr ? hidden : !is_version(stored & 0x7fff, version)) return nullptr;
-        void* address = reinterpret_cast<void*>(bias_ + symbol.st_value);
-        return ELF64_ST_TYPE(symbol.st_info) == STT_GNU_IFUNC ? reinterpret_cast<void* (*)()>(address)()
-                                                              : address;
-    }
-
-    template <class Visit>
-    void for_each_version(Visit visit) const {
-        for (const char* at = definitions_; at != nullptr;) {
-            const auto* definition = reinterpret_cast<const ElfW(Verdef)*>(at);
-            const auto* first_name = reinterpret_cast<const ElfW(Verdaux)*>(at + definition->vd_aux);
-            visit(definition->vd_ndx, strings_ + first_name->vda_name);
-            at = definition->vd_next == 0 ? nullptr : at + definition->vd_next;
-        }
-    }
-
-    bool is_version(unsigned index, const char* version) const {
-        bool is_it = false;
-        for_each_version([&](unsigned other, const char* name) {
-            is_it = is_it || (other == index && std::strcmp(name, version) == 0);
-        });
-        return is_it;
-    }
-
-    uintptr_t bias_;
-    const ElfW(Dyn) * dynamic_;
-    uintptr_t soname_ = 0;
-    const ElfW(Sym) * symbols_ = nullptr;
-    const char* strings_ = nullptr;
-    const uint32_t* gnu_hash_ = nullptr;
-    const uint32_t* hash_ = nullptr;
-    const ElfW(Half) * versions_ = nullptr;
-    const char* definitions_ = nullptr;
-};
-
 void* find_in(const link_map* object, const char* name) {
     if (object == nullptr) return nullptr;
-    const SymbolTable table(object->l_addr, object->l_ld);
+    const SymbolTable table(*object);
     if (void* address = table.find(name)) return address;
     // glibc's malloc debugger has no default versions, and still takes over from libc.
     void* address = table.find(name, arch::kFirstLibcVersion);
@@ -150,7 +34,7 @@ const link_map* next_definer(const char* name, bool is_glibc_s = false) {
         if (object->l_ld == _DYNAMIC) {
             passed_shim = true;
         } else if (find_in(object, name) != nullptr &&
-                   !(is_glibc_s && SymbolTable(object->l_addr, object->l_ld).has_own_version_of(name))) {
+                   !(is_glibc_s && SymbolTable(*object).has_own_version_of(name))) {
             if (passed_shim) return object;
             ahead = object;
         }
@@ -187,7 +71,7 @@ public:
     void for_each_later(Visit visit) {
         bool passed_shim = false;
         for_each([&](const link_map& object) {
-            if (passed_shim) visit(SymbolTable(object.l_addr, object.l_ld));
+            if (passed_shim) visit(SymbolTable(object));
             passed_shim = passed_shim || object.l_ld == _DYNAMIC;
         });
     }
@@ -250,24 +134,41 @@ template <class Wanted>
 void* first_definition(Objects& objects, const char* name, const char* version, Wanted is_wanted) {
     void* first = nullptr;
     objects.for_each_later([&](const SymbolTable& library) {
-        void* address = first == nullptr ? library.find(name, version) : nullptr;
+        void* address = first == nullptr ? library.find_function(name, version) : nullptr;
         if (address != nullptr && is_wanted(library)) first = address;
     });
     return first;
 }
 
-// Among several, the definition that the code at `caller` was linked against.
+bool needs_through(Objects& objects, const SymbolTable& user, const char* library, unsigned others) {
+    if (others == 0) return user.needs(library);
+    bool does = false;
+    objects.for_each([&](const link_map& object) {
+        const SymbolTable between(object);
+        does = does || (user.needs(between.soname()) && needs_through(objects, between, library, others - 1));
+    });
+    return does;
+}
+
+// Among several, the definition that the code at `caller` was linked against: its own, or the nearest.
 void* needed_definition(Objects& objects, const char* name, const char* version, uintptr_t caller) {
+    constexpr unsigned kMostBetween = 2;
     if (const link_map* around = object_around(objects, caller)) {
-        const SymbolTable user(around->l_addr, around->l_ld);
-        const auto is_needed = [&](const SymbolTable& library) { return user.needs(library.soname()); };
-        if (void* needed = first_definition(objects, name, version, is_needed)) return needed;
+        const SymbolTable user(*around);
+        void* needed = first_definition(objects, name, version,
+                                        [&](const SymbolTable& library) { return library == user; });
+        for (unsigned others = 0; needed == nullptr && others <= kMostBetween; ++others) {
+            needed = first_definition(objects, name, version, [&](const SymbolTable& library) {
+                return needs_through(objects, user, library.soname(), others);
+            });
+        }
+        if (needed != nullptr) return needed;
     }
     // After a tail call, the return address is in an object that knows nothing of CUDA.
     return first_definition(objects, name, version, [&](const SymbolTable& library) {
         bool is_needed = false;
         objects.for_each([&](const link_map& object) {
-            const SymbolTable user(object.l_addr, object.l_ld);
+            const SymbolTable user(object);
             is_needed = is_needed || (user.needs(library.soname()) && user.imports(name));
         });
         return is_needed;
@@ -283,7 +184,7 @@ Definitions definitions_of(Objects& objects, const char* name, const char* versi
     void* first = nullptr;
     bool is_ambiguous = false;
     objects.for_each_later([&](const SymbolTable& library) {
-        void* address = library.find(name, version);
+        void* address = library.find_function(name, version);
         is_ambiguous = is_ambiguous || (address != nullptr && first != nullptr);
         if (first == nullptr) first = address;
     });
@@ -292,11 +193,46 @@ Definitions definitions_of(Objects& objects, const char* name, const char* versi
     return {first, is_ambiguous ? needed_definition(objects, name, version, caller) : nullptr};
 }
 
+// Those that were loaded at start-up come first in the list: all up to libc, and then what one of them needs.
+const link_map* last_of_start_up(Objects& objects) {
+    const link_map* last = nullptr;
+    bool has_passed_libc = false;
+    objects.for_each([&](const link_map& object) {
+        if (object.l_prev != last) return;
+        const SymbolTable table(object);
+        bool is_of_them = !has_passed_libc;
+        for (const link_map* user = last; user != nullptr && !is_of_them; user = user->l_prev)
+            is_of_them = SymbolTable(*user).needs(table.soname());
+        if (is_of_them) last = &object;
+        has_passed_libc = has_passed_libc || std::strcmp(table.soname(), "libc.so.6") == 0;
+    });
+    return last;
+}
+
+// They lead every caller's scope, and never go. A later preload is among them.
+void* definition_of_start_up(const char* name, const char* version, bool is_forked_child) {
+    // relaxed: any thread finds the same.
+    static constinit std::atomic<const link_map*> known{};
+    if (known.load(std::memory_order_relaxed) == nullptr)
+        known.store(search_objects(is_forked_child, last_of_start_up), std::memory_order_relaxed);
+    const link_map* last = known.load(std::memory_order_relaxed);
+    void* first = nullptr;
+    for (const link_map* object = last; object != nullptr; object = object->l_prev) {
+        if (object->l_ld == _DYNAMIC) return first;
+        const SymbolTable library(*object);
+        void* address = library.find_function(name, version);
+        if (address == nullptr) address = library.find_unversioned_function(name);
+        if (address != nullptr) first = address;
+    }
+    return nullptr;
+}
+
 // The loader's own search, which looks through the global scope only.
 void* global_symbol(const char* name, const char* version) {
-    return version != nullptr
-               ? reinterpret_cast<decltype(&dlvsym)>(next_libc_symbol("dlvsym"))(RTLD_NEXT, name, version)
-               : reinterpret_cast<decltype(&dlsym)>(next_libc_symbol("dlsym"))(RTLD_NEXT, name);
+    // Not another tool's, for which RTLD_NEXT would begin behind that tool.
+    void* real = symbol_beside("dlinfo", version != nullptr ? "dlvsym" : "dlsym");
+    return version != nullptr ? reinterpret_cast<decltype(&dlvsym)>(real)(RTLD_NEXT, name, version)
+                              : reinterpret_cast<decltype(&dlsym)>(real)(RTLD_NEXT, name);
 }
 
 }  // namespace
@@ -308,6 +244,7 @@ void* next_libc_symbol(const char* name, bool is_glibc_s) {
 void* symbol_beside(const char* sibling, const char* name) { return find_in(next_definer(sibling), name); }
 
 void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child) {
+    if (void* address = definition_of_start_up(name, version, is_forked_child)) return address;
     const auto [first, needed] = search_objects(
         is_forked_child, [&](Objects& objects) { return definitions_of(objects, name, version, caller); });
     if (needed == nullptr || needed == first) return first;
@@ -315,6 +252,16 @@ void* library_symbol(const char* name, const char* version, uintptr_t caller, bo
     void* global = global_symbol(name, version);
     if (global == nullptr) reinterpret_cast<decltype(&dlerror)>(next_libc_symbol("dlerror"))();
     return global != nullptr ? global : needed;
+}
+
+std::optional<void*> symbol_of_library(const char* soname, const char* name, bool is_forked_child) {
+    return search_objects(is_forked_child, [&](Objects& objects) {
+        std::optional<void*> found;
+        objects.for_each_later([&](const SymbolTable& library) {
+            if (std::strcmp(library.soname(), soname) == 0) found = library.find_function(name);
+        });
+        return found;
+    });
 }
 
 void* first_library_symbol(const char* name, bool is_forked_child) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 struct link_map;
 
@@ -24,7 +25,11 @@ void* library_symbol(const char* name, const char* version, uintptr_t caller, bo
 void* first_library_symbol(const char* name, bool is_forked_child);
 bool is_exported_as(const char* name, const void* address, bool is_forked_child);
 
-// Around a dlclose, so that those three need not take the loader's lock at other times.
+// `name` in the last library with this soname, past any tool that wraps it. Nothing if there is no such
+// library.
+std::optional<void*> symbol_of_library(const char* soname, const char* name, bool is_forked_child);
+
+// Around a dlclose, so that those four need not take the loader's lock at other times.
 void begin_unloading();
 void end_unloading();
 void restart_symbol_search_after_fork();

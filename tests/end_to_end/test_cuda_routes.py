@@ -43,6 +43,23 @@ def test_local_plugins_each_reach_their_own_runtime(bench, variants):
     assert calls.get("cudaMalloc", {"count": 0})["count"] == 2 * len(shared)
 
 
+@pytest.mark.parametrize("preload", ["{0}:{1}", "{1}:{0}"])
+def test_a_preload_that_shares_the_gpu_keeps_its_say(bench, preload):
+    sharing = bench.build / "scenarios/gpu_sharing.so"
+    command = bench.scenario("cuda_routes", "plugins", bench.build / "scenarios/over_quota.so")
+    untraced = bench.untraced(command, {"LD_PRELOAD": sharing})
+    assert (untraced.returncode, untraced.stdout.split()) == (0, ["cuMemAlloc", "cudaMalloc"])
+    assert (
+        bench.record(command, {"LD_PRELOAD": preload.format(bench.shim, sharing)}).process.stdout
+        == untraced.stdout
+    )
+
+
+def test_a_plugin_s_own_namesakes(bench):
+    trace = record(bench, "beside_namesakes", bench.build / "scenarios/own_nccl.so")
+    assert [device["bytes"] for device in trace.json("leaks")["devices"]] == [1000]
+
+
 def test_the_per_thread_default_stream_is_told_from_the_legacy_one(bench):
     for variant, stream in [("", "0x0"), ("_per_thread", "0x2")]:
         trace = record(bench, "plugins", client(bench, variant))

@@ -82,6 +82,12 @@ SCENARIO(plugins) {
         EXPECT(reinterpret_cast<int (*)()>(dlsym(load(*path), "run_plugin"))() == 0);
 }
 
+SCENARIO(beside_namesakes) {
+    load("libnccl.so.2");
+    plugins();
+    dlsym_on_a_handle();
+}
+
 SCENARIO(odd_driver) {
     void* driver = load(arguments[0]);
     void* function = nullptr;
