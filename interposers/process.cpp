@@ -65,7 +65,8 @@ GPUTRACE_INLINE int spawn(Hook<Function>& hook, pid_t* pid, const char* program,
 
 // A failing exit is a dead worker's last stack. Small programs fail all day, and are spared the cost.
 GPUTRACE_INLINE void log_failure(shim::CallName& name, int status) {
-    if (status == 0 || shim::current_thread == nullptr || shim::is_vfork_child) return;
+    if (status == 0 || shim::current_thread == nullptr || !shim::is_recording() || shim::may_be_vfork_child())
+        return;
     if (Call call(name); call) {
         call.stamp();
         call.finish(0, {status, false});
@@ -150,21 +151,23 @@ constinit shim::CallName vfork_name{"vfork", shim::Part::processes};
 
 }  // namespace
 
-// Another library's, such as a sanitizer's. No hook can be returned through twice around that, so it takes
-// over.
-extern "C" [[gnu::used]] void* gputrace_wrapper_of_vfork() {
-    void* next = shim::next_libc_symbol("vfork");
-    return next != shim::symbol_beside("gnu_get_libc_version", "vfork") ? next : nullptr;
-}
+struct VforkDecision {
+    uint64_t began;
+    // Another library's, such as a sanitizer's. Nothing can return twice around that, so it takes over.
+    void* wrapper;
+};
 
 // The child runs on this thread's state, so that must exist first.
-extern "C" [[gnu::used]] uint64_t gputrace_before_vfork(const shim::arch::Frame* frame) {
+extern "C" [[gnu::used]] VforkDecision gputrace_before_vfork(const shim::arch::Frame* frame) {
+    void* wrapper = shim::next_libc_symbol("vfork");
+    if (wrapper == shim::symbol_beside("gnu_get_libc_version", "vfork")) wrapper = nullptr;
+    if (wrapper != nullptr) shim::is_vfork_wrapped.store(true, std::memory_order_relaxed);
     shim::Thread* thread = shim::enter_recorder(frame);
-    if (thread == nullptr) return 0;
+    if (thread == nullptr) return {0, wrapper};
     shim::want_monitor();
     shim::note_limits_once();
     shim::leave_recorder(*thread);
-    return shim::now();
+    return {shim::now(), wrapper};
 }
 
 extern "C" [[gnu::used]] pid_t gputrace_after_vfork(long result, uint64_t began,
@@ -183,7 +186,7 @@ extern "C" [[gnu::used]] pid_t gputrace_after_vfork(long result, uint64_t began,
     return pid;
 }
 
-GPUTRACE_DEFINE_VFORK(gputrace_wrapper_of_vfork, gputrace_before_vfork, gputrace_after_vfork);
+GPUTRACE_DEFINE_VFORK(gputrace_before_vfork, gputrace_after_vfork);
 
 // clang-format off
 GPUTRACE_HOOK(processes, fork, (), fork_process(hook))

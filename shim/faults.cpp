@@ -50,4 +50,9 @@ void before_exit(const arch::Frame* frame, int status, bool runs_handlers) {
     if (runs_handlers) note_exit_handlers(frame);
 }
 
+bool may_be_vfork_child() {
+    return is_vfork_child ||
+           (is_vfork_wrapped.load(std::memory_order_relaxed) && kernel::pid() != file_header().pid);
+}
+
 }  // namespace gputrace::shim

@@ -7,6 +7,7 @@
 
 #include <csignal>
 
+#include "shim/faults/limits.h"
 #include "shim/file/moved_folder.h"
 #include "shim/file/run_folder.h"
 #include "shim/file/trace_file.h"
@@ -162,6 +163,7 @@ int become_monitor(void* data) {
 }
 
 // It has no exit signal, so `wait` does not see it; and it ends at once, which makes the monitor an orphan.
+// A debugger that follows the program's forks does not follow it.
 int go_between(void* data) {
     close_everything();
     run_in_clone(become_monitor, data, static_cast<Launch*>(data)->stacks[1], SIGCHLD);
@@ -172,7 +174,7 @@ void start(Launch& launch) {
     name_claim(launch.claim);
     locate_run_folder(launch.folder);
     const BlockedSignals blocked;  // or a handler could fork or jump before the child is reaped
-    const int child = run_in_clone(go_between, &launch, launch.stacks[0], 0);
+    const int child = run_in_clone(go_between, &launch, launch.stacks[0], CLONE_UNTRACED);
     if (child > 0) kernel::call(SYS_wait4, child, 0, __WCLONE, 0);
 }
 
@@ -192,6 +194,7 @@ void start(Launch& launch) {
 void want_monitor() {
     if (is_wanted.load(kRelaxed) || !is_recording() || is_wanted.exchange(true, kRelaxed)) return;
     if (settings.skips(Part::monitor)) return;
+    note_limits_once();  // or it could not say at which limit the OOM killer struck
     const kernel::Scratch<Launch> launch;
     if (!launch) return;
     const bool adopts = refuse_if_adopting();

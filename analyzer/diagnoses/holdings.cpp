@@ -161,6 +161,28 @@ uint64_t shared_before_its_program(const Run& run, ProcessId id) {
     return bytes;
 }
 
+// A block that is larger than the limit has not been touched, if the job went on to pile up something else.
+void drop_untouched(std::vector<Share>& shares, uint64_t limit) {
+    Time last_rise = Time::min();
+    for (const Share& share : shares) {
+        if (share.has_piled_up && share.weight > limit / 20)
+            last_rise = std::max(last_rise, share.site->last_rise);
+    }
+    std::erase_if(shares, [&](const Share& share) {
+        return share.site->resource == Resource::host_memory && share.weight > limit && !share.has_piled_up &&
+               share.site->last_rise < last_rise;
+    });
+}
+
+// With most of the memory unsampled, the model is only what happens to be known.
+void drop_what_explains_little(std::vector<Share>& shares, uint64_t limit) {
+    uint64_t known = 0;
+    for (const Share& share : shares) known += share.weight;
+    std::erase_if(shares, [&](const Share& share) {
+        return known < limit / 2 && share.site->resource == Resource::host_memory && !share.has_piled_up;
+    });
+}
+
 }  // namespace
 
 std::string extent_of(const Run& run, const Site& site, uint64_t amount, uint64_t count, Time time) {
@@ -220,6 +242,8 @@ std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& e
     if (!exhaustion.limit) return {};
     std::vector<Share> shares = all_shares(evidence, exhaustion);
     const format::Gauge& gauge = exhaustion.readings[*exhaustion.limit];
+    drop_untouched(shares, gauge.limit);
+    if (lacks_heap(evidence.run, exhaustion)) drop_what_explains_little(shares, gauge.limit);
     uint64_t total = 0;
     uint64_t piled = 0;
     for (const Share& share : shares) {

@@ -61,9 +61,9 @@ bool is_accounted_for(const Run& run, ProcessId process, uint64_t rise) {
 }
 
 bool has_samples(const Run& run, ProcessId process) {
-    return run[process].samples_heap_finely || std::ranges::any_of(run.sites, [&](const Site& site) {
-               return site.stack.process == process && is_host_memory(site.resource);
-           });
+    return std::ranges::any_of(run.sites, [&](const Site& site) {
+        return site.stack.process == process && is_host_memory(site.resource);
+    });
 }
 
 struct Gain {
@@ -71,28 +71,29 @@ struct Gain {
     uint64_t bytes;
 };
 
-// The lines that gained most, if lines gained about as much as the process did. A reservation that is never
-// touched gains far more.
-std::vector<Gain> gains_behind(const Evidence& evidence, const Rise& rise) {
+// Largest first. A reservation that is never touched gains far more than the process does.
+std::vector<Gain> gains_during(const Evidence& evidence, const Rise& rise) {
     std::vector<Gain> gains;
-    uint64_t total = 0;
     for (const Timeline& timeline : evidence.timelines) {
         const Site& site = timeline.site;
-        if (site.stack.process != rise.process || !is_coarsely_sampled(evidence.run, site) ||
-            site.stack.id == format::StackId::none)
-            continue;
+        if (site.stack.process != rise.process || !is_coarsely_sampled(evidence.run, site)) continue;
         const uint64_t before = timeline.level_at(rise.from);
-        const uint64_t midway = timeline.level_at(rise.from + (rise.to - rise.from) / 2);
         const uint64_t after = timeline.level_at(rise.to);
-        if (before >= midway || midway >= after || after - before > 4 * rise.bytes) continue;
-        gains.push_back({&timeline, after - before});
-        total += after - before;
+        if (before < after && after - before <= 4 * rise.bytes) gains.push_back({&timeline, after - before});
     }
-    if (total < rise.bytes / 2) return {};
     std::ranges::stable_sort(gains, std::greater(), &Gain::bytes);
-    const uint64_t least = gains[0].bytes / 4;
-    std::erase_if(gains, [&](const Gain& gain) { return gain.bytes < least; });
     return gains;
+}
+
+// Those that matter, and rose in both halves of the time.
+void keep_steady_ones(const Rise& rise, std::vector<Gain>& gains) {
+    const uint64_t least = std::max(gains[0].bytes / 4, rise.bytes / 10);
+    std::erase_if(gains, [&](const Gain& gain) {
+        const Timeline& timeline = *gain.timeline;
+        const uint64_t midway = timeline.level_at(rise.from + (rise.to - rise.from) / 2);
+        return gain.bytes < least || timeline.site.stack.id == format::StackId::none ||
+               midway <= timeline.level_at(rise.from) || midway >= timeline.level_at(rise.to);
+    });
 }
 
 void blame_lines(const Run& run, const std::vector<Gain>& gains, Finding& finding) {
@@ -102,8 +103,9 @@ void blame_lines(const Run& run, const std::vector<Gain>& gains, Finding& findin
         finding.blame(holder_party(run, site, "grew to " + extent, site.peak, site.count_at_peak));
     }
     const Timeline& largest = *gains[0].timeline;
-    finding.add_sentence(fmt::format("About {} of that was allocated by {}.", wording::bytes(gains[0].bytes),
-                                     wording::place_past_helpers(run, largest.site.stack)));
+    finding.add_sentence(fmt::format("Meanwhile {} allocated about {}, and kept it.",
+                                     wording::place_past_helpers(run, largest.site.stack),
+                                     wording::bytes(gains[0].bytes)));
     finding.advice =
         fmt::format("If it is loading data, that is no fault. {}", leak_advice(run, largest.site));
 }
@@ -129,11 +131,18 @@ Findings describe_resident_growth(const Evidence& evidence) {
         fmt::format("The resident memory of process {} grew steadily to {}, by {} in {}.", process.pid,
                     wording::bytes(std::ranges::max(process.usage, {}, &Usage::resident).resident),
                     wording::bytes(most.bytes), wording::duration(most.to - most.from)),
-        has_samples(run, most.process) ? kUnsampledAdvice : kSamplingAdvice,
+        process.samples_heap_finely ? kUnsampledAdvice : kSamplingAdvice,
         {},
         {}};
-    if (const std::vector<Gain> gains = gains_behind(evidence, most); !gains.empty())
-        blame_lines(run, gains, finding);
+    std::vector<Gain> gains = gains_during(evidence, most);
+    uint64_t gained = 0;
+    for (const Gain& gain : gains) gained += gain.bytes;
+    if (gained >= most.bytes / 2) {
+        keep_steady_ones(most, gains);
+        if (!gains.empty()) blame_lines(run, gains, finding);
+    } else if (has_samples(run, most.process)) {
+        finding.advice = kUnsampledAdvice;
+    }
     return {finding};
 }
 

@@ -116,13 +116,6 @@ bool await_only_each_other(const Run& run, const MainLine& line, const std::vect
            });
 }
 
-// Any program can open it, unless it is one of multiprocessing's.
-bool awaits_a_named_semaphore(const Run& run, const Thread& thread) {
-    const std::string name = wording::lock_name(run, thread.wait->lock);
-    return thread.wait->kind == WaitKind::lock && thread.wait->lock.kind == LockKind::semaphore &&
-           name.starts_with('/') && !name.starts_with("/mp-") && !name.starts_with("/loky-");
-}
-
 // A main thread that waits for something that nobody has ever given is how a service waits to be stopped. So
 // is any other thread, if there is a handler or a client to end its wait.
 bool may_be_a_service_s_wait(const Run& run, const MainLine& line, ThreadId id) {
@@ -138,7 +131,7 @@ bool may_be_a_service_s_wait(const Run& run, const MainLine& line, ThreadId id) 
                                       was_started_as_worker(run[run[id].process]) &&
                                       std::ranges::none_of(chain, has_a_handler);
     const bool is_main = run[run[id].process].main_thread == owner && !is_worker_at_manager;
-    if ((!is_main && !has_handler && !awaits_a_named_semaphore(run, run[id])) || !line.signals_to(id).empty())
+    if ((!is_main && !has_handler && !run[id].sighting->is_open_to_others) || !line.signals_to(id).empty())
         return false;
     const Stack& stack = run[stack_now(run[id])];
     const std::string primitive = wording::python_primitive(stack);

@@ -9,6 +9,7 @@
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/growth.h"
 #include "analyzer/model/hidden_locks.h"
+#include "analyzer/model/loop_condition.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/symbols/source_code.h"
@@ -160,16 +161,16 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     std::erase_if(pool, std::not_fn(is_of_the_pool));
     const bool has_company = std::ranges::any_of(
         crew, [&](ThreadId id) { return id != waiter && (may_act(run, id) || is_of_the_pool(id)); });
-    // With no team to wait for, it is at one of OpenMP's locks.
-    const bool is_for_lock =
-        waits_for_hidden_lock(run, thread) || (pool.empty() && waits_in_openmp(run[stack_now(thread)]));
+    // With no team to wait for, it is at one of OpenMP's locks. Nothing shows who took that.
+    const bool is_a_guess = pool.empty() && waits_in_openmp(run[stack_now(thread)]);
+    const bool is_for_lock = is_a_guess || waits_for_hidden_lock(run, thread);
     if (lost.empty() || has_company || (pool.empty() && (crew.size() > 1 || !is_for_lock)))
         return std::nullopt;
     if (pool.empty()) pool = lost;
     std::ranges::stable_partition(pool, runs_the_loop);
 
     Finding finding{is_for_lock ? "lock-inherited-across-fork" : "threads-lost-in-fork",
-                    thread.sighting->is_timed ? Severity::warning : Severity::error,
+                    thread.sighting->is_timed || is_a_guess ? Severity::warning : Severity::error,
                     wording::capitalized(tell_wait(run, waiter)),
                     kForkAdvice,
                     {},
@@ -180,7 +181,9 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
             "End a forked child with _exit: exit runs the destructors of objects that its parent's threads "
             "were using.";
     finding.summary +=
-        is_for_lock
+        is_a_guess ? ", but has none, so that is a lock of OpenMP's. Unless it has taken that itself, "
+                     "another thread of its parent held it at the fork."
+        : is_for_lock
             ? ", which another thread of its parent held at the fork; the child got the lock but not the "
               "thread."
             : fmt::format(
@@ -209,17 +212,21 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
 void add_threads_left_behind(const Evidence& evidence, ThreadId looper, Finding& finding) {
     const Run& run = evidence.run;
     const Thread& thread = run[looper];
-    const std::string home = innermost_home(run[thread.sighting->stack]);
+    // A file or a child is the same for parent and child. A variable is not.
+    const Sighting& seen = *thread.sighting;
+    if (seen.activity != Activity::spinning && !awaits_a_plain_flag(seen.loop) && !awaits_a_queue(seen.loop))
+        return;
+    const std::string home = innermost_home(run[seen.stack]);
     std::vector<ThreadId> lost = left_behind(run, thread.process);
     std::erase_if(lost, [&](ThreadId id) { return innermost_home(run[run[id].creation_stack]) != home; });
-    if (lost.empty() || home.empty() || finding.culprits.size() > 1 || !thread.sighting->retries.empty() ||
+    if (lost.empty() || home.empty() || finding.culprits.size() > 1 || !seen.retries.empty() ||
         evidence.line.crews().of(thread.process).size() > 1)
         return;
     finding.add_sentence(fmt::format(
         "It was forked after its parent had started a thread in {}, and a fork copies no threads.",
         wording::place(run[run[lost[0]].creation_stack])));
-    finding.advice =
-        fmt::format("If that thread was to end the loop, it has done so only in the parent. {}", kForkAdvice);
+    finding.advice +=
+        fmt::format(" If it was the parent's thread, the child will never see that. {}", kForkAdvice);
     finding.blame(forking_party(run, run[thread.process]));
     for (const ThreadId id : lost)
         finding.blame(creating_party(run, id, "started a thread here that the child does not have"));

@@ -72,6 +72,7 @@ struct Doing {
     bool is_for_local_client = false;  // it accepts at an address that only the job knows
     bool is_unaccepted = false;        // its connection, by its own process's server
     bool is_private_futex = false;     // though it is in shared memory
+    bool is_open_to_others = false;    // a semaphore that any program can open by its name
     uint64_t retried_lock = 0;         // the address of one that it keeps trying in vain
     std::string object;                // a pipe's or file's name, or the symbol at a futex
     uint64_t address = 0;              // of the futex; or the child's pid, 0 for any

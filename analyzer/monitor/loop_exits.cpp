@@ -68,7 +68,9 @@ std::optional<RewrittenLoop> with_test_as_condition(std::span<const std::string>
     const std::vector<Step> steps = steps_of(body);
     Steps rest = from_first(steps, "if", [](Steps block) { return ends_with(block, {"break", "return"}); });
     const std::string_view head = rest.empty() ? "" : head_of(rest[0].text);
-    if (!head.starts_with("if ") || !head.ends_with(':')) return std::nullopt;
+    // `is False` can make the timeout the way out.
+    if (!head.starts_with("if ") || !head.ends_with(':') || symbols::has_any_word(head, {"True", "False"}))
+        return std::nullopt;
     const Step& test = rest[0];
     RewrittenLoop loop{"while " + negated(head.substr(3, head.size() - 4)) + ":", {}, test.line};
     const Steps before(steps.data(), rest.data());

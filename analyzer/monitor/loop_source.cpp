@@ -177,7 +177,7 @@ void judge_waiting(Lines lines, size_t at, std::string_view head, Lines body, si
 void judge_by_its_exit(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
     const auto is_at = [&](const RewrittenLoop& rewritten) { return at + 1 + rewritten.line == line; };
     if (const auto retry = without_retried_wait(below); retry && is_at(*retry)) {
-        loop.patience = patience_between_tries(retry->body, lines);
+        loop.patience = patience_between_tries(statement(lines[line - 1]), retry->body, lines);
     } else if (const auto plain = with_test_as_condition(below)) {
         Loop same;
         judge_ending(lines, at, plain->head, plain->body, same);
@@ -195,7 +195,7 @@ void judge_by_its_exit(Lines lines, size_t at, Lines below, size_t line, Loop& l
 void judge_by_its_sifting(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
     const std::optional<RewrittenLoop> sifted = without_sifting(loop.head, below);
     if (!sifted) return;
-    loop.patience = patience_between_tries(sifted->body, lines);
+    loop.patience = patience_between_tries(statement(lines[at + sifted->line]), sifted->body, lines);
     if (!loop.patience.is_one_wait) return;
     loop.patience.is_one_wait = at + 1 + sifted->line == line;
     loop.head.append(" ").append(statement(lines[at + sifted->line]).substr(0, 120));

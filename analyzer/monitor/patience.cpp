@@ -74,6 +74,13 @@ std::string_view variable_set_by(std::string_view text) {
     return text.substr(text.find_last_of(" +.>") + 1);
 }
 
+bool changes_a_variable_of(std::string_view text, Lines body) {
+    return std::ranges::any_of(body, [&](const std::string& line) {
+        const std::string_view variable = variable_set_by(statement(line));
+        return !variable.empty() && has_any_word(text, {variable});
+    });
+}
+
 // "self.worker", of `self.worker.join(5)`
 std::string_view receiver_of(std::string_view text, std::string_view method) {
     const size_t end = text.find("." + std::string(method) + "(");
@@ -118,21 +125,18 @@ Patience patience_of(std::string_view head, Lines body, std::string_view waiting
     // A service reports until it is stopped, and that is its work.
     const bool is_for_flag = !tests_a_stop_flag(head) &&
                              (tests_only_flags(head) || std::ranges::any_of(questions, asks_about_a_flag));
-    const auto changes_the_condition = [&](const std::string& line) {
-        const std::string_view variable = variable_set_by(statement(line));
-        return !variable.empty() && has_any_word(head, {variable});
-    };
     if (!head.starts_with("while") || (!is_for_work && !is_for_flag) ||
         !std::ranges::all_of(questions, only_asks) ||
         has_any_part(before_predicate(head), {" < ", " > ", "<=", ">="}) ||
         has_any_part(head, {"++", "--"}) || !only_passes_time(body, file) ||
-        std::ranges::any_of(body, changes_the_condition))
+        changes_a_variable_of(head, body))
         return {};
     return {!std::ranges::all_of(body, is_silent), is_one_wait(head, waiting)};
 }
 
-Patience patience_between_tries(Lines body, Lines file) {
-    return only_passes_time(body, file) ? Patience{!std::ranges::all_of(body, is_silent), true} : Patience{};
+Patience patience_between_tries(std::string_view waiting, Lines body, Lines file) {
+    if (!only_passes_time(body, file) || changes_a_variable_of(waiting, body)) return {};
+    return {!std::ranges::all_of(body, is_silent), true};
 }
 
 }  // namespace gputrace::monitor

@@ -17,7 +17,8 @@ Patience patience_of(std::string_view head, std::span<const std::string> body, s
                      std::span<const std::string> file);
 
 // Of a loop that repeats one wait until it succeeds, and runs `body` after each timeout.
-Patience patience_between_tries(std::span<const std::string> body, std::span<const std::string> file);
+Patience patience_between_tries(std::string_view waiting, std::span<const std::string> body,
+                                std::span<const std::string> file);
 
 // Whether these lines only sleep, count and print, by every call that is in them.
 bool only_passes_time(std::span<const std::string> body, std::span<const std::string> file);

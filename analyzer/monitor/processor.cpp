@@ -98,7 +98,11 @@ uint64_t size_of_locals(const Remote& memory, uint64_t address) {
 }  // namespace
 
 Moment moment_of_blocked(const Remote& memory, const SystemCall& call) {
-    return {call.program_counter, call.stack_pointer, {}, {}, memory.words(call.stack_pointer, kStackWords)};
+    return {call.program_counter,
+            call.stack_pointer,
+            {},
+            {},
+            memory.words_of_stack(call.stack_pointer, kStackWords)};
 }
 
 std::optional<Moment> stop_briefly(const Remote& memory, Task task) {
@@ -111,7 +115,7 @@ std::optional<Moment> stop_briefly(const Remote& memory, Task task) {
     user_fpregs_struct floats{};
     const bool has_registers = ptrace(PTRACE_GETREGS, task.tid, nullptr, &r) == 0;
     ptrace(PTRACE_GETFPREGS, task.tid, nullptr, &floats);
-    std::vector<uint64_t> stack = memory.words(r.rsp, kStackWords);
+    std::vector<uint64_t> stack = memory.words_of_stack(r.rsp, kStackWords);
     const std::optional<siginfo_t> fault = fault_of(task.tid, *signal);
     if (has_registers) undo_interruption(task.tid, r);
     ptrace(PTRACE_DETACH, task.tid, nullptr, reinterpret_cast<void*>(long(*signal)));
@@ -135,7 +139,7 @@ bool has_pending_stop() { return is_stop_pending; }
 std::vector<uint64_t> guess_frame_pointers(const Remote& memory, uint64_t address, uint64_t stack_pointer) {
     // Below this lie its locals, and among them the remains of earlier calls.
     const uint64_t lowest = stack_pointer + size_of_locals(memory, address) / 8 * 8;
-    const std::vector<uint64_t> stack = memory.words(lowest, kStackWords);
+    const std::vector<uint64_t> stack = memory.words_of_stack(lowest, kStackWords);
     constexpr size_t kMostGuesses = 8;
     std::vector<uint64_t> guesses;
     for (size_t i = lowest % 16 / 8; i + 1 < stack.size() && guesses.size() < kMostGuesses; i += 2) {
@@ -149,7 +153,7 @@ std::optional<siginfo_t> signal_that_struck(const Remote& memory, uint64_t stack
     // In words from the handler's return address, behind which lies the kernel's ucontext.
     constexpr size_t kProgramCounter = 6 + REG_RIP;
     constexpr size_t kDetails = 39;
-    const std::vector<uint64_t> stack = memory.words(stack_pointer, kStackWords);
+    const std::vector<uint64_t> stack = memory.words_of_stack(stack_pointer, kStackWords);
     for (size_t i = 0; i + kDetails < stack.size(); ++i) {
         if (stack[i + kProgramCounter] == address && is_signal_return(memory, stack[i]))
             return memory.read<siginfo_t>(stack_pointer + 8 * (i + kDetails));

@@ -28,7 +28,7 @@ Remote::Remote(int32_t tid) : tid_(tid) {
         std::string access;
         std::string ignored;
         fields >> std::hex >> region.begin >> dash >> region.end >> access >> region.offset >> ignored >>
-            ignored;
+            std::dec >> region.inode;
         if (!fields || access.size() != 4) continue;
         std::getline(fields >> std::ws, region.path);
         region.is_writable = access[1] == 'w';
@@ -50,6 +50,13 @@ std::vector<uint64_t> Remote::words(uint64_t address, size_t count) const {
     std::vector<uint64_t> found(count);
     found.resize(read(address, std::as_writable_bytes(std::span(found))) / sizeof(uint64_t));
     return found;
+}
+
+std::vector<uint64_t> Remote::words_of_stack(uint64_t address, size_t count) const {
+    const Region* stack = region_of(address);
+    return words(address, stack != nullptr
+                              ? std::min<size_t>(count, (stack->end - address) / sizeof(uint64_t))
+                              : count);
 }
 
 std::string Remote::bytes(uint64_t address, size_t count) const {

@@ -16,6 +16,7 @@ struct Region {
     bool is_executable = false;
     bool is_shared = false;
     uint64_t offset = 0;
+    uint64_t inode = 0;
     std::string path;
 
     // The recorder's file or library.
@@ -42,6 +43,8 @@ public:
     // 0, or fewer than `count`, where it is unreadable.
     uint64_t word(uint64_t address) const { return read<uint64_t>(address).value_or(0); }
     std::vector<uint64_t> words(uint64_t address, size_t count) const;
+    // No further than the stack's own mapping: reading the next can fault its pages in.
+    std::vector<uint64_t> words_of_stack(uint64_t address, size_t count) const;
     std::string bytes(uint64_t address, size_t count) const;
 
     const std::vector<Region>& regions() const { return regions_; }

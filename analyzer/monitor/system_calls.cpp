@@ -5,10 +5,12 @@
 #include <linux/futex.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <sstream>
 
 namespace gputrace::monitor {
@@ -185,6 +187,22 @@ const Known* look_up(const SystemCall& call) {
     return known != std::end(kKnown) ? known : nullptr;
 }
 
+// One that has not been unlinked, and is not multiprocessing's. Its maker has it mapped under a temporary
+// name.
+bool is_a_named_semaphore(int32_t pid, const Region& region) {
+    if (!region.path.starts_with("/dev/shm/sem.")) return false;
+    std::error_code error;
+    for (std::filesystem::directory_iterator entry(fmt::format("/proc/{}/root/dev/shm", pid), error);
+         entry != std::filesystem::directory_iterator(); entry.increment(error)) {
+        const std::string name = entry->path().filename();
+        struct stat status {};
+        if (name.starts_with("sem.") && !name.starts_with("sem.mp-") && !name.starts_with("sem.loky-") &&
+            stat(entry->path().c_str(), &status) == 0 && status.st_ino == region.inode)
+            return true;
+    }
+    return false;
+}
+
 }  // namespace
 
 bool has_timeout(const SystemCall& call) {
@@ -228,6 +246,7 @@ std::vector<int32_t> interpret(const SystemCall& call, int32_t pid, const Remote
                 region != nullptr && region->is_shared) {
                 doing.system_call = "shared futex";
                 doing.is_private_futex = (call.arguments[1] & FUTEX_PRIVATE_FLAG) != 0;
+                doing.is_open_to_others = is_a_named_semaphore(pid, *region);
             }
             break;
         case Form::wait:

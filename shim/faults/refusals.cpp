@@ -183,7 +183,7 @@ void record_refusal(Thread& thread, const arch::Frame* frame, const Refused& ref
 }
 
 void note_refusal(const arch::Frame* frame, const Refused& refused) {
-    if (!is_recording() || is_vfork_child || !is_exhaustion(refused)) return;
+    if (!is_recording() || may_be_vfork_child() || !is_exhaustion(refused)) return;
     Burst& burst = refused.request == Request::memory ? memory_burst : other_burst;
     if (!burst.admits(hash_of(kind_of(refused), arch::own_thread_handle()), now()))
         return count_loss(format::Loss::faults);

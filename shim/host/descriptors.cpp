@@ -12,7 +12,7 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 constinit std::atomic<uint64_t> latest{};   // its stack, then its number
 constinit std::atomic<uint64_t> highest{};  // number that has entered the ledger
 
-bool is_followed() { return is_recording() && !is_vfork_child && !settings.skips(Part::descriptors); }
+bool is_followed() { return is_recording() && !may_be_vfork_child() && !settings.skips(Part::descriptors); }
 
 void enter(uint64_t opened) {
     if (opened == 0) return;

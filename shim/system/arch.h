@@ -92,18 +92,15 @@ inline bool spin_lock_is_taken(const pthread_spinlock_t* lock) {
 
 // Defines vfork, which cannot be a C function: the child returns first, and overwrites the return
 // address that the parent still needs. So that address waits in a register, as it does in libc.
-// Jumps to what `void* wrapper()` returns, unless that is null.
-// Otherwise calls `uint64_t before(Frame*)`, and in both processes `pid_t after(long result, uint64_t token,
-// Frame*)`.
-#define GPUTRACE_DEFINE_VFORK(wrapper, before, after)                                            \
+// Calls `{uint64_t token, void* wrapper} before(Frame*)`, and jumps to the wrapper if there is one. Otherwise
+// calls `pid_t after(long result, uint64_t token, Frame*)` in both processes.
+#define GPUTRACE_DEFINE_VFORK(before, after)                                                     \
     asm(".pushsection .text\n .globl vfork\n .type vfork, @function\n vfork:\n .cfi_startproc\n" \
-        "push %rbp\n .cfi_adjust_cfa_offset 8\n call " #wrapper                                  \
-        "\n pop %rbp\n .cfi_adjust_cfa_offset -8\n"                                              \
-        "test %rax, %rax\n jz 1f\n jmp *%rax\n 1:\n"                                             \
         "push %rbp\n .cfi_adjust_cfa_offset 8\n"                                                 \
         "mov %rsp, %rdi\n call " #before                                                         \
         "\n mov %rax, %rsi\n"                                                                    \
         "pop %rbp\n .cfi_adjust_cfa_offset -8\n"                                                 \
+        "test %rdx, %rdx\n jz 1f\n jmp *%rdx\n 1:\n"                                             \
         "pop %rdi\n .cfi_adjust_cfa_offset -8\n .cfi_register %rip, %rdi\n"                      \
         "mov $58, %eax\n syscall\n"                                                              \
         "push %rdi\n .cfi_adjust_cfa_offset 8\n .cfi_offset %rip, -8\n"                          \

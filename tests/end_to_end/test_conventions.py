@@ -35,3 +35,4 @@ def test_a_later_preload_s_wrappers_are_called(bench):
     preload = f"{bench.shim}:{bench.build / 'scenarios/wrappers.so'}"
     trace = bench.record(bench.scenario("conventions", "calls_what_is_wrapped"), {"LD_PRELOAD": preload})
     assert trace.process.stdout.split() == ["shm_open", "vfork", "execv", "execvp"]
+    assert list(trace.path.glob("*/monitor-claim-*"))

@@ -151,11 +151,33 @@ def test_the_oom_killer_is_recognized_without_the_monitor(bench, scenario, statu
     assert "of 96 MiB" in check(trace, says, "keep_large", kind="oom-killed")["summary"]
 
 
-def test_coarse_samples_name_the_line_behind_an_oom_kill(bench):
+def record_coarse_oom_kill(bench, scenario):
     with cgroup("memory", "memory.limit_in_bytes", "memory.max", 512 * MIB) as inside:
-        command = inside + bench.scenario("limits", "much_memory_in_small_blocks")
-        trace = record(bench, command, -signal.SIGKILL, {"GPUTRACE_HEAP": None})
-    check(trace, "killed by the OOM killer", "keep_small", kind="oom-killed")
+        return record(
+            bench, inside + bench.scenario("limits", scenario), -signal.SIGKILL, {"GPUTRACE_HEAP": None}
+        )
+
+
+@pytest.mark.parametrize("scenario", ["much_memory_in_small_blocks", "much_memory_beside_a_reservation"])
+def test_coarse_samples_name_the_line_behind_an_oom_kill(bench, scenario):
+    check(
+        record_coarse_oom_kill(bench, scenario), "killed by the OOM killer", "keep_small", kind="oom-killed"
+    )
+
+
+def watch_oom_kill(bench, command, heap):
+    with cgroup("memory", "memory.limit_in_bytes", "memory.max", 512 * MIB) as inside:
+        watched = [bench.build / "bin/gputrace", "run", "--", *inside, *command]
+        return bench.record(watched, {"GPUTRACE_HEAP": heap, "LD_PRELOAD": None}, status=None).alarm()
+
+
+def test_the_model_is_not_blamed_for_memory_that_was_not_sampled(bench):
+    finding = watch_oom_kill(bench, bench.scenario("limits", "much_unseen_memory_beside_a_model"), None)
+    assert (finding["kind"], finding["culprits"]) == ("oom-killed", [])
+
+
+def test_with_no_samples_an_oom_kill_is_still_put_down_to_the_cgroup(bench):
+    assert "of 512 MiB" in watch_oom_kill(bench, [sys.executable, "-c", "b'x' * 2**30"], 0)["summary"]
 
 
 def test_coarse_samples_name_the_line_that_filled_the_address_space(bench):

@@ -1,5 +1,8 @@
 """Hangs on locks that cannot work, or that a loop keeps trying or keeps from others."""
 
+import os
+from pathlib import Path
+
 import pytest
 from harness import functions
 from watched import check, check_silence, record_stall
@@ -22,7 +25,7 @@ from watched import check, check_silence, record_stall
         (
             "forks_in_a_critical_section",
             "lock-inherited-across-fork",
-            "error",
+            "warning",
             ["fork_worker"],
             "at the fork",
         ),
@@ -47,8 +50,17 @@ def test_those_who_await_their_turn_at_a_spin_are_not_blamed(bench):
         "private_semaphore_for_a_thread",
         "mutex_locked_unseen",
         "serves_after_a_warm_up",
-        "serves_at_a_named_semaphore",
     ],
 )
 def test_healthy_job(bench, scenario):
     check_silence(bench, bench.scenario("odd_locks", scenario))
+
+
+def test_a_named_semaphore_is_open_to_clients_until_it_is_unlinked(bench):
+    name = f"gputrace-test-{os.getpid()}"
+    command = bench.scenario("odd_locks", "serves_at_a_named_semaphore", f"/{name}")
+    try:
+        check_silence(bench, command)
+    finally:
+        Path(f"/dev/shm/sem.{name}").unlink(missing_ok=True)
+    check(record_stall(bench, [*command, "unlink"]), "standstill", [], name)

@@ -290,6 +290,22 @@ SCENARIO(much_memory_in_small_blocks) {
     for (;;) keep_small(), load_batch(kMiB);
 }
 
+NAMED void reserve_table() {
+    sink = mmap(nullptr, 32768 * kMiB, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE,
+                -1, 0);
+}
+
+SCENARIO(much_memory_beside_a_reservation) {
+    reserve_table();
+    for (;;) keep_small();
+}
+
+// As an allocator does that no hook sees.
+SCENARIO(much_unseen_memory_beside_a_model) {
+    filled(150 * kMiB);
+    for (;;) std::memset(sbrk(kMiB), 1, kMiB);
+}
+
 SCENARIO(much_memory_in_worker) { _exit(WIFSIGNALED(status_of(in_child(much_memory))) ? 1 : 0); }
 
 // The argument is how it ends: with that status, or else by a fault that has nothing to do with it.

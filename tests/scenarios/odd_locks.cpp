@@ -123,10 +123,10 @@ SCENARIO(forks_under_a_spin_lock_of_its_own) {
     fork_worker(take_spin_lock);
 }
 
+// The argument is its name.
 SCENARIO(serves_at_a_named_semaphore) {
-    const std::string name = "/requests-" + std::to_string(getpid());
-    sem_t* requests = sem_open(name.c_str(), O_CREAT, 0600, 0);
-    sem_unlink(name.c_str());  // or the test would leave it behind
+    sem_t* requests = sem_open(arguments[0], O_CREAT, 0600, 0);
+    if (arguments[1] != nullptr) sem_unlink(arguments[0]);
     std::thread([&] { sem_wait(requests); }).join();
 }
 

@@ -205,6 +205,8 @@ TEST_CASE("the one way out of a `while True` is its condition") {
     CHECK(patience(1, {"a.join(1)", "if not a.is_alive(): return", "else:", "  print('.')"}) == "aloud once");
     CHECK(patience(3, {"if child.poll() is not None: break", "print('.')", "time.sleep(1)"}) == "aloud");
     CHECK(patience(1, {"if ready.wait(1) or late: break", "print('.')"}) == "aloud");
+    CHECK(patience(1, {"if lock.acquire(timeout=1) is False: break", "print('.')"}).empty());
+    CHECK(patience(2, {"try:", "  return a.get(delays[i])", "except TimeoutError:", "  i += 1"}).empty());
     CHECK(patience(1, {"if stop.wait(1): break", "print('.')"}).empty());
     CHECK(patience(1, {"if ready.wait(1): break", "feed()"}).empty());
     CHECK(patience(1, {"if ready.wait(1): break", "if tries > 9: break", "tries += 1"}).empty());
