@@ -163,7 +163,7 @@ int become_monitor(void* data) {
 }
 
 // It has no exit signal, so `wait` does not see it; and it ends at once, which makes the monitor an orphan.
-// A debugger that follows the program's forks does not follow it.
+// Not CLONE_UNTRACED: under a tracer's seccomp filter, its system calls would then fail.
 int go_between(void* data) {
     close_everything();
     run_in_clone(become_monitor, data, static_cast<Launch*>(data)->stacks[1], SIGCHLD);
@@ -174,7 +174,7 @@ void start(Launch& launch) {
     name_claim(launch.claim);
     locate_run_folder(launch.folder);
     const BlockedSignals blocked;  // or a handler could fork or jump before the child is reaped
-    const int child = run_in_clone(go_between, &launch, launch.stacks[0], CLONE_UNTRACED);
+    const int child = run_in_clone(go_between, &launch, launch.stacks[0], 0);
     if (child > 0) kernel::call(SYS_wait4, child, 0, __WCLONE, 0);
 }
 

@@ -9,6 +9,7 @@
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/launches.h"
 #include "analyzer/model/loop_condition.h"
+#include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
@@ -109,15 +110,25 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
     return finding;
 }
 
-// Nothing says which thread or task the loop asks about, but it is one that the looper has started.
+// Nothing says which thread or task the loop asks about, but it is one that the looper has started. Those of
+// several lines are only shown.
 void blame_unfinished(const Evidence& evidence, ThreadId looper, Finding& finding) {
     const Run& run = evidence.run;
-    if (!awaits_threads_or_tasks(run[looper].sighting->loop)) return;
-    for (const ThreadId id : evidence.line.crews().of(run[looper].process)) {
-        if (run[id].creator == looper && evidence.line.waits_for_good(id) &&
-            has_own_frames(run[stack_now(run[id])]))
-            finding.blame(
-                party(run, id, "has not finished, and " + wording::wait(run, run[id]), stack_now(run[id])));
+    const std::string& loop = run[looper].sighting->loop;
+    if (!awaits_threads(loop) && !awaits_futures(loop)) return;
+    std::vector<ThreadId> unfinished = evidence.line.crews().of(run[looper].process);
+    std::erase_if(unfinished, [&](ThreadId id) {
+        const Stack& stack = run[stack_now(run[id])];
+        return run[id].creator != looper || !evidence.line.waits_for_good(id) || !has_own_frames(stack) ||
+               is_in_executor_task(stack) != awaits_futures(loop);
+    });
+    const bool are_alike = std::ranges::all_of(unfinished, [&](ThreadId id) {
+        return have_one_call_site(run[stack_now(run[id])], run[stack_now(run[unfinished[0]])]);
+    });
+    for (const ThreadId id : unfinished) {
+        const Party thread =
+            party(run, id, "has not finished, and " + wording::wait(run, run[id]), stack_now(run[id]));
+        are_alike ? void(finding.blame(thread)) : finding.add_victim(thread);
     }
 }
 
@@ -165,7 +176,8 @@ bool may_report_on_the_outside(const Evidence& evidence, ThreadId id) {
     };
     const auto is_left_waiting = [&](ThreadId other) { return !evidence.line.signals_to(other).empty(); };
     if (loss_of_a_thread(run, thread.process))
-        return !tests_only_flags(seen.loop) && !awaits_a_queue(seen.loop) &&
+        return !tests_only_flags(seen.loop) &&
+               (!awaits_a_queue(seen.loop) || run[thread.process].handles_a_stop_signal) &&
                std::ranges::none_of(evidence.line.crews().of(thread.process), is_left_waiting);
     return !awaits_a_plain_flag(seen.loop) || run[thread.process].handles_a_stop_signal ||
            std::ranges::none_of(run.threads, has_ended);

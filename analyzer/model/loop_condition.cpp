@@ -87,9 +87,9 @@ bool awaits_an_item(std::string_view head) {
 
 bool awaits_a_queue(std::string_view head) { return condition_of(head).ends_with(".empty()"); }
 
-bool awaits_threads_or_tasks(std::string_view head) {
-    return symbols::has_any_word(head, {"is_alive"}) || head.find(".done()") != head.npos;
-}
+bool awaits_threads(std::string_view head) { return symbols::has_any_word(head, {"is_alive"}); }
+
+bool awaits_futures(std::string_view head) { return head.find(".done()") != std::string_view::npos; }
 
 bool tests_a_stop_flag(std::string_view head) {
     const std::string condition = condition_of(head);

@@ -25,7 +25,8 @@ bool awaits_an_item(std::string_view head);
 bool awaits_a_queue(std::string_view head);
 
 // Until they have finished.
-bool awaits_threads_or_tasks(std::string_view head);
+bool awaits_threads(std::string_view head);
+bool awaits_futures(std::string_view head);
 
 // Whether its condition is named as a service's flag for stopping is: `running`, `should_stop()`.
 bool tests_a_stop_flag(std::string_view head);

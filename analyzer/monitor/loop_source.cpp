@@ -142,10 +142,14 @@ void judge_ending(Lines lines, size_t at, std::string_view head, Lines body, Loo
         return statement(line) != "}" && !sleeps_counts_or_writes(statement(line)) &&
                only_observes(statement(line));
     });
-    const auto looks_for_more = [](const std::string& line) {
-        return has_any_part(statement(line),
-                            {"readline(", "readlines(", "getline(", "fgets(", "glob(", "listdir(", "scandir(",
-                             "iterdir(", "opendir(", "directory_iterator"});
+    const auto first =
+        std::ranges::find_if(body, [](const std::string& line) { return !statement(line).empty(); });
+    const auto looks_for_more = [&](const std::string& line) {
+        const bool is_in_every_round = first != body.end() && indentation(line) <= indentation(*first);
+        return has_any_part(statement(line), {"readline(", "readlines(", "getline(", "fgets("}) ||
+               (is_in_every_round &&
+                has_any_part(statement(line), {"glob(", "listdir(", "scandir(", "iterdir(", "opendir(",
+                                               "directory_iterator"}));
     };
     const auto ends_it = [](const std::string& line) {
         return leaves(line) && !has_any_word(statement(line), {"yield"});
@@ -194,7 +198,7 @@ void judge_by_its_exit(Lines lines, size_t at, Lines below, size_t line, Loop& l
 
 void judge_by_its_sifting(Lines lines, size_t at, Lines below, size_t line, Loop& loop) {
     const std::optional<RewrittenLoop> sifted = without_sifting(loop.head, below);
-    if (!sifted) return;
+    if (!sifted || is_inside_try(lines, at)) return;
     loop.patience = patience_between_tries(statement(lines[at + sifted->line]), sifted->body, lines);
     if (!loop.patience.is_one_wait) return;
     loop.patience.is_one_wait = at + 1 + sifted->line == line;

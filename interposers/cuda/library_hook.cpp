@@ -90,6 +90,11 @@ void* real_function(const LibraryHook& hook, uintptr_t caller) {
     return real;
 }
 
+void* function_behind_wrapper(const LibraryHook& hook, uintptr_t caller) {
+    return shim::library_symbol(hook.symbol, hook.version, caller, shim::is_forked_child(),
+                                shim::Match::as_dlvsym);
+}
+
 bool is_hooked_symbol(const char* symbol) { return hook_for(symbol) != nullptr; }
 
 void* substitute_symbol(const char* symbol, void* real) {

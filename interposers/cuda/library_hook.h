@@ -33,6 +33,13 @@ struct LibraryHook : shim::CallName {
 // For a direct call from `caller`. Null if no library has the function.
 void* real_function(const LibraryHook& hook, uintptr_t caller);
 
+// The same, for a call from inside one of that hook's own. A later preload has asked dlvsym for what it
+// wraps, and been given our export.
+void* function_behind_wrapper(const LibraryHook& hook, uintptr_t caller);
+
+// The versioned hook that the thread is inside, if any.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local const LibraryHook* entered_hook = nullptr;
+
 // Whether a program that asks for `symbol` could be given a hook.
 bool is_hooked_symbol(const char* symbol);
 
@@ -55,10 +62,16 @@ struct Entries;
 template <class Row, class Result, class... Arguments>
 struct Entries<Row, Result (*)(Arguments...)> {
     static Result direct(Arguments... arguments) {
-        void* real = real_function(Row::hook, reinterpret_cast<uintptr_t>(__builtin_return_address(0)));
+        const auto caller = reinterpret_cast<uintptr_t>(__builtin_return_address(0));
+        void* real = entered_hook == &Row::hook ? function_behind_wrapper(Row::hook, caller)
+                                                : real_function(Row::hook, caller);
         // Only a weak reference gets here without its library. Each layer calls this "not initialized".
         if (real == nullptr) return Result(Row::hook.layer == Layer::library ? 1 : 3);
-        return handle(real, arguments...);
+        if (Row::hook.version == nullptr) return handle(real, arguments...);
+        const LibraryHook* outer = std::exchange(entered_hook, &Row::hook);
+        const Result result = handle(real, arguments...);
+        entered_hook = outer;
+        return result;
     }
 
     // relaxed: the program got this entry's address after it was bound.

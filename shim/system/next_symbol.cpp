@@ -200,17 +200,21 @@ const link_map* last_of_start_up(Objects& objects) {
     objects.for_each([&](const link_map& object) {
         if (object.l_prev != last) return;
         const SymbolTable table(object);
-        bool is_of_them = !has_passed_libc;
-        for (const link_map* user = last; user != nullptr && !is_of_them; user = user->l_prev)
-            is_of_them = SymbolTable(*user).needs(table.soname());
-        if (is_of_them) last = &object;
+        bool is_needed = false;
+        bool is_a_second_copy = false;  // which was opened by its path, and can go again
+        for (const link_map* earlier = last; earlier != nullptr; earlier = earlier->l_prev) {
+            const SymbolTable other(*earlier);
+            is_needed = is_needed || other.needs(table.soname());
+            is_a_second_copy = is_a_second_copy || other.answers_to(table.soname());
+        }
+        if (!has_passed_libc || (is_needed && !is_a_second_copy)) last = &object;
         has_passed_libc = has_passed_libc || std::strcmp(table.soname(), "libc.so.6") == 0;
     });
     return last;
 }
 
 // They lead every caller's scope, and never go. A later preload is among them.
-void* definition_of_start_up(const char* name, const char* version, bool is_forked_child) {
+void* definition_of_start_up(const char* name, const char* version, Match match, bool is_forked_child) {
     // relaxed: any thread finds the same.
     static constinit std::atomic<const link_map*> known{};
     if (known.load(std::memory_order_relaxed) == nullptr)
@@ -221,7 +225,8 @@ void* definition_of_start_up(const char* name, const char* version, bool is_fork
         if (object->l_ld == _DYNAMIC) return first;
         const SymbolTable library(*object);
         void* address = library.find_function(name, version);
-        if (address == nullptr) address = library.find_unversioned_function(name);
+        if (address == nullptr && match == Match::as_the_loader)
+            address = library.find_unversioned_function(name);
         if (address != nullptr) first = address;
     }
     return nullptr;
@@ -243,8 +248,9 @@ void* next_libc_symbol(const char* name, bool is_glibc_s) {
 
 void* symbol_beside(const char* sibling, const char* name) { return find_in(next_definer(sibling), name); }
 
-void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child) {
-    if (void* address = definition_of_start_up(name, version, is_forked_child)) return address;
+void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child,
+                     Match match) {
+    if (void* address = definition_of_start_up(name, version, match, is_forked_child)) return address;
     const auto [first, needed] = search_objects(
         is_forked_child, [&](Objects& objects) { return definitions_of(objects, name, version, caller); });
     if (needed == nullptr || needed == first) return first;
@@ -258,7 +264,7 @@ std::optional<void*> symbol_of_library(const char* soname, const char* name, boo
     return search_objects(is_forked_child, [&](Objects& objects) {
         std::optional<void*> found;
         objects.for_each_later([&](const SymbolTable& library) {
-            if (std::strcmp(library.soname(), soname) == 0) found = library.find_function(name);
+            if (!found && std::strcmp(library.soname(), soname) == 0) found = library.find_function(name);
         });
         return found;
     });

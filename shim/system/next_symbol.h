@@ -19,13 +19,17 @@ namespace gputrace::shim {
 // `name` as defined by the very object that provides next_libc_symbol(`sibling`), or null.
 void* symbol_beside(const char* sibling, const char* name);
 
+// The loader gives a caller that asks for a version a definition that has none. dlvsym does not.
+enum class Match { as_the_loader, as_dlvsym };
+
 // The definition that the code at `caller` would have been bound to without the shim. `version` may be
 // null.
-void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child);
+void* library_symbol(const char* name, const char* version, uintptr_t caller, bool is_forked_child,
+                     Match match = Match::as_the_loader);
 void* first_library_symbol(const char* name, bool is_forked_child);
 bool is_exported_as(const char* name, const void* address, bool is_forked_child);
 
-// `name` in the last library with this soname, past any tool that wraps it. Nothing if there is no such
+// `name` in the first library with this soname, past any preload that wraps it. Nothing if there is no such
 // library.
 std::optional<void*> symbol_of_library(const char* soname, const char* name, bool is_forked_child);
 

@@ -66,10 +66,10 @@ public:
     bool operator==(const SymbolTable& other) const { return dynamic_ == other.dynamic_; }
 
     // Or else its file's name, by which others then need it.
-    const char* soname() const {
-        if (soname_ != 0) return strings_ + soname_;
-        const char* slash = std::strrchr(path_, '/');
-        return slash != nullptr ? slash + 1 : path_;
+    const char* soname() const { return soname_ != 0 ? strings_ + soname_ : file_name(); }
+
+    bool answers_to(const char* library) const {
+        return std::strcmp(soname(), library) == 0 || std::strcmp(file_name(), library) == 0;
     }
 
     // Undefined symbols come before those in the hash table.
@@ -92,6 +92,11 @@ public:
     }
 
 private:
+    const char* file_name() const {
+        const char* slash = std::strrchr(path_, '/');
+        return slash != nullptr ? slash + 1 : path_;
+    }
+
     const ElfW(Sym) * look_up(const char* name, const char* version) const {
         if (symbols_ == nullptr || strings_ == nullptr) return nullptr;
         if (gnu_hash_ != nullptr) return look_up_hashed(name, version);

@@ -1,5 +1,8 @@
 """Every way into CUDA is seen, and counted once. On the simulated device."""
 
+import shutil
+import subprocess
+
 import pytest
 
 
@@ -48,10 +51,26 @@ def test_a_preload_that_shares_the_gpu_keeps_its_say(bench, preload):
     sharing = bench.build / "scenarios/gpu_sharing.so"
     command = bench.scenario("cuda_routes", "plugins", bench.build / "scenarios/over_quota.so")
     untraced = bench.untraced(command, {"LD_PRELOAD": sharing})
-    assert (untraced.returncode, untraced.stdout.split()) == (0, ["cuMemAlloc", "cudaMalloc"])
+    assert (untraced.returncode, untraced.stdout.split()) == (0, ["cuMemAlloc", "cudaMalloc", "cudaFree"])
     assert (
         bench.record(command, {"LD_PRELOAD": preload.format(bench.shim, sharing)}).process.stdout
         == untraced.stdout
+    )
+
+
+def test_a_second_copy_of_a_library_of_the_start_up_can_go_again(bench):
+    original = subprocess.check_output(["gcc", "-print-file-name=libgcc_s.so.1"], text=True).strip()
+    copy = shutil.copy(original, bench.folder)
+    assert (
+        record(
+            bench,
+            "closes_a_second_copy",
+            copy,
+            client(bench, ""),
+            client(bench, "_12"),
+            env={"MALLOC_PERTURB_": 65},
+        ).alarms()
+        == []
     )
 
 

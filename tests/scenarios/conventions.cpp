@@ -55,7 +55,7 @@ SCENARIO(compares_the_two_names_of_mmap) {
 }
 
 SCENARIO(calls_what_is_wrapped) {
-    shm_open("/absent", O_RDONLY, 0);
+    EXPECT(shm_open("/absent", O_RDONLY, 0) == -1);
     // NOLINTNEXTLINE(clang-analyzer-security.insecureAPI.vfork)
     const pid_t child = vfork();
     if (child == 0) _exit(0);

@@ -88,6 +88,13 @@ SCENARIO(beside_namesakes) {
     dlsym_on_a_handle();
 }
 
+SCENARIO(closes_a_second_copy) {
+    void* copy = load(arguments[0]);
+    const auto first = reinterpret_cast<int (*)()>(dlsym(load(arguments[1]), "run_plugin"));
+    const auto second = reinterpret_cast<int (*)()>(dlsym(load(arguments[2]), "run_plugin"));
+    EXPECT(first() == 0 && dlclose(copy) == 0 && second() == 0);
+}
+
 SCENARIO(odd_driver) {
     void* driver = load(arguments[0]);
     void* function = nullptr;

@@ -191,6 +191,7 @@ TEST_CASE("a loop waits aloud if it only asks about others' work, and prints or 
     CHECK(patience({"while ts:", "  ts = [t for t in ts if t.is_alive()]", "  refill(ts)", "  time.sleep(1)"})
               .empty());
     CHECK(patience({"while left:", "  print('.')", "  done, left = wait(left, 1)"}) == "aloud once");
+    CHECK(patience({"try:", "  while left:", "    print('.')", "    done, left = wait(left, 1)"}).empty());
     CHECK(patience({"while left:", "  print('.')", "  done, left = ray.wait(left, 1)"}).empty());
 }
 

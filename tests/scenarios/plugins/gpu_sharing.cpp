@@ -40,6 +40,15 @@ CUresult cuMemAlloc(CUdeviceptr* /*memory*/, size_t /*bytes*/) {
     return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
+// With no version of its own, it is not what dlvsym finds.
+extern "C" int cudaFree(void* memory) {
+    dprintf(STDOUT_FILENO, "cudaFree\n");
+    void* runtime = dlopen("libcudart.so.13", RTLD_NOW | RTLD_GLOBAL);
+    return runtime != nullptr
+               ? reinterpret_cast<int (*)(void*)>(dlvsym(RTLD_DEFAULT, "cudaFree", "libcudart.so.13"))(memory)
+               : -1;
+}
+
 extern "C" int cudaMalloc(void** /*memory*/, size_t /*bytes*/) {
     dprintf(STDOUT_FILENO, "cudaMalloc\n");
     return CUDA_ERROR_OUT_OF_MEMORY;

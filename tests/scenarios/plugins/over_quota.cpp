@@ -10,5 +10,5 @@ extern "C" int run_plugin() {
     if (cuDeviceGetCount(&count) != CUDA_SUCCESS || dlopen("/absent.so", RTLD_NOW) != nullptr) return 1;
     const bool is_refused = cuMemAlloc(&address, 1000) == CUDA_ERROR_OUT_OF_MEMORY &&
                             cudaMalloc(&memory, 1000) == cudaErrorMemoryAllocation;
-    return is_refused && dlerror() != nullptr ? 0 : 1;
+    return is_refused && dlerror() != nullptr && cudaFree(nullptr) == cudaSuccess ? 0 : 1;
 }
