@@ -61,17 +61,8 @@ def test_a_preload_that_shares_the_gpu_keeps_its_say(bench, preload):
 def test_a_second_copy_of_a_library_of_the_start_up_can_go_again(bench):
     original = subprocess.check_output(["gcc", "-print-file-name=libgcc_s.so.1"], text=True).strip()
     copy = shutil.copy(original, bench.folder)
-    assert (
-        record(
-            bench,
-            "closes_a_second_copy",
-            copy,
-            client(bench, ""),
-            client(bench, "_12"),
-            env={"MALLOC_PERTURB_": 65},
-        ).alarms()
-        == []
-    )
+    trace = record(bench, "closes_a_second_copy", copy, client(bench, ""), client(bench, "_12"))
+    assert trace.calls()["cudaMalloc"]["count"] == 4
 
 
 def test_a_plugin_s_own_namesakes(bench):

@@ -2,6 +2,8 @@
 #include <cudaTypedefs.h>
 #include <dlfcn.h>
 
+#include <vector>
+
 #include "tests/scenarios/scenario.h"
 
 static void* load(const char* name, int scope = RTLD_LOCAL) {
@@ -92,7 +94,9 @@ SCENARIO(closes_a_second_copy) {
     void* copy = load(arguments[0]);
     const auto first = reinterpret_cast<int (*)()>(dlsym(load(arguments[1]), "run_plugin"));
     const auto second = reinterpret_cast<int (*)()>(dlsym(load(arguments[2]), "run_plugin"));
-    EXPECT(first() == 0 && dlclose(copy) == 0 && second() == 0);
+    EXPECT(first() == 0 && dlclose(copy) == 0);
+    const std::vector<std::string> over_what_was_freed(2000, std::string(100, 'A'));
+    EXPECT(second() == 0);
 }
 
 SCENARIO(odd_driver) {
