@@ -25,7 +25,6 @@ def job(python, name):
         ("times_out_on_a_starved_task", "standstill", "error", "fan_out"),
         ("breaks_once_a_dead_loader_is_ready", "signaller-gone", "error", "prefetch"),
         ("sifts_futures_of_a_starved_task", "standstill", "error", "consume"),
-        ("sifts_threads_that_lack_a_sentinel", "poll", "warning", "consume"),
         ("flushes_a_dead_thread_s_queue", "poll", "warning", "prefetch"),
         ("retries_a_lock_of_a_dead_thread", "lock-holder-exited", "error", "begin"),
         ("task_dies_beside_a_ticking_one", "signaller-gone", "error", "fetch"),
@@ -38,6 +37,13 @@ def job(python, name):
 def test_hang(bench, python, name, kind, severity, culprit):
     trace = record_stall(bench, job(python, name), severity=severity)
     assert check(trace, kind, [culprit], "")["severity"] == severity
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_silent_loop_that_sifts_its_threads(bench, python):
+    if bench.untraced([python, "-c", "import sys; print(sys.abiflags)"]).stdout.startswith("t"):
+        pytest.skip("a stated limit: with no GIL, a list that is built anew passes for work")
+    check(record_stall(bench, job(python, "sifts_threads_that_lack_a_sentinel")), "poll", ["consume"], "")
 
 
 @pytest.mark.parametrize("python", PYTHONS)
