@@ -34,7 +34,8 @@ namespace {
 namespace fs = std::filesystem;
 
 // All but those of job control, which stop and continue this process along with the job. A fault of its own
-// still ends it.
+// still ends it. Its own SIGPIPE and SIGXFSZ are blocked too: to ignore them would discard one that has come
+// for the job.
 sigset_t awaited_signals() {
     sigset_t signals;
     sigfillset(&signals);
@@ -230,8 +231,6 @@ int run(const Job& wanted) {
         return job == -ENOENT ? 127 : 126;
     }
     umask(077);
-    std::signal(SIGPIPE, SIG_IGN);
-    std::signal(SIGXFSZ, SIG_IGN);
     const int status = wait_forwarding(job, signals, monitor);
 
     const auto now = std::chrono::duration_cast<Time>(std::chrono::steady_clock::now().time_since_epoch());

@@ -6,6 +6,8 @@ import random
 import shutil
 import signal
 import struct
+import subprocess
+import sys
 
 import pytest
 from harness import PATIENCE, ROOT
@@ -73,6 +75,31 @@ def test_run_passes_on_any_signal(bench, name):
     bench.await_line(wrapper)
     wrapper.send_signal(getattr(signal, f"SIG{name}"))
     assert wrapper.wait(PATIENCE) == 5
+
+
+@pytest.mark.parametrize("name", ["PIPE", "XFSZ", "USR1"])
+def test_run_passes_on_a_signal_that_came_as_it_started(bench, name):
+    number = getattr(signal, f"SIG{name}")
+    job = ["env", f"--default-signal={name}", "sleep", "20"]
+    # Blocked, it stays pending through the exec.
+    launcher = (
+        f"import os, signal, sys; signal.pthread_sigmask(signal.SIG_BLOCK, [{int(number)}]);"
+        "print('ready', flush=True); sys.stdin.read(); os.execv(sys.argv[1], sys.argv[1:])"
+    )
+    command = [sys.executable, "-c", launcher, bench.build / "bin/gputrace", "run", "--", *job]
+    wrapper = bench.start(command, stdin=subprocess.PIPE)
+    bench.await_line(wrapper)
+    wrapper.send_signal(number)
+    wrapper.communicate("", PATIENCE)
+    assert wrapper.returncode == -number
+
+
+def test_run_keeps_the_status_when_nobody_reads_its_verdict(bench):
+    command = [bench.build / "bin/gputrace", "run", "--", "sh", "-c", "read line; exit 7"]
+    wrapper = bench.start(command, stdin=subprocess.PIPE)
+    wrapper.stderr.close()
+    wrapper.stdin.close()
+    assert wrapper.wait(PATIENCE) == 7
 
 
 @pytest.mark.parametrize("run", ["lr=0.1", "exp/1", "long" * 30])
