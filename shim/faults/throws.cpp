@@ -40,11 +40,20 @@ struct Throw {
 };
 constexpr uint64_t kTag = ~uint64_t{UINT32_MAX};
 
+// The latest blocks to have had a stack, in turn.
 constinit Throw throws[256]{};
+constinit std::atomic<uint64_t> slots_taken{};
 constinit StackAllowance<2048> allowance{};
 [[gnu::tls_model("initial-exec")]] constinit thread_local const Header* own_latest = nullptr;
 
-uint64_t hash_of_block(const void* block) { return hash_of(reinterpret_cast<uintptr_t>(block)); }
+uint64_t tag_of(const void* block) { return hash_of(reinterpret_cast<uintptr_t>(block)) & kTag; }
+
+Throw* slot_with(uint64_t tag) {
+    Throw* const end = throws + std::min<uint64_t>(slots_taken.load(kRelaxed), std::size(throws));
+    Throw* const found =
+        std::find_if(throws, end, [&](const Throw& slot) { return (slot.tid.load(kRelaxed) & kTag) == tag; });
+    return found != end ? found : nullptr;
+}
 
 // Bindings throw all the time, and hand their exceptions to Python.
 bool runs_python(const Thread& thread) { return thread.holds_gil || thread.paused_frames != 0; }
@@ -61,28 +70,30 @@ bool is_too_dear(const Thread& thread, const arch::Frame* frame) {
 }  // namespace
 
 void note_throw(const arch::Frame* frame, const void* block) {
-    const uint64_t hash = hash_of_block(block);
-    Throw& slot = throws[hash % std::size(throws)];
+    const uint64_t tag = tag_of(block);
+    Throw* slot = slot_with(tag);
     own_latest = static_cast<const Header*>(block);
     // First, since an earlier exception may have had this block.
-    slot.stack.store(0, kRelaxed);
+    if (slot != nullptr) slot->stack.store(0, kRelaxed);
     if (!allowance.has_room() || !notes_for_crashes()) return;
     const QuietCall call(frame);
     if (!call || runs_python(call.thread()) || is_too_dear(call.thread(), frame)) return;
     const format::StackId stack = allowance.count(call.thread().stacks.capture(frame));
-    slot.tid.store((hash & kTag) | uint32_t(call.thread().tid), kRelaxed);
-    slot.stack.store((hash & kTag) | uint32_t(stack), kRelaxed);
+    if (slot == nullptr) slot = &throws[slots_taken.fetch_add(1, kRelaxed) % std::size(throws)];
+    slot->tid.store(tag | uint32_t(call.thread().tid), kRelaxed);
+    slot->stack.store(tag | uint32_t(stack), kRelaxed);
 }
 
 void describe_throw(const void* allocator, const void* object, format::CrashRecord& record) {
     if (reinterpret_cast<uintptr_t>(allocator) != exception_allocator.load(kRelaxed)) return;
     const Header* block = object != nullptr ? static_cast<const Header*>(object) - 1 : own_latest;
     if (block == nullptr || (object == nullptr && !block->is_in_flight())) return;
-    const uint64_t hash = hash_of_block(block);
-    const Throw& slot = throws[hash % std::size(throws)];
-    const uint64_t stack = slot.stack.load(kRelaxed);
-    const uint64_t tid = slot.tid.load(kRelaxed);
-    if ((stack & kTag) != (hash & kTag) || (tid & kTag) != (hash & kTag)) return;
+    const uint64_t tag = tag_of(block);
+    const Throw* slot = slot_with(tag);
+    if (slot == nullptr) return;
+    const uint64_t stack = slot->stack.load(kRelaxed);
+    const uint64_t tid = slot->tid.load(kRelaxed);
+    if ((stack & kTag) != tag || (tid & kTag) != tag) return;
     record.throwing_tid = int32_t(tid);
     commit(record.throw_stack, format::StackId(uint32_t(stack)));
 }

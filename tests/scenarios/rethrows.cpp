@@ -35,6 +35,21 @@ SCENARIO(rethrown_by_future) {
     label.get();
 }
 
+// Each that is kept has memory of its own.
+SCENARIO(rethrown_after_many_that_are_kept) {
+    std::future<int> label = std::async(std::launch::async, read_label);
+    label.wait();
+    std::exception_ptr failures[250];
+    for (std::exception_ptr& failure : failures) {
+        try {
+            parse_label("");
+        } catch (...) {
+            failure = std::current_exception();
+        }
+    }
+    label.get();
+}
+
 SCENARIO(rethrown_past_a_thread) {
     std::future<int> label = std::async(std::launch::async, read_label);
     label.wait();
