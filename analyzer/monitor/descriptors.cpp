@@ -143,6 +143,7 @@ FileLock Descriptors::lock_against(int32_t pid, const std::string& path, int des
         if (open.pid == pid && (open.descriptor == descriptor || kind == "POSIX")) continue;
         add_once(lock.keepers, open.pid);
         lock.taken_by = std::max(taker, 0);
+        lock.is_by_flock = kind == "FLOCK";
     }
     return lock;
 }

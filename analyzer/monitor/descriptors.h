@@ -15,6 +15,7 @@ namespace gputrace::monitor {
 struct FileLock {
     std::vector<int32_t> keepers;
     int32_t taken_by = 0;
+    bool is_by_flock = false;  // or else by fcntl; neither sort excludes the other
 };
 
 // Reads the descriptors of all processes that can be read, when it is first asked.

@@ -18,6 +18,7 @@
 #include "analyzer/monitor/seen_loops.h"
 #include "analyzer/monitor/system_calls.h"
 #include "analyzer/monitor/tickers.h"
+#include "analyzer/monitor/tried_file_lock.h"
 #include "analyzer/symbols/fatbin.h"
 #include "shim/system/arch.h"
 
@@ -66,6 +67,22 @@ void add_compilation(SeenThread& thread) {
         thread.machine_code.assign(code.machine_code.begin(), code.machine_code.end());
         return;
     }
+}
+
+// False if one is outside the job, which the thread then waits for.
+bool add_peers(const std::vector<int32_t>& pids, const Roster& roster, SeenThread& thread) {
+    for (const int32_t pid : pids) {
+        const auto peer = roster.members().find(pid);
+        if (peer == roster.members().end()) {
+            thread.awaited = Awaited::outside;
+            thread.object += fmt::format(", which process {} has outside the job", pid);
+            thread.peers.clear();
+            return false;
+        }
+        if (std::ranges::count(thread.peers, peer->second.header.image) == 0)
+            thread.peers.push_back(peer->second.header.image);
+    }
+    return true;
 }
 
 read::FrozenTables frozen_tables(const read::ImageFile& file) {
@@ -146,7 +163,7 @@ void Examination::enter_its_directory() const {
     std::filesystem::current_path(living_task(member_).path("cwd"), ignored);
 }
 
-void Examination::add_names(Descriptors& descriptors) {
+void Examination::add_names(const Roster& roster, Descriptors& descriptors) {
     enter_its_directory();
     for (size_t i = 0; i < subjects.size(); ++i) {
         SeenThread& thread = seen.threads[i];
@@ -164,6 +181,7 @@ void Examination::add_names(Descriptors& descriptors) {
         add_tasks(subjects[i], descriptors, thread);
         add_tasks_beside_tickers(subjects[i], thread);
         add_patience(thread);
+        add_peers(interpret_tried_file_lock(member_.header.pid, descriptors, thread), roster, thread);
         if (auto pending = pending_exception(instruments_.python, instruments_.objects,
                                              subjects[i].python_state(), subjects[i].python_frames))
             thread.pending = {std::move(*pending)};
@@ -268,16 +286,7 @@ void Examination::add_wait(const Subject& subject, const Roster& roster, Descrip
         interpret(subject.call, member_.header.pid, instruments_.memory, descriptors, thread);
     if (interpret_join_of_worker(subject, instruments_, roster, thread)) return;
     if (pids.empty()) pids = interpret_filelock(subject, instruments_, descriptors, thread);
-    for (const int32_t pid : pids) {
-        const auto peer = roster.members().find(pid);
-        if (peer == roster.members().end()) {
-            thread.awaited = Awaited::outside;
-            thread.object += fmt::format(", which process {} has outside the job", pid);
-            return thread.peers.clear();
-        }
-        if (std::ranges::count(thread.peers, peer->second.header.image) == 0)
-            thread.peers.push_back(peer->second.header.image);
-    }
+    if (!add_peers(pids, roster, thread)) return;
     if (subject.state == 'D' && thread.awaited != Awaited::futex) thread.awaited = Awaited::disk;
     if (thread.awaited == Awaited::futex) thread.owner_tid = owner_of(thread.address);
 }

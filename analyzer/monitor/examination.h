@@ -23,7 +23,7 @@ public:
     // The same, if that thread has computed for long and written nothing.
     void add_glimpse(read::Snapshot& snapshot) const;
     // After that, the stacks and all that follows from them.
-    void add_names(Descriptors& descriptors);
+    void add_names(const Roster& roster, Descriptors& descriptors);
 
     std::vector<Subject> subjects;
     read::SeenProcess seen;

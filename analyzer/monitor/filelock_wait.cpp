@@ -6,6 +6,19 @@
 #include <filesystem>
 
 namespace gputrace::monitor {
+namespace {
+
+// huggingface_hub acquires again after each timeout, unless it has been given one of its own.
+bool is_tried_again(const Subject& subject, Instruments& instruments) {
+    const auto caller = std::ranges::find_if(subject.python_frames, [](const PythonFrame& frame) {
+        return frame.frame.file.find("/filelock/") == std::string::npos;
+    });
+    if (caller == subject.python_frames.end() || caller->frame.function != "WeakFileLock") return false;
+    const uint64_t timeout = instruments.python.variable(*caller, "timeout");
+    return timeout == 0 || instruments.objects.type_name(timeout) == "NoneType";
+}
+
+}  // namespace
 
 std::vector<int32_t> interpret_filelock(const Subject& subject, Instruments& instruments,
                                         Descriptors& descriptors, Doing& doing) {
@@ -27,8 +40,9 @@ std::vector<int32_t> interpret_filelock(const Subject& subject, Instruments& ins
         const std::string_view type = objects.type_name(option);
         return type == "function" || type.ends_with("method") || type.ends_with("partial");
     };
-    if (std::ranges::none_of(options, [&](uint64_t option) { return objects.is_negative(option); }) ||
-        std::ranges::any_of(options, can_cancel))
+    const bool has_timeout =
+        std::ranges::none_of(options, [&](uint64_t option) { return objects.is_negative(option); });
+    if ((has_timeout && !is_tried_again(subject, instruments)) || std::ranges::any_of(options, can_cancel))
         return {};
     const std::string name = instruments.python.text_at(variable("lock_filename"));
     const int32_t pid = subject.task().pid;

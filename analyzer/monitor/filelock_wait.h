@@ -7,7 +7,7 @@
 
 namespace gputrace::monitor {
 
-// If the thread sleeps in an acquire that has no timeout, makes that a wait for the lock and returns its
+// If the thread sleeps in an acquire that will never give up, makes that a wait for the lock and returns its
 // keepers.
 std::vector<int32_t> interpret_filelock(const Subject& subject, Instruments& instruments,
                                         Descriptors& descriptors, Doing& doing);

@@ -205,6 +205,36 @@ void judge_by_its_sifting(Lines lines, size_t at, Lines below, size_t line, Loop
     loop.head.append(" ").append(statement(lines[at + sifted->line]).substr(0, 120));
 }
 
+// Of a text that asks for a file lock without waiting.
+std::string try_of_a_file_lock(std::string_view text) {
+    if (!has_any_word(text, {"LOCK_NB", "F_TLOCK", "F_SETLK", "F_OFD_SETLK"})) return {};
+    return has_any_word(text, {"lockf"}) ? "lockf" : has_any_part(text, {"SETLK"}) ? "fcntl" : "flock";
+}
+
+// For a loop that never asks the time. It may try through a function of the same file.
+void judge_locking(Lines lines, std::string_view head, Lines body, Loop& loop) {
+    const auto try_in = [&](std::string_view text) {
+        std::string with_callees(text);
+        for (const std::string_view call : calls_in(text)) {
+            if (call.empty()) continue;
+            for (const std::string& definition : symbols::definitions_of(call, lines))
+                with_callees += definition;
+        }
+        return try_of_a_file_lock(with_callees);
+    };
+    if (!head.starts_with("while") && !is_endless(head)) return;
+    const bool has_no_condition = is_endless(head);
+    std::string tried = needs_several_things(head) ? "" : try_in(head);
+    size_t ways_out = has_no_condition ? 0 : 1;
+    for (const std::string& line : body) {
+        if (has_no_condition && tried.empty()) tried = try_in(statement(line));
+        // Another error than a refusal is commonly passed on.
+        if (leaves(line) && statement(line) != "raise" && !has_any_word(statement(line), {"errno"}))
+            ++ways_out;
+    }
+    if (ways_out == 1) loop.locks_with = tried;
+}
+
 }  // namespace
 
 bool is_bounded(std::string_view head) {
@@ -248,7 +278,9 @@ std::optional<Loop> loop_around(const std::vector<std::string>& lines, int line)
         if (is_among(head, {"while True:", "while 1:"}) && !tests.has_any)
             judge_by_its_exit(lines, at, below, size_t(line), loop);
         if (!tests.has_any) judge_by_its_sifting(lines, at, below, size_t(line), loop);
-        if (!is_by_the_clock && !tests.has_any) judge_waiting(lines, at, bare_head, body, size_t(line), loop);
+        if (is_by_the_clock || tests.has_any) return loop;
+        judge_waiting(lines, at, bare_head, body, size_t(line), loop);
+        judge_locking(lines, bare_head, body, loop);
         return loop;
     }
     return std::nullopt;

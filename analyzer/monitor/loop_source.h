@@ -24,7 +24,8 @@ struct Loop {
     bool waits_first = false;       // nothing but a `try` comes before the line, and no clock or file ends it
     bool only_passes_time = false;  // for ever, with no condition
     Patience patience = {};
-    int line = 0;  // of its head
+    int line = 0;                 // of its head
+    std::string locks_with = {};  // the call by which it tries a file lock until it gets that, if it does
 };
 
 // The innermost one within the line's function. Lines count from 1.

@@ -108,7 +108,7 @@ Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, c
         return Taken::nothing_is_stuck;
     }
     for (Examination& examination : examinations) {
-        examination.add_names(descriptors);
+        examination.add_names(roster, descriptors);
         is_wanted = is_wanted || std::ranges::any_of(examination.seen.threads, &SeenThread::waits_aloud);
         snapshot.processes.push_back(std::move(examination.seen));
     }

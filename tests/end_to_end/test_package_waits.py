@@ -1,4 +1,4 @@
-"""Waits inside the real filelock, joblib, ZeroMQ, multiprocess and Jupyter kernel."""
+"""Waits inside the real filelock, huggingface_hub, joblib, ZeroMQ, multiprocess and Jupyter kernel."""
 
 import sys
 
@@ -17,6 +17,7 @@ def job(name):
     [
         ("joins_a_child_under_the_lock", "file-lock-kept", "joins_a_child_under_the_lock", "/cache.lock"),
         ("awaits_a_pool_under_the_lock", "file-lock-kept", "awaits_a_pool_under_the_lock", "/cache.lock"),
+        ("joins_a_child_under_the_hub_s_lock", "file-lock-kept", "join_a_fetcher", "/blob.lock"),
         ("awaits_joblib_under_the_lock", "file-lock-kept", "awaits_joblib_under_the_lock", "joblib.Parallel"),
         ("awaits_joblib_s_threads_under_a_lock", "deadlock", "fit_one", "joblib.Parallel"),
         ("engine_dies", "worker-died", "generate", "waits in ZeroMQ"),
@@ -33,6 +34,7 @@ def test_hang(bench, name, kind, culprit, says):
     "name",
     [
         "child_will_give_up",
+        "child_will_give_up_on_the_hub",
         "waits_for_a_slow_download",
         "waits_for_a_slow_thread",
         "waits_for_a_shell_script",

@@ -365,6 +365,14 @@ SCENARIO(inherited_file_lock) {
     lock_cache();
 }
 
+SCENARIO(tries_an_inherited_lock) {
+    const int file = lock_cache();
+    in_child(idle_helper);
+    close(file);
+    const int again = open("cache.lock", O_RDWR);
+    while (flock(again, LOCK_EX | LOCK_NB) != 0) usleep(20'000);
+}
+
 SCENARIO(stopped_child) {
     start_worker([] { raise(SIGSTOP); });
 }

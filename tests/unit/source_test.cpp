@@ -36,6 +36,25 @@ TEST_CASE("a clean-up is a finally, or an except that raises again") {
     CHECK(monitor::is_in_clean_up(fallback, 3, 4));
 }
 
+TEST_CASE("a loop tries a file lock if nothing but getting it ends the loop") {
+    const auto call = [](const Source& source) {
+        return monitor::loop_around(source, int(source.size())).value().locks_with;
+    };
+    CHECK(call({"while (flock(file, LOCK_EX | LOCK_NB) != 0)", "  usleep(1000);"}) == "flock");
+    CHECK(call({"while (fcntl(file, F_SETLK, &all) < 0) {", "  if (errno != EAGAIN) return -1;",
+                "  usleep(1000);"}) == "fcntl");
+    CHECK(call({"for (;;) {", "  if (lockf(file, F_TLOCK, 0) == 0) break;", "  usleep(1000);"}) == "lockf");
+    CHECK(call({"while True:", "  try:", "    flock(file, LOCK_EX | LOCK_NB)", "    break",
+                "  except OSError as error:", "    if error.errno != errno.EAGAIN:", "      raise",
+                "    sleep(1)"}) == "flock");
+    CHECK(call({"while (flock(file, LOCK_EX | LOCK_NB) != 0 && !stopping)", "  usleep(1000);"}).empty());
+    CHECK(call({"while (flock(file, LOCK_EX | LOCK_NB) != 0) {", "  if (stopping) return;", "  sleep(1);"})
+              .empty());
+    CHECK(call({"while not stopping:", "  flock(file, LOCK_EX | LOCK_NB)", "  sleep(1)"}).empty());
+    CHECK(call({"while True:", "  flock(file, LOCK_EX | LOCK_NB)", "  sleep(1)"}).empty());
+    CHECK(call({"for _ in range(9):", "  if flock(file, LOCK_NB): break", "  sleep(1)"}).empty());
+}
+
 TEST_CASE("a heartbeat's loop only sleeps, counts and prints") {
     CHECK(judged({"while True:", "  beats += 1", "  log.info(", "    'alive',", "  )", "  time.sleep(5)"}) ==
           "ticks");

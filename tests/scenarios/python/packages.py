@@ -141,6 +141,27 @@ def child_may_be_cancelled():
         child.join()
 
 
+def fetch_from_the_hub(timeout=None, then=lambda: None):
+    from huggingface_hub.utils import WeakFileLock
+
+    with WeakFileLock("blob.lock", timeout=timeout):
+        then()
+
+
+def join_a_fetcher(timeout=None):
+    child = spawning.Process(target=fetch_from_the_hub, args=(timeout,))
+    child.start()
+    child.join()
+
+
+def joins_a_child_under_the_hub_s_lock():
+    fetch_from_the_hub(then=join_a_fetcher)
+
+
+def child_will_give_up_on_the_hub():
+    fetch_from_the_hub(then=lambda: join_a_fetcher(300))
+
+
 def run_in_joblib(*tasks, prefer="processes"):
     joblib.Parallel(n_jobs=2, prefer=prefer)(joblib.delayed(task)() for task in tasks)
 
