@@ -160,7 +160,6 @@ int close_library(Hook<Function>& hook, void* library) {
     const int result = hook(library);
     shim::end_unloading();
     python::after_unloading(has_suspended_python);
-    shim::library_closings.fetch_add(1, std::memory_order_relaxed);
     if (shim::is_recording()) shim::notice_unloaded_modules(forget_library);
     if (closing.extent.end != 0 && !shim::kernel::is_mapped(closing.extent.begin)) {
         shim::note_unmapping(GPUTRACE_THIS_FRAME,

@@ -55,7 +55,8 @@ $(BUILD)/scenarios/cuda_client_own_copy.so: CLIENT_FLAGS = $(BUILD)/simulated/li
 $(VARIANTS): $(CLIENT) | $(SIMULATED) $(BUILD)/simulated/libcudart-copy.so.13
 	$(call link_program,-shared -fPIC,$(CLIENT_FLAGS))
 
-# As a wheel bundles it: another soname, and the same symbol versions.
+# As a wheel bundles it: another soname, and the same symbol versions. Like NVIDIA's, it can be unloaded.
+$(BUILD)/simulated/libcudart-copy.so.13: STAYS_LOADED =
 $(BUILD)/simulated/libcudart-copy.so.13: $(SIMULATED_RUNTIME)
 	$(call link_simulated,libcudart.so.13,cuda[A-Z]*; __cuda*)
 

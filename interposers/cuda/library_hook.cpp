@@ -7,7 +7,7 @@
 
 #include "shim/containers/hash_index.h"
 #include "shim/containers/pool.h"
-#include "shim/stacks/modules.h"
+#include "shim/system/next_symbol.h"
 
 namespace gputrace::interposers {
 
@@ -70,15 +70,16 @@ void* real_function(const LibraryHook& hook, uintptr_t caller) {
     const auto matches = [&](uint32_t i) {
         return call_sites[i].caller == caller && call_sites[i].hook == &hook;
     };
-    const uint32_t closings = shim::library_closings.load(kRelaxed);
+    const uint32_t closings = shim::library_closings.load();
     uint32_t index = call_site_index.find(hash, matches);
     // acquire: pairs with the store below.
     if (index != 0 && call_sites[index].closings.load(std::memory_order_acquire) == closings) {
         return call_sites[index].real.load(kRelaxed);
     }
+    const bool may_go = shim::is_unloading();
     void* real = shim::library_symbol(hook.symbol, hook.version, caller, shim::is_forked_child());
     const bool is_new = index == 0;
-    if (real == nullptr || (is_new && (index = call_sites.add()) == 0)) return real;
+    if (real == nullptr || may_go || (is_new && (index = call_sites.add()) == 0)) return real;
     CallSite& site = call_sites[index];
     site.real.store(real, kRelaxed);
     site.closings.store(closings, std::memory_order_release);

@@ -32,16 +32,23 @@ struct Query {
         return own ? *own : shim::library_symbol(symbol, nullptr, 0, shim::is_forked_child());
     }
 
+    Function current() {
+        const uint32_t epoch = shim::library_closings.load() + 1;
+        // acquire: pairs with the store below.
+        if (found_at.load(std::memory_order_acquire) == epoch) [[likely]]
+            return found.load(kRelaxed);
+        const bool may_go = shim::is_unloading();
+        const auto function = reinterpret_cast<Function>(address());
+        if (may_go) return function;
+        found.store(function, kRelaxed);
+        found_at.store(epoch, std::memory_order_release);
+        return function;
+    }
+
     // False, and counted, if the driver lacks the function.
     bool operator()(auto... arguments) {
         if (is_asking) return false;
-        const uint32_t epoch = shim::library_closings.load(kRelaxed) + 1;
-        // acquire: pairs with the store below.
-        if (found_at.load(std::memory_order_acquire) != epoch) [[unlikely]] {
-            found.store(reinterpret_cast<Function>(address()), kRelaxed);
-            found_at.store(epoch, std::memory_order_release);
-        }
-        const Function function = found.load(kRelaxed);
+        const Function function = current();
         if (function == nullptr) shim::count_loss(format::Loss::cuda_queries);
         return function != nullptr &&
                outside_recorder([&] { return function(arguments...); }) == CUDA_SUCCESS;

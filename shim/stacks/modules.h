@@ -37,9 +37,6 @@ inline std::atomic<uint32_t> module_epoch;
 // Whether a stack has passed through it. Set before its module can be found.
 inline std::atomic<bool> has_met_greenlet;
 
-// Counts calls of dlclose, after which the address of a library's function may be wrong.
-inline std::atomic<uint32_t> library_closings;
-
 // The module of code that is on this thread's stack, and so cannot be unloaded meanwhile; or null.
 // Never takes the loader's lock.
 const Module* module_at(uintptr_t pc);

@@ -3,11 +3,13 @@
 #include <dlfcn.h>
 #include <link.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <utility>
 
+#include "shim/system/global_scope.h"
 #include "shim/system/kernel.h"
 #include "shim/system/symbol_table.h"
 
@@ -232,12 +234,34 @@ void* definition_of_start_up(const char* name, const char* version, Match match,
     return nullptr;
 }
 
-// The loader's own search, which looks through the global scope only.
-void* global_symbol(const char* name, const char* version) {
+// The loader's own search, which looks through the global scope only, and takes its lock.
+void* ask_the_loader(const char* name, const char* version) {
     // Not another tool's, for which RTLD_NEXT would begin behind that tool.
     void* real = symbol_beside("dlinfo", version != nullptr ? "dlvsym" : "dlsym");
-    return version != nullptr ? reinterpret_cast<decltype(&dlvsym)>(real)(RTLD_NEXT, name, version)
-                              : reinterpret_cast<decltype(&dlsym)>(real)(RTLD_NEXT, name);
+    void* found = version != nullptr ? reinterpret_cast<decltype(&dlvsym)>(real)(RTLD_NEXT, name, version)
+                                     : reinterpret_cast<decltype(&dlsym)>(real)(RTLD_NEXT, name);
+    if (found == nullptr) reinterpret_cast<decltype(&dlerror)>(next_libc_symbol("dlerror"))();
+    return found;
+}
+
+// The first definition after the shim in the global scope.
+void* global_symbol(const char* name, const char* version, bool is_forked_child) {
+    const std::optional<GlobalScope> scope =
+        GlobalScope::in(symbol_beside("__libc_stack_end", "_rtld_global"));
+    if (!scope) return ask_the_loader(name, version);
+    return search_objects(is_forked_child, [&](Objects& objects) {
+        void* first = nullptr;
+        uint32_t nearest = GlobalScope::kAbsent;
+        bool passed_shim = false;
+        objects.for_each([&](const link_map& object) {
+            void* address = passed_shim ? SymbolTable(object).find_function(name, version) : nullptr;
+            passed_shim = passed_shim || object.l_ld == _DYNAMIC;
+            const uint32_t position = address != nullptr ? scope->position_of(object) : GlobalScope::kAbsent;
+            if (position < nearest) first = address;
+            nearest = std::min(nearest, position);
+        });
+        return first;
+    });
 }
 
 }  // namespace
@@ -255,8 +279,7 @@ void* library_symbol(const char* name, const char* version, uintptr_t caller, bo
         is_forked_child, [&](Objects& objects) { return definitions_of(objects, name, version, caller); });
     if (needed == nullptr || needed == first) return first;
     // A wheel has brought its own copy of a library. That counts unless another is in the global scope.
-    void* global = global_symbol(name, version);
-    if (global == nullptr) reinterpret_cast<decltype(&dlerror)>(next_libc_symbol("dlerror"))();
+    void* global = global_symbol(name, version, is_forked_child);
     return global != nullptr ? global : needed;
 }
 
@@ -278,10 +301,13 @@ void* first_library_symbol(const char* name, bool is_forked_child) {
 
 void begin_unloading() {
     ++unloaders;
+    ++library_closings;
     kernel::wait_briefly_for([] { return list_readers.load() == 0; });
 }
 
 void end_unloading() { leave(unloaders); }
+
+bool is_unloading() { return unloaders.load() != 0; }
 
 void restart_symbol_search_after_fork() {
     if (unloaders.load() != 0) unloaders.store(0);

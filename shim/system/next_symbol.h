@@ -3,6 +3,7 @@
 // it sees libraries that were loaded RTLD_LOCAL.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <optional>
 
@@ -37,6 +38,12 @@ std::optional<void*> symbol_of_library(const char* soname, const char* name, boo
 void begin_unloading();
 void end_unloading();
 void restart_symbol_search_after_fork();
+
+// Counts calls of dlclose as they begin: another thread can load a library in the place of one that has gone
+// before the call returns. A function's address holds until the count changes, if no call was under way
+// between reading the count and searching. Sequentially consistent, for that order.
+inline constinit std::atomic<uint32_t> library_closings{};
+bool is_unloading();
 
 // struct dl_find_object and _dl_find_object of glibc 2.35, which older headers lack.
 struct FoundObject {

@@ -65,6 +65,38 @@ def test_a_second_copy_of_a_library_of_the_start_up_can_go_again(bench):
     assert trace.calls()["cudaMalloc"]["count"] == 4
 
 
+def test_choosing_between_two_runtimes_waits_for_no_constructor(bench):
+    plugin = bench.build / "scenarios/warms_up_in_a_thread.so"
+    assert record(bench, "plugins", client(bench, "_own_copy"), plugin).calls()["cudaMalloc"]["count"] == 3
+
+
+@pytest.mark.parametrize(
+    ("global_ones", "shares_a_runtime"),
+    [
+        ([], False),
+        (["libcudart.so.13"], True),
+        (["libcudart-copy.so.13", "libcudart.so.13"], False),
+        (["libcudart.so.13", "libcudart-copy.so.13"], True),
+    ],
+)
+def test_the_global_scope_comes_before_a_plugin_s_own_runtime(bench, global_ones, shares_a_runtime):
+    libraries = [client(bench, ""), *global_ones, client(bench, "_own_copy")]
+    env = {"LD_LIBRARY_PATH": bench.build / "simulated"}
+    command = bench.scenario("cuda_routes", "plugins_beside_a_global_runtime", *libraries)
+    for process in (bench.untraced(command, env), bench.record(command, env).process):
+        assert process.stdout.split() == ["0", str(int(shares_a_runtime))]
+
+
+def test_a_plugin_that_is_loaded_again_before_dlclose_returns(bench):
+    command = bench.scenario("cuda_routes", "reloads_before_dlclose_returns", client(bench, "_own_copy"))
+    preload = bench.build / "scenarios/after_closing.so"
+    env = {"LD_LIBRARY_PATH": bench.build / "simulated", "LD_PRELOAD": preload}
+    assert bench.untraced(command, env).stdout == "reloaded\n"
+    assert (
+        bench.record(command, env | {"LD_PRELOAD": f"{bench.shim}:{preload}"}).process.stdout == "reloaded\n"
+    )
+
+
 def test_a_plugin_s_own_namesakes(bench):
     trace = record(bench, "beside_namesakes", bench.build / "scenarios/own_nccl.so")
     assert [device["bytes"] for device in trace.json("leaks")["devices"]] == [1000]

@@ -1,6 +1,7 @@
 // Ways to reach the driver from a program that links to no CUDA library. Each keeps 1,000 bytes.
 #include <cudaTypedefs.h>
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <vector>
 
@@ -97,6 +98,34 @@ SCENARIO(closes_a_second_copy) {
     EXPECT(first() == 0 && dlclose(copy) == 0);
     const std::vector<std::string> over_what_was_freed(2000, std::string(100, 'A'));
     EXPECT(second() == 0);
+}
+
+// Prints what each plugin returns, which is 1 if an earlier one has left its error in the same runtime.
+SCENARIO(plugins_beside_a_global_runtime) {
+    for (char** path = arguments; *path != nullptr; ++path) {
+        const bool is_runtime = std::string(*path).starts_with("libcudart");
+        void* library = load(*path, is_runtime ? RTLD_GLOBAL : RTLD_LOCAL);
+        if (!is_runtime) std::printf("%d\n", reinterpret_cast<int (*)()>(dlsym(library, "run_plugin"))());
+    }
+}
+
+// The plugin comes back where it was, and its runtime elsewhere.
+SCENARIO(reloads_before_dlclose_returns) {
+    static Dl_info runtime;
+    static const auto run = [](void* plugin) {
+        EXPECT(reinterpret_cast<int (*)()>(dlsym(plugin, "run_plugin"))() == 0);
+    };
+    load("libcuda.so.1");
+    void* plugin = load(arguments[0]);
+    run(plugin);
+    EXPECT(dladdr(dlsym(plugin, "cudaPeekAtLastError"), &runtime) != 0);
+    *static_cast<void (**)()>(dlsym(RTLD_DEFAULT, "after_closing")) = [] {
+        EXPECT(mmap(runtime.dli_fbase, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1,
+                    0) == runtime.dli_fbase);
+        run(load(arguments[0]));
+        std::puts("reloaded");
+    };
+    EXPECT(dlclose(plugin) == 0);
 }
 
 SCENARIO(odd_driver) {

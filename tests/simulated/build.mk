@@ -26,12 +26,14 @@ $(SIMULATED_OBJ)/runtime/version12.o: tests/simulated/runtime/version.cpp | chec
 	@mkdir -p $(@D)
 	$(COMPILE) -fPIC -DRUNTIME_VERSION=12080 $(CUDA_FLAGS) -c $< -o $@
 
+STAYS_LOADED = -Wl,-z,nodelete
+
 # $(1) is the symbol version, if any, and $(2) the pattern of the names to export.
 define link_simulated
 	@mkdir -p $(@D)
 	@echo '$(1) { global: $(2); local: *; };' > $(SIMULATED_OBJ)/$(@F).map
 	$(CXX) -shared $(LDFLAGS) -Wl,-soname,$(@F),--version-script=$(SIMULATED_OBJ)/$(@F).map \
-	    -Wl,-Bsymbolic,-z,defs,-z,nodelete,--as-needed,-rpath,'$$ORIGIN' $^ -pthread -ldl -o $@
+	    $(STAYS_LOADED) -Wl,-Bsymbolic,-z,defs,--as-needed,-rpath,'$$ORIGIN' $^ -pthread -ldl -o $@
 endef
 
 $(SIMULATED_DIR)/libcuda.so.1: $(SIMULATED_DRIVER)
