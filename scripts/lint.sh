@@ -27,6 +27,12 @@ shellcheck -x "${shell[@]}" .ci/run
 "$tools/ruff" check -q .
 "$tools/mypy" --no-error-summary "${typed[@]}"
 
+makes_a_view='(stable_)?partition|remove(_if)?|unique|rotate|equal_range|search(_n)?|find_end|subrange'
+if grep -nE "std::views::|std::ranges::($makes_a_view)\>" "${cpp[@]}"; then
+    echo "lint: Clang 14 cannot compile libstdc++'s views, which the lines above make" >&2
+    exit 1
+fi
+
 clang_tidy=$(command -v clang-tidy-22 || command -v clang-tidy)
 
 # tidy FLAGS, with the files on standard input.

@@ -1,6 +1,7 @@
 #include "analyzer/diagnoses/bygones.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "analyzer/diagnoses/first_failure.h"
@@ -72,10 +73,10 @@ void hold_back_bygones(const Evidence& evidence, Findings& findings) {
 void hold_back(Finding& finding) { finding.held_back = std::exchange(finding.severity, Severity::note); }
 
 void restore_bygones(const Run& run, Findings& findings) {
-    const auto bygones =
-        std::ranges::stable_partition(findings, [](const Finding& one) { return !one.held_back; });
+    const auto first = std::stable_partition(findings.begin(), findings.end(),
+                                             [](const Finding& one) { return !one.held_back; });
     const bool is_past = is_alarming(findings) || (run.ending().is_clean() && !run.ranks.source.empty());
-    for (Finding& finding : bygones) {
+    for (Finding& finding : std::span(first, findings.end())) {
         finding.severity = *std::exchange(finding.held_back, std::nullopt);
         if (!is_past || finding.severity != Severity::error) continue;
         finding.severity = Severity::warning;

@@ -133,7 +133,7 @@ std::vector<Holder> to_blame(const Run& run, const Ledger& ledger, const Failure
     // Gradients are allocated by a thread that has none of the program's lines to show.
     std::vector<Holder>& chosen = growing.empty() ? large : growing;
     const uint64_t most = chosen.empty() ? 0 : chosen[0].bytes;
-    std::ranges::stable_partition(chosen, [&](const Holder& holder) {
+    std::stable_partition(chosen.begin(), chosen.end(), [&](const Holder& holder) {
         return holder.bytes >= most / 2 && has_own_frames(run[holder.site->stack]);
     });
     return chosen;

@@ -79,8 +79,8 @@ void show_main_line(const Evidence& evidence, Finding& finding) {
     const MainLine& line = evidence.line;
     std::vector<ThreadId> threads = line.threads();
     std::stable_partition(threads.begin(), threads.end(), [&](ThreadId id) { return !line.is_link(id); });
-    std::ranges::stable_partition(threads,
-                                  [&](ThreadId id) { return !is_part_of_script(run, run[id].process); });
+    std::stable_partition(threads.begin(), threads.end(),
+                          [&](ThreadId id) { return !is_part_of_script(run, run[id].process); });
     if (threads.empty()) return;
     // Snapshots of a job that is at work are far apart.
     const Time age = run.ending().time - *run.watch.seen;

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ranges>
 #include <set>
 
 #include "analyzer/diagnoses/hangs.h"
@@ -45,8 +44,8 @@ void add_clients(const Run& run, ProcessId manager, const std::vector<ThreadId>&
         finding.summary =
             fmt::format("Deadlock over the locks of the multiprocessing.Manager in process {}: {}.",
                         run[manager].pid, tell_cycle(run, clients));
-        for (const ThreadId client : std::views::reverse(clients))
-            finding.blame_first(waiting_party(run, client));
+        for (auto client = clients.rbegin(); client != clients.rend(); ++client)
+            finding.blame_first(waiting_party(run, *client));
         return;
     }
     finding.add_sentence(are_all_in_it

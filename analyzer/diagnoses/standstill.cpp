@@ -218,7 +218,7 @@ Findings find_standstill(const Evidence& evidence) {
         std::erase_if(waiters, [&](ThreadId id) { return std::ranges::count(tasks, id) != 0; });
         waiters.insert(waiters.begin(), tasks.begin(), tasks.end());
     }
-    std::ranges::stable_partition(waiters, [&](ThreadId id) {
+    std::stable_partition(waiters.begin(), waiters.end(), [&](ThreadId id) {
         const Stack& stack = run[stack_now(run[id])];
         return is_in_pool_task(stack) || is_in_process_executor_task(stack) ||
                is_in_pool(stack, PoolPart::input);

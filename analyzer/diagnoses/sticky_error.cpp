@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <ranges>
 
 #include "analyzer/diagnoses/bygones.h"
 #include "analyzer/diagnoses/recovery.h"
@@ -40,8 +39,8 @@ constexpr std::string_view kCheckingOperations[] = {"binary_cross_entropy",
 // The outermost in the stack. Each has a frame such as at::_ops::_index_put_impl_::call.
 std::string_view checking_operation(const Stack& stack) {
     constexpr std::string_view kNamespace = "at::_ops::";
-    for (const Frame& frame : stack.frames | std::views::reverse) {
-        std::string_view name = frame.function;
+    for (auto frame = stack.frames.rbegin(); frame != stack.frames.rend(); ++frame) {
+        std::string_view name = frame->function;
         if (!name.starts_with(kNamespace)) continue;
         name.remove_prefix(kNamespace.size());
         if (name.starts_with('_')) name.remove_prefix(1);
@@ -74,9 +73,10 @@ void blame_launches(const Run& run, const Failure& failure, Finding& finding) {
         launches.resize(1);
         finding.summary += "; launches were blocking, so that is the kernel";
         finding.advice = "Check that kernel's arguments, or run it under compute-sanitizer.";
-    } else if (const auto others = std::ranges::stable_partition(launches, checks); checks(launches[0])) {
+    } else if (const auto others = std::stable_partition(launches.begin(), launches.end(), checks);
+               checks(launches[0])) {
         // In the order in which they ran, since the first assertion ends them all.
-        std::reverse(launches.begin(), others.begin());
+        std::reverse(launches.begin(), others);
         finding.summary +=
             fmt::format("; the first launch that may have failed a check of its input is {} in {}",
                         checked_by(launches[0]), wording::place(run[launches[0]->stack]));

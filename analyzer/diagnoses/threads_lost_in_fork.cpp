@@ -167,7 +167,7 @@ std::optional<Finding> explain(const Run& run, const MainLine& line, ThreadId wa
     if (lost.empty() || has_company || (pool.empty() && (crew.size() > 1 || !is_for_lock)))
         return std::nullopt;
     if (pool.empty()) pool = lost;
-    std::ranges::stable_partition(pool, runs_the_loop);
+    std::stable_partition(pool.begin(), pool.end(), runs_the_loop);
 
     Finding finding{is_for_lock ? "lock-inherited-across-fork" : "threads-lost-in-fork",
                     thread.sighting->is_timed || is_a_guess ? Severity::warning : Severity::error,

@@ -71,10 +71,8 @@ Ranks ranks_by_launcher(const Run& run, const std::deque<Communicator>& communic
         Rank& rank = ranks.all[size_t(own.rank)];
         const bool is_rerun = rank.process && weights[id] == SIZE_MAX && run[*rank.process].ending.is_over();
         // A Manager starts a thread for each client.
-        const auto is_manager = [&] {
-            return is_in_manager(run[run[*run[id].main_thread].creation_stack], "start");
-        };
-        if (!rank.process || (merit(id) > merit(*rank.process) && !is_manager()) || is_rerun)
+        const bool is_manager = is_in_manager(run[run[*run[id].main_thread].creation_stack], "start");
+        if (!rank.process || (merit(id) > merit(*rank.process) && !is_manager) || is_rerun)
             assign(run, rank, *run[id].main_thread);
     }
     return ranks;

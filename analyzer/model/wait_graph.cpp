@@ -1,7 +1,6 @@
 #include "analyzer/model/wait_graph.h"
 
 #include <algorithm>
-#include <ranges>
 #include <set>
 
 #include "analyzer/model/fork_server.h"

@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
-#include <ranges>
+#include <span>
 #include <utility>
 
 #include "analyzer/monitor/system_calls.h"
@@ -123,7 +123,8 @@ void Subject::observe_running() {
         watch_python(awake_, false, 3);
         watch_python(objects_awake_, true, 5);
         // A library's function that is one long loop has the only count of how far it has got.
-        for (const PythonFrame& frame : python_frames | std::views::take(kInnermostFrames)) {
+        const size_t innermost = std::min<size_t>(python_frames.size(), kInnermostFrames);
+        for (const PythonFrame& frame : std::span(python_frames).first(innermost)) {
             if (!is_own_frame(frame)) objects_awake_.add_variables(frame.locals, frame.slots, 0);
         }
     }

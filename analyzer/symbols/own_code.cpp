@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cctype>
 #include <optional>
-#include <ranges>
 #include <sstream>
 #include <vector>
 
@@ -146,7 +145,8 @@ const OwnCode& OwnCodeOfRun::of(const read::Image& image) {
     for (; ancestor != nullptr && !known_.contains(ancestor); ancestor = parent_of(*ancestor))
         line.push_back(ancestor);
     constexpr size_t kMostNames = 64;
-    for (const read::Image* next : line | std::views::reverse) {
+    std::ranges::reverse(line);
+    for (const read::Image* next : line) {
         OwnCode own = own_code_in(next->text(next->file.header.command));
         std::string named =
             read::variable(read::parse_variables(next->text(next->file.header.environment)), "GPUTRACE_OWN");
