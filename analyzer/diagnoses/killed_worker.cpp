@@ -8,6 +8,7 @@
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -20,26 +21,27 @@ bool may_have_ended_with_the_job(const Run& run, const LastWords& words) {
     return signal == SIGTERM || signal == SIGINT || was_killed_by_parent(words);
 }
 
+bool was_replaced_before(const Run& run, const Process& worker, Time time) {
+    return std::ranges::any_of(run.processes, [&](const Process& other) {
+        return other.parent == worker.parent && other.started > worker.ending.time && other.started < time &&
+               other.started > worker.reaped.value_or(Time::max()) && was_started_as_worker(other);
+    });
+}
+
 // Of its own accord, and no other has been started since, unless the exception says that one died. A rank
 // that leaves has a diagnosis of its own.
 bool has_given_up(const Run& run, ProcessId id, const Exception& exception) {
     const Process& worker = run[id];
     const Ending& ending = worker.ending;
-    const auto follows_it = [&](const Process& other) {
-        return other.parent == worker.parent && other.started > ending.time &&
-               other.started < exception.time && other.started > worker.reaped.value_or(Time::max()) &&
-               was_started_as_worker(other);
-    };
     return ending.kind == Ending::Kind::exited && was_started_as_worker(worker) &&
            ending.time < exception.time && std::ranges::count(peers_in(run), id) == 0 &&
            (worker.dismissal.signal == 0 || worker.dismissal.time > ending.time) &&
-           (says_a_worker_died(exception) || std::ranges::none_of(run.processes, follows_it));
+           (says_a_worker_died(exception) || !was_replaced_before(run, worker, exception.time));
 }
 
 // Workers exit every day, so an EOFError of any other origin is not enough.
 bool is_about_workers(const Run& run, const Exception& exception, const Process& worker) {
-    return exception.message.find(std::to_string(worker.pid)) != std::string::npos ||
-           exception.type.ends_with("BrokenProcessPool") ||
+    return has_the_pid_of(exception, worker) || exception.type.ends_with("BrokenProcessPool") ||
            exception.type.ends_with("TerminatedWorkerError") || says_a_worker_died(exception) ||
            comes_from_a_link_to_workers(run[exception.stack]);
 }
@@ -47,6 +49,19 @@ bool is_about_workers(const Run& run, const Exception& exception, const Process&
 // A DataLoader fetches each batch's descriptors from its worker, whose socket goes when that exits.
 bool has_lost_its_sharer(const Run& run, const Exception& exception) {
     return run[exception.stack].has("get_connection", "/multiprocessing/resource_sharer.py");
+}
+
+bool is_recent(const Process& worker, const Exception& exception) {
+    return worker.ending.time > exception.time - 30s;
+}
+
+// As after an epoch, or a long evaluation. A number alone may be an index or a size.
+bool may_be_noticed_late(const Run& run, const Process& worker, const Exception& exception) {
+    if (has_the_pid_of(exception, worker))
+        return symbols::has_any_word(exception.message,
+                                     {"pid", "PID", "process", "Process", "worker", "Worker"});
+    return worker.ending.kind == Ending::Kind::killed && was_started_as_worker(worker) &&
+           is_about_workers(run, exception, worker) && !was_replaced_before(run, worker, exception.time);
 }
 
 bool could_have_caused(const Run& run, const LastWords& words, const Exception& exception) {
@@ -59,7 +74,8 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     const bool has_left =
         has_given_up(run, words.process, exception) && is_about_workers(run, exception, worker);
     // Its end can be noticed after the broken link is.
-    return (ending.kind == Ending::Kind::killed || has_left) && ending.time > exception.time - 30s &&
+    return (ending.kind == Ending::Kind::killed || has_left) &&
+           (is_recent(worker, exception) || may_be_noticed_late(run, worker, exception)) &&
            ending.time < exception.time + 10s &&
            (tells_of_a_loss(exception, worker) || has_lost_its_sharer(run, exception));
 }
@@ -68,8 +84,9 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
 
 std::optional<Finding> explain_killed_worker(const Run& run, const Exception& exception) {
     const auto precedence = [&](const LastWords& words) {
-        const Ending& ending = run[words.process].ending;
-        return std::pair(ending.kind != Ending::Kind::killed, ending.time);
+        const Process& worker = run[words.process];
+        return std::tuple(!is_recent(worker, exception) && !has_the_pid_of(exception, worker),
+                          worker.ending.kind != Ending::Kind::killed, worker.ending.time);
     };
     const LastWords* first = nullptr;
     for (const LastWords& words : run.watch.last_words) {

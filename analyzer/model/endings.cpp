@@ -8,6 +8,7 @@
 #include "analyzer/model/remote_tasks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -110,6 +111,10 @@ bool says_a_worker_died(const Exception& exception) {
            (says(" died") || says("exited unexpectedly") || says("terminated") || says("killed"));
 }
 
+bool has_the_pid_of(const Exception& exception, const Process& worker) {
+    return symbols::has_any_word(exception.message, {std::to_string(worker.pid)});
+}
+
 bool tells_of_a_loss(const Exception& exception, const Process& worker) {
     constexpr std::string_view kBrokenLinks[] = {
         "BrokenPipeError", "BrokenProcessPool", "ConnectionRefusedError", "ConnectionResetError", "EOFError"};
@@ -117,7 +122,7 @@ bool tells_of_a_loss(const Exception& exception, const Process& worker) {
         return exception.message.find(word) != std::string::npos;
     };
     // torch.multiprocessing.spawn and joblib name only the signal, and Hugging Face datasets not even that.
-    return says(std::to_string(worker.pid)) || says(wording::signal(worker.ending.code)) ||
+    return has_the_pid_of(exception, worker) || says(wording::signal(worker.ending.code)) ||
            says_a_worker_died(exception) || tells_of_a_dead_remote_worker(exception.type) ||
            std::ranges::any_of(kBrokenLinks,
                                [&](std::string_view type) { return exception.type.ends_with(type); });

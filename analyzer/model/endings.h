@@ -61,5 +61,6 @@ bool tells_of_a_lost_rank(const Exception& exception);
 
 // In so many words.
 bool says_a_worker_died(const Exception& exception);
+bool has_the_pid_of(const Exception& exception, const Process& worker);
 
 }  // namespace gputrace

@@ -41,6 +41,33 @@ TEST_CASE("a thread does not inherit the exception of an earlier one with its nu
     }
 }
 
+TEST_CASE("a worker that was killed an hour before is blamed if the exception must be about it") {
+    const std::tuple<const char*, const char*, bool, bool> cases[] = {
+        {"RuntimeError", "DataLoader worker (pid(s) 812) exited unexpectedly", true, true},
+        {"RuntimeError", "pid 812 is gone", false, true},
+        {"RuntimeError", "pid 48125 is gone", false, false},
+        {"IndexError", "index 812 is out of range", false, false},
+        {"BrokenProcessPool", "", false, true},
+        {"BrokenProcessPool", "", true, false},
+        {"EOFError", "Ran out of input", false, false},
+    };
+    for (const auto& [type, message, is_replaced, is_blamed] : cases) {
+        CAPTURE(type, message, is_replaced);
+        TraceBuilder trace;
+        trace.thread(1, 1).forks(812);
+        trace.ends(812, Ending::Kind::killed, SIGKILL);
+        trace.run.watch.last_words.emplace_back().process = ProcessId{1};
+        trace.passes(1h);
+        if (is_replaced) {
+            trace.thread(1, 1).forks(813);
+            trace.run.processes[2].started = 1min;
+        }
+        trace.ends(1, Ending::Kind::exited, 1);
+        trace.run.exceptions.push_back({type, message, 1, {}, trace.run.ending().time});
+        CHECK(verdict(trace).is() == (is_blamed ? "error worker-died" : "error uncaught-exception"));
+    }
+}
+
 TEST_CASE("a crash that the job went on from is the error only while there is no other") {
     for (const bool hangs : {false, true}) {
         TraceBuilder trace;
