@@ -213,6 +213,14 @@ void Examination::add_glimpse(read::Snapshot& snapshot) const {
     if (is_idle_event_loop(subject.python_frames)) return;
     SeenThread thread = with_python_frames(*main, subject);
     thread.since = member_.threads.at(thread.tid).worked;
+    // What it puts into a multiprocessing.Queue is written by that queue's thread.
+    for (const Subject& other : subjects) {
+        const auto feeds = [](const PythonFrame& at) {
+            return at.frame.function == "_feed" && at.frame.file.ends_with("/queues.py");
+        };
+        if (std::ranges::any_of(other.python_frames, feeds))
+            thread.since = std::max(thread.since, member_.threads.at(other.task().tid).worked);
+    }
     if (thread.stack.frames.empty() || gives_work_ || began_ - thread.since < brief_.stall) return;
     read::SeenProcess& process = snapshot.processes.emplace_back();
     process.image = seen.image;

@@ -50,3 +50,11 @@ def test_an_endless_loop_that_counts_is_shown_in_a_note(bench, python):
     await_true(lambda: text_of(trace, "monitor-*.log").count("at work") >= 2)
     (note,) = end(bench, trace, process).findings()
     assert note["severity"] == "note" and "cycles_over_nothing" in functions(*note["victims"])
+
+
+def test_a_worker_that_feeds_a_queue_is_not_said_to_have_written_nothing(bench, python):
+    trace, process = start(bench, job(python, "cycles_beside_a_producer"))
+    await_true(lambda: text_of(trace, "monitor-*.log").count("at work") >= 2)
+    (note,) = end(bench, trace, process).findings()
+    assert "cycles_beside_a_producer" in functions(*note["victims"])
+    assert "produce_batches" not in functions(*note["victims"])

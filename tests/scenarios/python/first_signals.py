@@ -114,6 +114,19 @@ def cycles_over_nothing():
         epoch += 1
 
 
+def produce_batches(batches, number=0):
+    while True:
+        number += 1
+        if number % 100_000 == 0:
+            batches.put(number)
+
+
+def cycles_beside_a_producer():
+    forking = multiprocessing.get_context("fork")
+    forking.Process(target=produce_batches, args=[forking.Queue()]).start()
+    cycles_over_nothing()
+
+
 def meets_the_other():
     with open("meeting") as fifo:
         fifo.read()
