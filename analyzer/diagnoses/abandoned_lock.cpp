@@ -1,9 +1,9 @@
-// A wait for a lock that nobody is left to release: its holder ended, died, or was left behind by a fork.
+#include "analyzer/diagnoses/abandoned_lock.h"
+
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "analyzer/diagnoses/diagnoses.h"
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
@@ -119,6 +119,12 @@ Severity severity_of(const Run& run, const std::vector<ThreadId>& waiters, const
 
 }  // namespace
 
+void describe_lost_holder(const Run& run, const Hold& hold, const std::string& waiting, Finding& finding) {
+    if (hold.state == HolderState::left_behind_by_fork)
+        return describe_inherited(run, hold, waiting, finding);
+    describe_abandoned(run, hold, waiting, finding);
+}
+
 Findings find_abandoned_locks(const Evidence& evidence) {
     const Run& run = evidence.run;
     std::map<const Hold*, std::vector<ThreadId>> waiters_by_hold;
@@ -144,11 +150,7 @@ Findings find_abandoned_locks(const Evidence& evidence) {
         const std::string waiting =
             wording::capitalized(fmt::format("{} waits for {}", wording::thread(run, waiters[0]),
                                              wording::lock(run, run[waiters[0]].wait->lock)));
-        if (hold->state == HolderState::left_behind_by_fork) {
-            describe_inherited(run, *hold, waiting, finding);
-        } else {
-            describe_abandoned(run, *hold, waiting, finding);
-        }
+        describe_lost_holder(run, *hold, waiting, finding);
         for (const ThreadId waiter : waiters) finding.add_victim(waiting_party(run, waiter));
         for (const ThreadId victim : evidence.waits.stuck_behind(waiters))
             finding.add_victim(waiting_party(run, victim));

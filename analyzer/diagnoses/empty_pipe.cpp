@@ -198,6 +198,16 @@ bool is_a_server_s_lifeline(const Run& run, const MainLine& line, ThreadId reade
                                [&](ThreadId id) { return awaits_clients(run, id); });
 }
 
+// Others may have a copy of that end, such as the parent of both, but this is the one that uses it.
+std::optional<ThreadId> reader_at_far_end(const Run& run, ThreadId reader,
+                                          const std::vector<ThreadId>& others) {
+    const auto found = std::ranges::find_if(others, [&](ThreadId id) {
+        return awaits(run, id, Awaited::pipe_data) && !run[id].sighting->far_end.empty() &&
+               run[id].sighting->far_end == run[reader].sighting->object;
+    });
+    return found != others.end() ? std::optional(*found) : std::nullopt;
+}
+
 std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
     const Run& run = evidence.run;
     const MainLine& line = evidence.line;
@@ -215,7 +225,7 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
         is_left_to_idle_siblings(run, line, id, others) || is_left_to_idle_children(run, id, others))
         return explain_open_pipe(run, id, others);
     if (!is_in_cycle || others[0] == id || line.has_helper(id)) return std::nullopt;
-    const std::vector<ThreadId> cycle = evidence.waits.cycle_of({id});
+    std::vector<ThreadId> cycle = evidence.waits.cycle_of({id});
     if (std::ranges::any_of(cycle,
                             [&](ThreadId member) { return is_a_server_s_lifeline(run, line, member); }))
         return std::nullopt;
@@ -231,6 +241,8 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
     };
     if (std::ranges::any_of(cycle, ends_a_pool) && std::ranges::any_of(line.threads(), feeds_a_pool))
         return std::nullopt;
+    const std::optional<ThreadId> partner = reader_at_far_end(run, id, others);
+    if (partner) cycle = {id, *partner};
     Finding finding{
         "pipe-deadlock",
         Severity::error,
@@ -241,6 +253,10 @@ std::optional<Finding> explain(const Evidence& evidence, ThreadId id) {
         {}};
     const bool is_for_gil = run[cycle.back()].wait->lock.kind == LockKind::gil;
     finding.may_be_idleness = !is_for_gil;
+    if (partner)
+        finding.advice =
+            "Both ends of one connection wait to receive. Have one of them send first, and look for a "
+            "message that was skipped.";
     if (is_for_gil)
         finding.advice =
             "Release the GIL before blocking in native code (py::gil_scoped_release, "

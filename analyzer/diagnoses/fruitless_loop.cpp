@@ -98,6 +98,13 @@ Finding explain_loop(const Evidence& evidence, ThreadId id) {
                     {}};
     finding.may_be_idleness = !polls_the_device(seen);
     finding.blame(party(run, id, spins ? "spins here" : "polls here", seen.stack));
+    if (seen.awaits_a_stale_file) {
+        finding.add_sentence(fmt::format(
+            "It waits for the lock file {}, which no process that can be seen has open.", seen.object));
+        finding.advice =
+            "A run that is killed leaves a SoftFileLock's file behind. Delete it, unless another user or "
+            "container is using it.";
+    }
     if (polls_the_device(seen)) {
         finding.add_sentence("The GPU has not finished its work.");
         finding.advice = kKernelAdvice;
@@ -232,7 +239,10 @@ Findings find_fruitless_loop(const Evidence& evidence) {
         const Thread& thread = run[id];
         if (!thread.wait || !is_seen_stuck(thread)) continue;
         const bool is_on_device = thread.wait->kind == WaitKind::device;
-        const auto is_alone = [&] { return run.stall ? !line.has_helper(id) : line.is_standstill(id); };
+        const auto is_alone = [&] {
+            return can_never_get_its_lock(evidence, id) ||
+                   (run.stall ? !line.has_helper(id) : line.is_standstill(id));
+        };
         if (is_on_device ? line.is_link(id) : !is_fruitless(evidence, id) || !is_alone()) continue;
         Finding finding = is_on_device ? explain_device_wait(run, id) : explain_loop(evidence, id);
         finding.summary += idle_workers(run, id);

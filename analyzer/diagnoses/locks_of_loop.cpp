@@ -3,7 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "analyzer/diagnoses/abandoned_lock.h"
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/wording.h"
@@ -78,12 +80,35 @@ void blame_both(const Run& run, ThreadId looper, const LockedOut& out, Finding& 
     }
 }
 
+// Another thread may post a semaphore, and a robust mutex is handed on.
+bool has_lost_its_holder(const Hold& hold) {
+    return hold.state != HolderState::running && !may_be_signal(hold.lock.kind) &&
+           !hold.lock.has(format::kRobust) && !hold.lock.has(format::kUnconfirmed);
+}
+
+void blame_lost_holder(const Run& run, ThreadId looper, const Hold& hold, Finding& finding) {
+    const Sighting& seen = *run[looper].sighting;
+    const std::string trying = fmt::format("{} in {} keeps trying {}", wording::thread(run, looper),
+                                           wording::place(run[seen.stack]), wording::lock(run, hold.lock));
+    const std::vector<Party> earlier = std::exchange(finding.culprits, {});
+    describe_lost_holder(run, hold, wording::capitalized(trying), finding);
+    for (const Party& other : earlier) add_victim_unless_blamed(other, finding);
+    if (seen.loop_only_waits) finding.severity = Severity::error;
+}
+
 }  // namespace
+
+bool can_never_get_its_lock(const Evidence& evidence, ThreadId looper) {
+    return evidence.run[looper].sighting->loop_only_waits &&
+           std::ranges::any_of(wanted_holds(evidence, looper),
+                               [](const Hold* hold) { return has_lost_its_holder(*hold); });
+}
 
 void add_locks_of_loop(const Evidence& evidence, ThreadId looper, Finding& finding) {
     const Run& run = evidence.run;
     const std::vector<LockedOut> locked_out = locked_out_by(evidence, looper);
     for (const Hold* wanted : wanted_holds(evidence, looper)) {
+        if (has_lost_its_holder(*wanted)) return blame_lost_holder(run, looper, *wanted, finding);
         const auto holder = std::ranges::find(locked_out, wanted->holder, &LockedOut::thread);
         if (holder == locked_out.end()) {
             finding.blame(holding_party(run, *wanted, "holds the lock that it keeps asking for, since here"));

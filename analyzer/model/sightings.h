@@ -73,8 +73,10 @@ struct Doing {
     bool is_unaccepted = false;        // its connection, by its own process's server
     bool is_private_futex = false;     // though it is in shared memory
     bool is_open_to_others = false;    // a semaphore that any program can open by its name
+    bool awaits_a_stale_file = false;  // `object` is a lock file that no process has open
     uint64_t retried_lock = 0;         // the address of one that it keeps trying in vain
     std::string object;                // a pipe's or file's name, or the symbol at a futex
+    std::string far_end;               // likewise, of the one socket that it waits to read from
     uint64_t address = 0;              // of the futex; or the child's pid, 0 for any
     int32_t taken_by = 0;              // the pid that locked the file
     uint64_t longest_sleep = 0;        // that is left of one, in nanoseconds; or 0 if that is not known

@@ -105,6 +105,13 @@ const TcpConnections& Descriptors::connections_of(int32_t pid) {
     return connections_.at(network);
 }
 
+std::string Descriptors::far_end_of(int32_t pid, int descriptor) {
+    uint32_t peer = 0;
+    if (const uint32_t inode = inode_of(pid, descriptor, "UNIX")) peer = unix_peer_of(inode);
+    if (const uint32_t inode = inode_of(pid, descriptor, "TCP")) peer = connections_of(pid).peer_of(inode);
+    return peer != 0 ? fmt::format("socket:[{}]", peer) : "";
+}
+
 bool Descriptors::awaits_own_accept(int32_t pid, int descriptor) {
     const uint32_t inode = inode_of(pid, descriptor, "TCP");
     if (inode == 0) return false;

@@ -29,8 +29,13 @@ public:
     // end is being read too: a server, such as PyTorch's store, may answer when a third party has spoken.
     std::vector<int32_t> across_tcp(int32_t pid, int descriptor, bool is_writing);
 
+    // As target_of would give it, for a connected socket; or empty.
+    std::string far_end_of(int32_t pid, int descriptor);
+
     // Whether it is a TCP connection that only this same process could accept, and that has not.
     bool awaits_own_accept(int32_t pid, int descriptor);
+
+    bool is_open(const std::string& path) { return !opened_as(path).empty(); }
 
     // For a process that waits with this descriptor, or has none open.
     FileLock lock_against(int32_t pid, const std::string& path, int descriptor = -1);

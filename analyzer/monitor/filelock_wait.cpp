@@ -1,9 +1,12 @@
 #include "analyzer/monitor/filelock_wait.h"
 
 #include <fmt/format.h>
+#include <sys/statfs.h>
 
 #include <algorithm>
 #include <filesystem>
+
+#include "shim/format/live_folder.h"
 
 namespace gputrace::monitor {
 namespace {
@@ -16,6 +19,19 @@ bool is_tried_again(const Subject& subject, Instruments& instruments) {
     if (caller == subject.python_frames.end() || caller->frame.function != "WeakFileLock") return false;
     const uint64_t timeout = instruments.python.variable(*caller, "timeout");
     return timeout == 0 || instruments.objects.type_name(timeout) == "NoneType";
+}
+
+// A SoftFileLock is held for as long as its file is there, and its holder keeps that open.
+void await_unclaimed_file(const std::string& path, Doing& doing) {
+    struct statfs mount {};
+    const bool is_local = statfs(path.c_str(), &mount) == 0 && !format::is_network_file_system(mount.f_type);
+    if (doing.activity == Activity::computing) doing.activity = Activity::polling;
+    doing.system_call = "SoftFileLock.acquire";
+    doing.object = path;
+    doing.awaits_a_stale_file = is_local;
+    if (is_local) return;
+    doing.awaited = Awaited::outside;
+    doing.object += ", which is another host's or was left behind";
 }
 
 }  // namespace
@@ -50,6 +66,8 @@ std::vector<int32_t> interpret_filelock(const Subject& subject, Instruments& ins
     const std::string path =
         std::filesystem::canonical(std::filesystem::path(fmt::format("/proc/{}/cwd", pid)) / name, error);
     if (name.empty() || error) return {};
+    if (objects.type_name(variable("self")) == "SoftFileLock" && !descriptors.is_open(path))
+        await_unclaimed_file(path, doing);
     const FileLock lock = descriptors.lock_against(pid, path);
     if (lock.keepers.empty()) return {};
     // It counts its tries.

@@ -130,6 +130,8 @@ std::vector<int32_t> await_descriptors(const std::vector<Interest>& interests, i
         if (interest.is_writing) doing.awaited = Awaited::pipe_room;
         peers.insert(peers.end(), pids->begin(), pids->end());
     }
+    if (interests.size() == 1 && doing.awaited == Awaited::pipe_data)
+        doing.far_end = descriptors.far_end_of(pid, interests[0].descriptor);
     return peers;
 }
 
@@ -139,6 +141,7 @@ std::vector<int32_t> await_transfer(Interest interest, int32_t pid, Descriptors&
     if (peers.empty()) return await_descriptors({interest}, pid, descriptors, doing);
     doing.awaited = interest.is_writing ? Awaited::pipe_room : Awaited::pipe_data;
     doing.object = target_of(pid, interest.descriptor);
+    if (!interest.is_writing) doing.far_end = descriptors.far_end_of(pid, interest.descriptor);
     return peers;
 }
 

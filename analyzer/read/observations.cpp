@@ -79,12 +79,12 @@ GPUTRACE_JSON(GpuUsage, host, uuid, name, index, architecture, utilization, used
 namespace read {
 
 GPUTRACE_JSON(SeenThread, activity, awaited, system_call, is_timed, is_for_local_client, is_unaccepted,
-              is_private_futex, is_open_to_others, retried_lock, object, address, taken_by, longest_sleep,
-              cpu_share, loop, lacks_source, loop_is_bare, loop_never_ends, loop_only_ticks, loop_observes,
-              loop_only_sleeps, loop_acts_in_time, loop_only_waits, loop_follows_a_file, is_handling_ctrl_c,
-              waits_aloud, repeats_its_wait, awaits_a_first_contact, acts_on_timeout, tasks, pending, faults,
-              tid, stack, since, last_ran, runtime, owner_tid, peers, retries, is_compiling, library,
-              machine_code, record, holds)
+              is_private_futex, is_open_to_others, awaits_a_stale_file, retried_lock, object, far_end,
+              address, taken_by, longest_sleep, cpu_share, loop, lacks_source, loop_is_bare, loop_never_ends,
+              loop_only_ticks, loop_observes, loop_only_sleeps, loop_acts_in_time, loop_only_waits,
+              loop_follows_a_file, is_handling_ctrl_c, waits_aloud, repeats_its_wait, awaits_a_first_contact,
+              acts_on_timeout, tasks, pending, faults, tid, stack, since, last_ran, runtime, owner_tid, peers,
+              retries, is_compiling, library, machine_code, record, holds)
 GPUTRACE_JSON(FrozenTables, ownerless_holds, signals, places, kept_exceptions)
 GPUTRACE_JSON(SeenProcess, image, threads, tables, catches_sigterm, caught_signals, ignored_signals,
               pending_signals)

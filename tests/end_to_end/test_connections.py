@@ -69,3 +69,9 @@ def test_a_deadlock_inside_a_manager_blames_its_clients(bench):
 def test_a_manager_s_bystander_is_not_blamed(bench):
     finding = check(record_stall(bench, job("manager_has_a_bystander_too")), "deadlock", [], "Manager")
     assert "await_turn" not in functions(*finding["culprits"]) and "refund" in functions(*finding["victims"])
+
+
+@pytest.mark.parametrize("name", ["workers_both_receive_first", "workers_both_receive_first_over_tcp"])
+def test_a_parent_that_has_copies_of_both_ends_is_only_a_victim(bench, name):
+    finding = check(record_stall(bench, job(name)), "pipe-deadlock", ["first_stage", "second_stage"], "")
+    assert len(finding["culprits"]) == 2 and "join_stages" in functions(*finding["victims"])

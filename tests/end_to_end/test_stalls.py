@@ -60,6 +60,8 @@ from watched import check, python_job, record_stall
         ("polls_beside_idler", "poll", ["poll_for_file"], "never.done"),
         ("polls_beside_heartbeat", "poll", ["poll_for_file"], "never.done"),
         ("retries_with_timeout", "poll", ["keep_trying_patiently"], "retrying pthread_mutex_clocklock"),
+        ("retries_an_ended_thread_s_lock", "lock-holder-exited", ["end_with_the_lock"], "keeps trying"),
+        ("child_retries_an_inherited_lock", "lock-inherited-across-fork", ["sleep_with_the_lock"], "trying"),
         ("callback_needs_lock", "deadlock", ["release_buffer", "drain_stream"], "host callback"),
     ],
 )

@@ -426,6 +426,33 @@ SCENARIO(retries_with_timeout) {
     std::thread(keep_trying_patiently, &mutex).join();
 }
 
+NAMED static void keep_trying_at_leisure(std::mutex* mutex) {
+    while (!mutex->try_lock()) usleep(1000);
+}
+
+NAMED static void end_with_the_lock(std::mutex* mutex) { mutex->lock(); }
+
+SCENARIO(retries_an_ended_thread_s_lock) {
+    std::mutex mutex;
+    std::thread(end_with_the_lock, &mutex).join();
+    keep_trying_at_leisure(&mutex);
+}
+
+NAMED static void sleep_with_the_lock(std::mutex* mutex, std::atomic<bool>* has_it) {
+    const std::lock_guard lock(*mutex);
+    *has_it = true;
+    pause();
+}
+
+SCENARIO(child_retries_an_inherited_lock) {
+    std::mutex mutex;
+    std::atomic<bool> has_it = false;
+    std::thread(sleep_with_the_lock, &mutex, &has_it).detach();
+    while (!has_it) usleep(1000);
+    if (fork() == 0) keep_trying_at_leisure(&mutex);
+    wait(nullptr);
+}
+
 // ---- The simulated device ------------------------------------------------------------------------
 
 NAMED static void release_buffer(void* /*data*/) { const std::lock_guard lock(state_lock); }

@@ -40,6 +40,34 @@ def both_receive_first():
     connection.recv(1)
 
 
+def first_stage(connection):
+    os.read(connection.fileno(), 1)
+
+
+def second_stage(connection):
+    os.read(connection.fileno(), 1)
+
+
+def join_stages(left, right):
+    stages = [
+        forking.Process(target=first_stage, args=[left]),
+        forking.Process(target=second_stage, args=[right]),
+    ]
+    for stage in stages:
+        stage.start()
+    for stage in stages:
+        stage.join()
+
+
+def workers_both_receive_first():
+    join_stages(*forking.Pipe())
+
+
+def workers_both_receive_first_over_tcp():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        join_stages(socket.create_connection(server.getsockname()), server.accept()[0])
+
+
 def joins_before_it_receives():
     worker, connection = connect_to(send_gradients)
     worker.join()

@@ -97,8 +97,25 @@ def child_will_give_up():
         child.join()
 
 
-def download(has_lock):
-    with filelock.FileLock("cache.lock"):
+def read_soft_cache():
+    with filelock.SoftFileLock("cache.lock"):
+        pass
+
+
+def finds_a_stale_lock_file():
+    open("cache.lock", "w").close()
+    read_soft_cache()
+
+
+def waits_for_a_soft_lock_s_holder():
+    has_lock = spawning.Event()
+    spawning.Process(target=download, args=(has_lock, filelock.SoftFileLock)).start()
+    has_lock.wait()
+    read_soft_cache()
+
+
+def download(has_lock, lock=filelock.FileLock):
+    with lock("cache.lock"):
         has_lock.set()
         time.sleep(300)
 
