@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <utility>
 
 #include "shim/containers/hash_index.h"
 #include "shim/faults/crash.h"
@@ -40,8 +41,9 @@ struct Throw {
 };
 constexpr uint64_t kTag = ~uint64_t{UINT32_MAX};
 
-// The latest blocks to have had a stack, in turn.
-constinit Throw throws[256]{};
+// The latest blocks to have had a stack, in turn. One that is used again keeps its slot while that is in the
+// newer half, so each throw outlasts 256 others.
+constinit Throw throws[512]{};
 constinit std::atomic<uint64_t> slots_taken{};
 constinit StackAllowance<2048> allowance{};
 [[gnu::tls_model("initial-exec")]] constinit thread_local const Header* own_latest = nullptr;
@@ -53,6 +55,11 @@ Throw* slot_with(uint64_t tag) {
     Throw* const found =
         std::find_if(throws, end, [&](const Throw& slot) { return (slot.tid.load(kRelaxed) & kTag) == tag; });
     return found != end ? found : nullptr;
+}
+
+bool is_in_older_half(const Throw& slot) {
+    return (slots_taken.load(kRelaxed) - 1 - uint64_t(&slot - throws)) % std::size(throws) >=
+           std::size(throws) / 2;
 }
 
 // Bindings throw all the time, and hand their exceptions to Python.
@@ -79,6 +86,7 @@ void note_throw(const arch::Frame* frame, const void* block) {
     const QuietCall call(frame);
     if (!call || runs_python(call.thread()) || is_too_dear(call.thread(), frame)) return;
     const format::StackId stack = allowance.count(call.thread().stacks.capture(frame));
+    if (slot != nullptr && is_in_older_half(*slot)) std::exchange(slot, nullptr)->tid.store(0, kRelaxed);
     if (slot == nullptr) slot = &throws[slots_taken.fetch_add(1, kRelaxed) % std::size(throws)];
     slot->tid.store(tag | uint32_t(call.thread().tid), kRelaxed);
     slot->stack.store(tag | uint32_t(stack), kRelaxed);

@@ -63,6 +63,8 @@ def test_a_crash_is_explained(bench, scenario, status, culprit, says):
         ("rethrows", "rethrown", "read_label"),
         ("rethrows", "rethrown_by_future", "read_label"),
         ("rethrows", "rethrown_after_many_that_are_kept", "read_label"),
+        ("rethrows", "rethrown_in_the_memory_of_256_before", "read_label"),
+        ("rethrows", "rethrown_in_the_memory_of_512_before", "read_label"),
         ("crashes", "throws_past_a_thread", "uncaught"),
         ("crashes", "uncaught", None),  # its stack shows the throw
         ("rethrows", "rethrown_past_a_thread", None),  # which exception is on its way cannot be read

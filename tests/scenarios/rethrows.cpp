@@ -3,6 +3,7 @@
 #include <stdexcept>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include "tests/scenarios/scenario.h"
 
@@ -49,6 +50,28 @@ SCENARIO(rethrown_after_many_that_are_kept) {
     }
     label.get();
 }
+
+// The fatal one is given the memory of one that came so many throws before it.
+static void rethrow_in_old_memory(size_t between) {
+    const auto caught = [](auto act) {
+        try {
+            act();
+        } catch (...) {
+            return std::current_exception();
+        }
+        return std::exception_ptr();
+    };
+    const auto harmless = [] { parse_label(""); };
+    std::vector<std::exception_ptr> kept(between + 2);
+    for (size_t i = 0; i <= between; ++i) kept[i] = caught(harmless);
+    kept[0] = nullptr;
+    const std::exception_ptr fatal = caught(read_label);
+    kept.back() = caught(harmless);
+    std::rethrow_exception(fatal);
+}
+
+SCENARIO(rethrown_in_the_memory_of_256_before) { rethrow_in_old_memory(255); }
+SCENARIO(rethrown_in_the_memory_of_512_before) { rethrow_in_old_memory(511); }
 
 SCENARIO(rethrown_past_a_thread) {
     std::future<int> label = std::async(std::launch::async, read_label);
