@@ -7,7 +7,7 @@
 
 #include "shim/containers/hash_index.h"
 #include "shim/containers/pool.h"
-#include "shim/system/next_symbol.h"
+#include "shim/kept_symbol.h"
 
 namespace gputrace::interposers {
 
@@ -19,13 +19,10 @@ extern "C" [[gnu::visibility("hidden")]] const char _end[];
 
 namespace {
 
-constexpr auto kRelaxed = std::memory_order_relaxed;
-
 struct CallSite {
     const LibraryHook* hook;
     uintptr_t caller;
-    std::atomic<void*> real;
-    std::atomic<uint32_t> closings;  // shim::library_closings when it was found: the library may be gone
+    shim::KeptSymbol real;
 };
 
 constinit shim::Pool<CallSite, 1 << 18> call_sites{};
@@ -70,25 +67,18 @@ void* real_function(const LibraryHook& hook, uintptr_t caller) {
     const auto matches = [&](uint32_t i) {
         return call_sites[i].caller == caller && call_sites[i].hook == &hook;
     };
-    const uint32_t closings = shim::library_closings.load();
+    const auto search = [&] {
+        return shim::library_symbol(hook.symbol, hook.version, caller, shim::is_forked_child());
+    };
     uint32_t index = call_site_index.find(hash, matches);
-    // acquire: pairs with the store below.
-    if (index != 0 && call_sites[index].closings.load(std::memory_order_acquire) == closings) {
-        return call_sites[index].real.load(kRelaxed);
-    }
-    const bool may_go = shim::is_unloading();
-    void* real = shim::library_symbol(hook.symbol, hook.version, caller, shim::is_forked_child());
-    const bool is_new = index == 0;
-    if (real == nullptr || may_go || (is_new && (index = call_sites.add()) == 0)) return real;
+    if (index != 0) [[likely]]
+        return call_sites[index].real.get(caller, search);
+    if ((index = call_sites.add()) == 0) return search();
     CallSite& site = call_sites[index];
-    site.real.store(real, kRelaxed);
-    site.closings.store(closings, std::memory_order_release);
-    if (is_new) {
-        site.hook = &hook;
-        site.caller = caller;
-        call_site_index.insert(hash, index, matches);
-    }
-    return real;
+    site.hook = &hook;
+    site.caller = caller;
+    call_site_index.insert(hash, index, matches);
+    return site.real.get(caller, search);
 }
 
 void* function_behind_wrapper(const LibraryHook& hook, uintptr_t caller) {

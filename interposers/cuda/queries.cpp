@@ -5,6 +5,7 @@
 #include "interposers/hook.h"
 #include "shim/containers/handle_map.h"
 #include "shim/devices.h"
+#include "shim/kept_symbol.h"
 #include "shim/monitor.h"
 #include "shim/stacks/modules.h"
 
@@ -22,8 +23,9 @@ constinit std::atomic<uint64_t> primary_contexts[shim::kMostDevices]{};
 template <class Function>
 struct Query {
     const char* symbol;
-    std::atomic<Function> found{};
-    std::atomic<uint32_t> found_at{};  // one more than shim::library_closings at the time
+    shim::KeptSymbol found{};
+    // One more than shim::library_closings, when the driver last lacked it.
+    std::atomic<uint32_t> missed_at{};
 
     // The driver's own. A tool that wraps it may be in the middle of setting itself up, under a lock.
     void* address() const {
@@ -33,16 +35,15 @@ struct Query {
     }
 
     Function current() {
-        const uint32_t epoch = shim::library_closings.load() + 1;
-        // acquire: pairs with the store below.
-        if (found_at.load(std::memory_order_acquire) == epoch) [[likely]]
-            return found.load(kRelaxed);
-        const bool may_go = shim::is_unloading();
-        const auto function = reinterpret_cast<Function>(address());
-        if (may_go) return function;
-        found.store(function, kRelaxed);
-        found_at.store(epoch, std::memory_order_release);
-        return function;
+        const auto search = [&]() -> void* {
+            const uint32_t epoch = shim::library_closings.load() + 1;
+            const uint32_t missed = missed_at.load(kRelaxed);
+            if (missed == epoch || (missed != 0 && shim::is_unloading())) return nullptr;
+            void* function = address();
+            missed_at.store(function == nullptr ? epoch : 0, kRelaxed);
+            return function;
+        };
+        return reinterpret_cast<Function>(found.get(0, search));
     }
 
     // False, and counted, if the driver lacks the function.

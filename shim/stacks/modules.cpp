@@ -15,6 +15,7 @@
 #include "shim/stacks/crowding.h"
 #include "shim/system/address_map.h"
 #include "shim/system/kernel.h"
+#include "shim/system/loaded_file.h"
 #include "shim/system/next_symbol.h"
 
 namespace gputrace::shim {
@@ -27,11 +28,6 @@ constexpr uint32_t kMostWithGenerated = kMostModules / 4 * 3;
 constexpr uint32_t kMostRoutineModules = kMostModules - 128;
 
 constinit Pool<Module, kMostModules> modules{};
-
-bool is_elf_header(uintptr_t address) {
-    return kernel::readable(address) &&
-           std::memcmp(reinterpret_cast<const void*>(address), ELFMAG, SELFMAG) == 0;
-}
 
 // Sets `mapping.file_start` and `mapping.path`. The loader answers in nanoseconds and with no
 // descriptor, but only from glibc 2.35, and it does not know absolute paths for all modules.
@@ -50,31 +46,16 @@ bool locate_module(uintptr_t pc, Mapping& mapping) {
 }
 
 void read_build_id(const ElfW(Phdr) & segment, format::ModuleRecord& record, uintptr_t& witness) {
-    const size_t mask = segment.p_align == 8 ? 7 : 3;
-    const auto* notes = reinterpret_cast<const char*>(record.bias + segment.p_vaddr);
-    if (!kernel::readable(record.bias + segment.p_vaddr)) return;
-    for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= segment.p_memsz;) {
-        const auto* note = reinterpret_cast<const ElfW(Nhdr)*>(notes + at);
-        const size_t contents = (at + sizeof *note + note->n_namesz + mask) & ~mask;
-        at = (contents + note->n_descsz + mask) & ~mask;
-        if (at <= segment.p_memsz && note->n_type == NT_GNU_BUILD_ID && note->n_namesz == 4 &&
-            std::memcmp(note + 1, "GNU", 4) == 0) {
-            record.build_id_size = uint8_t(std::min<size_t>(note->n_descsz, sizeof record.build_id));
-            std::memcpy(record.build_id, notes + contents, record.build_id_size);
-            if (record.build_id_size >= 8) witness = reinterpret_cast<uintptr_t>(notes + contents);
-        }
-    }
+    const std::span<const char> id = build_id_in(segment, record.bias);
+    if (id.empty()) return;
+    record.build_id_size = uint8_t(std::min(id.size(), sizeof record.build_id));
+    std::memcpy(record.build_id, id.data(), record.build_id_size);
+    if (id.size() >= sizeof FileWitness::words) witness = reinterpret_cast<uintptr_t>(id.data());
 }
 
 // Fills in `record` from the program headers, and returns .eh_frame_hdr.
 const uint8_t* read_segments(uintptr_t start, format::ModuleRecord& record, uintptr_t& witness) {
-    const auto* elf = reinterpret_cast<const ElfW(Ehdr)*>(start);
-    const std::span segments(reinterpret_cast<const ElfW(Phdr)*>(start + elf->e_phoff), elf->e_phnum);
-    // patchelf can move the headers to where their file offset is not their address.
-    if (!kernel::readable(start + elf->e_phoff) ||
-        !kernel::readable(start + elf->e_phoff + segments.size_bytes() - 1)) {
-        return nullptr;
-    }
+    const std::span<const ElfW(Phdr)> segments = segments_at(start);
     const auto first = std::ranges::find(segments, ElfW(Word){PT_LOAD}, &ElfW(Phdr)::p_type);
     if (first == segments.end() || first->p_offset >= arch::kPageSize) return nullptr;
     record.begin = start;
@@ -83,7 +64,7 @@ const uint8_t* read_segments(uintptr_t start, format::ModuleRecord& record, uint
     for (const ElfW(Phdr) & segment : segments) {
         const uintptr_t address = record.bias + segment.p_vaddr;
         if (segment.p_type == PT_LOAD) record.end = std::max(record.end, address + segment.p_memsz);
-        if (segment.p_type == PT_NOTE) read_build_id(segment, record, witness);
+        read_build_id(segment, record, witness);
         if (segment.p_type == PT_GNU_EH_FRAME) eh_frame_header = reinterpret_cast<const uint8_t*>(address);
         if (segment.p_type == PT_DYNAMIC)
             record.is_recorder = address == reinterpret_cast<uintptr_t>(_DYNAMIC) ? 1 : 0;
@@ -153,8 +134,7 @@ const Module* add_module(uintptr_t pc) {
         module->end = record.end;
         module->bias = record.bias;
         module->eh_frame_header = eh_frame_header;
-        module->witness_address = witness;
-        std::memcpy(module->witness, reinterpret_cast<const void*>(witness), sizeof module->witness);
+        module->witness = FileWitness::at(witness, record.build_id_size == 0);
         if (name.starts_with("libstdc++.so")) watch_throws(symbol_of(*module, kExceptionAllocator));
         module->is_simple_queue = name.starts_with("_queue.cpython-");
         module->is_interpreter = recognize_interpreter(*module);
@@ -170,10 +150,7 @@ const Module* add_module(uintptr_t pc) {
 // True if it was taken to be loaded, and has gone.
 bool notice_if_unloaded(Module& module) {
     if (!module.loaded.load(std::memory_order_acquire)) return false;
-    if (kernel::word_equals(module.witness_address, module.witness[0]) &&
-        kernel::word_equals(module.witness_address + 4, module.witness[1])) {
-        return false;
-    }
+    if (module.witness.holds()) return false;
     module.loaded.store(false, std::memory_order_relaxed);
     // release: pairs with StackWalker::walk, which must then see `loaded` as false.
     module_epoch.fetch_add(1, std::memory_order_release);
@@ -185,9 +162,9 @@ bool is_plainly_loaded(const Module& module, uintptr_t pc) {
     const FindObject find_object = object_finder();
     FoundObject found{};
     return find_object != nullptr && find_object(pc, &found) == 0 && found.begin == module.begin &&
-           module.witness_address + sizeof module.witness <= module.begin + arch::kPageSize &&
-           std::memcmp(reinterpret_cast<const void*>(module.witness_address), module.witness,
-                       sizeof module.witness) == 0;
+           module.witness.address + sizeof module.witness.words <= module.begin + arch::kPageSize &&
+           std::memcmp(reinterpret_cast<const void*>(module.witness.address), module.witness.words,
+                       sizeof module.witness.words) == 0;
 }
 
 }  // namespace

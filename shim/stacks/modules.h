@@ -6,6 +6,7 @@
 
 #include "shim/format/file.h"
 #include "shim/stacks/frame_rule.h"
+#include "shim/system/loaded_file.h"
 
 namespace gputrace::shim {
 
@@ -16,9 +17,7 @@ struct Module {
     uintptr_t end;
     uintptr_t bias;
     const uint8_t* eh_frame_header;
-    // Eight bytes of its build id or header, to tell it from whatever is mapped there after it.
-    uintptr_t witness_address;
-    uint32_t witness[2];
+    FileWitness witness;
     std::atomic<uint64_t> fingerprint;  // of its address, path and build id
     bool is_interpreter;
     bool is_simple_queue;    // CPython's _queue

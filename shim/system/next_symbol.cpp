@@ -47,6 +47,8 @@ const link_map* next_definer(const char* name, bool is_glibc_s = false) {
 // Sequentially consistent: a reader and an unloader must not both miss each other.
 constinit std::atomic<int> list_readers{};
 constinit std::atomic<int> unloaders{};
+// How many of those are this thread's. It is then in a destructor, and waiting for them is no use.
+[[gnu::tls_model("initial-exec")]] constinit thread_local int own_unloadings = 0;
 
 // Never below zero: a thread that forks while it is counted finds itself uncounted in the child.
 void leave(std::atomic<int>& count) {
@@ -98,7 +100,7 @@ private:
 // left behind by a fork. So it is taken only while objects are going, and never in a forked child.
 template <class Search>
 auto search_objects(bool is_forked_child, Search search) {
-    if (is_forked_child) kernel::wait_briefly_for([] { return unloaders.load() == 0; });
+    if (is_forked_child) kernel::wait_briefly_for([] { return unloaders.load() <= own_unloadings; });
     decltype(search(std::declval<Objects&>())) result{};
     ++list_readers;
     Objects unlocked(!is_forked_child);
@@ -244,23 +246,45 @@ void* ask_the_loader(const char* name, const char* version) {
     return found;
 }
 
-// The first definition after the shim in the global scope.
-void* global_symbol(const char* name, const char* version, bool is_forked_child) {
+struct Placed {
+    void* address = nullptr;
+    uint32_t position = GlobalScope::kAbsent;
+
+    bool operator==(const Placed&) const = default;
+};
+
+// Among the objects after the shim and before `end`, which may be null.
+Placed first_in(const GlobalScope& scope, Objects& objects, const char* name, const char* version,
+                const link_map* end) {
+    Placed first;
+    bool is_among = false;
+    objects.for_each([&](const link_map& object) {
+        is_among = is_among && &object != end;
+        void* address = is_among ? SymbolTable(object).find_function(name, version) : nullptr;
+        is_among = is_among || object.l_ld == _DYNAMIC;
+        const uint32_t position = address != nullptr ? scope.position_of(object) : GlobalScope::kAbsent;
+        if (position < first.position) first = {address, position};
+    });
+    return first;
+}
+
+// The first definition after the shim in the global scope. With a `user`, only one that was loaded before
+// that code, which imports the name.
+void* global_symbol(const char* name, const char* version, uintptr_t user, bool is_forked_child) {
     const std::optional<GlobalScope> scope =
         GlobalScope::in(symbol_beside("__libc_stack_end", "_rtld_global"));
-    if (!scope) return ask_the_loader(name, version);
-    return search_objects(is_forked_child, [&](Objects& objects) {
-        void* first = nullptr;
-        uint32_t nearest = GlobalScope::kAbsent;
-        bool passed_shim = false;
-        objects.for_each([&](const link_map& object) {
-            void* address = passed_shim ? SymbolTable(object).find_function(name, version) : nullptr;
-            passed_shim = passed_shim || object.l_ld == _DYNAMIC;
-            const uint32_t position = address != nullptr ? scope->position_of(object) : GlobalScope::kAbsent;
-            if (position < nearest) first = address;
-            nearest = std::min(nearest, position);
-        });
-        return first;
+    if (!scope) return user == 0 ? ask_the_loader(name, version) : nullptr;
+    return search_objects(is_forked_child, [&](Objects& objects) -> void* {
+        const link_map* end = user != 0 ? object_around(objects, user) : nullptr;
+        if (user != 0 && (end == nullptr || !SymbolTable(*end).imports(name))) return nullptr;
+        // A dlclose closes up the scope without the list's lock, between our looks at two candidates.
+        constexpr int kMostLooks = 16;
+        Placed first = first_in(*scope, objects, name, version, end);
+        for (int looks = 1; looks < kMostLooks; ++looks) {
+            const Placed before = std::exchange(first, first_in(*scope, objects, name, version, end));
+            if (before == first) break;
+        }
+        return first.address;
     });
 }
 
@@ -277,9 +301,10 @@ void* library_symbol(const char* name, const char* version, uintptr_t caller, bo
     if (void* address = definition_of_start_up(name, version, match, is_forked_child)) return address;
     const auto [first, needed] = search_objects(
         is_forked_child, [&](Objects& objects) { return definitions_of(objects, name, version, caller); });
-    if (needed == nullptr || needed == first) return first;
-    // A wheel has brought its own copy of a library. That counts unless another is in the global scope.
-    void* global = global_symbol(name, version, is_forked_child);
+    if (needed == nullptr) return first;
+    // A wheel has brought its own copy of a library. That counts unless another is in the global scope. If
+    // its own came first, that other may have come after the wheel was bound.
+    void* global = global_symbol(name, version, needed == first ? caller : 0, is_forked_child);
     return global != nullptr ? global : needed;
 }
 
@@ -299,18 +324,32 @@ void* first_library_symbol(const char* name, bool is_forked_child) {
     });
 }
 
+Ends ends_of_call(uintptr_t caller, uintptr_t callee, bool is_forked_child) {
+    return search_objects(is_forked_child, [&](Objects& objects) {
+        const auto witness = [&](uintptr_t code) {
+            const link_map* object = object_around(objects, code);
+            return object != nullptr ? FileWitness::of(*object) : FileWitness{};
+        };
+        return Ends{witness(caller), witness(callee)};
+    });
+}
+
 void begin_unloading() {
+    ++own_unloadings;
     ++unloaders;
     ++library_closings;
     kernel::wait_briefly_for([] { return list_readers.load() == 0; });
 }
 
-void end_unloading() { leave(unloaders); }
+void end_unloading() {
+    leave(unloaders);
+    --own_unloadings;
+}
 
 bool is_unloading() { return unloaders.load() != 0; }
 
 void restart_symbol_search_after_fork() {
-    if (unloaders.load() != 0) unloaders.store(0);
+    if (unloaders.load() != own_unloadings) unloaders.store(own_unloadings);
     if (list_readers.load() != 0) list_readers.store(0);
 }
 

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <optional>
 
-struct link_map;
+#include "shim/system/loaded_file.h"
 
 namespace gputrace::shim {
 
@@ -34,7 +34,16 @@ bool is_exported_as(const char* name, const void* address, bool is_forked_child)
 // library.
 std::optional<void*> symbol_of_library(const char* soname, const char* name, bool is_forked_child);
 
-// Around a dlclose, so that those four need not take the loader's lock at other times.
+// The objects that have the code at these two addresses. `caller` may be 0.
+struct Ends {
+    FileWitness caller;
+    FileWitness callee;
+
+    bool operator==(const Ends&) const = default;
+};
+Ends ends_of_call(uintptr_t caller, uintptr_t callee, bool is_forked_child);
+
+// Around a dlclose, so that those five need not take the loader's lock at other times.
 void begin_unloading();
 void end_unloading();
 void restart_symbol_search_after_fork();

@@ -97,6 +97,25 @@ def test_a_plugin_that_is_loaded_again_before_dlclose_returns(bench):
     )
 
 
+@pytest.mark.parametrize(
+    "scenario",
+    [
+        "calls_again_while_a_dlclose_waits",
+        "child_s_destructor_makes_many_calls",
+        "keeps_its_runtime_when_another_becomes_global",
+        "takes_a_global_runtime_that_came_after_its_own",
+        "ignores_a_global_runtime_that_came_after_itself",
+        "takes_the_place_of_a_plugin_with_another_runtime",
+    ],
+)
+def test_a_plugin_is_bound_as_by_the_loader(bench, scenario):
+    libraries = [bench.build / "scenarios/acts_on_unload.so", client(bench, ""), client(bench, "_own_copy")]
+    env = {"LD_LIBRARY_PATH": bench.build / "simulated"}
+    command = bench.scenario("cuda_bindings", scenario, *libraries)
+    assert bench.untraced(command, env).returncode == 0
+    assert bench.record(command, env).alarms() == []
+
+
 def test_a_plugin_s_own_namesakes(bench):
     trace = record(bench, "beside_namesakes", bench.build / "scenarios/own_nccl.so")
     assert [device["bytes"] for device in trace.json("leaks")["devices"]] == [1000]
