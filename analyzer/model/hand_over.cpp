@@ -52,6 +52,12 @@ bool will_go_on(const Run& run, const Crews& crews, ThreadId id, Time since, int
            });
 }
 
+// The first reader takes a lock for all of them, and the last releases it.
+bool is_the_holder_s_fellow(const Run& run, const Thread& thread, const Hold& hold) {
+    const std::string task = task_in(run[hold.lock.stack]);
+    return !hold.is_meant_to_be_released && !task.empty() && task == task_in(run[stack_now(thread)]);
+}
+
 bool is_free(const Run& run, const Crews& crews, ThreadId id, const Hold& hold, const Thread& waiter) {
     const Thread& thread = run[id];
     // Any job may have a thread that waits for a server of its own.
@@ -79,7 +85,8 @@ bool may_have_been_handed_over(const Run& run, const Crews& crews, const Hold& h
     const auto could_release = [&](ThreadId id) {
         return id != waiter && id != hold.holder && is_free(run, crews, id, hold, run[waiter]) &&
                (was_started_under(run, run[id], hold) ||
-                (!is_known_as_lock && !idles_for_ever(run, id, run[waiter].wait->since)));
+                ((!is_known_as_lock || is_the_holder_s_fellow(run, run[id], hold)) &&
+                 !idles_for_ever(run, id, run[waiter].wait->since)));
     };
     if (!hold.lock.id.is_shared()) return std::ranges::any_of(crews.of(hold.process), could_release);
     for (size_t i = 0; i < run.processes.size(); ++i) {

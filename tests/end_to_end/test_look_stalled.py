@@ -68,6 +68,7 @@ def test_a_loop_in_a_python_that_cannot_be_read(bench):
         "queue_of_one_is_full",
         "pool_is_busy",
         "hands_over_and_ends",
+        "last_reader_releases_the_first_one_s_lock",
         "hands_over_a_lock_that_it_has_used",
         "hands_over_and_joins_the_waiter",
         "hands_over_to_a_process",

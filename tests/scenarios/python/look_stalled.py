@@ -247,6 +247,31 @@ def hands_over_and_ends():
     lock.acquire()
 
 
+def last_reader_releases_the_first_one_s_lock():
+    readers, guard, room = [], threading.Lock(), threading.Lock()
+    both_read = threading.Barrier(2)
+
+    def read(seconds):
+        with guard:
+            readers.append(seconds)
+            if len(readers) == 1:
+                room.acquire()
+        both_read.wait()
+        time.sleep(seconds)
+        with guard:
+            readers.pop()
+            if not readers:
+                room.release()
+
+    write_shard(room)
+    first = start(read, 0)
+    while not readers:
+        time.sleep(0.01)
+    start(read, 200)
+    first.join()
+    write_shard(room)
+
+
 def hands_over_a_lock_that_it_has_used():
     lock = threading.Lock()
     write_shard(lock)
