@@ -114,15 +114,17 @@ Examination::Examination(const Member& member, read::Image& image, const symbols
     for (const auto& [tid, pulse] : member.threads) {
         const format::ThreadRecord* record = record_of(tid);
         const bool is_at_work = began_ - pulse.idle_since() < brief.patience / 2 && pulse.has_worked;
-        subjects.emplace_back(Task{member.header.pid, tid}, record != nullptr ? record->handle : 0,
-                              instruments_, is_at_work, brief.may_stop && !brief.is_tentative);
+        subjects.emplace_back(Task{member.header.pid, tid},
+                              record != nullptr ? record->handle : handle_of(tid), instruments_, is_at_work,
+                              brief.may_stop && !brief.is_tentative);
     }
     // Now that they are being watched: one that does not run again is in the wait that this shows.
     if (std::optional<read::ImageFile> file = read::ImageFile::load(member.file))
         image.file = std::move(*file);
 }
 
-void Examination::conclude(const Roster& roster, Descriptors& descriptors, read::Snapshot& snapshot) {
+void Examination::conclude(const Roster& roster, Descriptors& descriptors, Outsiders& outsiders,
+                           read::Snapshot& snapshot) {
     std::erase_if(subjects, [](Subject& subject) { return !subject.conclude(); });
     for (const Subject& subject : subjects) {
         if (const format::ThreadRecord* record =
@@ -143,6 +145,8 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, read:
         thread.cpu_share = subject.cpu_share;
         thread.runtime = subject.runtime;
         if (subject.call.is_blocked()) add_wait(subject, roster, descriptors, thread);
+        if (thread.awaited == Awaited::futex && !thread.is_private_futex)
+            add_outsider(outsiders, roster, thread);
         freeze(thread);
         if (subject.has_woken()) calls->weigh(subject, thread);
     }
@@ -297,6 +301,13 @@ void Examination::add_wait(const Subject& subject, const Roster& roster, Descrip
     if (!add_peers(pids, roster, thread)) return;
     if (subject.state == 'D' && thread.awaited != Awaited::futex) thread.awaited = Awaited::disk;
     if (thread.awaited == Awaited::futex) thread.owner_tid = owner_of(thread.address);
+}
+
+void Examination::add_outsider(Outsiders& outsiders, const Roster& roster, SeenThread& thread) const {
+    const std::optional<int32_t> sharer = outsiders.sharer_of(instruments_.memory.region_of(thread.address));
+    if (!sharer) return;
+    thread.object = "shared memory";
+    add_peers({*sharer}, roster, thread);
 }
 
 // A contended mutex has its owner's tid behind the futex, and a lock of stdio's its pthread_t.

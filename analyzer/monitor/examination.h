@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "analyzer/monitor/descriptors.h"
+#include "analyzer/monitor/outsiders.h"
 #include "analyzer/monitor/snapshot.h"
 #include "analyzer/monitor/subject.h"
 #include "analyzer/read/recording.h"
@@ -17,7 +18,8 @@ public:
                 const Brief& brief, SymbolCache& symbols);
 
     // While the process is still as it was seen: all that does not take long.
-    void conclude(const Roster& roster, Descriptors& descriptors, read::Snapshot& snapshot);
+    void conclude(const Roster& roster, Descriptors& descriptors, Outsiders& outsiders,
+                  read::Snapshot& snapshot);
     // Whether its main thread is in a loop that only waits and says so. It names no other stack.
     bool may_wait_aloud();
     // The same, if that thread has computed for long and written nothing.
@@ -33,6 +35,7 @@ private:
     const format::ThreadRecord* record_of(int32_t tid) const;
     void add_wait(const Subject& subject, const Roster& roster, Descriptors& descriptors,
                   read::SeenThread& thread);
+    void add_outsider(Outsiders& outsiders, const Roster& roster, read::SeenThread& thread) const;
     int32_t owner_of(uint64_t futex) const;
     void freeze(read::SeenThread& thread) const;
     bool is_at_leisure(const read::SeenThread& thread) const;

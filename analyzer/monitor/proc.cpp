@@ -2,6 +2,8 @@
 
 #include <dirent.h>
 #include <fmt/format.h>
+#include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -20,6 +22,18 @@ uint64_t monotonic_now() {
     timespec now{};
     clock_gettime(CLOCK_MONOTONIC, &now);
     return now.tv_sec * kSecond + now.tv_nsec;
+}
+
+// glibc tells the kernel of a list that is in every thread's descriptor, at the same place as in ours.
+uint64_t handle_of(int32_t tid) {
+    const auto list_of = [](int32_t thread) {
+        uint64_t list = 0;
+        size_t size = 0;
+        return syscall(SYS_get_robust_list, thread, &list, &size) == 0 ? list : 0;
+    };
+    const uint64_t theirs = list_of(tid);
+    const uint64_t ours = list_of(0);
+    return theirs != 0 && ours != 0 ? theirs - (ours - pthread_self()) : 0;
 }
 
 std::string read_link(const std::string& path) {

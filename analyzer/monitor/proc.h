@@ -36,6 +36,9 @@ std::optional<uint64_t> number_after(const std::string& text, const char* label,
 
 std::optional<Status> status_of(Task task);
 
+// The thread's pthread_t, or 0.
+uint64_t handle_of(int32_t tid);
+
 // It has been sent SIGKILL, and may not have had a processor since.
 bool is_being_killed(int32_t pid);
 

@@ -85,10 +85,11 @@ Taken take_snapshot(const std::filesystem::path& folder, const Roster& roster, c
     if (has_pending_stop()) return Taken::thread_did_not_stop;
 
     Descriptors descriptors;
+    Outsiders outsiders(roster);
     bool is_wanted = brief.is_requested;
     bool has_lost_thread = false;
     for (size_t i = 0; i < members.size(); ++i) {
-        examinations[i].conclude(roster, descriptors, snapshot);
+        examinations[i].conclude(roster, descriptors, outsiders, snapshot);
         is_wanted = is_wanted || (!brief.is_tentative && is_worth_naming(examinations[i], *members[i]));
         has_lost_thread = has_lost_thread ||
                           examinations[i].subjects.size() + 1 < members[i]->threads.size() ||
