@@ -26,10 +26,7 @@ format::ThreadSerial ThreadLife::next_serial() {
 ThreadLife* ThreadLife::begin(format::ThreadSerial creator, format::StackId stack, format::Ticks time) {
     const auto stored = records.take();
     ThreadLife* life = stored ? lives.ensure(stored.index) : nullptr;
-    if (life == nullptr) {
-        count_loss(format::Loss::threads);
-        return nullptr;
-    }
+    if (life == nullptr) return nullptr;
     life->stored_ = stored;
     life->site_ = SiteId::none;
     life->is_kept_ = false;

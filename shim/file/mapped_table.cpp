@@ -56,10 +56,20 @@ ChunkHeader* offer(ChunkHeader* fresh, Table table, const Placement& placement) 
     return winner;
 }
 
+// The tables that can grow fastest leave room for those that explain a hang or a crash.
+format::Share share_of(Table table) {
+    switch (table) {
+        case Table::rings: return format::Share::events;
+        case Table::order_facts:
+        case Table::contention:
+        case Table::allocations: return format::Share::details;
+        default: return format::Share::state;
+    }
+}
+
 ChunkHeader* add_chunk(Table table, const Placement& placement, uint32_t record_size) {
     const size_t bytes = sizeof(ChunkHeader) + size_t{placement.count} * record_size;
-    ChunkHeader* fresh =
-        grow_trace_file(bytes, table == Table::rings ? format::Share::events : format::Share::state);
+    ChunkHeader* fresh = grow_trace_file(bytes, share_of(table));
     if (fresh == nullptr) return nullptr;
     fresh->table = table;
     fresh->record_size = record_size;

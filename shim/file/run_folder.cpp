@@ -12,6 +12,7 @@
 #include "shim/file/environment.h"
 #include "shim/file/live_folder.h"
 #include "shim/file/moved_folder.h"
+#include "shim/file/size_cap.h"
 #include "shim/format/file.h"
 #include "shim/settings.h"
 #include "shim/system/complaint.h"
@@ -34,6 +35,7 @@ constinit uint64_t folder_id{};
 constinit Path folder_assignment{};
 constinit FixedString<96> run_assignment{};
 constinit std::atomic<bool> reported_incomplete{};
+constinit bool is_started_from_outside{};
 
 bool is_name_character(char c) {
     return (c >= '0' && c <= '9') || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '-' ||
@@ -154,6 +156,22 @@ void mark_whole() {
     const kernel::Descriptor created(markers->whole.c_str(), O_WRONLY | O_CREAT | O_EXCL);
 }
 
+// Any other may be output that the job parses.
+bool is_stderr_the_user_s() {
+    return is_started_from_outside || std::atomic_ref(run_size().first_stderr).load() == stderr_identity() ||
+           is_stderr_a_terminal();
+}
+
+// False if another process has done so. Renaming needs no free space, and succeeds in one process only.
+bool mark_incomplete() {
+    const kernel::Scratch<Markers> markers;
+    if (!markers) return true;
+    markers->name();
+    const char* incomplete = markers->incomplete.c_str();
+    return kernel::call(SYS_renameat, AT_FDCWD, markers->whole.c_str(), AT_FDCWD, incomplete) == 0 ||
+           !kernel::exists(incomplete);
+}
+
 }  // namespace
 
 RunRole enter_run(char* const* environment) {
@@ -177,6 +195,7 @@ RunRole enter_run(char* const* environment) {
     run_assignment << kRunVariable << "=" << (usable ? run.view() : kNoRun);
     if (!usable) complain("cannot write a trace to ", trace_folder, error, "the program runs untraced");
     if (error == 0) mark_whole();
+    is_started_from_outside = inherited == nullptr || error == 0;
     if (usable && !enter_live_folder(environment, folder, live_folder)) live_folder.clear();
     return !usable ? RunRole::untraced : error == 0 ? RunRole::root : RunRole::descendant;
 }
@@ -189,16 +208,13 @@ bool is_mirrored() { return !live_folder.view().empty(); }
 
 void report_incomplete_run(int error, std::string_view consequence) {
     if (reported_incomplete.exchange(true)) return;
-    // Renaming needs no free space, and succeeds in one process only.
-    if (const kernel::Scratch<Markers> markers; markers) {
-        markers->name();
-        const char* incomplete = markers->incomplete.c_str();
-        if (kernel::call(SYS_renameat, AT_FDCWD, markers->whole.c_str(), AT_FDCWD, incomplete) != 0 &&
-            kernel::exists(incomplete)) {
-            return;
-        }
+    const bool is_first = mark_incomplete();
+    const std::atomic_ref is_owed(run_size().is_line_owed);
+    if (!is_stderr_the_user_s()) {
+        if (is_first) is_owed.store(1);
+    } else if (is_owed.exchange(0) != 0 || is_first) {
+        complain("cannot write to ", run_folder(), error, consequence);
     }
-    complain("cannot write to ", run_folder(), error, consequence);
 }
 
 size_t room_to_pass_run_on(char* const* environment) {

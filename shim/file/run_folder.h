@@ -21,7 +21,8 @@ uint64_t run_folder_id();
 // Whether that is on local storage, from which only the monitor brings them to the trace folder.
 bool is_mirrored();
 
-// Says that the trace will be incomplete, unless another process of the run has done so.
+// Says that the trace will be incomplete, unless another process of the run has done so, or the job may
+// be reading this stderr.
 void report_incomplete_run(int error, std::string_view consequence);
 
 // How many pointers pass_run_on() needs, or 0 if `environment` needs no change: it names a run already,

@@ -6,6 +6,7 @@
 #include "shim/file/run_folder.h"
 #include "shim/format/records.h"
 #include "shim/settings.h"
+#include "shim/system/complaint.h"
 #include "shim/system/fixed_string.h"
 #include "shim/system/kernel.h"
 
@@ -66,8 +67,10 @@ format::RunSize& run_size() {
     std::atomic_ref(joined->folder_id).store(run_folder_id(), std::memory_order_relaxed);
     uint64_t none = 0;
     if (std::atomic_ref(joined->cap)
-            .compare_exchange_strong(none, chosen_cap != 0 ? chosen_cap : default_cap()))
+            .compare_exchange_strong(none, chosen_cap != 0 ? chosen_cap : default_cap())) {
         std::atomic_ref(joined->used).fetch_add(format::kAlignment);  // this file
+        if (joined != &alone) std::atomic_ref(joined->first_stderr).store(stderr_identity());
+    }
     return *joined;
 }
 

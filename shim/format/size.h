@@ -21,11 +21,20 @@ struct RunSize {
     ImageId first_image;  // commit
     int32_t first_pid;
     uint32_t is_claimed;
-    uint64_t folder_id;  // of the path that its processes are told, which a move does not change
+    uint64_t folder_id;     // of the path that its processes are told, which a move does not change
+    uint64_t first_stderr;  // shim::stderr_identity of the first process; 0 in a count that is not shared
+    uint64_t is_line_owed;  // the process that marked the run as incomplete could not say so
 };
 
 // How full a run may be for each thing to go on, in sixteenths of the cap: the least useful stops first.
-enum class Share : uint64_t { spare = 2, ended_processes = 12, events = 14, new_processes = 15, state = 16 };
+enum class Share : uint64_t {
+    spare = 2,
+    ended_processes = 12,
+    events = 14,
+    new_processes = 15,
+    details = 15,
+    state = 16
+};
 
 constexpr uint64_t limit_for(Share share, uint64_t cap) { return cap / 16 * uint64_t(share); }
 

@@ -1,10 +1,12 @@
 #include "shim/system/complaint.h"
 
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <csignal>
 
+#include "shim/containers/hash_index.h"
 #include "shim/system/kernel.h"
 
 namespace gputrace::shim {
@@ -52,6 +54,13 @@ void write_without_signals(std::string_view line) {
 }  // namespace
 
 void remember_stderr() { kernel::call(SYS_fstat, STDERR_FILENO, &original_stderr); }
+
+uint64_t stderr_identity() { return hash_of(original_stderr.st_dev, original_stderr.st_ino) | 1; }
+
+bool is_stderr_a_terminal() {
+    winsize size{};
+    return S_ISCHR(original_stderr.st_mode) && kernel::call(SYS_ioctl, STDERR_FILENO, TIOCGWINSZ, &size) == 0;
+}
 
 void complain(std::string_view problem, std::string_view subject, int error, std::string_view consequence) {
     struct stat now {};

@@ -71,12 +71,31 @@ SCENARIO(short_processes) {
 }
 
 // Under another, so that each needs an identity and is part of the lock order.
-SCENARIO(distinct_locks) {
+static void take_distinct_locks() {
     std::vector<std::mutex> locks(number_argument());
     for (std::mutex& lock : locks) {
         const std::lock_guard outer(some_lock);
         const std::lock_guard inner(lock);
     }
+}
+
+SCENARIO(distinct_locks) { take_distinct_locks(); }
+
+NAMED static void take_both(std::mutex* first, std::mutex* second, Barrier* have_one) {
+    const std::lock_guard outer(*first);
+    have_one->wait();
+    const std::lock_guard inner(*second);
+}
+
+// The one that is not healthy. Its idle threads use up the records that the file had room for.
+SCENARIO(distinct_locks_and_a_deadlock) {
+    take_distinct_locks();
+    for (int i = 0; i < 20; ++i) std::thread(sleep_for_ever).detach();
+    std::mutex left;
+    std::mutex right;
+    Barrier have_one;
+    const std::jthread one(take_both, &left, &right, &have_one);
+    const std::jthread other(take_both, &right, &left, &have_one);
 }
 
 SCENARIO(forks_during_dlopen) {

@@ -20,7 +20,7 @@ void count_loss(format::Loss loss, uint64_t count) {
 }
 
 format::RunSize& run_size() {
-    static constinit format::RunSize size{UINT64_MAX, 0, {}, 0, 0, 0};
+    static constinit format::RunSize size{UINT64_MAX, 0, {}, 0, 0, 0, 0, 0};
     return size;
 }
 
