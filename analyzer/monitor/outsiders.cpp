@@ -13,7 +13,7 @@ std::vector<int32_t> Outsiders::find() const {
         while (const auto child = children.extract(parent)) found.push_back(child.mapped());
     };
     for (const auto& [pid, member] : roster_.members()) add_children(pid);
-    for (size_t done = 0; done < found.size(); ++done) add_children(found[done]);
+    for (size_t done = 0; done < found.size();) add_children(found[done++]);
     return found;
 }
 

@@ -71,7 +71,8 @@ SCENARIO(keeps_its_runtime_when_another_becomes_global) {
     EXPECT(run(plugin) == 0);
     load("libcudart.so.13", RTLD_GLOBAL);
     unload_and(load(arguments[0]), nullptr);
-    EXPECT(run(plugin) == 1 && run(plugin) == 0);
+    EXPECT(run(plugin) == 1);
+    EXPECT(run(plugin) == 0);
 }
 
 SCENARIO(takes_a_global_runtime_that_came_after_its_own) {
@@ -79,7 +80,8 @@ SCENARIO(takes_a_global_runtime_that_came_after_its_own) {
     load("libcudart.so.13", RTLD_GLOBAL);
     EXPECT(run(load(arguments[1])) == 0);
     void* plugin = load(arguments[2]);
-    EXPECT(run(plugin) == 1 && run(plugin) == 0);
+    EXPECT(run(plugin) == 1);
+    EXPECT(run(plugin) == 0);
 }
 
 SCENARIO(ignores_a_global_runtime_that_came_after_itself) {
