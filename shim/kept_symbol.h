@@ -1,5 +1,5 @@
-// The address of a library's function, as found for one caller. Like a binding of the loader's, it stands
-// for as long as both are loaded.
+// The address of a library's function, as found for one caller. It is searched for again after a dlclose.
+// During one a search would take the loader's lock, so then it stands while both are loaded.
 #pragma once
 
 #include <atomic>
@@ -26,7 +26,7 @@ public:
         // Whatever is seen during a dlclose may go before that ends.
         const bool may_go = is_unloading();
         const uint32_t checked = may_go ? closings - 1 : closings;
-        if (known != nullptr && known->stands(may_go)) return known->renew(checked);
+        if (known != nullptr && may_go && known->stands()) return known->renew(checked);
         void* address = search();
         if (address == nullptr) return nullptr;
         const Ends ends = ends_of_call(caller, reinterpret_cast<uintptr_t>(address), is_forked_child());
@@ -43,11 +43,7 @@ private:
         Ends ends;
         std::atomic<uint32_t> checked;  // relaxed: a value of library_closings, for all of which it stands
 
-        // A search during a dlclose would take the loader's lock, so then a weak witness must do.
-        bool stands(bool is_amid_unloading) const {
-            return (is_amid_unloading || !(ends.caller.is_weak || ends.callee.is_weak)) &&
-                   ends.caller.holds() && ends.callee.holds();
-        }
+        bool stands() const { return ends.caller.holds() && ends.callee.holds(); }
 
         void* renew(uint32_t closings) {
             checked.store(closings, std::memory_order_relaxed);

@@ -134,7 +134,7 @@ const Module* add_module(uintptr_t pc) {
         module->end = record.end;
         module->bias = record.bias;
         module->eh_frame_header = eh_frame_header;
-        module->witness = FileWitness::at(witness, record.build_id_size == 0);
+        module->witness = FileWitness::at(witness);
         if (name.starts_with("libstdc++.so")) watch_throws(symbol_of(*module, kExceptionAllocator));
         module->is_simple_queue = name.starts_with("_queue.cpython-");
         module->is_interpreter = recognize_interpreter(*module);

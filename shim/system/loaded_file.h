@@ -46,10 +46,9 @@ inline std::span<const char> build_id_in(const ElfW(Phdr) & segment, uintptr_t b
 struct FileWitness {
     uintptr_t address;  // 0 for an object that cannot go
     uint32_t words[2];
-    bool is_weak;  // no build id, so a similar file may have the same
 
-    static FileWitness at(uintptr_t address, bool is_weak) {
-        FileWitness witness{address, {}, is_weak};
+    static FileWitness at(uintptr_t address) {
+        FileWitness witness{address, {}};
         std::memcpy(witness.words, reinterpret_cast<const void*>(address), sizeof witness.words);
         return witness;
     }
@@ -58,12 +57,12 @@ struct FileWitness {
     static FileWitness of(const link_map& object) {
         if (object.l_prev == nullptr) return {};
         if (object.l_addr % arch::kPageSize != 0 || !is_elf_header(object.l_addr))
-            return at(reinterpret_cast<uintptr_t>(object.l_ld), true);
+            return at(reinterpret_cast<uintptr_t>(object.l_ld));
         for (const ElfW(Phdr) & segment : segments_at(object.l_addr)) {
             const std::span<const char> id = build_id_in(segment, object.l_addr);
-            if (id.size() >= sizeof words) return at(reinterpret_cast<uintptr_t>(id.data()), false);
+            if (id.size() >= sizeof words) return at(reinterpret_cast<uintptr_t>(id.data()));
         }
-        return at(object.l_addr + offsetof(ElfW(Ehdr), e_shoff), true);
+        return at(object.l_addr + offsetof(ElfW(Ehdr), e_shoff));
     }
 
     // Safe while another thread unmaps the object.

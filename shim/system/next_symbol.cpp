@@ -217,15 +217,19 @@ const link_map* last_of_start_up(Objects& objects) {
     return last;
 }
 
-// They lead every caller's scope, and never go. A later preload is among them.
-void* definition_of_start_up(const char* name, const char* version, Match match, bool is_forked_child) {
+const link_map* end_of_start_up(bool is_forked_child) {
     // relaxed: any thread finds the same.
     static constinit std::atomic<const link_map*> known{};
     if (known.load(std::memory_order_relaxed) == nullptr)
         known.store(search_objects(is_forked_child, last_of_start_up), std::memory_order_relaxed);
-    const link_map* last = known.load(std::memory_order_relaxed);
+    return known.load(std::memory_order_relaxed);
+}
+
+// They lead every caller's scope, and never go. A later preload is among them.
+void* definition_of_start_up(const char* name, const char* version, Match match, bool is_forked_child) {
     void* first = nullptr;
-    for (const link_map* object = last; object != nullptr; object = object->l_prev) {
+    for (const link_map* object = end_of_start_up(is_forked_child); object != nullptr;
+         object = object->l_prev) {
         if (object->l_ld == _DYNAMIC) return first;
         const SymbolTable library(*object);
         void* address = library.find_function(name, version);
@@ -288,6 +292,17 @@ void* global_symbol(const char* name, const char* version, uintptr_t user, bool 
     });
 }
 
+// Its imports that are not hooked show which of two copies the loader has given the code at `caller`.
+bool is_bound_to(uintptr_t caller, const void* function, const void* rival, bool is_forked_child) {
+    return search_objects(is_forked_child, [&](Objects& objects) {
+        const link_map* user = object_around(objects, caller);
+        const link_map* one = object_around(objects, reinterpret_cast<uintptr_t>(function));
+        const link_map* other = object_around(objects, reinterpret_cast<uintptr_t>(rival));
+        return user != nullptr && one != nullptr && other != nullptr &&
+               SymbolTable(*user).prefers(SymbolTable(*one), SymbolTable(*other));
+    });
+}
+
 }  // namespace
 
 void* next_libc_symbol(const char* name, bool is_glibc_s) {
@@ -305,7 +320,8 @@ void* library_symbol(const char* name, const char* version, uintptr_t caller, bo
     // A wheel has brought its own copy of a library. That counts unless another is in the global scope. If
     // its own came first, that other may have come after the wheel was bound.
     void* global = global_symbol(name, version, needed == first ? caller : 0, is_forked_child);
-    return global != nullptr ? global : needed;
+    if (global == nullptr || global == needed) return needed;
+    return is_bound_to(caller, needed, global, is_forked_child) ? needed : global;
 }
 
 std::optional<void*> symbol_of_library(const char* soname, const char* name, bool is_forked_child) {
@@ -325,6 +341,10 @@ void* first_library_symbol(const char* name, bool is_forked_child) {
 }
 
 Ends ends_of_call(uintptr_t caller, uintptr_t callee, bool is_forked_child) {
+    for (const link_map* object = end_of_start_up(is_forked_child); object != nullptr;
+         object = object->l_prev) {
+        if (SymbolTable(*object).has_code_at(reinterpret_cast<const void*>(callee))) return {};
+    }
     return search_objects(is_forked_child, [&](Objects& objects) {
         const auto witness = [&](uintptr_t code) {
             const link_map* object = object_around(objects, code);

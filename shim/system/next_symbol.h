@@ -34,7 +34,8 @@ bool is_exported_as(const char* name, const void* address, bool is_forked_child)
 // library.
 std::optional<void*> symbol_of_library(const char* soname, const char* name, bool is_forked_child);
 
-// The objects that have the code at these two addresses. `caller` may be 0.
+// The objects that have the code at these two addresses. `caller` may be 0. Empty if the callee was loaded at
+// start-up: then it serves any caller for ever.
 struct Ends {
     FileWitness caller;
     FileWitness callee;

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 namespace gputrace::shim {
 
@@ -12,9 +13,8 @@ class SymbolTable {
 public:
     SymbolTable(uintptr_t bias, const ElfW(Dyn) * dynamic) : bias_(bias), dynamic_(dynamic) {
         for (; dynamic != nullptr && dynamic->d_tag != DT_NULL; ++dynamic) {
-            // The loader relocates some of these entries in place, and none of the vDSO's.
             const uintptr_t stored = dynamic->d_un.d_ptr;
-            const void* address = reinterpret_cast<const void*>(stored < bias ? stored + bias : stored);
+            const void* address = relocated(stored);
             switch (dynamic->d_tag) {
                 case DT_SYMTAB: symbols_ = static_cast<const ElfW(Sym)*>(address); break;
                 case DT_STRTAB: strings_ = static_cast<const char*>(address); break;
@@ -83,6 +83,27 @@ public:
         return false;
     }
 
+    // Whether the loader has bound one of its imports to `library` that `rival` has too.
+    bool prefers(const SymbolTable& library, const SymbolTable& rival) const {
+        for (const auto table : {relocations(DT_JMPREL, DT_PLTRELSZ), relocations(DT_RELA, DT_RELASZ)}) {
+            for (const ElfW(Rela) & relocation : table) {
+                if (ELF64_R_SYM(relocation.r_info) == 0) continue;
+                void* bound = nullptr;
+                std::memcpy(&bound, reinterpret_cast<const void*>(bias_ + relocation.r_offset), sizeof bound);
+                const char* name = strings_ + symbols_[ELF64_R_SYM(relocation.r_info)].st_name;
+                if (library.has_code_at(bound) && library.find_function(name) == bound &&
+                    rival.find_function(name) != nullptr)
+                    return true;
+            }
+        }
+        return false;
+    }
+
+    // Linkers put code before the dynamic section.
+    bool has_code_at(const void* code) const {
+        return bias_ <= reinterpret_cast<uintptr_t>(code) && code < static_cast<const void*>(dynamic_);
+    }
+
     bool needs(const char* library) const {
         for (const ElfW(Dyn)* entry = dynamic_; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
             if (entry->d_tag == DT_NEEDED && std::strcmp(strings_ + entry->d_un.d_val, library) == 0)
@@ -92,6 +113,21 @@ public:
     }
 
 private:
+    // The loader relocates some dynamic entries in place, and none of the vDSO's.
+    const void* relocated(uintptr_t stored) const {
+        return reinterpret_cast<const void*>(stored < bias_ ? stored + bias_ : stored);
+    }
+
+    std::span<const ElfW(Rela)> relocations(ElfW(Sxword) table_tag, ElfW(Sxword) size_tag) const {
+        const void* table = nullptr;
+        size_t size = 0;
+        for (const ElfW(Dyn)* entry = dynamic_; entry != nullptr && entry->d_tag != DT_NULL; ++entry) {
+            if (entry->d_tag == table_tag) table = relocated(entry->d_un.d_ptr);
+            if (entry->d_tag == size_tag) size = entry->d_un.d_val;
+        }
+        return {static_cast<const ElfW(Rela)*>(table), table != nullptr ? size / sizeof(ElfW(Rela)) : 0};
+    }
+
     const char* file_name() const {
         const char* slash = std::strrchr(path_, '/');
         return slash != nullptr ? slash + 1 : path_;

@@ -105,6 +105,8 @@ def test_a_plugin_that_is_loaded_again_before_dlclose_returns(bench):
         "keeps_its_runtime_when_another_becomes_global",
         "takes_a_global_runtime_that_came_after_its_own",
         "ignores_a_global_runtime_that_came_after_itself",
+        "keeps_its_runtime_when_an_older_one_becomes_global",
+        "takes_a_global_runtime_when_it_is_loaded_again",
         "takes_the_place_of_a_plugin_with_another_runtime",
     ],
 )
@@ -113,6 +115,13 @@ def test_a_plugin_is_bound_as_by_the_loader(bench, scenario):
     env = {"LD_LIBRARY_PATH": bench.build / "simulated"}
     command = bench.scenario("cuda_bindings", scenario, *libraries)
     assert bench.untraced(command, env).returncode == 0
+    assert bench.record(command, env).alarms() == []
+
+
+def test_a_first_call_to_a_start_up_library_waits_for_no_dlclose(bench):
+    libraries = [bench.build / "scenarios/acts_on_unload.so", client(bench, "")]
+    command = bench.scenario("cuda_bindings", "calls_a_start_up_library_while_a_dlclose_waits", *libraries)
+    env = {"LD_PRELOAD": f"{bench.shim}:libcudart.so.13", "LD_LIBRARY_PATH": bench.build / "simulated"}
     assert bench.record(command, env).alarms() == []
 
 

@@ -29,12 +29,10 @@ static void unload_and(void* library, void (*act)()) {
 [[gnu::noinline]] static void expect_success(int (*function)()) { EXPECT(function() == 0); }
 
 // A dlclose waits for the loader's list, whose holder waits for this thread.
-SCENARIO(calls_again_while_a_dlclose_waits) {
+static void call_while_a_dlclose_waits(int (*call)()) {
     static std::mutex gate;
     static std::atomic<int> arrived = 0;
-    const auto call = reinterpret_cast<int (*)()>(dlsym(load(arguments[1]), "initialize"));
     void* other = load(arguments[0]);
-    expect_success(call);
     std::unique_lock lock(gate);
     const auto pass_the_gate = [](dl_phdr_info*, size_t, void*) {
         ++arrived;
@@ -49,6 +47,19 @@ SCENARIO(calls_again_while_a_dlclose_waits) {
     lock.unlock();
     lister.join();
     closer.join();
+}
+
+SCENARIO(calls_again_while_a_dlclose_waits) {
+    const auto call = reinterpret_cast<int (*)()>(dlsym(load(arguments[1]), "initialize"));
+    expect_success(call);
+    call_while_a_dlclose_waits(call);
+}
+
+// The runtime is a preload. Its first call sets the recorder up, from another site.
+SCENARIO(calls_a_start_up_library_while_a_dlclose_waits) {
+    const auto call = reinterpret_cast<int (*)()>(dlsym(load(arguments[1]), "initialize"));
+    EXPECT(call() == 0);
+    call_while_a_dlclose_waits(call);
 }
 
 // If each call waited for this dlclose to end, they would take longer than any test's patience.
@@ -94,5 +105,22 @@ SCENARIO(ignores_a_global_runtime_that_came_after_itself) {
 SCENARIO(takes_the_place_of_a_plugin_with_another_runtime) {
     void* first = load(arguments[1]);
     EXPECT(run(first) == 0 && dlclose(first) == 0);
+    EXPECT(run(load(arguments[2])) == 0);
+}
+
+SCENARIO(keeps_its_runtime_when_an_older_one_becomes_global) {
+    load("libcudart-copy.so.13");
+    load("libcudart.so.13");
+    void* plugin = load(arguments[2]);
+    load("libcudart.so.13", RTLD_GLOBAL);
+    EXPECT(run(plugin) == 0);
+}
+
+SCENARIO(takes_a_global_runtime_when_it_is_loaded_again) {
+    load("libcudart.so.13");
+    load("libcudart-copy.so.13");
+    void* plugin = load(arguments[2]);
+    EXPECT(run(plugin) == 0 && dlclose(plugin) == 0);
+    load("libcudart.so.13", RTLD_GLOBAL);
     EXPECT(run(load(arguments[2])) == 0);
 }
