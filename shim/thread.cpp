@@ -74,7 +74,6 @@ uint32_t take_ended_thread() {
 void describe_thread(Thread& thread, ThreadLife* life) {
     const format::Ticks time = now();
     if (life == nullptr) life = ThreadLife::begin(format::ThreadSerial::none, format::StackId::none, time);
-    if (life == nullptr) count_loss(format::Loss::threads);
     thread.life = life;
     thread.record = life != nullptr ? &life->record() : &thread.spare_record;
     thread.serial = life != nullptr ? thread.record->serial : ThreadLife::next_serial();

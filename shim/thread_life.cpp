@@ -17,6 +17,22 @@ constinit Pool<ThreadLife, kMostThreads> lives{};  // by index in the file
 constinit HashIndex by_handle{};
 constinit std::atomic<uint32_t> last_serial{};
 
+// One that its creator has counted tries again at its first call.
+void count_lost_thread(bool is_by_creator) {
+    static constinit std::atomic<uint32_t> counted_ahead{};
+    if (is_by_creator) {
+        ++counted_ahead;
+    } else {
+        uint32_t left = counted_ahead.load();
+        while (left != 0 && !counted_ahead.compare_exchange_weak(left, left - 1)) {
+        }
+        // A forked child has its parent's number, and no loss of its own.
+        if (left != 0 && std::atomic_ref(file_header().losses[size_t(format::Loss::threads)]).load() != 0)
+            return;
+    }
+    count_loss(format::Loss::threads);
+}
+
 }  // namespace
 
 format::ThreadSerial ThreadLife::next_serial() {
@@ -26,7 +42,10 @@ format::ThreadSerial ThreadLife::next_serial() {
 ThreadLife* ThreadLife::begin(format::ThreadSerial creator, format::StackId stack, format::Ticks time) {
     const auto stored = records.take();
     ThreadLife* life = stored ? lives.ensure(stored.index) : nullptr;
-    if (life == nullptr) return nullptr;
+    if (life == nullptr) {
+        count_lost_thread(creator != format::ThreadSerial::none);
+        return nullptr;
+    }
     life->stored_ = stored;
     life->site_ = SiteId::none;
     life->is_kept_ = false;

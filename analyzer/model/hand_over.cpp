@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/lock_source.h"
 #include "analyzer/model/stack_kinds.h"
 
 namespace gputrace {
@@ -55,7 +56,9 @@ bool will_go_on(const Run& run, const Crews& crews, ThreadId id, Time since, int
 // The first reader takes a lock for all of them, and the last releases it.
 bool is_the_holder_s_fellow(const Run& run, const Thread& thread, const Hold& hold) {
     const std::string task = task_in(run[hold.lock.stack]);
-    return !hold.is_meant_to_be_released && !task.empty() && task == task_in(run[stack_now(thread)]);
+    const Stack& now = run[stack_now(thread)];
+    return hold.state == HolderState::exited && !hold.is_meant_to_be_released && !task.empty() &&
+           task == task_in(now) && may_yet_release(now);
 }
 
 bool is_free(const Run& run, const Crews& crews, ThreadId id, const Hold& hold, const Thread& waiter) {

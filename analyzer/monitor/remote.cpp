@@ -26,9 +26,8 @@ Remote::Remote(int32_t tid) : tid_(tid) {
         Region region;
         char dash = 0;
         std::string access;
-        std::string ignored;
-        fields >> std::hex >> region.begin >> dash >> region.end >> access >> region.offset >> ignored >>
-            std::dec >> region.inode;
+        fields >> std::hex >> region.begin >> dash >> region.end >> access >> region.offset >>
+            region.file_system >> std::dec >> region.inode;
         if (!fields || access.size() != 4) continue;
         std::getline(fields >> std::ws, region.path);
         region.is_writable = access[1] == 'w';

@@ -16,6 +16,7 @@ struct Region {
     bool is_executable = false;
     bool is_shared = false;
     uint64_t offset = 0;
+    std::string file_system;  // its device's numbers
     uint64_t inode = 0;
     std::string path;
 

@@ -158,8 +158,9 @@ void mark_whole() {
 
 // Any other may be output that the job parses.
 bool is_stderr_the_user_s() {
-    return is_started_from_outside || std::atomic_ref(run_size().first_stderr).load() == stderr_identity() ||
-           is_stderr_a_terminal();
+    const uint64_t first = std::atomic_ref(run_size().first_stderr).load();
+    return is_stderr_unchanged() &&
+           (is_started_from_outside || (first != 0 ? first == stderr_identity() : is_stderr_a_terminal()));
 }
 
 // False if another process has done so. Renaming needs no free space, and succeeds in one process only.

@@ -62,10 +62,14 @@ bool is_stderr_a_terminal() {
     return S_ISCHR(original_stderr.st_mode) && kernel::call(SYS_ioctl, STDERR_FILENO, TIOCGWINSZ, &size) == 0;
 }
 
-void complain(std::string_view problem, std::string_view subject, int error, std::string_view consequence) {
+bool is_stderr_unchanged() {
     struct stat now {};
-    if (kernel::call(SYS_fstat, STDERR_FILENO, &now) != 0) return;
-    if (now.st_dev != original_stderr.st_dev || now.st_ino != original_stderr.st_ino) return;
+    return kernel::call(SYS_fstat, STDERR_FILENO, &now) == 0 && now.st_dev == original_stderr.st_dev &&
+           now.st_ino == original_stderr.st_ino;
+}
+
+void complain(std::string_view problem, std::string_view subject, int error, std::string_view consequence) {
+    if (!is_stderr_unchanged()) return;
     FixedString<768> line;
     line << "gputrace: " << problem;
     for (size_t i = 0; i < subject.size() && i < 400; ++i) {

@@ -17,6 +17,7 @@ void remember_stderr();
 uint64_t stderr_identity();
 
 bool is_stderr_a_terminal();
+bool is_stderr_unchanged();
 
 // Prints "gputrace: PROBLEM SUBJECT: what `error` means; CONSEQUENCE" as one line. `error` may be 0.
 void complain(std::string_view problem, std::string_view subject, int error, std::string_view consequence);

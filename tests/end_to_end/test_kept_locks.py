@@ -20,6 +20,8 @@ def job(name):
         ("joins_a_queue", "worker-died", ["<lambda>"], "multiprocessing.JoinableQueue.join"),
         ("handler_retakes_a_shared_lock", "self-deadlock", ["apply_step"], "already took"),
         ("awaits_a_worker_that_it_has_terminated", "signaller-gone", ["run_trial"], "SIGTERM"),
+        ("retakes_beside_a_fellow", "self-deadlock", ["retake"], ""),
+        ("leaks_beside_a_fellow", "lock-holder-exited", ["leave_early"], ""),
     ],
 )
 def test_hang(bench, name, kind, culprits, says):

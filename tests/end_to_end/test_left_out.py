@@ -34,6 +34,13 @@ def test_an_untraced_child_that_lacks_the_memory_hides_no_hang(bench):
     check(record_stall(bench, job(name)), "standstill", [name], "")
 
 
+def test_an_untraced_child_that_waits_too_hides_no_hang(bench):
+    name = "awaits_a_child_beyond_the_cap_that_waits_too"
+    trace = record_stall(bench, job(name), SMALLEST_CAP)
+    check(trace, "standstill", [name], "")
+    assert 2000 < trace.losses()["threads"] <= 2500
+
+
 def test_a_deadlock_is_found_after_lock_orders_have_reached_the_cap(bench):
     """The cap is one that the orders' last chunk would just fill."""
     alone = bench.record(bench.scenario("many", "distinct_locks", 100_000), {"GPUTRACE_MAX_SIZE": "3M"})
@@ -44,13 +51,19 @@ def test_a_deadlock_is_found_after_lock_orders_have_reached_the_cap(bench):
     assert set(trace.losses()) == {"size_cap", "order_facts"}
 
 
-def test_no_complaint_goes_into_output_that_the_job_captures(bench):
-    trace = bench.record(job("parses_the_output_of_a_confined_child"))
+@pytest.mark.parametrize("stream", ["output", "terminal"])
+def test_no_complaint_goes_into_output_that_the_job_captures(bench, stream):
+    trace = bench.record(job(f"parses_the_{stream}_of_a_confined_child"))
     assert "could not write all of this run" in trace.text("report")
 
 
 @pytest.mark.parametrize(
-    "name", ["shares_stderr_with_a_confined_child", "captures_one_confined_child_and_not_the_next"]
+    "name",
+    [
+        "shares_stderr_with_a_confined_child",
+        "captures_one_confined_child_and_not_the_next",
+        "captures_a_forked_child_and_not_the_next",
+    ],
 )
 def test_a_child_complains_to_the_job_s_own_stderr(bench, name):
     (line,) = bench.record(job(name)).process.stderr.splitlines()

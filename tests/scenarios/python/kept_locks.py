@@ -197,4 +197,39 @@ def inverts_behind_two_semaphores():
     inverts_behind(threading.Semaphore(1), threading.Semaphore(1))
 
 
+def beside_a_sleeping_fellow(mistake):
+    lock = threading.Lock()
+
+    def work(act):
+        write_shard(lock)
+        if act is None:
+            time.sleep(200)
+        else:
+            act(lock)
+
+    start(work, None)
+    start(work, mistake).join()
+    write_shard(lock)
+
+
+def retake(lock):
+    with lock:
+        write_shard(lock)
+
+
+def leave_early(lock, is_cached=True):
+    if lock.acquire(timeout=5):
+        if is_cached:
+            return
+        lock.release()
+
+
+def retakes_beside_a_fellow():
+    beside_a_sleeping_fellow(retake)
+
+
+def leaks_beside_a_fellow():
+    beside_a_sleeping_fellow(leave_early)
+
+
 run_named(globals())
