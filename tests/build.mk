@@ -55,6 +55,10 @@ $(BUILD)/scenarios/cuda_client_own_copy.so: CLIENT_FLAGS = $(BUILD)/simulated/li
 $(VARIANTS): $(CLIENT) | $(SIMULATED) $(BUILD)/simulated/libcudart-copy.so.13
 	$(call link_program,-shared -fPIC,$(CLIENT_FLAGS))
 
+BUNDLE := $(BUILD)/scenarios/bundles_a_runtime.so
+$(BUNDLE): private PLUGIN_FLAGS = -Wl,--no-as-needed,-rpath,'$$ORIGIN' $(BUILD)/simulated/libcudart-copy.so.13 -L$(@D) -l:cuda_client.so
+$(BUNDLE): | $(BUILD)/simulated/libcudart-copy.so.13 $(BUILD)/scenarios/cuda_client.so
+
 # As a wheel bundles it: another soname, and the same symbol versions. Like NVIDIA's, it can be unloaded.
 $(BUILD)/simulated/libcudart-copy.so.13: STAYS_LOADED =
 $(BUILD)/simulated/libcudart-copy.so.13: $(SIMULATED_RUNTIME)

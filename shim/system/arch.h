@@ -1,6 +1,7 @@
 // Everything that depends on the processor.
 #pragma once
 
+#include <elf.h>
 #include <emmintrin.h>
 #include <pthread.h>
 
@@ -21,6 +22,11 @@ inline constexpr size_t kHugePageSize = 2 << 20;
 inline constexpr char kCycleClockSource[] = "tsc\n";
 
 inline constexpr char kFirstLibcVersion[] = "GLIBC_2.2.5";
+
+// The target of another relocation can be smaller than an address.
+constexpr bool fills_an_import_slot(uint64_t relocation_type) {
+    return relocation_type == R_X86_64_JUMP_SLOT || relocation_type == R_X86_64_GLOB_DAT;
+}
 
 inline uint64_t cycles() { return __builtin_ia32_rdtsc(); }
 

@@ -154,13 +154,24 @@ bool needs_through(Objects& objects, const SymbolTable& user, const char* librar
     return does;
 }
 
-// Among several, the definition that the code at `caller` was linked against: its own, or the nearest.
+// The one in the library that the loader has given `user` for its other imports.
+void* preferred_definition(Objects& objects, const char* name, const char* version, const SymbolTable& user) {
+    return first_definition(objects, name, version, [&](const SymbolTable& library) {
+        const auto has_lost = [&](const SymbolTable& rival) {
+            return rival != library && user.prefers(library, rival);
+        };
+        return first_definition(objects, name, version, has_lost) != nullptr;
+    });
+}
+
+// Among several, the definition for the code at `caller`: its own, the one it is bound to, or the nearest.
 void* needed_definition(Objects& objects, const char* name, const char* version, uintptr_t caller) {
     constexpr unsigned kMostBetween = 2;
     if (const link_map* around = object_around(objects, caller)) {
         const SymbolTable user(*around);
         void* needed = first_definition(objects, name, version,
                                         [&](const SymbolTable& library) { return library == user; });
+        if (needed == nullptr) needed = preferred_definition(objects, name, version, user);
         for (unsigned others = 0; needed == nullptr && others <= kMostBetween; ++others) {
             needed = first_definition(objects, name, version, [&](const SymbolTable& library) {
                 return needs_through(objects, user, library.soname(), others);

@@ -7,6 +7,8 @@
 #include <cstring>
 #include <span>
 
+#include "shim/system/arch.h"
+
 namespace gputrace::shim {
 
 class SymbolTable {
@@ -87,9 +89,8 @@ public:
     bool prefers(const SymbolTable& library, const SymbolTable& rival) const {
         for (const auto table : {relocations(DT_JMPREL, DT_PLTRELSZ), relocations(DT_RELA, DT_RELASZ)}) {
             for (const ElfW(Rela) & relocation : table) {
-                if (ELF64_R_SYM(relocation.r_info) == 0) continue;
-                void* bound = nullptr;
-                std::memcpy(&bound, reinterpret_cast<const void*>(bias_ + relocation.r_offset), sizeof bound);
+                if (!arch::fills_an_import_slot(ELF64_R_TYPE(relocation.r_info))) continue;
+                const void* bound = *reinterpret_cast<void* const*>(bias_ + relocation.r_offset);
                 const char* name = strings_ + symbols_[ELF64_R_SYM(relocation.r_info)].st_name;
                 if (library.has_code_at(bound) && library.find_function(name) == bound &&
                     rival.find_function(name) != nullptr)

@@ -107,11 +107,13 @@ def test_a_plugin_that_is_loaded_again_before_dlclose_returns(bench):
         "ignores_a_global_runtime_that_came_after_itself",
         "keeps_its_runtime_when_an_older_one_becomes_global",
         "takes_a_global_runtime_when_it_is_loaded_again",
+        "takes_the_runtime_of_the_library_that_brought_it",
         "takes_the_place_of_a_plugin_with_another_runtime",
     ],
 )
 def test_a_plugin_is_bound_as_by_the_loader(bench, scenario):
     libraries = [bench.build / "scenarios/acts_on_unload.so", client(bench, ""), client(bench, "_own_copy")]
+    libraries.append(bench.build / "scenarios/bundles_a_runtime.so")
     env = {"LD_LIBRARY_PATH": bench.build / "simulated"}
     command = bench.scenario("cuda_bindings", scenario, *libraries)
     assert bench.untraced(command, env).returncode == 0

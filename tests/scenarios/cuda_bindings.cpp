@@ -1,5 +1,5 @@
 // Which runtime a plugin's calls reach, while libraries come and go. The arguments are a library that acts as
-// it is unloaded, the client, and the client with its own copy of the runtime.
+// it is unloaded, the client, the client with its own copy of the runtime, and a library that brings both.
 #include <dlfcn.h>
 #include <link.h>
 #include <sys/wait.h>
@@ -124,3 +124,5 @@ SCENARIO(takes_a_global_runtime_when_it_is_loaded_again) {
     load("libcudart.so.13", RTLD_GLOBAL);
     EXPECT(run(load(arguments[2])) == 0);
 }
+
+SCENARIO(takes_the_runtime_of_the_library_that_brought_it) { EXPECT(run(load(arguments[3])) == 0); }
