@@ -98,6 +98,20 @@ bool only_arrivals_act(const Run& run, const MainLine& line, ThreadId waiter) {
            });
 }
 
+// A task that is still there is the better suspect.
+std::vector<const LastWords*> missed_exits(const Run& run, const MainLine& line, ThreadId waiter) {
+    const auto is_in_a_task = [&](const Thread& thread) {
+        return thread.sighting && is_in_pool_task(run[stack_now(thread)]);
+    };
+    if (!awaits_pool(run[stack_now(run[waiter])]) || std::ranges::any_of(run.threads, is_in_a_task))
+        return {};
+    std::vector<const LastWords*> exits;
+    for (const LastWords& words : run.watch.exits_in_tasks) {
+        if (could_be_missed(run, line, words, waiter)) exits.push_back(&words);
+    }
+    return exits;
+}
+
 Finding explain(const Evidence& evidence, ThreadId waiter, const std::string& wait, const LastWords& words,
                 Severity severity) {
     const Process& dead = evidence.run[words.process];
@@ -109,7 +123,9 @@ Finding explain(const Evidence& evidence, ThreadId waiter, const std::string& wa
                     wording::ending(dead.ending),
                     may_be_unrelated ? " before that, and may have been meant to end the wait."
                                      : ", and whatever it was working on will never arrive."),
-        may_be_unrelated ? "Check that program's exit status, and give the loop a deadline."
+        may_be_unrelated         ? "Check that program's exit status, and give the loop a deadline."
+        : dead.ending.is_clean() ? "Return from the task. sys.exit ends the worker, and multiprocessing.Pool "
+                                   "replaces a worker but not its task."
         : is_known_as_no_pool_s(evidence.run, dead)
             ? "Find out why that worker ended. Wait with a timeout, and check that the workers live."
             : "Find out why that worker ended. Wait with a timeout and check that the workers live, as "
@@ -154,7 +170,7 @@ bool polls_for_lost_task(const Run& run, const MainLine& line, ThreadId waiter, 
 Findings find_dead_worker(const Evidence& evidence) {
     if (has_nothing_to_explain(evidence)) return {};
     const Run& run = evidence.run;
-    if (run.watch.last_words.empty()) return {};
+    if (run.watch.last_words.empty() && run.watch.exits_in_tasks.empty()) return {};
     const MainLine& line = evidence.line;
     for (const ThreadId waiter : line.threads()) {
         if (!waits_for_result(run, line, waiter)) continue;
@@ -162,6 +178,7 @@ Findings find_dead_worker(const Evidence& evidence) {
         for (const LastWords& words : run.watch.last_words) {
             if (could_be_missed(run, line, words, waiter)) deaths.push_back(&words);
         }
+        if (deaths.empty()) deaths = missed_exits(run, line, waiter);
         if (deaths.empty()) continue;
         // One death leads to others, so it is the first of the last burst that counts.
         const auto time_of = [&](const LastWords* words) { return run[words->process].ending.time; };

@@ -46,6 +46,9 @@ inline constexpr const char* kEventLoopAdvice =
     "Do not block in a coroutine: await an asyncio.Queue, Event or Lock instead, or move the call to a "
     "thread with asyncio.to_thread.";
 
+inline constexpr const char* kCopyAdvice =
+    "A forked process has its own copy of a threading.Event or a queue.Queue, which no other process can "
+    "reach. Use multiprocessing's.";
 inline constexpr const char* kUnevenMembersAdvice =
     "Every member must come to a barrier the same number of times. Look for an early return, or a shorter "
     "share of the work.";

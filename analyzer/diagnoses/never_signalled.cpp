@@ -8,6 +8,8 @@
 #include "analyzer/model/meant_signals.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/stop_signals.h"
+#include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -46,14 +48,17 @@ void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, 
     if ((!is_for_promise && !awaits_ended_threads(run, line, waiter)) ||
         std::ranges::any_of(run.threads, is_stuck_helper))
         return;
-    bool has_blamed = false;
+    const Stack* shown = nullptr;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         if (run.threads[i].creator != waiter || !run.threads[i].ended || run.threads[i].joiner) continue;
-        finding.blame(creating_party(run, ThreadId(i), "started a thread here that has ended"));
-        has_blamed = true;
+        const Stack& creation = run[run.threads[i].creation_stack];
+        if (shown == nullptr || !have_one_call_site(*shown, creation))
+            finding.blame(creating_party(run, ThreadId(i), "started a thread here that has ended"));
+        shown = &creation;
     }
-    if (has_blamed && is_for_promise)
-        blame_meant_signals(run, waiter, fulfilments_of_promises(run, waiter), finding);
+    if (shown != nullptr && (is_for_promise || has_function(run[stack_now(run[waiter])], {"std::latch::"})))
+        blame_meant_signals(
+            run, waiter, lines_that_call(run, waiter, is_for_promise ? "set_value" : "count_down"), finding);
 }
 
 // Nothing records who has a promise, but it may have gone to a thread that the waiter has woken, such as one
@@ -69,6 +74,28 @@ void show_those_given_work(const Run& run, const MainLine& line, ThreadId waiter
         worker.role = "has had work from it, and " + worker.role;
         add_victim_unless_blamed(std::move(worker), finding);
     }
+}
+
+// By the line that makes a Process of its function.
+bool runs_in_a_child(const Frame& signal) {
+    return std::ranges::any_of(symbols::lines_if_source(signal.file), [&](const std::string& line) {
+        return line.find("Process(") != line.npos &&
+               symbols::has_any_word(symbols::statement(line), {signal.function});
+    });
+}
+
+void note_signals_to_a_copy(const Run& run, ThreadId waiter, const std::vector<Frame>& signals,
+                            Finding& finding) {
+    const std::string primitive = wording::python_primitive(run[stack_now(run[waiter])]);
+    const auto is_a_copy = [&](const Process& process) {
+        return process.is_forked && process.parent == run[waiter].process;
+    };
+    if ((!primitive.starts_with("threading.") && !primitive.starts_with("queue.")) || signals.empty() ||
+        !std::ranges::all_of(signals, runs_in_a_child) || std::ranges::none_of(run.processes, is_a_copy))
+        return;
+    finding.add_sentence(fmt::format(
+        "It was to be signalled by {}, which runs in a forked process, on a copy.", signals[0].function));
+    finding.advice = kCopyAdvice;
 }
 
 }  // namespace
@@ -99,7 +126,9 @@ void blame_those_who_never_signalled(const Run& run, const MainLine& line, Threa
                                      Finding& finding) {
     blame_ended_helpers(run, line, waiter, finding);
     blame_ended_member(run, waiter, finding);
-    blame_meant_signals(run, waiter, signals_that_cannot_come(run, waiter), finding);
+    const std::vector<Frame> meant = signals_that_cannot_come(run, waiter);
+    blame_meant_signals(run, waiter, meant, finding);
+    note_signals_to_a_copy(run, waiter, meant, finding);
     show_those_given_work(run, line, waiter, finding);
 }
 

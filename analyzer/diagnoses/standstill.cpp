@@ -144,9 +144,6 @@ bool may_be_a_service_s_wait(const Run& run, const MainLine& line, ThreadId id) 
                            signals_that_cannot_come(run, id).empty());
 }
 
-constexpr const char* kCopyAdvice =
-    "A forked process has its own copy of a threading.Event or a queue.Queue, which no other process can "
-    "reach. Use multiprocessing's.";
 constexpr const char* kTeamAdvice =
     "Every thread of an OpenMP team must come to the same barriers, take its locks in one order, and release "
     "them on every path.";

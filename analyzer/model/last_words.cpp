@@ -47,6 +47,20 @@ void note_other_kills(const read::Recording& recording, Run& run) {
     }
 }
 
+// Only while its pool was open. A task can also catch its own SystemExit.
+void add_exits_in_tasks(const read::Recording& recording, Run& run) {
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const Process& process = run.processes[i];
+        const format::FileHeader& header = recording.images[i].file.header;
+        if (!process.parent || !process.ending.is_clean() || header.python_exit == format::StackId::none ||
+            header.python_exit_status != 0)
+            continue;
+        const StackRef stack{ProcessId(i), header.python_exit};
+        if (is_in_pool_task(run[stack]) && !went_with_its_pool(run, process))
+            run.watch.exits_in_tasks.push_back({ProcessId(i), process.pid, stack, 0, {}});
+    }
+}
+
 }  // namespace
 
 void add_last_words(const read::Recording& recording, Run& run) {
@@ -92,6 +106,7 @@ void add_last_words(const read::Recording& recording, Run& run) {
             header.python_exit_status == process.ending.code)
             words.stack = {words.process, header.python_exit};
     }
+    if (run.watch.seen) add_exits_in_tasks(recording, run);
     if (has_failed(run.ending())) note_other_kills(recording, run);
 }
 

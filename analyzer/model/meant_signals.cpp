@@ -138,11 +138,11 @@ bool has_a_line_that_signals(const Stack& stack, const Stack& waiting) {
     });
 }
 
-std::vector<Frame> fulfilments_of_promises(const Run& run, ThreadId waiter) {
+std::vector<Frame> lines_that_call(const Run& run, ThreadId waiter, std::string_view method) {
     const std::vector<std::string> lines = source_of_wait(run, waiter);
     std::vector<Frame> frames;
     for (size_t at = 0; at < lines.size(); ++at) {
-        if (!symbols::has_any_word(statement(lines[at]), {"set_value"})) continue;
+        if (!symbols::has_any_word(statement(lines[at]), {method})) continue;
         const Frame& site = *run[stack_now(run[waiter])].call_site();
         if (const std::optional<size_t> head = function_around(lines, at))
             frames.push_back({std::string(function_defined_by(statement(lines[*head]))), site.file,

@@ -20,8 +20,8 @@ bool has_a_line_that_signals(const Stack& stack, const Stack& waiting);
 // The nearest two; but none if Ctrl-C, a handler, a client or another program could still end the wait.
 std::vector<Frame> signals_that_cannot_come(const Run& run, ThreadId waiter);
 
-// A promise seldom has its future's name, so these are the lines of the waiter's file that fulfil any; or
-// none, if there are more than two.
-std::vector<Frame> fulfilments_of_promises(const Run& run, ThreadId waiter);
+// A promise seldom has its future's name, nor a latch one name everywhere. So these are the lines of the
+// waiter's file that call `method` of any; or none, if there are more than two.
+std::vector<Frame> lines_that_call(const Run& run, ThreadId waiter, std::string_view method);
 
 }  // namespace gputrace

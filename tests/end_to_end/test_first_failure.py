@@ -49,6 +49,11 @@ def test_a_preemption_is_no_fault(bench, launcher):
         assert "SignalException" not in finding["summary"] or finding["advice"].startswith("Nothing")
 
 
+def test_a_failed_command_s_number_is_called_its_status(bench):
+    script = "import subprocess; subprocess.run(['sh', '-c', 'exit 7'], check=True)"
+    assert "exit status 7" in bench.record([sys.executable, "-c", script], status=1).alarm()["summary"]
+
+
 def test_a_sweep_may_end_with_a_trial_that_fails(bench):
     assert record(bench, "raises", "sweep").alarms() == []
 

@@ -39,6 +39,8 @@ def start(bench, command, env=None):
         ("thread_s_task_awaits_an_event", "standstill", "await_weights", "Event.wait", "left out"),
         ("hangs_long_after_a_pool_was_closed", "standstill", "await_weights", "Event.wait", "left out"),
         ("task_awaits_its_parent_s_loop", "threads-lost-in-fork", "start_io_loop", "event loop", "spawn"),
+        ("task_exits_with_success", "worker-died", "skip_shard", "exited", "Return from the task"),
+        ("child_fills_its_copy_of_a_queue", "standstill", "score", "on a copy", "its own copy"),
         ("is_used_in_an_import", "deadlock", "build_vocabulary", "being imported", "afterwards"),
     ],
 )

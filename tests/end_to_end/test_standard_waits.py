@@ -38,6 +38,12 @@ def test_hang(bench, scenario, kind, severity, culprits, says):
     assert check(trace, kind, culprits, says)["severity"] == severity
 
 
+def test_a_latch_shows_its_threads_start_once_and_the_line_that_counts_down(bench):
+    trace = record_stall(bench, bench.scenario("latch", "empty_shard_skips_the_latch"))
+    check(trace, "standstill", ["reduce_shard"], "std::latch")
+    assert trace.text("report").count("started a thread here") == 1
+
+
 def test_the_thread_that_has_had_the_promise_is_shown(bench):
     trace = record_stall(bench, bench.scenario("standard_waits", "last_batch_never_fills"))
     shown = functions(*check(trace, "standstill", ["last_batch_never_fills"], "a future")["victims"])

@@ -6,6 +6,7 @@ import importlib
 import multiprocessing
 import multiprocessing.pool
 import os
+import queue
 import signal
 import sys
 import threading
@@ -177,6 +178,25 @@ def task_awaits_its_own_loop():
 
 def is_used_in_an_import():
     importlib.import_module("pool_on_import")
+
+
+def skip_shard(shard):
+    if shard == 5:
+        sys.exit()
+
+
+def task_exits_with_success():
+    context.Pool(2).map(skip_shard, range(10))
+
+
+def score(scores):
+    scores.put(0.9)
+
+
+def child_fills_its_copy_of_a_queue():
+    scores = queue.Queue()
+    context.Process(target=score, args=[scores]).start()
+    scores.get()
 
 
 if __name__ == "__main__" or sys.argv[1] == "lacks_main_guard":
