@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "shim/containers/count.h"
 #include "shim/containers/hash_index.h"
 
 namespace gputrace::shim {
@@ -19,16 +20,12 @@ constinit std::atomic<uint32_t> last_serial{};
 
 // One that its creator has counted tries again at its first call.
 void count_lost_thread(bool is_by_creator) {
-    static constinit std::atomic<uint32_t> counted_ahead{};
+    static constinit std::atomic<int> counted_ahead{};
     if (is_by_creator) {
         ++counted_ahead;
-    } else {
-        uint32_t left = counted_ahead.load();
-        while (left != 0 && !counted_ahead.compare_exchange_weak(left, left - 1)) {
-        }
+    } else if (take_one(counted_ahead)) {
         // A forked child has its parent's number, and no loss of its own.
-        if (left != 0 && std::atomic_ref(file_header().losses[size_t(format::Loss::threads)]).load() != 0)
-            return;
+        if (std::atomic_ref(file_header().losses[size_t(format::Loss::threads)]).load() != 0) return;
     }
     count_loss(format::Loss::threads);
 }

@@ -98,41 +98,50 @@ bool only_arrivals_act(const Run& run, const MainLine& line, ThreadId waiter) {
            });
 }
 
-// A task that is still there is the better suspect.
-std::vector<const LastWords*> missed_exits(const Run& run, const MainLine& line, ThreadId waiter) {
+// The deaths that the waiter could miss; or with none, the exits in its pool's tasks. A task that is still
+// there is a better suspect than those.
+std::vector<const LastWords*> missed_ends(const Run& run, const MainLine& line, ThreadId waiter) {
+    std::vector<const LastWords*> missed;
+    const auto add = [&](const std::vector<LastWords>& ends) {
+        for (const LastWords& words : ends) {
+            if (could_be_missed(run, line, words, waiter)) missed.push_back(&words);
+        }
+    };
     const auto is_in_a_task = [&](const Thread& thread) {
         return thread.sighting && is_in_pool_task(run[stack_now(thread)]);
     };
-    if (!awaits_pool(run[stack_now(run[waiter])]) || std::ranges::any_of(run.threads, is_in_a_task))
-        return {};
-    std::vector<const LastWords*> exits;
-    for (const LastWords& words : run.watch.exits_in_tasks) {
-        if (could_be_missed(run, line, words, waiter)) exits.push_back(&words);
-    }
-    return exits;
+    add(run.watch.last_words);
+    if (missed.empty() && awaits_pool(run[stack_now(run[waiter])]) &&
+        std::ranges::none_of(run.threads, is_in_a_task))
+        add(run.watch.exits_in_tasks);
+    return missed;
+}
+
+const char* advice_for(const Run& run, const Process& dead) {
+    if (dead.ending.is_clean())
+        return "Return from the task. sys.exit ends the worker, and multiprocessing.Pool replaces a worker "
+               "but not its task.";
+    if (is_known_as_no_pool_s(run, dead))
+        return "Find out why that worker ended. Wait with a timeout, and check that the workers live.";
+    return "Find out why that worker ended. Wait with a timeout and check that the workers live, as "
+           "concurrent.futures.ProcessPoolExecutor does: multiprocessing.Pool replaces a dead worker but "
+           "not its task.";
 }
 
 Finding explain(const Evidence& evidence, ThreadId waiter, const std::string& wait, const LastWords& words,
                 Severity severity) {
     const Process& dead = evidence.run[words.process];
     const bool may_be_unrelated = was_over_before_poll(evidence.run, dead, waiter);
-    Finding finding{
-        "worker-died",
-        may_be_unrelated ? Severity::warning : severity,
-        fmt::format("{}, but process {} {}{}", wording::capitalized(wait), dead.pid,
-                    wording::ending(dead.ending),
-                    may_be_unrelated ? " before that, and may have been meant to end the wait."
-                                     : ", and whatever it was working on will never arrive."),
-        may_be_unrelated         ? "Check that program's exit status, and give the loop a deadline."
-        : dead.ending.is_clean() ? "Return from the task. sys.exit ends the worker, and multiprocessing.Pool "
-                                   "replaces a worker but not its task."
-        : is_known_as_no_pool_s(evidence.run, dead)
-            ? "Find out why that worker ended. Wait with a timeout, and check that the workers live."
-            : "Find out why that worker ended. Wait with a timeout and check that the workers live, as "
-              "concurrent.futures.ProcessPoolExecutor does: multiprocessing.Pool replaces a dead worker but "
-              "not its task.",
-        {},
-        {}};
+    Finding finding{"worker-died",
+                    may_be_unrelated ? Severity::warning : severity,
+                    fmt::format("{}, but process {} {}{}", wording::capitalized(wait), dead.pid,
+                                wording::ending(dead.ending),
+                                may_be_unrelated ? " before that, and may have been meant to end the wait."
+                                                 : ", and whatever it was working on will never arrive."),
+                    may_be_unrelated ? "Check that program's exit status, and give the loop a deadline."
+                                     : advice_for(evidence.run, dead),
+                    {},
+                    {}};
     blame_death(evidence, words, finding);
     add_victims(evidence.run, evidence.line, waiter, finding);
     return finding;
@@ -174,11 +183,7 @@ Findings find_dead_worker(const Evidence& evidence) {
     const MainLine& line = evidence.line;
     for (const ThreadId waiter : line.threads()) {
         if (!waits_for_result(run, line, waiter)) continue;
-        std::vector<const LastWords*> deaths;
-        for (const LastWords& words : run.watch.last_words) {
-            if (could_be_missed(run, line, words, waiter)) deaths.push_back(&words);
-        }
-        if (deaths.empty()) deaths = missed_exits(run, line, waiter);
+        std::vector<const LastWords*> deaths = missed_ends(run, line, waiter);
         if (deaths.empty()) continue;
         // One death leads to others, so it is the first of the last burst that counts.
         const auto time_of = [&](const LastWords* words) { return run[words->process].ending.time; };

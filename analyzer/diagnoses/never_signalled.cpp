@@ -86,11 +86,10 @@ bool runs_in_a_child(const Frame& signal) {
 
 void note_signals_to_a_copy(const Run& run, ThreadId waiter, const std::vector<Frame>& signals,
                             Finding& finding) {
-    const std::string primitive = wording::python_primitive(run[stack_now(run[waiter])]);
     const auto is_a_copy = [&](const Process& process) {
         return process.is_forked && process.parent == run[waiter].process;
     };
-    if ((!primitive.starts_with("threading.") && !primitive.starts_with("queue.")) || signals.empty() ||
+    if (!awaits_what_a_fork_copies(run, waiter) || signals.empty() ||
         !std::ranges::all_of(signals, runs_in_a_child) || std::ranges::none_of(run.processes, is_a_copy))
         return;
     finding.add_sentence(fmt::format(
@@ -120,6 +119,11 @@ bool awaits_ended_threads(const Run& run, const MainLine& line, ThreadId id) {
                return other.ended && !other.joiner &&
                       run[id].wait->since - other.created < std::chrono::seconds(1);
            });
+}
+
+bool awaits_what_a_fork_copies(const Run& run, ThreadId id) {
+    const std::string primitive = wording::python_primitive(run[stack_now(run[id])]);
+    return primitive.starts_with("threading.") || primitive.starts_with("queue.");
 }
 
 void blame_those_who_never_signalled(const Run& run, const MainLine& line, ThreadId waiter,

@@ -71,9 +71,7 @@ std::vector<ThreadId> rest_of_team(const Run& run, const MainLine& line, ThreadI
 }
 
 bool awaits_a_copy(const Run& run, const MainLine& line, ThreadId id) {
-    const std::string primitive = wording::python_primitive(run[stack_now(run[id])]);
-    return run[run[id].process].is_forked &&
-           (primitive.starts_with("threading.") || primitive.starts_with("queue.")) &&
+    return run[run[id].process].is_forked && awaits_what_a_fork_copies(run, id) &&
            line.crews().of(run[id].process).size() == 1 && line.signals_to(id).empty();
 }
 

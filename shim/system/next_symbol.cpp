@@ -9,6 +9,7 @@
 #include <cstring>
 #include <utility>
 
+#include "shim/containers/count.h"
 #include "shim/system/global_scope.h"
 #include "shim/system/kernel.h"
 #include "shim/system/symbol_table.h"
@@ -44,18 +45,12 @@ const link_map* next_definer(const char* name, bool is_glibc_s = false) {
     return ahead;
 }
 
-// Sequentially consistent: a reader and an unloader must not both miss each other.
+// Sequentially consistent: a reader and an unloader must not both miss each other. A thread that forks
+// while it is counted finds itself uncounted in the child.
 constinit std::atomic<int> list_readers{};
 constinit std::atomic<int> unloaders{};
 // How many of those are this thread's. It is then in a destructor, and waiting for them is no use.
 [[gnu::tls_model("initial-exec")]] constinit thread_local int own_unloadings = 0;
-
-// Never below zero: a thread that forks while it is counted finds itself uncounted in the child.
-void leave(std::atomic<int>& count) {
-    int seen = count.load();
-    while (seen > 0 && !count.compare_exchange_weak(seen, seen - 1)) {
-    }
-}
 
 // The loader's list. A dlopen that fails unmaps what it had appended, and no hook sees that.
 class Objects {
@@ -108,7 +103,7 @@ auto search_objects(bool is_forked_child, Search search) {
         is_forked_child ||
         (unloaders.load() == 0 && (object_finder() != nullptr || _r_debug.r_state == r_debug::RT_CONSISTENT));
     if (is_still) result = search(unlocked);
-    leave(list_readers);
+    take_one(list_readers);
     if (is_still && !unlocked.was_disturbed()) return result;
 
     auto search_locked = [&] {
@@ -373,7 +368,7 @@ void begin_unloading() {
 }
 
 void end_unloading() {
-    leave(unloaders);
+    take_one(unloaders);
     --own_unloadings;
 }
 
