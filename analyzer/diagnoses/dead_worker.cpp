@@ -119,7 +119,7 @@ std::vector<const LastWords*> missed_ends(const Run& run, const MainLine& line, 
 
 const char* advice_for(const Run& run, const Process& dead) {
     if (dead.ending.is_clean())
-        return "Return from the task. sys.exit ends the worker, and multiprocessing.Pool replaces a worker "
+        return "Return from the task. An exit ends the worker, and multiprocessing.Pool replaces a worker "
                "but not its task.";
     if (is_known_as_no_pool_s(run, dead))
         return "Find out why that worker ended. Wait with a timeout, and check that the workers live.";

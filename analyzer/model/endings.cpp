@@ -68,7 +68,10 @@ bool ended_its_process(const Run& run, const Exception& exception) {
 bool is_cause_of_exit(const Run& run, const Exception& handled, const Stack& exit) {
     const bool is_error = (handled.type.ends_with("Error") || handled.type.ends_with("Exception")) &&
                           handled.type != "CancelledError";
-    const auto caller = std::ranges::find_if(exit.frames, &Frame::is_python);
+    // The built-in exit is written in Python.
+    const auto caller = std::ranges::find_if(exit.frames, [](const Frame& frame) {
+        return frame.is_python && frame.file.find("_sitebuiltins") == std::string::npos;
+    });
     const std::vector<Frame>& traceback = run[handled.stack].frames;
     const auto is_earlier = [&](const Exception& other) {
         return other.stack.process == handled.stack.process && other.tid == handled.tid;

@@ -29,7 +29,7 @@ inline bool was_raised_by(const Exception& exception, const Thread& thread) {
 // Or null.
 const Exception* exception_that_ended(const Run& run, ProcessId process);
 
-// For one that the main thread was handling when it called sys.exit(1) from this stack.
+// For one that the main thread was handling when it left with status 1 from this stack.
 bool is_cause_of_exit(const Run& run, const Exception& handled, const Stack& exit);
 
 // Whether it crashed while it was exiting with an exception.

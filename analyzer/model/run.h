@@ -207,7 +207,7 @@ struct Exception {
     StackRef stack;
     Time time{};
     std::optional<RelayedException> relayed = {};
-    bool was_caught = false;  // by a handler that only went on to sys.exit(1)
+    bool was_caught = false;  // by a handler that only went on to exit with status 1
     std::optional<EarlierException> cause = {};
 
     // A tid comes round again in a long job.

@@ -178,7 +178,7 @@ std::string exception(const std::string& type, const Stack& stack, std::string_v
     skip(message.find_first_not_of(" \t\r\n"));
     if (message.starts_with("=====")) skip(message.find_first_not_of("=\n"));  // a rule above the text
     std::string text = first_sentences(without_error_number(message));
-    // Its arguments are the status, and the command if that is one string.
+    // Its arguments are the status and the command.
     if (type == "CalledProcessError" && text.find_first_of("-0123456789") == 0)
         text.insert(0, "exit status ");
     size_t length = std::min(text.size(), kLongest);

@@ -70,6 +70,7 @@ Reference if_exception(Object* object) {
 
 Reference cause_of(Object* exception) { return if_exception(api.PyException_GetCause(exception)); }
 
+bool is_list(const Object* object) { return has_type_flag(object, 25); }
 bool is_string(const Object* object) { return has_type_flag(object, 28); }
 
 bool is_remote_traceback(const Object* exception) {
@@ -103,6 +104,20 @@ void Description::append_both_ends(const Characters& characters) {
         characters.append_to(message_ << format::kOmission, characters.count - kTail, characters.count);
 }
 
+void Description::read_command(Object* list) {
+    constexpr ptrdiff_t kMostWords = 8;
+    const Reference words(api.PyList_GetSlice(list, 0, kMostWords + 1));
+    for (ptrdiff_t i = 0; words.get() != nullptr && i < member<ptrdiff_t>(words.get(), kObjectSize); ++i) {
+        const Object* word = api.PyList_GetItem(words.get(), i);
+        message_ << (i != 0 ? " " : message().empty() ? "" : ", ");
+        if (i < kMostWords && is_string(word) && Characters(word).count < kHead) {
+            append_both_ends(Characters(word));
+        } else {
+            message_ << "...";
+        }
+    }
+}
+
 // Its strings and integers, and those of an exception that it wraps. str(), or even asking for `args`, could
 // run the program's own code.
 void Description::read_message(Object* exception, bool may_wrap) {
@@ -115,6 +130,7 @@ void Description::read_message(Object* exception, bool may_wrap) {
             message_ << separator;
             append_both_ends(Characters(argument));
         }
+        if (is_list(argument) && type_name_of(exception) == "CalledProcessError") read_command(argument);
         if (may_wrap && is_exception(argument)) read_message(argument, false);
         if (type_of(argument) != api.PyLong_Type) continue;
         const long value = api.PyLong_AsLong(argument);

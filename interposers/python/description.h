@@ -48,6 +48,7 @@ private:
     static constexpr size_t kMostFrames = 256;
 
     void append_both_ends(const Characters& characters);
+    void read_command(Object* list);
     void read_message(Object* exception, bool may_wrap);
     void read_file_name(Object* exception);
     void read_remote_traceback(Object* exception);

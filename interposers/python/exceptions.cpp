@@ -5,6 +5,7 @@
 
 #include "interposers/hook.h"
 #include "interposers/python/description.h"
+#include "interposers/python/exits.h"
 #include "interposers/python/functions.h"
 #include "interposers/python/futures.h"
 #include "shim/exceptions.h"
@@ -21,14 +22,9 @@ namespace {
 Method::Function real_excepthook;
 Method::Function real_exc_info;
 Method::Function real_exception;
-Method::Function real_exit;
 bool has_seen_last_exception;  // the main thread's
 // A queue's feeder records only its first, or it could fill the table.
 [[gnu::tls_model("initial-exec")]] constinit thread_local bool has_dropped_item = false;
-
-bool is_main_thread() {
-    return shim::current_thread != nullptr && shim::current_thread->tid == shim::file_header().pid;
-}
 
 void record_one(Object* exception, char mark = 0) {
     // It may be a MemoryError.
@@ -48,22 +44,10 @@ void record_one(Object* exception, char mark = 0) {
     description->clear();
 }
 
-// As sys.exit takes it: none, a number, or a message.
-int32_t status_of(Object* const* arguments, size_t count) {
-    if (count == 0 || type_name_of(arguments[0]) == "NoneType") return 0;
-    if (!is_integer(arguments[0])) return 1;
-    const long status = api.PyLong_AsLong(arguments[0]);
-    if (status == -1) api.PyErr_Clear();
-    return int32_t(status & 0xff);
-}
-
 // It ends only the thread that calls it, and prints nothing. With a status of 0, that is what was meant.
 bool is_failing_exit_of_thread(Object* exit) {
     const Reference arguments = arguments_of(exit);
-    if (is_main_thread() || !arguments.is_a(api.PyTuple_Type) || api.PyTuple_Size(arguments.get()) == 0)
-        return false;
-    Object* status = api.PyTuple_GetItem(arguments.get(), 0);
-    return status_of(&status, 1) != 0;
+    return !is_main_thread() && arguments.is_a(api.PyTuple_Type) && exit_status_of(arguments.get()) != 0;
 }
 
 void record_exception(Object* exception) {
@@ -103,36 +87,6 @@ Object* exception(Object* self, void* a, void* b, void* c) {
     return value;
 }
 
-// By the time that a process ends of this, its frames have gone, and nothing prints them. Hydra, for one,
-// catches a job's exception and leaves this way.
-Object* leave(Object* self, void* arguments, void* count, void* c) {
-    static constinit shim::CallName name{"sys.exit", shim::Part::processes};
-    const int32_t status = status_of(static_cast<Object**>(arguments), address_of(count));
-    bool is_main = false;
-    if (Call call(name); call) {
-        call.stamp();
-        call.finish(0, {0, false});
-        format::FileHeader& header = shim::file_header();
-        is_main = call.thread().tid == header.pid;
-        const bool is_repeat = header.python_exit != format::StackId::none &&
-                               header.python_exit_status == status && role_of_caller() == Role::repeats_exit;
-        if (is_main && !is_repeat) {
-            shim::withdraw(header.python_exit);
-            header.python_exit_status = status;
-            shim::commit(header.python_exit, call.stack());
-        }
-    }
-    look_for_last_exception();
-    if (is_main) shim::forget_kept_exception(format::kHandledAtExit);
-    if (is_main && status == 1 && real_exc_info != nullptr) {
-        const Reference handled(real_exc_info(self, nullptr, nullptr, nullptr));
-        const shim::Unrationed unrationed;
-        if (handled.is_a(api.PyTuple_Type))
-            keep_exception(format::kHandledAtExit, api.PyTuple_GetItem(handled.get(), 1));
-    }
-    return real_exit(self, arguments, count, c);
-}
-
 // Its arguments come as an array and a count.
 Object* excepthook(Object* self, void* arguments, void* count, void* c) {
     if (is_main_thread()) has_seen_last_exception = true;
@@ -141,6 +95,19 @@ Object* excepthook(Object* self, void* arguments, void* count, void* c) {
 }
 
 }  // namespace
+
+bool is_main_thread() {
+    return shim::current_thread != nullptr && shim::current_thread->tid == shim::file_header().pid;
+}
+
+void note_exception_behind_exit(int32_t status) {
+    shim::forget_kept_exception(format::kHandledAtExit);
+    if (status != 1 || real_exc_info == nullptr) return;
+    const Reference handled(real_exc_info(nullptr, nullptr, nullptr, nullptr));
+    const shim::Unrationed unrationed;
+    if (handled.is_a(api.PyTuple_Type))
+        keep_exception(format::kHandledAtExit, api.PyTuple_GetItem(handled.get(), 1));
+}
 
 void look_for_last_exception() {
     if (!is_main_thread() || has_seen_last_exception || api.is_finalizing() != 0) return;
@@ -154,8 +121,6 @@ bool hook_exceptions(std::span<Method> table) {
     for (const Method& method : table) {
         if (std::strcmp(method.name, "excepthook") == 0 && method.flags == Method::kTakesArray)
             real_excepthook = replace(table, "excepthook", excepthook);
-        if (std::strcmp(method.name, "exit") == 0 && method.flags == Method::kTakesArray)
-            real_exit = replace(table, "exit", leave);
     }
     if (real_excepthook == nullptr) return false;
     real_exc_info = replace(table, "exc_info", exc_info);

@@ -180,7 +180,9 @@ void hook_methods(const LoadedFile& file) {
     Wanted wanted[] = {{"acquire_lock", hook_locks, true},
                        {"_acquire_restore", hook_recursive_locks, true},
                        {"_set_done", hook_thread_handles, api.minor_version >= 13},
-                       {"exc_info", hook_exceptions, true}};
+                       {"exc_info", hook_exceptions, true},
+                       {"exc_info", hook_exit, true},
+                       {"getppid", hook_abrupt_exit, true}};
     file.for_each_method_table([&](std::span<Method> table) {
         for (const Method& method : table) {
             for (Wanted& one : wanted) {

@@ -58,6 +58,7 @@ using Layout = format::PythonLayout;
     X(PyCode_Type, Object)                                         \
     X(PyDict_Type, Object)                                         \
     X(PyExc_OSError, Object*)                                      \
+    X(PyExc_SystemExit, Object*)                                   \
     X(PyFloat_Type, Object)                                        \
     X(PyLong_Type, Object)                                         \
     X(PyTuple_Type, Object)                                        \
@@ -86,6 +87,7 @@ inline constexpr size_t kTypeName = 24;
 inline constexpr size_t kTypeDeallocator = 48;
 inline constexpr size_t kTypeMethods = 232;
 inline constexpr size_t kTypeBase = 256;
+inline constexpr size_t kTypeInitializer = 296;
 
 // `offset` is where it lies in a build with a GIL.
 template <class T>
@@ -96,11 +98,15 @@ T member(const Object* object, size_t offset) {
 inline Object* type_of(const Object* object) { return member<Object*>(object, kObjectType); }
 
 using Deallocator = void (*)(Object*);
+using Initializer = int (*)(Object*, Object*, Object*);
 
-inline Deallocator& deallocator_of(Object* type) {
-    return *reinterpret_cast<Deallocator*>(reinterpret_cast<char*>(type) + api.variant.header_growth +
-                                           kTypeDeallocator);
+template <class Function>
+Function& slot_of(Object* type, size_t offset) {
+    return *reinterpret_cast<Function*>(reinterpret_cast<char*>(type) + api.variant.header_growth + offset);
 }
+
+inline Deallocator& deallocator_of(Object* type) { return slot_of<Deallocator>(type, kTypeDeallocator); }
+inline Initializer& initializer_of(Object* type) { return slot_of<Initializer>(type, kTypeInitializer); }
 
 // A new reference, which may be null. Only with the GIL, and never inside a Call: releasing an object
 // can run any Python code.
@@ -200,5 +206,7 @@ bool hook_locks(std::span<Method> table);
 bool hook_recursive_locks(std::span<Method> table);
 bool hook_thread_handles(std::span<Method> table);
 bool hook_exceptions(std::span<Method> table);
+bool hook_exit(std::span<Method> table);
+bool hook_abrupt_exit(std::span<Method> table);
 
 }  // namespace gputrace::interposers::python

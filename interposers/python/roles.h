@@ -20,6 +20,7 @@ enum class Role : uint8_t {
     prints_exception,
     starts_process,
     repeats_exit,  // with the status that a spawned worker's own code has given
+    ends_worker,   // a forked one, whatever its status
     drops_item,
     sets_handler,
     ends_with_block,
@@ -59,6 +60,8 @@ inline Role role_of(std::string_view text) {
         {"print_exc\n", "/traceback.py", Role::prints_exception},
         {"_bootstrap\n", "/multiprocessing/process.py", Role::starts_process},
         {"spawn_main\n", "/multiprocessing/spawn.py", Role::repeats_exit},
+        {"_launch\n", "/multiprocessing/popen_fork.py", Role::ends_worker},
+        {"main\n", "/multiprocessing/forkserver.py", Role::ends_worker},
         {"_on_queue_feeder_error\n", "/multiprocessing/queues.py", Role::drops_item},
         {"signal\n", "/signal.py", Role::sets_handler},
         {"__exit__\n", "/threading.py", Role::ends_with_block},

@@ -256,7 +256,7 @@ struct FileHeader {
 
     uint64_t size;  // the file has at least this many bytes, unless it has been cut off
 
-    // The main thread's last sys.exit. What follows it can wrap the ring.
+    // The main thread's last sys.exit, new SystemExit or os._exit(0). What follows it can wrap the ring.
     StackId python_exit;  // commit
     int32_t python_exit_status;
 

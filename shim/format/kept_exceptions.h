@@ -7,7 +7,7 @@
 
 namespace gputrace::format {
 
-// In place of a future: what the main thread was handling when it called sys.exit(1).
+// In place of a future: what the main thread was handling when it left with status 1.
 inline constexpr LockId kHandledAtExit = LockId::none;
 
 // Table::kept_exceptions: the exception in a future, or in a pool's result, that nobody has asked for. The

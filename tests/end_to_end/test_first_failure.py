@@ -70,6 +70,13 @@ subprocess.run([sys.executable, "-c", {last!r}], check=True)
     assert says in bench.record([sys.executable, "-c", script], status=1).alarm()["summary"]
 
 
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_failed_command_is_named(bench, python):
+    script = "import pathlib, subprocess as s; s.run(['false', '-i', pathlib.Path(), *'bcdefgh'], check=True)"
+    summary = bench.record([python, "-c", script], status=1).alarm()["summary"]
+    assert summary.endswith("exit status 1, false -i ... b c d e f ...")
+
+
 CATCHES = """
 import sys
 def train():
@@ -87,6 +94,38 @@ def test_an_exception_that_is_caught_only_to_exit(bench, python):
     assert "after catching FileNotFoundError in train" in summary and summary.endswith(": /no/such/shard")
     for argument, status in [("", 0), ("None", 0), ("False", 0), ("99", 99), ("1 << 70", 255)]:
         assert bench.record([python, "-c", CATCHES.format(argument)], status=status).findings() == []
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize("leave", ["exit({})", "raise SystemExit({})"])
+def test_other_ways_to_exit_count_as_sys_exit(bench, python, leave):
+    script = CATCHES.replace("sys.exit({})", leave)
+    summary = bench.record([python, "-c", script.format("'no data'")], status=1).alarm()["summary"]
+    assert "after catching FileNotFoundError in train" in summary
+    for argument, status in [("", 0), ("99", 99)]:
+        assert bench.record([python, "-c", script.format(argument)], status=status).findings() == []
+
+
+MAKES_EXITS = """
+import os, pickle, sys
+class Done(SystemExit):
+    def __init__(self, why):
+        super().__init__(3)
+for make in (SystemExit, lambda: SystemExit(1, 2), lambda: SystemExit(code=1), lambda: Done("x"), os._exit,
+             lambda: os._exit("0"), lambda: pickle.loads(pickle.dumps(SystemExit(1 << 70)))):
+    try:
+        print(repr(make()), make().code)
+    except TypeError as error:
+        print(error)
+print(SystemExit.__init__, flush=True)
+os._exit(status=0)
+"""
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_exits_behave_as_untraced(bench, python):
+    command = [python, "-c", MAKES_EXITS]
+    assert bench.record(command).process.stdout == bench.untraced(command).stdout != ""
 
 
 def test_an_exit_that_is_caught_in_turn_is_forgotten(bench):

@@ -39,7 +39,6 @@ def start(bench, command, env=None):
         ("thread_s_task_awaits_an_event", "standstill", "await_weights", "Event.wait", "left out"),
         ("hangs_long_after_a_pool_was_closed", "standstill", "await_weights", "Event.wait", "left out"),
         ("task_awaits_its_parent_s_loop", "threads-lost-in-fork", "start_io_loop", "event loop", "spawn"),
-        ("task_exits_with_success", "worker-died", "skip_shard", "exited", "Return from the task"),
         ("child_fills_its_copy_of_a_queue", "standstill", "score", "on a copy", "its own copy"),
         ("is_used_in_an_import", "deadlock", "build_vocabulary", "being imported", "afterwards"),
     ],
@@ -47,6 +46,21 @@ def start(bench, command, env=None):
 def test_hang(bench, python, name, kind, culprit, says, advises):
     trace = record_stall(bench, job(name, python=python))
     assert advises in check(trace, kind, [culprit], says)["advice"]
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+@pytest.mark.parametrize(
+    ("leave", "method", "advises"),
+    [
+        ("sys.exit()", "fork", "Return from the task"),
+        ("raise SystemExit", "spawn", "Return from the task"),
+        ("os._exit(0)", "forkserver", "Return from the task"),
+        ("exit(1)", "fork", "Find out why"),
+    ],
+)
+def test_a_task_that_exits(bench, python, leave, method, advises):
+    trace = record_stall(bench, [*job("task_exits", method, python), leave])
+    assert advises in check(trace, "worker-died", ["skip_shard"], "exited")["advice"]
 
 
 @pytest.mark.parametrize("python", PYTHONS)

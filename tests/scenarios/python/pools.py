@@ -1,4 +1,4 @@
-"""Uses of multiprocessing.Pool that hang, and ones that only look so: `pools.py JOB [START_METHOD]`."""
+"""Uses of multiprocessing.Pool that hang, and ones that only look so: `pools.py JOB [START_METHOD [CODE]]`."""
 
 import asyncio
 import concurrent.futures
@@ -180,13 +180,13 @@ def is_used_in_an_import():
     importlib.import_module("pool_on_import")
 
 
-def skip_shard(shard):
+def skip_shard(shard, leave):
     if shard == 5:
-        sys.exit()
+        exec(leave)
 
 
-def task_exits_with_success():
-    context.Pool(2).map(skip_shard, range(10))
+def task_exits():
+    context.Pool(2).starmap(skip_shard, [(shard, sys.argv[3]) for shard in range(10)])
 
 
 def score(scores):
