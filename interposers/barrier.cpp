@@ -1,6 +1,7 @@
 #include <pthread.h>
 
 #include "interposers/hook.h"
+#include "shim/containers/hash_index.h"
 #include "shim/wakers.h"
 
 namespace gputrace::interposers {
@@ -22,6 +23,9 @@ GPUTRACE_INLINE int wait_at_barrier(Hook<Function>& hook, pthread_barrier_t* bar
     Call call(hook);
     if (!call) return hook(barrier);
     shim::note_signal(call, format::SignalKind::signalled, address_of(barrier), call.stamp());
+    format::ThreadRecord& record = *call.thread().record;
+    record.barriers |= 1U << shim::hash_of(address_of(barrier)) % 32;
+    ++record.arrivals;
     const int result = call.block(WaitKind::barrier, address_of(barrier), 0, [&] { return hook(barrier); });
     call.finish(address_of(barrier), {result, result != 0 && result != PTHREAD_BARRIER_SERIAL_THREAD});
     return result;

@@ -179,6 +179,8 @@ private:
         thread.creator = directory_.thread(id_, record.creator);
         thread.creation_stack = {id_, record.creation_stack};
         thread.created = time(record.created);
+        thread.barriers = record.barriers;
+        thread.arrivals = record.arrivals;
         if (record.ended != 0) thread.ended = time(record.ended);
         if (record.joined != 0) thread.joiner = directory_.thread(id_, record.joiner);
         if (record.joined != 0) thread.joined = time(record.joined);
@@ -311,6 +313,7 @@ private:
                        time(record.since),
                        lock_use(record.taken),
                        {}};
+        fact.rounds = record.rounds;
         fact.is_under_gil = record.under_gil != 0;
         for (const format::LockUse& use : held) fact.held.push_back(lock_use(use));
         run_.order_facts.push_back(std::move(fact));

@@ -53,8 +53,8 @@ public:
         bool is_exhaustive = true;
     };
 
-    // The cycles that could deadlock: those that no gate lock, creation, join or pair of readers makes
-    // harmless.
+    // The cycles that could deadlock: those that no gate lock, creation, join, barrier or pair of readers
+    // makes harmless.
     Search find_possible_deadlocks() const;
 
 private:

@@ -146,6 +146,8 @@ struct Thread {
     Time joined{};
     std::optional<Wait> wait;  // the innermost, as the trace ends
     std::optional<Sighting> sighting;
+    uint32_t barriers = 0;  // both as in format::ThreadRecord
+    uint32_t arrivals = 0;
 };
 
 // A wait that is for no lock, thread or child, and the threads that could end it.
@@ -182,6 +184,7 @@ struct OrderFact {
     LockUse taken;
     std::vector<LockUse> held;
     bool is_under_gil = false;
+    uint64_t rounds = 0;  // see format::OrderFact
 };
 
 // What a worker raised, where another process raises an exception with that traceback as its message.

@@ -11,6 +11,15 @@ bool skipped_thread_hooks(const Process& process) {
     return read::skips(read::variable(process.environment, "GPUTRACE_SKIP"), "threads");
 }
 
+// Threads that have come to the same barriers as often, give or take the last, were in each round together.
+bool are_in_different_rounds(const Run& run, const OrderFact& a, const OrderFact& b) {
+    if (a.rounds == 0 || b.rounds == 0 || (a.rounds & b.rounds) != 0 || !a.thread || !b.thread) return false;
+    const Thread& one = run[*a.thread];
+    const Thread& other = run[*b.thread];
+    return a.process == b.process && one.barriers == other.barriers &&
+           std::abs(int64_t{one.arrivals} - other.arrivals) <= 1;
+}
+
 }  // namespace
 
 ThreadOrder::ThreadOrder(const Run& run) : run_(run), created_by_(run.threads.size()) {
@@ -24,7 +33,8 @@ bool ThreadOrder::may_overlap(const OrderFact& a, const OrderFact& b) const {
     const OrderFact& later = a.time <= b.time ? b : a;
     if (skipped_thread_hooks(run_[earlier.process]) || skipped_thread_hooks(run_[later.process]))
         return false;
-    // Only a start or a join puts a thread after others, and this one has had neither since.
+    if (are_in_different_rounds(run_, a, b)) return false;
+    // Otherwise only a start or a join puts a thread after others, and this one has had neither since.
     if (earlier.time > later.since) return true;
     if (!earlier.thread || !later.thread) return false;
     // Made by thrd_create or by libc itself, at a point that no hook saw.

@@ -7,7 +7,7 @@
 
 namespace gputrace {
 
-// What creating, joining, forking and reaping guarantee about the order of two threads' actions.
+// What creating, joining, forking, reaping and barriers guarantee about the order of two threads' actions.
 class ThreadOrder {
 public:
     explicit ThreadOrder(const Run& run);

@@ -200,8 +200,12 @@ struct OrderFact {
     uint32_t under_gil;
     LockUse taken;
     LockUse held[kMostHeld];
+    uint64_t rounds;  // round_bit of the thread's arrivals, each time that it did this; 0 if not known
 };
-static_assert(sizeof(OrderFact) == 248);
+static_assert(sizeof(OrderFact) == 256);
+
+// The modulus keeps apart the phases of a loop with up to six barriers.
+constexpr uint64_t round_bit(uint32_t arrivals) { return uint64_t{1} << arrivals % 60; }
 
 // Table::lock_notes: what one image learned about a lock. Notes of all images add up.
 struct LockNote {
@@ -272,7 +276,9 @@ struct ThreadRecord {
     GilState gil;
     StackId gil_stack;  // where it began to wait
     Ticks gil_since;
-    uint32_t unused[9];
+    uint32_t barriers;  // a bit for each that it has come to, by a hash of its address
+    uint32_t arrivals;  // at any of them
+    uint32_t unused[7];
     uint32_t wait_count;  // commit for `waits`
     Wait waits[kWaits];   // calls in flight, outermost first
 };

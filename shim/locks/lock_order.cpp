@@ -36,14 +36,19 @@ Shape* find_shape(uint64_t hash) {
     return index == 0 ? nullptr : &shapes[index];
 }
 
-// Where `thread` would be recorded, or null if it is there already or there is no place for it.
-Witness* place_for(Shape& shape, const Thread& thread) {
+bool is_of(const Witness& witness, const Thread& thread) {
+    return witness.thread.load(kRelaxed) == &thread &&
+           witness.since.load(kRelaxed) == thread.since.load(kRelaxed);
+}
+
+// Where `thread` would be recorded, or null if it is there already for this round or there is no place for
+// it.
+Witness* place_for(Shape& shape, const Thread& thread, uint64_t round) {
     Witness* place = nullptr;
     for (Witness& witness : shape.witnesses) {
-        const Thread* who = witness.thread.load(kRelaxed);
-        if (who == nullptr) return &witness;
+        if (witness.thread.load(kRelaxed) == nullptr) return &witness;
+        if (is_of(witness, thread)) return (witness.rounds.load(kRelaxed) & round) != 0 ? nullptr : &witness;
         const format::Ticks since = witness.since.load(kRelaxed);
-        if (who == &thread && since == thread.since.load(kRelaxed)) return nullptr;
         const bool is_replaceable = &witness >= shape.witnesses + Shape::kKept && witness.is_past();
         if (is_replaceable && (place == nullptr || since < place->since.load(kRelaxed))) place = &witness;
     }
@@ -139,8 +144,12 @@ bool store(const Thread& thread, uint64_t hash, const OrderFact& fact) {
     if (facts_in_use + 2 >= kMostFacts) make_room();
     Shape* shape = find_shape(hash);
     if (shape == nullptr && (shape = add_shape(hash, fact)) == nullptr) return false;
-    Witness* witness = place_for(*shape, thread);
+    Witness* witness = place_for(*shape, thread, fact.rounds);
     if (witness == nullptr) return true;
+    if (is_of(*witness, thread)) {
+        witness->rounds.store(witness->fact->rounds |= fact.rounds, kRelaxed);
+        return true;
+    }
     if (witness->thread.load(kRelaxed) == nullptr) {
         witness->fact = facts.take();
         if (!witness->fact) return false;
@@ -153,6 +162,7 @@ bool store(const Thread& thread, uint64_t hash, const OrderFact& fact) {
     witness->fact->held_count = fact.held_count;
     witness->fact->under_gil = fact.under_gil;
     witness->fact->taken = fact.taken;
+    witness->rounds.store(witness->fact->rounds = fact.rounds, kRelaxed);
     std::copy_n(fact.held, fact.held_count, witness->fact->held);
     commit(witness->fact->thread, thread.serial);
     witness->since.store(thread.since.load(kRelaxed), kRelaxed);
@@ -230,7 +240,10 @@ void note_lock_order(Thread& thread, const format::LockUse& taken, format::Ticks
     }
     if (!identify(fact.taken)) return;
     const uint64_t hash = std::max<uint64_t>(1, hash_of(held_sum, hash_of_use(fact.taken)));
-    if (Shape* shape = find_shape(hash); shape != nullptr && place_for(*shape, thread) == nullptr) return;
+    fact.rounds = format::round_bit(thread.record->arrivals);
+    if (Shape* shape = find_shape(hash);
+        shape != nullptr && place_for(*shape, thread, fact.rounds) == nullptr)
+        return;
 
     if (drop_overwritten_mutexes(thread)) return note_lock_order(thread, taken, time);
 

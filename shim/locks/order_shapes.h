@@ -16,6 +16,7 @@ inline constexpr uint32_t kMostFacts = 16384;
 struct Witness {
     std::atomic<const Thread*> thread;
     std::atomic<format::Ticks> since;
+    std::atomic<uint64_t> rounds;  // as in the fact
     Stored<format::OrderFact> fact;
 
     // Once the thread has moved on, the witness can make way without being recorded again.

@@ -13,6 +13,8 @@ from harness import functions
         "mutexes_on_the_stack",
         "semaphores",
         "processes",
+        "once_between_the_same_barriers",
+        "after_a_barrier_of_other_threads",
         "readers_with_a_preferred_writer",
         "among_many_short_lived_locks",
         "among_one_thread_s_many_cycles",
@@ -34,6 +36,7 @@ def test_an_inversion_is_a_warning_with_both_sides(bench, scenario):
     "scenario",
     [
         "gate",
+        "between_different_barriers",
         "before_create_and_after_join",
         "many_threads_one_after_another",
         "ordered_through_a_forgotten_thread",

@@ -87,6 +87,42 @@ SCENARIO(processes) {
     status_of(child);
 }
 
+// Two threads meet twice in each step. The one reclaims in between, and the other inserts before.
+static void take_steps(int step_with_both) {
+    Barrier first;
+    Barrier second;
+    std::atomic<int> reclaimed = -1;
+    const auto run = [&](bool reclaims) {
+        for (int step = 0; step < 100; ++step) {
+            if (!reclaims) insert(cache_lock, pool_lock);
+            first.wait();
+            if (reclaims) {
+                reclaim(pool_lock, cache_lock);
+                reclaimed = step;
+            } else if (step == step_with_both) {
+                while (reclaimed != step) std::this_thread::yield();
+                insert(cache_lock, pool_lock);
+            }
+            second.wait();
+        }
+    };
+    const std::jthread other(run, true);
+    run(false);
+}
+
+SCENARIO(between_different_barriers) { take_steps(-1); }
+SCENARIO(once_between_the_same_barriers) { take_steps(77); }
+
+SCENARIO(after_a_barrier_of_other_threads) {
+    Barrier barrier;
+    const std::jthread third([&] { barrier.wait(); });
+    in_turn([&] { insert(cache_lock, pool_lock); },
+            [&] {
+                barrier.wait();
+                reclaim(pool_lock, cache_lock);
+            });
+}
+
 SCENARIO(readers_with_a_preferred_writer) {
     static pthread_rwlock_t locks[2] = {PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
                                         PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP};
