@@ -26,6 +26,7 @@ void note_signal(const Call& call, format::SignalKind kind, uint64_t object, for
         }
         if (load_field(way.time) < load_field(slot->time)) slot = &way;
     }
+    if (fresh.count == 1 && load_field(slot->time) != 0) count_loss(format::Loss::old_signals);
     store_field(slot->object, object);
     store_field(slot->time, time);
     store_field(slot->thread, fresh.thread);

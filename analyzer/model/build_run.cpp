@@ -404,6 +404,8 @@ Run build_run(const read::Recording& recording) {
     }
 #define GPUTRACE_LOSS(name, meaning) {#name, meaning},
     run.losses = {GPUTRACE_LOSSES(GPUTRACE_LOSS)};
+    for (const format::Loss loss : {format::Loss::old_signals, format::Loss::closed_holds})
+        run.losses[size_t(loss)].is_everyday = true;
 #undef GPUTRACE_LOSS
 
     Directory directory;

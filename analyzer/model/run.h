@@ -241,6 +241,7 @@ struct Loss {
     std::string name;
     std::string meaning;
     uint64_t count = 0;
+    bool is_everyday = false;  // most long jobs have it, and only the explanation of a stall can miss it
 };
 
 struct Run {

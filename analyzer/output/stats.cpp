@@ -52,7 +52,12 @@ void show_stats(std::ostream& stream, const Style& style, const Run& run) {
     text.table("<>>>", rows);
     text.blank();
     text.line("Counts are for the whole run. Ring records overwritten: {}.{}", run.overwritten_events,
-              blind_spots(run).empty() ? " Nothing else was lost." : "");
+              blind_spots(run).empty() && std::ranges::none_of(run.losses, &Loss::count)
+                  ? " Nothing else was lost."
+                  : "");
+    for (const Loss& loss : run.losses) {
+        if (loss.count != 0 && loss.is_everyday && !run.stall) text.line("Forgotten: {}", describe(loss));
+    }
     if (run.profiling.is_present()) {
         text.line("Left out as {}'s own: {}, {} and {}.", run.profiling.name,
                   wording::counted(run.profiling.calls, "call"),

@@ -183,11 +183,14 @@ std::string life_of(const Run& run) {
         root.ending.kind == Ending::Kind::unknown ? "at least " : "", wording::duration(end_of(run)));
 }
 
+std::string describe(const Loss& loss) {
+    return fmt::format("{}: {} ({})", loss.meaning, loss.count, loss.name);
+}
+
 std::vector<std::string> blind_spots(const Run& run) {
     std::vector<std::string> sentences = run.damage;
     for (const Loss& loss : run.losses) {
-        if (loss.count != 0)
-            sentences.push_back(fmt::format("{}: {} ({})", loss.meaning, loss.count, loss.name));
+        if (loss.count != 0 && (!loss.is_everyday || run.stall)) sentences.push_back(describe(loss));
     }
     const auto& environment = run.processes[0].environment;
     if (const auto skipped = environment.find("GPUTRACE_SKIP");

@@ -62,5 +62,6 @@ std::string life_of(const Run& run);
 
 // What the trace does not know, a sentence each.
 std::vector<std::string> blind_spots(const Run& run);
+std::string describe(const Loss& loss);
 
 }  // namespace gputrace::output

@@ -136,7 +136,9 @@ static_assert(sizeof(ChunkHeader) == 64);
     X(old_communicators, "communicators that had ended long before, and made way for new ones")         \
     X(old_sticky_errors, "sticky CUDA errors that were got over, and made way for later ones")          \
     X(python_names, "Python functions left unnamed in a process that has had very many different ones") \
-    X(callers, "stacks cut so short that different call sites can pass for one")
+    X(callers, "stacks cut so short that different call sites can pass for one")                        \
+    X(old_signals, "records of who last signalled a queue or condition that made way for later ones")   \
+    X(closed_holds, "holders of closed semaphores that made way for later ones")
 
 enum class Loss : uint32_t {
 #define GPUTRACE_ENUMERATOR(name, meaning) name,

@@ -43,6 +43,7 @@ void set_hold_aside(HoldBlock& holder, const format::LockUse& lock) {
         if (place.block == nullptr) place.block = append_hold_record();
         format::HoldBlock* block = place.block;
         if (block == nullptr) return false;
+        if (place.id.load() != format::LockId::none) count_loss(format::Loss::closed_holds);
         withdraw(block->state);
         block->thread = holder.own.thread;
         block->image = holder.own.image;
