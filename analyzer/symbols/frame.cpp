@@ -68,6 +68,12 @@ std::string Frame::name() const {
 
 bool Frame::is_in(std::string_view ending) const { return format::is_python_file(file, ending); }
 
+// Cython puts its module's name before a function's, and has the path from its build.
+bool Frame::is_added_by_an_extension() const {
+    return is_python && !file.starts_with('/') &&
+           (function.find('.') != std::string::npos || file.ends_with(".c"));
+}
+
 bool Frame::is_in_library() const {
     if (owner != Owner::by_path) return owner == Owner::library || is_from_a_system_header(*this);
     // tqdm has a thread in most jobs, wherever it has been put.
@@ -75,7 +81,7 @@ bool Frame::is_in_library() const {
         return starts_with_any(
                    file, {"<frozen", "<multiprocessing.", "<sqlalchemy ", "<attrs ", "<decorator-gen-"}) ||
                file == format::kUnnamedOfAnyFile.substr(1) || is_below_an_interpreter(file) ||
-               !installed_part_of(file).empty() || is_in("/tqdm/_monitor.py");
+               !installed_part_of(file).empty() || is_in("/tqdm/_monitor.py") || is_added_by_an_extension();
     return module.empty() || is_in_nvidia_library() || is_installed_by_conda(module) ||
            starts_with_any(module, {"/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/"}) ||
            starts_with_any(base_name(module),
@@ -87,7 +93,7 @@ bool Frame::is_in_library() const {
 }
 
 bool Frame::is_standard() const {
-    return is_in_library() &&
+    return is_in_library() && !is_added_by_an_extension() &&
            (!is_python || installed_part_of(file).empty() || contains_any(file, {"/multiprocess/"}));
 }
 

@@ -31,7 +31,8 @@ struct Frame {
 
     // In the system's or a package's code, rather than the user's own.
     bool is_in_library() const;
-    bool is_standard() const;  // the same, but for the Python code of packages
+    bool is_standard() const;               // the same, but for the Python code of packages
+    bool is_added_by_an_extension() const;  // to a traceback
     bool is_in_nvidia_library() const;
     bool is_in_nccl() const;               // also if that is linked into another library
     bool is_in_pytorch_cuda_core() const;  // which has its caching allocator

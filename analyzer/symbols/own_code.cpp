@@ -95,7 +95,9 @@ bool OwnCode::has_module(const std::string& path) const {
 }
 
 void OwnCode::mark(Frame& frame) const {
-    if (frame.is_python ? packages.contains(package_of(frame.file)) : has_module(frame.module))
+    const std::string_view package =
+        frame.is_added_by_an_extension() ? top_package(frame.function) : package_of(frame.file);
+    if (frame.is_python ? packages.contains(package) : has_module(frame.module))
         frame.owner = Frame::Owner::user;
     if (entry_scripts.contains(frame.file)) frame.owner = Frame::Owner::library;
 }

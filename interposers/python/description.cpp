@@ -71,6 +71,7 @@ Reference if_exception(Object* object) {
 Reference cause_of(Object* exception) { return if_exception(api.PyException_GetCause(exception)); }
 
 bool is_list(const Object* object) { return has_type_flag(object, 25); }
+bool is_bytes(const Object* object) { return has_type_flag(object, 27); }
 bool is_string(const Object* object) { return has_type_flag(object, 28); }
 
 bool is_remote_traceback(const Object* exception) {
@@ -146,9 +147,14 @@ void Description::read_file_name(Object* exception) {
     if (type == nullptr) return;
     const Reference name =
         part_at(exception, member<size_t>(member<const Object*>(type, kTypeBase), kTypeSize) + 16);
-    if (name.get() == nullptr || !is_string(name.get())) return;
-    message_ << ": ";
-    append_both_ends(Characters(name.get()));
+    if (name.get() == nullptr) return;
+    if (is_string(name.get())) {
+        message_ << ": ";
+        append_both_ends(Characters(name.get()));
+    } else if (is_bytes(name.get())) {
+        const std::string_view path = bytes_of(name.get());
+        message_ << ": " << std::string_view(path.data(), std::min<size_t>(path.size(), kHead));
+    }
 }
 
 // multiprocessing's pools, executors and joblib raise a worker's exception again, with its traceback as the

@@ -61,11 +61,7 @@ bool are_code_objects_watched() {
 uint64_t describe_frame(Object* code, int position) {
     const Function function = function_of(code);
     if (function.is_artificial || function.name.text == format::TextId::none) return 0;
-    constexpr size_t kBytesData = 32;
-    const auto* lines = field<const Object*>(code, api.layout.code_lines);
-    const std::string_view table(
-        reinterpret_cast<const char*>(lines) + api.variant.header_growth + kBytesData,
-        member<size_t>(lines, kObjectSize));
+    const std::string_view table = bytes_of(field<const Object*>(code, api.layout.code_lines));
     const int line =
         format::python_line(api.minor_version, table, field<int>(code, api.layout.code_first_line), position);
     return uint64_t(std::max(line, 0)) << 32 | uint32_t(function.name.text);

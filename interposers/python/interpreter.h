@@ -155,6 +155,12 @@ inline Reference variable_of(Object* object, const char* name) {
 // If it has been imported. PyImport_GetModuleDict aborts late in an interpreter's end.
 inline Reference module_named(const char* name) { return item(api.PySys_GetObject("modules"), name); }
 
+inline std::string_view bytes_of(const Object* bytes) {
+    constexpr size_t kData = 32;
+    return {reinterpret_cast<const char*>(bytes) + api.variant.header_growth + kData,
+            member<size_t>(bytes, kObjectSize)};
+}
+
 using Text = shim::FixedString<512>;
 
 // Those of a str. They need no GIL as long as the object stays alive.

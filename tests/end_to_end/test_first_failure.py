@@ -77,6 +77,27 @@ def test_a_failed_command_is_named(bench, python):
     assert summary.endswith("exit status 1, false -i ... b c d e f ...")
 
 
+@pytest.mark.parametrize("python", PYTHONS)
+def test_a_path_in_bytes_is_named(bench, python):
+    summary = bench.record([python, "-c", r"open(b'/no/such/\xff')"], status=1).alarm()["summary"]
+    assert "No such file or directory: /no/such/" in summary
+
+
+# A code object as Cython makes one for a traceback.
+CYTHON = """
+def check(): raise KeyError("label")
+check.__code__ = check.__code__.replace(co_name="frames._libs.index.get_loc", co_filename="index.pyx")
+def load_labels(): check()
+load_labels()
+"""
+
+
+@pytest.mark.parametrize(("own", "place"), [(None, "load_labels"), ("frames", "frames._libs.index.get_loc")])
+def test_cython_s_frames_are_a_library_s(bench, own, place):
+    trace = bench.record([sys.executable, "-c", CYTHON], {"GPUTRACE_OWN": own}, status=1)
+    assert f"KeyError in {place} " in trace.alarm()["summary"]
+
+
 CATCHES = """
 import sys
 def train():
