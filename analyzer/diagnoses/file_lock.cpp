@@ -50,6 +50,13 @@ Finding explain_kept_lock(const Run& run, ThreadId waiter, ThreadId keeper) {
     }
     finding.blame(
         party(run, keeper, "keeps the lock, and " + wording::wait(run, run[keeper]), stack_now(run[keeper])));
+    if (seen.system_call == kBusyDatabase) {
+        finding.severity = Severity::warning;
+        finding.advice =
+            "That process has a transaction open. Commit it before waiting for others: this wait ends only "
+            "with "
+            "SQLite's timeout, as \"database is locked\".";
+    }
     if (is_inherited && process.is_forked) finding.blame(forking_party(run, process));
     if (is_inherited && !process.is_forked && run[keeper].creator)
         finding.blame(creating_party(run, keeper, "started it here"));

@@ -112,17 +112,6 @@ bool has_been_emptied(const Share& share) {
     return site.acquired / 4 > site.peak && site.samples.end() - first > ptrdiff_t(site.samples.size() / 2);
 }
 
-// glibc reserves 64 MiB of addresses for each thread that allocates, up to eight for each core.
-bool may_be_arenas(const Run& run, const Exhaustion& exhaustion, const std::vector<Share>& shares) {
-    constexpr uint64_t kArena = 64 << 20;
-    return exhaustion.limit == Limit::address_space &&
-           !run[exhaustion.process].environment.contains("MALLOC_ARENA_MAX") &&
-           std::ranges::any_of(shares, [&](const Share& share) {
-               return share.site->resource == Resource::thread && share.has_piled_up && share.count >= 8 &&
-                      share.count * kArena >= exhaustion.readings[Limit::address_space].limit / 4 * 3;
-           });
-}
-
 // A segment that is closed and never unlinked is in no process, and fills the tmpfs all the same.
 std::vector<Share> left_behind(const Evidence& evidence, const Exhaustion& exhaustion) {
     // Workers that come and go can each leave a little, from one line.
@@ -184,6 +173,16 @@ void drop_what_explains_little(std::vector<Share>& shares, uint64_t limit) {
 }
 
 }  // namespace
+
+bool may_be_arenas(const Run& run, const Exhaustion& exhaustion, const std::vector<Share>& shares) {
+    constexpr uint64_t kArena = 64 << 20;
+    return exhaustion.limit == Limit::address_space &&
+           !run[exhaustion.process].environment.contains("MALLOC_ARENA_MAX") &&
+           std::ranges::any_of(shares, [&](const Share& share) {
+               return share.site->resource == Resource::thread && share.has_piled_up && share.count >= 8 &&
+                      share.count * kArena >= exhaustion.readings[Limit::address_space].limit / 4 * 3;
+           });
+}
 
 std::string extent_of(const Run& run, const Site& site, uint64_t amount, uint64_t count, Time time) {
     std::string extent = wording::amount(site.resource, amount);

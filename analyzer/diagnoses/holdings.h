@@ -28,6 +28,10 @@ struct Share {
 // The few that matter, largest first: those that were piling up, or else those that held most.
 std::vector<Share> shares_to_blame(const Evidence& evidence, const Exhaustion& exhaustion);
 
+// Whether threads may have filled the address space by more than their stacks. glibc reserves 64 MiB for each
+// that allocates, up to eight for each core.
+bool may_be_arenas(const Run& run, const Exhaustion& exhaustion, const std::vector<Share>& shares);
+
 // Whether memory ran out in a process whose heap was not sampled finely.
 bool lacks_heap(const Run& run, const Exhaustion& exhaustion);
 

@@ -170,6 +170,10 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
             finding.advice = fmt::format("{} If the job needs them all, {}.", leak_advice(run, site),
                                          how_to_raise(*exhaustion.limit));
     }
+    if (may_be_arenas(run, exhaustion, shares))
+        finding.advice +=
+            " malloc also reserves up to 64 MiB of addresses for each thread; MALLOC_ARENA_MAX=2 limits "
+            "that.";
     if (shares.empty() && lacks_heap(run, exhaustion)) {
         finding.advice = fmt::format(
             "Run it again with GPUTRACE_HEAP=1, which names the line that filled the memory. Or {}.",

@@ -35,16 +35,23 @@ struct Case {
         return threads;
     }
 
-    // When it took the mutex under which it then waited.
+    // A wait at a threading.Condition that no predicate guards, and whose last other user notifies it.
+    bool is_bare_python_wait() const {
+        const Stack& stack = run[stack_now(run[waiter])];
+        return wording::python_primitive(stack) == "threading.Condition.wait" && !signals.empty() &&
+               is_right_in_a_with_block(stack) && has_a_line_that_signals(run[signals[0]->stack], stack);
+    }
+
+    // When it took the mutex under which it then waited. In Python, when it let go of that.
     const Signal* check() const {
+        const bool is_native = run[waiter].wait->kind == WaitKind::condition;
+        if (run[waiter].wait->is_timed || (!is_native && !is_bare_python_wait())) return nullptr;
+        const uint64_t object = is_native ? run[waiter].wait->object : signals[0]->object;
         const auto found = std::ranges::find_if(run.watch.signals, [&](const Signal& signal) {
-            return signal.kind == SignalKind::checked && signal.thread == waiter &&
-                   signal.object == run[waiter].wait->object;
+            return signal.kind == (is_native ? SignalKind::checked : SignalKind::released) &&
+                   signal.thread == waiter && signal.object == object;
         });
-        return found != run.watch.signals.end() && run[waiter].wait->kind == WaitKind::condition &&
-                       !run[waiter].wait->is_timed
-                   ? &*found
-                   : nullptr;
+        return found != run.watch.signals.end() ? &*found : nullptr;
     }
 };
 
@@ -56,7 +63,7 @@ std::optional<Finding> explain_lost_wakeup(const Case& c) {
     const Thread& signaller = c.run[last.thread];
     const std::vector<ThreadId> chain = c.line.behind(c.waiter);
     const bool is_done = signaller.ended || std::ranges::count(chain, last.thread) != 0;
-    const bool is_race = last.time > check->time;
+    const bool is_race = last.time > check->time && check->kind == SignalKind::checked;
     // With a predicate, it would not have waited at all; and one who has waited before is merely idle.
     const bool is_too_early = check->count == 1 && last.count == 1 && c.line.is_standstill(c.waiter);
     if (last.time > c.run[c.waiter].wait->since || !is_done || (!is_race && !is_too_early))

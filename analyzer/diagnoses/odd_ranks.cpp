@@ -151,6 +151,13 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
         finding.advice =
             "Give `gputrace report` the folders of all hosts, and check that LD_PRELOAD and GPUTRACE_DIR "
             "reach every rank.";
+    } else if (std::ranges::all_of(groups, is_receive, &Group::call)) {
+        if (are_alike) finding.kind = "collective-stuck";
+        finding.summary = fmt::format("{}: every rank receives first, so none gets to its send.",
+                                      wording::capitalized(say_all(run, groups)));
+        finding.advice =
+            "Have one rank of each pair send first, or start the receive without blocking (irecv, "
+            "batch_isend_irecv, MPI_Sendrecv). Or else a send is missing.";
     } else if (are_alike) {
         finding.kind = "collective-stuck";
         finding.summary =
@@ -162,13 +169,6 @@ std::optional<Finding> find_odd_ranks(const RankEvidence& evidence) {
             finding.advice =
                 "Check that as many ranks were started as world_size says, and that all have the same "
                 "MASTER_ADDR and MASTER_PORT.";
-        if (is_receive(groups[0].call)) {
-            finding.summary = fmt::format("{}: every rank receives first, so none gets to its send.",
-                                          wording::capitalized(say(run, groups[0])));
-            finding.advice =
-                "Have one rank of each pair send first, or start the receive without blocking (irecv, "
-                "batch_isend_irecv, MPI_Sendrecv).";
-        }
     } else {
         finding.summary =
             fmt::format("Ranks wait for each other in different calls: {}.", say_all(run, groups));

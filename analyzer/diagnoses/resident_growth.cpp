@@ -138,6 +138,8 @@ Findings describe_resident_growth(const Evidence& evidence) {
     uint64_t gained = 0;
     for (const Gain& gain : gains) gained += gain.bytes;
     if (gained >= most.bytes / 2) {
+        // A short job can spend most of its life loading its libraries.
+        if (is_importing(run[gains[0].timeline->site.stack])) return {};
         keep_steady_ones(most, gains);
         if (!gains.empty()) blame_lines(run, gains, finding);
     } else if (has_samples(run, most.process)) {

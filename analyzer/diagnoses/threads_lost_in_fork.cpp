@@ -66,12 +66,24 @@ bool awaits_an_event_loop(const Stack& stack) {
     return false;
 }
 
+// A native one, which can look again after each short timeout, as DuckDB does.
+bool waits_inside_a_library(const Stack& stack) {
+    const auto waiting = std::ranges::find_if(stack.frames, [](const Frame& frame) {
+        return frame.is_python || !native_library_of(frame).empty();
+    });
+    return waiting != stack.frames.end() && !waiting->is_python &&
+           Frame{"", "", 0, waiting->module}.is_in_library();
+}
+
 // Nothing outside its process can end such a wait.
 bool waits_in_private(const Run& run, const MainLine& line, ThreadId id) {
     const Thread& thread = run[id];
-    return line.waits_without_holder(id) && !awaits_shared_object(thread) &&
-           (!thread.sighting->is_timed || (has_woken_since(run, id, thread.sighting->since) &&
-                                           awaits_an_event_loop(run[stack_now(thread)])));
+    if (!line.waits_without_holder(id) || awaits_shared_object(thread)) return false;
+    if (!thread.sighting->is_timed) return true;
+    const Stack& stack = run[stack_now(thread)];
+    return has_woken_since(run, id, thread.sighting->since) &&
+           (awaits_an_event_loop(stack) ||
+            (waits_inside_a_library(stack) && line.crews().of(thread.process).size() == 1));
 }
 
 bool waits_for_hidden_lock(const Run& run, const Thread& thread) {

@@ -130,6 +130,10 @@ bool awaits_shared_object(const Thread& thread) {
     return thread.wait->lock.id.is_shared() || thread.sighting->system_call == "shared futex";
 }
 
+bool is_reading_an_eventfd(const Sighting& sighting) {
+    return sighting.system_call == "read" && sighting.object == "anon_inode:[eventfd]";
+}
+
 bool polls_children(const Sighting& sighting) {
     return sighting.activity != Activity::computing &&
            std::ranges::any_of(sighting.retries,

@@ -49,6 +49,8 @@ bool awaits_shared_object(const Thread& thread);
 // For the same: on a futex that only a thread of its own process can wake.
 bool awaits_own_process(const Thread& thread);
 
+bool is_reading_an_eventfd(const Sighting& sighting);
+
 // Whether it keeps asking if a child has ended.
 bool polls_children(const Sighting& sighting);
 

@@ -138,6 +138,19 @@ bool has_a_line_that_signals(const Stack& stack, const Stack& waiting) {
     });
 }
 
+bool is_right_in_a_with_block(const Stack& waiting) {
+    const Frame* site = waiting.call_site();
+    if (site == nullptr || site->is_in_library()) return false;
+    const std::vector<std::string> lines = symbols::lines_if_source(site->file);
+    const auto own = size_t(site->line) - 1;
+    if (own >= lines.size() || statement(lines[own]).find(':') != std::string_view::npos) return false;
+    for (size_t at = own; at-- > 0;) {
+        if (!statement(lines[at]).empty() && indentation(lines[at]) < indentation(lines[own]))
+            return statement(lines[at]).starts_with("with ");
+    }
+    return false;
+}
+
 std::vector<Frame> lines_that_call(const Run& run, ThreadId waiter, std::string_view method) {
     const std::vector<std::string> lines = source_of_wait(run, waiter);
     std::vector<Frame> frames;

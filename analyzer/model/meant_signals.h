@@ -17,6 +17,9 @@ std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter);
 // waiting for, under whatever name: a queue, or else anything.
 bool has_a_line_that_signals(const Stack& stack, const Stack& waiting);
 
+// By its source, with no `if` or `while` in between.
+bool is_right_in_a_with_block(const Stack& waiting);
+
 // The nearest two; but none if Ctrl-C, a handler, a client or another program could still end the wait.
 std::vector<Frame> signals_that_cannot_come(const Run& run, ThreadId waiter);
 

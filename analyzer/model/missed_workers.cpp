@@ -138,8 +138,10 @@ bool was_over_before_poll(const Run& run, const Process& dead, ThreadId waiter) 
 
 bool waits_as_a_service_might(const Run& run, ThreadId id) {
     const Sighting& seen = *run[id].sighting;
+    const bool is_at_kernel_s_object = seen.system_call == "semop" || seen.system_call.starts_with("msg") ||
+                                       seen.system_call.starts_with("mq_") || is_reading_an_eventfd(seen);
     return seen.is_lasting && seen.activity == Activity::blocked && !seen.is_timed &&
-           (seen.awaits_a_first_contact ||
+           (seen.awaits_a_first_contact || is_at_kernel_s_object ||
             has_function(run[seen.stack],
                          {"zmq_msg_recv", "zmq_recv", "zmq_msg_send", "zmq_send", "zmq_poll"}));
 }

@@ -5,7 +5,8 @@
 
 namespace gputrace {
 
-// At a ZeroMQ socket, or for a first contact. Nothing says who is to be at the other end.
+// At a ZeroMQ socket, a message queue, a System V semaphore or an eventfd; or for a first contact. Nothing
+// says who is to be at the other end.
 bool waits_as_a_service_might(const Run& run, ThreadId id);
 
 // The waiter ran that program and saw it end, and only then began to poll. That may be for something else.

@@ -63,6 +63,9 @@ struct HandledFault {
     bool repeats = false;  // or else the handler returns, and it strikes again
 };
 
+// In place of a system call, for a thread that waits out SQLite's busy timeout.
+inline constexpr const char* kBusyDatabase = "SQLite";
+
 // What a snapshot says of a thread's doings, apart from what it refers to.
 struct Doing {
     Activity activity = Activity::blocked;

@@ -14,9 +14,12 @@ namespace {
 
 // The runtime jumps to its waiting code, and so leaves no frame of the function that was called.
 bool is_at_an_openmp_lock(const Stack& stack) {
-    return has_own_frames(stack) &&
-           symbols::has_any_word(symbols::statement_at(stack.call_site()->file, stack.call_site()->line),
-                                 {"omp_set_lock", "omp_set_nest_lock"});
+    if (!has_own_frames(stack)) return false;
+    const std::vector<std::string> lines = symbols::lines_if_source(stack.call_site()->file);
+    const auto line = size_t(stack.call_site()->line);
+    return line - 1 < lines.size() && (symbols::has_any_word(symbols::statement(lines[line - 1]),
+                                                             {"omp_set_lock", "omp_set_nest_lock"}) ||
+                                       lines[line - 1].find("omp critical") != std::string::npos);
 }
 
 std::string futex(const Run& run, const Sighting& seen) {
@@ -83,6 +86,8 @@ std::string doing(const Run& run, const Sighting& seen) {
             if (seen.is_unaccepted)
                 return "waits for its own process's server, which has not accepted the connection";
             if (has_function(run[seen.stack], {"zmq_"})) return "waits in ZeroMQ";
+            if (is_reading_an_eventfd(seen)) return "waits to read from an eventfd";
+            if (seen.system_call == "open") return "waits in open, as for the other end of a FIFO";
             return fmt::format("waits in {} for something outside the job{}", seen.system_call,
                                seen.object.empty() ? "" : " (" + seen.object + ")");
         case Awaited::disk:

@@ -135,6 +135,15 @@ std::vector<int32_t> Descriptors::across_tcp(int32_t pid, int descriptor, bool i
     return is_settled ? pids : std::vector<int32_t>();
 }
 
+std::vector<int32_t> Descriptors::other_writers_of(int32_t pid, const std::string& path) {
+    std::vector<int32_t> writers;
+    for (const Open& open : opened_as(path)) {
+        if (open.pid != pid && info_of(open.pid, open.descriptor).find(" WRITE ") != std::string::npos)
+            add_once(writers, open.pid);
+    }
+    return writers;
+}
+
 FileLock Descriptors::lock_against(int32_t pid, const std::string& path, int descriptor) {
     FileLock lock;
     for (const Open& open : opened_as(path)) {

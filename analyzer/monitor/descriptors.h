@@ -40,6 +40,9 @@ public:
     // For a process that waits with this descriptor, or has none open.
     FileLock lock_against(int32_t pid, const std::string& path, int descriptor = -1);
 
+    // The other processes that have any part of the file locked for writing.
+    std::vector<int32_t> other_writers_of(int32_t pid, const std::string& path);
+
 private:
     struct Open {
         int32_t pid;

@@ -58,11 +58,11 @@ constexpr Known kKnown[] = {
     {SYS_openat, "open", Form::outside},
     {SYS_ioctl, "ioctl", Form::outside},
     {SYS_semop, "semop", Form::other},
-    {SYS_semtimedop, "semop", Form::other},
+    {SYS_semtimedop, "semop", Form::other, 3},
     {SYS_msgrcv, "msgrcv", Form::other},
     {SYS_msgsnd, "msgsnd", Form::other},
-    {SYS_mq_timedreceive, "mq_receive", Form::other},
-    {SYS_mq_timedsend, "mq_send", Form::other},
+    {SYS_mq_timedreceive, "mq_receive", Form::other, 4},
+    {SYS_mq_timedsend, "mq_send", Form::other, 4},
 };
 
 struct Interest {

@@ -23,6 +23,8 @@ def job(python, name):
         ("producer_dies_behind_a_pipe", "signaller-gone", "prefetch"),
         ("producer_dies_beside_queued_logs", "signaller-gone", "prefetch"),
         ("forgets_a_sentinel_after_a_thread_died", "signaller-gone", "send_one"),
+        ("waits_after_the_notification", "lost-wakeup", "announce"),
+        ("waits_for_more_than_was_announced", "signaller-gone", "announce"),
         ("awaits_the_lock_of_a_stuck_worker", "file-lock-kept", "build_cache"),
     ],
 )
@@ -68,3 +70,12 @@ def test_a_spin_through_short_calls_has_its_whole_stack(bench, python):
         "await_loader(threading.Event())\n"
     )
     check(record_stall(bench, [python, script]), "spin", ["await_loader", "<module>"], "")
+
+
+def test_forgotten_signals_are_counted_and_shown_after_a_stall(bench, python):
+    script = "import signal, threading\nfor e in [threading.Event() for _ in range(2000)]: e.set()\n"
+    trace = bench.record([python, "-c", script])
+    assert 1000 < trace.losses()["old_signals"] < 2000 and "old_signals" not in trace.text("report")
+    assert "old_signals" in trace.text("stats")
+    stalled = record_stall(bench, [python, "-c", script + "signal.alarm(300)\nthreading.Barrier(2).wait()"])
+    assert "old_signals" in stalled.text("report")

@@ -37,3 +37,16 @@ def test_small_processes_are_not_sampled(bench):
 
 def test_sampling_can_be_turned_off(bench):
     assert host_sites(record(bench, "turns_over", env={"GPUTRACE_HEAP": 0})) == []
+
+
+def test_a_slow_import_is_no_growth(bench):
+    package = bench.folder / "site-packages"
+    package.mkdir()
+    (package / "framework.py").write_text(
+        "import time\ntables = [time.sleep(0.01) or b'x' * (3 << 19) for _ in range(300)]\n"
+    )
+    trace = bench.record(
+        [sys.executable, "-c", "import framework"], {"GPUTRACE_STALL": 0.2, "PYTHONPATH": package}
+    )
+    watched.await_true(lambda: not watched.monitors_of(trace))
+    assert "host-memory-growth" not in [finding["kind"] for finding in trace.findings()]

@@ -1,6 +1,7 @@
 """What libraries do while they wait, listening or spinning, hides no hang that they could not end."""
 
 import shutil
+import sys
 
 import pytest
 import watched
@@ -40,6 +41,25 @@ def test_a_host_callback_or_an_unknown_library_may_yet_end_the_wait(bench, scena
     )
     watched.await_true(lambda: "has stalled" in watched.text_of(trace, "monitor-*.log"))
     assert watched.end(bench, trace, process).alarms() == []
+
+
+FORKS_AFTER_A_QUERY = """
+import ctypes, os, signal
+database = ctypes.CDLL("./site-packages/libdatabase.so")
+def connect(): database.open_database()
+connect()
+database.run_query()
+child = os.fork()
+signal.alarm(300)
+os.wait() if child else database.run_query()
+"""
+
+
+def test_a_child_keeps_timing_out_in_a_library_whose_thread_it_has_lost(bench):
+    (bench.folder / "site-packages").mkdir()
+    shutil.copy(bench.build / "scenarios/library_pool.so", bench.folder / "site-packages/libdatabase.so")
+    trace = record_stall(bench, [sys.executable, "-c", FORKS_AFTER_A_QUERY])
+    assert check(trace, "threads-lost-in-fork", ["connect"], "before the fork")["severity"] == "warning"
 
 
 def test_the_thread_that_hands_descriptors_over_hides_no_hang(bench):

@@ -7,6 +7,7 @@ import signal
 import sys
 import time
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 from harness import PATIENCE, ROOT, functions
@@ -225,7 +226,9 @@ def test_a_thread_that_dies_of_a_limit_has_not_carried_on(bench):
 
 
 def test_threads_are_blamed_for_the_addresses_that_malloc_reserves_for_them(bench):
-    check(record(bench, python_job("threads_fill_the_address_space"), 1), "RLIMIT_AS", "start_prefetcher")
+    trace = record(bench, python_job("threads_fill_the_address_space"), 1)
+    check(trace, "RLIMIT_AS", "start_prefetcher")
+    assert "MALLOC_ARENA_MAX" in trace.alarm()["advice"]
 
 
 @pytest.mark.parametrize(
@@ -249,7 +252,7 @@ def test_an_earlier_snapshot_does_not_hide_a_killed_worker(bench):
 def test_repeated_exceptions_leave_room_for_the_last(bench):
     trace = record(bench, python_job("fails_after_many_threads_have"), 1)
     assert "no checkpoint" in trace.alarm()["summary"]
-    assert trace.losses() == {"exceptions": 1100 - 257}
+    assert trace.losses() == {"exceptions": 1100 - 257, "old_signals": ANY}
 
 
 def test_an_unrelated_exception_is_not_put_down_to_an_earlier_refusal(bench):

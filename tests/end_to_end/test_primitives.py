@@ -14,6 +14,7 @@ from watched import check, check_silence, record_stall
             ["await_mail", "start_reader"],
             "in the exit's clean-up",
         ),
+        ("awaits_a_dead_worker_s_eventfd", "worker-died", ["dies_before_its_event"], "from an eventfd"),
         ("atomic_is_never_notified", "standstill", ["atomic_is_never_notified"], "futex"),
         (
             "openmp_locks_are_crossed",
@@ -28,7 +29,23 @@ def test_hang(bench, scenario, kind, culprits, says):
 
 
 @pytest.mark.parametrize(
-    "scenario", ["atomic_awaits_the_handler", "openmp_member_is_slow", "openmp_regions_are_tiny"]
+    "scenario",
+    [
+        "atomic_awaits_the_handler",
+        "openmp_member_is_slow",
+        "openmp_regions_are_tiny",
+        "awaits_an_eventfd_after_a_noticed_death",
+    ],
 )
 def test_healthy_job(bench, scenario):
     check_silence(bench, bench.scenario("primitives", scenario))
+
+
+def test_a_system_v_semaphore_whose_holder_has_died(bench):
+    apart = ["unshare", "--user", "--map-root-user", "--ipc"]
+    if bench.untraced([*apart, "true"]).returncode != 0:
+        pytest.skip("no IPC namespace")
+    trace = record_stall(
+        bench, apart + bench.scenario("primitives", "awaits_a_dead_holder_s_system_v_semaphore")
+    )
+    check(trace, "worker-died", ["dies_with_the_semaphore"], "semop")

@@ -195,6 +195,11 @@ def test_ranks_that_all_receive_first_are_all_blamed(bench):
     assert "exchange_halos" in functions(culprit)
 
 
+def test_ranks_that_receive_first_in_different_places_are_told_to_send(bench):
+    finding = hang(bench, "all_receive_first_in_two_places", says="every rank receives first")
+    assert {"exchange_halos", "await_gradients"} <= functions(*finding["culprits"])
+
+
 def test_a_dead_thread_is_found_in_a_rank_that_the_launcher_is_not_waiting_for(bench):
     trace = watched.record_stall(bench, watched.python_job("later_rank_loses_its_producer"))
     finding = trace.alarm()

@@ -25,6 +25,17 @@ def test_hang(bench, name, says):
     watched.check(watched.record_stall(bench, job(name), severity="error"), "file-lock-kept", [name], says)
 
 
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_a_database_that_stays_locked(bench, journal):
+    trace = watched.record_stall(bench, [*job("joins_a_child_in_a_transaction"), journal])
+    finding = watched.check(trace, "file-lock-kept", ["joins_a_child_in_a_transaction"], "in SQLite for")
+    assert finding["severity"] == "warning" and "Commit" in finding["advice"]
+
+
+def test_a_slow_transaction_is_no_hang(bench):
+    watched.check_silence(bench, [*job("is_slow_in_a_transaction"), "wal"])
+
+
 def test_native_loop(bench):
     trace = watched.record_stall(bench, bench.scenario("stalls", "tries_an_inherited_lock"), severity="error")
     watched.check(trace, "file-lock-kept", ["tries_an_inherited_lock"], "inherited the descriptor")

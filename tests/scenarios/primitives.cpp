@@ -1,5 +1,8 @@
-// Hangs in primitives that no hook sees: OpenMP's, std::atomic's, and the destruction of a condition
-// variable.
+// Hangs in primitives that no hook sees: the kernel's, OpenMP's, std::atomic's, and the destruction of a
+// condition variable.
+#include <sys/eventfd.h>
+#include <sys/sem.h>
+
 #include <atomic>
 #include <condition_variable>
 #include <csignal>
@@ -10,6 +13,36 @@
 #include "tests/scenarios/scenario.h"
 
 using namespace std::chrono_literals;
+
+// A System V object outlives its process, and goes only with its namespace.
+NAMED static void dies_with_the_semaphore(int semaphore) {
+    sembuf take{0, -1, 0};
+    semop(semaphore, &take, 1);
+    raise(SIGKILL);
+}
+
+SCENARIO(awaits_a_dead_holder_s_system_v_semaphore) {
+    const int semaphore = semget(IPC_PRIVATE, 1, 0600);
+    EXPECT(semctl(semaphore, 0, SETVAL, 1) == 0);
+    in_child([&] { dies_with_the_semaphore(semaphore); });
+    while (semctl(semaphore, 0, GETVAL) != 0) std::this_thread::sleep_for(1ms);
+    sembuf take{0, -1, 0};
+    semop(semaphore, &take, 1);
+}
+
+NAMED static void dies_before_its_event() { raise(SIGKILL); }
+
+SCENARIO(awaits_a_dead_worker_s_eventfd) {
+    in_child(dies_before_its_event);
+    eventfd_t count = 0;
+    eventfd_read(eventfd(0, 0), &count);
+}
+
+SCENARIO(awaits_an_eventfd_after_a_noticed_death) {
+    status_of(in_child(dies_before_its_event));
+    eventfd_t count = 0;
+    eventfd_read(eventfd(0, 0), &count);
+}
 
 struct Mailbox {
     std::mutex mutex;

@@ -536,6 +536,13 @@ SCENARIO(all_receive_first) {
     on_each_rank([](Rank&) { exchange_halos(eventfd(0, 0)); });
 }
 
+NAMED static void await_gradients(int peer) { MPI_Recv(peer); }
+
+SCENARIO(all_receive_first_in_two_places) {
+    on_each_rank(
+        [](Rank& rank) { (rank.number % 2 == 0 ? exchange_halos : await_gradients)(eventfd(0, 0)); });
+}
+
 // The first to get the lock takes it along.
 static void exchange_under(auto lock) {
     on_each_rank([&](Rank&) {

@@ -33,6 +33,26 @@ def awaits_an_item_of_a_full_pipe():
     items.get()
 
 
+def announce(ready):
+    with ready:
+        ready.notify()
+
+
+def waits_after_the_notification():
+    ready = threading.Condition()
+    start(announce, ready).join()
+    with ready:
+        ready.wait()
+
+
+def waits_for_more_than_was_announced():
+    ready, items = threading.Condition(), []
+    start(announce, ready).join()
+    with ready:
+        while not items:
+            ready.wait()
+
+
 def submit_consumer():
     return [concurrent.futures.ThreadPoolExecutor().submit(consume, queue.Queue())]
 

@@ -1,8 +1,9 @@
-"""Loops that try a file lock and sleep, in hangs and in jobs that only look so: `tried_locks.py JOB`."""
+"""Loops that try a file lock and sleep, in hangs and in jobs that only look so: `tried_locks.py JOB [MODE]`."""
 
 import fcntl
 import multiprocessing
 import signal
+import sqlite3
 import sys
 import time
 
@@ -73,6 +74,28 @@ def child_will_give_up():
     with open("index.lock", "w") as file:
         fcntl.lockf(file, fcntl.LOCK_EX)
         join_one_that(read_index_in_time)
+
+
+def save_metrics():
+    database = sqlite3.connect("study.db", timeout=300)
+    database.execute("insert into trials values (1)")
+    return database
+
+
+def begin_trial():
+    sqlite3.connect("study.db").executescript(f"pragma journal_mode={sys.argv[2]}; create table trials(loss)")
+    return save_metrics()
+
+
+def joins_a_child_in_a_transaction():
+    with begin_trial():
+        join_one_that(save_metrics)
+
+
+def is_slow_in_a_transaction():
+    with begin_trial():
+        spawning.Process(target=save_metrics).start()
+        time.sleep(300)
 
 
 def download(has_lock):
