@@ -1,6 +1,7 @@
 #include "shim/stacks/frame_rule.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <iterator>
 
@@ -13,7 +14,7 @@ using Base = Location::Base;
 
 class Cursor {
 public:
-    Cursor(const uint8_t* begin, const uint8_t* end) : at_(begin), end_(end) {}
+    constexpr Cursor(const uint8_t* begin, const uint8_t* end) : at_(begin), end_(end) {}
 
     // The body of the length-prefixed entry at `entry`. Linkers write no 64-bit entries.
     static Cursor of_entry(const uint8_t* entry) {
@@ -132,20 +133,21 @@ Location read_expression(Cursor expression, bool* indirect) {
 // Runs call frame instructions, as in section 6.4.2 of DWARF 5, for the registers that a walk needs.
 class Interpreter {
 public:
-    explicit Interpreter(const Cie& cie) : cie_(cie) {
+    constexpr Interpreter() = default;
+
+    Interpreter(const Cie& cie, uintptr_t function, Cursor instructions) : cie_(cie), rest_(instructions) {
         rule_.frame_pointer.base = Base::unchanged;
         rule_.is_signal_frame = cie.is_signal_frame;
+        is_valid_ = true;
+        for (Cursor initial = cie_.instructions; is_valid_ && !initial.done();) is_valid_ = step(initial);
+        initial_ = rule_;
+        location_ = function;
     }
 
-    FrameRule rule_at(uintptr_t pc, uintptr_t function, Cursor instructions) {
-        for (Cursor initial = cie_.instructions; !initial.done();) {
-            if (!step(initial)) return {};
-        }
-        initial_ = rule_;
-        for (location_ = function; !instructions.done() && location_ <= pc;) {
-            if (!step(instructions)) return {};
-        }
-        return rule_;
+    // It goes on from the last call, whose `pc` must be no higher.
+    FrameRule rule_at(uintptr_t pc) {
+        while (is_valid_ && !rest_.done() && location_ <= pc) is_valid_ = step(rest_);
+        return is_valid_ ? rule_ : FrameRule{};
     }
 
 private:
@@ -227,7 +229,9 @@ private:
         return true;
     }
 
-    const Cie& cie_;
+    Cie cie_;
+    Cursor rest_{nullptr, nullptr};
+    bool is_valid_ = false;
     uintptr_t location_ = 0;
     FrameRule rule_{};
     FrameRule initial_{};
@@ -276,14 +280,47 @@ Fde read_fde(const uint8_t* entry) {
 }
 
 FrameRule rule_at(const Fde& fde, uintptr_t pc) {
-    return fde.code.contains(pc) ? Interpreter(fde.cie).rule_at(pc, fde.code.begin, fde.instructions)
+    return fde.code.contains(pc) ? Interpreter(fde.cie, fde.code.begin, fde.instructions).rule_at(pc)
                                  : FrameRule{};
 }
 
+// A framework registers thousands of operators in one function, and each call there is a new address.
+// Starting from its top each time would take quadratic time.
+class LatestLongFunction {
+public:
+    static bool suits(const Fde& fde) { return fde.instructions.end() - fde.instructions.position() > 1024; }
+
+    // One that finds it in use, perhaps for good after a fork or a longjmp, does without.
+    FrameRule rule_at(const void* module, const Fde& fde, uintptr_t pc) {
+        // acquire and release: guards the other members.
+        if (is_in_use_.exchange(true, std::memory_order_acquire)) return shim::rule_at(fde, pc);
+        if (module != module_ || fde.code.begin != function_ || pc < pc_)
+            interpreter_ = Interpreter(fde.cie, fde.code.begin, fde.instructions);
+        module_ = module;
+        function_ = fde.code.begin;
+        pc_ = pc;
+        const FrameRule rule = interpreter_.rule_at(pc);
+        is_in_use_.store(false, std::memory_order_release);
+        return rule;
+    }
+
+private:
+    std::atomic<bool> is_in_use_{};
+    const void* module_ = nullptr;
+    uintptr_t function_ = 0;
+    uintptr_t pc_ = 0;
+    Interpreter interpreter_;
+};
+
+constinit LatestLongFunction latest_long_function;
+
 }  // namespace
 
-FrameRule read_frame_rule(const uint8_t* eh_frame_header, uintptr_t pc) {
-    return rule_at(read_fde(find_entry(eh_frame_header, pc)), pc);
+FrameRule read_frame_rule(const void* module, const uint8_t* eh_frame_header, uintptr_t pc) {
+    const Fde fde = read_fde(find_entry(eh_frame_header, pc));
+    return fde.code.contains(pc) && LatestLongFunction::suits(fde)
+               ? latest_long_function.rule_at(module, fde, pc)
+               : rule_at(fde, pc);
 }
 
 void find_function(const uint8_t* eh_frame_header, uintptr_t pc, CodeRange (&parts)[2]) {

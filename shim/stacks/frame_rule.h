@@ -38,6 +38,7 @@ struct CodeRange {
 void find_function(const uint8_t* eh_frame_header, uintptr_t pc, CodeRange (&parts)[2]);
 
 // All `unknown` if the module has no rule for `pc`.
-FrameRule read_frame_rule(const uint8_t* eh_frame_header, uintptr_t pc);
+// `module` tells apart the files that have lain at one address.
+FrameRule read_frame_rule(const void* module, const uint8_t* eh_frame_header, uintptr_t pc);
 
 }  // namespace gputrace::shim

@@ -16,10 +16,16 @@ constexpr uint32_t kMostWithGenerated = kMostCodes / 4;
 constexpr uint32_t kMostRoutineCodes = kMostCodes - 10'000;
 
 struct Node {
-    format::StackId caller;
-    format::ModuleId kind;  // none for native code
-    uint64_t key;           // a CodeId, or the offset
+    // Most nodes have one callee, which then needs no entry in the index. acquire and release: publishes it.
+    std::atomic<uint32_t> first_callee;
+    uint32_t caller : 24;
+    uint32_t kind : 8;  // by byte_of
+    uint64_t key;       // a CodeId, or the offset
 };
+static_assert(sizeof(Node) == 16 && kMostNodes <= 1 << 24);
+
+// Tells apart the kinds that a node can have: none for native code, and Python's pseudo-modules.
+constexpr uint8_t byte_of(format::ModuleId kind) { return uint8_t(kind); }
 
 // The last at the first fork. Relaxed: a stale one only costs a search, or a second record.
 constinit std::atomic<uint32_t> last_early_code{kMostCodes};
@@ -92,7 +98,8 @@ const Code* find_or_learn(uintptr_t pc, uint64_t hash) {
         count_loss(format::Loss::callers);
         return nullptr;
     }
-    const FrameRule rule = module == nullptr ? FrameRule{} : read_frame_rule(module->eh_frame_header, pc);
+    const FrameRule rule =
+        module == nullptr ? FrameRule{} : read_frame_rule(module, module->eh_frame_header, pc);
     codes[index] = {pc, module, rule, CodeId(index)};
     // Module after module can be loaded at one address, and entries with one hash spill into every level.
     constexpr unsigned kMostStale = 4;
@@ -113,6 +120,20 @@ void describe(CodeId id, format::StackNode& node) {
     node.offset = module == format::kNoModule ? code.pc : code.pc - code.module->bias;
     if (code.module != nullptr && code.module->is_evaluator(code.pc)) node.offset |= format::kEvaluatorBit;
     commit(node.module, module);
+}
+
+// Its index, or 0.
+uint32_t add_node(format::StackId caller, format::ModuleId kind, uint64_t offset) {
+    const auto stored = append_record<format::StackNode>(format::Table::stacks, kMostNodes);
+    Node* node = stored ? nodes.ensure(stored.index) : nullptr;
+    if (node == nullptr) return 0;
+    node->caller = uint32_t(caller);
+    node->kind = byte_of(kind);
+    node->key = offset;
+    stored->caller = caller;
+    stored->offset = offset;
+    kind == format::ModuleId::none ? describe(CodeId(offset), *stored.record) : commit(stored->module, kind);
+    return stored.index;
 }
 
 }  // namespace
@@ -136,34 +157,44 @@ format::StackId extend_stack(format::StackId caller, CodeId code, Growth growth)
 }
 
 format::StackId extend_stack(format::StackId caller, format::ModuleId kind, uint64_t offset, Growth growth) {
-    const uint64_t hash = hash_of(uint64_t(kind) << 32 | uint64_t(caller), offset);
     const auto matches = [&](uint32_t i) {
-        return nodes[i].key == offset && nodes[i].caller == caller && nodes[i].kind == kind;
+        return nodes[i].key == offset && nodes[i].caller == uint32_t(caller) &&
+               nodes[i].kind == byte_of(kind);
     };
+    uint32_t first = caller != format::StackId::none
+                         ? nodes[uint32_t(caller)].first_callee.load(std::memory_order_acquire)
+                         : 0;
+    if (first != 0 && matches(first)) return format::StackId(first);
+
+    const uint32_t last_early = last_early_node.load(std::memory_order_relaxed);
+    // Like the large index, the nodes from before a fork are left as they are.
+    const bool is_first = first == 0 && caller != format::StackId::none &&
+                          (last_early == UINT32_MAX || uint32_t(caller) > last_early);
+    const uint64_t hash = hash_of(uint64_t(kind) << 32 | uint64_t(caller), offset);
     const uint32_t latest_part =
         std::max(uint32_t(caller), kind == format::kWithPython ? uint32_t(offset) : 0);
-    if (const uint32_t known =
-            node_index.find(hash, matches, latest_part <= last_early_node.load(std::memory_order_relaxed)))
+    if (const uint32_t known = is_first ? 0 : node_index.find(hash, matches, latest_part <= last_early))
         return format::StackId(known);
-    if (growth == Growth::forbidden) return format::StackId::none;
 
-    const auto stored = append_record<format::StackNode>(format::Table::stacks, kMostNodes);
-    Node* node = stored ? nodes.ensure(stored.index) : nullptr;
-    if (node == nullptr) return format::StackId::none;
-    *node = {caller, kind, offset};
-    stored->caller = caller;
-    stored->offset = offset;
-    kind == format::ModuleId::none ? describe(CodeId(offset), *stored.record) : commit(stored->module, kind);
-    return format::StackId(node_index.insert(hash, stored.index, matches));
+    const uint32_t added = growth == Growth::allowed ? add_node(caller, kind, offset) : 0;
+    if (added == 0) return format::StackId::none;
+    if (is_first) {
+        if (nodes[uint32_t(caller)].first_callee.compare_exchange_strong(first, added))
+            return format::StackId(added);
+        if (matches(first)) return format::StackId(first);
+    }
+    return format::StackId(node_index.insert(hash, added, matches));
 }
 
 const Module* module_in(format::StackId stack, unsigned levels_up) {
-    if (stack != format::StackId::none && nodes[uint32_t(stack)].kind == format::kWithPython) ++levels_up;
+    if (stack != format::StackId::none && nodes[uint32_t(stack)].kind == byte_of(format::kWithPython))
+        ++levels_up;
     for (; stack != format::StackId::none && levels_up != 0; --levels_up)
-        stack = nodes[uint32_t(stack)].caller;
+        stack = format::StackId(nodes[uint32_t(stack)].caller);
     if (stack == format::StackId::none) return nullptr;
     const Node& node = nodes[uint32_t(stack)];
-    const bool is_code = node.kind == format::ModuleId::none && CodeId(node.key) != CodeId::cut_short;
+    const bool is_code =
+        node.kind == byte_of(format::ModuleId::none) && CodeId(node.key) != CodeId::cut_short;
     return is_code ? codes[uint32_t(node.key)].module : nullptr;
 }
 

@@ -122,6 +122,12 @@ def test_a_stack_that_cannot_be_followed_is_cut_short_and_marked(bench, scenario
     assert event["stack"][-1]["function"] == outermost and event["stack"][-1]["callers_unknown"]
 
 
+def test_every_call_of_a_long_function_leads_back_to_main(bench):
+    events = probes(bench.record(bench.scenario("stacks", "long_function")))
+    assert len(events) == 800
+    assert all({"long_frame", "long_function", "main"} <= functions(event) for event in events)
+
+
 def test_a_coroutine_has_its_own_stack(bench):
     (event,) = probes(bench.record(bench.scenario("stacks", "coroutine")))
     assert [frame["function"] for frame in event["stack"][:3]] == ["recurse"] * 3

@@ -188,13 +188,14 @@ NAMED static void take_pair(Mutex& first, Mutex& second) {
 SCENARIO(inverts_after_a_long_chain) {
     std::vector<Mutex> chain(40'000);
     for (size_t i = 1; i < chain.size(); ++i) take_pair(chain[i - 1], chain[i]);
-    Barrier has_taken_both;
+    std::atomic<bool> has_taken_both = false;
     const std::jthread other([&] {
-        has_taken_both.wait();
+        has_taken_both.wait(false);
         take_pair(late_lock, early_lock);
     });
     take_pair(early_lock, late_lock);
-    has_taken_both.wait();
+    has_taken_both = true;
+    has_taken_both.notify_one();
 }
 
 // The first stripe keeps the two orders apart.

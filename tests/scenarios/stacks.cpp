@@ -132,6 +132,18 @@ SCENARIO(wrong_rule) {
     lying_frame([] { recurse(0); });
 }
 
+// Each of its 800 calls has a rule of its own. It makes the odd ones, or the even ones.
+extern "C" void long_frame(void (*callee)(), int parity);
+asm(".pushsection .text\n .type long_frame, @function\n long_frame:\n .cfi_startproc\n sub $8, %rsp\n"
+    ".cfi_adjust_cfa_offset 8\n .rept 800\n xor $1, %esi\n push %rdi\n push %rsi\n .cfi_adjust_cfa_offset "
+    "16\n"
+    "jz 1f\n call *%rdi\n 1: mov (%rsp), %rsi\n mov 8(%rsp), %rdi\n .endr\n add $(800 * 16 + 8), %rsp\n"
+    ".cfi_def_cfa_offset 8\n ret\n .cfi_endproc\n .size long_frame, . - long_frame\n .popsection");
+
+SCENARIO(long_function) {
+    for (const int parity : {0, 1}) long_frame([] { recurse(0); }, parity);
+}
+
 namespace loader {
 struct Cache {
     [[gnu::always_inline]] static void inner() { EXPECT(pthread_spin_init(&probe, 0) == 0); }  // inner line

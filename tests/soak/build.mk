@@ -9,9 +9,10 @@ $(BUILD)/soak/stack_checker.so: tests/soak/stack_checker.cpp $(SOAK_FILE) $(SOAK
 	@mkdir -p $(@D)
 	$(CXX) $(SOAK_FLAGS) $(SHIM_FLAGS) -shared $(filter-out %.h,$^) -Wl,-z,defs,--as-needed -ldl -o $@
 
-$(BUILD)/soak/tables_tsan: tests/soak/tables.cpp shim/ring.cpp shim/site_table.cpp $(SOAK_FILE) $(SOAK_HEADERS)
+$(BUILD)/soak/tables_tsan: tests/soak/tables.cpp shim/ring.cpp shim/site_table.cpp shim/stacks/stack_tree.cpp \
+        $(SOAK_FILE) $(SOAK_HEADERS)
 	@mkdir -p $(@D)
-	$(CXX) $(SOAK_FLAGS) -w -fsanitize=thread $(filter-out %.h,$^) -o $@
+	$(CXX) $(SOAK_FLAGS) -w -fsanitize=thread -ffunction-sections -Wl,--gc-sections $(filter-out %.h,$^) -o $@
 
 .PHONY: test-soak soak-programs
 soak-programs: $(BUILD)/soak/stack_checker.so $(BUILD)/soak/tables_tsan \

@@ -9,6 +9,7 @@
 #include "shim/ring.h"
 #include "shim/settings.h"
 #include "shim/site_table.h"
+#include "shim/stacks/stack_tree.h"
 #include "tests/scenarios/scenario.h"
 
 using namespace gputrace;
@@ -87,6 +88,18 @@ SCENARIO(table_grows) {
         stored->offset = step;
     });
     EXPECT(last_record(format::Table::stacks) == kThreads * kSteps);
+}
+
+// All threads add each node at about one time, as a first callee or a later one, and must agree on its id.
+SCENARIO(stacks_have_one_id) {
+    static std::atomic<format::StackId> ids[kSteps + 1];
+    in_threads([](uint32_t thread, uint32_t step) {
+        const format::StackId caller = ids[step - 1].load(std::memory_order_acquire);
+        if (thread == step % kThreads) extend_stack(caller, format::kWithPython, step);
+        const format::StackId stack = extend_stack(caller, format::kPythonFrame, step);
+        const format::StackId other = ids[step].exchange(stack, std::memory_order_release);
+        EXPECT(stack != format::StackId::none && (other == format::StackId::none || other == stack));
+    });
 }
 
 SCENARIO(table_recycles) {

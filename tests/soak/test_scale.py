@@ -74,6 +74,7 @@ def test_250_kills_leave_no_torn_event(bench, seed):
         "regions_change_hands",
         "table_grows",
         "table_recycles",
+        "stacks_have_one_id",
         "rings_change_hands",
         "sites_change_hands",
     ],
