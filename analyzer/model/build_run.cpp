@@ -180,7 +180,7 @@ private:
         thread.creation_stack = {id_, record.creation_stack};
         thread.created = time(record.created);
         thread.barriers = record.barriers;
-        thread.arrivals = record.arrivals;
+        thread.team = record.team;
         if (record.ended != 0) thread.ended = time(record.ended);
         if (record.joined != 0) thread.joiner = directory_.thread(id_, record.joiner);
         if (record.joined != 0) thread.joined = time(record.joined);

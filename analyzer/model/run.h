@@ -104,6 +104,7 @@ struct Process {
     std::optional<CudaStart> cuda_start;
     Time started{};
     Ending ending;
+    std::optional<StackRef> python_exit;  // where it asked for its status; set with the last words
     std::optional<Time> reaped;
     Dismissal dismissal;
     std::vector<Time> asked_to_stop;         // by signals that Python handled: the ends of their bursts
@@ -147,7 +148,7 @@ struct Thread {
     std::optional<Wait> wait;  // the innermost, as the trace ends
     std::optional<Sighting> sighting;
     uint32_t barriers = 0;  // both as in format::ThreadRecord
-    uint32_t arrivals = 0;
+    uint32_t team = 0;
 };
 
 // A wait that is for no lock, thread or child, and the threads that could end it.
@@ -241,7 +242,7 @@ struct Loss {
     std::string name;
     std::string meaning;
     uint64_t count = 0;
-    bool is_everyday = false;  // most long jobs have it, and only the explanation of a stall can miss it
+    bool is_everyday = false;  // most jobs have it, so it is left to `stats` and to JSON
 };
 
 struct Run {

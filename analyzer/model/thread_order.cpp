@@ -11,13 +11,19 @@ bool skipped_thread_hooks(const Process& process) {
     return read::skips(read::variable(process.environment, "GPUTRACE_SKIP"), "threads");
 }
 
-// Threads that have come to the same barriers as often, give or take the last, were in each round together.
-bool are_in_different_rounds(const Run& run, const OrderFact& a, const OrderFact& b) {
-    if (a.rounds == 0 || b.rounds == 0 || (a.rounds & b.rounds) != 0 || !a.thread || !b.thread) return false;
-    const Thread& one = run[*a.thread];
-    const Thread& other = run[*b.thread];
-    return a.process == b.process && one.barriers == other.barriers &&
-           std::abs(int64_t{one.arrivals} - other.arrivals) <= 1;
+// Whether the threads that have used its barriers are just enough for them, so that all were in each round.
+bool is_in_a_fixed_team(const Run& run, const Thread& thread) {
+    // An order of more threads than this may have no record of some.
+    constexpr uint32_t kLargest = 7;
+    if (thread.team == 0 || thread.team > kLargest || run[thread.process].knows_threads_since != Time::min())
+        return false;
+    uint32_t members = 0;
+    for (const Thread& other : run.threads) {
+        if (other.process != thread.process || (other.barriers & thread.barriers) == 0) continue;
+        if (other.barriers != thread.barriers || other.team != thread.team) return false;
+        ++members;
+    }
+    return members == thread.team;
 }
 
 }  // namespace
@@ -33,7 +39,7 @@ bool ThreadOrder::may_overlap(const OrderFact& a, const OrderFact& b) const {
     const OrderFact& later = a.time <= b.time ? b : a;
     if (skipped_thread_hooks(run_[earlier.process]) || skipped_thread_hooks(run_[later.process]))
         return false;
-    if (are_in_different_rounds(run_, a, b)) return false;
+    if (are_in_different_rounds(a, b)) return false;
     // Otherwise only a start or a join puts a thread after others, and this one has had neither since.
     if (earlier.time > later.since) return true;
     if (!earlier.thread || !later.thread) return false;
@@ -45,6 +51,15 @@ bool ThreadOrder::may_overlap(const OrderFact& a, const OrderFact& b) const {
     const std::map<ThreadId, Time>& ordered = followers(earlier);
     const auto found = ordered.find(*later.thread);
     return found == ordered.end() || found->second > later.time;
+}
+
+bool ThreadOrder::are_in_different_rounds(const OrderFact& a, const OrderFact& b) const {
+    if (a.rounds == 0 || b.rounds == 0 || (a.rounds & b.rounds) != 0 || !a.thread || !b.thread ||
+        a.process != b.process || run_[*a.thread].barriers != run_[*b.thread].barriers)
+        return false;
+    const auto [entry, is_new] = is_in_a_fixed_team_.try_emplace(*a.thread);
+    if (is_new) entry->second = is_in_a_fixed_team(run_, run_[*a.thread]);
+    return entry->second;
 }
 
 const std::map<ThreadId, Time>& ThreadOrder::followers(const OrderFact& fact) const {

@@ -17,12 +17,15 @@ public:
     bool may_overlap(const OrderFact& a, const OrderFact& b) const;
 
 private:
+    bool are_in_different_rounds(const OrderFact& a, const OrderFact& b) const;
+
     // For each thread that `fact` is ordered before, from when on.
     const std::map<ThreadId, Time>& followers(const OrderFact& fact) const;
 
     const Run& run_;
     std::vector<std::vector<ThreadId>> created_by_;
     mutable std::map<const OrderFact*, std::map<ThreadId, Time>> followers_;
+    mutable std::map<ThreadId, bool> is_in_a_fixed_team_;
 };
 
 }  // namespace gputrace

@@ -278,7 +278,8 @@ struct ThreadRecord {
     Ticks gil_since;
     uint32_t barriers;  // a bit for each that it has come to, by a hash of its address
     uint32_t arrivals;  // at any of them
-    uint32_t unused[7];
+    uint32_t team;      // their count; 0 if that has varied, one was shared, or it came with a lock held
+    uint32_t unused[6];
     uint32_t wait_count;  // commit for `waits`
     Wait waits[kWaits];   // calls in flight, outermost first
 };

@@ -89,8 +89,8 @@ SCENARIO(processes) {
 
 // Two threads meet twice in each step. The one reclaims in between, and the other inserts before.
 static void take_steps(int step_with_both) {
-    Barrier first;
-    Barrier second;
+    Barrier first(2, PTHREAD_PROCESS_PRIVATE);
+    Barrier second(2, PTHREAD_PROCESS_PRIVATE);
     std::atomic<int> reclaimed = -1;
     const auto run = [&](bool reclaims) {
         for (int step = 0; step < 100; ++step) {
@@ -113,14 +113,36 @@ static void take_steps(int step_with_both) {
 SCENARIO(between_different_barriers) { take_steps(-1); }
 SCENARIO(once_between_the_same_barriers) { take_steps(77); }
 
-SCENARIO(after_a_barrier_of_other_threads) {
-    Barrier barrier;
-    const std::jthread third([&] { barrier.wait(); });
-    in_turn([&] { insert(cache_lock, pool_lock); },
-            [&] {
-                barrier.wait();
-                reclaim(pool_lock, cache_lock);
-            });
+SCENARIO(after_a_handshake_with_each_worker) {
+    Barrier has_started(2, PTHREAD_PROCESS_PRIVATE);
+    std::atomic<bool> has_inserted = false;
+    const std::jthread first([&] { has_started.wait(); });
+    has_started.wait();
+    const std::jthread second([&] {
+        has_started.wait();
+        has_inserted.wait(false);
+        reclaim(pool_lock, cache_lock);
+    });
+    has_started.wait();
+    insert(cache_lock, pool_lock);
+    has_inserted = true;
+    has_inserted.notify_one();
+}
+
+SCENARIO(with_a_lock_held_across_a_barrier) {
+    Barrier barrier(2, PTHREAD_PROCESS_PRIVATE);
+    std::atomic<bool> has_reclaimed = false;
+    const std::jthread other([&] {
+        has_reclaimed.wait(false);
+        const std::lock_guard outer(cache_lock);
+        barrier.wait();
+        std::mutex none;
+        insert(pool_lock, none);
+    });
+    reclaim(pool_lock, cache_lock);
+    has_reclaimed = true;
+    has_reclaimed.notify_one();
+    barrier.wait();
 }
 
 SCENARIO(readers_with_a_preferred_writer) {

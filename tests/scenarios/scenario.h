@@ -80,10 +80,10 @@ inline int status_of(pid_t child) {
 }
 
 struct Barrier {
-    explicit Barrier(unsigned count = 2) {
+    explicit Barrier(unsigned count = 2, int shared = PTHREAD_PROCESS_SHARED) {
         pthread_barrierattr_t attributes;
         pthread_barrierattr_init(&attributes);
-        pthread_barrierattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
+        pthread_barrierattr_setpshared(&attributes, shared);
         pthread_barrier_init(&barrier, &attributes, count);
     }
     void wait() { pthread_barrier_wait(&barrier); }
