@@ -100,13 +100,18 @@ bool is_main_thread() {
     return shim::current_thread != nullptr && shim::current_thread->tid == shim::file_header().pid;
 }
 
+Reference handled_exception() {
+    const Reference triple(real_exc_info != nullptr ? real_exc_info(nullptr, nullptr, nullptr, nullptr)
+                                                    : nullptr);
+    return Reference::to(triple.is_a(api.PyTuple_Type) ? api.PyTuple_GetItem(triple.get(), 1) : nullptr);
+}
+
 void note_exception_behind_exit(int32_t status) {
     shim::forget_kept_exception(format::kHandledAtExit);
-    if (status != 1 || real_exc_info == nullptr) return;
-    const Reference handled(real_exc_info(nullptr, nullptr, nullptr, nullptr));
+    if (status != 1) return;
+    const Reference handled = handled_exception();
     const shim::Unrationed unrationed;
-    if (handled.is_a(api.PyTuple_Type))
-        keep_exception(format::kHandledAtExit, api.PyTuple_GetItem(handled.get(), 1));
+    keep_exception(format::kHandledAtExit, handled.get());
 }
 
 void look_for_last_exception() {

@@ -2,9 +2,14 @@
 
 #include <cstdint>
 
+#include "interposers/python/interpreter.h"
+
 namespace gputrace::interposers::python {
 
 bool is_main_thread();
+
+// As sys.exc_info has it, or null. With the GIL, and outside a Call.
+Reference handled_exception();
 
 // Hydra, for one, catches a job's exception and leaves with status 1. In the main thread, with the GIL and
 // outside a Call.

@@ -48,22 +48,29 @@ GPUTRACE_INLINE bool note_exit(shim::CallName& name, int32_t status) {
 
 Object* leave(Object* self, void* arguments, void* count, void* c) {
     static constinit shim::CallName name{"sys.exit", shim::Part::processes};
-    const int32_t status = status_of(count != nullptr ? *static_cast<Object**>(arguments) : nullptr);
+    Object* code = count != nullptr ? *static_cast<Object**>(arguments) : nullptr;
+    const int32_t status = status_of(code);
     const bool is_main = note_exit(name, status);
     look_for_last_exception();
     if (is_main) {
         note_exception_behind_exit(status);
-        is_exception_due = true;
+        is_exception_due = address_of(count) <= 1 && (code == nullptr || !is_exception(code));
     }
     Object* result = real_exit(self, arguments, count, c);
     if (is_main && api.minor_version >= 12) is_exception_due = false;
     return result;
 }
 
-// For `raise SystemExit`, and the built-in exit and quit.
+bool is_handling_an_exit() {
+    const Reference handled = handled_exception();
+    return handled.get() != nullptr && type_name_of(handled.get()) == "SystemExit";
+}
+
+// For `raise SystemExit`, and the built-in exit and quit. One that is made while another is handled only
+// passes that on.
 int initialize(Object* self, Object* arguments, Object* keywords) {
     static constinit shim::CallName name{"SystemExit", shim::Part::processes};
-    if (is_main_thread() && !std::exchange(is_exception_due, false)) {
+    if (is_main_thread() && !std::exchange(is_exception_due, false) && !is_handling_an_exit()) {
         const int32_t status = exit_status_of(arguments);
         if (note_exit(name, status)) note_exception_behind_exit(status);
     }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstring>
 #include <iterator>
+#include <memory>
 
 #include "shim/system/arch.h"
 
@@ -291,11 +292,11 @@ public:
     static bool suits(const Fde& fde) { return fde.instructions.end() - fde.instructions.position() > 1024; }
 
     // One that finds it in use, perhaps for good after a fork or a longjmp, does without.
-    FrameRule rule_at(const void* module, const Fde& fde, uintptr_t pc) {
+    [[gnu::noinline]] FrameRule rule_at(const void* module, const Fde& fde, uintptr_t pc) {
         // acquire and release: guards the other members.
         if (is_in_use_.exchange(true, std::memory_order_acquire)) return shim::rule_at(fde, pc);
         if (module != module_ || fde.code.begin != function_ || pc < pc_)
-            interpreter_ = Interpreter(fde.cie, fde.code.begin, fde.instructions);
+            std::construct_at(&interpreter_, fde.cie, fde.code.begin, fde.instructions);
         module_ = module;
         function_ = fde.code.begin;
         pc_ = pc;
