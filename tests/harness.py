@@ -15,6 +15,7 @@ PYTHONS = [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"
 PYTHONS_WITH_FUTURES = [python for python in PYTHONS if "3.13t" not in python]  # see docs/python.md
 WITH_GIL = {"PYTHON_GIL": 1}  # gives a free-threaded build one
 PATIENCE = 60  # seconds; reached only by a test that is failing
+EVERYDAY_LOSSES = {"old_signals", "closed_holds"}
 BOOT_ID, HOST, START_REALTIME = 48, 88, 208  # offsets of FileHeader's fields
 
 
@@ -44,7 +45,9 @@ class Trace:
         return self.json("stats")["calls"]
 
     def losses(self):
-        return {name: count for name, count in self.json("stats")["losses"].items() if count}
+        """Those that are blind spots."""
+        losses = self.json("stats")["losses"]
+        return {name: count for name, count in losses.items() if count and name not in EVERYDAY_LOSSES}
 
     def findings(self):
         result = self.bench.gputrace("report", self.path, "--json")

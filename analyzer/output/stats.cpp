@@ -56,7 +56,7 @@ void show_stats(std::ostream& stream, const Style& style, const Run& run) {
                   ? " Nothing else was lost."
                   : "");
     for (const Loss& loss : run.losses) {
-        if (loss.count != 0 && loss.is_everyday && !run.stall) text.line("Forgotten: {}", describe(loss));
+        if (loss.count != 0 && loss.is_everyday) text.line("Forgotten: {}", describe(loss));
     }
     if (run.profiling.is_present()) {
         text.line("Left out as {}'s own: {}, {} and {}.", run.profiling.name,

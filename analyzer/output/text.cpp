@@ -190,7 +190,7 @@ std::string describe(const Loss& loss) {
 std::vector<std::string> blind_spots(const Run& run) {
     std::vector<std::string> sentences = run.damage;
     for (const Loss& loss : run.losses) {
-        if (loss.count != 0 && (!loss.is_everyday || run.stall)) sentences.push_back(describe(loss));
+        if (loss.count != 0 && !loss.is_everyday) sentences.push_back(describe(loss));
     }
     const auto& environment = run.processes[0].environment;
     if (const auto skipped = environment.find("GPUTRACE_SKIP");

@@ -113,7 +113,7 @@ def test_names_give_way_to_an_exception(bench):
 
 def test_the_exceptions_of_futures_give_way_to_an_uncaught_one(bench):
     trace, _ = record_python(bench, "tracebacks", 44_000)
-    assert set(trace.losses()) == {"outer_frames", "old_signals"}
+    assert set(trace.losses()) == {"outer_frames"}
 
 
 def test_a_crash_has_the_names_that_had_given_way(bench):

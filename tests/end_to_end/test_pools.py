@@ -131,4 +131,6 @@ def test_one_worker_that_starts_is_enough(bench, method):
 def test_the_locks_that_many_pools_leave_held_are_counted(bench):
     script = "import multiprocessing as m\nfor _ in range(40): m.get_context('fork').Pool(1).terminate()"
     trace = bench.record([PYTHONS[0], "-c", script])
-    assert 0 < trace.losses()["closed_holds"] <= 40 - 16 and "Blind spot" not in trace.text("report")
+    assert 0 < trace.json("stats")["losses"]["closed_holds"] <= 40 - 16 and "Blind spot" not in trace.text(
+        "report"
+    )
