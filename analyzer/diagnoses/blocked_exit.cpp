@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/stack_kinds.h"
@@ -152,6 +153,28 @@ Findings find_blocked_exit(const Evidence& evidence) {
         return {finding};
     }
     return {};
+}
+
+// What the exit waits for may yet end, but the program has failed.
+Findings find_failure_that_lingers(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    const Process& process = run[run.root()];
+    if (!process.main_thread || process.ending.kind == Ending::Kind::exited || is_alarming(evidence.earlier))
+        return {};
+    const ThreadId main = *process.main_thread;
+    const Time last_seen = std::max(process.ending.time, run.watch.seen.value_or(Time::min()));
+    const Exception* exception = exception_of(run, run[main]);
+    if (exception == nullptr || is_request_to_stop(run, *exception) || !run[main].wait ||
+        !is_exiting(run[stack_now(run[main])]) || last_seen - exception->time < stall_threshold(process))
+        return {};
+    Finding finding = promote(evidence, *exception);
+    finding.add_sentence(fmt::format("It did not exit then: it {}.", wording::wait(run, run[main])));
+    finding.advice +=
+        " Stop the threads and workers in a `finally`, or make them daemons, so that a failed job ends.";
+    for (const auto& [exiter, id] : waits_at_exit(run, evidence.line)) {
+        if (exiter == main) finding.add_victim(waiting_party(run, id));
+    }
+    return {finding};
 }
 
 // No one thread outlasts a stall, so no snapshot shows this.

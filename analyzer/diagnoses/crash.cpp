@@ -8,7 +8,7 @@
 
 #include "analyzer/diagnoses/aftermath.h"
 #include "analyzer/diagnoses/crash_causes.h"
-#include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/rank_activity.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
@@ -84,19 +84,51 @@ void blame_user_of_stream(const Run& run, const Crash& crash, Finding& finding) 
     }
 }
 
+// Up to the library that asked for the GIL.
+void drop_the_unwinding(Stack& stack) {
+    const auto asker = std::ranges::find_if(stack.frames, [](const Frame& frame) {
+        return !native_library_of(frame).empty() && !native_library_of(frame).starts_with("libgcc_s");
+    });
+    if (asker != stack.frames.end()) stack.frames.erase(stack.frames.begin(), asker);
+}
+
+// Between a Python program's lines, these are only the interpreter's and its libraries' own.
+bool are_last_calls_noise(const Run& run, const Crash& crash) {
+    return std::ranges::any_of(run[crash.stack].frames, &Frame::is_python) &&
+           std::ranges::all_of(crash.last_calls, [](const std::string& call) {
+               return call.starts_with("sem_") || call.starts_with("pthread_") ||
+                      call.starts_with("threading.");
+           });
+}
+
+// Workers that meet one fault at one line of Python do so at different instructions.
+bool merge_with_like_crash(Findings& findings, const Finding& crash) {
+    const Party& crasher = crash.culprits[0];
+    const Frame* site = crasher.stack.call_site();
+    const auto like = std::ranges::find_if(findings, [&](const Finding& other) {
+        return other.severity == crash.severity && other.advice == crash.advice &&
+               have_one_call_site(other.culprits[0].stack, crasher.stack);
+    });
+    if (like == findings.end() || crash.culprits.size() != 1 || !site->is_python || site->is_in_library())
+        return false;
+    like->culprits[0].other_tids.push_back(crasher.tid);
+    return true;
+}
+
 Finding explain(const Run& run, const Crash& crash, Severity severity) {
     Cause cause = cause_of(run, crash);
     std::string role = "crashed here";
-    if (!crash.last_calls.empty())
+    if (!crash.last_calls.empty() && !are_last_calls_noise(run, crash))
         role += fmt::format(", after calling {}", fmt::join(crash.last_calls, ", "));
     Party crasher = party(run, crash.tid, role, crash.stack);
+    if (is_for_the_end_of_a_daemon(run, crash)) drop_the_unwinding(crasher.stack);
     std::string phase;
     const bool is_another_exiting = crash.exiting_tid != 0 && crash.exiting_tid != crash.tid;
     if (is_another_exiting) {
         phase = fmt::format(", while thread {} was running the exit handlers", crash.exiting_tid);
         cause.advice =
             "Stop and join this thread before the process exits: static objects are destroyed under it.";
-    } else if (is_for_lock_of_a_stream(run, crash)) {
+    } else if (is_for_lock_of_a_stream(run, crash) || is_for_the_end_of_a_daemon(run, crash)) {
         phase = ", while Python was shutting down for exit";
     } else if (was_exiting(run, crash) || crash.has(format::kFinalizingPython)) {
         phase = was_exiting(run, crash) ? ", while running the exit handlers"
@@ -118,6 +150,9 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
     if (crash.unmapping) blame_unmapping(run, *crash.unmapping, finding);
     blame_start_of_recursion(run, crash, finding);
     if (is_for_lock_of_a_stream(run, crash)) blame_user_of_stream(run, crash, finding);
+    if (const auto thread = run.thread_with(crash.stack.process, crash.tid, crash.time);
+        thread && run[*thread].creator && is_for_the_end_of_a_daemon(run, crash))
+        finding.blame_first(creating_party(run, *thread, "started that thread here"));
     if (is_another_exiting && crash.exit_stack.id != format::StackId::none)
         finding.blame(party(run, crash.exiting_tid, "called exit here", crash.exit_stack));
     show_main_thread(run, crash, finding);
@@ -175,7 +210,8 @@ Findings find_crash(const Evidence& evidence) {
     for (const Crash& crash : run.faults.crashes) {
         if (!explained.insert(crash.stack.process).second) continue;
         const bool is_echo = is_after_fatal_exception(run, crash) || only_reports_gpu_error(evidence, crash);
-        add_or_merge(findings, explain(run, crash, is_echo ? Severity::note : severity));
+        Finding finding = explain(run, crash, is_echo ? Severity::note : severity);
+        if (!merge_with_like_crash(findings, finding)) add_or_merge(findings, std::move(finding));
     }
     for (size_t i = 0; i < run.processes.size(); ++i) {
         if (is_crash(run.processes[i].ending) && !explained.contains(ProcessId(i)))

@@ -116,6 +116,12 @@ Cause cause_of_abort(const Run& run, const Crash& crash) {
                 "Stop and join that thread before the program ends, or have it use os.read and os.write, "
                 "which take no lock."};
     }
+    if (is_for_the_end_of_a_daemon(run, crash)) {
+        return {"this thread was still at work in C++ code, and Python ended it when it asked for the GIL",
+                has_function(run[crash.stack], {"c10d::"})
+                    ? "Call torch.distributed.destroy_process_group() before each rank exits."
+                    : "Stop and join that thread before the program ends, even if it is a daemon."};
+    }
     if (passes_through(run[crash.stack], {"__cxa_pure_virtual"})) {
         return {
             "a pure virtual method was called",
@@ -145,6 +151,13 @@ bool passes_through(const Stack& stack, std::initializer_list<std::string_view> 
 bool is_for_its_exception(const Run& run, const Crash& crash) {
     return !crash.exception.empty() && !is_for_a_joinable_thread(run, crash) &&
            !passes_through(run[crash.stack], {"__cxa_pure_virtual"});
+}
+
+// Up to 3.13 it does so by pthread_exit, whose unwinding cannot pass a destructor.
+bool is_for_the_end_of_a_daemon(const Run& run, const Crash& crash) {
+    return crash.signal == SIGABRT && crash.has(format::kFinalizingPython) &&
+           crash.tid != run[crash.stack.process].pid &&
+           passes_through(run[crash.stack], {"_Unwind_ForcedUnwind", "__pthread_unwind", "pthread_exit"});
 }
 
 // CPython waits a second for it, and then gives up.

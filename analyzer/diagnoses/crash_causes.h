@@ -24,4 +24,7 @@ bool passes_through(const Stack& stack, std::initializer_list<std::string_view> 
 // A `catch` block that calls std::terminate for another reason has an exception too.
 bool is_for_its_exception(const Run& run, const Crash& crash);
 
+// Python, as it shut down, ended a thread that was inside C++ code.
+bool is_for_the_end_of_a_daemon(const Run& run, const Crash& crash);
+
 }  // namespace gputrace

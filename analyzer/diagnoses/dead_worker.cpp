@@ -114,6 +114,9 @@ std::vector<const LastWords*> missed_ends(const Run& run, const MainLine& line, 
     if (missed.empty() && awaits_pool(run[stack_now(run[waiter])]) &&
         std::ranges::none_of(run.threads, is_in_a_task))
         add(run.watch.exits_in_tasks);
+    std::erase_if(missed, [&](const LastWords* words) {
+        return run[words->process].ending.is_clean() && !is_in_pool_task(run[words->stack]);
+    });
     return missed;
 }
 

@@ -67,6 +67,12 @@ Party leaving_party(const Run& run, ProcessId id) {
     const LastWords* words = last_words_of(run, id);
     Party leaver = words != nullptr ? dying_party(run, *words)
                                     : party(run, run[id].pid, wording::ending(run[id].ending), {id});
+    // At the top of a script, as in `sys.exit(main())`, an exit says less than the last collective call.
+    if (const auto& exit = run[id].python_exit; words == nullptr && exit && has_own_frames(run[*exit]) &&
+                                                run[*exit].call_site()->function != "<module>") {
+        leaver.role += " here";
+        leaver.stack = run[*exit];
+    }
     if (const Signal* last = leaver.stack.frames.empty() ? last_collective_of(run, id) : nullptr) {
         leaver.role += ", and was last seen in a collective call here";
         leaver.stack = run[last->stack];
@@ -87,9 +93,7 @@ std::vector<ProcessId> peers_in(const Run& run) {
     }
     const bool are_numbered = !peers.empty() && !run.ranks.source.empty();
     for (const Thread& thread : run.threads) {
-        if (!are_numbered && (thread.name.starts_with("pt_gloo") || thread.name.starts_with("pt_nccl") ||
-                              thread.name == "gloo_tcp_loop"))
-            peers.insert(thread.process);
+        if (!are_numbered && serves_a_process_group(run, thread)) peers.insert(thread.process);
     }
     std::erase_if(peers, [&](ProcessId id) { return !run[id].main_thread; });
     return {peers.begin(), peers.end()};

@@ -73,20 +73,6 @@ std::vector<const Exception*> fatal_exceptions(const Run& run) {
     return fatal;
 }
 
-// Makes an error of its note.
-Finding promote(const Evidence& evidence, const Exception& exception) {
-    Finding finding = explain_uncaught(evidence.run, exception, Severity::error);
-    for (size_t i = 0; i < evidence.earlier.size(); ++i) {
-        const Finding& note = evidence.earlier[i];
-        if (note.kind != finding.kind || note.culprits.empty() ||
-            note.culprits[0].stack.signature() != finding.culprits[0].stack.signature())
-            continue;
-        finding.culprits = note.culprits;
-        finding.retells = {i};
-    }
-    return finding;
-}
-
 std::optional<Finding> explain(const Evidence& evidence, const std::vector<const Exception*>& fatal) {
     const Run& run = evidence.run;
     const auto of_launcher =
@@ -108,6 +94,19 @@ std::optional<Finding> explain(const Evidence& evidence, const std::vector<const
 }
 
 }  // namespace
+
+Finding promote(const Evidence& evidence, const Exception& exception) {
+    Finding finding = explain_uncaught(evidence.run, exception, Severity::error);
+    for (size_t i = 0; i < evidence.earlier.size(); ++i) {
+        const Finding& note = evidence.earlier[i];
+        if (note.kind != finding.kind || note.culprits.empty() ||
+            note.culprits[0].stack.signature() != finding.culprits[0].stack.signature())
+            continue;
+        finding.culprits = note.culprits;
+        finding.retells = {i};
+    }
+    return finding;
+}
 
 bool was_tolerated(const Run& run, ProcessId id) {
     if (has_parent_worked_on(run, id)) return true;

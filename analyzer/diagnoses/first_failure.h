@@ -27,4 +27,7 @@ std::vector<ProcessId> peers_in(const Run& run);
 // ended processes, all of which are echoes.
 std::optional<Finding> explain_departed_rank(const Run& run, const std::vector<const Exception*>& fatal);
 
+// Makes an error of its note.
+Finding promote(const Evidence& evidence, const Exception& exception);
+
 }  // namespace gputrace

@@ -36,6 +36,7 @@ Findings find_standstill(const Evidence& evidence);
 Findings find_starved_consumer(const Evidence& evidence);
 Findings find_stranded_requests(const Evidence& evidence);
 Findings find_endless_timers(const Evidence& evidence);
+Findings find_failure_that_lingers(const Evidence& evidence);
 Findings find_polling_script(const Evidence& evidence);
 
 Findings find_stuck_handlers(const Evidence& evidence);

@@ -88,12 +88,18 @@ std::optional<Finding> explain_killed_worker(const Run& run, const Exception& ex
         return std::tuple(!is_recent(worker, exception) && !has_the_pid_of(exception, worker),
                           worker.ending.kind != Ending::Kind::killed, worker.ending.time);
     };
-    const LastWords* first = nullptr;
-    for (const LastWords& words : run.watch.last_words) {
-        if (could_have_caused(run, words, exception) &&
-            (first == nullptr || precedence(words) < precedence(*first)))
-            first = &words;
-    }
+    const auto first_of = [&](const std::vector<LastWords>& ends) {
+        const LastWords* first = nullptr;
+        for (const LastWords& words : ends) {
+            if (could_have_caused(run, words, exception) &&
+                (first == nullptr || precedence(words) < precedence(*first)))
+                first = &words;
+        }
+        return first;
+    };
+    const LastWords* first = first_of(run.watch.last_words);
+    // An exception that a worker has passed on has its own cause.
+    if (first == nullptr && !exception.relayed) first = first_of(run.watch.exits_in_tasks);
     if (first == nullptr) return std::nullopt;
     const std::string fate = wording::ending(run[first->process].ending);
     Finding finding{

@@ -70,6 +70,29 @@ Share with_the_rest_of_its_line(const Run& run, const std::vector<Share>& shares
     return whole;
 }
 
+// Such shares would be shown as equal stacks.
+std::vector<Share> joined_by_own_frames(const Run& run, const std::vector<Share>& shares) {
+    const auto outline = [&](const Share& share) {
+        Stack own = run[share.site->stack];
+        std::erase_if(own.frames, [](const Frame& frame) { return frame.is_in_library(); });
+        return std::tuple(own.signature(), share.site->stack.process, share.site->resource,
+                          share.has_piled_up);
+    };
+    std::vector<Share> joined;
+    for (const Share& share : shares) {
+        const auto same = std::ranges::find(joined, outline(share), outline);
+        if (same == joined.end() || share.site->resource != Resource::descriptor ||
+            !has_own_frames(run[share.site->stack])) {
+            joined.push_back(share);
+            continue;
+        }
+        same->amount += share.amount;
+        same->count += share.count;
+        same->weight += share.weight;
+    }
+    return joined;
+}
+
 // No release of anything would have made room for it.
 bool is_too_large(const Exhaustion& exhaustion, const std::vector<Share>& shares) {
     if (exhaustion.refusals.empty() || !exhaustion.limit || !is_in_bytes(*exhaustion.limit)) return false;
@@ -111,11 +134,23 @@ void add_victims(const Run& run, const Exhaustion& exhaustion, const Aftermath& 
         finding.add_victim(party(run, crash->tid, aftermath.consequence, crash->stack));
 }
 
+bool was_refused_to_arrow(const Run& run, const Exhaustion& exhaustion) {
+    return exhaustion.limit && std::ranges::any_of(exhaustion.refusals, [&](const Refusal* refusal) {
+               const std::vector<Frame>& frames = run[refusal->stack].frames;
+               return refusal->call.starts_with("mmap") && !frames.empty() &&
+                      native_library_of(frames[0]).starts_with("libarrow.");
+           });
+}
+
 std::string last_in_line(const Run& run, const Exhaustion& exhaustion, const Aftermath& aftermath) {
     if (exhaustion.bus_error != nullptr)
         return fmt::format(" It then crashed with SIGBUS on touching a new page in {}.",
                            wording::place(run[exhaustion.bus_error->stack]));
     if (exhaustion.refusals.empty()) return "";
+    const Exception* raised = aftermath.exception;
+    if (raised != nullptr && raised->relayed && raised->stack.process != exhaustion.process)
+        return fmt::format(" It raised {} in {}, which its parent passed on.", raised->relayed->type,
+                           wording::place(raised->relayed->stack));
     if (was_raised_first(exhaustion, aftermath))
         return fmt::format(" It {} in {}.", aftermath.consequence,
                            wording::place(run[aftermath.exception->stack]));
@@ -156,7 +191,7 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
                 party(run, aftermath.crash->tid, aftermath.consequence, aftermath.crash->stack));
         return finding;
     }
-    for (const Share& share : shares)
+    for (const Share& share : joined_by_own_frames(run, shares))
         finding.blame(
             holder_party(run, *share.site, role_of(run, share, exhaustion.time), share.amount, share.count));
     if (!shares.empty()) {
@@ -177,6 +212,12 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
     if (shares.empty() && lacks_heap(run, exhaustion)) {
         finding.advice = fmt::format(
             "Run it again with GPUTRACE_HEAP=1, which names the line that filled the memory. Or {}.",
+            how_to_raise(*exhaustion.limit));
+    }
+    if (shares.empty() && was_refused_to_arrow(run, exhaustion)) {
+        finding.advice = fmt::format(
+            "pyarrow's own allocator hides what holds its memory. Run it again with "
+            "ARROW_DEFAULT_MEMORY_POOL=system and GPUTRACE_HEAP=1. Or {}.",
             how_to_raise(*exhaustion.limit));
     }
     finding.summary += "." + last_in_line(run, exhaustion, aftermath);

@@ -30,8 +30,9 @@ Finding explain_uncaught(const Run& run, const Exception& exception, Severity se
         fmt::format("{} {} {}", wording::capitalized(raiser.who),
                     exception.was_caught ? "exited with status 1 after catching" : "ended with an uncaught",
                     wording::exception(run, exception)),
-        exception.was_caught ? "Fix the cause."
-                             : "Fix the cause, or catch it and tell the threads that depend on this one.",
+        exception.was_caught || exception.tid == run[exception.stack.process].pid
+            ? "Fix the cause."
+            : "Fix the cause, or catch it and tell the threads that depend on this one.",
         {},
         {}};
     if (has_function(run[exception.stack], {"_check_not_importing_main"}))

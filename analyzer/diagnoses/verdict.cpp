@@ -52,6 +52,7 @@ constexpr Diagnosis kCausesOfTheEnd[] = {
     find_standstill,
     find_stuck_pool_task,
     find_fatal_signal,
+    find_failure_that_lingers,
     describe_unfinished_job,
 };
 constexpr Diagnosis kOthers[] = {

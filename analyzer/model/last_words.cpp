@@ -47,17 +47,25 @@ void note_other_kills(const read::Recording& recording, Run& run) {
     }
 }
 
-// Only while its pool was open. A task can also catch its own SystemExit.
-void add_exits_in_tasks(const read::Recording& recording, Run& run) {
+void add_python_exits(const read::Recording& recording, Run& run) {
+    for (size_t i = 0; i < run.processes.size(); ++i) {
+        const format::FileHeader& header = recording.images[i].file.header;
+        const Ending& ending = run.processes[i].ending;
+        if (header.python_exit != format::StackId::none && ending.kind == Kind::exited &&
+            header.python_exit_status == ending.code)
+            run.processes[i].python_exit = StackRef{ProcessId(i), header.python_exit};
+    }
+}
+
+// In a Pool, only while that was open. A task can also catch its own SystemExit.
+void add_exits_in_tasks(Run& run) {
     for (size_t i = 0; i < run.processes.size(); ++i) {
         const Process& process = run.processes[i];
-        const format::FileHeader& header = recording.images[i].file.header;
-        if (!process.parent || !process.ending.is_clean() || header.python_exit == format::StackId::none ||
-            header.python_exit_status != 0)
-            continue;
-        const StackRef stack{ProcessId(i), header.python_exit};
-        if (is_in_pool_task(run[stack]) && !went_with_its_pool(run, process))
-            run.watch.exits_in_tasks.push_back({ProcessId(i), process.pid, stack, 0, {}});
+        if (!process.parent || !process.ending.is_clean() || !process.python_exit) continue;
+        const Stack& stack = run[*process.python_exit];
+        if ((is_in_pool_task(stack) && !went_with_its_pool(run, process)) ||
+            is_in_process_executor_task(stack) || is_in_data_loader_task(stack))
+            run.watch.exits_in_tasks.push_back({ProcessId(i), process.pid, *process.python_exit, 0, {}});
     }
 }
 
@@ -65,6 +73,7 @@ void add_exits_in_tasks(const read::Recording& recording, Run& run) {
 
 void add_last_words(const read::Recording& recording, Run& run) {
     constexpr size_t kMost = 16;
+    add_python_exits(recording, run);
     // So that everyday ends do not crowd out a worker's, nor those that the program has seen one that it has
     // not.
     std::map<std::array<bool, 3>, size_t> counts;
@@ -101,12 +110,9 @@ void add_last_words(const read::Recording& recording, Run& run) {
                 words.killer_stack = {id, entry.event.stack};
             }
         }
-        const format::FileHeader& header = recording.images[i].file.header;
-        if (header.python_exit != format::StackId::none && process.ending.kind == Kind::exited &&
-            header.python_exit_status == process.ending.code)
-            words.stack = {words.process, header.python_exit};
+        words.stack = process.python_exit.value_or(words.stack);
     }
-    if (run.watch.seen) add_exits_in_tasks(recording, run);
+    add_exits_in_tasks(run);
     if (has_failed(run.ending())) note_other_kills(recording, run);
 }
 

@@ -54,6 +54,12 @@ StackRef stack_seen(const Run& run, ThreadId id) {
     return thread.wait ? thread.wait->lock.stack : StackRef{};
 }
 
+bool serves_a_process_group(const Run& run, const Thread& thread) {
+    return thread.name.starts_with("pt_gloo") || thread.name.starts_with("pt_nccl") ||
+           thread.name.starts_with("gloo_") ||
+           has_function(run[thread.creation_stack], {"gloo::transport::", "c10d::ProcessGroup"});
+}
+
 std::string collective_call(const Stack& stack) {
     std::string call;
     for (const Frame& frame : stack.frames) {

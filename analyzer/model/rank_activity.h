@@ -16,6 +16,9 @@ StackRef stack_seen(const Run& run, ThreadId thread);
 // "barrier" or "MPI_Allreduce", if the stack is inside a library that communicates between ranks.
 std::string collective_call(const Stack& stack);
 
+// One that gloo or a process group of PyTorch's has started. Not every build names them.
+bool serves_a_process_group(const Run& run, const Thread& thread);
+
 class RankActivity {
 public:
     explicit RankActivity(const Run& run);

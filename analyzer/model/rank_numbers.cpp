@@ -46,8 +46,7 @@ Ranks ranks_by_launcher(const Run& run, const std::deque<Communicator>& communic
     std::map<ProcessId, size_t> weights;
     for (const Thread& thread : run.threads) ++weights[thread.process];
     for (const Thread& thread : run.threads) {
-        if (thread.name.starts_with("pt_gloo") || thread.name.starts_with("gloo_"))
-            weights[thread.process] = SIZE_MAX - 1;
+        if (serves_a_process_group(run, thread)) weights[thread.process] = SIZE_MAX - 1;
     }
     for (const Communicator& communicator : communicators) {
         for (const auto& entry : communicator.members) weights[entry.second.process] = SIZE_MAX;

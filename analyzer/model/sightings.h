@@ -241,7 +241,7 @@ struct Watch {
     std::vector<Signal> signals;
     std::vector<Places> places;
     std::vector<LastWords> last_words;
-    std::vector<LastWords> exits_in_tasks;         // of a Pool's workers, with status 0
+    std::vector<LastWords> exits_in_tasks;         // of a pool's or a DataLoader's workers, with status 0
     std::vector<SurvivedSignal> survived_signals;  // the latest for each child
 };
 

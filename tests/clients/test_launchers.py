@@ -87,6 +87,19 @@ def test_a_rank_that_stops_early_is_shown_at_its_last_collective(bench):
     assert culprit["ranks"] == [1] and "average_gradients" in functions(culprit)
 
 
+@pytest.mark.parametrize(
+    ("job", "kind", "culprit"),
+    [
+        ("in_a_data_loader", "worker-died", "__getitem__"),
+        ("in_a_rank_with_no_variables", "rank-absent", "stop_early"),
+    ],
+)
+def test_a_process_that_exits_with_success_too_soon(bench, job, kind, culprit):
+    command = on_loopback([TORCHRUN[0], PROGRAMS / "leaves_early.py", job])
+    finding = bench.record(command, settings(bench), status=1, timeout=PATIENCE).alarm()
+    assert finding["kind"] == kind and culprit in functions(*finding["culprits"])
+
+
 def test_an_exception_that_a_barrier_holds_back(bench):
     trace, env = bench.new_trace(settings(bench))
     bench.start(torchrun(2, PROGRAMS / "gloo_job.py", "raises_before_a_barrier"), env)

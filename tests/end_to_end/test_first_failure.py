@@ -127,6 +127,12 @@ def test_other_ways_to_exit_count_as_sys_exit(bench, python, leave):
         assert bench.record([python, "-c", script.format(argument)], status=status).findings() == []
 
 
+@pytest.mark.parametrize("python", PYTHONS)
+def test_an_exit_that_is_passed_on_keeps_its_cause(bench, python):
+    script = f"try:\n    exec({CATCHES.format(1)!r})\nexcept SystemExit as e:\n    raise SystemExit(e.code)"
+    assert "FileNotFoundError in train" in bench.record([python, "-c", script], status=1).alarm()["summary"]
+
+
 MAKES_EXITS = """
 import os, pickle, sys
 class Done(SystemExit):
@@ -345,3 +351,62 @@ raise RuntimeError("One of the subprocesses has abruptly died during map operati
 """
     finding = bench.record([sys.executable, "-c", script], status=1).alarm()
     assert finding["kind"] == "worker-died" and "featurize" in functions(finding["culprits"][0])
+
+
+LINGERS = """
+import queue, signal, threading
+signal.alarm(300)
+def save(checkpoints): checkpoints.get(timeout=200)
+threading.Thread(target=save, args=[queue.Queue()]).start()
+def train(): return {}["lr"]
+train()
+"""
+
+
+@pytest.mark.parametrize("python", PYTHONS)
+def test_an_exception_is_the_cause_though_the_exit_still_waits(bench, python):
+    trace, process = watched.start(bench, [python, "-c", LINGERS])
+    watched.await_snapshots(trace, 2)
+    finding = watched.end(bench, trace, process).alarm()
+    assert "KeyError in train" in finding["summary"] and "did not exit" in finding["summary"]
+
+
+def test_an_executor_s_task_that_exits_with_success_is_named(bench):
+    script = """
+import concurrent.futures, multiprocessing, os
+def skip_shard(): os._exit(0)
+concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")).submit(skip_shard).result()
+"""
+    finding = bench.record([sys.executable, "-c", script], status=1).alarm()
+    assert finding["kind"] == "worker-died" and "skip_shard" in functions(*finding["culprits"])
+
+
+DAEMON_IN_CPP = """
+import ctypes, sys, threading, time
+class Slow:
+    def __del__(self, sleep=time.sleep): sleep(5)
+def start_prefetcher():
+    gil = ctypes.pythonapi.PyGILState_Ensure, ctypes.pythonapi.PyGILState_Release
+    threading.Thread(target=ctypes.CDLL(sys.argv[1]).keep_taking_the_gil, args=gil, daemon=True).start()
+start_prefetcher()
+time.sleep(0.2)
+sys.modules["model"] = Slow()
+"""
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="later versions leave such a thread hanging")
+def test_a_daemon_that_the_exit_ends_inside_cpp(bench):
+    command = [sys.executable, "-c", DAEMON_IN_CPP, bench.build / "scenarios/takes_the_gil.so"]
+    finding = bench.record(command, status=-signal.SIGABRT).alarm()
+    assert "Python ended it" in finding["summary"] and "start_prefetcher" in functions(finding["culprits"][0])
+
+
+def test_workers_that_crash_at_one_line_are_one_finding(bench):
+    script = """
+import ctypes, os
+def decode(read): read(0)
+for read in ctypes.string_at, ctypes.wstring_at:
+    os.wait() if os.fork() else decode(read)
+"""
+    (culprit,) = bench.record([sys.executable, "-c", script]).alarm()["culprits"]
+    assert "decode" in functions(culprit) and culprit["role"] == "crashed here"

@@ -7,7 +7,6 @@ import signal
 import sys
 import time
 from pathlib import Path
-from unittest.mock import ANY
 
 import pytest
 from harness import PATIENCE, ROOT, functions
@@ -210,8 +209,8 @@ def test_python_s_exception_is_traced_to_the_line_that_piled_up(bench, job, says
 
 def test_the_descriptors_of_one_line_are_added_up(bench):
     finding = record(bench, python_job("processes_fill_the_table"), 1).alarm()
-    counts = [culprit["count"] for culprit in finding["culprits"]]
-    assert len(counts) == 2 and f"had piled up {sum(counts)} descriptors" in finding["summary"]
+    (culprit,) = finding["culprits"]
+    assert culprit["count"] > 80 and f"had piled up {culprit['count']} descriptors" in finding["summary"]
 
 
 def test_a_refusal_that_no_hook_sees_is_known_by_its_exception(bench):
@@ -252,7 +251,7 @@ def test_an_earlier_snapshot_does_not_hide_a_killed_worker(bench):
 def test_repeated_exceptions_leave_room_for_the_last(bench):
     trace = record(bench, python_job("fails_after_many_threads_have"), 1)
     assert "no checkpoint" in trace.alarm()["summary"]
-    assert trace.losses() == {"exceptions": 1100 - 257, "old_signals": ANY}
+    assert trace.losses() == {"exceptions": 1100 - 257}
 
 
 def test_an_unrelated_exception_is_not_put_down_to_an_earlier_refusal(bench):
@@ -380,3 +379,15 @@ def test_the_fatal_refusal_outlasts_the_storms_before_and_after_it(bench):
 def test_the_fatal_refusal_is_told_by_its_line(bench):
     summary = record(bench, python_job("does_without_a_cache"), 1).alarm()["summary"]
     assert "of 4 MiB in does_without_a_cache" in summary and "8 GiB" not in summary
+
+
+def test_a_worker_s_limit_is_told_with_its_own_exception(bench):
+    script = """
+import multiprocessing, os, resource
+def open_shards():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (99, 99))
+    return [os.open("/dev/null", os.O_RDONLY) for _ in range(99)]
+multiprocessing.get_context("fork").Pool(1).apply(open_shards)
+"""
+    summary = bench.record([sys.executable, "-c", script], status=1).alarm()["summary"]
+    assert "It raised OSError in" in summary and summary.endswith("which its parent passed on.")
