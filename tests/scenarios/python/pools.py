@@ -1,4 +1,4 @@
-"""Uses of multiprocessing.Pool that hang, and ones that only look so: `pools.py JOB [START_METHOD [CODE]]`."""
+"""Uses of multiprocessing.Pool that hang, and ones that only look so: `pools.py JOB [METHOD [CODE]]`."""
 
 import asyncio
 import concurrent.futures

@@ -1,4 +1,4 @@
-"""Loops that try a file lock and sleep, in hangs and in jobs that only look so: `tried_locks.py JOB [MODE]`."""
+"""Loops that try a file lock and sleep, in hangs and in jobs that look so: `tried_locks.py JOB [MODE]`."""
 
 import fcntl
 import multiprocessing
