@@ -39,6 +39,7 @@ void blame_death(const Evidence& evidence, const LastWords& words, Finding& find
              std::ranges::none_of(other.victims, is_dead_one)))
             continue;
         finding.retells.push_back(i);
+        if (other.severity == Severity::error) finding.severity = Severity::error;
         cause += " " + other.summary;
         finding.advice = other.advice + " " + finding.advice;
         for (const Party& culprit : other.culprits) finding.blame(culprit);

@@ -1,7 +1,7 @@
 """Hangs in primitives that no hook sees."""
 
 import pytest
-from watched import check, check_silence, record_stall
+from watched import STALL, check, check_silence, record_stall
 
 
 @pytest.mark.parametrize(
@@ -49,3 +49,12 @@ def test_a_system_v_semaphore_whose_holder_has_died(bench):
         bench, apart + bench.scenario("primitives", "awaits_a_dead_holder_s_system_v_semaphore")
     )
     check(trace, "worker-died", ["dies_with_the_semaphore"], "semop")
+
+
+def test_a_crash_stays_an_error_whatever_its_parent_waits_at(bench):
+    command = bench.scenario("primitives", "awaits_a_crashed_worker_s_eventfd")
+
+    def is_told(trace):
+        return [finding["kind"] for finding in trace.alarms()] == ["worker-died"]
+
+    assert bench.record_until(command, is_told, STALL).alarm()["severity"] == "error"

@@ -38,6 +38,12 @@ SCENARIO(awaits_a_dead_worker_s_eventfd) {
     eventfd_read(eventfd(0, 0), &count);
 }
 
+SCENARIO(awaits_a_crashed_worker_s_eventfd) {
+    in_child(abort);
+    eventfd_t count = 0;
+    eventfd_read(eventfd(0, 0), &count);
+}
+
 SCENARIO(awaits_an_eventfd_after_a_noticed_death) {
     status_of(in_child(dies_before_its_event));
     eventfd_t count = 0;
