@@ -34,7 +34,6 @@ def test_hang(bench, python, name, kind, culprit, says):
     [
         "has_another_producer",
         "accepts_more_producers",
-        "fails_beside_a_daemon_timer_and_an_upload",
         "leaves_a_timer_in_charge",
     ],
 )
@@ -42,3 +41,11 @@ def test_healthy_job(bench, name):
     trace, process = watched.start(bench, job(name))
     time.sleep(2)
     assert watched.end(bench, trace, process).alarms() == []
+
+
+def test_a_daemon_timer_is_not_blamed_for_an_exit_that_awaits_an_upload(bench):
+    trace, process = watched.start(bench, job("fails_beside_a_daemon_timer_and_an_upload"))
+    time.sleep(2)
+    alarms = await_true(lambda: watched.text_of(trace, "monitor-*.json") and trace.alarms())
+    watched.end(bench, trace, process)
+    assert [finding["kind"] for finding in alarms] == ["uncaught-exception"]
