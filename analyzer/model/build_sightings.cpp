@@ -61,10 +61,14 @@ private:
         const bool is_intact =
             run_.exceptions.empty() || run_.exceptions.back().time < time(taken.snapshot.time);
         const Ending& ending = run_.ending();
+        // It can also move while the snapshot is being finished. The margin is for the two clocks.
+        Time seen_until = time(taken.snapshot.time);
+        if (seen.activity == Activity::blocked && seen.last_ran != 0)
+            seen_until = std::min(seen_until, time(seen.last_ran) + std::chrono::milliseconds(10));
         return is_intact && (!ending.is_over() || (ending.kind == Kind::killed && ending.code == SIGKILL)) &&
                !taken.is_stall() && seen.activity != Activity::computing && thread.wait &&
                !thread.wait->is_timed && thread.wait->was_seen_busy &&
-               thread.wait->lock.kind != LockKind::gil && thread.wait->since > time(taken.snapshot.time);
+               thread.wait->lock.kind != LockKind::gil && thread.wait->since > seen_until;
     }
 
     // A thread that the recorder never met is added.

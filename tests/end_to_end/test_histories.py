@@ -1,11 +1,24 @@
 """What a long job has been through neither takes the blame for a fault nor hides it."""
 
+import json
 import os
 import signal
+import time
 
 import pytest
 from harness import PYTHONS, ROOT, functions
-from watched import STALL, await_true, await_verdict, check, check_silence, end, record_stall, start, text_of
+from watched import (
+    STALL,
+    await_true,
+    await_verdict,
+    check,
+    check_silence,
+    end,
+    monitors_of,
+    record_stall,
+    start,
+    text_of,
+)
 
 
 def job(name, before="nothing", between="nothing"):
@@ -200,3 +213,33 @@ def test_a_probe_for_device_memory_is_not_why_the_job_failed(bench):
     command = [PYTHONS[0], "-B", ROOT / "tests/scenarios/python/late_failure.py", runtime]
     finding = bench.record(command, {"LD_LIBRARY_PATH": runtime.parent}, status=1).alarm()
     assert finding["kind"] == "uncaught-exception" and "NaN" in finding["summary"]
+
+
+MOVES_INTO_A_HANG = """
+import multiprocessing, os, signal, threading
+forking = multiprocessing.get_context("fork")
+lock, gate = forking.Lock(), forking.Event()
+with lock: pass
+forking.Process(target=lambda: (signal.alarm(300), gate.wait(), lock.acquire())).start()
+def take_and_leave(): lock.acquire()
+signal.alarm(300)
+threading.Thread(target=take_and_leave).start()
+log = open("log", "wb", buffering=0)
+while not os.path.exists("go"):
+    log.write(bytes(sum(range(100_000)) % 7 + 1))
+gate.set()
+"""
+
+
+def test_a_hang_that_begins_as_a_snapshot_is_finished(bench):
+    trace, process = start(bench, [PYTHONS[0], "-c", MOVES_INTO_A_HANG])
+    await_true(lambda: " taken" in text_of(trace, "monitor-*.log"))
+    for monitor in monitors_of(trace):
+        os.kill(monitor, signal.SIGKILL)
+    time.sleep(0.1)
+    (bench.folder / "go").touch()
+    await_true(trace.alarms, lambda: trace.text("report"))
+    end(bench, trace, process)
+    for file in trace.path.glob("*/snapshot-*.json"):
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"time": time.monotonic_ns()}))
+    check(trace, "lock-holder-exited", ["take_and_leave"], "")
