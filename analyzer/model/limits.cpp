@@ -67,8 +67,13 @@ bool seems_oom_killed(const Process& process, const LimitReading& reading) {
     const Ending& ending = process.ending;
     const bool has_vanished = ending.kind == Ending::Kind::unknown ||
                               (ending.kind == Ending::Kind::killed && ending.code == SIGKILL);
+    // Only a sample prompts a reading, and coarse ones can be six times their mean distance apart.
+    const uint64_t unseen =
+        process.samples_heap_finely
+            ? 0
+            : std::min<uint64_t>(24 << 20, reading.readings[Limit::cgroup_memory].limit / 20);
     return has_vanished && ending.time - reading.time < 5s &&
-           (has_no_room(reading.readings, Limit::cgroup_memory, reading.pending) ||
+           (has_no_room(reading.readings, Limit::cgroup_memory, reading.pending + unseen) ||
             has_no_room(reading.readings, Limit::system_memory, 0));
 }
 

@@ -42,6 +42,20 @@ TEST_CASE("one error number is traced to the limit that has no room") {
           Limit::address_space);
 }
 
+TEST_CASE("a coarse reading may be some way short of the limit that killed a process") {
+    const auto seems_killed = [](uint64_t room, bool is_fine) {
+        Run run;
+        Process& process = run.processes.emplace_back();
+        process.ending.kind = Ending::Kind::unknown;
+        process.samples_heap_finely = is_fine;
+        run.faults.readings.emplace_back().readings[Limit::cgroup_memory] = {512 * kMiB, 512 * kMiB - room};
+        return !exhaustions_of(run).empty();
+    };
+    CHECK(seems_killed(40 * kMiB, false));
+    CHECK(!seems_killed(40 * kMiB, true));
+    CHECK(!seems_killed(60 * kMiB, false));
+}
+
 TEST_CASE("growth on the host must be sizeable, and go on to the end") {
     CHECK(leaks(Resource::host_memory, kMiB, 100, 1s));
     CHECK(!leaks(Resource::host_memory, 1024, 100, 1s));
