@@ -100,7 +100,9 @@ def helper_ignores_the_signal():
 def stop_slowly(announce):
     catch_preemption()
     announce()
-    is_preempted.wait()
+    # Python runs no handler for a signal that comes just before an endless wait.
+    while not is_preempted.is_set():
+        time.sleep(0.01)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     time.sleep(300)
 
