@@ -123,11 +123,8 @@ void look_for_last_exception() {
 }
 
 bool hook_exceptions(std::span<Method> table) {
-    for (const Method& method : table) {
-        if (std::strcmp(method.name, "excepthook") == 0 && method.flags == Method::kTakesArray)
-            real_excepthook = replace(table, "excepthook", excepthook);
-    }
-    if (real_excepthook == nullptr) return false;
+    if (flags_of(table, "excepthook") != Method::kTakesArray) return false;
+    real_excepthook = replace(table, "excepthook", excepthook);
     real_exc_info = replace(table, "exc_info", exc_info);
     real_exception = replace(table, "exception", exception);
     return true;

@@ -1,6 +1,5 @@
 #include "interposers/python/exits.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "interposers/python/arguments.h"
@@ -105,10 +104,7 @@ int32_t exit_status_of(Object* arguments) {
 }
 
 bool hook_exit(std::span<Method> table) {
-    const bool is_as_known = std::ranges::any_of(table, [](const Method& method) {
-        return std::strcmp(method.name, "exit") == 0 && method.flags == Method::kTakesArray;
-    });
-    if (!is_as_known) return false;
+    if (flags_of(table, "exit") != Method::kTakesArray) return false;
     real_exit = replace(table, "exit", leave);
     real_initializer = initializer_of(*api.PyExc_SystemExit);
     if (real_initializer != nullptr) initializer_of(*api.PyExc_SystemExit) = initialize;
@@ -116,10 +112,8 @@ bool hook_exit(std::span<Method> table) {
 }
 
 bool hook_abrupt_exit(std::span<Method> table) {
-    const auto entry = std::ranges::find_if(
-        table, [](const Method& method) { return std::strcmp(method.name, "_exit") == 0; });
-    if (entry == table.end() || (entry->flags & Method::kTakesArray) == 0) return false;
-    abrupt_exit_flags = entry->flags;
+    abrupt_exit_flags = flags_of(table, "_exit");
+    if ((abrupt_exit_flags & Method::kTakesArray) == 0) return false;
     real_abrupt_exit = replace(table, "_exit", leave_abruptly);
     return true;
 }

@@ -232,11 +232,21 @@ bool attach(shim::Module& module) {
 
 }  // namespace
 
-Method::Function replace(std::span<Method> table, const char* name, Method::Function hook) {
+Method* method_named(std::span<Method> table, const char* name) {
     for (Method& method : table) {
-        if (std::strcmp(method.name, name) == 0) return std::exchange(method.function, hook);
+        if (std::strcmp(method.name, name) == 0) return &method;
     }
     return nullptr;
+}
+
+int flags_of(std::span<Method> table, const char* name) {
+    const Method* method = method_named(table, name);
+    return method != nullptr ? method->flags : 0;
+}
+
+Method::Function replace(std::span<Method> table, const char* name, Method::Function hook) {
+    Method* method = method_named(table, name);
+    return method != nullptr ? std::exchange(method->function, hook) : nullptr;
 }
 
 Characters::Characters(const Object* string) {

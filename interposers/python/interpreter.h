@@ -204,6 +204,10 @@ struct Method {
     const char* documentation;
 };
 
+// Null, and 0, if the table has no function of this name.
+Method* method_named(std::span<Method> table, const char* name);
+int flags_of(std::span<Method> table, const char* name);
+
 // Puts `hook` in place of the table's function of this name, and returns that; or null.
 Method::Function replace(std::span<Method> table, const char* name, Method::Function hook);
 

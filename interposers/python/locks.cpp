@@ -288,16 +288,14 @@ GPUTRACE_INLINE Object* give_up(const Arguments& arguments, Function real, bool 
 
 template <LockType& Type>
 bool hook_type(std::span<Method> table) {
-    const auto entry = [&](const char* name) {
-        return std::ranges::find_if(table, [&](const Method& m) { return std::strcmp(m.name, name) == 0; });
-    };
     for (const char* name : {"acquire", "__enter__", "release", "__exit__"}) {
-        if (entry(name) == table.end()) return false;
+        if (method_named(table, name) == nullptr) return false;
     }
     Type.table = table.data();
-    Type.acquire_flags = entry("acquire")->flags;
+    Type.acquire_flags = flags_of(table, "acquire");
     if ((Type.acquire_flags & (Method::kTakesTuple | Method::kTakesArray)) == 0) return false;
-    if (!Type.is_recursive && entry("locked") != table.end()) Type.locked = entry("locked")->function;
+    if (const Method* locked = method_named(table, "locked"); locked != nullptr && !Type.is_recursive)
+        Type.locked = locked->function;
 
     const Function release = [](Object* self, void* a, void* b, void* c) {
         return give_up<Type>({self, a, b, c}, Type.release);

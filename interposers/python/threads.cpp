@@ -92,11 +92,8 @@ void note_joined(const Object* lock, const Call& call) {
 }
 
 bool hook_thread_handles(std::span<Method> table) {
-    for (const Method& method : table) {
-        if (std::strcmp(method.name, "join") == 0 && method.flags == Method::kTakesTuple)
-            real_join = replace(table, "join", join);
-    }
-    if (real_join == nullptr) return false;
+    if (flags_of(table, "join") != Method::kTakesTuple) return false;
+    real_join = replace(table, "join", join);
     real_set_done = replace(table, "_set_done", set_done);
     return true;
 }
