@@ -8,6 +8,8 @@
 #include "analyzer/symbols/known_names.h"
 #include "analyzer/symbols/module_symbols.h"
 #include "analyzer/symbols/own_code.h"
+#include "analyzer/symbols/python_frame.h"
+#include "analyzer/symbols/sent_functions.h"
 #include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
@@ -52,7 +54,8 @@ private:
 
 class RecordedNames final : public Names {
 public:
-    explicit RecordedNames(const read::Recording& recording) : recording_(recording), own_code_(recording) {
+    explicit RecordedNames(const read::Recording& recording)
+        : recording_(recording), own_code_(recording), sent_(recording) {
         // Some distributions set this, and libdw would then wait for a server that a cluster cannot reach.
         unsetenv("DEBUGINFOD_URLS");
         for (const read::RunFolder& folder : recording.folders)
@@ -73,6 +76,7 @@ public:
         const symbols::OwnCode& own = own_code_.of(image);
         const uint64_t began = image.origin().file.header.start_realtime_ns;
         for (Frame& frame : stack.frames) {
+            sent_.restore_file(frame);
             own.mark(frame);
             if (frame.line != 0 && !frame.is_in_library()) sources_.try_emplace(frame.file, began);
         }
@@ -128,16 +132,7 @@ private:
     }
 
     static symbols::Step python_step(const read::Image& image, uint64_t node) {
-        const std::string text = image.text(format::TextId(node));
-        const size_t split = std::min(text.find('\n'), text.size());
-        Frame frame{text.substr(0, split),
-                    text.substr(std::min(split + 1, text.size())),
-                    int(node >> 32 & INT32_MAX),
-                    "",
-                    0,
-                    false,
-                    true};
-        return {{std::move(frame)}, (node & format::kPythonEntryBit) != 0, false};
+        return {{symbols::python_frame(image, node)}, (node & format::kPythonEntryBit) != 0, false};
     }
 
     symbols::Step native_step(const read::Image& image, const format::StackNode& node) {
@@ -182,6 +177,7 @@ private:
 
     const read::Recording& recording_;
     symbols::OwnCodeOfRun own_code_;
+    symbols::SentFunctions sent_;
     std::map<StackRef, Stack> stacks_;
     std::map<std::string, uint64_t> sources_;  // the user's files, and when a program began that ran each
     symbols::KnownNames known_;

@@ -56,6 +56,24 @@ def test_healthy_job(bench, name):
     watched.check_silence(bench, job(name))
 
 
+SENDER = """
+import ctypes, joblib
+def fit(
+    address,
+):
+    return ctypes.string_at(address)
+joblib.Parallel(2)(joblib.delayed(fit)(0) for _ in range(2))
+"""
+
+
+def test_a_function_that_was_sent_to_a_worker_has_its_file(bench):
+    script = bench.folder / "sweep.py"
+    script.write_text(SENDER)
+    trace = bench.record([sys.executable, script], status=1)
+    assert "in fit (sweep.py:6)" in trace.alarm()["summary"]
+    assert "| return ctypes.string_at(address)" in trace.text("report")
+
+
 def cell(bench, name):
     return [
         "env",

@@ -4,6 +4,7 @@
 #include "analyzer/monitor/loop_source.h"
 #include "analyzer/monitor/python_exceptions.h"
 #include "analyzer/monitor/timeouts.h"
+#include "analyzer/symbols/sent_functions.h"
 #include "tests/unit/catch.h"
 
 namespace gputrace::test {
@@ -21,6 +22,31 @@ std::string judged(const Source& source) {
 }
 
 }  // namespace
+
+TEST_CASE("a line fits the Python functions that it lies in") {
+    const Source source{"class Task:",
+                        "  async def run(",
+                        "    self,",
+                        "  ):",
+                        "    def step():",
+                        "      go()",
+                        "",
+                        "    step()",
+                        "  retries = 3",
+                        "key = lambda row: row[0]"};
+    const auto lines_of = [&](std::string_view function) {
+        std::vector<int> fitting;
+        for (int line = -1; line < 13; ++line) {
+            if (symbols::is_line_of(function, source, line)) fitting.push_back(line);
+        }
+        return fitting;
+    };
+    CHECK(lines_of("run") == std::vector{2, 3, 4, 5, 6, 8});
+    CHECK(lines_of("step") == std::vector{5, 6});
+    CHECK(lines_of("<lambda>") == std::vector{10});
+    CHECK(lines_of("ru").empty());
+    CHECK(lines_of("").empty());
+}
 
 TEST_CASE("a clean-up is a finally, or an except that raises again") {
     const auto is_third = [](const Source& source) { return monitor::is_in_clean_up(source, 3); };
