@@ -15,7 +15,7 @@ PYTHONS = [sys.executable, *filter(None, os.environ.get("PYTHONS", "").split(":"
 PYTHONS_WITH_FUTURES = [python for python in PYTHONS if "3.13t" not in python]  # see docs/python.md
 WITH_GIL = {"PYTHON_GIL": 1}  # gives a free-threaded build one
 PATIENCE = 60  # seconds; reached only by a test that is failing
-EVERYDAY_LOSSES = {"old_signals", "closed_holds"}
+EVERYDAY_LOSSES = {"old_signals", "closed_holds", "fork_nesting"}
 BOOT_ID, HOST, START_REALTIME = 48, 88, 208  # offsets of FileHeader's fields
 
 

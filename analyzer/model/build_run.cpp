@@ -404,7 +404,8 @@ Run build_run(const read::Recording& recording) {
     }
 #define GPUTRACE_LOSS(name, meaning) {#name, meaning},
     run.losses = {GPUTRACE_LOSSES(GPUTRACE_LOSS)};
-    for (const format::Loss loss : {format::Loss::old_signals, format::Loss::closed_holds})
+    for (const format::Loss loss :
+         {format::Loss::old_signals, format::Loss::closed_holds, format::Loss::fork_nesting})
         run.losses[size_t(loss)].is_everyday = true;
 #undef GPUTRACE_LOSS
 

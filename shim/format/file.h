@@ -138,7 +138,8 @@ static_assert(sizeof(ChunkHeader) == 64);
     X(python_names, "Python functions left unnamed in a process that has had very many different ones") \
     X(callers, "stacks cut so short that different call sites can pass for one")                        \
     X(old_signals, "records of who last signalled a queue or condition that made way for later ones")   \
-    X(closed_holds, "holders of closed semaphores that made way for later ones")
+    X(closed_holds, "holders of closed semaphores that made way for later ones")                        \
+    X(fork_nesting, "acquisitions by fork handlers under too many other locks to record their order")
 
 enum class Loss : uint32_t {
 #define GPUTRACE_ENUMERATOR(name, meaning) name,

@@ -217,6 +217,12 @@ bool drop_overwritten_mutexes(Thread& thread) {
     return dropped;
 }
 
+// An allocator's fork handler takes all its locks, as that of the jemalloc in pyarrow and DuckDB does.
+bool is_forking(const Thread& thread) {
+    return std::ranges::count(std::span(thread.waits, thread.wait_count), format::WaitKind::fork,
+                              &Thread::CallInFlight::kind) != 0;
+}
+
 uint64_t hash_of_use(const format::LockUse& use) { return hash_of(uint64_t(use.id), uint64_t(use.mode)); }
 
 }  // namespace
@@ -228,7 +234,8 @@ void note_lock_order(Thread& thread, const format::LockUse& taken, format::Ticks
     fact.held_count = collect_held(thread, fact);
     if (fact.held_count == 0) return;
     // Leaving some out could leave out the gate lock that makes a cycle harmless.
-    if (fact.held_count > OrderFact::kMostHeld) return count_loss(format::Loss::deep_nesting);
+    if (fact.held_count > OrderFact::kMostHeld)
+        return count_loss(is_forking(thread) ? format::Loss::fork_nesting : format::Loss::deep_nesting);
     if (thread.holds.are_incomplete()) return count_loss(format::Loss::order_facts);
 
     // A Python lock is waited for without it.

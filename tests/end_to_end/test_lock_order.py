@@ -14,6 +14,8 @@ from harness import functions
         "semaphores",
         "processes",
         "once_between_the_same_barriers",
+        "in_one_round_of_a_large_team",
+        "in_teams_with_barriers_of_their_own",
         "after_a_handshake_with_each_worker",
         "with_a_lock_held_across_a_barrier",
         "readers_with_a_preferred_writer",
@@ -62,6 +64,12 @@ def test_a_harmless_order_is_no_finding(bench, scenario):
 def test_the_table_does_not_fill_for_good(bench, scenario):
     trace = bench.record(bench.scenario("lock_orders", scenario))
     assert trace.alarm()["kind"] == "lock-order-inversion" and set(trace.losses()) == {"order_facts"}
+
+
+def test_what_fork_handlers_nest_deeply_is_counted_apart(bench):
+    trace = bench.record(bench.scenario("lock_orders", "holds_a_dozen_at_once"))
+    assert trace.losses() == {"deep_nesting": 3} and trace.json("stats")["losses"]["fork_nesting"] == 6
+    assert "fork_nesting" not in trace.text("report")
 
 
 def test_one_thread_with_two_orders_gets_a_note(bench):

@@ -1,14 +1,17 @@
 // Programs that finish, having taken locks in opposite orders. Only some of them could deadlock.
 #include <semaphore.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <condition_variable>
+#include <deque>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <shared_mutex>
 #include <thread>
+#include <vector>
 
 #include "tests/scenarios/scenario.h"
 
@@ -112,6 +115,49 @@ static void take_steps(int step_with_both) {
 
 SCENARIO(between_different_barriers) { take_steps(-1); }
 SCENARIO(once_between_the_same_barriers) { take_steps(77); }
+
+// An order keeps only so many of the threads that have taken it, and the last of these is not among them.
+SCENARIO(in_one_round_of_a_large_team) {
+    constexpr int kMembers = 12;
+    Barrier barrier(kMembers, PTHREAD_PROCESS_PRIVATE);
+    std::atomic<bool> has_inserted = false;
+    std::array<std::jthread, kMembers> team;
+    for (int member = 0; member < kMembers; ++member) {
+        team[member] = std::jthread([&, member] {
+            if (member < kMembers - 2) insert(cache_lock, pool_lock);
+            barrier.wait();
+            if (member == kMembers - 2) {
+                insert(cache_lock, pool_lock);
+                has_inserted = true;
+                has_inserted.notify_one();
+            } else if (member == kMembers - 1) {
+                has_inserted.wait(false);
+                reclaim(pool_lock, cache_lock);
+            }
+        });
+    }
+}
+
+// There are more barriers than bits to tell them apart, so two of them pass for one.
+SCENARIO(in_teams_with_barriers_of_their_own) {
+    constexpr int kTeams = 33;
+    std::deque<Barrier> barriers;
+    std::atomic<int> inserted = 0;
+    std::vector<std::jthread> threads;
+    for (int team = 0; team < kTeams; ++team) {
+        Barrier& barrier = barriers.emplace_back(2, PTHREAD_PROCESS_PRIVATE);
+        threads.emplace_back([&] {
+            insert(cache_lock, pool_lock);
+            ++inserted;
+            barrier.wait();
+        });
+        threads.emplace_back([&] {
+            barrier.wait();
+            while (inserted != kTeams) std::this_thread::yield();
+            reclaim(pool_lock, cache_lock);
+        });
+    }
+}
 
 SCENARIO(after_a_handshake_with_each_worker) {
     Barrier has_started(2, PTHREAD_PROCESS_PRIVATE);
@@ -393,4 +439,15 @@ SCENARIO(unlocked_by_another_thread) {
     cache_lock.lock();
     std::thread([] { cache_lock.unlock(); }).join();
     in_turn([] { const std::lock_guard lock(pool_lock); }, [] { reclaim(pool_lock, cache_lock); });
+}
+
+// As an allocator's fork handlers do, and then with no fork.
+SCENARIO(holds_a_dozen_at_once) {
+    static std::array<std::mutex, 12> arenas;
+    const auto lock_all = [] { std::ranges::for_each(arenas, &std::mutex::lock); };
+    const auto unlock_all = [] { std::ranges::for_each(arenas, &std::mutex::unlock); };
+    pthread_atfork(lock_all, unlock_all, unlock_all);
+    for (int i = 0; i < 2; ++i) status_of(in_child([] {}));
+    lock_all();
+    unlock_all();
 }
