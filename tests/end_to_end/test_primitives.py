@@ -15,6 +15,7 @@ from watched import STALL, check, check_silence, record_stall
             "in the exit's clean-up",
         ),
         ("awaits_a_dead_worker_s_eventfd", "worker-died", ["dies_before_its_event"], "from an eventfd"),
+        ("awaits_a_dead_worker_at_a_fifo", "worker-died", ["dies_before_its_event"], "other end of a FIFO"),
         ("atomic_is_never_notified", "standstill", ["atomic_is_never_notified"], "futex"),
         (
             "openmp_locks_are_crossed",
@@ -41,14 +42,18 @@ def test_healthy_job(bench, scenario):
     check_silence(bench, bench.scenario("primitives", scenario))
 
 
-def test_a_system_v_semaphore_whose_holder_has_died(bench):
+@pytest.mark.parametrize(
+    ("scenario", "culprit", "says"),
+    [
+        ("awaits_a_dead_holder_s_system_v_semaphore", "dies_with_the_semaphore", "semop"),
+        ("awaits_a_dead_worker_s_message", "dies_before_its_event", "mq_receive"),
+    ],
+)
+def test_a_dead_worker_behind_an_object_that_outlives_the_job(bench, scenario, culprit, says):
     apart = ["unshare", "--user", "--map-root-user", "--ipc"]
     if bench.untraced([*apart, "true"]).returncode != 0:
         pytest.skip("no IPC namespace")
-    trace = record_stall(
-        bench, apart + bench.scenario("primitives", "awaits_a_dead_holder_s_system_v_semaphore")
-    )
-    check(trace, "worker-died", ["dies_with_the_semaphore"], "semop")
+    check(record_stall(bench, apart + bench.scenario("primitives", scenario)), "worker-died", [culprit], says)
 
 
 def test_a_crash_stays_an_error_whatever_its_parent_waits_at(bench):

@@ -1,7 +1,10 @@
 // Hangs in primitives that no hook sees: the kernel's, OpenMP's, std::atomic's, and the destruction of a
 // condition variable.
+#include <fcntl.h>
+#include <mqueue.h>
 #include <sys/eventfd.h>
 #include <sys/sem.h>
+#include <sys/stat.h>
 
 #include <atomic>
 #include <condition_variable>
@@ -36,6 +39,22 @@ SCENARIO(awaits_a_dead_worker_s_eventfd) {
     in_child(dies_before_its_event);
     eventfd_t count = 0;
     eventfd_read(eventfd(0, 0), &count);
+}
+
+SCENARIO(awaits_a_dead_worker_s_message) {
+    mq_attr attributes{};
+    attributes.mq_maxmsg = attributes.mq_msgsize = 1;
+    const mqd_t queue = mq_open("/results", O_CREAT | O_RDWR, 0600, &attributes);
+    EXPECT(queue >= 0);
+    in_child(dies_before_its_event);
+    char message = 0;
+    mq_receive(queue, &message, 1, nullptr);
+}
+
+SCENARIO(awaits_a_dead_worker_at_a_fifo) {
+    EXPECT(mkfifo("batches", 0600) == 0);
+    in_child(dies_before_its_event);
+    open("batches", O_RDONLY);
 }
 
 SCENARIO(awaits_a_crashed_worker_s_eventfd) {
