@@ -101,18 +101,17 @@ bool are_last_calls_noise(const Run& run, const Crash& crash) {
            });
 }
 
-// Workers that meet one fault at one line of Python do so at different instructions.
-bool merge_with_like_crash(Findings& findings, const Finding& crash) {
-    const Party& crasher = crash.culprits[0];
-    const Frame* site = crasher.stack.call_site();
+// Workers that meet one fault at one line do so at different instructions, and after different calls.
+void add_or_merge_crash(Findings& findings, Finding crash) {
+    Party& crasher = crash.culprits[0];
     const auto like = std::ranges::find_if(findings, [&](const Finding& other) {
         return other.severity == crash.severity && other.advice == crash.advice &&
-               have_one_call_site(other.culprits[0].stack, crasher.stack);
+               have_same_own_frames(other.culprits[0].stack, crasher.stack);
     });
-    if (like == findings.end() || crash.culprits.size() != 1 || !site->is_python || site->is_in_library())
-        return false;
-    like->culprits[0].other_tids.push_back(crasher.tid);
-    return true;
+    if (like == findings.end() || crash.culprits.size() != 1) return add_or_merge(findings, std::move(crash));
+    crasher.role = like->culprits[0].role;
+    like->blame(std::move(crasher));
+    for (Party& victim : crash.victims) like->add_victim(std::move(victim));
 }
 
 Finding explain(const Run& run, const Crash& crash, Severity severity) {
@@ -206,13 +205,17 @@ Findings find_crash(const Evidence& evidence) {
     for (const Exhaustion& exhaustion : exhaustions_of(run)) {
         if (aftermath_of(run, exhaustion).crash != nullptr) explained.insert(exhaustion.process);
     }
-    Findings findings;
+    std::vector<std::pair<int, Findings>> by_signal;
     for (const Crash& crash : run.faults.crashes) {
         if (!explained.insert(crash.stack.process).second) continue;
         const bool is_echo = is_after_fatal_exception(run, crash) || only_reports_gpu_error(evidence, crash);
-        Finding finding = explain(run, crash, is_echo ? Severity::note : severity);
-        if (!merge_with_like_crash(findings, finding)) add_or_merge(findings, std::move(finding));
+        const auto known = std::ranges::find(by_signal, crash.signal, &std::pair<int, Findings>::first);
+        Findings& alike = known != by_signal.end() ? known->second
+                                                   : by_signal.emplace_back(crash.signal, Findings()).second;
+        add_or_merge_crash(alike, explain(run, crash, is_echo ? Severity::note : severity));
     }
+    Findings findings;
+    for (auto& [signal, alike] : by_signal) std::ranges::move(alike, std::back_inserter(findings));
     for (size_t i = 0; i < run.processes.size(); ++i) {
         if (is_crash(run.processes[i].ending) && !explained.contains(ProcessId(i)))
             findings.push_back(explain_unrecorded(run.processes[i], severity));

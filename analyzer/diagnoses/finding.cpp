@@ -1,6 +1,7 @@
 #include "analyzer/diagnoses/finding.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "analyzer/model/doings.h"
 #include "analyzer/model/wording.h"
@@ -17,9 +18,15 @@ bool same_stack(const Party& a, const Party& b) {
     return !a.stack.frames.empty() && std::ranges::equal(a.stack.frames, b.stack.frames, same_place);
 }
 
+// A report folds the frames of libraries away. The role of one with an amount is about that amount alone.
+bool read_alike(const Party& a, const Party& b) {
+    return same_stack(a, b) ||
+           (a.role == b.role && !a.count && !a.bytes && have_same_own_frames(a.stack, b.stack));
+}
+
 bool merge_into_any(std::vector<Party>& parties, const Party& party) {
     const auto same =
-        std::ranges::find_if(parties, [&](const Party& other) { return same_stack(party, other); });
+        std::ranges::find_if(parties, [&](const Party& other) { return read_alike(party, other); });
     if (same == parties.end()) return false;
     std::vector<int32_t>& tids = same->other_tids;
     tids.push_back(party.tid);
@@ -72,6 +79,20 @@ bool have_one_call_site(const Stack& a, const Stack& b) {
     const Frame* second = b.call_site();
     return first != nullptr && second != nullptr && first->name() == second->name() &&
            first->file == second->file && first->line == second->line;
+}
+
+bool have_same_own_frames(const Stack& a, const Stack& b) {
+    const auto next_own = [](auto from, const Stack& stack) {
+        return std::find_if_not(from, stack.frames.end(), std::mem_fn(&Frame::is_in_library));
+    };
+    auto first = next_own(a.frames.begin(), a);
+    auto second = next_own(b.frames.begin(), b);
+    while (first != a.frames.end() && second != b.frames.end() && same_place(*first, *second)) {
+        first = next_own(first + 1, a);
+        second = next_own(second + 1, b);
+        if (first == a.frames.end() && second == b.frames.end()) return true;
+    }
+    return false;
 }
 
 bool blames(const Findings& findings, const Stack& stack) {

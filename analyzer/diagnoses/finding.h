@@ -40,7 +40,8 @@ struct Finding {
     std::optional<Severity> held_back = {};  // while it is a note for other diagnoses: see bygones.h
     bool may_be_idleness = false;  // nothing has failed, and a service that waits to be stopped can look so
 
-    // Both merge a party into one with the same stack. False if there are too many culprits already.
+    // Both merge a party into one with the same stack, or with the same role and own frames. False if there
+    // are too many culprits already.
     bool blame(Party party);
     void add_victim(Party party);
     // If that makes one too many, the last becomes a victim.
@@ -55,6 +56,9 @@ using Findings = std::vector<Finding>;
 bool is_taken_on_the_way(const Stack& taking, const Stack& waiting);
 
 bool have_one_call_site(const Stack& a, const Stack& b);
+
+// They have frames of the program's own, and differ at most in those of libraries.
+bool have_same_own_frames(const Stack& a, const Stack& b);
 
 // Whether any of them blames this stack.
 bool blames(const Findings& findings, const Stack& stack);

@@ -56,41 +56,27 @@ std::string role_of(const Run& run, const Share& share, Time time) {
                        has_stacks ? fmt::format(", with {} of stack", wording::bytes(share.weight)) : "");
 }
 
-// The first. One call of a library's can open several descriptors, each from a stack of its own.
-Share with_the_rest_of_its_line(const Run& run, const std::vector<Share>& shares) {
-    Share whole = shares[0];
-    for (const Share& share : std::span(shares).subspan(1)) {
-        const Site& site = *share.site;
-        if (site.resource != Resource::descriptor || site.stack.process != whole.site->stack.process ||
-            !have_one_call_site(run[site.stack], run[whole.site->stack]))
-            continue;
-        whole.amount += share.amount;
-        whole.count += share.count;
-    }
-    return whole;
-}
-
-// Such shares would be shown as equal stacks.
-std::vector<Share> joined_by_own_frames(const Run& run, const std::vector<Share>& shares) {
-    const auto outline = [&](const Share& share) {
-        Stack own = run[share.site->stack];
-        std::erase_if(own.frames, [](const Frame& frame) { return frame.is_in_library(); });
-        return std::tuple(own.signature(), share.site->stack.process, share.site->resource,
-                          share.has_piled_up);
-    };
-    std::vector<Share> joined;
+// One call of a library's can open several descriptors, each from a stack of its own.
+std::vector<Share> joined(const Run& run, const std::vector<Share>& shares,
+                          bool (*belong_together)(const Stack&, const Stack&)) {
+    std::vector<Share> wholes;
     for (const Share& share : shares) {
-        const auto same = std::ranges::find(joined, outline(share), outline);
-        if (same == joined.end() || share.site->resource != Resource::descriptor ||
-            !has_own_frames(run[share.site->stack])) {
-            joined.push_back(share);
+        const Site& site = *share.site;
+        const auto whole = std::ranges::find_if(wholes, [&](const Share& other) {
+            return site.resource == Resource::descriptor && other.site->resource == site.resource &&
+                   other.site->stack.process == site.stack.process &&
+                   other.has_piled_up == share.has_piled_up &&
+                   belong_together(run[other.site->stack], run[site.stack]);
+        });
+        if (whole == wholes.end()) {
+            wholes.push_back(share);
             continue;
         }
-        same->amount += share.amount;
-        same->count += share.count;
-        same->weight += share.weight;
+        whole->amount += share.amount;
+        whole->count += share.count;
+        whole->weight += share.weight;
     }
-    return joined;
+    return wholes;
 }
 
 // No release of anything would have made room for it.
@@ -191,16 +177,17 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
                 party(run, aftermath.crash->tid, aftermath.consequence, aftermath.crash->stack));
         return finding;
     }
-    for (const Share& share : joined_by_own_frames(run, shares))
+    for (const Share& share : joined(run, shares, have_same_own_frames))
         finding.blame(
             holder_party(run, *share.site, role_of(run, share, exhaustion.time), share.amount, share.count));
     if (!shares.empty()) {
         const Site& site = *shares[0].site;
-        finding.summary += fmt::format(": {}{} {}", wording::place_past_helpers(run, site.stack),
-                                       site.stack.process != exhaustion.process
-                                           ? fmt::format(" in process {}", run[site.stack.process].pid)
-                                           : "",
-                                       role_of(run, with_the_rest_of_its_line(run, shares), exhaustion.time));
+        finding.summary +=
+            fmt::format(": {}{} {}", wording::place_past_helpers(run, site.stack),
+                        site.stack.process != exhaustion.process
+                            ? fmt::format(" in process {}", run[site.stack.process].pid)
+                            : "",
+                        role_of(run, joined(run, shares, have_one_call_site)[0], exhaustion.time));
         if (shares[0].has_piled_up)
             finding.advice = fmt::format("{} If the job needs them all, {}.", leak_advice(run, site),
                                          how_to_raise(*exhaustion.limit));

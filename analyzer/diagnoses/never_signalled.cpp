@@ -48,15 +48,13 @@ void blame_ended_helpers(const Run& run, const MainLine& line, ThreadId waiter, 
     if ((!is_for_promise && !awaits_ended_threads(run, line, waiter)) ||
         std::ranges::any_of(run.threads, is_stuck_helper))
         return;
-    const Stack* shown = nullptr;
+    bool has_ended_helper = false;
     for (size_t i = 0; i < run.threads.size(); ++i) {
         if (run.threads[i].creator != waiter || !run.threads[i].ended || run.threads[i].joiner) continue;
-        const Stack& creation = run[run.threads[i].creation_stack];
-        if (shown == nullptr || !have_one_call_site(*shown, creation))
-            finding.blame(creating_party(run, ThreadId(i), "started a thread here that has ended"));
-        shown = &creation;
+        finding.blame(creating_party(run, ThreadId(i), "started a thread here that has ended"));
+        has_ended_helper = true;
     }
-    if (shown != nullptr && (is_for_promise || has_function(run[stack_now(run[waiter])], {"std::latch::"})))
+    if (has_ended_helper && (is_for_promise || has_function(run[stack_now(run[waiter])], {"std::latch::"})))
         blame_meant_signals(
             run, waiter, lines_that_call(run, waiter, is_for_promise ? "set_value" : "count_down"), finding);
 }

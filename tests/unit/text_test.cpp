@@ -1,5 +1,6 @@
 #include "analyzer/output/text.h"
 
+#include "analyzer/diagnoses/finding.h"
 #include "analyzer/model/loop_condition.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/symbols/interleave.h"
@@ -102,6 +103,20 @@ TEST_CASE("a sentence that ends with a message gets one mark") {
     CHECK(ended("is there a mismatch?") == "is there a mismatch?");
     CHECK(ended("and by ") == "and by.");
     CHECK(ended("no such shard.") == "no such shard.");
+}
+
+TEST_CASE("parties that a report would show alike are merged") {
+    const auto at_line = [](int32_t tid, int line, const char* inner, const char* role = "waits") {
+        const Stack stack{{{inner, "/usr/lib/python3.12/queue.py", 7, "", 0, false, true},
+                           {"load", "/job/data.py", line, "", 0, false, true}}};
+        return Party{role, "", 1, tid, stack, {}, {}, {}};
+    };
+    Finding finding;
+    for (const Party& one : {at_line(1, 3, "get"), at_line(2, 3, "put"), at_line(3, 4, "get"),
+                             at_line(4, 3, "join", "holds it")})
+        finding.blame(one);
+    REQUIRE(finding.culprits.size() == 3);
+    CHECK(finding.culprits[0].other_tids == std::vector{2});
 }
 
 }  // namespace gputrace
