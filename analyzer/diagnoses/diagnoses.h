@@ -44,6 +44,7 @@ Findings find_blocking_with_gil(const Evidence& evidence);
 Findings find_leaks(const Evidence& evidence);
 Findings describe_resident_growth(const Evidence& evidence);
 Findings describe_failed_tasks(const Evidence& evidence);
+Findings describe_failing_exit(const Evidence& evidence);
 Findings describe_unfinished_job(const Evidence& evidence);
 
 // Adds to a hang the exception or the shortage that led to it.

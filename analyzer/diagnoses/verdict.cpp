@@ -54,6 +54,7 @@ constexpr Diagnosis kCausesOfTheEnd[] = {
     find_fatal_signal,
     find_failure_that_lingers,
     describe_unfinished_job,
+    describe_failing_exit,
 };
 constexpr Diagnosis kOthers[] = {
     describe_failed_tasks,    describe_past_stalls, find_lock_order_inversions, find_leaks,

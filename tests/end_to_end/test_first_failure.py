@@ -109,12 +109,17 @@ except OSError:
 """
 
 
+def check_only_the_exit_is_told(bench, command, status):
+    kinds = [finding["kind"] for finding in bench.record(command, status=status).findings()]
+    assert kinds == (["exited"] if status else [])
+
+
 @pytest.mark.parametrize("python", PYTHONS)
 def test_an_exception_that_is_caught_only_to_exit(bench, python):
     summary = bench.record([python, "-c", CATCHES.format(1)], status=1).alarm()["summary"]
     assert "after catching FileNotFoundError in train" in summary and summary.endswith(": /no/such/shard")
     for argument, status in [("", 0), ("None", 0), ("False", 0), ("99", 99), ("1 << 70", 255)]:
-        assert bench.record([python, "-c", CATCHES.format(argument)], status=status).findings() == []
+        check_only_the_exit_is_told(bench, [python, "-c", CATCHES.format(argument)], status)
 
 
 @pytest.mark.parametrize("python", PYTHONS)
@@ -124,7 +129,7 @@ def test_other_ways_to_exit_count_as_sys_exit(bench, python, leave):
     summary = bench.record([python, "-c", script.format("'no data'")], status=1).alarm()["summary"]
     assert "after catching FileNotFoundError in train" in summary
     for argument, status in [("", 0), ("99", 99)]:
-        assert bench.record([python, "-c", script.format(argument)], status=status).findings() == []
+        check_only_the_exit_is_told(bench, [python, "-c", script.format(argument)], status)
 
 
 @pytest.mark.parametrize("python", PYTHONS)
@@ -157,7 +162,7 @@ def test_exits_behave_as_untraced(bench, python):
 
 def test_an_exit_that_is_caught_in_turn_is_forgotten(bench):
     script = f"import sys\ntry:\n    exec({CATCHES.format(1)!r})\nexcept SystemExit:\n    pass\nsys.exit(1)"
-    assert bench.record([sys.executable, "-c", script], status=1).findings() == []
+    check_only_the_exit_is_told(bench, [sys.executable, "-c", script], 1)
 
 
 def test_a_rank_s_exit_is_found_after_its_ring_has_wrapped(bench):
@@ -410,3 +415,29 @@ for read in ctypes.string_at, ctypes.wstring_at:
 """
     (culprit,) = bench.record([sys.executable, "-c", script]).alarm()["culprits"]
     assert "decode" in functions(culprit) and culprit["role"] == "crashed here"
+
+
+def test_workers_that_meet_different_signals_at_one_line_are_told_apart(bench):
+    script = """
+import os, signal
+def decode(number): signal.raise_signal(number)
+for number in signal.SIGBUS, signal.SIGILL, signal.SIGBUS:
+    os.wait() if os.fork() else decode(number)
+"""
+    bus, illegal = bench.record([sys.executable, "-c", script]).alarms()
+    assert "SIGBUS" in bus["summary"] and "SIGILL" in illegal["summary"]
+
+
+@pytest.mark.parametrize("shell", [[], ["sh", "-c", '"$@"; exit $?', "sh"]])
+@pytest.mark.parametrize(("argument", "status"), [("'no data'", 1), ("2", 2)])
+def test_a_failing_exit_is_a_note_with_its_line(bench, shell, argument, status):
+    script = f"import sys\ndef check_data(): sys.exit({argument})\ncheck_data()"
+    (note,) = bench.record([*shell, sys.executable, "-c", script], status=status).findings()
+    assert (note["kind"], note["severity"]) == ("exited", "note")
+    assert f"exited with status {status} in check_data (<string>:2)" in note["summary"]
+
+
+@pytest.mark.parametrize("then", ["true", 'exec "$0" -c pass'])
+def test_an_exit_that_the_script_went_on_from_gets_no_note(bench, then):
+    command = ["sh", "-c", f'"$0" -c "import sys; sys.exit(2)"; {then}', sys.executable]
+    assert bench.record(command).findings() == []

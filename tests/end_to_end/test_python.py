@@ -170,7 +170,8 @@ def test_an_uncaught_exception_is_recorded(bench, python, where, status):
 
 @pytest.mark.parametrize("where", ["test runner", "notebook"])
 def test_what_others_keep_in_last_value_was_caught(bench, python, where):
-    assert bench.record(job(python, "fails", where), status=1).findings() == []
+    (note,) = bench.record(job(python, "fails", where), status=1).findings()
+    assert (note["kind"], note["severity"]) == ("exited", "note")
 
 
 @pytest.mark.parametrize("depth", [1, 100])
