@@ -122,6 +122,18 @@ std::vector<std::pair<ThreadId, ThreadId>> waits_at_exit(const Run& run, const M
     return waits;
 }
 
+// What ended the program of a job that has yet to exit, and that nothing else explains; or null.
+const Exception* exception_before_unfinished_exit(const Evidence& evidence) {
+    const Run& run = evidence.run;
+    const Process& process = run[run.root()];
+    if (!process.main_thread || process.ending.kind == Ending::Kind::exited || is_alarming(evidence.earlier))
+        return nullptr;
+    const Thread& main = run[*process.main_thread];
+    return main.wait && (is_exiting(run[main.wait->lock.stack]) || is_exiting(run[stack_now(main)]))
+               ? exception_of(run, main)
+               : nullptr;
+}
+
 }  // namespace
 
 Findings find_blocked_exit(const Evidence& evidence) {
@@ -159,14 +171,12 @@ Findings find_blocked_exit(const Evidence& evidence) {
 Findings find_failure_that_lingers(const Evidence& evidence) {
     const Run& run = evidence.run;
     const Process& process = run[run.root()];
-    if (!process.main_thread || process.ending.kind == Ending::Kind::exited || is_alarming(evidence.earlier))
+    const Time last_seen = std::max(process.ending.time, run.watch.seen.value_or(Time::min()));
+    const Exception* exception = exception_before_unfinished_exit(evidence);
+    if (exception == nullptr || is_request_to_stop(run, *exception) ||
+        last_seen - exception->time < stall_threshold(process))
         return {};
     const ThreadId main = *process.main_thread;
-    const Time last_seen = std::max(process.ending.time, run.watch.seen.value_or(Time::min()));
-    const Exception* exception = exception_of(run, run[main]);
-    if (exception == nullptr || is_request_to_stop(run, *exception) || !run[main].wait ||
-        !is_exiting(run[stack_now(run[main])]) || last_seen - exception->time < stall_threshold(process))
-        return {};
     Finding finding = promote(evidence, *exception);
     finding.add_sentence(fmt::format("It did not exit then: it {}.", wording::wait(run, run[main])));
     finding.advice +=
@@ -181,11 +191,8 @@ Findings find_failure_that_lingers(const Evidence& evidence) {
 Findings find_endless_timers(const Evidence& evidence) {
     const Run& run = evidence.run;
     const Process& process = run[run.root()];
-    if (!process.main_thread || process.ending.kind == Ending::Kind::exited || is_alarming(evidence.earlier))
-        return {};
-    const Exception* exception = exception_of(run, run[*process.main_thread]);
-    const std::optional<Wait>& wait = run[*process.main_thread].wait;
-    if (exception == nullptr || !wait || !is_exiting(run[wait->lock.stack])) return {};
+    const Exception* exception = exception_before_unfinished_exit(evidence);
+    if (exception == nullptr) return {};
     for (const ThreadId id : evidence.line.crews().of(run.root())) {
         if (run[id].created - exception->time < stall_threshold(process) ||
             !is_heir_of_its_like(run, id, exception->time))

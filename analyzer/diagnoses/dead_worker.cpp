@@ -105,7 +105,9 @@ std::vector<const LastWords*> missed_ends(const Run& run, const MainLine& line, 
     std::vector<const LastWords*> missed;
     const auto add = [&](const std::vector<LastWords>& ends) {
         for (const LastWords& words : ends) {
-            if (could_be_missed(run, line, words, waiter)) missed.push_back(&words);
+            const bool loses_work =
+                !run[words.process].ending.is_clean() || is_in_pool_task(run[words.stack]);
+            if (loses_work && could_be_missed(run, line, words, waiter)) missed.push_back(&words);
         }
     };
     const auto is_in_a_task = [&](const Thread& thread) {
@@ -115,9 +117,6 @@ std::vector<const LastWords*> missed_ends(const Run& run, const MainLine& line, 
     if (missed.empty() && awaits_pool(run[stack_now(run[waiter])]) &&
         std::ranges::none_of(run.threads, is_in_a_task))
         add(run.watch.exits_in_tasks);
-    std::erase_if(missed, [&](const LastWords* words) {
-        return run[words->process].ending.is_clean() && !is_in_pool_task(run[words->stack]);
-    });
     return missed;
 }
 

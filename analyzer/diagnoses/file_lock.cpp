@@ -54,8 +54,7 @@ Finding explain_kept_lock(const Run& run, ThreadId waiter, ThreadId keeper) {
         finding.severity = Severity::warning;
         finding.advice =
             "That process has a transaction open. Commit it before waiting for others: this wait ends only "
-            "with "
-            "SQLite's timeout, as \"database is locked\".";
+            "with SQLite's timeout, as \"database is locked\".";
     }
     if (is_inherited && process.is_forked) finding.blame(forking_party(run, process));
     if (is_inherited && !process.is_forked && run[keeper].creator)

@@ -30,11 +30,12 @@ bool was_replaced_before(const Run& run, const Process& worker, Time time) {
 
 // Of its own accord, and no other has been started since, unless the exception says that one died. A rank
 // that leaves has a diagnosis of its own.
-bool has_given_up(const Run& run, ProcessId id, const Exception& exception) {
+bool has_given_up(const Run& run, ProcessId id, const Exception& exception,
+                  const std::vector<ProcessId>& peers) {
     const Process& worker = run[id];
     const Ending& ending = worker.ending;
     return ending.kind == Ending::Kind::exited && was_started_as_worker(worker) &&
-           ending.time < exception.time && std::ranges::count(peers_in(run), id) == 0 &&
+           ending.time < exception.time && std::ranges::count(peers, id) == 0 &&
            (worker.dismissal.signal == 0 || worker.dismissal.time > ending.time) &&
            (says_a_worker_died(exception) || !was_replaced_before(run, worker, exception.time));
 }
@@ -64,7 +65,8 @@ bool may_be_noticed_late(const Run& run, const Process& worker, const Exception&
            is_about_workers(run, exception, worker) && !was_replaced_before(run, worker, exception.time);
 }
 
-bool could_have_caused(const Run& run, const LastWords& words, const Exception& exception) {
+bool could_have_caused(const Run& run, const LastWords& words, const Exception& exception,
+                       const std::vector<ProcessId>& peers) {
     const Process& worker = run[words.process];
     const Ending& ending = worker.ending;
     if (was_dismissed(run, words) || may_have_ended_with_the_job(run, words)) return false;
@@ -72,7 +74,7 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     if (exception.stack.process != run.root() && employer_of(run, worker) != exception.stack.process)
         return false;
     const bool has_left =
-        has_given_up(run, words.process, exception) && is_about_workers(run, exception, worker);
+        has_given_up(run, words.process, exception, peers) && is_about_workers(run, exception, worker);
     // Its end can be noticed after the broken link is.
     return (ending.kind == Ending::Kind::killed || has_left) &&
            (is_recent(worker, exception) || may_be_noticed_late(run, worker, exception)) &&
@@ -88,10 +90,11 @@ std::optional<Finding> explain_killed_worker(const Run& run, const Exception& ex
         return std::tuple(!is_recent(worker, exception) && !has_the_pid_of(exception, worker),
                           worker.ending.kind != Ending::Kind::killed, worker.ending.time);
     };
+    const std::vector<ProcessId> peers = peers_in(run);
     const auto first_of = [&](const std::vector<LastWords>& ends) {
         const LastWords* first = nullptr;
         for (const LastWords& words : ends) {
-            if (could_have_caused(run, words, exception) &&
+            if (could_have_caused(run, words, exception, peers) &&
                 (first == nullptr || precedence(words) < precedence(*first)))
                 first = &words;
         }

@@ -84,8 +84,8 @@ bool has_clients(const Run& run) {
     });
 }
 
-std::vector<std::string> source_of_wait(const Run& run, ThreadId waiter) {
-    const Frame* site = run[stack_now(run[waiter])].call_site();
+std::vector<std::string> source_of_wait(const Stack& waiting) {
+    const Frame* site = waiting.call_site();
     return site == nullptr || site->is_in_library() ? std::vector<std::string>()
                                                     : symbols::lines_if_source(site->file);
 }
@@ -112,7 +112,7 @@ std::vector<Frame> signals_meant_for(const std::vector<std::string>& lines, int 
 }
 
 std::vector<Frame> signals_meant_for(const Run& run, ThreadId waiter) {
-    const std::vector<std::string> lines = source_of_wait(run, waiter);
+    const std::vector<std::string> lines = source_of_wait(run[stack_now(run[waiter])]);
     if (lines.empty()) return {};
     const Frame& site = *run[stack_now(run[waiter])].call_site();
     std::vector<Frame> frames = signals_meant_for(lines, site.line);
@@ -139,10 +139,9 @@ bool has_a_line_that_signals(const Stack& stack, const Stack& waiting) {
 }
 
 bool is_right_in_a_with_block(const Stack& waiting) {
-    const Frame* site = waiting.call_site();
-    if (site == nullptr || site->is_in_library()) return false;
-    const std::vector<std::string> lines = symbols::lines_if_source(site->file);
-    const auto own = size_t(site->line) - 1;
+    const std::vector<std::string> lines = source_of_wait(waiting);
+    if (lines.empty()) return false;
+    const auto own = size_t(waiting.call_site()->line) - 1;
     if (own >= lines.size() || statement(lines[own]).find(':') != std::string_view::npos) return false;
     for (size_t at = own; at-- > 0;) {
         if (!statement(lines[at]).empty() && indentation(lines[at]) < indentation(lines[own]))
@@ -152,7 +151,7 @@ bool is_right_in_a_with_block(const Stack& waiting) {
 }
 
 std::vector<Frame> lines_that_call(const Run& run, ThreadId waiter, std::string_view method) {
-    const std::vector<std::string> lines = source_of_wait(run, waiter);
+    const std::vector<std::string> lines = source_of_wait(run[stack_now(run[waiter])]);
     std::vector<Frame> frames;
     for (size_t at = 0; at < lines.size(); ++at) {
         if (!symbols::has_any_word(statement(lines[at]), {method})) continue;
@@ -171,7 +170,7 @@ std::vector<Frame> signals_that_cannot_come(const Run& run, ThreadId waiter) {
     std::vector<Frame> frames = signals_meant_for(run, waiter);
     if (frames.empty() || handles_a_signal(run[run[waiter].process]) || has_clients(run) ||
         (!frames[0].is_python && awaits_shared_object(run[waiter])) ||
-        std::ranges::any_of(source_of_wait(run, waiter), expects_ctrl_c))
+        std::ranges::any_of(source_of_wait(run[stack_now(run[waiter])]), expects_ctrl_c))
         return {};
     frames.resize(std::min<size_t>(frames.size(), 2));
     return frames;

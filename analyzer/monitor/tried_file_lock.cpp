@@ -13,12 +13,21 @@
 namespace gputrace::monitor {
 namespace {
 
+// By descriptor, without pipes and sockets.
+std::map<int32_t, std::string> open_files(int32_t pid) {
+    std::map<int32_t, std::string> files;
+    for (const int32_t descriptor : numbers_in(fmt::format("/proc/{}/fd", pid))) {
+        if (std::string path = target_of(pid, descriptor); path.starts_with('/'))
+            files.emplace(descriptor, std::move(path));
+    }
+    return files;
+}
+
 // Of the files that the process has open, those that another opening keeps locked against this call.
 std::map<std::string, FileLock> locked_files(int32_t pid, Descriptors& descriptors, std::string_view call) {
     std::map<std::string, FileLock> locks;
-    for (const int32_t descriptor : numbers_in(fmt::format("/proc/{}/fd", pid))) {
-        const std::string path = target_of(pid, descriptor);
-        if (!path.starts_with('/') || info_of(pid, descriptor).find("\nlock:") != std::string::npos) continue;
+    for (const auto& [descriptor, path] : open_files(pid)) {
+        if (info_of(pid, descriptor).find("\nlock:") != std::string::npos) continue;
         FileLock lock = descriptors.lock_against(pid, path, descriptor);
         if (!lock.keepers.empty() && lock.is_by_flock == (call == "flock"))
             locks.emplace(path, std::move(lock));
@@ -31,9 +40,7 @@ std::map<std::string, FileLock> locked_files(int32_t pid, Descriptors& descripto
 std::vector<int32_t> interpret_busy_database(int32_t pid, Descriptors& descriptors,
                                              read::SeenThread& thread) {
     std::map<std::string, std::vector<int32_t>> locked;
-    for (const int32_t descriptor : numbers_in(fmt::format("/proc/{}/fd", pid))) {
-        const std::string path = target_of(pid, descriptor);
-        if (!path.starts_with('/')) continue;
+    for (const auto& [descriptor, path] : open_files(pid)) {
         if (std::vector<int32_t> writers = descriptors.other_writers_of(pid, path); !writers.empty())
             locked.emplace(path, std::move(writers));
     }
