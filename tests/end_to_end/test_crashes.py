@@ -235,3 +235,25 @@ def test_an_unusual_handler_ends_as_it_would_have_and_is_reported(bench, scenari
     finding = bench.record(command, status=status).alarm()
     assert says in finding["summary"]
     assert scenario[0] in functions(*finding["culprits"])
+
+
+def test_workers_that_crash_at_one_line_are_one_finding(bench):
+    script = """
+import ctypes, os
+def decode(read): read(0)
+for read in ctypes.string_at, ctypes.wstring_at:
+    os.wait() if os.fork() else decode(read)
+"""
+    (culprit,) = bench.record([sys.executable, "-c", script]).alarm()["culprits"]
+    assert "decode" in functions(culprit) and culprit["role"] == "crashed here"
+
+
+def test_workers_that_meet_different_signals_at_one_line_are_told_apart(bench):
+    script = """
+import os, signal
+def decode(number): signal.raise_signal(number)
+for number in signal.SIGBUS, signal.SIGILL, signal.SIGBUS:
+    os.wait() if os.fork() else decode(number)
+"""
+    bus, illegal = bench.record([sys.executable, "-c", script]).alarms()
+    assert "SIGBUS" in bus["summary"] and "SIGILL" in illegal["summary"]
