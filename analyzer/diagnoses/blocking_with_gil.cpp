@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "analyzer/diagnoses/diagnoses.h"
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
 
 namespace gputrace {
@@ -13,7 +14,9 @@ Findings find_blocking_with_gil(const Evidence& evidence) {
     const Run& run = evidence.run;
     std::map<std::string, Contention> by_place;
     for (const Contention& part : run.contention) {
-        if (part.lock.kind != LockKind::gil) continue;
+        if (part.lock.kind != LockKind::gil ||
+            has_function(run[part.lock.stack], {"Py_Finalize", "ompi_mpi_finalize"}))
+            continue;
         Contention& totals =
             by_place.try_emplace(wording::place(run[part.lock.stack]), Contention{part.lock}).first->second;
         totals.waits += part.waits;

@@ -51,7 +51,8 @@ std::vector<Group> group_by_place(const RankEvidence& evidence) {
 }
 
 bool is_receive(const std::string& call) {
-    return call == "recv" || call == "recv_object_list" || call == "MPI_Recv";
+    return call == "recv" || call == "recv_object_list" || call == "MPI_Recv" || call == "MPI_Probe" ||
+           call == "MPI_Mprobe";
 }
 
 std::string say(const Run& run, const Group& group) {

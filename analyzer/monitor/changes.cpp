@@ -144,6 +144,16 @@ void Surroundings::add_variables(uint64_t address, size_t count, int depth) {
     std::iota(range.values.begin(), range.values.end(), 0);
 }
 
+void Surroundings::add_frame(const PythonFrame& frame, int depth) {
+    if (objects_ == nullptr) return add_variables(frame.locals, frame.slots, depth);
+    const uint64_t variables = std::min(frame.variables, frame.slots);
+    if (variables != 0) add_variables(frame.locals, variables, depth);
+    std::vector<uint64_t> values = add_words(frame.locals + 8 * variables, frame.slots - variables);
+    if (!values.empty()) ranges_.at(frame.locals + 8 * variables).values.clear();
+    std::erase_if(values, [&](uint64_t word) { return objects_->type_name(word / 8 * 8).empty(); });
+    add_pointees(values, depth);
+}
+
 // Returns what they hold, unless they are watched already.
 std::vector<uint64_t> Surroundings::add_words(uint64_t address, size_t count) {
     if (count == 0 || ranges_.contains(address)) return {};
@@ -218,6 +228,16 @@ bool Surroundings::has_a_rising_number() const {
             return word.first >= entry.second.count && std::ranges::is_sorted(word.second);
         });
     });
+}
+
+uint64_t Surroundings::sum_of_numbers() const {
+    uint64_t sum = 0;
+    for (const auto& [address, range] : ranges_) {
+        if (!range.samples.empty())
+            sum = std::accumulate(range.samples[0].begin() + ptrdiff_t(range.count), range.samples[0].end(),
+                                  sum);
+    }
+    return sum;
 }
 
 bool Surroundings::shows_work_of_a_team(uint64_t stack_pointer) const {

@@ -48,6 +48,10 @@ public:
     // change.
     void add_variables(uint64_t address, size_t count, int depth);
 
+    // Likewise. Its stack of values has the iterators of its loops, but also pointers to what it has dropped,
+    // whose memory any thread may use next.
+    void add_frame(const PythonFrame& frame, int depth);
+
     // Changes from `begin` to before `end` are no progress.
     void ignore(uint64_t begin, uint64_t end) { ignored_[end] = begin; }
 
@@ -59,6 +63,7 @@ public:
 
     // Of those that add_variables and `objects` have led to.
     bool has_a_rising_number() const;
+    uint64_t sum_of_numbers() const;
 
     // Outside the stack that has this address: a word advances that is no counter, or two counters do in
     // step.

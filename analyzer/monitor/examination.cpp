@@ -144,6 +144,7 @@ void Examination::conclude(const Roster& roster, Descriptors& descriptors, Outsi
         thread.activity = subject.activity;
         thread.cpu_share = subject.cpu_share;
         thread.runtime = subject.runtime;
+        thread.call_marks = subject.call_marks;
         if (subject.call.is_blocked()) add_wait(subject, roster, descriptors, thread);
         if (thread.awaited == Awaited::futex && !thread.is_private_futex)
             add_outsider(outsiders, roster, thread);
@@ -366,6 +367,7 @@ bool Examination::was_there_before(const SeenThread& thread) const {
     for (const read::SeenProcess& process : brief_.previous->processes) {
         const auto before = std::ranges::find(process.threads, thread.tid, &SeenThread::tid);
         if (before == process.threads.end() || before->activity == Activity::computing) continue;
+        if (!are_marks_of_one_call(before->call_marks, thread.call_marks)) return false;
         return outline(*before) == outline(thread) || before->stack.signature() == thread.stack.signature();
     }
     return false;

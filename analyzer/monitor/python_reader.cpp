@@ -103,7 +103,8 @@ const PythonReader::Code* PythonReader::code_at(uint64_t address) {
         std::min<uint64_t>(
             uint64_t(uint32_t(number(layout_.code_locals))) + uint32_t(number(layout_.code_stack_size)),
             kMostSlots),
-        layout_.code_instructions == 0 ? 0 : layout_.code_instructions + 2 * member(address, kLength)};
+        layout_.code_instructions == 0 ? 0 : layout_.code_instructions + 2 * member(address, kLength),
+        std::min<uint64_t>(uint32_t(number(layout_.code_locals)), kMostSlots)};
     return &entry->second;
 }
 
@@ -139,7 +140,8 @@ std::optional<PythonFrame> PythonReader::frame_at(uint64_t frame) {
                        memory_.word(frame + layout_.frame_globals),
                        offset,
                        address,
-                       address + code->bytes};
+                       address + code->bytes,
+                       code->variables};
 }
 
 std::vector<PythonFrame> PythonReader::frames(uint64_t state) {

@@ -27,7 +27,8 @@ struct PythonFrame {
     uint64_t globals = 0;
     int64_t offset = 0;  // of its instruction
     uint64_t code = 0;
-    uint64_t code_end = 0;  // from 3.11, with its instructions
+    uint64_t code_end = 0;   // from 3.11, with its instructions
+    uint64_t variables = 0;  // how many of the slots
 };
 
 class PythonReader {
@@ -83,6 +84,7 @@ private:
         std::string lines;
         uint64_t slots = 0;
         uint64_t bytes = 0;
+        uint64_t variables = 0;
     };
 
     void list_states();

@@ -48,7 +48,8 @@ Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_a
       awake_(instruments.memory, instruments.python.header_size()),
       objects_awake_(instruments.memory, instruments.python.header_size(), &instruments.objects),
       inside_call_(instruments.memory),
-      yields_(instruments.memory, python_state_ != 0 ? instruments.python.address_in_interpreter() : 0) {
+      yields_(instruments.memory, python_state_ != 0 ? instruments.python.address_in_interpreter() : 0),
+      mpi_wait_(instruments.memory) {
     const SystemCall first = system_call_of(task);
     if (first.is_blocked() && has_timeout(first) && !is_at_work) observe_sleeping(first);
 }
@@ -125,7 +126,7 @@ void Subject::observe_running() {
         // A library's function that is one long loop has the only count of how far it has got.
         const size_t innermost = std::min<size_t>(python_frames.size(), kInnermostFrames);
         for (const PythonFrame& frame : std::span(python_frames).first(innermost)) {
-            if (!is_own_frame(frame)) objects_awake_.add_variables(frame.locals, frame.slots, 0);
+            if (!is_own_frame(frame)) objects_awake_.add_frame(frame, 0);
         }
     }
     // The interpreter counts jumps in the bytecode itself, which can lie beside a variable's object.
@@ -135,10 +136,11 @@ void Subject::observe_running() {
         reads_clock_ = reads_clock_ || (region != nullptr && region->path == "[vdso]");
         if (moment->fault) faults.push_back({*moment->fault, stack});
         yields_.add(*moment, stack);
+        mpi_wait_.add(*moment, stack);
         instruments_->running_threads.insert(task_.tid);
         stack_pointer_ = moment->stack_pointer;
         if (moments_.empty() && python_state_ == 0) {
-            awake_.add_pointees(moment->registers, 2);
+            if (!mpi_wait_.is_possible()) awake_.add_pointees(moment->registers, 2);
             watch_native(*moment, stack);
         }
         if (!python_frames.empty()) {
@@ -170,7 +172,7 @@ void Subject::watch_python(Surroundings& watched, bool own_frames_only, int dept
         // The frames that a loop calls come and go, and so do their variables.
         const bool is_passing = !is_own_frame(frame) && std::ranges::any_of(python_frames, is_own_frame);
         if (is_passing || (own_frames_only && !is_own_frame(frame)) || ++count > kInnermostFrames) continue;
-        watched.add_variables(frame.locals, frame.slots, depth);
+        watched.add_frame(frame, depth);
         const auto [entries, words] = instruments_->python.entries_of(frame.globals);
         if (is_own_frame(frame)) watched.add_variables(entries, words, depth - 1);
     }
@@ -242,6 +244,7 @@ bool Subject::is_getting_somewhere() const {
     // Only the registers show the work of native code that Python has called.
     if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
     const bool has_advanced = awake_.has_advanced() || objects_awake_.has_a_rising_number();
+    if (mpi_wait_.is_possible()) return has_advanced || !mpi_wait_.marks_of_callers();
     if (yields_.is_doing_mathematics() || (yields_.may_be_at_a_barrier() && has_advanced)) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts; unless it keeps getting on.
     if (is_yielding())
@@ -285,6 +288,10 @@ bool Subject::conclude() {
         python_frames = running_frames_;
     }
     if (!is_in_its_loop || is_getting_somewhere()) activity = Activity::computing;
+    if (activity == Activity::spinning && mpi_wait_.is_possible()) {
+        call_marks = mpi_wait_.marks_of_callers().value_or(call_marks);
+        call_marks.insert(call_marks.begin(), objects_awake_.sum_of_numbers());
+    }
     return true;
 }
 

@@ -6,6 +6,7 @@
 
 #include "analyzer/model/sightings.h"
 #include "analyzer/monitor/changes.h"
+#include "analyzer/monitor/mpi_wait.h"
 #include "analyzer/monitor/python_reader.h"
 #include "analyzer/monitor/unwinder.h"
 #include "analyzer/monitor/yields.h"
@@ -57,7 +58,8 @@ public:
     double cpu_share = 0;
     uint64_t runtime = 0;
     char state = 0;
-    std::vector<Fault> faults;  // that it had just met when it was stopped
+    std::vector<Fault> faults;         // that it had just met when it was stopped
+    std::vector<uint64_t> call_marks;  // of a wait in MPI
 
     Task task() const { return task_; }
     uint64_t python_state() const { return python_state_; }
@@ -104,6 +106,7 @@ private:
     std::set<std::pair<size_t, int64_t>> instructions_;
     Surroundings inside_call_;
     Yields yields_;
+    MpiWait mpi_wait_;
 };
 
 }  // namespace gputrace::monitor

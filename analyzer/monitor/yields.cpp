@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "analyzer/model/stack_kinds.h"
+#include "analyzer/monitor/mpi_wait.h"
 #include "analyzer/monitor/statements.h"
 
 namespace gputrace::monitor {
@@ -11,8 +12,8 @@ namespace {
 
 // These go through many functions as they poll for a device or a peer.
 bool waits_for_others(const Frame& frame) {
-    return frame.is_in_nvidia_library() || has_any_part(frame.module, {"/libmpi", "/libopen-pal", "/mca_",
-                                                                       "/libuc", "/libfabric", "/libgloo"});
+    return frame.is_in_nvidia_library() || is_part_of_mpi(frame.module) ||
+           has_any_part(frame.module, {"/libgloo"});
 }
 
 bool does_mathematics(const Frame& frame) {

@@ -84,7 +84,7 @@ GPUTRACE_JSON(SeenThread, activity, awaited, system_call, is_timed, is_for_local
               loop_only_ticks, loop_observes, loop_only_sleeps, loop_acts_in_time, loop_only_waits,
               loop_follows_a_file, is_handling_ctrl_c, waits_aloud, repeats_its_wait, awaits_a_first_contact,
               acts_on_timeout, tasks, pending, faults, tid, stack, since, last_ran, runtime, owner_tid, peers,
-              retries, is_compiling, library, machine_code, record, holds)
+              retries, call_marks, is_compiling, library, machine_code, record, holds)
 GPUTRACE_JSON(FrozenTables, ownerless_holds, signals, places, kept_exceptions)
 GPUTRACE_JSON(SeenProcess, image, threads, tables, catches_sigterm, caught_signals, ignored_signals,
               pending_signals)

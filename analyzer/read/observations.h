@@ -33,6 +33,7 @@ struct SeenThread : Doing {
     int32_t owner_tid = 0;
     std::vector<format::ImageId> peers;
     std::vector<std::string> retries;
+    std::vector<uint64_t> call_marks;  // see monitor/mpi_wait.h
 
     // For a thread in the driver's compiler.
     bool is_compiling = false;

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
+import watched
 from clients import FETCHED, PATIENCE
 from harness import ROOT, functions
 
@@ -148,9 +149,10 @@ def mpi_job(tmp_path_factory):
     return built
 
 
-def mpirun(bench, trace, ranks, *job):
+def mpirun(bench, trace, ranks, *job, yields=True):
     """Only the ranks are traced, as they are on other hosts."""
     options = ["--allow-run-as-root", "--oversubscribe", "--mca", "btl", "self,vader", "--mca", "pml", "ob1"]
+    options += ["--mca", "mpi_yield_when_idle", str(int(yields))]
     exported = ["-x", f"LD_PRELOAD={bench.shim}", "-x", f"GPUTRACE_DIR={trace.path}"]
     return on_loopback(["mpirun", *options, "-n", str(ranks), *exported, *job])
 
@@ -173,12 +175,21 @@ def test_the_ranks_of_each_mpirun_are_one_run(bench, mpi_job):
         ("stays_away", "rank 1 is not there", "wait_for_a_batch"),
     ],
 )
-def test_mpi_ranks_are_grouped_by_stack(bench, mpi_job, fault, says, culprit):
+@pytest.mark.parametrize("yields", [True, False])
+def test_mpi_ranks_are_grouped_by_stack(bench, mpi_job, fault, says, culprit, yields):
     trace, _ = bench.new_trace()
-    bench.start(mpirun(bench, trace, 3, mpi_job, fault), settings(bench))
+    bench.start(mpirun(bench, trace, 3, mpi_job, fault, yields=yields), settings(bench))
     finding = await_alarm(bench, says, trace.path)
     assert "0 and 2 wait in MPI_Allreduce" in finding["summary"]
     assert culprit in functions(*finding["culprits"])
+
+
+@pytest.mark.parametrize("yields", [True, False])
+def test_mpi_ranks_that_only_communicate_are_at_work(bench, mpi_job, yields):
+    trace, _ = bench.new_trace()
+    bench.start(mpirun(bench, trace, 2, mpi_job, "only_communicates", yields=yields), settings(bench))
+    watched.await_snapshots(trace, 3)
+    assert trace.alarms() == []
 
 
 @pytest.fixture

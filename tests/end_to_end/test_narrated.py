@@ -21,6 +21,7 @@ def job(python, name):
         ("joins_a_starved_thread", "signaller-gone", "error", "prefetch"),
         ("awaits_a_dead_loader", "signaller-gone", "error", "prefetch"),
         ("times_out_at_a_dead_producer_s_queue", "signaller-gone", "error", "prefetch"),
+        ("times_out_beside_a_thread_that_logs", "signaller-gone", "error", "prefetch"),
         ("times_out_on_a_child_at_a_full_pipe", "pipe-deadlock", "error", "wait_in_turns"),
         ("times_out_on_a_starved_task", "standstill", "error", "fan_out"),
         ("breaks_once_a_dead_loader_is_ready", "signaller-gone", "error", "prefetch"),

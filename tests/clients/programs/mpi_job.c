@@ -1,4 +1,4 @@
-/* Usage: mpi_job healthy|diverges|stays_away. Rank 1 is the odd one. */
+/* Usage: mpi_job healthy|only_communicates|diverges|stays_away. Rank 1 is the odd one. */
 #include <mpi.h>
 #include <string.h>
 #include <unistd.h>
@@ -17,7 +17,8 @@ int main(int count, char** arguments) {
     alarm(300);
     MPI_Init(&count, &arguments);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    for (int step = 0; step < 5; ++step) {
+    const long steps = strcmp(arguments[1], "only_communicates") == 0 ? 1L << 60 : 5;
+    for (long step = 0; step < steps; ++step) {
         average_gradients();
         if (rank == 1 && step == 2 && strcmp(arguments[1], "diverges") == 0) save_on_one_rank();
         if (rank == 1 && step == 2 && strcmp(arguments[1], "stays_away") == 0) wait_for_a_batch();

@@ -184,6 +184,34 @@ def times_out_at_a_dead_producer_s_queue():
     take_aloud(items)
 
 
+def log_for_ever():
+    logging.basicConfig(format="%(asctime)s %(threadName)s %(message)s")
+    while True:
+        time.sleep(0.25)
+        logging.warning("alive")
+
+
+class Reader:
+    def __init__(self):
+        self.clips = queue.Queue()
+
+    def next_clip(self):
+        while True:
+            try:
+                return self.clips.get(timeout=0.5)
+            except queue.Empty:
+                pass
+
+
+def times_out_beside_a_thread_that_logs():
+    """That thread's objects come and go in memory which this one's dropped values still point to."""
+    reader = Reader()
+    start(log_for_ever)
+    start(prefetch, lambda: reader.clips.put(1))
+    for _ in range(1000):
+        reader.next_clip()
+
+
 def retries_a_lock_of_a_dead_thread():
     lock = threading.Lock()
     write_shard(lock)
