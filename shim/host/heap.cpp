@@ -22,7 +22,8 @@ constinit std::atomic<int64_t> bytes_before_coarse{kBeforeCoarse};
 [[gnu::tls_model("initial-exec")]] constinit thread_local uint64_t random_state = 0;
 
 // A sample of small blocks enters the ledger only if it outlives the next few. Most do not, and an import
-// alone would otherwise make thousands of sites.
+// alone would otherwise make thousands of sites. Coarse ones are far apart, and each that waits is missing
+// from its site's amount, so there it need only outlive the next.
 struct Young {
     std::atomic<void*> block;  // whoever takes it out has the sample
     std::atomic<format::StackId> stack;
@@ -64,7 +65,8 @@ void enter(void* block, uint64_t bytes, format::StackId stack) {
 }
 
 void enter_later(void* block, uint64_t bytes, format::StackId stack) {
-    Young& slot = young[turn.fetch_add(1, kRelaxed) % std::size(young)];
+    Young& slot =
+        young[settings.heap == HeapSampling::coarse ? 0 : turn.fetch_add(1, kRelaxed) % std::size(young)];
     const uint64_t older_bytes = slot.bytes.exchange(bytes, kRelaxed);
     const format::StackId older_stack = slot.stack.exchange(stack, kRelaxed);
     void* older = slot.block.exchange(block);

@@ -50,3 +50,10 @@ def test_a_slow_import_is_no_growth(bench):
     )
     watched.await_true(lambda: not watched.monitors_of(trace))
     assert "host-memory-growth" not in [finding["kind"] for finding in trace.findings()]
+
+
+def test_the_latest_samples_are_not_missing_from_an_amount(bench):
+    # Nearly every such block is sampled. The first eight come before sampling begins, and the last waits.
+    script = "import os\nkept = [bytes((4 << 20) - 100) for _ in range(40)]\nos._exit(0)"
+    trace = bench.record([sys.executable, "-c", script])
+    assert 30 << 22 <= max(site["peak"] for site in host_sites(trace)) <= 40 << 22
