@@ -108,6 +108,8 @@ void record_reaping(Thread& reaper, int32_t pid, int wait_status, format::Ticks 
 }
 
 void record_signal_to_child(const Thread& sender, int32_t pid, int signal, format::StackId stack) {
+    // A group has the id of the child that leads it, as each of torchrun's ranks does.
+    if (pid < -1 && pid != INT32_MIN) pid = -pid;
     const uint32_t index =
         signal == SIGTERM || signal == SIGINT || signal == SIGKILL ? find_unreaped(pid) : 0;
     if (index == 0) return;

@@ -7,6 +7,7 @@
 #include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
+#include "analyzer/model/remote_tasks.h"
 #include "analyzer/model/wording.h"
 #include "analyzer/symbols/source_code.h"
 
@@ -73,8 +74,11 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     if (exception_that_ended(run, words.process) != nullptr) return false;
     if (exception.stack.process != run.root() && employer_of(run, worker) != exception.stack.process)
         return false;
-    const bool has_left =
-        has_given_up(run, words.process, exception, peers) && is_about_workers(run, exception, worker);
+    const bool is_ray_s = tells_of_a_dead_remote_worker(exception.type) && has_failed(ending) &&
+                          ending.time < exception.time &&
+                          worker.command.find("/default_worker.py") != std::string::npos;
+    const bool has_left = is_ray_s || (has_given_up(run, words.process, exception, peers) &&
+                                       is_about_workers(run, exception, worker));
     // Its end can be noticed after the broken link is.
     return (ending.kind == Ending::Kind::killed || has_left) &&
            (is_recent(worker, exception) || may_be_noticed_late(run, worker, exception)) &&

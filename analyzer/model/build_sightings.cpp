@@ -71,6 +71,20 @@ private:
                thread.wait->lock.kind != LockKind::gil && thread.wait->since > seen_until;
     }
 
+    // A rank's peer came after all, and failed a moment later.
+    bool has_lost_a_rank_elsewhere(ProcessId process, const read::SeenThread& seen,
+                                   const KeptSnapshot& taken) const {
+        const std::string call = collective_call(seen.stack);
+        const auto python = std::ranges::find_if(seen.stack.frames, &Frame::is_python);
+        return !call.empty() && python != seen.stack.frames.end() &&
+               std::ranges::any_of(run_.exceptions, [&](const Exception& exception) {
+                   return exception.stack.process == process && exception.tid == seen.tid &&
+                          !exception.relayed && exception.time > time(taken.snapshot.time) &&
+                          tells_of_a_lost_rank(exception) &&
+                          !run_[exception.stack].has(python->function, python->file);
+               });
+    }
+
     // A thread that the recorder never met is added.
     ThreadId thread_of(ProcessId process, const read::SeenThread& seen) {
         const std::optional<ThreadId> recorded =
@@ -181,7 +195,8 @@ private:
                 threads.emplace(seen.tid, thread_of(id, seen));
             for (const read::SeenThread& seen : process.threads) {
                 const ThreadId thread = threads[seen.tid];
-                if (moved.contains(seen.tid) || has_waited_anew(run_[thread], seen, taken)) {
+                if (moved.contains(seen.tid) || has_waited_anew(run_[thread], seen, taken) ||
+                    has_lost_a_rank_elsewhere(id, seen, taken)) {
                     if (is_rewound) frozen.emplace(thread, without_wait(seen));
                     continue;
                 }

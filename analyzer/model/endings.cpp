@@ -100,8 +100,9 @@ bool is_request_to_stop(const Run& run, const Exception& exception) {
     const auto was_stopped_then = [&](const LastWords& words) {
         const Process& worker = run[words.process];
         return employer_of(run, worker) == exception.stack.process && words.killer_tid == 0 &&
-               worker.ending.kind == Ending::Kind::killed && worker.ending.code == SIGTERM &&
-               worker.ending.time > exception.time - 30s && tells_of_a_loss(exception, worker);
+               !words.follows_a_kill && worker.ending.kind == Ending::Kind::killed &&
+               worker.ending.code == SIGTERM && worker.ending.time > exception.time - 30s &&
+               tells_of_a_loss(exception, worker);
     };
     return exception.type == "KeyboardInterrupt" || exception.type == "SignalException" ||
            is_library_s_answer_to_ctrl_c(run, exception) ||

@@ -317,3 +317,69 @@ def test_a_daemon_that_the_exit_ends_inside_cpp(bench):
     command = [sys.executable, "-c", DAEMON_IN_CPP, bench.build / "scenarios/takes_the_gil.so"]
     finding = bench.record(command, status=-signal.SIGABRT).alarm()
     assert "Python ended it" in finding["summary"] and "start_prefetcher" in functions(finding["culprits"][0])
+
+
+RESTARTS = """
+import os, signal, subprocess, sys, threading
+class ChildFailedError(Exception):
+    pass
+for attempt in range(2):
+    waiter = subprocess.Popen(["sleep", "300"], start_new_session=True)
+    subprocess.run([sys.executable, "-c", "def connect(): raise OSError('refused')\\nconnect()"])
+    os.killpg(waiter.pid, signal.SIGTERM)
+    waiter.wait()
+for _ in range(5000):
+    with threading.Lock():
+        pass
+raise ChildFailedError("Signal 15 (SIGTERM) received")
+"""
+
+
+def test_a_launcher_that_stops_groups_at_each_restart_was_not_told_to_stop(bench):
+    finding = bench.record([sys.executable, "-c", RESTARTS], status=1).alarm()
+    assert "OSError in connect" in finding["summary"]
+
+
+def test_a_ray_worker_that_exits_is_blamed_for_the_actor_s_death(bench):
+    worker = script_in(bench, "workers/default_worker.py", "import os\ndef step(): os._exit(3)\nstep()")
+    script = f"""
+import subprocess, sys
+class ActorDiedError(Exception):
+    pass
+subprocess.run([sys.executable, {str(worker)!r}])
+raise ActorDiedError
+"""
+    finding = bench.record([sys.executable, "-c", script], status=1).alarm()
+    assert finding["kind"] == "worker-died" and "step" in functions(*finding["culprits"])
+
+
+C10D = """
+import os
+def init_process_group(pipe): os.read(pipe, 1)
+def all_reduce(pipe): os.read(pipe, 1); raise RuntimeError("[gloo] Connection closed by peer")
+"""
+LATE_RANK = """
+import glob, os, sys, time
+from torch.distributed import distributed_c10d as c10d
+def training_step(): raise ValueError("bad batch")
+if os.environ["RANK"] == "0":
+    c10d.init_process_group(0)
+    c10d.all_reduce(0)
+polls = 1000
+while not glob.glob(os.environ["GPUTRACE_DIR"] + "/*/snapshot-*.json") and polls < 7000:
+    time.sleep(0.01)
+    polls += 1
+os.write(1, b"x")
+training_step()
+"""
+
+
+def test_a_rank_is_not_shown_in_a_wait_that_it_had_left(bench):
+    (bench.folder / "site-packages/torch").mkdir(parents=True)
+    script_in(bench, "site-packages/torch/distributed/distributed_c10d.py", C10D)
+    job = [sys.executable, "-B", script_in(bench, "job.py", LATE_RANK)]
+    env = watched.STALL | {"WORLD_SIZE": 2, "PYTHONPATH": bench.folder / "site-packages"}
+    trace = bench.record(["sh", "-c", 'RANK=1 "$@" | RANK=0 "$@"', "sh", *job], env, status=1)
+    watched.await_true(lambda: not watched.monitors_of(trace))
+    assert "training_step" in functions(*trace.alarm()["culprits"])
+    assert "init_process_group" not in trace.text("report")
