@@ -4,12 +4,14 @@
 
 #include <algorithm>
 
+#include "analyzer/diagnoses/hangs.h"
 #include "analyzer/model/build_sightings.h"
 #include "analyzer/model/fork_server.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/pool_stacks.h"
 #include "analyzer/model/stack_kinds.h"
 #include "analyzer/model/wording.h"
+#include "analyzer/symbols/source_code.h"
 
 namespace gputrace {
 namespace {
@@ -24,6 +26,15 @@ const Process& first_heir(const Run& run, const Hold& hold) {
     return *heir;
 }
 
+bool is_only_a_decorator(const Stack& stack) {
+    return has_own_frames(stack) && std::ranges::all_of(stack.frames, [](const Frame& frame) {
+               return frame.is_in_library() ||
+                      (frame.is_python &&
+                       symbols::has_any_word(frame.function,
+                                             {"wrapper", "_wrapper", "wrapped", "inner", "decorated"}));
+           });
+}
+
 void describe_inherited(const Run& run, const Hold& hold, const std::string& waiting, Finding& finding) {
     finding.kind = "lock-inherited-across-fork";
     finding.summary = fmt::format(
@@ -35,6 +46,11 @@ void describe_inherited(const Run& run, const Hold& hold, const std::string& wai
         "fork with pthread_atfork.";
     finding.blame(holding_party(run, hold, "held the lock at fork"));
     finding.blame(forking_party(run, first_heir(run, hold)));
+    // A decorator that takes the lock says nothing of the function that it wraps.
+    const Stack& taking = run[hold.lock.stack];
+    const auto holder = run.thread_with(hold.holder_process.value_or(hold.process), hold.tid, hold.since);
+    if (holder && run[*holder].creator && is_only_a_decorator(taking))
+        finding.blame(creating_party(run, *holder, "started that thread here"));
 }
 
 // A Manager has a thread for each client, which ends when that client does.

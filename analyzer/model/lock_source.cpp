@@ -25,6 +25,16 @@ std::string release_for(std::string_view taking) {
     return "";
 }
 
+// "guard.release();" for `std::unique_lock guard(mutex);`, which only forgets the mutex; or nothing.
+std::string mistaken_release_for(std::string_view taking) {
+    const size_t type = taking.find("unique_lock");
+    const std::string_view head = taking.substr(0, taking.find_first_of("({", type));
+    if (type == std::string_view::npos || head == taking) return "";
+    return std::string(std::find_if_not(head.rbegin(), head.rend(), symbols::is_in_identifier).base(),
+                       head.end()) +
+           ".release();";
+}
+
 bool begins_with_block(const std::vector<std::string>& lines, int line) {
     return line >= 1 && size_t(line) <= lines.size() && statement(lines[line - 1]).starts_with("with ");
 }
@@ -33,7 +43,10 @@ bool begins_with_block(const std::vector<std::string>& lines, int line) {
 
 bool is_released_further_on(const std::vector<std::string>& lines, int line) {
     if (line < 1 || size_t(line) > lines.size()) return false;
-    const std::string release = release_for(statement(lines[line - 1]));
+    const std::string_view taking = statement(lines[line - 1]);
+    const std::string mistaken = mistaken_release_for(taking);
+    if (!mistaken.empty() && taking.find("; " + mistaken) != std::string_view::npos) return true;
+    const std::string release = mistaken.empty() ? release_for(taking) : mistaken;
     const size_t depth = indentation(lines[line - 1]);
     // A release under a condition may be for a failure, in a function that otherwise returns with the lock.
     size_t main_path = depth;

@@ -58,3 +58,26 @@ def test_a_semaphore_can_be_the_gate_of_an_inversion(bench, gates, severity):
 def test_a_terminated_worker_that_is_no_producer_is_not_blamed(bench):
     trace = record_stall(bench, job("awaits_too_much_after_terminating_a_watcher"))
     assert "run_trial" not in functions(*check(trace, "signaller-gone", ["fill"], "")["culprits"])
+
+
+DECORATED = """
+import os, signal, threading, time
+lock = threading.Lock()
+def synchronized(method):
+    def wrapper():
+        with lock:
+            method()
+    return wrapper
+def start_refresher(): threading.Thread(target=synchronized(lambda: time.sleep(300))).start()
+start_refresher()
+while not lock.locked(): time.sleep(0.01)
+child = os.fork()
+signal.alarm(300)
+os.wait() if child else synchronized(print)()
+"""
+
+
+def test_a_holder_that_is_only_in_a_decorator_is_shown_by_its_start(bench):
+    finding = bench.record_hang([sys.executable, "-c", DECORATED]).alarm()
+    assert finding["kind"] == "lock-inherited-across-fork"
+    assert "start_refresher" in functions(*finding["culprits"])

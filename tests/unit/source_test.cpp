@@ -144,6 +144,11 @@ TEST_CASE("a function means to release a lock if its main path does") {
     CHECK(is_released_further_on({"a.acquire()", "try:", "  work()", "  a.release()", "except:"}, 1));
     CHECK(is_released_further_on({"pthread_mutex_lock(&a);", "work();", "pthread_mutex_unlock(&a);"}, 1));
     CHECK(is_released_further_on({"a->lock_shared();", "a->unlock_shared();"}, 1));
+    CHECK(
+        is_released_further_on({"std::unique_lock<std::mutex> guard(a);", "work();", "guard.release();"}, 1));
+    CHECK(is_released_further_on({"void grow() { std::unique_lock l{a}; l.release(); }"}, 1));
+    CHECK(!is_released_further_on({"std::unique_lock guard(a);", "return guard.release();"}, 1));
+    CHECK(!is_released_further_on({"std::unique_lock guard(a);", "other.release();"}, 1));
     CHECK(!is_released_further_on({"a.acquire()", "b.release()"}, 1));
     CHECK(!is_released_further_on({"a.acquire()", "if bad:", "  a.release()", "return not bad"}, 1));
     CHECK(!is_released_further_on({"a.acquire()", "yield item", "a.release()"}, 1));
