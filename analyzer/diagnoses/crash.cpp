@@ -101,6 +101,14 @@ bool are_last_calls_noise(const Run& run, const Crash& crash) {
            });
 }
 
+// Not a jump to where there is no code.
+bool is_in_generated_code(const Stack& stack, const Crash& crash) {
+    return crash.signal == SIGSEGV && crash.permissions.empty() && !crash.unmapping &&
+           !stack.frames.empty() && !stack.frames[0].is_python && stack.frames[0].module.empty() &&
+           std::max(stack.frames[0].offset, crash.address) - std::min(stack.frames[0].offset, crash.address) >
+               16;
+}
+
 // Workers that meet one fault at one line do so at different instructions, and after different calls.
 void add_or_merge_crash(Findings& findings, Finding crash) {
     Party& crasher = crash.culprits[0];
@@ -121,6 +129,11 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
         role += fmt::format(", after calling {}", fmt::join(crash.last_calls, ", "));
     Party crasher = party(run, crash.tid, role, crash.stack);
     if (is_for_the_end_of_a_daemon(run, crash)) drop_the_unwinding(crasher.stack);
+    if (is_in_generated_code(crasher.stack, crash))
+        cause.advice =
+            "That code is in no library, so a JIT compiler has made it, and those check no bounds. With "
+            "Numba, "
+            "NUMBA_BOUNDSCHECK=1 turns such an access into an exception.";
     std::string phase;
     const bool is_another_exiting = crash.exiting_tid != 0 && crash.exiting_tid != crash.tid;
     if (is_another_exiting) {

@@ -117,9 +117,9 @@ void show_glimpses(const Run& run, Finding& finding) {
         if (finding.victims.empty()) {
             const std::string when =
                 age < std::chrono::seconds(1) ? "" : ", " + wording::duration(age) + " earlier";
-            finding.add_sentence(
-                fmt::format("As last seen{}, process {} was at work in {}, and had written nothing for {}.",
-                            when, process.pid, wording::place(run[glimpse.stack]), wording::duration(quiet)));
+            finding.add_sentence(fmt::format(
+                "As last seen{}, process {} was at work in {}, and that thread had written nothing for {}.",
+                when, process.pid, wording::place(run[glimpse.stack]), wording::duration(quiet)));
             finding.advice = "If that should not take so long, look for a loop there that cannot end.";
         }
         finding.add_victim(party(run, process.pid, "was at work here", glimpse.stack));

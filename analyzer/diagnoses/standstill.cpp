@@ -230,9 +230,12 @@ Findings find_standstill(const Evidence& evidence) {
         finding.blame(waiting_party(run, id));
         if (finding.culprits.size() != before) waits.push_back(tell_wait(run, id));
     }
+    const bool has_heartbeat = std::ranges::any_of(run.threads, [](const Thread& thread) {
+        return thread.sighting && thread.sighting->loop_only_ticks;
+    });
     finding.summary = fmt::format(
-        "Every thread of the job waits for another, with no timeout, so nobody is left to signal: {}.",
-        wording::listed(waits));
+        "Every thread of the job{} waits for another, with no timeout, so nobody is left to signal: {}.",
+        has_heartbeat ? ", but for a heartbeat," : "", wording::listed(waits));
     if (!is_whole) {
         finding.severity = Severity::warning;
         finding.add_sentence(

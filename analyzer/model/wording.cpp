@@ -97,6 +97,19 @@ std::string_view without_error_number(std::string_view message) {
                                                                                           : message;
 }
 
+// Its arguments are the codec, the text if that is no bytes, two positions and the reason.
+std::string as_codec_error(const std::string& arguments) {
+    const size_t reason = arguments.rfind(", ");
+    const size_t end =
+        reason == 0 || reason == arguments.npos ? arguments.npos : arguments.rfind(", ", reason - 1);
+    const size_t start = end == 0 || end == arguments.npos ? arguments.npos : arguments.rfind(", ", end - 1);
+    if (start == arguments.npos || arguments.find_first_not_of("0123456789, ", start) < reason)
+        return arguments;
+    return fmt::format("{}, at position {} as {}", arguments.substr(reason + 2),
+                       arguments.substr(start + 2, end - start - 2),
+                       arguments.substr(0, arguments.find(", ")));
+}
+
 // The first line, with the indented ones that a sentence has been wrapped onto.
 std::string first_sentences(std::string_view message) {
     const auto is_letter = [](char c) { return std::islower(uint8_t(c)) != 0; };
@@ -181,6 +194,7 @@ std::string exception(const std::string& type, const Stack& stack, std::string_v
     // Its arguments are the status and the command.
     if (type == "CalledProcessError" && text.find_first_of("-0123456789") == 0)
         text.insert(0, "exit status ");
+    if (type == "UnicodeDecodeError" || type == "UnicodeEncodeError") text = as_codec_error(text);
     size_t length = std::min(text.size(), kLongest);
     // Not in the middle of a character.
     while (length != 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;

@@ -38,7 +38,9 @@ bool is_installed_by_conda(std::string_view module) {
 }
 
 bool is_from_a_system_header(const Frame& frame) {
-    return contains_any(frame.file, {"/usr/include/", "/include/c++/", "/lib/gcc/", "/lib/clang/"}) ||
+    return contains_any(frame.file, {"/usr/include/", "/include/c++/", "/lib/gcc/", "/lib/clang/",
+                                     "/.cargo/registry/"}) ||
+           frame.file.starts_with("/rustc/") ||
            starts_with_any(frame.function, {"std::", "__gthread_", "__gnu_cxx::"});
 }
 

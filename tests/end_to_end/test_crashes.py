@@ -257,3 +257,14 @@ for number in signal.SIGBUS, signal.SIGILL, signal.SIGBUS:
 """
     bus, illegal = bench.record([sys.executable, "-c", script]).alarms()
     assert "SIGBUS" in bus["summary"] and "SIGILL" in illegal["summary"]
+
+
+def test_a_fault_in_generated_code_is_called_that(bench):
+    script = """
+import ctypes, mmap
+page = mmap.mmap(-1, 4096, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+page.write(bytes([0x48, 0x8B, 0x07, 0xC3]))  # mov (%rdi), %rax; ret
+kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(ctypes.addressof(ctypes.c_char.from_buffer(page)))
+kernel(1 << 40)
+"""
+    assert "JIT compiler" in bench.record([sys.executable, "-c", script], status=None).alarm()["advice"]

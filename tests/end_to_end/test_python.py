@@ -295,3 +295,11 @@ def test_an_unknown_interpreter_gets_native_stacks_and_a_line_that_says_so(bench
     )
     assert "run_plugin" in functions(*trace.events("--call", "pthread_spin_init"))
     assert "Blind spot: Python interpreters of a kind that is not known" in trace.text("report")
+
+
+def test_a_codec_s_error_is_told_in_words(bench):
+    for statement, says in [
+        ("b'ok\\xff'.decode()", "invalid start byte, at position 2 as utf-8"),
+        ("'a, b\\xe9'.encode('ascii')", "ordinal not in range(128), at position 4 as ascii"),
+    ]:
+        assert bench.record([PYTHONS[0], "-c", statement], status=1).alarm()["summary"].endswith(says)

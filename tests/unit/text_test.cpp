@@ -105,6 +105,15 @@ TEST_CASE("a sentence that ends with a message gets one mark") {
     CHECK(ended("no such shard.") == "no such shard.");
 }
 
+TEST_CASE("Rust's own frames are a library's, though they are linked into the program") {
+    const auto is_library = [](const char* file) {
+        return Frame{"f", file, 1, "/job/loader"}.is_in_library();
+    };
+    CHECK(is_library("/rustc/59807616e1fa/library/std/src/sys/sync/mutex/futex.rs"));
+    CHECK(is_library("/home/me/.cargo/registry/src/index/rayon-1.10.0/src/lib.rs"));
+    CHECK(!is_library("/job/src/main.rs"));
+}
+
 TEST_CASE("parties that a report would show alike are merged") {
     const auto at_line = [](int32_t tid, int line, const char* inner, const char* role = "waits") {
         const Stack stack{{{inner, "/usr/lib/python3.12/queue.py", 7, "", 0, false, true},
