@@ -5,6 +5,7 @@
 #include <array>
 #include <csignal>
 #include <set>
+#include <sstream>
 
 #include "analyzer/diagnoses/aftermath.h"
 #include "analyzer/diagnoses/crash_causes.h"
@@ -107,6 +108,16 @@ bool is_in_generated_code(const Stack& stack, const Crash& crash) {
            !stack.frames.empty() && !stack.frames[0].is_python && stack.frames[0].module.empty() &&
            std::max(stack.frames[0].offset, crash.address) - std::min(stack.frames[0].offset, crash.address) >
                16;
+}
+
+// Its signal, and its message without the words that have numbers, as pids and addresses do.
+std::string fault_of(const Crash& crash) {
+    std::string fault = wording::signal(crash.signal);
+    std::istringstream words(crash.message);
+    for (std::string word; words >> word;) {
+        if (word.find_first_of("0123456789") == std::string::npos) fault += " " + word;
+    }
+    return fault;
 }
 
 // Workers that meet one fault at one line do so at different instructions, and after different calls.
@@ -218,17 +229,18 @@ Findings find_crash(const Evidence& evidence) {
     for (const Exhaustion& exhaustion : exhaustions_of(run)) {
         if (aftermath_of(run, exhaustion).crash != nullptr) explained.insert(exhaustion.process);
     }
-    std::vector<std::pair<int, Findings>> by_signal;
+    std::vector<std::pair<std::string, Findings>> by_fault;
     for (const Crash& crash : run.faults.crashes) {
         if (!explained.insert(crash.stack.process).second) continue;
         const bool is_echo = is_after_fatal_exception(run, crash) || only_reports_gpu_error(evidence, crash);
-        const auto known = std::ranges::find(by_signal, crash.signal, &std::pair<int, Findings>::first);
-        Findings& alike = known != by_signal.end() ? known->second
-                                                   : by_signal.emplace_back(crash.signal, Findings()).second;
+        const auto known =
+            std::ranges::find(by_fault, fault_of(crash), &std::pair<std::string, Findings>::first);
+        Findings& alike = known != by_fault.end() ? known->second
+                                                  : by_fault.emplace_back(fault_of(crash), Findings()).second;
         add_or_merge_crash(alike, explain(run, crash, is_echo ? Severity::note : severity));
     }
     Findings findings;
-    for (auto& [signal, alike] : by_signal) std::ranges::move(alike, std::back_inserter(findings));
+    for (auto& [fault, alike] : by_fault) std::ranges::move(alike, std::back_inserter(findings));
     for (size_t i = 0; i < run.processes.size(); ++i) {
         if (is_crash(run.processes[i].ending) && !explained.contains(ProcessId(i)))
             findings.push_back(explain_unrecorded(run.processes[i], severity));

@@ -44,7 +44,11 @@ bool begins_with_block(const std::vector<std::string>& lines, int line) {
 bool is_released_further_on(const std::vector<std::string>& lines, int line) {
     if (line < 1 || size_t(line) > lines.size()) return false;
     const std::string_view taking = statement(lines[line - 1]);
-    const std::string mistaken = mistaken_release_for(taking);
+    const auto takes_over = [](const std::string& text) {
+        return symbols::has_any_word(statement(text), {"unlock", "adopt_lock"});
+    };
+    std::string mistaken = mistaken_release_for(taking);
+    if (!mistaken.empty() && std::ranges::any_of(lines, takes_over)) mistaken.clear();
     if (!mistaken.empty() && taking.find("; " + mistaken) != std::string_view::npos) return true;
     const std::string release = mistaken.empty() ? release_for(taking) : mistaken;
     const size_t depth = indentation(lines[line - 1]);

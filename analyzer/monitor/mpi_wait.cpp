@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "analyzer/model/stack_kinds.h"
 #include "analyzer/monitor/statements.h"
 
 namespace gputrace::monitor {
@@ -25,7 +26,14 @@ uint64_t digest_of(std::span<const uint64_t> words) {
 }  // namespace
 
 bool is_part_of_mpi(const std::string& module) {
-    return has_any_part(module, {"/libmpi", "/libopen-pal", "/mca_", "/libuc", "/libfabric"});
+    constexpr std::string_view kLibraries[] = {"libmpi",      "libmpich",  "libmpifort", "libmpicxx",
+                                               "libopen-pal", "libfabric", "libucc",     "libucm",
+                                               "libucp",      "libucs",    "libuct"};
+    const std::string_view file = std::string_view(module).substr(module.rfind('/') + 1);
+    const auto is_it = [&](std::string_view name) {
+        return file.starts_with(name) && file.find_first_of("._-", name.size()) == name.size();
+    };
+    return (file.starts_with("mca_") && file.ends_with(".so")) || std::ranges::any_of(kLibraries, is_it);
 }
 
 void MpiWait::add(const Moment& moment, const Walk& stack) {
@@ -47,7 +55,7 @@ void MpiWait::add(const Moment& moment, const Walk& stack) {
     has_left_ = has_left_ || (!entry && !stack.is_cut_short);
 }
 
-std::optional<std::vector<uint64_t>> MpiWait::marks_of_callers() const {
+size_t MpiWait::shared_frames() const {
     const Seen& first = seen_[0];
     size_t shared = first.addresses.size();
     for (const Seen& other : seen_) {
@@ -55,6 +63,43 @@ std::optional<std::vector<uint64_t>> MpiWait::marks_of_callers() const {
                                              other.addresses.rbegin(), other.addresses.rend());
         shared = std::min<size_t>(shared, differing.first - first.addresses.rbegin());
     }
+    return shared;
+}
+
+std::vector<Frame> MpiWait::frames_at(std::span<const uint64_t> addresses) const {
+    return symbols::flatten(unwinder_->name({{addresses.begin(), addresses.end()}, false}, 0)).frames;
+}
+
+bool MpiWait::stays_in_a_waiting_function() const {
+    const size_t shared = shared_frames();
+    // Those that are shared, and the function that the innermost of them has called.
+    return std::ranges::all_of(seen_, [&](const Seen& seen) {
+        const size_t first = seen.addresses.size() - std::min(shared + 1, seen.addresses.size());
+        if (first > seen.entry) return false;
+        const std::vector<Frame> frames =
+            frames_at(std::span(seen.addresses).subspan(first, seen.entry + 1 - first));
+        return std::ranges::any_of(frames, [](const Frame& frame) {
+            // A receive or a send that is one long loop has nothing else to do.
+            return has_any_part(frame.function, {"wait", "Wait", "progress", "Progress", "probe", "Probe"}) ||
+                   frame.function.ends_with("MPI_Recv") || frame.function.ends_with("MPI_Send");
+        });
+    });
+}
+
+bool MpiWait::moves_data() const {
+    const auto is_copying = [&](const Seen& seen) {
+        const std::vector<Frame> frames = frames_at(std::span(seen.addresses).first(1));
+        // libc does not export the names of its variants of memcpy.
+        return !frames.empty() &&
+               ((is_in_libc(frames.back()) && frames.back().function.empty()) ||
+                has_any_part(frames.back().function, {"memcpy", "memmove", "process_vm_"}));
+    };
+    return size_t(std::ranges::count_if(seen_, is_copying)) * 8 > seen_.size();
+}
+
+std::optional<std::vector<uint64_t>> MpiWait::marks_of_callers() const {
+    const Seen& first = seen_[0];
+    const size_t shared = shared_frames();
     if (first.addresses.size() - shared > first.entry + 1) return std::nullopt;
     // The function with the loop is the first that is not shared, or if it makes one call most of the time,
     // the last that is.

@@ -1,5 +1,5 @@
 // An MPI library waits for its peers at full speed, and counts its rounds and reads timers as it does. So
-// only what lies outside its loop can show that a thread gets on.
+// only where it is, and what lies outside its loop, can show that a thread gets on.
 #pragma once
 
 #include <optional>
@@ -17,7 +17,7 @@ bool is_part_of_mpi(const std::string& module);
 
 class MpiWait {
 public:
-    explicit MpiWait(const Remote& memory) : memory_(&memory) {}
+    MpiWait(const Remote& memory, Unwinder& unwinder) : memory_(&memory), unwinder_(&unwinder) {}
 
     void add(const Moment& moment, const Walk& stack);
 
@@ -29,6 +29,13 @@ public:
     // functions outwards; or nothing, if it has changed.
     std::optional<std::vector<uint64_t>> marks_of_callers() const;
 
+    // Whether all moments were inside one call of a function that is named for waiting. A loop of collectives
+    // is found in their other parts too.
+    bool stays_in_a_waiting_function() const;
+
+    // A large message is copied from inside such a function.
+    bool moves_data() const;
+
 private:
     struct Seen {
         std::vector<uint64_t> words;
@@ -36,7 +43,12 @@ private:
         size_t entry;  // index of the library's outermost frame
     };
 
+    // How many outer frames all moments have in common.
+    size_t shared_frames() const;
+    std::vector<Frame> frames_at(std::span<const uint64_t> addresses) const;
+
     const Remote* memory_;
+    Unwinder* unwinder_;
     std::vector<Seen> seen_;
     bool has_left_ = false;
 };

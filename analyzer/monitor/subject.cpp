@@ -49,7 +49,7 @@ Subject::Subject(Task task, uint64_t handle, Instruments& instruments, bool is_a
       objects_awake_(instruments.memory, instruments.python.header_size(), &instruments.objects),
       inside_call_(instruments.memory),
       yields_(instruments.memory, python_state_ != 0 ? instruments.python.address_in_interpreter() : 0),
-      mpi_wait_(instruments.memory) {
+      mpi_wait_(instruments.memory, instruments.unwinder) {
     const SystemCall first = system_call_of(task);
     if (first.is_blocked() && has_timeout(first) && !is_at_work) observe_sleeping(first);
 }
@@ -244,7 +244,10 @@ bool Subject::is_getting_somewhere() const {
     // Only the registers show the work of native code that Python has called.
     if (awake_.samples() < kFewestRuns || moments_.size() < kFewestRuns) return true;
     const bool has_advanced = awake_.has_advanced() || objects_awake_.has_a_rising_number();
-    if (mpi_wait_.is_possible()) return has_advanced || !mpi_wait_.marks_of_callers();
+    if (mpi_wait_.is_possible()) {
+        return !mpi_wait_.marks_of_callers() || mpi_wait_.moves_data() ||
+               (!is_yielding() && (has_advanced || !mpi_wait_.stays_in_a_waiting_function()));
+    }
     if (yields_.is_doing_mathematics() || (yields_.may_be_at_a_barrier() && has_advanced)) return true;
     // Whoever yields the processor is waiting, even if it counts its attempts; unless it keeps getting on.
     if (is_yielding())
@@ -290,7 +293,7 @@ bool Subject::conclude() {
     if (!is_in_its_loop || is_getting_somewhere()) activity = Activity::computing;
     if (activity == Activity::spinning && mpi_wait_.is_possible()) {
         call_marks = mpi_wait_.marks_of_callers().value_or(call_marks);
-        call_marks.insert(call_marks.begin(), objects_awake_.sum_of_numbers());
+        call_marks.insert(call_marks.begin(), is_yielding() ? 0 : objects_awake_.sum_of_numbers());
     }
     return true;
 }

@@ -268,3 +268,14 @@ kernel = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(ctypes.addressof(ctypes.c_char.
 kernel(1 << 40)
 """
     assert "JIT compiler" in bench.record([sys.executable, "-c", script], status=None).alarm()["advice"]
+
+
+def test_workers_that_fail_different_assertions_at_one_line_are_told_apart(bench):
+    script = """
+import ctypes, os
+def decode(what): getattr(ctypes.CDLL(None), "__assert_fail")(what, b"codec.c", 7, b"parse")
+for what in b"bad header in shard 1", b"singular", b"bad header in shard 2":
+    os.wait() if os.fork() else decode(what)
+"""
+    header, singular = bench.record([sys.executable, "-c", script]).alarms()
+    assert "bad header" in header["summary"] and "singular" in singular["summary"]

@@ -33,3 +33,7 @@ def test_ranks_that_poll_with_no_yield_are_waiting(bench, language):
 @pytest.mark.parametrize("language", ["C++", "Python"])
 def test_a_loop_of_collectives_is_work(bench, language):
     check_silence(bench, two_ranks(bench, language, "only_communicates"))
+
+
+def test_copying_messages_is_work(bench):
+    check_silence(bench, two_ranks(bench, "C++", "broadcasts_large_messages"))

@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include <cstdint>
+#include <vector>
 
 #include "tests/scenarios/scenario.h"
 
@@ -18,3 +19,10 @@ static void train(uint64_t rounds_per_call) {
 SCENARIO(receives_first) { EXPECT(mpi<int()>("MPI_Recv")() == 0); }
 
 SCENARIO(only_communicates) { train(1000); }
+
+// Nothing counts the steps.
+SCENARIO(broadcasts_large_messages) {
+    std::vector<char> buffer(32 << 20, 1);
+    auto* const broadcast = mpi<int(char*, size_t)>("MPI_Bcast");
+    for (;;) broadcast(buffer.data(), buffer.size());
+}

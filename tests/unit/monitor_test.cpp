@@ -7,6 +7,7 @@
 
 #include "analyzer/monitor/changes.h"
 #include "analyzer/monitor/loop_source.h"
+#include "analyzer/monitor/mpi_wait.h"
 #include "analyzer/monitor/proc.h"
 #include "analyzer/monitor/sockets.h"
 #include "analyzer/read/settings.h"
@@ -158,6 +159,15 @@ TEST_CASE("the peer of a TCP socket has its addresses the other way round, in ei
     CHECK(connections.peer_of(13) == 11);
     CHECK(connections.peer_of(12) == 0);
     CHECK(connections.peer_of(14) == 0);
+}
+
+TEST_CASE("MPI's libraries are known by their own names") {
+    for (const char* path :
+         {"/opt/lib/libmpi.so.40", "/x/libmpi_cray.so", "/x/mca_btl_vader.so", "/x/libuct-1a2b.so.0"})
+        CHECK(monitor::is_part_of_mpi(path));
+    for (const char* path :
+         {"/home/mca_study/solver", "/x/libmpir.so", "/x/libuchardet.so", "/x/libmpi/a.so", ""})
+        CHECK(!monitor::is_part_of_mpi(path));
 }
 
 }  // namespace gputrace::test

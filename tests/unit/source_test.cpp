@@ -148,6 +148,8 @@ TEST_CASE("a function means to release a lock if its main path does") {
         is_released_further_on({"std::unique_lock<std::mutex> guard(a);", "work();", "guard.release();"}, 1));
     CHECK(is_released_further_on({"void grow() { std::unique_lock l{a}; l.release(); }"}, 1));
     CHECK(!is_released_further_on({"std::unique_lock guard(a);", "return guard.release();"}, 1));
+    CHECK(!is_released_further_on(
+        {"std::unique_lock guard(a);", "guard.release();", "void end() { a.unlock(); }"}, 1));
     CHECK(!is_released_further_on({"std::unique_lock guard(a);", "other.release();"}, 1));
     CHECK(!is_released_further_on({"a.acquire()", "b.release()"}, 1));
     CHECK(!is_released_further_on({"a.acquire()", "if bad:", "  a.release()", "return not bad"}, 1));

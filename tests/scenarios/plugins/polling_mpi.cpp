@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <cstring>
 
 static std::atomic<uint64_t> rounds;
 static std::atomic<uint64_t> last_tick;
@@ -14,14 +15,14 @@ static std::atomic<uint64_t> last_tick;
 }
 
 // It uses the registers that its callers may keep their counts in, and so saves them.
-[[gnu::noinline]] static void poll_for(uint64_t count) {
+[[gnu::noinline]] static void wait_for(uint64_t count) {
     asm volatile("" ::: "rbx", "r12", "r13", "r14", "r15");
     for (uint64_t turn = 0; turn < count; ++turn) progress();
 }
 
 [[gnu::noinline]] static void complete(uint64_t count) {
     asm volatile("" ::: "rbx", "r12", "r13", "r14", "r15");
-    poll_for(count);
+    wait_for(count);
     asm volatile("");
 }
 
@@ -32,5 +33,17 @@ extern "C" int MPI_Allreduce(uint64_t count) {
 
 extern "C" int MPI_Recv() {
     complete(UINT64_MAX);
+    return 0;
+}
+
+// The message arrives in pieces, each of which is copied by the loop that polls.
+[[gnu::noinline]] static void wait_for_pieces(char* buffer, size_t size) {
+    progress();
+    std::memmove(buffer, buffer + size / 2, size / 2);
+    asm volatile("");
+}
+
+extern "C" int MPI_Bcast(char* buffer, size_t size) {
+    wait_for_pieces(buffer, size);
     return 0;
 }
