@@ -102,14 +102,6 @@ bool are_last_calls_noise(const Run& run, const Crash& crash) {
            });
 }
 
-// Not a jump to where there is no code.
-bool is_in_generated_code(const Stack& stack, const Crash& crash) {
-    return crash.signal == SIGSEGV && crash.permissions.empty() && !crash.unmapping &&
-           !stack.frames.empty() && !stack.frames[0].is_python && stack.frames[0].module.empty() &&
-           std::max(stack.frames[0].offset, crash.address) - std::min(stack.frames[0].offset, crash.address) >
-               16;
-}
-
 // Its signal, and its message without the words that have numbers, as pids and addresses do.
 std::string fault_of(const Crash& crash) {
     std::string fault = wording::signal(crash.signal);
@@ -140,11 +132,6 @@ Finding explain(const Run& run, const Crash& crash, Severity severity) {
         role += fmt::format(", after calling {}", fmt::join(crash.last_calls, ", "));
     Party crasher = party(run, crash.tid, role, crash.stack);
     if (is_for_the_end_of_a_daemon(run, crash)) drop_the_unwinding(crasher.stack);
-    if (is_in_generated_code(crasher.stack, crash))
-        cause.advice =
-            "That code is in no library, so a JIT compiler has made it, and those check no bounds. With "
-            "Numba, "
-            "NUMBA_BOUNDSCHECK=1 turns such an access into an exception.";
     std::string phase;
     const bool is_another_exiting = crash.exiting_tid != 0 && crash.exiting_tid != crash.tid;
     if (is_another_exiting) {
@@ -233,10 +220,10 @@ Findings find_crash(const Evidence& evidence) {
     for (const Crash& crash : run.faults.crashes) {
         if (!explained.insert(crash.stack.process).second) continue;
         const bool is_echo = is_after_fatal_exception(run, crash) || only_reports_gpu_error(evidence, crash);
-        const auto known =
-            std::ranges::find(by_fault, fault_of(crash), &std::pair<std::string, Findings>::first);
-        Findings& alike = known != by_fault.end() ? known->second
-                                                  : by_fault.emplace_back(fault_of(crash), Findings()).second;
+        const std::string fault = fault_of(crash);
+        const auto known = std::ranges::find(by_fault, fault, &std::pair<std::string, Findings>::first);
+        Findings& alike =
+            known != by_fault.end() ? known->second : by_fault.emplace_back(fault, Findings()).second;
         add_or_merge_crash(alike, explain(run, crash, is_echo ? Severity::note : severity));
     }
     Findings findings;

@@ -54,6 +54,10 @@ Cause cause_of_stale_pointer(const Run& run, const Crash& crash, const Unmapping
                   "buffer that can move."};
 }
 
+bool is_in_generated_code(const Stack& stack) {
+    return !stack.frames.empty() && !stack.frames[0].is_python && stack.frames[0].module.empty();
+}
+
 Cause cause_of_segfault(const Run& run, const Crash& crash) {
     if (crash.has(format::kStackOverflow)) {
         return {"a stack overflow",
@@ -74,6 +78,11 @@ Cause cause_of_segfault(const Run& run, const Crash& crash) {
     if (crash.is_near_null())
         return {fmt::format("a null pointer (address {:#x})", crash.address),
                 "Find out why that pointer is null there."};
+    if (crash.code == SEGV_MAPERR && is_in_generated_code(run[crash.stack])) {
+        return {"an access to " + where(run, crash),
+                "That code is in no library, so a JIT compiler has made it, and those check no bounds. With "
+                "Numba, NUMBA_BOUNDSCHECK=1 turns such an access into an exception."};
+    }
     return {(crash.code == SEGV_ACCERR ? "a forbidden access to " : "an access to ") + where(run, crash),
             "The pointer is stale, out of bounds, or one that only the device may use. AddressSanitizer "
             "finds where such a pointer came from."};
