@@ -56,17 +56,23 @@ std::string role_of(const Run& run, const Share& share, Time time) {
                        has_stacks ? fmt::format(", with {} of stack", wording::bytes(share.weight)) : "");
 }
 
+bool are_of_one_line(const Run& run, const Share& a, const Share& b) {
+    return have_one_call_site(run[a.site->stack], run[b.site->stack]);
+}
+
+bool would_be_shown_alike(const Run& run, const Share& a, const Share& b) {
+    return a.has_piled_up == b.has_piled_up && have_same_own_frames(run[a.site->stack], run[b.site->stack]);
+}
+
 // One call of a library's can open several descriptors, each from a stack of its own.
 std::vector<Share> joined(const Run& run, const std::vector<Share>& shares,
-                          bool (*belong_together)(const Stack&, const Stack&)) {
+                          bool (*belong_together)(const Run&, const Share&, const Share&)) {
     std::vector<Share> wholes;
     for (const Share& share : shares) {
         const Site& site = *share.site;
         const auto whole = std::ranges::find_if(wholes, [&](const Share& other) {
             return site.resource == Resource::descriptor && other.site->resource == site.resource &&
-                   other.site->stack.process == site.stack.process &&
-                   other.has_piled_up == share.has_piled_up &&
-                   belong_together(run[other.site->stack], run[site.stack]);
+                   other.site->stack.process == site.stack.process && belong_together(run, other, share);
         });
         if (whole == wholes.end()) {
             wholes.push_back(share);
@@ -177,7 +183,7 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
                 party(run, aftermath.crash->tid, aftermath.consequence, aftermath.crash->stack));
         return finding;
     }
-    for (const Share& share : joined(run, shares, have_same_own_frames))
+    for (const Share& share : joined(run, shares, would_be_shown_alike))
         finding.blame(
             holder_party(run, *share.site, role_of(run, share, exhaustion.time), share.amount, share.count));
     if (!shares.empty()) {
@@ -187,7 +193,7 @@ Finding explain(const Evidence& evidence, const Exhaustion& exhaustion, const Af
                         site.stack.process != exhaustion.process
                             ? fmt::format(" in process {}", run[site.stack.process].pid)
                             : "",
-                        role_of(run, joined(run, shares, have_one_call_site)[0], exhaustion.time));
+                        role_of(run, joined(run, shares, are_of_one_line)[0], exhaustion.time));
         if (shares[0].has_piled_up)
             finding.advice = fmt::format("{} If the job needs them all, {}.", leak_advice(run, site),
                                          how_to_raise(*exhaustion.limit));
