@@ -129,9 +129,7 @@ const Exception* exception_before_unfinished_exit(const Evidence& evidence) {
     if (!process.main_thread || process.ending.kind == Ending::Kind::exited || is_alarming(evidence.earlier))
         return nullptr;
     const Thread& main = run[*process.main_thread];
-    return main.wait && (is_exiting(run[main.wait->lock.stack]) || is_exiting(run[stack_now(main)]))
-               ? exception_of(run, main)
-               : nullptr;
+    return main.wait && is_exiting(run[stack_now(main)]) ? exception_of(run, main) : nullptr;
 }
 
 }  // namespace

@@ -1,8 +1,6 @@
 // The program chose to exit with a failing status. It may have printed why, or nothing at all.
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "analyzer/diagnoses/first_failure.h"
 #include "analyzer/model/last_words.h"
 #include "analyzer/model/scripts.h"

@@ -75,8 +75,7 @@ bool could_have_caused(const Run& run, const LastWords& words, const Exception& 
     if (exception.stack.process != run.root() && employer_of(run, worker) != exception.stack.process)
         return false;
     const bool is_ray_s = tells_of_a_dead_remote_worker(exception.type) && has_failed(ending) &&
-                          ending.time < exception.time &&
-                          worker.command.find("/default_worker.py") != std::string::npos;
+                          ending.time < exception.time && is_command_of_a_ray_worker(worker.command);
     const bool has_left = is_ray_s || (has_given_up(run, words.process, exception, peers) &&
                                        is_about_workers(run, exception, worker));
     // Its end can be noticed after the broken link is.

@@ -13,6 +13,10 @@ bool runs_a_remote_task(const Stack& stack) {
 
 bool awaits_a_remote_task(const Stack& stack) { return stack.has("get_objects", kRayWorker); }
 
+bool is_command_of_a_ray_worker(std::string_view command) {
+    return command.find("/default_worker.py") != std::string_view::npos;
+}
+
 bool tells_of_a_dead_remote_worker(std::string_view type) {
     return type.ends_with("KilledWorker") || type.ends_with("ActorDiedError") ||
            type.ends_with("WorkerCrashedError");

@@ -12,6 +12,8 @@ bool runs_a_remote_task(const Stack& stack);
 // Ray's wait keeps its thread ticking, so the monitor does not find it blocked.
 bool awaits_a_remote_task(const Stack& stack);
 
+bool is_command_of_a_ray_worker(std::string_view command);
+
 // For the type of an exception.
 bool tells_of_a_dead_remote_worker(std::string_view type);
 
