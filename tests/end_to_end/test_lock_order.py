@@ -67,7 +67,7 @@ def test_the_table_does_not_fill_for_good(bench, scenario):
 
 
 def test_what_fork_handlers_nest_deeply_is_counted_apart(bench):
-    trace = bench.record(bench.scenario("lock_orders", "holds_a_dozen_at_once"))
+    trace = bench.record(bench.scenario("deep_nesting", "holds_a_dozen_at_once"))
     assert trace.losses() == {"deep_nesting": 3} and trace.json("stats")["losses"]["fork_nesting"] == 6
     assert "fork_nesting" not in trace.text("report")
 

@@ -1,7 +1,6 @@
 // Programs that finish, having taken locks in opposite orders. Only some of them could deadlock.
 #include <semaphore.h>
 
-#include <algorithm>
 #include <array>
 #include <atomic>
 #include <condition_variable>
@@ -439,15 +438,4 @@ SCENARIO(unlocked_by_another_thread) {
     cache_lock.lock();
     std::thread([] { cache_lock.unlock(); }).join();
     in_turn([] { const std::lock_guard lock(pool_lock); }, [] { reclaim(pool_lock, cache_lock); });
-}
-
-// As an allocator's fork handlers do, and then with no fork.
-SCENARIO(holds_a_dozen_at_once) {
-    static std::array<std::mutex, 12> arenas;
-    const auto lock_all = [] { std::ranges::for_each(arenas, &std::mutex::lock); };
-    const auto unlock_all = [] { std::ranges::for_each(arenas, &std::mutex::unlock); };
-    pthread_atfork(lock_all, unlock_all, unlock_all);
-    for (int i = 0; i < 2; ++i) status_of(in_child([] {}));
-    lock_all();
-    unlock_all();
 }

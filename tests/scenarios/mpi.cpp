@@ -11,14 +11,12 @@ static Function* mpi(const char* name) {
     return reinterpret_cast<Function*>(dlsym(dlopen("./libmpi.so", RTLD_NOW), name));
 }
 
-static void train(uint64_t rounds_per_call) {
+SCENARIO(only_communicates) {
     auto* const reduce = mpi<int(uint64_t)>("MPI_Allreduce");
-    for (uint64_t step = 0; step < UINT64_MAX; ++step) reduce(rounds_per_call);
+    for (uint64_t step = 0; step < UINT64_MAX; ++step) reduce(1000);
 }
 
 SCENARIO(receives_first) { EXPECT(mpi<int()>("MPI_Recv")() == 0); }
-
-SCENARIO(only_communicates) { train(1000); }
 
 // Nothing counts the steps.
 SCENARIO(broadcasts_large_messages) {
